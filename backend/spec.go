@@ -1,0 +1,88 @@
+package backend
+
+import (
+	"fmt"
+	"hash/fnv"
+	"io/fs"
+	"strconv"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/json"
+)
+
+// SandboxSpec describes a sandbox to run.
+type SandboxSpec struct {
+	Key SandboxKey
+	Pod *v1.Pod
+	// Origin names the source of the pod: "api", "file" or "run". The backend
+	// keeps it with the sandbox.
+	Origin string
+	// Hostname is empty for a pod on the host's network.
+	Hostname string
+	DNS      DNS
+	// Handler is that of the pod's RuntimeClass, or empty for the default.
+	Handler string
+}
+
+// DNS is a pod's resolver configuration.
+type DNS struct {
+	Servers, Searches, Options []string
+}
+
+// ContainerSpec describes a container to create.
+type ContainerSpec struct {
+	Key     ContainerKey
+	Sandbox SandboxSpec
+	// Container has its command, args and sub-paths expanded. Env replaces its
+	// Env and EnvFrom.
+	Container *v1.Container
+	// Env is the whole environment, each name once. It may hold secrets.
+	Env []EnvVar
+	// Image is the result of the Imager's call, or zero without one.
+	Image Image
+	// Hash is [Hash] of the container. The backend keeps it with the container.
+	Hash string
+	// Hosts is the content of /etc/hosts, or nil to leave the image's file.
+	Hosts []byte
+	// Volumes holds the volumes that the container mounts, by name, as they were
+	// given to SetVolume.
+	Volumes map[string]*v1.Volume
+	// Target is the container whose processes an ephemeral container shares.
+	Target *ContainerKey
+}
+
+// EnvVar is one resolved environment variable.
+type EnvVar struct {
+	Name, Value string
+}
+
+// VolumeSpec describes a volume of a pod.
+type VolumeSpec struct {
+	Pod *v1.Pod
+	// Volume is the pod's, except that a claim has become the volume behind it.
+	Volume *v1.Volume
+	// Files is the whole content of a ConfigMap, Secret, downward API or
+	// projected volume. It may hold secrets.
+	Files []File
+}
+
+// File is one file of a volume.
+type File struct {
+	// Path is relative to the volume, with forward slashes.
+	Path string
+	Data []byte
+	Mode fs.FileMode
+	// Owner is the user that must own the file, if one must.
+	Owner *int64
+}
+
+// Hash fingerprints the parts of a container whose change calls for a restart.
+// The value is the kubelet's (1.31 and later), so that either agent adopts the
+// other's containers.
+func Hash(c *v1.Container) string {
+	// A map of strings always encodes.
+	text, _ := json.Marshal(map[string]string{"image": c.Image, "name": c.Name})
+	sum := fnv.New32a()
+	_, _ = fmt.Fprintf(sum, "([]uint8)%d", text)
+	return strconv.FormatUint(uint64(sum.Sum32()), 16)
+}
