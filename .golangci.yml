@@ -1,0 +1,77 @@
+version: "2"
+
+run:
+  timeout: 20m
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - gocheckcompilerdirectives
+    - gochecknoinits
+    - gocritic
+    - godox
+    - intrange
+    - makezero
+    - mirror
+    - misspell
+    - modernize
+    - nilerr
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - sloglint
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+      # Kubernetes' and gRPC's enumerations are open: a switch handles the members it knows.
+      ignore-enum-types: '^(k8s\.io|google\.golang\.org)/'
+    govet:
+      enable: [nilness, unusedwrite]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: blank-imports
+        - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T,testing.TB"}]
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: errorf
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: package-comments
+        - name: range
+        - name: receiver-naming
+        - name: redefines-builtin-id
+        - name: superfluous-else
+        - name: time-equal
+        - name: unreachable-code
+        - name: var-declaration
+        - name: var-naming
+    sloglint:
+      no-global: all
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt, goimports]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

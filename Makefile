@@ -1,0 +1,46 @@
+# Tools are built outside the checkout, where the lab keeps its own.
+KEELET_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keelet
+export KEELET_CACHE
+
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+
+# The agent that the lab runs (keelet or kubelet), and a pattern that picks tests.
+AGENT ?= keelet
+RUN ?= .
+
+LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
+
+.PHONY: build test lint sim mutants e2e demo bench
+
+build:
+	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
+
+test:
+	go test -race ./...
+
+lint: export CGO_ENABLED = 0
+lint: $(GOLANGCI)
+	go vet ./...
+	GOOS=darwin go vet ./...
+	$(GOLANGCI) run ./...
+	go -C test vet ./...
+	cd test && $(GOLANGCI) run ./...
+
+$(GOLANGCI):
+	GOBIN=$(@D) CGO_ENABLED=0 go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+sim:
+	go test ./internal/sim -run TestSchedules -timeout 0 -schedules 1000000
+
+mutants:
+	test/mutants/run
+
+e2e:
+	$(LAB) e2e -agent $(AGENT) -run '$(RUN)'
+
+demo:
+	$(LAB) demo -agent $(AGENT)
+
+bench:
+	$(LAB) bench $(BENCH)

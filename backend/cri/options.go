@@ -1,0 +1,89 @@
+// Package cri runs pods on containerd, CRI-O or any other runtime that speaks
+// the Container Runtime Interface. It works on Linux only; elsewhere [New] fails.
+//
+// Labels, annotations, cgroups and directories are laid out as the kubelet lays
+// them out, so that either agent can take over the other's running pods.
+//
+// The package keeps no state of its own that matters: a key is turned into the
+// runtime's ID through a cache, and otherwise through a listing by label.
+package cri
+
+import (
+	"cmp"
+	"log/slog"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Options configures a [Backend]. Only RootDir is required. Where a field has a
+// counterpart in the kubelet's configuration, its zero value is that default.
+type Options struct {
+	// Endpoint is the runtime's socket, as a path or a unix:// URL. If it is
+	// empty the usual sockets of containerd, CRI-O and k3s are tried.
+	Endpoint string
+	// ImageEndpoint is the image service's socket, if it is not the runtime's.
+	ImageEndpoint string
+	// RequestTimeout bounds each call but pulls and streams. Default 2 minutes.
+	RequestTimeout time.Duration
+
+	// RootDir holds each pod's volumes and files, under pods/UID.
+	RootDir string
+	// LogDir holds containers' logs. Default /var/log/pods on a node, and
+	// RootDir/logs with an Owner.
+	LogDir string
+	// LogLinkDir holds a link to each log, for log shippers. Default
+	// /var/log/containers on a node, and no links with an Owner.
+	LogLinkDir string
+	// LogMaxSize and LogMaxFiles bound each container's logs. Default 10 MiB, 5.
+	LogMaxSize  int64
+	LogMaxFiles int
+
+	// Owner is empty on a cluster node. Otherwise it names a guest of the
+	// runtime, for example by its root directory. A guest labels what it makes,
+	// and sees nothing else. A node sees nothing of any guest.
+	Owner string
+
+	// CgroupDriver is "cgroupfs" (the default) or "systemd". It counts only if
+	// the runtime does not name its own.
+	CgroupDriver string
+	// CgroupRoot is the cgroup under which the pods' tree is made. Default "/".
+	CgroupRoot string
+	// NoPodCgroups leaves all cgroups to the runtime (cgroupsPerQOS: false).
+	NoPodCgroups bool
+	// NoCPUQuota leaves CPU limits unenforced (cpuCFSQuota: false).
+	NoCPUQuota bool
+	// CPUQuotaPeriod is the period of CPU limits. Default 100 ms.
+	CPUQuotaPeriod time.Duration
+	// PodPidsLimit bounds each pod's processes, if it is positive.
+	PodPidsLimit int64
+	// SingleProcessOOMKill lets the kernel kill one process of a container on
+	// cgroup v2, not all of them.
+	SingleProcessOOMKill bool
+	// Allocatable bounds the cpu, memory and pid of all pods together: capacity
+	// less what is reserved. A resource that is left out has no bound.
+	Allocatable v1.ResourceList
+
+	// AllowedUnsafeSysctls holds names, and prefixes that end in "*".
+	AllowedUnsafeSysctls []string
+	// SeccompDefault confines containers that name no seccomp profile.
+	SeccompDefault bool
+
+	// Log defaults to no logging.
+	Log *slog.Logger
+}
+
+func (o Options) withDefaults() Options {
+	o.RequestTimeout = cmp.Or(o.RequestTimeout, 2*time.Minute)
+	o.LogMaxSize = cmp.Or(o.LogMaxSize, 10<<20)
+	o.LogMaxFiles = cmp.Or(o.LogMaxFiles, 5)
+	o.CPUQuotaPeriod = cmp.Or(o.CPUQuotaPeriod, 100*time.Millisecond)
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	if o.Owner == "" {
+		o.LogDir = cmp.Or(o.LogDir, "/var/log/pods")
+		o.LogLinkDir = cmp.Or(o.LogLinkDir, "/var/log/containers")
+	} else {
+		o.LogDir = cmp.Or(o.LogDir, o.RootDir+"/logs")
+	}
+	return o
+}
