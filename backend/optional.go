@@ -117,3 +117,18 @@ type Resizer interface {
 	// that the pod's spec now names.
 	Resize(ctx context.Context, pod *v1.Pod, containers []ContainerKey) error
 }
+
+// HostsSetter is optional. It changes /etc/hosts under running containers.
+type HostsSetter interface {
+	// SetHosts replaces what the pod's containers were given as Hosts in their
+	// specs. If none was given any, it does nothing.
+	SetHosts(ctx context.Context, pod PodRef, hosts []byte) error
+}
+
+// VolumeReader is optional. Variables that come from a file need it.
+type VolumeReader interface {
+	// ReadVolumeFile returns at most limit bytes of a regular file in an emptyDir
+	// volume. No symlink may lead it out of the volume. It fails with [ErrAbsent]
+	// if there is no such file.
+	ReadVolumeFile(ctx context.Context, pod PodRef, volume, path string, limit int64) ([]byte, error)
+}

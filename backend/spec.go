@@ -59,8 +59,12 @@ type EnvVar struct {
 // VolumeSpec describes a volume of a pod.
 type VolumeSpec struct {
 	Pod *v1.Pod
-	// Volume is the pod's, except that a claim has become the volume behind it.
+	// Volume is the pod's, except that a claim has become the volume behind it,
+	// and an image's reference has become the ID of the image, which is present.
 	Volume *v1.Volume
+	// Local marks a host path that stands for a local PersistentVolume which the
+	// pod may write. Unlike other host paths, it is subject to fsGroup.
+	Local bool
 	// Files is the whole content of a ConfigMap, Secret, downward API or
 	// projected volume. It may hold secrets.
 	Files []File
