@@ -1,0 +1,127 @@
+package backend
+
+import (
+	"context"
+	"time"
+)
+
+// Meter is optional. It measures what pods use, when it is asked and not in a
+// loop. Counters are totals; the caller derives rates from them.
+type Meter interface {
+	// Stats measures the machine and each pod that has a ready sandbox. A part
+	// that cannot be measured is left out, and fails nothing else.
+	Stats(ctx context.Context, opts StatsOptions) (Stats, error)
+}
+
+// StatsOptions selects measurements.
+type StatsOptions struct {
+	// OnlyCPUAndMemory lets the backend skip networks, disks and volumes.
+	OnlyCPUAndMemory bool
+}
+
+// Stats is one round of measurements. Throughout, nil means not measured.
+type Stats struct {
+	Node NodeStats
+	Pods []PodStats
+}
+
+// NodeStats describes the machine that the pods run on.
+type NodeStats struct {
+	// Usage is of the whole machine. Its Memory.Limit is the capacity.
+	Usage
+	BootedAt time.Time
+	// AllPods is the usage of all pods together.
+	AllPods *Usage
+	// Interfaces has the default one first.
+	Interfaces []InterfaceStats
+	// Filesystem holds volumes and logs. ImageFilesystem holds images and
+	// writable layers, and its Used counts only those.
+	Filesystem, ImageFilesystem *FilesystemStats
+	// MaxProcesses is the machine's limit, or zero.
+	MaxProcesses uint64
+}
+
+// PodStats describes one pod.
+type PodStats struct {
+	Ref PodRef
+	// Usage is of the pod as a whole. Without it the containers are summed.
+	Usage
+	StartedAt time.Time
+	// Interfaces has the default one first.
+	Interfaces []InterfaceStats
+	// Containers holds the running ones.
+	Containers []ContainerStats
+	Volumes    []VolumeStats
+}
+
+// ContainerStats describes one running container.
+type ContainerStats struct {
+	Name string
+	// ID and Image are as in [Container].
+	ID, Image string
+	Usage
+	StartedAt time.Time
+	// Rootfs is the writable layer.
+	Rootfs, Logs *FilesystemStats
+}
+
+// VolumeStats describes one volume of a pod.
+type VolumeStats struct {
+	Name string
+	FilesystemStats
+}
+
+// Usage is what a group of processes has used.
+type Usage struct {
+	// Time is when it was measured.
+	Time time.Time
+	// Cgroup is the group's path, if it has one.
+	Cgroup    string
+	CPU       *CPUStats
+	Memory    *MemoryStats
+	Disks     []DiskStats
+	Processes *uint64
+}
+
+// CPUStats counts processor time.
+type CPUStats struct {
+	Total, User, System time.Duration
+	// Periods is the number of quota periods so far, and zero without a limit.
+	Periods, ThrottledPeriods uint64
+	Throttled                 time.Duration
+}
+
+// MemoryStats is in bytes, but for the faults.
+type MemoryStats struct {
+	Usage, WorkingSet, RSS, Cache, Swap uint64
+	// Limit is zero if there is none.
+	Limit                       uint64
+	PageFaults, MajorPageFaults uint64
+}
+
+// DiskStats counts the traffic to one block device.
+type DiskStats struct {
+	// Device is a path such as /dev/sda.
+	Device                               string
+	Reads, Writes, ReadBytes, WriteBytes uint64
+}
+
+// InterfaceStats counts the traffic of one network interface.
+type InterfaceStats struct {
+	Name                  string
+	Received, Transmitted Traffic
+}
+
+// Traffic counts one direction of a network interface.
+type Traffic struct {
+	Bytes, Packets, Errors, Dropped uint64
+}
+
+// FilesystemStats describes something's share of a filesystem. Used and
+// InodesUsed are its own; the rest is the filesystem's, and zero if not known.
+type FilesystemStats struct {
+	// Device names the filesystem, if that is known.
+	Device                         string
+	Used, Available, Capacity      uint64
+	InodesUsed, InodesFree, Inodes uint64
+}
