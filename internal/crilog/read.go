@@ -1,0 +1,135 @@
+package crilog
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// maxRecord bounds the memory that a damaged file can take. Runtimes split
+// lines at 16 KiB unless they are told otherwise.
+const maxRecord = 16 << 20
+
+// Read writes the output that a log file holds. As with the kubelet, that
+// excludes files rotated away earlier. Lines that are not records are skipped.
+// It fails with [backend.ErrAbsent] if there is no file.
+//
+// With opts.Follow it goes on, across rotations, until exited is closed and the
+// log is read to its end, or the log's directory is removed.
+func Read(ctx context.Context, path string, opts backend.LogOptions, exited <-chan struct{}, stdout, stderr io.Writer) error {
+	current, err := openCurrent(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return backend.Errorf(backend.ErrAbsent, "no log: %w", err)
+	} else if err != nil {
+		return err
+	}
+	defer current.close()
+
+	var source io.Reader = current.file
+	if opts.TailLines != nil {
+		start, end, err := lastLines(current.file, *opts.TailLines)
+		if err != nil {
+			return err
+		}
+		if _, err := current.file.Seek(start, io.SeekStart); err != nil {
+			return err
+		}
+		if !opts.Follow {
+			source = io.LimitReader(source, end-start)
+		}
+	}
+	s := &scanner{in: bufio.NewReaderSize(source, 32<<10), out: NewPrinter(opts, stdout, stderr)}
+	if opts.Follow {
+		return follow(ctx, current, s, exited)
+	}
+	return s.finish(ctx)
+}
+
+// Tail returns the end of a log as the termination message policy
+// FallbackToLogsOnError wants it: at most 80 lines and 2048 bytes.
+func Tail(ctx context.Context, path string) (string, error) {
+	const maxLines, maxBytes = 80, 2048
+	var out bytes.Buffer
+	err := Read(ctx, path, backend.LogOptions{TailLines: new(int64(maxLines))}, nil, &out, &out)
+	return string(out.Bytes()[max(0, out.Len()-maxBytes):]), err
+}
+
+// lastLines finds the last n whole lines of a file, reading backwards.
+func lastLines(file *os.File, n int64) (start, end int64, err error) {
+	info, err := file.Stat()
+	if err != nil {
+		return 0, 0, err
+	}
+	block := make([]byte, 32<<10)
+	for offset := info.Size(); offset > 0; {
+		chunk := block[:min(offset, int64(len(block)))]
+		offset -= int64(len(chunk))
+		if _, err := file.ReadAt(chunk, offset); err != nil {
+			return 0, 0, err
+		}
+		for i := bytes.LastIndexByte(chunk, '\n'); i >= 0; i = bytes.LastIndexByte(chunk[:i], '\n') {
+			start = offset + int64(i) + 1
+			end = max(end, start)
+			if n--; n == -1 {
+				return start, end, nil
+			}
+		}
+	}
+	return 0, end, nil
+}
+
+// scanner prints the records of a file that may still grow.
+type scanner struct {
+	in  *bufio.Reader
+	out *Printer
+	// held is the start of a line whose end has not been read.
+	held []byte
+}
+
+// drain prints each whole line that is there now.
+func (s *scanner) drain(ctx context.Context) error {
+	for !s.out.Done() {
+		if s.in.Buffered() == 0 && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		line, err := s.in.ReadSlice('\n')
+		if err != nil || len(s.held) > 0 {
+			s.held = append(s.held, line[:min(len(line), maxRecord-len(s.held))]...)
+			line = s.held
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+		}
+		switch {
+		case err == nil:
+			s.print(line)
+		case errors.Is(err, io.EOF):
+			return s.out.Flush()
+		case !errors.Is(err, bufio.ErrBufferFull):
+			return err
+		}
+	}
+	return s.out.Flush()
+}
+
+// finish prints the rest of a file that will not be read again.
+func (s *scanner) finish(ctx context.Context) error {
+	if err := s.drain(ctx); err != nil {
+		return err
+	}
+	s.print(s.held)
+	return s.out.Flush()
+}
+
+func (s *scanner) print(line []byte) {
+	if record, ok := parse(line); ok {
+		s.out.Print(record)
+	}
+	s.held = s.held[:0]
+}

@@ -1,0 +1,119 @@
+package crilog
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	fileMode = 0o640
+	// maxText is where a long line is split, as containerd does.
+	maxText = 16 << 10
+)
+
+// Writer writes one container's log and rotates it.
+type Writer struct {
+	path     string
+	maxSize  int64
+	maxFiles int
+
+	mu   sync.Mutex
+	file *os.File
+	size int64
+}
+
+// NewWriter appends to a log file, which it makes if need be. Once the file has
+// reached maxSize it is rotated; see [Rotate] for maxFiles.
+func NewWriter(path string, maxSize int64, maxFiles int) (*Writer, error) {
+	w := &Writer{path: path, maxSize: maxSize, maxFiles: maxFiles}
+	if err := w.reopen(); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// Stream returns the writer for one of the container's outputs. Each may be used
+// from its own goroutine. It holds back an unfinished line until it is closed.
+func (w *Writer) Stream(stream Stream) io.WriteCloser {
+	return &streamWriter{log: w, stream: stream}
+}
+
+// Close closes the file. Close the streams first.
+func (w *Writer) Close() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.file.Close()
+}
+
+func (w *Writer) reopen() error {
+	file, err := os.OpenFile(w.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
+	if err != nil {
+		return err
+	}
+	if w.file != nil {
+		_ = w.file.Close()
+	}
+	w.file = file
+	w.size, err = file.Seek(0, io.SeekEnd)
+	return err
+}
+
+func (w *Writer) write(records []byte) error {
+	if len(records) == 0 {
+		return nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.size >= w.maxSize {
+		// If this fails the file grows on, and the next write tries again.
+		_ = Rotate(w.path, w.maxFiles, w.reopen)
+	}
+	n, err := w.file.Write(records)
+	if err != nil && w.file.Truncate(w.size) == nil {
+		return err // A torn record would have swallowed the next one.
+	}
+	w.size += int64(n)
+	return err
+}
+
+type streamWriter struct {
+	log    *Writer
+	stream Stream
+	// held is an unfinished line; records is a buffer kept between writes.
+	held, records []byte
+}
+
+func (s *streamWriter) Write(output []byte) (int, error) {
+	record := Record{Time: time.Now(), Stream: s.stream}
+	s.records = s.records[:0]
+	s.held = append(s.held, output...)
+	rest := s.held
+	for {
+		end := bytes.IndexByte(rest[:min(len(rest), maxText+1)], '\n')
+		if end >= 0 {
+			record.Text, record.Partial, rest = rest[:end], false, rest[end+1:]
+		} else if len(rest) > maxText {
+			record.Text, record.Partial, rest = rest[:maxText], true, rest[maxText:]
+		} else {
+			break
+		}
+		s.records = record.appendTo(s.records)
+	}
+	s.held = append(s.held[:0], rest...)
+	if err := s.log.write(s.records); err != nil {
+		return 0, err
+	}
+	return len(output), nil
+}
+
+func (s *streamWriter) Close() error {
+	if len(s.held) == 0 {
+		return nil
+	}
+	last := Record{Time: time.Now(), Stream: s.stream, Text: s.held, Partial: true}
+	s.held = nil
+	return s.log.write(last.appendTo(nil))
+}
