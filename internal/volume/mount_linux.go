@@ -1,0 +1,154 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// MountMemory mounts a tmpfs on dir, unless something is mounted there. It is
+// kept out of swap where the kernel can do that. A size of 0 is the kernel's
+// default, half of all memory.
+func MountMemory(dir string, size int64) error {
+	var options string
+	if size > 0 {
+		options = fmt.Sprintf("size=%d,", size)
+	}
+	err := mountOnce("tmpfs", dir, options+"noswap")
+	if errors.Is(err, unix.EINVAL) { // Before Linux 6.4, and in a user namespace.
+		err = mountOnce("tmpfs", dir, strings.TrimSuffix(options, ","))
+	}
+	return err
+}
+
+// MountHugePages mounts a hugetlbfs on dir, unless something is mounted there.
+func MountHugePages(dir string, pageSize int64) error {
+	return mountOnce("hugetlbfs", dir, fmt.Sprintf("pagesize=%d,mode=0777", pageSize))
+}
+
+func mountOnce(fileSystem, dir, options string) error {
+	if mounted, err := IsFileSystemRoot(dir); mounted || err != nil {
+		return err
+	}
+	if err := unix.Mount(fileSystem, dir, fileSystem, 0, options); err != nil {
+		return &fs.PathError{Op: "mount " + fileSystem + " on", Path: dir, Err: err}
+	}
+	return nil
+}
+
+// BindSubPath mounts [SubPath] of dir and sub on target, which it creates. The
+// mount is made from an open descriptor, so nothing that happens in the volume,
+// then or later, can point it elsewhere.
+func BindSubPath(dir, sub, target string) error {
+	root, name, err := openSubPath(dir, sub)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	source, err := root.OpenFile(name, unix.O_PATH, 0)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Mode().Type() == fs.ModeSymlink {
+		return fmt.Errorf("subPath %q became a symbolic link while it was being opened", sub)
+	}
+	if current, err := os.Stat(target); err == nil && os.SameFile(info, current) {
+		return nil
+	}
+
+	if err := UnmountAndRemove(target); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(target), 0o750); err != nil {
+		return err
+	}
+	if info.IsDir() {
+		err = os.Mkdir(target, 0o750)
+	} else {
+		err = touch(target, 0o640)
+	}
+	if err != nil {
+		return err
+	}
+	if err := unix.Mount(pathOf(source), target, "", unix.MS_BIND, ""); err != nil {
+		return &fs.PathError{Op: "bind subPath on", Path: target, Err: err}
+	}
+	return nil
+}
+
+// Share lets mounts below dir propagate to and from containers.
+func Share(dir string) error {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return err
+	}
+	above, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return !strings.HasPrefix(dir+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/"), false
+	})
+	if err != nil {
+		return err
+	}
+	nearest := &mountinfo.Info{}
+	for _, m := range above {
+		if len(m.Mountpoint) >= len(nearest.Mountpoint) {
+			nearest = m
+		}
+	}
+	if strings.Contains(nearest.Optional, "shared:") {
+		return nil
+	}
+	if nearest.Mountpoint != dir {
+		err = unix.Mount(dir, dir, "", unix.MS_BIND|unix.MS_REC, "")
+	}
+	if err == nil {
+		err = unix.Mount("", dir, "", unix.MS_SHARED|unix.MS_REC, "")
+	}
+	if err != nil {
+		return &fs.PathError{Op: "share mounts below", Path: dir, Err: err}
+	}
+	return nil
+}
+
+// unmountAt removes the topmost mount from an entry of parent.
+func unmountAt(parent *os.File, name string) error {
+	path := pathOf(parent) + "/" + name
+	err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
+	if !errors.Is(err, unix.EBUSY) {
+		return err
+	}
+	// Mounts below it may be copies of the host's. Cut them loose first, or
+	// unmounting them would propagate to the originals.
+	if err := unix.Mount("", path, "", unix.MS_PRIVATE|unix.MS_REC, ""); err != nil {
+		return err
+	}
+	return unix.Unmount(path, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH)
+}
+
+// chmodAt changes the mode of an entry of parent, unless it is a link.
+func chmodAt(parent *os.File, name string, mode uint32) error {
+	fd, err := unix.Openat(int(parent.Fd()), name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	entry := os.NewFile(uintptr(fd), name)
+	defer entry.Close()
+	info, err := entry.Stat()
+	if err != nil || info.Mode().Type() == fs.ModeSymlink {
+		return err
+	}
+	return unix.Chmod(pathOf(entry), mode)
+}
+
+// pathOf returns a path that names the open file itself, wherever it now is.
+func pathOf(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }

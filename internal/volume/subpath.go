@@ -1,0 +1,103 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// CheckSubPath fails with [backend.ErrPermanent] if sub is absolute or has a ".." in it.
+func CheckSubPath(sub string) error {
+	if !staysBelow(sub) {
+		return backend.Errorf(backend.ErrPermanent, "subPath %q must be a relative path without \"..\"", sub)
+	}
+	return nil
+}
+
+func staysBelow(path string) bool {
+	return !filepath.IsAbs(path) && !slices.Contains(strings.Split(path, "/"), "..") && !strings.ContainsRune(path, 0)
+}
+
+// SubPath returns the path of sub within the volume at dir, free of links. If
+// it is missing it is made, as a directory with the volume's mode. It fails if a
+// link leads out of the volume.
+//
+// Whoever can write to the volume can make the answer untrue afterwards. For
+// isolated containers use [BindSubPath].
+func SubPath(dir, sub string) (string, error) {
+	root, name, err := openSubPath(dir, sub)
+	if err != nil {
+		return "", err
+	}
+	defer root.Close()
+	return filepath.Join(root.Name(), name), nil
+}
+
+// openSubPath returns the volume, and the name that sub resolves to within it.
+func openSubPath(dir, sub string) (*os.Root, string, error) {
+	if err := CheckSubPath(sub); err != nil {
+		return nil, "", err
+	}
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return nil, "", err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, "", err
+	}
+	name, err := resolveOrMake(root, filepath.Clean(sub))
+	if err != nil {
+		return nil, "", errors.Join(fmt.Errorf("subPath %q: %w", sub, err), root.Close())
+	}
+	return root, name, nil
+}
+
+// resolveOrMake resolves links by path, because an absolute link that stays in
+// the volume is allowed. It acts only through root, so a link swapped in
+// meanwhile still cannot lead outside.
+func resolveOrMake(root *os.Root, sub string) (string, error) {
+	name, err := resolve(root, sub)
+	if !errors.Is(err, fs.ErrNotExist) || sub == "." {
+		return name, err
+	}
+	parent, err := resolveOrMake(root, filepath.Dir(sub))
+	if err != nil {
+		return "", err
+	}
+	volume, err := root.Stat(".")
+	if err != nil {
+		return "", err
+	}
+	name = filepath.Join(parent, filepath.Base(sub))
+	switch err := root.Mkdir(name, volume.Mode().Perm()); {
+	case errors.Is(err, fs.ErrExist): // Another container's doing, or a dangling link.
+		return resolve(root, name)
+	case err != nil:
+		return "", err
+	}
+	made, err := root.OpenFile(name, openDirFlags, 0)
+	if err != nil {
+		return "", err
+	}
+	defer made.Close()
+	return name, made.Chmod(volume.Mode())
+}
+
+func resolve(root *os.Root, sub string) (string, error) {
+	path, err := filepath.EvalSymlinks(filepath.Join(root.Name(), sub))
+	if err != nil {
+		return "", err
+	}
+	name, err := filepath.Rel(root.Name(), path)
+	if err != nil || !filepath.IsLocal(name) {
+		return "", errors.New("a symbolic link leads out of the volume")
+	}
+	return name, nil
+}

@@ -1,0 +1,128 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// What an fsGroup adds to a file's mode.
+const (
+	readOnlyAccess  = 0o440
+	readWriteAccess = 0o660
+	directoryAccess = 0o110 | unix.S_ISGID
+)
+
+// GiveToGroup makes a group the owner of dir and all below it, with leave to
+// read and write. New files inherit the group. It follows no link and stays on
+// dir's file system. dir itself comes last, so [HasGroup] means that all is done.
+func GiveToGroup(ctx context.Context, dir string, group int64) error {
+	return walk(ctx, dir, func(parent *os.File, name string, stat *unix.Stat_t) error {
+		if err := unix.Fchownat(int(parent.Fd()), name, -1, int(group), unix.AT_SYMLINK_NOFOLLOW); err != nil {
+			return err
+		}
+		mode := uint32(stat.Mode)&0o7777 | readWriteAccess //nolint:unconvert // Mode is narrower on macOS.
+		switch stat.Mode & unix.S_IFMT {
+		case unix.S_IFLNK:
+			return nil
+		case unix.S_IFDIR:
+			mode |= directoryAccess
+		}
+		return chmodAt(parent, name, mode)
+	})
+}
+
+// HasGroup reports whether dir itself is as [GiveToGroup] leaves it.
+func HasGroup(dir string, group int64) bool {
+	const access = readWriteAccess | directoryAccess
+	var stat unix.Stat_t
+	return unix.Stat(dir, &stat) == nil && int64(stat.Gid) == group && stat.Mode&access == access
+}
+
+// Usage is the room that a tree takes up.
+type Usage struct {
+	Bytes, Inodes uint64
+}
+
+// Measure adds up dir and all below it on the same file system. A file with
+// several names counts once.
+func Measure(ctx context.Context, dir string) (Usage, error) {
+	var usage Usage
+	counted := map[uint64]bool{}
+	err := walk(ctx, dir, func(_ *os.File, _ string, stat *unix.Stat_t) error {
+		if stat.Nlink > 1 && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+			if counted[stat.Ino] {
+				return nil
+			}
+			counted[stat.Ino] = true
+		}
+		usage.Bytes += uint64(stat.Blocks) * 512
+		usage.Inodes++
+		return nil
+	})
+	return usage, err
+}
+
+type visitor func(parent *os.File, name string, stat *unix.Stat_t) error
+
+// walk visits a tree through descriptors, each directory after its entries.
+func walk(ctx context.Context, path string, visit visitor) error {
+	top, err := os.OpenFile(path, openDirFlags, 0)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(top.Fd()), &stat); err != nil {
+		return &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return walkEntry(ctx, top, ".", &stat, visit)
+}
+
+func walkEntry(ctx context.Context, parent *os.File, name string, top *unix.Stat_t, visit visitor) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	var stat unix.Stat_t
+	err := unix.Fstatat(int(parent.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	if err == nil && stat.Dev == top.Dev {
+		if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+			if err := walkEntries(ctx, parent, name, top, visit); err != nil {
+				return err
+			}
+		}
+		err = visit(parent, name, &stat)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return &fs.PathError{Op: "visit", Path: parent.Name() + "/" + name, Err: err}
+	}
+	return nil
+}
+
+func walkEntries(ctx context.Context, parent *os.File, name string, top *unix.Stat_t, visit visitor) error {
+	dir, err := openDirAt(parent, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return eachName(dir, func(name string) error { return walkEntry(ctx, dir, name, top, visit) })
+}
+
+// IsFileSystemRoot reports whether dir is on another file system than its parent.
+func IsFileSystemRoot(dir string) (bool, error) {
+	self, err := os.Stat(dir)
+	if err != nil {
+		return false, err
+	}
+	parent, err := os.Stat(dir + "/..")
+	if err != nil {
+		return false, err
+	}
+	return statOf(self).Dev != statOf(parent).Dev, nil
+}
