@@ -1,0 +1,25 @@
+// Command lab runs things in a throwaway cluster. It needs root.
+//
+//	lab demo [flags] [COMMAND...]   a shell, or a command, beside one node
+//	lab bench [flags]               keelet against the kubelet and bare CRI calls
+package main
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+)
+
+func main() {
+	// Each takes the arguments that follow its name, and returns an exit code.
+	commands := map[string]func(args []string) int{
+		"demo": demo,
+	}
+	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
+		fmt.Fprintf(os.Stderr, "usage: lab %s [-help]\n", strings.Join(slices.Sorted(maps.Keys(commands)), "|"))
+		os.Exit(2)
+	}
+	os.Exit(commands[os.Args[1]](os.Args[2:]))
+}

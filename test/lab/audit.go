@@ -1,0 +1,46 @@
+package lab
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"time"
+)
+
+// Request is one request of a node to the API server.
+type Request struct {
+	Verb   string
+	User   struct{ Username string }
+	Object struct {
+		Resource, Subresource, Namespace, Name string
+	} `json:"objectRef"`
+	Response struct{ Code int } `json:"responseStatus"`
+	At       time.Time          `json:"requestReceivedTimestamp"`
+}
+
+func (l *Lab) auditLog() string { return l.path("logs", "audit.log") }
+
+// PodWrites returns from the audit log the node's attempts to create, change or
+// delete a pod, refused ones too.
+func (n *Node) PodWrites() ([]Request, error) {
+	log, err := os.ReadFile(n.lab.auditLog())
+	if err != nil {
+		return nil, err
+	}
+	var writes []Request
+	user := []byte(`"` + n.user() + `"`)
+	for line := range bytes.Lines(log) {
+		// The last line may be half written.
+		if !bytes.Contains(line, user) || !bytes.HasSuffix(line, []byte("\n")) {
+			continue
+		}
+		var r Request
+		if err := json.Unmarshal(line, &r); err != nil {
+			return nil, err
+		}
+		if r.Object.Resource == "pods" && r.Verb != "get" && r.Verb != "list" && r.Verb != "watch" {
+			writes = append(writes, r)
+		}
+	}
+	return writes, nil
+}
