@@ -1,0 +1,119 @@
+// Package kube is keelet's client of the API server.
+//
+// It speaks protobuf through one REST client whose scheme has only the groups
+// that a node uses; client-go's typed clients would link every group. It has no
+// client-side rate limit: the server's own priority and fairness does that job.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"runtime"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/connrotation"
+
+	"github.com/keelet/keelet/internal/version"
+)
+
+// requestTimeout bounds each request but lists and watches.
+const requestTimeout = 10 * time.Second
+
+// Client talks to one API server. It is safe for concurrent use.
+type Client struct {
+	rest   *rest.RESTClient
+	dialer *connrotation.Dialer
+	link   *link
+	log    *slog.Logger
+}
+
+// LoadConfig reads a kubeconfig file.
+func LoadConfig(path string) (*rest.Config, error) {
+	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig %s: %w", path, err)
+	}
+	// The deferred loader would fall back on in-cluster settings and localhost.
+	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("kubeconfig %s: names no cluster; check current-context", path)
+	} else if err != nil {
+		return nil, fmt.Errorf("kubeconfig %s: %w", path, err)
+	}
+	return config, nil
+}
+
+// New returns a client with connections of its own. It does not connect yet.
+func New(config *rest.Config, log *slog.Logger) (*Client, error) {
+	c := &Client{link: newLink(config.Host, log), log: log}
+	config = rest.CopyConfig(config)
+	dial := config.Dial
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: requestTimeout, KeepAlive: 30 * time.Second}).DialContext
+	}
+	c.dialer = connrotation.NewDialer(dial)
+	config.Dial = c.dialer.DialContext
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return observed{next, c.link} })
+
+	config.GroupVersion = &v1.SchemeGroupVersion
+	config.NegotiatedSerializer = Codecs()
+	config.ContentType = apiruntime.ContentTypeProtobuf
+	config.AcceptContentTypes = apiruntime.ContentTypeProtobuf + "," + apiruntime.ContentTypeJSON
+	config.UserAgent = cmp.Or(config.UserAgent, fmt.Sprintf("keelet/%s (%s/%s)", version.Keelet, runtime.GOOS, runtime.GOARCH))
+	config.WarningHandlerWithContext = rest.NoWarnings{}
+	config.QPS, config.RateLimiter, config.Timeout = -1, nil, 0
+
+	var err error
+	if c.rest, err = rest.RESTClientFor(config); err != nil {
+		return nil, fmt.Errorf("client for %s: %w", config.Host, err)
+	}
+	return c, nil
+}
+
+// Codecs encodes and decodes every type that a Client sends or receives.
+func Codecs() apiruntime.NegotiatedSerializer {
+	s := apiruntime.NewScheme()
+	s.AddKnownTypes(v1.SchemeGroupVersion, &v1.Pod{}, &v1.PodList{}, &v1.Node{}, &v1.NodeList{}, &v1.Event{},
+		&v1.ConfigMap{}, &v1.ConfigMapList{}, &v1.Secret{}, &v1.SecretList{}, &v1.Service{}, &v1.ServiceList{},
+		&v1.ServiceAccount{}, &v1.PersistentVolume{}, &v1.PersistentVolumeClaim{})
+	s.AddKnownTypes(authenticationv1.SchemeGroupVersion, &authenticationv1.TokenRequest{}, &authenticationv1.TokenReview{})
+	s.AddKnownTypes(authorizationv1.SchemeGroupVersion, &authorizationv1.SubjectAccessReview{})
+	s.AddKnownTypes(certificatesv1.SchemeGroupVersion, &certificatesv1.ClusterTrustBundle{}, &certificatesv1.ClusterTrustBundleList{})
+	s.AddKnownTypes(coordinationv1.SchemeGroupVersion, &coordinationv1.Lease{})
+	s.AddKnownTypes(nodev1.SchemeGroupVersion, &nodev1.RuntimeClass{})
+	metav1.AddToGroupVersion(s, v1.SchemeGroupVersion)
+	metav1.AddToGroupVersion(s, certificatesv1.SchemeGroupVersion)
+	return serializer.NewCodecFactory(s).WithoutConversion()
+}
+
+// Disconnect closes every connection. Later requests make new ones, so it is
+// also the cure for a connection that has gone silent.
+func (c *Client) Disconnect() { c.dialer.CloseAll() }
+
+// Pause waits for a retry: for d, or less if the server comes back first. It
+// reports whether the context is still live.
+func (c *Client) Pause(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-c.link.recovery():
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,144 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	listTimeout = time.Minute
+	// A watch lasts between watchLife and twice that, so that renewals spread out.
+	watchLife = 5 * time.Minute
+	// A watch that ends sooner than this was no success, even without an error.
+	shortWatch = time.Second
+)
+
+var errShortWatch = errors.New("the watch ended at once")
+
+// Follower takes the changes to a set of objects, one call at a time.
+type Follower[T Object] struct {
+	// Selector picks the objects by their fields.
+	Selector fields.Selector
+	// MaxRetry is the longest wait between tries.
+	MaxRetry time.Duration
+
+	// Replace gives the whole set. It comes first, and again after each failure.
+	Replace     func([]T)
+	Put, Delete func(T)
+	// Listed gives the result of each try to list, and the refusals of a watch.
+	Listed func(error)
+}
+
+// Follow lists and watches until the context ends, and retries for ever.
+//
+// Every list is a consistent read. So none is older than anything seen before,
+// whichever server answers it and whatever that server's cache holds.
+func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
+	retry := Backoff{Max: f.MaxRetry}
+	for {
+		items, version, err := r.list(ctx, f.Selector)
+		if ctx.Err() != nil {
+			return
+		}
+		if err == nil {
+			f.Replace(items)
+		}
+		f.Listed(err)
+		if err == nil {
+			began := time.Now()
+			for err == nil {
+				version, err = r.watch(ctx, f, version)
+			}
+			if time.Since(began) > f.MaxRetry {
+				retry.Reset()
+			}
+			if apierrors.IsForbidden(err) {
+				f.Listed(err)
+			}
+		}
+		if !r.client.Pause(ctx, retry.Next()) {
+			return
+		}
+	}
+}
+
+func (r Resource[T]) selecting(selector fields.Selector) *rest.Request {
+	req := r.request("GET")
+	if !selector.Empty() {
+		req.Param("fieldSelector", selector.String())
+	}
+	return req
+}
+
+func (r Resource[T]) list(ctx context.Context, selector fields.Selector) (items []T, version string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	result := r.selecting(selector).Do(ctx)
+	if err := result.Error(); err != nil {
+		return nil, "", err
+	}
+	list, err := result.Get()
+	if err != nil {
+		return nil, "", err
+	}
+	header, err := meta.ListAccessor(list)
+	if err != nil {
+		return nil, "", err
+	}
+	// Items of their own, or the last one in use would keep the whole list alive.
+	err = meta.EachListItemWithAlloc(list, func(obj runtime.Object) error {
+		item, err := as[T](obj)
+		items = append(items, item)
+		return err
+	})
+	return items, header.GetResourceVersion(), err
+}
+
+// watch runs one watch. Without an error, the next can go on from the version
+// that it returns.
+func (r Resource[T]) watch(ctx context.Context, f Follower[T], version string) (string, error) {
+	life := watchLife + rand.N(watchLife)
+	ctx, cancel := context.WithTimeout(ctx, life+requestTimeout)
+	defer cancel()
+	began := time.Now()
+	stream, err := r.selecting(f.Selector).MaxRetries(0).
+		Param("watch", "true").Param("allowWatchBookmarks", "true").Param("resourceVersion", version).
+		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).Watch(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer stream.Stop()
+	for event := range stream.ResultChan() {
+		if event.Type == watch.Error {
+			return "", apierrors.FromObject(event.Object)
+		}
+		obj, err := as[T](event.Object)
+		if err != nil {
+			return "", err
+		}
+		version = obj.GetResourceVersion()
+		switch event.Type {
+		case watch.Added, watch.Modified:
+			f.Put(obj)
+		case watch.Deleted:
+			f.Delete(obj)
+		}
+	}
+	if time.Since(began) < shortWatch {
+		return "", errShortWatch
+	}
+	return version, ctx.Err()
+}
+
+// Named selects one object.
+func Named(name string) fields.Selector { return fields.OneTermEqualSelector("metadata.name", name) }

@@ -1,0 +1,192 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podenv"
+)
+
+// permissionLag is how long a 403 is taken for the server not having caught up
+// with a new pod, and retried without a word.
+const permissionLag = time.Second
+
+// Objects implements [podenv.Objects] and [podenv.Identity].
+type Objects struct {
+	client   *Client
+	services *services
+	ctx      context.Context
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+
+	mu       sync.Mutex
+	watches  map[podenv.Ref]*shared
+	handlers map[string]string
+}
+
+// NewObjects starts to watch Services. Call Close when done.
+func NewObjects(client *Client) *Objects {
+	o := &Objects{client: client, services: newServices(), watches: map[podenv.Ref]*shared{}, handlers: map[string]string{}}
+	o.ctx, o.cancel = context.WithCancel(context.Background())
+	o.running.Go(func() { o.services.run(o.ctx, client) })
+	return o
+}
+
+// Close ends every watch and waits for it.
+func (o *Objects) Close() {
+	o.cancel()
+	o.running.Wait()
+}
+
+// Watch implements [podenv.Objects]. All who want an object share one watch.
+func (o *Objects) Watch(ref podenv.Ref, changed func()) (release func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	w := o.watches[ref]
+	if w == nil {
+		ctx, cancel := context.WithCancel(o.ctx)
+		w = newShared(cancel)
+		o.watches[ref] = w
+		o.running.Go(func() { o.follow(ctx, ref, w) })
+	}
+	w.subscribe(&changed)
+	return sync.OnceFunc(func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if w.unsubscribe(&changed) == 0 {
+			w.cancel()
+			delete(o.watches, ref)
+		}
+	})
+}
+
+func (o *Objects) follow(ctx context.Context, ref podenv.Ref, w *shared) {
+	switch ref.Kind {
+	case podenv.ConfigMap:
+		fill(ctx, w, Resource[*v1.ConfigMap]{o.client, core, "configmaps", ref.Namespace}, Named(ref.Name))
+	case podenv.Secret:
+		fill(ctx, w, Resource[*v1.Secret]{o.client, core, "secrets", ref.Namespace}, Named(ref.Name))
+	case podenv.TrustBundles:
+		fill(ctx, w, o.client.trustBundles(), fields.Everything())
+	}
+}
+
+func read[T Object](ctx context.Context, o *Objects, ref podenv.Ref) ([]T, error) {
+	o.mu.Lock()
+	w := o.watches[ref]
+	o.mu.Unlock()
+	if w == nil {
+		return nil, errors.New("not being watched")
+	}
+	return contents[T](ctx, w)
+}
+
+func readOne[T Object](ctx context.Context, o *Objects, what string, ref podenv.Ref) (none T, _ error) {
+	found, err := read[T](ctx, o, ref)
+	switch {
+	case err != nil:
+		return none, fmt.Errorf("%s %q: %w", what, ref.Name, err)
+	case len(found) == 0:
+		return none, backend.Errorf(backend.ErrAbsent, "%s %q not found", what, ref.Name)
+	}
+	return found[0], nil
+}
+
+// ConfigMap implements [podenv.Objects].
+func (o *Objects) ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error) {
+	return readOne[*v1.ConfigMap](ctx, o, "configmap", podenv.Ref{Kind: podenv.ConfigMap, Namespace: namespace, Name: name})
+}
+
+// Secret implements [podenv.Objects].
+func (o *Objects) Secret(ctx context.Context, namespace, name string) (*v1.Secret, error) {
+	return readOne[*v1.Secret](ctx, o, "secret", podenv.Ref{Kind: podenv.Secret, Namespace: namespace, Name: name})
+}
+
+// TrustBundles implements [podenv.Identity].
+func (o *Objects) TrustBundles(ctx context.Context) ([]*certificatesv1.ClusterTrustBundle, error) {
+	return read[*certificatesv1.ClusterTrustBundle](ctx, o, podenv.Ref{Kind: podenv.TrustBundles})
+}
+
+// Services implements [podenv.Objects]. The Services have only their names,
+// cluster IPs and ports, and headless ones are left out.
+func (o *Objects) Services(ctx context.Context, namespace string) ([]*v1.Service, error) {
+	return o.services.in(ctx, namespace)
+}
+
+// Claim implements [podenv.Objects].
+func (o *Objects) Claim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, *v1.PersistentVolume, error) {
+	claim, err := get(ctx, Resource[*v1.PersistentVolumeClaim]{o.client, core, "persistentvolumeclaims", namespace}, name)
+	if err != nil || claim.Spec.VolumeName == "" {
+		return claim, nil, err
+	}
+	volume, err := get(ctx, Resource[*v1.PersistentVolume]{o.client, core, "persistentvolumes", ""}, claim.Spec.VolumeName)
+	return claim, volume, err
+}
+
+// RuntimeHandler implements [podenv.Objects]. In an outage it gives the last
+// answer, so that containers can still restart.
+func (o *Objects) RuntimeHandler(ctx context.Context, class string) (string, error) {
+	found, err := get(ctx, o.client.runtimeClasses(), class)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err == nil {
+		o.handlers[class] = found.Handler
+	} else if errors.Is(err, backend.ErrAbsent) {
+		delete(o.handlers, class)
+		return "", backend.Errorf(backend.ErrAbsent, "RuntimeClass %q not found", class)
+	}
+	if handler, ok := o.handlers[class]; ok {
+		return handler, nil
+	}
+	return "", err
+}
+
+// ServiceAccount implements [podenv.Identity].
+func (o *Objects) ServiceAccount(ctx context.Context, namespace, name string) (*v1.ServiceAccount, error) {
+	return get(ctx, o.serviceAccounts(namespace), name)
+}
+
+func (o *Objects) serviceAccounts(namespace string) Resource[*v1.ServiceAccount] {
+	return Resource[*v1.ServiceAccount]{o.client, core, "serviceaccounts", namespace}
+}
+
+// Token implements [podenv.Identity].
+func (o *Objects) Token(ctx context.Context, namespace, serviceAccount string, spec authenticationv1.TokenRequestSpec) (authenticationv1.TokenRequestStatus, error) {
+	answer, err := patiently(ctx, o.client, func() (*authenticationv1.TokenRequest, error) {
+		req := o.serviceAccounts(namespace).request("POST").Name(serviceAccount).SubResource("token")
+		return do[*authenticationv1.TokenRequest](ctx, req.Body(&authenticationv1.TokenRequest{Spec: spec}))
+	})
+	if err != nil {
+		return authenticationv1.TokenRequestStatus{}, err
+	}
+	return answer.Status, nil
+}
+
+func get[T Object](ctx context.Context, r Resource[T], name string) (T, error) {
+	obj, err := patiently(ctx, r.client, func() (T, error) { return r.Get(ctx, name) })
+	if apierrors.IsNotFound(err) {
+		err = backend.Errorf(backend.ErrAbsent, "%w", err)
+	}
+	return obj, err
+}
+
+// patiently repeats a request for as long as a 403 may be mere lag.
+func patiently[T Object](ctx context.Context, c *Client, try func() (T, error)) (T, error) {
+	began, retry := time.Now(), Backoff{Max: permissionLag / 4}
+	for {
+		obj, err := try()
+		if !apierrors.IsForbidden(err) || time.Since(began) > permissionLag || !c.Pause(ctx, retry.Next()) {
+			return obj, err
+		}
+	}
+}

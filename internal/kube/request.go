@@ -1,0 +1,147 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+)
+
+// Object is a pointer to an API type.
+type Object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// Resource is one kind of object in the server, in one namespace or in all.
+type Resource[T Object] struct {
+	client                  *Client
+	prefix, name, namespace string
+}
+
+const core = "/api/v1"
+
+// Pods returns the pods of a namespace, or of all if it is empty.
+func (c *Client) Pods(namespace string) Resource[*v1.Pod] {
+	return Resource[*v1.Pod]{c, core, "pods", namespace}
+}
+
+// Nodes returns the nodes.
+func (c *Client) Nodes() Resource[*v1.Node] { return Resource[*v1.Node]{c, core, "nodes", ""} }
+
+// Events returns the events of a namespace.
+func (c *Client) Events(namespace string) Resource[*v1.Event] {
+	return Resource[*v1.Event]{c, core, "events", namespace}
+}
+
+// Leases returns the nodes' leases.
+func (c *Client) Leases() Resource[*coordinationv1.Lease] {
+	return Resource[*coordinationv1.Lease]{c, "/apis/coordination.k8s.io/v1", "leases", v1.NamespaceNodeLease}
+}
+
+func (c *Client) runtimeClasses() Resource[*nodev1.RuntimeClass] {
+	return Resource[*nodev1.RuntimeClass]{c, "/apis/node.k8s.io/v1", "runtimeclasses", ""}
+}
+
+func (c *Client) trustBundles() Resource[*certificatesv1.ClusterTrustBundle] {
+	return Resource[*certificatesv1.ClusterTrustBundle]{c, "/apis/certificates.k8s.io/v1", "clustertrustbundles", ""}
+}
+
+// ReviewToken asks who holds a bearer token.
+func (c *Client) ReviewToken(ctx context.Context, spec authenticationv1.TokenReviewSpec) (authenticationv1.TokenReviewStatus, error) {
+	reviews := Resource[*authenticationv1.TokenReview]{c, "/apis/authentication.k8s.io/v1", "tokenreviews", ""}
+	review, err := reviews.Create(ctx, &authenticationv1.TokenReview{Spec: spec})
+	if err != nil {
+		return authenticationv1.TokenReviewStatus{}, err
+	}
+	return review.Status, nil
+}
+
+// ReviewAccess asks whether a user may do something.
+func (c *Client) ReviewAccess(ctx context.Context, spec authorizationv1.SubjectAccessReviewSpec) (authorizationv1.SubjectAccessReviewStatus, error) {
+	reviews := Resource[*authorizationv1.SubjectAccessReview]{c, "/apis/authorization.k8s.io/v1", "subjectaccessreviews", ""}
+	review, err := reviews.Create(ctx, &authorizationv1.SubjectAccessReview{Spec: spec})
+	if err != nil {
+		return authorizationv1.SubjectAccessReviewStatus{}, err
+	}
+	return review.Status, nil
+}
+
+func (r Resource[T]) request(verb string) *rest.Request {
+	return r.client.rest.Verb(verb).AbsPath(r.prefix).NamespaceIfScoped(r.namespace, r.namespace != "").Resource(r.name)
+}
+
+func do[T Object](ctx context.Context, req *rest.Request) (none T, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	result := req.Do(ctx)
+	// Unlike Get, Error decodes the server's own account of a failure.
+	if err := result.Error(); err != nil {
+		return none, err
+	}
+	obj, err := result.Get()
+	if err != nil {
+		return none, err
+	}
+	return as[T](obj)
+}
+
+// as also drops managedFields, which can be most of an object. A write without
+// them leaves the server's as they are.
+func as[T Object](obj runtime.Object) (T, error) {
+	typed, ok := obj.(T)
+	if !ok {
+		return typed, fmt.Errorf("the API server sent a %T in place of a %T", obj, typed)
+	}
+	typed.SetManagedFields(nil)
+	return typed, nil
+}
+
+// Get reads an object.
+func (r Resource[T]) Get(ctx context.Context, name string) (T, error) {
+	return do[T](ctx, r.request("GET").Name(name))
+}
+
+// Create creates an object.
+func (r Resource[T]) Create(ctx context.Context, obj T) (T, error) {
+	return do[T](ctx, r.request("POST").Body(obj.DeepCopyObject()))
+}
+
+// Update replaces an object.
+func (r Resource[T]) Update(ctx context.Context, obj T) (T, error) {
+	return do[T](ctx, r.request("PUT").Name(obj.GetName()).Body(obj.DeepCopyObject()))
+}
+
+// Patch applies a JSON merge patch.
+func (r Resource[T]) Patch(ctx context.Context, name string, patch []byte, subresource ...string) (T, error) {
+	req := r.request("PATCH").Name(name).SubResource(subresource...)
+	return do[T](ctx, req.SetHeader("Content-Type", string(types.MergePatchType)).Body(patch))
+}
+
+// Change turns old into changed, provided that the server still holds old's UID
+// and resource version. It sends only the difference, so the fields of a newer
+// server, which this client cannot see, stay as they are.
+func (r Resource[T]) Change(ctx context.Context, old, changed T, subresource ...string) (none T, _ error) {
+	patch, err := mergePatch(old, changed)
+	if err != nil {
+		return none, err
+	}
+	return r.Patch(ctx, old.GetName(), patch, subresource...)
+}
+
+// Delete removes the object of the given UID, with no grace period.
+func (r Resource[T]) Delete(ctx context.Context, name string, uid types.UID) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	options := &metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &uid}}
+	return r.request("DELETE").Name(name).Body(options).Do(ctx).Error()
+}

@@ -1,0 +1,55 @@
+package plan
+
+import (
+	"maps"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/source"
+)
+
+// planMirror returns the next request for a static pod's name, if one is due.
+func (m *Machine) planMirror(s *slot) Op {
+	if s.held == nil {
+		if !m.apiListed || m.nodeUID == "" {
+			return nil
+		}
+		return CreateMirror{request{s}, m.mirrorOf(s.locals[len(s.locals)-1].pod)}
+	}
+	uid := MirrorUID(s.held.UID)
+	remove := DeleteMirror{request{s}, s.key.mirror, uid}
+	l := s.find(LocalUID(s.held))
+	switch {
+	case uid == s.outdated || s.held.DeletionTimestamp != nil:
+		return remove
+	case l == nil && m.staticsListed:
+		return remove
+	case l == nil || l.status == nil:
+		return nil
+	case terminal(s.held.Status.Phase) && s.held.Status.Phase != l.status.Phase:
+		// A terminal phase is never rewritten, so the truth needs a new mirror.
+		return remove
+	}
+	if status := s.owed(l); status != nil {
+		return s.write(l, status)
+	}
+	return nil
+}
+
+func (m *Machine) mirrorOf(static *v1.Pod) *v1.Pod {
+	annotations := map[string]string{}
+	maps.Copy(annotations, static.Annotations)
+	annotations["kubernetes.io/config.source"] = string(source.Static)
+	annotations["kubernetes.io/config.hash"] = string(static.UID)
+	annotations[v1.MirrorPodAnnotationKey] = string(static.UID)
+	mirror := &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: static.Namespace, Name: static.Name, Labels: static.Labels, Annotations: annotations,
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: m.node, UID: m.nodeUID, Controller: new(true)}},
+		},
+		Spec: static.Spec,
+	}
+	mirror.Spec.NodeName = m.node
+	return mirror
+}

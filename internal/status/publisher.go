@@ -1,0 +1,180 @@
+// Package status publishes pods' statuses to the API server, keeps the mirrors
+// of static pods, and makes the final delete. Package plan decides what to send;
+// this one supplies the clock and sends it.
+package status
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/status/plan"
+)
+
+// parallel bounds the requests in flight.
+const parallel = 32
+
+// Events takes the events of pods. It never blocks.
+type Events interface {
+	Pod(pod *v1.Pod, fieldPath, eventType, reason, message string)
+}
+
+// Publisher is the shell around a [plan.Machine]. No method but Run blocks.
+type Publisher struct {
+	client *kube.Client
+	events Events
+	log    *slog.Logger
+	epoch  time.Time
+	wake   chan struct{}
+
+	mu      sync.Mutex
+	machine *plan.Machine
+	// refusals holds the last refusal logged for each pod, by the UID it has here.
+	refusals map[types.UID]string
+}
+
+// New returns a publisher for the named node.
+func New(client *kube.Client, node string, events Events, log *slog.Logger) *Publisher {
+	return &Publisher{
+		client: client, events: events, log: log, epoch: time.Now(), wake: make(chan struct{}, 1),
+		machine: plan.New(node, parallel), refusals: map[types.UID]string{},
+	}
+}
+
+func (p *Publisher) input(give func()) {
+	p.mu.Lock()
+	give()
+	p.mu.Unlock()
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Publish is [plan.Machine.Publish].
+func (p *Publisher) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, tornDown bool) {
+	p.input(func() { p.machine.Publish(pod, origin, status, tornDown) })
+}
+
+// Expect is [plan.Machine.Expect].
+func (p *Publisher) Expect(pod *v1.Pod, origin source.Kind) {
+	p.input(func() { p.machine.Expect(pod, origin) })
+}
+
+// Forget is [plan.Machine.Forget].
+func (p *Publisher) Forget(uid types.UID) {
+	p.input(func() {
+		p.machine.Forget(uid)
+		delete(p.refusals, uid)
+	})
+}
+
+// Listed is [plan.Machine.Listed].
+func (p *Publisher) Listed(origin source.Kind) { p.input(func() { p.machine.Listed(origin) }) }
+
+// SetNodeUID is [plan.Machine.SetNodeUID].
+func (p *Publisher) SetNodeUID(uid types.UID) { p.input(func() { p.machine.SetNodeUID(uid) }) }
+
+// SawAll is [plan.Machine.SawAll].
+func (p *Publisher) SawAll(pods []*v1.Pod) { p.input(func() { p.machine.SawAll(pods) }) }
+
+// Saw is [plan.Machine.Saw].
+func (p *Publisher) Saw(pod *v1.Pod) { p.input(func() { p.machine.Saw(pod) }) }
+
+// SawGone is [plan.Machine.SawGone].
+func (p *Publisher) SawGone(pod *v1.Pod) { p.input(func() { p.machine.SawGone(pod) }) }
+
+// Run makes the requests until the context ends, and waits for those in flight.
+func (p *Publisher) Run(ctx context.Context) {
+	var requests sync.WaitGroup
+	defer requests.Wait()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-p.wake:
+		case <-timer.C:
+		case <-ctx.Done():
+			return
+		}
+		p.mu.Lock()
+		now := time.Since(p.epoch)
+		ops, wake := p.machine.Next(now)
+		p.mu.Unlock()
+		for _, op := range ops {
+			requests.Go(func() { p.perform(ctx, op) })
+		}
+		if wake == plan.Never {
+			timer.Stop()
+		} else {
+			timer.Reset(wake - now)
+		}
+	}
+}
+
+func (p *Publisher) perform(ctx context.Context, op plan.Op) {
+	var (
+		answer *v1.Pod
+		err    error
+		task   string
+		name   types.NamespacedName
+		uid    types.UID
+	)
+	switch op := op.(type) {
+	case plan.WriteStatus:
+		task, name, uid = "write the status", types.NamespacedName{Namespace: op.Base.Namespace, Name: op.Base.Name}, plan.LocalUID(op.Base)
+		meta := metav1.ObjectMeta{Name: name.Name, UID: op.Base.UID, ResourceVersion: op.Base.ResourceVersion}
+		answer, err = p.client.Pods(name.Namespace).Change(ctx,
+			&v1.Pod{ObjectMeta: meta, Status: op.Base.Status}, &v1.Pod{ObjectMeta: meta, Status: *op.Status}, "status")
+	case plan.CreateMirror:
+		task, name, uid = "create the mirror", types.NamespacedName{Namespace: op.Pod.Namespace, Name: op.Pod.Name}, plan.LocalUID(op.Pod)
+		answer, err = p.client.Pods(name.Namespace).Create(ctx, op.Pod)
+	case plan.DeletePod:
+		task, name, uid = "make the final delete", op.Name, op.UID
+		err = p.client.Pods(name.Namespace).Delete(ctx, name.Name, op.UID)
+	case plan.DeleteMirror:
+		task, name = "delete the mirror", op.Name
+		err = p.client.Pods(name.Namespace).Delete(ctx, name.Name, types.UID(op.UID))
+	case plan.Report:
+		message := fmt.Sprintf("Another writer marked container %s as terminated, and the API server does not allow that to be undone; its status is out of date until it ends", op.Container)
+		p.log.Warn(message, "pod", op.Pod.Namespace+"/"+op.Pod.Name)
+		p.events.Pod(op.Pod, "", v1.EventTypeWarning, "StatusOverridden", message)
+		return
+	}
+	outcome := outcomeOf(err)
+	_, creating := op.(plan.CreateMirror)
+	// Conflicts and missing pods are routine, except where they keep a mirror away.
+	notable := kube.Refused(err) && (creating || outcome == plan.Refused || outcome == plan.Failed)
+	p.input(func() {
+		p.machine.Done(time.Since(p.epoch), op, outcome, answer)
+		if err == nil {
+			delete(p.refusals, uid)
+		} else if notable && p.refusals[uid] != err.Error() {
+			p.refusals[uid] = err.Error()
+			p.log.Warn("cannot "+task+"; retrying", "pod", name.String(), "error", err)
+		}
+	})
+}
+
+func outcomeOf(err error) plan.Outcome {
+	switch {
+	case err == nil:
+		return plan.OK
+	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
+		return plan.Conflict
+	case apierrors.IsNotFound(err):
+		return plan.NotFound
+	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err):
+		return plan.Refused
+	}
+	return plan.Failed
+}
