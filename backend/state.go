@@ -107,3 +107,11 @@ type Exit struct {
 	Message    string
 	FinishedAt time.Time
 }
+
+// ReasonFor returns the reason for an exit of which only the code is known.
+func ReasonFor(code int32) string {
+	if code == 0 {
+		return "Completed"
+	}
+	return "Error"
+}

@@ -1,0 +1,131 @@
+package backendtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// harness is the state of one case. A case ends at its first violation.
+type harness struct {
+	t    *testing.T
+	cfg  Config
+	open func() backend.Backend
+	b    backend.Backend
+	pods []*pod
+
+	// ctx bounds the present try, and background holds its goroutines.
+	ctx        context.Context
+	background sync.WaitGroup
+}
+
+// violation is the panic that ends a case.
+type violation struct{ error }
+
+func newHarness(t *testing.T, cfg Config) *harness {
+	h := &harness{t: t, cfg: cfg, open: cfg.Setup(t)}
+	h.b = h.open()
+	return h
+}
+
+func (h *harness) try(check func(*harness)) (err error) {
+	ctx, cancel := context.WithTimeout(h.t.Context(), h.cfg.Patience)
+	h.ctx = ctx
+	defer func() {
+		cancel()
+		h.background.Wait()
+		switch v := recover().(type) {
+		case nil:
+		case violation:
+			err = v.error
+		default:
+			panic(v)
+		}
+	}()
+	check(h)
+	return nil
+}
+
+func (h *harness) close() {
+	if closer, ok := h.b.(io.Closer); ok {
+		if err := closer.Close(); err != nil {
+			h.t.Errorf("Close: %v", err)
+		}
+	}
+}
+
+// restart replaces the instance, as a restart of the agent does.
+func (h *harness) restart() {
+	h.close()
+	h.b = h.open()
+}
+
+func (h *harness) tearDown() {
+	for _, p := range h.pods {
+		p.tearDown()
+	}
+}
+
+func (h *harness) require(holds bool, format string, args ...any) {
+	if !holds {
+		panic(violation{fmt.Errorf(format, args...)})
+	}
+}
+
+func (h *harness) succeeds(call string, err error) {
+	h.require(err == nil, "%s failed: %v", call, err)
+}
+
+func (h *harness) failsWith(class backend.Class, call string, err error) {
+	h.require(err != nil, "%s succeeded, want an error of class %q", call, class)
+	h.require(backend.ClassOf(err) == class, "%s gave an error of class %q, want %q: %v", call, backend.ClassOf(err), class, err)
+}
+
+func (h *harness) eventually(what string, holds func() bool) {
+	for pause := time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
+		select {
+		case <-h.ctx.Done():
+			h.require(false, "gave up waiting until %s", what)
+		case <-time.After(pause):
+		}
+	}
+}
+
+// async makes a call in the background, and returns a wait for its error.
+func (h *harness) async(call func() error) (wait func() error) {
+	result := make(chan error, 1)
+	h.background.Go(func() { result <- call() })
+	return func() error { return <-result }
+}
+
+// concurrently makes a call several times at once. A backend may turn some down
+// as long as the repeat succeeds, and every call must report the same ID.
+func (h *harness) concurrently(call string, do func() (id string, err error)) {
+	var ids [4]string
+	var waits [len(ids)]func() error
+	for i := range ids {
+		waits[i] = h.async(func() (err error) { ids[i], err = do(); return err })
+	}
+	for i, wait := range waits {
+		if err := wait(); err != nil {
+			h.require(errors.Is(err, backend.ErrRetry) || backend.ClassOf(err) == backend.ErrUnknown, "a concurrent %s failed: %v", call, err)
+			h.eventually("a repeat of "+call+" succeeds", func() bool { ids[i], err = do(); return err == nil })
+		}
+		h.require(ids[i] == ids[0], "concurrent calls of %s gave %q and %q", call, ids[0], ids[i])
+	}
+}
+
+// optional returns the backend as an optional interface, if it has that.
+func optional[T any](h *harness) (T, bool) {
+	feature, ok := h.b.(T)
+	if !ok {
+		h.t.Logf("not a %s", fmt.Sprintf("%T", &feature)[1:])
+	}
+	return feature, ok
+}

@@ -1,0 +1,110 @@
+package backendtest
+
+import (
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// The scripts here report through their exit code, so they need no Logger.
+func shellCases() []testCase {
+	return []testCase{
+		{"ArgsAndEnv", argsAndEnv},
+		{"Volumes", volumes},
+		{"VolumeUpdate", volumeUpdate},
+		{"TerminationMessage", terminationMessage},
+		{"VolumeReader", volumeReader},
+	}
+}
+
+// withScript runs a script in which $M is the directory of withVolume's mounts.
+func (h *harness) withScript(script string, args ...string) func(*v1.Pod) {
+	root := ""
+	if h.cfg.RootEnv != "" {
+		root = "$" + h.cfg.RootEnv
+	}
+	return func(pod *v1.Pod) {
+		c := &pod.Spec.Containers[0]
+		c.Command = []string{"sh", "-c", `set -e; R="` + root + `"; M="$R/mnt"; ` + script, "sh"}
+		c.Args = args
+	}
+}
+
+func withScratch() func(*v1.Pod) {
+	return withVolume("scratch", v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}})
+}
+
+func argsAndEnv(h *harness) {
+	const awkward = "a 'b' \"c\"\n$d=é"
+	p := h.newPod(Program{}, h.withScript(`test $# = 2; test "$1" = "$VALUE"; test -z "$2"; test "${EMPTY-unset}" = ""`, awkward, ""))
+	p.env = []backend.EnvVar{{Name: "VALUE", Value: awkward}, {Name: "EMPTY"}}
+	p.launch()
+	p.exitedWith(p.awaitExit(), 0, "Completed")
+}
+
+func volumes(h *harness) {
+	p := h.newPod(Program{}, withScratch(), withVolume("config", configMapSource()),
+		func(pod *v1.Pod) {
+			c := &pod.Spec.Containers[0]
+			c.VolumeMounts = append(c.VolumeMounts,
+				v1.VolumeMount{Name: "config", MountPath: "/mnt/one", SubPath: "dir/key"},
+				v1.VolumeMount{Name: "scratch", MountPath: "/mnt/part", SubPath: "made"})
+		},
+		h.withScript(`test "$(cat "$M/config/dir/key" "$M/one")" = valuevalue; test -x "$M/config/tool"
+			if test -f "$M/scratch/made/mark"; then exit 2; fi; echo >"$M/part/mark"`))
+	p.setVolume("scratch")
+	p.setVolume("config",
+		backend.File{Path: "dir/key", Data: []byte("value"), Mode: 0o644},
+		backend.File{Path: "tool", Mode: 0o755})
+	p.launch()
+	p.exitedWith(p.awaitExit(), 0, "Completed")
+
+	// An emptyDir outlives its containers, a restart and a repeated SetVolume.
+	h.succeeds("RemoveContainer", h.b.RemoveContainer(h.ctx, p.key(0)))
+	h.restart()
+	p.setVolume("scratch")
+	p.create(1)
+	p.start(1)
+	p.exitedWith(p.awaitExit(), 2, "Error")
+}
+
+func volumeUpdate(h *harness) {
+	p := h.newPod(Program{}, withVolume("config", configMapSource()),
+		h.withScript(`until test "$(cat "$M/config/key")" = new; do sleep 0.02; done; test ! -e "$M/config/dropped"`))
+	p.setVolume("config", backend.File{Path: "key", Data: []byte("old"), Mode: 0o644}, backend.File{Path: "dropped", Mode: 0o644})
+	h.require(p.launch().State == backend.Running, "the container ended before the update")
+	p.setVolume("config", backend.File{Path: "key", Data: []byte("new"), Mode: 0o644})
+	p.exitedWith(p.awaitExit(), 0, "Completed")
+}
+
+func terminationMessage(h *harness) {
+	for script, want := range map[string]string{
+		`printf 'from the file' >"$R/dev/termination-log"; echo from the log; exit 1`: "from the file",
+		`echo from the log; exit 1`: "from the log\n",
+		`echo from the log`:         "",
+	} {
+		p := h.newPod(Program{}, h.withScript(script), func(pod *v1.Pod) {
+			pod.Spec.Containers[0].TerminationMessagePolicy = v1.TerminationMessageFallbackToLogsOnError
+		})
+		p.launch()
+		got := p.awaitExit().Exit.Message
+		h.require(strings.HasSuffix(got, want) && (want != "" || got == ""), "the message of %q is %q, want %q", script, got, want)
+	}
+}
+
+func volumeReader(h *harness) {
+	reader, ok := optional[backend.VolumeReader](h)
+	if !ok {
+		return
+	}
+	p := h.newPod(Program{}, withScratch(), h.withScript(`printf content >"$M/scratch/file"`))
+	p.setVolume("scratch")
+	p.launch()
+	p.exitedWith(p.awaitExit(), 0, "Completed")
+	got, err := reader.ReadVolumeFile(h.ctx, p.ref, "scratch", "file", 4)
+	h.require(err == nil && string(got) == "cont", "ReadVolumeFile with a limit of 4 gave %q and %v", got, err)
+	_, err = reader.ReadVolumeFile(h.ctx, p.ref, "scratch", "missing", 4)
+	h.failsWith(backend.ErrAbsent, "ReadVolumeFile of a missing file", err)
+}
