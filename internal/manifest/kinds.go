@@ -1,0 +1,162 @@
+package manifest
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// kinds are those that keelet reads in full.
+var kinds = map[string]struct {
+	apiVersion string
+	goType     reflect.Type
+}{
+	"Pod":                   {"v1", reflect.TypeFor[v1.Pod]()},
+	"ConfigMap":             {"v1", reflect.TypeFor[v1.ConfigMap]()},
+	"Secret":                {"v1", reflect.TypeFor[v1.Secret]()},
+	"Service":               {"v1", reflect.TypeFor[v1.Service]()},
+	"PersistentVolumeClaim": {"v1", reflect.TypeFor[v1.PersistentVolumeClaim]()},
+	"Deployment":            {"apps/v1", reflect.TypeFor[appsv1.Deployment]()},
+	"DaemonSet":             {"apps/v1", reflect.TypeFor[appsv1.DaemonSet]()},
+	"StatefulSet":           {"apps/v1", reflect.TypeFor[appsv1.StatefulSet]()},
+	"Job":                   {"batch/v1", reflect.TypeFor[batchv1.Job]()},
+}
+
+// reader gathers the objects and problems of one file.
+type reader struct {
+	file     string
+	opts     Options
+	objects  []*Object
+	problems Problems
+}
+
+// document reads an object or a list of them. The items of a typed list, such
+// as a PodList, may leave their type implied.
+func (r *reader) document(n *node, implied metav1.TypeMeta) {
+	if n.shape == null || n.shape == mapping && len(n.members) == 0 {
+		return
+	}
+	meta := n.member("metadata")
+	typ := metav1.TypeMeta{
+		APIVersion: cmp.Or(n.member("apiVersion").scalar, implied.APIVersion),
+		Kind:       cmp.Or(n.member("kind").scalar, implied.Kind),
+	}
+	object := &Object{Key: Key{Kind: typ.Kind, Name: meta.member("name").scalar}, File: r.file, Line: n.line, lines: map[string]int{}}
+	for _, m := range n.members {
+		object.lines[m.key] = m.line
+	}
+	c := newChecker(object, r.opts.Static)
+	itemKind, isList := strings.CutSuffix(typ.Kind, "List")
+	switch items := n.member("items"); {
+	case n.shape != mapping:
+		c.rejectf("", "a document must be an object with apiVersion and kind, not %s", n.shape)
+	case typ.Kind == "" || typ.APIVersion == "":
+		c.missingType(n, typ)
+	case isList && (itemKind == "" || items.shape == list || kinds[itemKind].goType != nil):
+		for _, item := range c.listItems(n) {
+			r.document(item, metav1.TypeMeta{APIVersion: typ.APIVersion, Kind: itemKind})
+		}
+	default:
+		object.Namespace = cmp.Or(meta.member("namespace").scalar, r.opts.Namespace)
+		c.read(n, typ)
+		if c.problems.Count(Error) == 0 {
+			r.objects = append(r.objects, object)
+		}
+	}
+	r.problems = append(r.problems, c.problems...)
+}
+
+func (c *checker) missingType(n *node, typ metav1.TypeMeta) {
+	for _, field := range [][2]string{{"apiVersion", typ.APIVersion}, {"kind", typ.Kind}} {
+		name := field[0]
+		if field[1] != "" {
+			continue
+		}
+		if i := slices.IndexFunc(n.members, func(m member) bool { return m.key != name && nearest(m.key, []string{name}) != "" }); i >= 0 {
+			c.rejectf(path(n.members[i].key), "unknown field; did you mean %q?", name)
+		} else {
+			c.rejectf(path(name), "required in a Kubernetes manifest")
+		}
+	}
+}
+
+func (c *checker) listItems(n *node) []*node {
+	known := []string{"apiVersion", "kind", "metadata", "items"}
+	for _, m := range c.distinct(n, path("").field) {
+		if !slices.Contains(known, m.key) {
+			c.unknownField(m.key, known, "")
+		}
+	}
+	items := n.member("items")
+	if _, present := c.object.lines["items"]; !present {
+		c.errorf("items", "required")
+	} else if items.shape != null {
+		c.expect(items, list, "items")
+	}
+	return items.items
+}
+
+// read decodes, defaults and validates one object.
+func (c *checker) read(n *node, typ metav1.TypeMeta) {
+	kind, known := kinds[typ.Kind]
+	group, _, grouped := strings.Cut(typ.APIVersion, "/")
+	builtIn := !grouped || !strings.Contains(group, ".")
+	likely := nearest(typ.Kind, append(slices.Sorted(maps.Keys(kinds)), "List"))
+	switch {
+	case builtIn && !known && likely != "":
+		// To skip it would turn a slip into the removal of a pod.
+		c.rejectf("kind", "unknown kind; did you mean %q?", likely)
+		return
+	case c.static && (!builtIn || typ.Kind != "Pod"):
+		c.rejectf("kind", "a static manifest may hold only pods")
+		return
+	case !builtIn || !known:
+		if known {
+			c.object.Kind += "." + group
+		}
+		return
+	case typ.APIVersion != kind.apiVersion:
+		c.rejectf("apiVersion", "must be %q, not %q", kind.apiVersion, typ.APIVersion)
+	}
+	value := reflect.New(kind.goType)
+	c.decode(n, value.Elem(), "")
+	value.Elem().FieldByName("TypeMeta").Set(reflect.ValueOf(typ))
+	c.object.Value = value.Interface().(metav1.Object)
+	c.identify()
+	setDefaults(c.object.Value)
+	c.validate()
+}
+
+// identify settles the name and namespace, and drops what a server sets.
+func (c *checker) identify() {
+	o := c.object
+	if o.Name == "" && !c.static {
+		o.Name = strings.TrimRight(o.Value.GetGenerateName(), "-.")
+	}
+	o.Value.SetName(o.Name)
+	o.Value.SetNamespace(o.Namespace)
+	o.Value.SetGenerateName("")
+	o.Value.SetResourceVersion("")
+	o.Value.SetSelfLink("")
+	o.Value.SetGeneration(0)
+	o.Value.SetCreationTimestamp(metav1.Time{})
+	o.Value.SetDeletionTimestamp(nil)
+	o.Value.SetDeletionGracePeriodSeconds(nil)
+	o.Value.SetFinalizers(nil)
+	o.Value.SetManagedFields(nil)
+	annotations := o.Value.GetAnnotations()
+	maps.DeleteFunc(annotations, func(key, _ string) bool {
+		// The last applied configuration of a Secret holds its values.
+		return key == v1.LastAppliedConfigAnnotation || strings.HasPrefix(key, "kubernetes.io/config.")
+	})
+	if len(annotations) == 0 {
+		o.Value.SetAnnotations(nil)
+	}
+}

@@ -1,0 +1,100 @@
+// Package manifest reads Kubernetes manifests as people save them, and stands in
+// for the API server: it applies the defaults, and rejects what the server would
+// reject, with the file, line, field and cause of every error.
+//
+// It does no I/O.
+package manifest
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The limits on one file.
+const (
+	MaxSize  = 10 << 20 // bytes, before and after aliases are expanded
+	MaxDepth = 200      // levels of nesting
+	MaxItems = 10_000   // in one list within an object
+	// MaxAliased bounds the values that aliases stand for.
+	MaxAliased = 100_000
+)
+
+// Options selects the rules.
+type Options struct {
+	// Static applies the rules for static pods: only pods, which refer to no API
+	// object. Unknown and repeated fields only warn.
+	Static bool
+	// Namespace is for objects that name none. The default is "default".
+	Namespace string
+}
+
+// Key identifies an object.
+type Key struct {
+	Kind, Namespace, Name string
+}
+
+func (k Key) String() string {
+	if k.Namespace == metav1.NamespaceDefault || k.Namespace == "" {
+		return strings.TrimSpace(k.Kind + " " + k.Name)
+	}
+	return k.Kind + " " + k.Namespace + "/" + k.Name
+}
+
+// Object is one valid document, or one valid item of a list.
+type Object struct {
+	Key
+	// Value has its defaults, and neither a status nor metadata that a server
+	// sets, but for the UID and the owners. It is nil for a kind that keelet has
+	// no use for. It must not be modified.
+	Value metav1.Object
+	File  string
+	Line  int
+	lines map[string]int // by field path
+}
+
+// Problemf describes something about a field of the object, or about all of it
+// if the field is "".
+func (o *Object) Problemf(severity Severity, field, format string, args ...any) Problem {
+	return Problem{
+		Severity: severity,
+		File:     o.File,
+		Line:     o.lineOf(field),
+		Object:   o.Key.String(),
+		Field:    field,
+		Cause:    fmt.Sprintf(format, args...),
+	}
+}
+
+// lineOf falls back on the nearest enclosing field that the file has.
+func (o *Object) lineOf(field string) int {
+	for ; field != ""; field = parent(field) {
+		if line, ok := o.lines[field]; ok {
+			return line
+		}
+	}
+	return o.Line
+}
+
+func parent(field string) string {
+	return field[:max(0, strings.LastIndexAny(field, ".["))]
+}
+
+// Read returns the valid objects in a file's content, and all that is wrong with
+// the rest. An error in one document does not affect the others.
+func Read(file string, content []byte, opts Options) ([]*Object, Problems) {
+	opts.Namespace = cmp.Or(opts.Namespace, metav1.NamespaceDefault)
+	r := reader{file: file, opts: opts}
+	documents, errs := parse(content)
+	for _, err := range errs {
+		r.problems = append(r.problems, Problem{Severity: Error, File: file, Line: err.line, Cause: err.cause})
+	}
+	for _, document := range documents {
+		r.document(document, metav1.TypeMeta{})
+	}
+	slices.SortStableFunc(r.problems, func(a, b Problem) int { return a.Line - b.Line })
+	return r.objects, r.problems
+}

@@ -1,0 +1,154 @@
+package manifest
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+func hasNoBackstep(value string) []string {
+	if slices.Contains(strings.Split(value, "/"), "..") {
+		return []string{`must not contain ".."`}
+	}
+	return nil
+}
+
+func isInnerPath(value string) []string {
+	if strings.HasPrefix(value, "/") {
+		return []string{"must be a relative path"}
+	}
+	return hasNoBackstep(value)
+}
+
+// isItemPath keeps clear of the names that atomic updates use.
+func isItemPath(value string) []string {
+	if causes := isInnerPath(value); causes != nil || !strings.HasPrefix(value, "..") {
+		return causes
+	}
+	return []string{`must not start with ".."`}
+}
+
+// volumes checks a pod's volumes and returns their names.
+func (c *checker) volumes(at path, volumes []v1.Volume) []string {
+	var names []string
+	seen := map[string]path{}
+	for i, v := range volumes {
+		at := at.index(i)
+		c.required(at.field("name"), v.Name, validation.IsDNS1123Label)
+		c.unique(at.field("name"), v.Name, seen)
+		c.volumeSource(at, v.VolumeSource)
+		names = append(names, v.Name)
+	}
+	return names
+}
+
+func (c *checker) volumeSource(at path, v v1.VolumeSource) {
+	c.exactlyOne(at, v)
+	switch {
+	case v.HostPath != nil:
+		c.required(at.field("hostPath.path"), v.HostPath.Path, hasNoBackstep)
+		c.optional(at.field("hostPath.type"), string(deref(v.HostPath.Type)), among(v1.HostPathDirectoryOrCreate, v1.HostPathDirectory,
+			v1.HostPathFileOrCreate, v1.HostPathFile, v1.HostPathSocket, v1.HostPathCharDev, v1.HostPathBlockDev))
+	case v.EmptyDir != nil:
+		if limit := v.EmptyDir.SizeLimit; limit != nil && limit.Sign() < 0 {
+			c.errorf(at.field("emptyDir.sizeLimit"), "must not be negative")
+		}
+	case v.PersistentVolumeClaim != nil:
+		c.required(at.field("persistentVolumeClaim.claimName"), v.PersistentVolumeClaim.ClaimName, validation.IsDNS1123Subdomain)
+	case v.Image != nil:
+		c.required(at.field("image.reference"), v.Image.Reference)
+		c.optional(at.field("image.pullPolicy"), string(v.Image.PullPolicy), isPullPolicy)
+	case v.ConfigMap != nil:
+		c.mode(at.field("configMap.defaultMode"), v.ConfigMap.DefaultMode)
+		c.keyItems(at.field("configMap.items"), v.ConfigMap.Items)
+	case v.Secret != nil:
+		c.mode(at.field("secret.defaultMode"), v.Secret.DefaultMode)
+		c.keyItems(at.field("secret.items"), v.Secret.Items)
+	case v.DownwardAPI != nil:
+		c.mode(at.field("downwardAPI.defaultMode"), v.DownwardAPI.DefaultMode)
+		c.downwardItems(at.field("downwardAPI.items"), v.DownwardAPI.Items)
+	case v.Projected != nil:
+		c.mode(at.field("projected.defaultMode"), v.Projected.DefaultMode)
+		for i, source := range v.Projected.Sources {
+			c.projection(at.field("projected.sources").index(i), source)
+		}
+	}
+}
+
+func (c *checker) projection(at path, source v1.VolumeProjection) {
+	if source != (v1.VolumeProjection{}) {
+		c.exactlyOne(at, source)
+	}
+	c.keyItems(at.field("configMap.items"), deref(source.ConfigMap).Items)
+	c.keyItems(at.field("secret.items"), deref(source.Secret).Items)
+	c.downwardItems(at.field("downwardAPI.items"), deref(source.DownwardAPI).Items)
+	if token := source.ServiceAccountToken; token != nil {
+		c.required(at.field("serviceAccountToken.path"), token.Path, isItemPath)
+	}
+}
+
+func (c *checker) mode(at path, mode *int32) {
+	if m := deref(mode); m < 0 || m > 0o777 {
+		c.errorf(at, "must be from 0 to 0777 (511), not %d; an octal mode starts with 0", m)
+	}
+}
+
+func (c *checker) keyItems(at path, items []v1.KeyToPath) {
+	for i, item := range items {
+		c.required(at.index(i).field("key"), item.Key)
+		c.required(at.index(i).field("path"), item.Path, isItemPath)
+		c.mode(at.index(i).field("mode"), item.Mode)
+	}
+}
+
+func (c *checker) downwardItems(at path, items []v1.DownwardAPIVolumeFile) {
+	for i, item := range items {
+		at := at.index(i)
+		c.required(at.field("path"), item.Path, isItemPath)
+		c.mode(at.field("mode"), item.Mode)
+		if (item.FieldRef == nil) == (item.ResourceFieldRef == nil) {
+			c.errorf(at, "needs one of fieldRef, resourceFieldRef")
+		}
+		c.fieldRef(at.field("fieldRef"), item.FieldRef, "metadata.labels", "metadata.annotations")
+		c.resourceRef(at.field("resourceFieldRef"), item.ResourceFieldRef)
+		if ref := item.ResourceFieldRef; ref != nil {
+			c.required(at.field("resourceFieldRef.containerName"), ref.ContainerName)
+		}
+	}
+}
+
+func (c *checker) mounts(at path, container *v1.Container, volumes []string) {
+	volume := func(at path, name string) {
+		c.required(at, name)
+		if name != "" && !slices.Contains(volumes, name) {
+			c.errorf(at, "the pod has no volume named %q%s", name, suggestion(name, volumes))
+		}
+	}
+	targets := map[string]path{}
+	for i, mount := range container.VolumeMounts {
+		at := at.field("volumeMounts").index(i)
+		volume(at.field("name"), mount.Name)
+		c.required(at.field("mountPath"), mount.MountPath)
+		c.unique(at.field("mountPath"), mount.MountPath, targets)
+		c.optional(at.field("subPath"), mount.SubPath, isInnerPath)
+		c.optional(at.field("subPathExpr"), mount.SubPathExpr, isInnerPath)
+		if mount.SubPath != "" && mount.SubPathExpr != "" {
+			c.errorf(at.field("subPathExpr"), "cannot be combined with subPath")
+		}
+		propagation := deref(mount.MountPropagation)
+		c.optional(at.field("mountPropagation"), string(propagation),
+			among(v1.MountPropagationNone, v1.MountPropagationHostToContainer, v1.MountPropagationBidirectional))
+		if propagation == v1.MountPropagationBidirectional && !deref(deref(container.SecurityContext).Privileged) {
+			c.errorf(at.field("mountPropagation"), "Bidirectional needs a privileged container")
+		}
+		c.optional(at.field("recursiveReadOnly"), string(deref(mount.RecursiveReadOnly)),
+			among(v1.RecursiveReadOnlyDisabled, v1.RecursiveReadOnlyIfPossible, v1.RecursiveReadOnlyEnabled))
+	}
+	for i, device := range container.VolumeDevices {
+		at := at.field("volumeDevices").index(i)
+		volume(at.field("name"), device.Name)
+		c.required(at.field("devicePath"), device.DevicePath, hasNoBackstep)
+	}
+}

@@ -1,0 +1,209 @@
+package manifest
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// aliasBudget counts what the aliases of one file stand for.
+type aliasBudget struct {
+	values, bytes int
+}
+
+func (b *aliasBudget) spent() bool { return b.values > MaxAliased || b.bytes > MaxSize }
+
+// yamlParser turns the library's nodes into a tree without aliases.
+type yamlParser struct {
+	section
+	aliases *aliasBudget
+	// aliasLine is that of the outermost alias being expanded, or 0.
+	aliasLine int
+}
+
+func parseYAML(s section, aliases *aliasBudget) ([]*node, *syntaxError) {
+	p := yamlParser{section: s, aliases: aliases}
+	decoder := yaml.NewDecoder(strings.NewReader(s.text))
+	var documents []*node
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, p.explain(err)
+		}
+		for _, root := range document.Content {
+			n, err := p.convert(root, 1)
+			if err != nil {
+				return nil, err
+			}
+			documents = append(documents, n)
+		}
+	}
+}
+
+// explain words the library's error, and adds a hint for the usual slips.
+func (p *yamlParser) explain(err error) *syntaxError {
+	load, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return &syntaxError{p.before + 1, "invalid YAML: " + err.Error()}
+	}
+	lines := strings.Split(strings.TrimSuffix(p.text, "\n"), "\n")
+	at := min(max(load.Mark.Line, 1), len(lines))
+	cause := "invalid YAML: " + load.Message
+	switch line := lines[at-1]; {
+	case strings.Contains(load.Message, "exceeded max depth"):
+		return tooDeep(p.before + at)
+	case strings.Contains(load.Message, "unknown anchor"):
+		// The name is left out: it may be a password that starts with a star.
+		cause = "invalid YAML: an alias names no anchor of this document; quote a value that starts with *"
+	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+		cause += "; indent with spaces, not tabs"
+	case strings.Contains(line, "\u00a0"):
+		cause += "; the line has a no-break space"
+	case strings.Contains(line, "{{"):
+		cause += "; " + templateHint
+	case load.ContextMsg != "" && load.ContextMark.Line != at:
+		cause += fmt.Sprintf(", %s that starts on line %d", load.ContextMsg, p.before+load.ContextMark.Line)
+	}
+	return &syntaxError{p.before + at, cause}
+}
+
+const templateHint = "if this is a template, render it first (helm template)"
+
+func (p *yamlParser) convert(from *yaml.Node, depth int) (*node, *syntaxError) {
+	n := &node{line: p.before + from.Line}
+	if depth > MaxDepth {
+		return nil, tooDeep(n.line)
+	}
+	if p.aliasLine != 0 {
+		p.aliases.values++
+		p.aliases.bytes += len(from.Value)
+		if p.aliases.spent() {
+			return nil, &syntaxError{p.aliasLine, fmt.Sprintf("aliases expand beyond the limit of %d values or %d MiB", MaxAliased, MaxSize>>20)}
+		}
+	}
+	switch from.Kind {
+	case yaml.AliasNode:
+		if p.aliasLine == 0 {
+			p.aliasLine = n.line
+			defer func() { p.aliasLine = 0 }()
+		}
+		return p.convert(from.Alias, depth)
+	case yaml.SequenceNode:
+		n.shape = list
+		for _, item := range from.Content {
+			converted, err := p.convert(item, depth+1)
+			if err != nil {
+				return nil, err
+			}
+			n.items = append(n.items, converted)
+		}
+		return n, nil
+	case yaml.MappingNode:
+		n.shape = mapping
+		return n, p.members(n, from.Content, depth+1)
+	default:
+		return n, n.setScalar(from)
+	}
+}
+
+// members converts keys and values. Of merged keys the first wins, and a
+// mapping's own keys win over all.
+func (p *yamlParser) members(n *node, pairs []*yaml.Node, depth int) *syntaxError {
+	var merged []*node
+	for i := 0; i+1 < len(pairs); i += 2 {
+		key, err := p.convert(pairs[i], depth)
+		if err != nil {
+			return err
+		}
+		value, err := p.convert(pairs[i+1], depth)
+		switch merge := pairs[i].Value == "<<" && pairs[i].ShortTag() == "!!merge"; {
+		case err != nil:
+			return err
+		case merge && value.shape == list:
+			merged = append(merged, value.items...)
+		case merge:
+			merged = append(merged, value)
+		case key.shape == list, key.shape == mapping:
+			return &syntaxError{key.line, "a key must be a string; " + templateHint}
+		default:
+			n.members = append(n.members, member{key.scalar, key.line, value})
+		}
+	}
+	if merged == nil {
+		return nil
+	}
+	taken := map[string]bool{}
+	for _, m := range n.members {
+		taken[m.key] = true
+	}
+	for _, source := range merged {
+		if source.shape != mapping {
+			return &syntaxError{source.line, "<< merges a mapping or a list of mappings, not " + string(source.shape)}
+		}
+		first := len(n.members)
+		for _, m := range source.members {
+			if !taken[m.key] {
+				n.members = append(n.members, m)
+			}
+		}
+		for _, m := range n.members[first:] {
+			taken[m.key] = true
+		}
+	}
+	return nil
+}
+
+func (n *node) setScalar(from *yaml.Node) *syntaxError {
+	n.shape, n.scalar = text, from.Value
+	if from.Style&yaml.TaggedStyle == 0 {
+		if from.Style == 0 {
+			n.shape, n.scalar = resolve(from.Value)
+		}
+		return nil
+	}
+	switch from.ShortTag() {
+	case "!!null", "!!bool", "!!int", "!!float":
+		n.shape, n.scalar = resolve(from.Value)
+	case "!!binary":
+		data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(from.Value), ""))
+		if err != nil {
+			return &syntaxError{n.line, "a !!binary value is not valid base64"}
+		}
+		n.scalar = string(data)
+	}
+	return nil
+}
+
+var decimal = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
+
+// resolve types an unquoted scalar by YAML 1.1, as kubectl does: yes is a
+// boolean, 0644 is octal, and a date is a string.
+func resolve(plain string) (shape, string) {
+	switch plain {
+	case "", "~", "null", "Null", "NULL":
+		return null, ""
+	case "true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON":
+		return boolean, "true"
+	case "false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF":
+		return boolean, "false"
+	}
+	if !strings.ContainsAny(plain[:1], "+-.0123456789") {
+		return text, plain
+	}
+	digits := strings.ReplaceAll(plain, "_", "")
+	if whole, err := strconv.ParseInt(digits, 0, 64); err == nil {
+		return number, strconv.FormatInt(whole, 10)
+	}
+	if fraction, err := strconv.ParseFloat(digits, 64); err == nil && decimal.MatchString(digits) {
+		return number, strconv.FormatFloat(fraction, 'f', -1, 64)
+	}
+	return text, plain
+}

@@ -1,0 +1,192 @@
+package files
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/source"
+)
+
+// Annotations on pods from files. The agent's records keep them, which is how a
+// later process knows the last good pod of a broken file.
+const (
+	// FileAnnotation is the absolute path of the pod's manifest.
+	FileAnnotation = "keelet.io/manifest"
+	// ContentAnnotation is the pod's [manifest.Fingerprint].
+	ContentAnnotation = "keelet.io/content"
+)
+
+// The kubelet's annotations on static pods.
+const (
+	hashAnnotation   = "kubernetes.io/config.hash"
+	sourceAnnotation = "kubernetes.io/config.source"
+	seenAnnotation   = "kubernetes.io/config.seen"
+)
+
+// StaticConfig configures the source of static pods.
+type StaticConfig struct {
+	// Path is staticPodPath: a directory or a file, which need not exist yet. If
+	// it is empty there are no static pods.
+	Path     string
+	NodeName string
+	// Rescan is fileCheckFrequency. Changes are seen at once without it, except
+	// on file systems that raise no events. Zero means never.
+	Rescan time.Duration
+	Log    *slog.Logger
+}
+
+// Static is the source of static pods.
+type Static struct {
+	config StaticConfig
+	// pods are those last delivered.
+	pods     []*v1.Pod
+	problems manifest.Problems
+}
+
+// NewStatic returns the source of static pods.
+func NewStatic(config StaticConfig) *Static {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	return &Static{config: config}
+}
+
+// Kind implements [source.Source].
+func (*Static) Kind() source.Kind { return source.Static }
+
+// Run implements [source.Source].
+func (s *Static) Run(ctx context.Context, sink source.Sink) error {
+	if s.config.Path == "" {
+		sink.Replace(nil)
+		<-ctx.Done()
+		return nil
+	}
+	loader := Loader{Paths: []string{absolute(s.config.Path)}, Options: manifest.Options{Static: true}, Rescan: s.config.Rescan}
+	s.pods = sink.Known()
+	for _, pod := range s.pods {
+		key := manifest.Key{Kind: "Pod", Namespace: pod.Namespace, Name: strings.TrimSuffix(pod.Name, s.suffix())}
+		loader.Prefer(key, pod.Annotations[FileAnnotation])
+	}
+	loader.Watch(ctx, func(snapshot *Snapshot) { s.deliver(ctx, snapshot, sink) })
+	return nil
+}
+
+func (s *Static) suffix() string { return "-" + strings.ToLower(s.config.NodeName) }
+
+func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Sink) {
+	problems := slices.Clone(snapshot.Problems)
+	for _, path := range snapshot.Missing {
+		problems = append(problems, manifest.Problem{Severity: manifest.Note, File: path, Cause: "does not exist yet"})
+	}
+	var pods []*v1.Pod
+	uids := map[types.UID]*manifest.Object{}
+	for _, object := range snapshot.Objects {
+		pod := s.build(object)
+		earlier := Named(s.pods, pod)
+		if problem, bad := s.conflict(object, pod, uids); bad {
+			problems = append(problems, problem)
+			if earlier != nil {
+				pods = append(pods, earlier)
+			}
+			continue
+		}
+		uids[pod.UID] = object
+		if holder := slices.IndexFunc(s.pods, func(p *v1.Pod) bool { return p.UID == pod.UID }); holder >= 0 {
+			if earlier = s.pods[holder]; earlier.Annotations[ContentAnnotation] == pod.Annotations[ContentAnnotation] {
+				pod = Relocate(earlier, pod.Annotations[FileAnnotation])
+			} else {
+				// The manifest fixes the UID, but its content makes it another pod.
+				sink.Gone(pod.UID)
+			}
+		}
+		pods = append(pods, pod)
+	}
+	for _, pod := range s.pods {
+		if snapshot.Unsound(pod.Annotations[FileAnnotation]) && Named(pods, pod) == nil && uids[pod.UID] == nil {
+			pods = append(pods, pod)
+		}
+	}
+	s.log(ctx, problems)
+	s.pods = pods
+	sink.Replace(pods)
+}
+
+// conflict finds what is wrong with a pod only on this node, or beside the others.
+func (s *Static) conflict(object *manifest.Object, pod *v1.Pod, uids map[types.UID]*manifest.Object) (manifest.Problem, bool) {
+	if causes := validation.IsDNS1123Subdomain(pod.Name); len(causes) > 0 {
+		return object.Problemf(manifest.Error, "metadata.name", "with the node's name it is %q: %s", pod.Name, causes[0]), true
+	}
+	if other := uids[pod.UID]; other != nil {
+		return object.Problemf(manifest.Error, "metadata.uid", "already used at %s:%d", other.File, other.Line), true
+	}
+	return manifest.Problem{}, false
+}
+
+// build makes the pod that the kubelet would. Its UID follows from its content
+// and the node, but not from its file's name, so a rename restarts nothing.
+func (s *Static) build(object *manifest.Object) *v1.Pod {
+	pod := object.Value.(*v1.Pod).DeepCopy()
+	pod.Name += s.suffix()
+	pod.OwnerReferences = nil
+	pod.Spec.NodeName = s.config.NodeName
+	stay := v1.Toleration{Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute}
+	pod.Spec.Tolerations = append(slices.DeleteFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.MatchToleration(&stay) }), stay)
+
+	content := Stamp(pod, object)
+	pod.UID = cmp.Or(pod.UID, types.UID(content))
+	pod.CreationTimestamp = metav1.Now().Rfc3339Copy()
+	pod.Annotations[hashAnnotation] = string(pod.UID)
+	pod.Annotations[sourceAnnotation] = string(source.Static)
+	pod.Annotations[seenAnnotation] = time.Now().UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
+	return pod
+}
+
+func (s *Static) log(ctx context.Context, problems manifest.Problems) {
+	levels := map[manifest.Severity]slog.Level{manifest.Error: slog.LevelError, manifest.Warning: slog.LevelWarn, manifest.Note: slog.LevelInfo}
+	for _, p := range problems.Since(s.problems) {
+		s.config.Log.Log(ctx, levels[p.Severity], "static pod manifest", "at", p.Place(), "problem", p.Detail())
+	}
+	if s.problems.Count(manifest.Error) > 0 && problems.Count(manifest.Error) == 0 {
+		s.config.Log.InfoContext(ctx, "static pod manifests are valid again")
+	}
+	s.problems = problems
+}
+
+// Stamp annotates a pod with its file and its fingerprint, and returns the latter.
+func Stamp(pod *v1.Pod, from *manifest.Object) string {
+	// A pod that was saved from an agent has them already.
+	delete(pod.Annotations, FileAnnotation)
+	delete(pod.Annotations, ContentAnnotation)
+	content := manifest.Fingerprint(pod)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, ContentAnnotation, content)
+	pod.Annotations[FileAnnotation] = absolute(from.File)
+	return content
+}
+
+// Relocate returns a stamped pod as coming from the given file: the pod itself if
+// it does already, and otherwise a copy.
+func Relocate(pod *v1.Pod, file string) *v1.Pod {
+	if pod.Annotations[FileAnnotation] != file {
+		pod = pod.DeepCopy()
+		pod.Annotations[FileAnnotation] = file
+	}
+	return pod
+}
+
+// Named returns the pod that has the same namespace and name as another, or nil.
+func Named(pods []*v1.Pod, like *v1.Pod) *v1.Pod {
+	for _, pod := range pods {
+		if pod.Namespace == like.Namespace && pod.Name == like.Name {
+			return pod
+		}
+	}
+	return nil
+}
