@@ -1,0 +1,231 @@
+package credentials
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/google/renameio/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The values of imagePullCredentialsVerificationPolicy.
+const (
+	neverVerify            = "NeverVerify"
+	neverVerifyPreloaded   = "NeverVerifyPreloadedImages"
+	neverVerifyAllowlisted = "NeverVerifyAllowlistedImages"
+	alwaysVerify           = "AlwaysVerify"
+)
+
+const (
+	recordVersion = "kubelet.config.k8s.io/v1beta1"
+	// maxHolders bounds a record. Whoever falls out of it pulls once more.
+	maxHolders = 100
+)
+
+// Grants remembers who has shown that they may pull an image, so that an image
+// which is present is no gift to pods that could not have pulled it. Its files
+// are the kubelet's, so the knowledge survives a change of agent. A nil Grants
+// allows everything.
+type Grants struct {
+	pulling, pulled string
+	policy          string
+	allowlist       []string
+
+	mu sync.Mutex
+	// inFlight counts the pulls with private logins, by image name.
+	inFlight map[string]int
+	// doubtful holds the images that a pull may have left without a record.
+	doubtful map[string]bool
+}
+
+// pulledRecord is the kubelet's ImagePulledRecord.
+type pulledRecord struct {
+	metav1.TypeMeta
+	Updated  metav1.Time        `json:"lastUpdatedTime"`
+	ImageRef string             `json:"imageRef"`
+	Holders  map[string]holders `json:"credentialMapping,omitempty"`
+}
+
+// holders are those who may use an image under one name.
+type holders struct {
+	Secrets  []secretHolder `json:"kubernetesSecrets,omitempty"`
+	Accounts []Object       `json:"kubernetesServiceAccounts,omitempty"`
+	Everyone bool           `json:"nodePodsAccessible,omitempty"`
+}
+
+type secretHolder struct {
+	Object
+	Fingerprint string `json:"credentialHash"`
+}
+
+// OpenGrants keeps its records under the agent's root directory. The policy and
+// the allowlist are as in the kubelet's configuration, and may be empty.
+func OpenGrants(rootDir, policy string, allowlist []string) (*Grants, error) {
+	switch policy {
+	case "":
+		policy = neverVerifyPreloaded
+	case neverVerify, neverVerifyPreloaded, neverVerifyAllowlisted, alwaysVerify:
+	default:
+		return nil, fmt.Errorf("imagePullCredentialsVerificationPolicy: %q is not %s, %s, %s or %s",
+			policy, neverVerify, neverVerifyPreloaded, neverVerifyAllowlisted, alwaysVerify)
+	}
+	dir := filepath.Join(rootDir, "image_manager")
+	g := &Grants{
+		pulling: filepath.Join(dir, "pulling"), pulled: filepath.Join(dir, "pulled"),
+		policy: policy, allowlist: allowlist, inFlight: map[string]int{}, doubtful: map[string]bool{},
+	}
+	return g, errors.Join(os.MkdirAll(g.pulling, 0o700), os.MkdirAll(g.pulled, 0o700))
+}
+
+// Allows reports whether a pod may use an image that is present without pulling
+// it again. It asks for the pod's logins only if they matter.
+func (g *Grants) Allows(name, id string, logins func() []Login) bool {
+	if g == nil || g.policy == neverVerify {
+		return true
+	}
+	// The intent is read first, because it goes only after the record has come.
+	_, intentErr := os.Stat(fileFor(g.pulling, name))
+	record, err := g.read(id)
+	if errors.Is(err, fs.ErrNotExist) {
+		return errors.Is(intentErr, fs.ErrNotExist) && g.trustsPreloaded(bareName(name))
+	}
+	h := record.Holders[bareName(name)]
+	return h.Everyone || len(h.Secrets)+len(h.Accounts) > 0 && slices.ContainsFunc(logins(), h.include)
+}
+
+func (g *Grants) trustsPreloaded(name string) bool {
+	return g.policy == neverVerifyPreloaded ||
+		g.policy == neverVerifyAllowlisted && slices.ContainsFunc(g.allowlist, func(pattern string) bool {
+			prefix, wild := strings.CutSuffix(pattern, "*")
+			return name == pattern || wild && strings.HasPrefix(name, prefix)
+		})
+}
+
+// include accepts the same password in another Secret, and a new password in
+// the same Secret.
+func (h holders) include(l Login) bool {
+	if l.Secret == (Object{}) {
+		return slices.Contains(h.Accounts, l.Account)
+	}
+	fingerprint := l.fingerprint()
+	return slices.ContainsFunc(h.Secrets, func(s secretHolder) bool {
+		return s.Object == l.Secret || s.Fingerprint == fingerprint
+	})
+}
+
+// Track runs a pull and records who made it. The pull returns the image's ID.
+// If it fails, it says whether the image may have arrived all the same; until a
+// later pull succeeds, that image then does not pass for a preloaded one.
+func (g *Grants) Track(name string, login Login, pull func() (id string, unsure bool, err error)) error {
+	if g == nil {
+		_, _, err := pull()
+		return err
+	}
+	if err := g.begin(name, login); err != nil {
+		return fmt.Errorf("record the pull: %w", err)
+	}
+	id, unsure, err := pull()
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err == nil {
+		if err = g.grantLocked(name, id, login); err != nil {
+			err, unsure = fmt.Errorf("record the pull: %w", err), true
+		} else {
+			delete(g.doubtful, name)
+		}
+	}
+	if login.private() {
+		if err != nil && unsure {
+			g.doubtful[name] = true
+		}
+		if g.inFlight[name]--; g.inFlight[name] == 0 {
+			delete(g.inFlight, name)
+		}
+	}
+	if g.inFlight[name] == 0 && !g.doubtful[name] && (err == nil || login.private()) {
+		_ = os.Remove(fileFor(g.pulling, name)) // One that stays only costs a pull.
+	}
+	return err
+}
+
+// begin leaves word of a private pull, in case the agent dies during it.
+func (g *Grants) begin(name string, login Login) error {
+	if !login.private() {
+		return nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.inFlight[name] == 0 {
+		file := fileFor(g.pulling, name)
+		if _, err := os.Stat(file); err == nil {
+			g.doubtful[name] = true
+		} else if err := writeJSON(file, map[string]string{"kind": "ImagePullIntent", "apiVersion": recordVersion, "image": name}); err != nil {
+			return err
+		}
+	}
+	g.inFlight[name]++
+	return nil
+}
+
+func (g *Grants) grantLocked(name, id string, login Login) error {
+	record, _ := g.read(id) // A damaged record is begun afresh.
+	h := record.Holders[bareName(name)]
+	secret := secretHolder{login.Secret, login.fingerprint()}
+	switch {
+	case h.Everyone, slices.Contains(h.Secrets, secret), slices.Contains(h.Accounts, login.Account):
+		return nil
+	case !login.private():
+		h = holders{Everyone: true}
+	case login.Secret != Object{}:
+		h.Secrets = append(h.Secrets[max(0, len(h.Secrets)+1-maxHolders):], secret)
+	default:
+		h.Accounts = append(h.Accounts[max(0, len(h.Accounts)+1-maxHolders):], login.Account)
+	}
+	if record.Holders == nil {
+		record.Holders = map[string]holders{}
+	}
+	record.Holders[bareName(name)] = h
+	record.TypeMeta = metav1.TypeMeta{Kind: "ImagePulledRecord", APIVersion: recordVersion}
+	record.Updated, record.ImageRef = metav1.Now(), id
+	return writeJSON(fileFor(g.pulled, id), record)
+}
+
+// read returns an empty record with every error.
+func (g *Grants) read(id string) (pulledRecord, error) {
+	var record pulledRecord
+	data, err := os.ReadFile(fileFor(g.pulled, id))
+	if err == nil {
+		err = json.Unmarshal(data, &record)
+	}
+	if err != nil {
+		return pulledRecord{}, err
+	}
+	return record, nil
+}
+
+func writeJSON(file string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(file, data, 0o600, renameio.WithTempDir(filepath.Dir(file)))
+}
+
+func fileFor(dir, key string) string { return filepath.Join(dir, "sha256-"+digest([]byte(key))) }
+
+// bareName cuts the tag and the digest off an image's name.
+func bareName(name string) string {
+	name, _, _ = strings.Cut(name, "@")
+	if colon := strings.LastIndexByte(name, ':'); colon > strings.LastIndexByte(name, '/') {
+		return name[:colon]
+	}
+	return name
+}

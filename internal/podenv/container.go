@@ -1,0 +1,121 @@
+package podenv
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// ContainerRequest says which run of a container is to be described.
+type ContainerRequest struct {
+	Name string
+	// Attempt is the container's, and Sandbox that of its sandbox.
+	Attempt, Sandbox uint32
+	// IPs are the pod's and HostIPs the node's, the primary one first.
+	IPs, HostIPs []string
+	Image        backend.Image
+	Target       *backend.ContainerKey
+}
+
+// Container describes a container for [backend.Backend.CreateContainer]. Its
+// errors have the reason CreateContainerConfigError.
+func (p *Pod) Container(ctx context.Context, request ContainerRequest) (backend.ContainerSpec, error) {
+	for {
+		seen := p.noticeCount()
+		spec, err := p.container(ctx, request)
+		if err == nil {
+			return spec, nil
+		}
+		if ctx.Err() != nil || !errors.Is(err, backend.ErrRetry) || p.awaitChange(seen) {
+			// Nothing was created, so the outcome is never unknown.
+			class := backend.ClassOf(err)
+			if class != backend.ErrPermanent && class != backend.ErrUnsupported {
+				class = backend.ErrRetry
+			}
+			return backend.ContainerSpec{}, &backend.Error{Class: class, Reason: "CreateContainerConfigError", Err: err}
+		}
+	}
+}
+
+func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec backend.ContainerSpec, err error) {
+	pod := p.spec.Load()
+	c, err := findContainer(pod, request.Name)
+	if err != nil {
+		return spec, err
+	}
+	if pod.Spec.HostNetwork && len(request.IPs) == 0 {
+		request.IPs = request.HostIPs
+	}
+	// Mount has done this, except for what only a new ephemeral container uses.
+	if err := p.place(ctx, volumesOf(c)); err != nil {
+		return spec, err
+	}
+	spec = backend.ContainerSpec{
+		Key:     backend.ContainerKey{Pod: backend.RefOf(pod), Name: c.Name, Attempt: request.Attempt},
+		Image:   request.Image,
+		Hash:    backend.Hash(c),
+		Target:  request.Target,
+		Volumes: map[string]*v1.Volume{},
+	}
+	if spec.Sandbox, err = p.sandbox(ctx, request.Sandbox, func(string, string) {}); err != nil {
+		return spec, err
+	}
+	variables, err := (&environment{pod: p, spec: pod, request: request}).variables(ctx, c)
+	if err != nil {
+		return spec, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		spec.Env = append(spec.Env, backend.EnvVar{Name: name, Value: variables[name]})
+	}
+	for _, name := range volumesOf(c) {
+		spec.Volumes[name] = p.volumes[name].placed.Load().volume
+	}
+	if spec.Container, err = p.expandContainer(*c, variables); err != nil {
+		return spec, err
+	}
+	if !slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return path.Join("/", m.MountPath) == "/etc/hosts" }) {
+		spec.Hosts, err = p.hosts(request.IPs)
+	}
+	return spec, err
+}
+
+func (p *Pod) expandContainer(c v1.Container, variables map[string]string) (*v1.Container, error) {
+	c.Command, c.Args = ExpandAll(c.Command, variables), ExpandAll(c.Args, variables)
+	c.VolumeMounts = slices.Clone(c.VolumeMounts)
+	for i := range c.VolumeMounts {
+		mount := &c.VolumeMounts[i]
+		mount.ReadOnly = mount.ReadOnly || p.volumes[mount.Name].placed.Load().readOnly
+		if err := expandSubPath(mount, variables); err != nil {
+			return nil, err
+		}
+	}
+	return &c, nil
+}
+
+// expandSubPath never quotes its result, which may come from a Secret.
+func expandSubPath(mount *v1.VolumeMount, variables map[string]string) error {
+	if mount.SubPathExpr != "" {
+		var unset []string
+		mount.SubPath = Expand(mount.SubPathExpr, func(name string) (string, bool) {
+			if variables[name] == "" {
+				unset = append(unset, name)
+			}
+			return variables[name], true
+		})
+		mount.SubPathExpr = ""
+		if unset != nil {
+			return backend.Errorf(backend.ErrRetry, "subPathExpr of volume %q: missing value for %s", mount.Name, strings.Join(unset, ", "))
+		}
+	}
+	if path.IsAbs(mount.SubPath) || slices.Contains(strings.Split(mount.SubPath, "/"), "..") {
+		return backend.Errorf(backend.ErrRetry, "the subPath of volume %q must be relative and must not contain '..'", mount.Name)
+	}
+	return nil
+}

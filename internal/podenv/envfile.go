@@ -1,0 +1,77 @@
+package podenv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+const maxEnvFile = 1 << 20
+
+// fileVariable reads a variable from a file that an earlier container wrote.
+func (p *Pod) fileVariable(ctx context.Context, ref *v1.FileKeySelector) (value string, found bool, err error) {
+	reader, ok := p.backend.(backend.VolumeReader)
+	if !ok {
+		return "", false, backend.Errorf(backend.ErrUnsupported, "fileKeyRef is not supported by this pod's backend")
+	}
+	text, err := reader.ReadVolumeFile(ctx, backend.RefOf(p.spec.Load()), ref.VolumeName, ref.Path, maxEnvFile+1)
+	switch {
+	case errors.Is(err, backend.ErrAbsent) && isSet(ref.Optional):
+		return "", false, nil
+	case err == nil && len(text) > maxEnvFile:
+		err = errors.New("larger than 1 MiB")
+	case err == nil:
+		value, err = parseEnvFile(string(text), ref.Key)
+	}
+	if err == nil && value == "" && !isSet(ref.Optional) {
+		err = fmt.Errorf("environment variable key %q not found", ref.Key)
+	}
+	if err != nil {
+		return "", false, backend.Errorf(backend.ErrRetry, "file %q in volume %q: %w", ref.Path, ref.VolumeName, err)
+	}
+	return value, value != "", nil
+}
+
+// parseEnvFile returns the first value of a key in lines of KEY='value', a
+// subset of the shell's syntax. Its errors quote nothing of the file.
+func parseEnvFile(text, key string) (string, error) {
+	const blank = " \t\r"
+	for rest := text; rest != ""; {
+		rest = strings.TrimLeft(rest, blank)
+		start := len(text) - len(rest)
+		fail := func(why string) error { return fmt.Errorf("line %d: %s", 1+strings.Count(text[:start], "\n"), why) }
+		line, next, _ := strings.Cut(rest, "\n")
+		name, after, assigns := strings.Cut(line, "=")
+		var value string
+		switch {
+		case line == "" || line[0] == '#':
+			rest = next
+			continue
+		case !assigns || name == "" || name != strings.TrimRight(name, blank):
+			return "", fail("expected KEY='value'")
+		case after != strings.TrimLeft(after, blank):
+			// To a shell this is an empty value and then a command.
+		case !strings.HasPrefix(after, "'"):
+			return "", fail("the value must be in single quotes")
+		default:
+			var closed bool
+			if value, after, closed = strings.Cut(rest[len(name)+len("='"):], "'"); !closed {
+				return "", fail("the quote is not closed")
+			}
+			after, next, _ = strings.Cut(after, "\n")
+			if after = strings.TrimLeft(after, blank); after != "" && after[0] != '#' {
+				return "", fail("there is text after the closing quote")
+			}
+		}
+		if name == key {
+			return value, nil
+		}
+		rest = next
+	}
+	return "", nil
+}

@@ -1,0 +1,195 @@
+package podenv
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/source"
+)
+
+// envRefs lists the objects that a container's variables come from.
+func (p *Pod) envRefs(c *v1.Container) []Ref {
+	var refs []Ref
+	for _, from := range c.EnvFrom {
+		if ref, _, ok := p.wholeRef(from); ok {
+			refs = append(refs, ref)
+		}
+	}
+	for _, variable := range c.Env {
+		if ref, _, _, ok := p.keyRef(variable.ValueFrom); ok {
+			refs = append(refs, ref)
+		}
+	}
+	return refs
+}
+
+func (p *Pod) wholeRef(from v1.EnvFromSource) (ref Ref, optional *bool, ok bool) {
+	if s := from.ConfigMapRef; s != nil {
+		return p.ref(ConfigMap, s.Name), s.Optional, true
+	}
+	if s := from.SecretRef; s != nil {
+		return p.ref(Secret, s.Name), s.Optional, true
+	}
+	return Ref{}, nil, false
+}
+
+func (p *Pod) keyRef(from *v1.EnvVarSource) (ref Ref, key string, optional *bool, ok bool) {
+	if from == nil {
+		return Ref{}, "", nil, false
+	}
+	if s := from.ConfigMapKeyRef; s != nil {
+		return p.ref(ConfigMap, s.Name), s.Key, s.Optional, true
+	}
+	if s := from.SecretKeyRef; s != nil {
+		return p.ref(Secret, s.Name), s.Key, s.Optional, true
+	}
+	return Ref{}, "", nil, false
+}
+
+// environment builds one container's variables.
+type environment struct {
+	pod     *Pod
+	spec    *v1.Pod
+	request ContainerRequest
+	// objects holds what has been read, so that two keys of one object, such as a
+	// user and a password, come from the same version.
+	objects map[Ref]map[string][]byte
+}
+
+// variables returns the services' variables, overlaid by envFrom and then env.
+func (e *environment) variables(ctx context.Context, c *v1.Container) (map[string]string, error) {
+	e.objects = map[Ref]map[string][]byte{}
+	variables, err := e.pod.serviceVariables(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, from := range c.EnvFrom {
+		ref, optional, ok := e.pod.wholeRef(from)
+		if !ok {
+			continue
+		}
+		data, err := e.read(ctx, ref, optional)
+		if err != nil {
+			return nil, err
+		}
+		for key, value := range data {
+			variables[from.Prefix+key] = string(value)
+		}
+	}
+	for _, variable := range c.Env {
+		if variable.Value != "" || variable.ValueFrom == nil {
+			variables[variable.Name] = Expand(variable.Value, lookupIn(variables))
+			continue
+		}
+		value, found, err := e.valueFrom(ctx, variable.ValueFrom)
+		if err != nil {
+			return nil, err
+		}
+		if found {
+			variables[variable.Name] = value
+		}
+	}
+	for name, value := range variables {
+		// The runtime would refuse it too, and quote the value.
+		if strings.ContainsRune(value, 0) {
+			return nil, backend.Errorf(backend.ErrRetry, "variable %q holds a NUL byte", name)
+		}
+	}
+	return variables, nil
+}
+
+func (e *environment) read(ctx context.Context, ref Ref, optional *bool) (map[string][]byte, error) {
+	if data := e.objects[ref]; data != nil {
+		return data, nil
+	}
+	data, err := e.pod.data(ctx, ref, optional, false)
+	e.objects[ref] = data
+	return data, err
+}
+
+func (e *environment) valueFrom(ctx context.Context, from *v1.EnvVarSource) (value string, found bool, err error) {
+	if ref, key, optional, ok := e.pod.keyRef(from); ok {
+		data, err := e.read(ctx, ref, optional)
+		raw, found := data[key]
+		if err == nil && !found && !isSet(optional) {
+			err = missingKey(ref, key)
+		}
+		return string(raw), found, err
+	}
+	switch {
+	case from.FieldRef != nil:
+		value, err = envField(e.spec, from.FieldRef.FieldPath, e.request.IPs, e.request.HostIPs)
+	case from.ResourceFieldRef != nil:
+		value, err = resourceField(e.spec, e.pod.env.node.Load(), from.ResourceFieldRef, e.request.Name)
+	case from.FileKeyRef != nil:
+		return e.pod.fileVariable(ctx, from.FileKeyRef)
+	}
+	return value, true, err
+}
+
+// serviceVariables describes the API server's Service and, unless the pod
+// declines, those of its namespace.
+func (p *Pod) serviceVariables(ctx context.Context) (map[string]string, error) {
+	pod := p.spec.Load()
+	if p.origin == source.Static {
+		// A static pod takes what is at hand: it may be the API server.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		cancel()
+	}
+	byName := map[string]*v1.Service{}
+	collect := func(namespace, only string) error {
+		services, err := p.env.cfg.Objects.Services(ctx, namespace)
+		if err != nil && p.origin != source.Static {
+			return backend.Errorf(backend.ErrRetry, "services have not been read yet: %w", err)
+		}
+		for _, s := range services {
+			if (only == "" || s.Name == only) && s.Spec.ClusterIP != "" && s.Spec.ClusterIP != v1.ClusterIPNone {
+				byName[s.Name] = s
+			}
+		}
+		return nil
+	}
+	err := collect(metav1.NamespaceDefault, "kubernetes")
+	if links := pod.Spec.EnableServiceLinks; err == nil && (links == nil || *links) {
+		err = collect(pod.Namespace, "")
+	}
+	variables := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		describeService(variables, byName[name])
+	}
+	return variables, err
+}
+
+func describeService(variables map[string]string, s *v1.Service) {
+	upper := func(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
+	name, ip := upper(s.Name), s.Spec.ClusterIP
+	variables[name+"_SERVICE_HOST"] = ip
+	for i, port := range s.Spec.Ports {
+		number := strconv.Itoa(int(port.Port))
+		protocol := strings.ToLower(string(cmp.Or(port.Protocol, v1.ProtocolTCP)))
+		url := protocol + "://" + net.JoinHostPort(ip, number)
+		if i == 0 {
+			variables[name+"_SERVICE_PORT"] = number
+			variables[name+"_PORT"] = url
+		}
+		if port.Name != "" {
+			variables[name+"_SERVICE_PORT_"+upper(port.Name)] = number
+		}
+		link := fmt.Sprintf("%s_PORT_%s_%s", name, number, upper(protocol))
+		variables[link] = url
+		variables[link+"_PROTO"] = protocol
+		variables[link+"_PORT"] = number
+		variables[link+"_ADDR"] = ip
+	}
+}

@@ -1,0 +1,102 @@
+package podenv
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// envField returns a field that a variable can show.
+func envField(pod *v1.Pod, field string, podIPs, hostIPs []string) (string, error) {
+	first := func(ips []string) string { return strings.Join(ips[:min(1, len(ips))], "") }
+	switch field {
+	case "spec.nodeName", "spec.host":
+		return pod.Spec.NodeName, nil
+	case "spec.serviceAccountName":
+		return pod.Spec.ServiceAccountName, nil
+	case "status.hostIP":
+		return first(hostIPs), nil
+	case "status.hostIPs":
+		return strings.Join(hostIPs, ","), nil
+	case "status.podIP":
+		return first(podIPs), nil
+	case "status.podIPs":
+		return strings.Join(podIPs, ","), nil
+	}
+	return metadataField(pod, field)
+}
+
+// metadataField returns a field that a file can show.
+func metadataField(pod *v1.Pod, field string) (string, error) {
+	switch field {
+	case "metadata.name":
+		return pod.Name, nil
+	case "metadata.namespace":
+		return pod.Namespace, nil
+	case "metadata.uid":
+		return string(pod.UID), nil
+	case "metadata.labels":
+		return formatMap(pod.Labels), nil
+	case "metadata.annotations":
+		return formatMap(pod.Annotations), nil
+	}
+	if rest, ok := strings.CutSuffix(field, "']"); ok {
+		if key, ok := strings.CutPrefix(rest, "metadata.labels['"); ok {
+			return pod.Labels[key], nil
+		}
+		if key, ok := strings.CutPrefix(rest, "metadata.annotations['"); ok {
+			return pod.Annotations[key], nil
+		}
+	}
+	return "", backend.Errorf(backend.ErrPermanent, "fieldRef: %q is not a supported field", field)
+}
+
+func formatMap(m map[string]string) string {
+	lines := slices.Sorted(maps.Keys(m))
+	for i, key := range lines {
+		lines[i] = key + "=" + strconv.Quote(m[key])
+	}
+	return strings.Join(lines, "\n")
+}
+
+// resourceField returns a request or a limit in units of the divisor, rounded
+// up. A container without a limit shows the pod's, or else the node's.
+func resourceField(pod *v1.Pod, node *v1.Node, ref *v1.ResourceFieldSelector, self string) (string, error) {
+	c, err := findContainer(pod, cmp.Or(ref.ContainerName, self))
+	if err != nil {
+		return "", err
+	}
+	list, rest, _ := strings.Cut(ref.Resource, ".")
+	name := v1.ResourceName(rest)
+	hugePages := strings.HasPrefix(rest, v1.ResourceHugePagesPrefix)
+	known := hugePages || name == v1.ResourceCPU || name == v1.ResourceMemory || name == v1.ResourceEphemeralStorage
+	if !known || list != "requests" && list != "limits" {
+		return "", backend.Errorf(backend.ErrPermanent, "resourceFieldRef: %q is not a supported resource", ref.Resource)
+	}
+	amount := c.Resources.Requests[name]
+	if list == "limits" {
+		amount = c.Resources.Limits[name]
+		if amount.IsZero() && !hugePages && pod.Spec.Resources != nil {
+			amount = pod.Spec.Resources.Limits[name]
+		}
+		if amount.IsZero() && !hugePages {
+			amount = node.Status.Allocatable[name]
+		}
+	}
+	divisor := ref.Divisor
+	value, unit := amount.Value(), cmp.Or(divisor.Value(), 1)
+	if name == v1.ResourceCPU {
+		value, unit = amount.MilliValue(), cmp.Or(divisor.MilliValue(), 1000)
+	}
+	units := value / unit
+	if value%unit > 0 {
+		units++
+	}
+	return strconv.FormatInt(units, 10), nil
+}

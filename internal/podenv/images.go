@@ -1,0 +1,157 @@
+package podenv
+
+import (
+	"cmp"
+	"context"
+	_ "crypto/sha256" // Digests in image names are checked against the linked hashes.
+	_ "crypto/sha512" // Likewise.
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/distribution/reference"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/credentials"
+)
+
+// imageRequest is an image that a pod wants from its backend.
+type imageRequest struct {
+	imager backend.Imager
+	spec   backend.ImageSpec
+	// ref is the full name, with a registry and a tag or digest.
+	ref reference.Named
+}
+
+// requestImage returns nil if the backend has no images.
+func (p *Pod) requestImage(ctx context.Context, name string) (*imageRequest, error) {
+	imager, ok := p.backend.(backend.Imager)
+	if !ok {
+		return nil, nil
+	}
+	ref, err := reference.ParseNormalizedNamed(name)
+	if err != nil {
+		return nil, backend.Errorf(backend.ErrPermanent, "cannot parse image name %q: %w", name, err).WithReason("InvalidImageName")
+	}
+	sandbox, err := p.bareSandbox(ctx)
+	return &imageRequest{imager, backend.ImageSpec{Name: name, Sandbox: sandbox}, reference.TagNameOnly(ref)}, err
+}
+
+// FindImage fails with [backend.ErrAbsent] if the pod must pull the image: it is
+// not present, or the pod has yet to show that it may have it.
+func (p *Pod) FindImage(ctx context.Context, name string) (backend.Image, error) {
+	request, err := p.requestImage(ctx, name)
+	if request == nil || err != nil {
+		return backend.Image{}, err
+	}
+	image, err := request.imager.FindImage(ctx, request.spec)
+	if err != nil {
+		return backend.Image{}, err
+	}
+	logins := func() []credentials.Login {
+		logins, _ := p.logins(ctx, request)
+		return logins
+	}
+	if !p.env.cfg.Grants.Allows(name, image.ID, logins) {
+		return backend.Image{}, backend.Errorf(backend.ErrAbsent, "image %q is present, but the pod has not shown that it may pull it", name)
+	}
+	return image, nil
+}
+
+// PullImage tries each of the pod's and the node's logins for the image in turn,
+// or none if there is none.
+func (p *Pod) PullImage(ctx context.Context, name string) (backend.Image, error) {
+	request, err := p.requestImage(ctx, name)
+	if request == nil || err != nil {
+		return backend.Image{}, err
+	}
+	logins, unread := p.logins(ctx, request)
+	seen := p.noticeCount()
+	if unread != nil && ctx.Err() == nil {
+		p.warn("FailedToRetrieveImagePullSecret", "The pull may fail without some of its secrets: "+strings.Join(unread, "; "))
+	}
+	if logins == nil {
+		logins = []credentials.Login{{}}
+	}
+	var failures []string
+	for _, login := range logins {
+		var image backend.Image
+		if image, err = p.pullAs(ctx, request, login); err == nil || ctx.Err() != nil {
+			return image, err
+		}
+		failures = union(failures, []string{err.Error()})
+	}
+	if unread != nil && !p.awaitChange(seen) {
+		p.changed()
+	}
+	return backend.Image{}, &backend.Error{Class: backend.ClassOf(err), Reason: backend.ReasonOf(err), Err: errors.New(strings.Join(failures, "; "))}
+}
+
+func (p *Pod) pullAs(ctx context.Context, request *imageRequest, login credentials.Login) (image backend.Image, err error) {
+	spec := request.spec
+	if login.Credential != (backend.Credential{}) {
+		spec.Credential = &login.Credential
+	}
+	key := pullKey{runtimeClass(spec.Sandbox.Pod), request.ref.String(), login.Credential}
+	err = p.env.cfg.Grants.Track(spec.Name, login, func() (string, bool, error) {
+		image, err = p.env.pulls.share(ctx, key, func(ctx context.Context) (backend.Image, error) {
+			return request.imager.PullImage(ctx, spec)
+		})
+		return image.ID, ctx.Err() != nil, err
+	})
+	return image, err
+}
+
+// logins returns the pod's logins for an image and then the node's. It also says
+// what is wrong with each pull secret that cannot be used.
+func (p *Pod) logins(ctx context.Context, request *imageRequest) (logins []credentials.Login, unread []string) {
+	var refs []Ref
+	for _, named := range request.spec.Sandbox.Pod.Spec.ImagePullSecrets {
+		if named.Name != "" {
+			refs = append(refs, p.ref(Secret, named.Name))
+		}
+	}
+	if err := p.watch(refs...); err != nil {
+		return nil, []string{err.Error()}
+	}
+	var secrets []*v1.Secret
+	for _, ref := range refs {
+		if secret, err := p.secret(ctx, ref.Name); err != nil {
+			unread = append(unread, readError(ref, err, nil).Error())
+		} else {
+			secrets = append(secrets, secret)
+		}
+	}
+	repository := request.ref.Name()
+	logins, err := credentials.FromSecrets(secrets, repository)
+	if err != nil {
+		unread = append(unread, strings.Split(err.Error(), "\n")...)
+	}
+	return append(logins, p.env.cfg.Keyring.Lookup(ctx, repository, workload{p})...), unread
+}
+
+// resolveImageVolume makes a volume's image present, by its pull policy, and
+// replaces its name with its ID.
+func (p *Pod) resolveImageVolume(ctx context.Context, spec *backend.VolumeSpec) error {
+	name, policy := spec.Volume.Image.Reference, spec.Volume.Image.PullPolicy
+	image, err := backend.Image{}, error(backend.ErrAbsent)
+	if policy != v1.PullAlways {
+		image, err = p.FindImage(ctx, name)
+	}
+	reason := "ImageInspectError"
+	if err != nil && backend.ClassOf(err) == backend.ErrAbsent {
+		if policy == v1.PullNever {
+			reason, err = "ErrImageNeverPull", fmt.Errorf("image %q is not present with pull policy of Never", name)
+		} else {
+			reason = "ErrImagePull"
+			image, err = p.PullImage(ctx, name)
+		}
+	}
+	if err != nil {
+		return &backend.Error{Class: backend.ErrRetry, Reason: cmp.Or(backend.ReasonOf(err), reason), Err: err}
+	}
+	spec.Volume = spec.Volume.DeepCopy()
+	spec.Volume.Image.Reference = cmp.Or(image.ID, name)
+	return nil
+}

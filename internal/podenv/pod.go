@@ -1,0 +1,245 @@
+package podenv
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/source"
+)
+
+// Pod serves one pod. Its methods may be called concurrently.
+type Pod struct {
+	env     *Env
+	origin  source.Kind
+	backend backend.Backend
+	changed func()
+	spec    atomic.Pointer[v1.Pod]
+	handler atomic.Pointer[string]
+	// volumes never changes, since a pod's volumes cannot.
+	volumes  map[string]*volume
+	hostsJob *job
+
+	// ctx ends with Close, which then waits for work.
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+
+	// watchMu is held while calling Objects, so notice must not take it.
+	watchMu sync.Mutex
+	watches map[Ref]func()
+
+	mu     sync.Mutex
+	tokens map[tokenKey]token
+	// notices counts the changes to watched objects.
+	notices uint64
+	// missed is set while a call that failed for want of an object awaits a change.
+	missed bool
+}
+
+var errClosed = backend.Errorf(backend.ErrPermanent, "the pod is being torn down")
+
+// Open begins to serve a pod, and does no I/O. It calls changed, which must not
+// block, when a call that has failed is worth repeating at once.
+func (e *Env) Open(pod *v1.Pod, origin source.Kind, b backend.Backend, changed func()) *Pod {
+	p := &Pod{
+		env: e, origin: origin, backend: b, changed: changed,
+		volumes: map[string]*volume{}, watches: map[Ref]func(){}, tokens: map[tokenKey]token{},
+	}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.spec.Store(pod)
+	p.hostsJob = &job{pod: p, run: p.rewriteHosts}
+	for i := range pod.Spec.Volumes {
+		v := newVolume(p, pod.Spec.Volumes[i])
+		p.volumes[v.spec.Name] = v
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.pods[p] = struct{}{}
+	return p
+}
+
+// Update gives a newer version of the pod. It does not wait.
+func (p *Pod) Update(pod *v1.Pod) {
+	if p.spec.Swap(pod) != pod {
+		p.refreshVolumes(showsPod)
+	}
+}
+
+// Close releases the pod's watches, and returns once nothing more can be written
+// to its volumes. It may be repeated.
+func (p *Pod) Close() {
+	p.mu.Lock()
+	p.cancel()
+	p.mu.Unlock()
+	p.work.Wait()
+
+	p.hostsJob.stop()
+	for _, v := range p.volumes {
+		v.job.stop()
+	}
+	p.watchMu.Lock()
+	for _, release := range p.watches {
+		release()
+	}
+	clear(p.watches)
+	p.watchMu.Unlock()
+
+	p.env.mu.Lock()
+	defer p.env.mu.Unlock()
+	delete(p.env.pods, p)
+}
+
+// enter counts a piece of work that Close must wait for, unless it is too late.
+func (p *Pod) enter() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return false
+	}
+	p.work.Add(1)
+	return true
+}
+
+func (p *Pod) ref(kind Kind, name string) Ref {
+	return Ref{Kind: kind, Namespace: p.spec.Load().Namespace, Name: name}
+}
+
+// watch keeps objects at hand until Close. It fails only after that.
+func (p *Pod) watch(refs ...Ref) error {
+	p.watchMu.Lock()
+	defer p.watchMu.Unlock()
+	if p.ctx.Err() != nil {
+		return errClosed
+	}
+	for _, ref := range refs {
+		if p.watches[ref] == nil {
+			p.watches[ref] = p.env.cfg.Objects.Watch(ref, func() { p.notice(ref) })
+		}
+	}
+	return nil
+}
+
+func (p *Pod) notice(ref Ref) {
+	p.refreshVolumes(func(v *volume) bool { return v.reads(ref) })
+	p.mu.Lock()
+	p.notices++
+	wake := p.missed && p.ctx.Err() == nil
+	p.missed = false
+	p.mu.Unlock()
+	if wake {
+		p.changed()
+	}
+}
+
+func (p *Pod) noticeCount() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.notices
+}
+
+// awaitChange has the next notice call changed. It reports false, and does
+// nothing, if there has been one since the given count.
+func (p *Pod) awaitChange(since uint64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.notices != since {
+		return false
+	}
+	p.missed = true
+	return true
+}
+
+// data returns the content of a ConfigMap or Secret, which is nil if it is
+// optional and known not to exist. A ConfigMap's binary part is for files only.
+func (p *Pod) data(ctx context.Context, ref Ref, optional *bool, forFiles bool) (map[string][]byte, error) {
+	if ref.Kind == Secret {
+		secret, err := p.secret(ctx, ref.Name)
+		if err != nil {
+			return nil, readError(ref, err, optional)
+		}
+		return secret.Data, nil
+	}
+	if err := p.watch(ref); err != nil {
+		return nil, err
+	}
+	configMap, err := p.env.cfg.Objects.ConfigMap(ctx, ref.Namespace, ref.Name)
+	if err != nil {
+		return nil, readError(ref, err, optional)
+	}
+	data := make(map[string][]byte, len(configMap.Data))
+	for key, value := range configMap.Data {
+		data[key] = []byte(value)
+	}
+	if forFiles {
+		maps.Copy(data, configMap.BinaryData)
+	}
+	return data, nil
+}
+
+func (p *Pod) secret(ctx context.Context, name string) (*v1.Secret, error) {
+	ref := p.ref(Secret, name)
+	if err := p.watch(ref); err != nil {
+		return nil, err
+	}
+	return p.env.cfg.Objects.Secret(ctx, ref.Namespace, name)
+}
+
+// readError words the failure to read an object. It is nil if the object is
+// optional and absent.
+func readError(ref Ref, err error, optional *bool) error {
+	kind := strings.ToLower(string(ref.Kind))
+	switch {
+	case backend.ClassOf(err) != backend.ErrAbsent:
+		return backend.Errorf(backend.ErrRetry, "cannot read %s %q: %w", kind, ref.Name, err)
+	case isSet(optional):
+		return nil
+	}
+	return missing("%s %q not found", kind, ref.Name)
+}
+
+// missingError is cured only by a change to an object, and not by time.
+type missingError struct{ text string }
+
+func missing(format string, args ...any) error { return missingError{fmt.Sprintf(format, args...)} }
+
+func (e missingError) Error() string { return e.text }
+func (e missingError) Unwrap() error { return backend.ErrRetry }
+
+func (p *Pod) warn(reason, message string) {
+	if events := p.env.cfg.Events; events != nil {
+		events.Pod(p.spec.Load(), "", v1.EventTypeWarning, reason, message)
+	}
+}
+
+func isSet(flag *bool) bool { return flag != nil && *flag }
+
+// containers returns the pod's containers of all three kinds.
+func containers(pod *v1.Pod) []*v1.Container {
+	var all []*v1.Container
+	for i := range pod.Spec.InitContainers {
+		all = append(all, &pod.Spec.InitContainers[i])
+	}
+	for i := range pod.Spec.Containers {
+		all = append(all, &pod.Spec.Containers[i])
+	}
+	for i := range pod.Spec.EphemeralContainers {
+		all = append(all, (*v1.Container)(&pod.Spec.EphemeralContainers[i].EphemeralContainerCommon))
+	}
+	return all
+}
+
+func findContainer(pod *v1.Pod, name string) (*v1.Container, error) {
+	for _, c := range containers(pod) {
+		if c.Name == name {
+			return c, nil
+		}
+	}
+	return nil, backend.Errorf(backend.ErrPermanent, "the pod has no container %q", name)
+}

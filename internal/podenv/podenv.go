@@ -1,0 +1,103 @@
+// Package podenv works out what a pod's containers are given: environment,
+// command line, resolver, host names, images and the contents of the volumes
+// that are fed from API objects.
+//
+// It computes and never puts in place: files reach a pod through its backend.
+// Errors carry a [backend.Class], and never hold the value of a Secret.
+package podenv
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/keelet/keelet/internal/credentials"
+)
+
+// Config configures an [Env]. Every field may be left out.
+type Config struct {
+	// Objects is nil on a node with no API server.
+	Objects Objects
+	// Identity is nil outside a cluster. Projected volumes then leave out tokens,
+	// certificates, trust bundles and a kube-root-ca.crt that does not exist.
+	Identity Identity
+
+	// ClusterDNS lists the cluster's name servers. Without any, pods get the host's.
+	ClusterDNS    []string
+	ClusterDomain string
+	// ResolvConf is the path of the host's resolver configuration. Empty means none.
+	ResolvConf string
+	// HostsFile is what pods on the host's network start from. Default /etc/hosts.
+	HostsFile string
+	// ExtraHosts gives a pod further entries for its /etc/hosts. It must not
+	// block. See [Env.HostsChanged].
+	ExtraHosts func(pod *v1.Pod) []v1.HostAlias
+
+	// Keyring holds the node's own registry credentials.
+	Keyring *credentials.Keyring
+	// Grants keeps a pod from using an image that only another pod's credentials
+	// could pull. Without it, any pod may use any image that is present.
+	Grants *credentials.Grants
+	// MaxParallelPulls bounds the pulls in progress. Zero means no bound.
+	MaxParallelPulls int
+
+	Events Events
+	Log    *slog.Logger
+}
+
+// Env holds what the pods of one node share.
+type Env struct {
+	cfg   Config
+	node  atomic.Pointer[v1.Node]
+	pulls *pulls
+
+	mu   sync.Mutex
+	pods map[*Pod]struct{}
+}
+
+// New returns an Env. It starts nothing.
+func New(cfg Config) *Env {
+	if cfg.Objects == nil {
+		cfg.Objects = noObjects{}
+	}
+	cfg.HostsFile = cmp.Or(cfg.HostsFile, "/etc/hosts")
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	e := &Env{cfg: cfg, pulls: newPulls(cfg.MaxParallelPulls), pods: map[*Pod]struct{}{}}
+	e.node.Store(&v1.Node{})
+	return e
+}
+
+// SetNode gives the node, for its allocatable resources and its labels.
+func (e *Env) SetNode(node *v1.Node) {
+	old := e.node.Swap(node)
+	if !sameResources(old.Status.Allocatable, node.Status.Allocatable) {
+		for _, p := range e.openPods() {
+			p.refreshVolumes(showsPod)
+		}
+	}
+}
+
+// HostsChanged rewrites the /etc/hosts of every running pod, and does not wait.
+// Call it when [Config.ExtraHosts] has a new answer, and when a container has
+// started, since that may have been described before the last call.
+func (e *Env) HostsChanged() {
+	for _, p := range e.openPods() {
+		p.hostsJob.trigger()
+	}
+}
+
+func (e *Env) openPods() []*Pod {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Collect(maps.Keys(e.pods))
+}
+
+func sameResources(a, b v1.ResourceList) bool {
+	return maps.EqualFunc(a, b, resource.Quantity.Equal)
+}

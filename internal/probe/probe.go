@@ -1,0 +1,146 @@
+// Package probe runs one try of a probe, or one lifecycle hook. When to try, and
+// what a run of results means, is for package lifecycle to say.
+//
+// A verdict is about the container. Whatever says nothing about it, such as a
+// runtime that is down or a caller that gives up, is an error and no verdict.
+package probe
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podenv"
+)
+
+const (
+	maxOutput = 10 << 10
+	// kubeVersion ends the User-Agent, by which servers tell probes from users.
+	kubeVersion = "1.37"
+)
+
+// Target is a running container.
+type Target struct {
+	Backend backend.Backend
+	Key     backend.ContainerKey
+	// Container is as in the pod's spec.
+	Container *v1.Container
+	// IP is the pod's primary address.
+	IP string
+}
+
+// Run tries a probe once. An error means that there is no verdict.
+func Run(ctx context.Context, target Target, kind backend.ProbeKind, probe *v1.Probe) (result backend.ProbeResult, err error) {
+	timeout := time.Duration(max(probe.TimeoutSeconds, 1)) * time.Second
+	if prober, ok := target.Backend.(backend.Prober); ok {
+		result, err = prober.Probe(ctx, target.Key, kind, probe)
+	} else if probe.Exec != nil {
+		result, err = target.exec(ctx, target.expand(probe.Exec.Command), timeout)
+	} else {
+		result, err = target.overNetwork(ctx, probe, timeout)
+	}
+	if err == nil && !result.Passed && ctx.Err() != nil {
+		err = backend.Errorf(backend.ErrRetry, "probe: %w", ctx.Err())
+	}
+	if err != nil {
+		return backend.ProbeResult{}, err
+	}
+	result.Output = bounded(result.Output)
+	return result, nil
+}
+
+func (t Target) overNetwork(ctx context.Context, probe *v1.Probe, timeout time.Duration) (backend.ProbeResult, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	switch {
+	case probe.HTTPGet != nil:
+		return t.httpGet(ctx, probe.HTTPGet)
+	case probe.TCPSocket != nil:
+		return t.connect(ctx, probe.TCPSocket)
+	case probe.GRPC != nil:
+		return t.healthCheck(ctx, probe.GRPC)
+	}
+	return backend.ProbeResult{}, backend.Errorf(backend.ErrPermanent, "the probe has no handler")
+}
+
+// Hook runs an exec or HTTP hook until it ends or the context does. A hook that
+// ran and failed, or that can never run, gives [backend.ErrPermanent].
+func Hook(ctx context.Context, target Target, hook *v1.LifecycleHandler) error {
+	if prober, ok := target.Backend.(backend.Prober); ok {
+		return prober.Hook(ctx, target.Key, hook)
+	}
+	switch {
+	case hook.Exec != nil:
+		ended, err := target.command(ctx, hook.Exec.Command, 0)
+		if err != nil || ended.Code == 0 && !ended.TimedOut {
+			return err
+		}
+		return backend.Errorf(backend.ErrPermanent, "command %q exited with %d: %s", hook.Exec.Command, ended.Code, bounded(string(ended.Output)))
+	case hook.HTTPGet != nil:
+		return target.httpHook(ctx, hook.HTTPGet)
+	}
+	return backend.Errorf(backend.ErrPermanent, "the hook is neither exec nor httpGet")
+}
+
+// expand knows only the variables whose values are written in the spec.
+func (t Target) expand(argv []string) []string {
+	variables := map[string]string{}
+	for _, variable := range t.Container.Env {
+		variables[variable.Name] = variable.Value
+	}
+	return podenv.ExpandAll(argv, variables)
+}
+
+func (t Target) exec(ctx context.Context, argv []string, timeout time.Duration) (backend.ProbeResult, error) {
+	ended, err := t.command(ctx, argv, timeout)
+	if ended.TimedOut {
+		return failure("command timed out: %q timed out after %v", strings.Join(argv, " "), timeout), err
+	}
+	return backend.ProbeResult{Passed: ended.Code == 0, Output: string(ended.Output)}, err
+}
+
+func (t Target) command(ctx context.Context, argv []string, timeout time.Duration) (backend.CommandResult, error) {
+	commander, ok := t.Backend.(backend.Commander)
+	if !ok {
+		return backend.CommandResult{}, backend.Errorf(backend.ErrUnsupported, "this pod's backend cannot run commands")
+	}
+	return commander.Command(ctx, t.Key, argv, timeout)
+}
+
+// address resolves a host, which defaults to the pod, and a port or its name.
+func (t Target) address(host string, port intstr.IntOrString) (string, error) {
+	if host == "" {
+		host = t.IP
+	}
+	// An empty host would reach the node itself.
+	if host == "" {
+		return "", backend.Errorf(backend.ErrRetry, "the pod has no address")
+	}
+	number := port.IntValue()
+	for _, named := range t.Container.Ports {
+		if port.Type == intstr.String && named.Name == port.StrVal {
+			number = int(named.ContainerPort)
+			break
+		}
+	}
+	if number < 1 || number > 65535 {
+		return "", backend.Errorf(backend.ErrPermanent, "container %q has no port %q", t.Container.Name, port.String())
+	}
+	return net.JoinHostPort(host, strconv.Itoa(number)), nil
+}
+
+func failure(format string, args ...any) backend.ProbeResult {
+	return backend.ProbeResult{Output: fmt.Sprintf(format, args...)}
+}
+
+// bounded makes output fit for an event, which must be valid UTF-8.
+func bounded(output string) string {
+	return strings.ToValidUTF8(output[:min(len(output), maxOutput)], "?")
+}

@@ -1,0 +1,45 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"net"
+	"syscall"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+func (t Target) connect(ctx context.Context, action *v1.TCPSocketAction) (backend.ProbeResult, error) {
+	address, err := t.address(action.Host, action.Port)
+	if err != nil {
+		return backend.ProbeResult{}, err
+	}
+	conn, err := dial(ctx, "tcp", address)
+	if err != nil {
+		return unreachable(err)
+	}
+	_ = conn.Close() // The verdict is in.
+	return backend.ProbeResult{Passed: true}, nil
+}
+
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, address)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		// Probes are many, so closed sockets should not hold their ports for long.
+		_ = tcp.SetLinger(1)
+	}
+	return conn, err
+}
+
+// unreachable judges a failed request. It is no fault of the container's if the
+// agent has run out of sockets or memory.
+func unreachable(err error) (backend.ProbeResult, error) {
+	for _, shortage := range []error{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM} {
+		if errors.Is(err, shortage) {
+			return backend.ProbeResult{}, backend.Errorf(backend.ErrRetry, "%w", err)
+		}
+	}
+	return failure("%v", err), nil
+}
