@@ -8,10 +8,12 @@ GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 # The agent that the lab runs (keelet or kubelet), and a pattern that picks tests.
 AGENT ?= keelet
 RUN ?= .
+# The part of the conformance specs to run: quick, standard, resize or all.
+SUITE ?= standard
 
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build test lint sim mutants e2e demo bench
+.PHONY: build test lint sim mutants e2e conformance demo bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -38,6 +40,9 @@ mutants:
 
 e2e:
 	$(LAB) e2e -agent $(AGENT) -run '$(RUN)'
+
+conformance:
+	$(LAB) conformance -agent $(AGENT) -suite $(SUITE) $(CONFORMANCE)
 
 demo:
 	$(LAB) demo -agent $(AGENT)

@@ -2,6 +2,7 @@
 //
 //	lab demo [flags] [COMMAND...]   a shell, or a command, beside one node
 //	lab bench [flags]               keelet against the kubelet and bare CRI calls
+//	lab conformance [flags]         Kubernetes' own node specs
 package main
 
 import (
@@ -10,12 +11,15 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/keelet/keelet/test/conformance"
 )
 
 func main() {
 	// Each takes the arguments that follow its name, and returns an exit code.
 	commands := map[string]func(args []string) int{
-		"demo": demo,
+		"conformance": conformance.Main,
+		"demo":        demo,
 	}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
 		fmt.Fprintf(os.Stderr, "usage: lab %s [-help]\n", strings.Join(slices.Sorted(maps.Keys(commands)), "|"))

@@ -1,0 +1,156 @@
+// Package conformance runs Kubernetes' own node specs against an agent in the
+// lab. The specs in required.txt must pass; the others are only reported.
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/keelet/keelet/test/lab"
+)
+
+const nodeConformance = `\[NodeConformance\]`
+
+// suites gives the focus and skip patterns of each named part of the specs.
+func suites() map[string][2]string {
+	const resize, backOffCap = `PLR Pod InPlace Resize`, `should cap back-off`
+	return map[string][2]string{
+		"quick":    {nodeConformance, `\[Slow\]`},
+		"standard": {nodeConformance, resize + "|" + backOffCap},
+		"resize":   {resize, ""},
+		"all":      {nodeConformance, ""},
+	}
+}
+
+// selection picks specs by their full text, as Ginkgo does.
+type selection struct {
+	focus *regexp.Regexp
+	skip  *regexp.Regexp
+}
+
+func newSelection(suite, focus, skip string) (selection, error) {
+	patterns, ok := suites()[suite]
+	if !ok {
+		return selection{}, fmt.Errorf("there is no suite %q", suite)
+	}
+	if skip != "" && patterns[1] != "" {
+		skip += "|"
+	}
+	focused, focusErr := regexp.Compile(cmp.Or(focus, patterns[0]))
+	skipped, skipErr := regexp.Compile(cmp.Or(skip+patterns[1], "^$"))
+	return selection{focused, skipped}, errors.Join(focusErr, skipErr)
+}
+
+func (s selection) has(spec string) bool {
+	return s.focus.MatchString(spec) && !s.skip.MatchString(spec)
+}
+
+// run is one run of the specs.
+type run struct {
+	agent     string
+	selection selection
+	procs     int
+	timeout   time.Duration
+	out       string
+}
+
+// Main is the command "lab conformance". It returns an exit code.
+func Main(args []string) int {
+	var r run
+	flags := flag.NewFlagSet("lab conformance", flag.ExitOnError)
+	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet or a program's path")
+	suite := flags.String("suite", "standard", "quick (no slow specs), standard (no pod-level resize or back-off cap), resize or all")
+	focus := flags.String("focus", "", "a `pattern` that replaces the suite's, and can reach specs outside NodeConformance")
+	skip := flags.String("skip", "", "a `pattern` of further specs to leave out")
+	flags.IntVar(&r.procs, "procs", 32, "how many specs run at once; most of them only wait")
+	flags.DurationVar(&r.timeout, "timeout", 2*time.Hour, "when to give up on the specs that are left")
+	flags.StringVar(&r.out, "out", "", "the `directory` for the report and the logs (default: keelet-conformance in the temporary directory)")
+	_ = flags.Parse(args) // It exits on an error.
+
+	agent := lab.Agent(*agentName)
+	r.agent = agent.Name
+	var selectionErr, outErr error
+	r.selection, selectionErr = newSelection(*suite, *focus, *skip)
+	r.out, outErr = filepath.Abs(cmp.Or(r.out, filepath.Join(os.TempDir(), "keelet-conformance", r.agent)))
+	if err := errors.Join(selectionErr, outErr); err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		return 2
+	}
+	specs := lab.KubernetesTool("e2e.test", "./conformance")
+	specs.Test = true
+	return lab.Main(lab.Options{
+		Tools: []lab.Tool{
+			agent, specs,
+			lab.KubernetesTool("ginkgo", "github.com/onsi/ginkgo/v2/ginkgo"),
+			lab.KubernetesTool("agnhost", "k8s.io/kubernetes/test/images/agnhost"),
+			lab.KubernetesTool("nonewprivs", "k8s.io/kubernetes/test/images/nonewprivs"),
+		},
+		Packages: []string{"bash-static", "curl", "netcat-openbsd"},
+		Logs:     r.out,
+	}, r.inside)
+}
+
+func (r *run) inside(ctx context.Context, l *lab.Lab) error {
+	node, err := l.AddNode(ctx, lab.NodeOptions{Agent: r.agent, Standard: true})
+	if err != nil {
+		return err
+	}
+	registry := lab.NewRegistry()
+	defer registry.Close()
+	env, err := provideImages(ctx, l, node, registry)
+	if err != nil {
+		return fmt.Errorf("stand-in images: %w", err)
+	}
+	if err := node.StartAgent(ctx); err != nil {
+		return err
+	}
+	results, err := r.ginkgo(ctx, l, env)
+	if err != nil {
+		return err
+	}
+	err = judge(os.Stdout, results, required(), r.selection)
+	fmt.Println("The report and the logs are in", r.out)
+	if !node.Agent.Running() {
+		err = errors.Join(err, fmt.Errorf("the agent has exited:\n%s", node.Agent.Tail(20)))
+	}
+	return err
+}
+
+func (r *run) ginkgo(ctx context.Context, l *lab.Lab, env []string) ([]result, error) {
+	specs, err := exec.LookPath("e2e.test")
+	if err != nil {
+		return nil, err
+	}
+	// An earlier run's report must not pass for this one's.
+	report := filepath.Join(r.out, "report.json")
+	if err := errors.Join(os.MkdirAll(r.out, 0o755), os.RemoveAll(report)); err != nil {
+		return nil, err
+	}
+	log, err := os.Create(filepath.Join(r.out, "ginkgo.log"))
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	fmt.Println("Running the specs; follow them in", log.Name())
+	cmd := exec.CommandContext(ctx, "ginkgo", "--no-color", "--silence-skips", "--grace-period=5s",
+		fmt.Sprint("--procs=", r.procs), fmt.Sprint("--timeout=", r.timeout),
+		"--focus="+r.selection.focus.String(), "--skip="+r.selection.skip.String(),
+		"--output-dir="+r.out, "--json-report="+filepath.Base(report), specs, "--",
+		"--kubeconfig="+l.Kubeconfig, "--provider=skeleton", "--dump-logs-on-failure=false")
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = l.Dir, env, log, log
+	// Ginkgo fails with any spec, required or not, so the report decides.
+	ran := cmd.Run()
+	results, err := readReport(report)
+	if err != nil {
+		return nil, fmt.Errorf("see %s: %w", log.Name(), errors.Join(ran, err))
+	}
+	return results, nil
+}

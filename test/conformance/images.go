@@ -1,0 +1,168 @@
+package conformance
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/keelet/keelet/test/lab"
+)
+
+// provideImages makes stand-ins for upstream's test images, puts them on the node
+// and in the registry, and returns the environment that leads the specs to them.
+func provideImages(ctx context.Context, l *lab.Lab, node *lab.Node, registry *lab.Registry) ([]string, error) {
+	list := filepath.Join(l.Dir, "registries.yaml")
+	text := fmt.Sprintf("promoterE2eRegistry: %[1]s\ngcRegistry: %[1]s\ninvalidRegistry: %[1]s/invalid\nprivateRegistry: %[1]s/private\n", registry.Host)
+	if err := os.WriteFile(list, []byte(text), 0o600); err != nil {
+		return nil, err
+	}
+	env := append(os.Environ(), "KUBE_TEST_REPO_LIST="+list)
+	cmd := exec.CommandContext(ctx, "e2e.test", "--list-images")
+	cmd.Env = env
+	wanted, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("list the images: %w", err)
+	}
+	images, err := standIns(ctx, l, registry)
+	if err != nil {
+		return nil, err
+	}
+	var all []lab.Image
+	for repository, image := range images {
+		for name := range strings.FieldsSeq(string(wanted)) {
+			if tag, ok := strings.CutPrefix(name, registry.Host+"/"+repository+":"); ok {
+				image.Names = append(image.Names, name)
+				if _, err := registry.Push(repository+":"+tag, image); err != nil {
+					return nil, err
+				}
+			}
+		}
+		all = append(all, image)
+	}
+	return env, node.Import(ctx, all...)
+}
+
+// standIns returns the images by repository.
+func standIns(ctx context.Context, l *lab.Lab, registry *lab.Registry) (map[string]lab.Image, error) {
+	base, err := lab.Busybox()
+	if err != nil {
+		return nil, err
+	}
+	shell := func(script string) []string { return []string{"sh", "-c", script} }
+	pause := lab.Image{Files: maps.Clone(base), Config: lab.ImageConfig{Entrypoint: shell(`trap "exit 0" TERM INT; sleep 2147483647 & wait`)}}
+
+	// Debian's busybox shell drops variables with a dash in their name, and
+	// prefers its own applets to the PATH.
+	shellErr := addProgram(base, "bin/bash", "bash-static", 0)
+	base["bin/sh"] = lab.File{Link: "bash"}
+	base["etc/nsswitch.conf"] = lab.File{Data: []byte("hosts: files\n"), Mode: 0o644}
+
+	agnhost, setuid, kitten := maps.Clone(base), maps.Clone(base), maps.Clone(base)
+	agnhost["agnhost-2"] = lab.File{Link: "agnhost"}
+	kitten["data.json"] = lab.File{Data: []byte(`{"image": "kitten.jpg"}`), Mode: 0o644}
+	kitten["etc/os-release"] = lab.File{Data: []byte(`NAME="A stand-in for Alpine Linux"`), Mode: 0o644}
+	server, issueErr := l.Issue("localhost")
+	if err := errors.Join(shellErr, issueErr); err != nil {
+		return nil, err
+	}
+	sh := lab.ImageConfig{Cmd: []string{"sh"}}
+	return map[string]lab.Image{
+			"pause":             pause,
+			"busybox":           {Files: base, Config: sh},
+			"glibc-dns-testing": {Files: base, Config: sh},
+			"kitten":            {Files: kitten, Config: sh},
+			"nonroot":           {Files: base, Config: lab.ImageConfig{Cmd: sh.Cmd, User: "1234"}},
+			"nonewprivs":        {Files: setuid, Config: lab.ImageConfig{Cmd: []string{"nnp"}}},
+			"agnhost":           {Files: agnhost, Config: lab.ImageConfig{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}},
+			"nginx":             {Files: base, Config: lab.ImageConfig{Cmd: shell(`echo ok >/tmp/index.html; trap "exit 0" TERM; httpd -f -p 80 -h /tmp & wait`)}},
+		}, errors.Join(
+			addProgram(setuid, "bin/nnp", "nonewprivs", 0o4755),
+			addProgram(agnhost, "agnhost", "agnhost", 0),
+			addProgram(agnhost, "usr/bin/curl", "curl", 0),
+			addProgram(agnhost, "bin/nc", "nc.openbsd", 0),
+			addFile(agnhost, "localhost.crt", server.Cert, 0o644),
+			addFile(agnhost, "localhost.key", server.Key, 0o644),
+			addServedImage(ctx, agnhost, registry, pause),
+		)
+}
+
+func addFile(files lab.Files, name, source string, mode int64) error {
+	data, err := os.ReadFile(source)
+	files[strings.TrimPrefix(name, "/")] = lab.File{Data: data, Mode: mode}
+	return err
+}
+
+// addProgram copies a program from the PATH, with its libraries.
+func addProgram(files lab.Files, name, program string, mode int64) error {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return err
+	}
+	errs := []error{addFile(files, name, path, mode)}
+	libraries, _ := exec.Command("ldd", path).Output() // It fails on a static program.
+	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1) {
+		errs = append(errs, addFile(files, library, library, 0))
+	}
+	return errors.Join(errs...)
+}
+
+// addServedImage lays an image out as "agnhost fake-registry-server" serves pause:testing.
+func addServedImage(ctx context.Context, files lab.Files, registry *lab.Registry, image lab.Image) error {
+	const dir = "var/registry/pause/"
+	// With a content of its own, the image is not on the node under another name.
+	image.Files = maps.Clone(image.Files)
+	image.Files["private"] = lab.File{}
+	if _, err := registry.Push("served:1", image); err != nil {
+		return err
+	}
+	mirror := func(kind, reference string) (data []byte, digest string, err error) {
+		data, err = fetch(ctx, "http://"+registry.Host+"/v2/served/"+kind+"/"+reference)
+		hash := fmt.Sprintf("%x", sha256.Sum256(data))
+		files[dir+kind+"/sha256/"+hash[:2]+"/"+hash+"/data"] = lab.File{Data: data, Mode: 0o644}
+		return data, "sha256:" + hash, err
+	}
+	text, digest, err := mirror("manifests", "1")
+	if err != nil {
+		return err
+	}
+	files[dir+"manifests/testing"] = lab.File{Data: []byte(digest), Mode: 0o644}
+	var manifest struct {
+		Config struct{ Digest string }
+		Layers []struct{ Digest string }
+	}
+	if err := json.Unmarshal(text, &manifest); err != nil {
+		return err
+	}
+	for _, blob := range append(manifest.Layers, manifest.Config) {
+		if _, _, err := mirror("blobs", blob.Digest); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func fetch(ctx context.Context, url string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: %s", url, response.Status)
+	}
+	return io.ReadAll(response.Body)
+}
