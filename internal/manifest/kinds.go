@@ -29,6 +29,9 @@ var kinds = map[string]struct {
 	"Job":                   {"batch/v1", reflect.TypeFor[batchv1.Job]()},
 }
 
+// maxFileProblems is where the reader gives up on a file.
+const maxFileProblems = 1000
+
 // reader gathers the objects and problems of one file.
 type reader struct {
 	file     string
@@ -40,7 +43,13 @@ type reader struct {
 // document reads an object or a list of them. The items of a typed list, such
 // as a PodList, may leave their type implied.
 func (r *reader) document(n *node, implied metav1.TypeMeta) {
-	if n.shape == null || n.shape == mapping && len(n.members) == 0 {
+	if n.shape == null || n.shape == mapping && len(n.members) == 0 || len(r.problems) > maxFileProblems {
+		return
+	}
+	if n.shape == list {
+		for _, item := range n.items {
+			r.document(item, implied)
+		}
 		return
 	}
 	meta := n.member("metadata")

@@ -95,6 +95,9 @@ func Read(file string, content []byte, opts Options) ([]*Object, Problems) {
 	for _, document := range documents {
 		r.document(document, metav1.TypeMeta{})
 	}
+	if len(r.problems) > maxFileProblems {
+		r.problems = append(r.problems[:maxFileProblems], Problem{Severity: Error, File: file, Cause: "too many problems; the rest of the file was not read"})
+	}
 	slices.SortStableFunc(r.problems, func(a, b Problem) int { return a.Line - b.Line })
 	return r.objects, r.problems
 }

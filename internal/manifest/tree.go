@@ -70,7 +70,7 @@ func parse(content []byte) (documents []*node, errs []*syntaxError) {
 		if err != nil {
 			errs = append(errs, err)
 		}
-		if aliases.spent() {
+		if aliases.spent() || len(errs) > maxFileProblems {
 			break
 		}
 	}

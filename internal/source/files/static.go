@@ -88,7 +88,7 @@ func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Si
 	}
 	var pods []*v1.Pod
 	uids := map[types.UID]*manifest.Object{}
-	for _, object := range snapshot.Objects {
+	for _, object := range s.incumbentsFirst(snapshot.Objects) {
 		pod := s.build(object)
 		earlier := Named(s.pods, pod)
 		if problem, bad := s.conflict(object, pod, uids); bad {
@@ -117,6 +117,19 @@ func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Si
 	s.log(ctx, problems)
 	s.pods = pods
 	sink.Replace(pods)
+}
+
+// incumbentsFirst lets a running pod keep a UID that a second manifest claims.
+func (s *Static) incumbentsFirst(objects []*manifest.Object) []*manifest.Object {
+	var incumbents, others []*manifest.Object
+	for _, o := range objects {
+		if slices.ContainsFunc(s.pods, func(p *v1.Pod) bool { return p.UID == o.Value.GetUID() && p.Name == o.Name+s.suffix() }) {
+			incumbents = append(incumbents, o)
+		} else {
+			others = append(others, o)
+		}
+	}
+	return append(incumbents, others...)
 }
 
 // conflict finds what is wrong with a pod only on this node, or beside the others.

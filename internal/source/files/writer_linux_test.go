@@ -1,0 +1,25 @@
+package files_test
+
+import (
+	"os"
+	"testing"
+)
+
+func TestASlowSaveCountsOnlyOnceItIsClosed(t *testing.T) {
+	n := newNode(t)
+	n.write("a.yaml", pod("a", "v10"))
+	n.start()
+	f, err := os.Create(n.path("a.yaml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	whole := pod("a", "v11")
+	_, err = f.WriteString(whole[:len(whole)-2]) // A valid pod, of image v1.
+	n.must(err)
+	n.write("b.yaml", pod("b", "v1"))
+	n.expect("a=v10 b=v1")
+	_, err = f.WriteString(whole[len(whole)-2:])
+	n.must(err)
+	n.must(f.Close())
+	n.expect("a=v11 b=v1", "a=v10")
+}
