@@ -4,6 +4,7 @@ module github.com/keelet/keelet/test
 go 1.26.0
 
 require (
+	github.com/creack/pty v1.1.24
 	github.com/moby/sys/mountinfo v0.7.2
 	golang.org/x/sys v0.47.0
 	google.golang.org/grpc v1.82.1

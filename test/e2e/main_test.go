@@ -1,0 +1,57 @@
+// Package e2e tests a node agent against a real API server and a real containerd.
+//
+// Each test has a node of its own, and judges by what an outsider can see: every
+// version of its pods in the API server, the runtime's lists, and the journal that
+// its containers write. Tests that keep the processors busy run alone, and the
+// rest in parallel.
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/keelet/keelet/test/lab"
+)
+
+var (
+	agentFlag   = flag.String("agent", "keelet", "the agent under test: keelet, kubelet or a program's path")
+	runtimeFlag = flag.String("runtime", string(lab.Containerd24), "the runtime of the tests that do not run on both")
+	logsFlag    = flag.String("logs", "", "a directory to keep the logs in")
+	slack       = flag.Duration("slack", time.Second, "what a time bound allows for a busy machine")
+)
+
+// cluster is the lab that all tests share.
+var cluster *lab.Lab
+
+func runtimes() []lab.Runtime { return []lab.Runtime{lab.Containerd24, lab.Containerd16} }
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if _, err := lab.ParseRuntime(*runtimeFlag); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(2)
+	}
+	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet")}
+	opts := lab.Options{
+		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),
+		Runtimes: runtimes(),
+		Logs:     *logsFlag,
+	}
+	os.Exit(lab.Main(opts, func(_ context.Context, l *lab.Lab) error {
+		cluster = l
+		return lab.ExitCode(m.Run())
+	}))
+}
+
+// onBothRuntimes runs a test on each runtime, one after the other unless the test
+// calls Parallel.
+func onBothRuntimes(t *testing.T, test func(*testing.T, lab.NodeOptions)) {
+	for _, runtime := range runtimes() {
+		t.Run(string(runtime), func(t *testing.T) { test(t, lab.NodeOptions{Runtime: runtime}) })
+	}
+}
