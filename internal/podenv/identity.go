@@ -50,11 +50,6 @@ func (p *Pod) token(ctx context.Context, key tokenKey) (token, error) {
 		return t, nil
 	}
 	fresh, err := p.requestToken(ctx, key)
-	// The API server lets a node ask only once it has itself seen the pod's
-	// binding, which can be a moment after the node has.
-	for pause := 10 * time.Millisecond; err != nil && !known && pause < time.Second && sleep(ctx, pause); pause *= 3 {
-		fresh, err = p.requestToken(ctx, key)
-	}
 	switch {
 	case err == nil:
 		t = fresh
@@ -93,16 +88,6 @@ func (p *Pod) requestToken(ctx context.Context, key tokenKey) (token, error) {
 	// The jitter parts the renewals of pods that started together.
 	use := min(life/5*4, maxTokenAge) - rand.N(tokenRetry)
 	return token{status.Token, time.Now().Add(max(use, tokenRetry))}, nil
-}
-
-// sleep reports whether the time passed before the context ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // trustAnchors returns the certificates of the selected bundles, each once.

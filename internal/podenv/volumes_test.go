@@ -188,7 +188,6 @@ func TestOnlyUsedVolumesAreSetAndAllAtOnce(t *testing.T) {
 func TestTokenIsRenewed(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.api.put(podenv.ConfigMap, "kube-root-ca.crt", "ca", "1")
-		w.api.refuseNext = 2
 		w.ok(w.open(w.pod("securityContext: {runAsUser: 5}, " + mounting(accountVolume))).Mount(w.Context()))
 		equal(w, string(w.api.requests[0].BoundObjectRef.UID), "u1")
 		time.Sleep(785 * time.Second)
