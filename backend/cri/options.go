@@ -10,7 +10,11 @@ package cri
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"log/slog"
+	"path/filepath"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -44,8 +48,8 @@ type Options struct {
 	// and sees nothing else. A node sees nothing of any guest.
 	Owner string
 
-	// CgroupDriver is "cgroupfs" (the default) or "systemd". It counts only if
-	// the runtime does not name its own.
+	// CgroupDriver is "cgroupfs" or "systemd". It counts only if the runtime does
+	// not name its own. The default is what containerd's configuration says.
 	CgroupDriver string
 	// CgroupRoot is the cgroup under which the pods' tree is made. Default "/".
 	CgroupRoot string
@@ -69,11 +73,19 @@ type Options struct {
 	// SeccompDefault confines containers that name no seccomp profile.
 	SeccompDefault bool
 
+	// Observe, if set, is told of each call to the runtime, under the name that
+	// the kubelet's metrics give it, such as "run_podsandbox".
+	Observe func(operation string, took time.Duration, err error)
 	// Log defaults to no logging.
 	Log *slog.Logger
 }
 
-func (o Options) withDefaults() Options {
+// resolved checks the options, and returns them with their defaults, absolute
+// directories and plain socket paths.
+func (o Options) resolved() (Options, error) {
+	if err := o.check(); err != nil {
+		return o, err
+	}
 	o.RequestTimeout = cmp.Or(o.RequestTimeout, 2*time.Minute)
 	o.LogMaxSize = cmp.Or(o.LogMaxSize, 10<<20)
 	o.LogMaxFiles = cmp.Or(o.LogMaxFiles, 5)
@@ -85,5 +97,34 @@ func (o Options) withDefaults() Options {
 	} else {
 		o.LogDir = cmp.Or(o.LogDir, o.RootDir+"/logs")
 	}
-	return o
+	for _, dir := range []*string{&o.RootDir, &o.LogDir, &o.LogLinkDir} {
+		if *dir != "" {
+			var err error
+			if *dir, err = filepath.Abs(*dir); err != nil {
+				return o, err
+			}
+		}
+	}
+	for _, endpoint := range []*string{&o.Endpoint, &o.ImageEndpoint} {
+		if *endpoint = strings.TrimPrefix(*endpoint, "unix://"); strings.Contains(*endpoint, "://") {
+			return o, fmt.Errorf("the runtime endpoint %q is neither a path nor a unix:// URL", *endpoint)
+		}
+	}
+	return o, nil
+}
+
+func (o Options) check() error {
+	switch {
+	case o.RootDir == "":
+		return errors.New("a root directory is required")
+	case o.CgroupDriver != "" && o.CgroupDriver != driverCgroupfs && o.CgroupDriver != driverSystemd:
+		return fmt.Errorf("the cgroup driver %q is neither cgroupfs nor systemd", o.CgroupDriver)
+	case strings.Contains("/"+o.CgroupRoot+"/", "/../"):
+		return fmt.Errorf("the cgroup root %q must not contain \"..\"", o.CgroupRoot)
+	case o.CPUQuotaPeriod != 0 && (o.CPUQuotaPeriod < time.Millisecond || o.CPUQuotaPeriod > time.Second):
+		return fmt.Errorf("the CPU quota period %v is not between 1ms and 1s", o.CPUQuotaPeriod)
+	case o.RequestTimeout < 0, o.LogMaxSize < 0, o.LogMaxFiles < 0:
+		return errors.New("the request timeout and the bounds on logs must not be negative")
+	}
+	return checkSysctlPatterns(o.AllowedUnsafeSysctls)
 }

@@ -1,0 +1,84 @@
+package cri
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// Admit implements [backend.Admitter].
+func (b *Backend) Admit(pod *v1.Pod) error {
+	if err := checkNames(backend.RefOf(pod)); err != nil {
+		return err
+	}
+	if err := b.checkSysctls(pod); err != nil {
+		return err
+	}
+	var lacking []string
+	lack := func(err error) { lacking = append(lacking, err.Error()) }
+	if len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil {
+		lack(unsupported("spec.resourceClaims", "dynamic resource allocation (DRA) is not supported"))
+	}
+	used := map[string]bool{}
+	for field, c := range allContainers(pod) {
+		if err := b.checkAppArmor(pod, c); err != nil {
+			return err
+		}
+		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
+			if amount := c.Resources.Limits[name]; !amount.IsZero() && b.isDevice(name) {
+				lack(unsupported(field+".resources.limits["+string(name)+"]", "device plugins are not supported"))
+			}
+		}
+		for _, m := range c.VolumeMounts {
+			used[m.Name] = true
+		}
+		for _, d := range c.VolumeDevices {
+			used[d.Name] = true
+		}
+	}
+	// As with the kubelet, a volume that no container uses is not set up.
+	for _, v := range pod.Spec.Volumes {
+		resolvable := v.PersistentVolumeClaim != nil || v.Ephemeral != nil
+		if used[v.Name] && pluginOf(&v) == "" && v.HostPath == nil && v.Image == nil && !resolvable {
+			lack(unsupportedVolume("spec.volumes["+v.Name+"]", &v))
+		}
+	}
+	if len(lacking) > 0 {
+		return backend.Errorf(backend.ErrUnsupported, "%s", strings.Join(lacking, "; "))
+	}
+	return nil
+}
+
+// unsupportedVolume names a volume's kind by its field.
+func unsupportedVolume(field string, v *v1.Volume) error {
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal([]byte(encode(v.VolumeSource)), &fields) // It has just been encoded.
+	for kind := range fields {
+		return unsupported(field+"."+kind, "%s volumes are not supported", kind)
+	}
+	return unsupported(field, "the kind of volume is not known")
+}
+
+// isDevice reports whether a resource stands for a device, and not just for a
+// number that the scheduler counts. On a node that is so if a plugin provided it
+// under a kubelet. Without a cluster, nothing else could provide it.
+func (b *Backend) isDevice(name v1.ResourceName) bool {
+	if !strings.Contains(string(name), "/") || strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix) {
+		return strings.HasPrefix(string(name), "deviceclass.resource.kubernetes.io/")
+	}
+	if b.isGuest() {
+		return true
+	}
+	var checkpoint struct {
+		Data struct{ RegisteredDevices map[v1.ResourceName][]string }
+	}
+	text, err := os.ReadFile(filepath.Join(b.opts.RootDir, "device-plugins", "kubelet_internal_checkpoint"))
+	return err == nil && json.Unmarshal(text, &checkpoint) == nil && checkpoint.Data.RegisteredDevices[name] != nil
+}

@@ -1,0 +1,145 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/cgroup"
+)
+
+// Backend runs pods on a container runtime.
+type Backend struct {
+	opts    Options
+	machine *machine
+	systemd cgroup.Bus
+
+	conns   []*conn
+	runtime runtimeapi.RuntimeServiceClient
+	images  runtimeapi.ImageServiceClient
+	// met is set, and meeting closed, when the runtime first answers.
+	met     atomic.Pointer[peer]
+	meeting chan struct{}
+	// health is the runtime's latest account of itself.
+	health atomic.Pointer[runtimeapi.StatusResponse]
+
+	index   index
+	locks   locks
+	rotator *rotator
+	// userRanges is held while a pod's user IDs are chosen.
+	userRanges sync.Mutex
+	shareRoot  func()
+
+	// life ends at Close, which then waits for the background.
+	life       context.Context
+	end        context.CancelFunc
+	background sync.WaitGroup
+}
+
+var _ interface {
+	backend.Backend
+	backend.Admitter
+	backend.Commander
+	backend.Execer
+	backend.HostsSetter
+	backend.Imager
+	backend.Logger
+	backend.Meter
+	backend.NodeDescriber
+	backend.PodCIDRSetter
+	backend.Resizer
+	backend.StreamServer
+	backend.VolumeReader
+	backend.Watcher
+} = (*Backend)(nil)
+
+// New returns a backend. The runtime need not be up: it is dialled when it is
+// first needed, and again whenever it goes away.
+func New(opts Options) (*Backend, error) {
+	if runtime.GOOS != "linux" {
+		return nil, backend.Errorf(backend.ErrUnsupported, "containers need Linux, and this is %s", runtime.GOOS)
+	}
+	return open(opts, inspectMachine("/"))
+}
+
+func open(opts Options, m *machine) (*Backend, error) {
+	opts, err := opts.resolved()
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{opts: opts, machine: m, meeting: make(chan struct{})}
+	if err := b.makeRoot(); err != nil {
+		return nil, err
+	}
+	endpoints := []string{opts.Endpoint}
+	if opts.ImageEndpoint != "" && opts.ImageEndpoint != opts.Endpoint {
+		endpoints = append(endpoints, opts.ImageEndpoint)
+	}
+	for _, endpoint := range endpoints {
+		c, err := dial(m.sockets(endpoint), opts)
+		if err != nil {
+			return nil, errors.Join(err, b.hangUp())
+		}
+		b.conns = append(b.conns, c)
+	}
+	b.runtime = runtimeapi.NewRuntimeServiceClient(b.conns[0])
+	b.images = runtimeapi.NewImageServiceClient(b.conns[len(b.conns)-1])
+	b.life, b.end = context.WithCancel(context.Background())
+	b.rotator = newRotator(opts, 2*time.Second, b.reopenLog)
+	b.background.Go(func() { b.rotator.run(b.life) })
+	b.shareRoot = sync.OnceFunc(func() {
+		if b.isGuest() {
+			return
+		}
+		if err := m.share(opts.RootDir); err != nil {
+			opts.Log.Warn("mounts below the root directory will not propagate to containers", "error", err)
+		}
+	})
+	return b, nil
+}
+
+// makeRoot makes the directories that a node's add-ons mount and expect to find.
+func (b *Backend) makeRoot() error {
+	if b.isGuest() {
+		return nil
+	}
+	for _, name := range []string{"pods", "plugins", "plugins_registry", "device-plugins", "pod-resources"} {
+		if err := os.MkdirAll(filepath.Join(b.opts.RootDir, name), 0o750); err != nil {
+			return fmt.Errorf("preparing the root directory: %w", err)
+		}
+	}
+	return nil
+}
+
+// Close gives calls in flight a moment to finish, and hangs up. Pods keep running.
+func (b *Backend) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), linger+time.Second)
+	defer cancel()
+	_ = b.locks.await(ctx, func(key) bool { return true }) // What outlasts this is cancelled.
+	b.end()
+	b.background.Wait()
+
+	var err error
+	if p := b.met.Load(); p != nil && p.cgroups != nil && b.isGuest() {
+		err = p.cgroups.RemoveIfEmpty(ctx)
+	}
+	b.systemd.Close()
+	return errors.Join(err, b.hangUp())
+}
+
+func (b *Backend) hangUp() error {
+	var errs []error
+	for _, c := range b.conns {
+		errs = append(errs, c.close())
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,202 @@
+package cri
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/crilog"
+)
+
+// CreateContainer implements [backend.Backend].
+func (b *Backend) CreateContainer(ctx context.Context, spec backend.ContainerSpec) (backend.Container, error) {
+	if err := checkNames(spec.Key.Pod, spec.Key.Name); err != nil {
+		return backend.Container{}, err
+	}
+	k := containerKey(spec.Key)
+	c, err := exclusively(ctx, b, k, func(ctx context.Context) (backend.Container, error) {
+		return ensure(ctx, b, k, func() (backend.Container, error) { return b.createContainer(ctx, spec) }, b.containerStatus)
+	})
+	return c, withReason(err, reasonCreate)
+}
+
+func (b *Backend) createContainer(ctx context.Context, spec backend.ContainerSpec) (backend.Container, error) {
+	p, err := b.meet(ctx)
+	if err != nil {
+		return backend.Container{}, err
+	}
+	sandbox, err := b.find(ctx, sandboxKey(spec.Sandbox.Key))
+	if err != nil {
+		return backend.Container{}, err
+	}
+	users, err := b.userNamespace(spec.Sandbox.Pod)
+	if err != nil {
+		return backend.Container{}, retryable(err)
+	}
+	config, err := b.prepareContainer(ctx, spec, users)
+	if err != nil {
+		return backend.Container{}, withReason(retryable(err), reasonConfig)
+	}
+	reply, err := b.runtime.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{
+		PodSandboxId:  sandbox.id,
+		Config:        config,
+		SandboxConfig: b.sandboxConfig(p, spec.Sandbox, users),
+	})
+	if err != nil {
+		return backend.Container{}, b.explainCreate(ctx, sandbox, config.Image, err)
+	}
+	o := object{key: containerKey(spec.Key), id: reply.ContainerId, ref: spec.Key.Pod, sandbox: sandbox.attempt}
+	b.index.put(o)
+	return b.sight(o, &runtimeapi.Container{State: runtimeapi.ContainerState_CONTAINER_CREATED, Annotations: config.Annotations}), nil
+}
+
+// explainCreate makes a refusal ErrAbsent exactly if the sandbox or the image
+// has gone. Runtimes' own codes say so for more than that, and for less.
+func (b *Backend) explainCreate(ctx context.Context, sandbox object, image *runtimeapi.ImageSpec, refusal error) error {
+	if !isRefusal(refusal) || !wasSent(refusal) || is(refusal, backend.ErrUnknown) {
+		return refusal
+	}
+	if status, err := b.sandboxStatus(ctx, sandbox); is(err, backend.ErrAbsent) || err == nil && !status.Ready {
+		return as(backend.ErrAbsent, refusal)
+	}
+	if _, err := b.imageStatus(ctx, image); is(err, backend.ErrAbsent) {
+		return as(backend.ErrAbsent, refusal)
+	}
+	if is(refusal, backend.ErrAbsent) {
+		return as(backend.ErrRetry, refusal)
+	}
+	return refusal
+}
+
+// prepareContainer makes a container's files and mounts, and returns its configuration.
+func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSpec, users *runtimeapi.UserNamespace) (*runtimeapi.ContainerConfig, error) {
+	c, k := spec.Container, containerKey(spec.Key)
+	security, err := b.containerSecurity(spec, users)
+	if err != nil {
+		return nil, err
+	}
+	if spec.Target != nil && security.NamespaceOptions.Pid == runtimeapi.NamespaceMode_CONTAINER {
+		target, err := b.find(ctx, containerKey(*spec.Target))
+		if err != nil {
+			return nil, as(backend.ErrRetry, err)
+		}
+		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, target.id
+	}
+	config := &runtimeapi.ContainerConfig{
+		Metadata:    &runtimeapi.ContainerMetadata{Name: k.name, Attempt: k.attempt},
+		Image:       &runtimeapi.ImageSpec{Image: cmp.Or(spec.Image.ID, c.Image), UserSpecifiedImage: c.Image},
+		Command:     c.Command,
+		Args:        c.Args,
+		WorkingDir:  c.WorkingDir,
+		Labels:      b.labels(spec.Key.Pod, map[string]string{labelContainerName: k.name}),
+		Annotations: containerAnnotations(spec),
+		LogPath:     logName(k),
+		Stdin:       c.Stdin,
+		StdinOnce:   c.StdinOnce,
+		Tty:         c.TTY,
+		Linux:       &runtimeapi.LinuxContainerConfig{Resources: b.containerResources(spec.Sandbox.Pod, c), SecurityContext: security},
+	}
+	for _, v := range spec.Env {
+		config.Envs = append(config.Envs, &runtimeapi.KeyValue{Key: v.Name, Value: []byte(v.Value)})
+	}
+	if c.Lifecycle != nil && c.Lifecycle.StopSignal != nil {
+		if config.StopSignal, err = stopSignal(*c.Lifecycle.StopSignal); err != nil {
+			return nil, err
+		}
+	}
+	if config.Devices, err = devices(spec); err != nil {
+		return nil, err
+	}
+	if config.Mounts, err = b.mounts(ctx, spec); err != nil {
+		return nil, err
+	}
+	for _, mount := range config.Mounts {
+		mount.UidMappings, mount.GidMappings = users.Uids, users.Gids
+	}
+	return config, os.MkdirAll(filepath.Dir(b.logFile(spec.Key.Pod, k)), 0o755)
+}
+
+// StartContainer implements [backend.Backend].
+func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) (backend.Container, error) {
+	k := containerKey(key)
+	c, err := exclusively(ctx, b, k, func(ctx context.Context) (c backend.Container, err error) {
+		o, err := b.find(ctx, k)
+		if err != nil {
+			return c, err
+		}
+		err = b.persist(ctx, func() (err error) {
+			c, err = b.startContainer(ctx, o)
+			return err
+		})
+		if err == nil {
+			b.linkLog(o)
+		}
+		return c, err
+	})
+	return c, withReason(err, reasonRun)
+}
+
+// startContainer relies on the runtime to refuse a second start.
+func (b *Backend) startContainer(ctx context.Context, o object) (backend.Container, error) {
+	_, startErr := b.runtime.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: o.id})
+	if startErr != nil && (!isRefusal(startErr) || !wasSent(startErr)) {
+		return backend.Container{}, startErr
+	}
+	c, err := b.containerStatus(ctx, o)
+	switch {
+	case err == nil && (c.State == backend.Running || c.State == backend.Exited):
+		return c, nil
+	case startErr == nil && err == nil:
+		return backend.Container{}, backend.Errorf(backend.ErrUnknown, "the container was started, but the runtime reports it as %s", c.State)
+	case startErr == nil:
+		return backend.Container{}, as(backend.ErrUnknown, err)
+	case is(err, backend.ErrAbsent) && (is(startErr, backend.ErrAbsent) || is(startErr, backend.ErrUnknown)):
+		return backend.Container{}, as(backend.ClassOf(startErr), startErr)
+	case is(err, backend.ErrAbsent):
+		// CRI-O removes a container that it could not start.
+		c = b.sight(o, &runtimeapi.Container{State: runtimeapi.ContainerState_CONTAINER_EXITED})
+		c.Exit = &backend.Exit{Code: 128, Reason: "StartError", Message: startErr.Error(), FinishedAt: time.Now()}
+		return c, nil
+	case err != nil || c.State == backend.Unknown:
+		return backend.Container{}, as(backend.ErrUnknown, startErr)
+	case is(startErr, backend.ErrAbsent): // Not the container, which is still there.
+		return backend.Container{}, as(backend.ErrRetry, startErr)
+	}
+	return backend.Container{}, startErr
+}
+
+// RemoveContainer implements [backend.Backend].
+func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey) error {
+	if err := checkNames(key.Pod, key.Name); err != nil {
+		return err
+	}
+	k := containerKey(key)
+	err := b.undo(ctx, k, func(ctx context.Context, o object) error {
+		b.index.forget(k)
+		b.rotator.drop(o.id)
+		_, err := b.runtime.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: o.id})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return b.removeContainerFiles(key.Pod, k)
+}
+
+func (b *Backend) removeContainerFiles(pod backend.PodRef, k key) error {
+	if err := checkNames(pod, k.name); err != nil {
+		return err
+	}
+	log := b.logFile(pod, k)
+	return errors.Join(
+		b.unlinkLogs(pod, func(target string) bool { return target == log }),
+		crilog.Remove(log),
+		ignoreAbsent(os.Remove(b.messageFile(k))),
+	)
+}

@@ -1,0 +1,40 @@
+package cri
+
+import (
+	"context"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// ensure makes a sandbox or a container unless its key exists, and describes it.
+//
+// It does not look first. A runtime reserves a name for each key and refuses to
+// make it twice, so only a refusal needs a look.
+func ensure[T any](ctx context.Context, b *Backend, k key, create func() (T, error), describe func(context.Context, object) (T, error)) (T, error) {
+	if o, ok := b.index.get(k); ok {
+		if result, err := describe(ctx, o); !is(err, backend.ErrAbsent) {
+			return result, err
+		}
+	}
+	var result T
+	err := b.persist(ctx, func() (err error) {
+		result, err = create()
+		if err == nil || !wasSent(err) || is(err, backend.ErrUnknown) && !isInProgress(err) {
+			return err
+		}
+		o, lookErr := b.lookUp(ctx, k)
+		switch {
+		case is(lookErr, backend.ErrAbsent):
+			return err
+		case lookErr != nil:
+			return as(backend.ErrUnknown, err)
+		case isRefusal(err) && !isInProgress(err) && k.isSandbox():
+			// The runtime could not undo its work, and keeps a dead sandbox. The
+			// caller must hear why; a repeat reports the sandbox.
+			return as(backend.ErrUnknown, err)
+		}
+		result, err = describe(ctx, o)
+		return as(backend.ErrUnknown, err)
+	})
+	return result, err
+}

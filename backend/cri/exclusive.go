@@ -1,0 +1,127 @@
+package cri
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// linger is how long a call that changes something goes on after its caller has
+// left. Runtimes undo a cancelled call badly: a container that was being started
+// ends as StartError, and shims leak.
+const linger = 2 * time.Second
+
+// locks has a lock for each key. The zero value has none held.
+type locks struct {
+	mu   sync.Mutex
+	held map[key]chan struct{}
+}
+
+func (l *locks) lock(ctx context.Context, k key) (unlock func(), err error) {
+	for ctx.Err() == nil {
+		l.mu.Lock()
+		released, taken := l.held[k]
+		if !taken {
+			if l.held == nil {
+				l.held = map[key]chan struct{}{}
+			}
+			released = make(chan struct{})
+			l.held[k] = released
+		}
+		l.mu.Unlock()
+		if !taken {
+			return func() {
+				l.mu.Lock()
+				defer l.mu.Unlock()
+				delete(l.held, k)
+				close(released)
+			}, nil
+		}
+		select {
+		case <-released:
+		case <-ctx.Done():
+		}
+	}
+	return nil, abandoned(ctx)
+}
+
+// await waits for those who now hold the matching keys.
+func (l *locks) await(ctx context.Context, matches func(key) bool) error {
+	var pending []chan struct{}
+	l.mu.Lock()
+	for k, released := range l.held {
+		if matches(k) {
+			pending = append(pending, released)
+		}
+	}
+	l.mu.Unlock()
+	for _, released := range pending {
+		select {
+		case <-released:
+		case <-ctx.Done():
+			return abandoned(ctx)
+		}
+	}
+	return nil
+}
+
+// exclusively runs change under the key's lock. It returns as soon as ctx ends,
+// while change lingers and keeps the lock. So a later call for the same key,
+// a removal above all, comes after it in the runtime too.
+func exclusively[T any](ctx context.Context, b *Backend, k key, change func(context.Context) (T, error)) (T, error) {
+	var none T
+	unlock, err := b.locks.lock(ctx, k)
+	if err != nil {
+		return none, err
+	}
+	var (
+		result T
+		done   = make(chan error, 1)
+	)
+	call, cancel := context.WithCancel(b.life)
+	b.background.Go(func() {
+		defer cancel()
+		var err error
+		result, err = change(call)
+		unlock()
+		done <- err
+	})
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		time.AfterFunc(linger, cancel)
+		return none, abandoned(ctx)
+	}
+}
+
+// exclusivelyDo is exclusively for a change without a result.
+func exclusivelyDo(ctx context.Context, b *Backend, k key, change func(context.Context) error) error {
+	_, err := exclusively(ctx, b, k, func(ctx context.Context) (struct{}, error) { return struct{}{}, change(ctx) })
+	return err
+}
+
+// persist repeats a call for as long as the runtime says that an earlier one,
+// whose answer was lost, is still at the same work.
+func (b *Backend) persist(ctx context.Context, call func() error) error {
+	giveUp := time.Now().Add(min(b.opts.RequestTimeout, 10*time.Second))
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		if err := call(); !isInProgress(err) || time.Now().After(giveUp) || !sleep(ctx, pause) {
+			return err
+		}
+	}
+}
+
+// sleep reports whether it slept to the end.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func abandoned(ctx context.Context) error { return as(backend.ErrUnknown, ctx.Err()) }

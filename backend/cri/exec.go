@@ -1,0 +1,159 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/util/exec"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// commandSlack is how long the runtime has, beyond a command's timeout, to start
+// it and to answer. containerd does not answer while a child holds the output open.
+const commandSlack = 5 * time.Second
+
+// Command implements [backend.Commander].
+func (b *Backend) Command(ctx context.Context, key backend.ContainerKey, argv []string, timeout time.Duration) (backend.CommandResult, error) {
+	o, err := b.find(ctx, containerKey(key))
+	if err != nil {
+		return backend.CommandResult{}, err
+	}
+	call, seconds := ctx, wholeSeconds(timeout)
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		call, cancel = context.WithTimeout(ctx, timeout+commandSlack)
+		defer cancel()
+	}
+	began := time.Now()
+	reply, err := b.runtime.ExecSync(call, &runtimeapi.ExecSyncRequest{ContainerId: o.id, Cmd: argv, Timeout: seconds})
+	if err == nil {
+		if reply.ExitCode == -1 && string(reply.Stderr) == "command timed out" { // CRI-O
+			return backend.CommandResult{Code: -1, TimedOut: true}, nil
+		}
+		return backend.CommandResult{Code: reply.ExitCode, Output: append(reply.Stdout, reply.Stderr...)}, nil
+	}
+	if ctx.Err() != nil || !wasSent(err) {
+		return backend.CommandResult{}, err
+	}
+
+	// The command is to blame only if the runtime and the container are well.
+	late := timeout > 0 && time.Since(began) >= timeout && (call.Err() != nil || hasCode(err, codes.DeadlineExceeded))
+	check, cancel := context.WithTimeout(ctx, commandSlack)
+	defer cancel()
+	switch c, statusErr := b.containerStatus(check, o); {
+	case is(statusErr, backend.ErrAbsent), statusErr == nil && c.State != backend.Running:
+		return backend.CommandResult{}, backend.Errorf(backend.ErrAbsent, "container %q is not running: %w", key.Name, err)
+	case statusErr != nil:
+		return backend.CommandResult{}, as(backend.ErrUnknown, err)
+	case late:
+		return backend.CommandResult{Code: -1, TimedOut: true}, nil
+	case is(err, backend.ErrUnknown):
+		return backend.CommandResult{}, err
+	}
+	return backend.CommandResult{}, as(backend.ErrPermanent, err)
+}
+
+// Exec implements [backend.Execer], as a client of the runtime's stream server.
+func (b *Backend) Exec(ctx context.Context, key backend.ContainerKey, argv []string, streams backend.Streams) (int32, error) {
+	if streams.TTY { // A terminal has one output.
+		streams.Stderr = nil
+	}
+	if streams.Stdin == nil && streams.Stdout == nil && streams.Stderr == nil { // Runtimes want a stream.
+		streams.Stdout = io.Discard
+	}
+	location, err := b.ExecURL(ctx, key, argv, backend.StreamOptions{
+		Stdin: streams.Stdin != nil, Stdout: streams.Stdout != nil, Stderr: streams.Stderr != nil, TTY: streams.TTY,
+	})
+	if err != nil {
+		return 0, err
+	}
+	// The server is on this machine, and the runtime's certificate is of its own making.
+	direct := &rest.Config{
+		TLSClientConfig: rest.TLSClientConfig{Insecure: location.Scheme == "https"},
+		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
+	}
+	executor, err := remotecommand.NewSPDYExecutor(direct, http.MethodPost, location)
+	if err != nil {
+		return 0, retryable(err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	options := remotecommand.StreamOptions{Stdin: streams.Stdin, Stdout: streams.Stdout, Stderr: streams.Stderr, Tty: streams.TTY}
+	if streams.Resize != nil {
+		options.TerminalSizeQueue = sizeQueue{streams.Resize, ctx.Done()}
+	}
+	err = executor.StreamWithContext(ctx, options)
+	if exit, ok := errors.AsType[exec.CodeExitError](err); ok {
+		return int32(exit.Code), nil
+	}
+	return 0, err
+}
+
+type sizeQueue struct {
+	sizes <-chan backend.TerminalSize
+	done  <-chan struct{}
+}
+
+func (q sizeQueue) Next() *remotecommand.TerminalSize {
+	select {
+	case size, open := <-q.sizes:
+		if open {
+			return &remotecommand.TerminalSize{Width: size.Width, Height: size.Height}
+		}
+	case <-q.done:
+	}
+	return nil
+}
+
+// ExecURL implements [backend.StreamServer].
+func (b *Backend) ExecURL(ctx context.Context, key backend.ContainerKey, argv []string, opts backend.StreamOptions) (*url.URL, error) {
+	o, err := b.find(ctx, containerKey(key))
+	if err != nil {
+		return nil, err
+	}
+	return streamURL(b.runtime.Exec(ctx, &runtimeapi.ExecRequest{
+		ContainerId: o.id, Cmd: argv, Tty: opts.TTY, Stdin: opts.Stdin, Stdout: opts.Stdout, Stderr: opts.Stderr && !opts.TTY,
+	}))
+}
+
+// AttachURL implements [backend.StreamServer].
+func (b *Backend) AttachURL(ctx context.Context, key backend.ContainerKey, opts backend.StreamOptions) (*url.URL, error) {
+	o, err := b.find(ctx, containerKey(key))
+	if err != nil {
+		return nil, err
+	}
+	return streamURL(b.runtime.Attach(ctx, &runtimeapi.AttachRequest{
+		ContainerId: o.id, Tty: opts.TTY, Stdin: opts.Stdin, Stdout: opts.Stdout, Stderr: opts.Stderr && !opts.TTY,
+	}))
+}
+
+// PortForwardURL implements [backend.StreamServer].
+func (b *Backend) PortForwardURL(ctx context.Context, key backend.SandboxKey, ports []int32) (*url.URL, error) {
+	o, err := b.find(ctx, sandboxKey(key))
+	if err != nil {
+		return nil, err
+	}
+	return streamURL(b.runtime.PortForward(ctx, &runtimeapi.PortForwardRequest{PodSandboxId: o.id, Port: ports}))
+}
+
+func streamURL(reply interface{ GetUrl() string }, err error) (*url.URL, error) {
+	if says(err, "CONTAINER_EXITED state", "CONTAINER_CREATED state", "not running", "not created or running") {
+		return nil, as(backend.ErrAbsent, err)
+	} else if err != nil {
+		return nil, err
+	}
+	location, err := url.Parse(reply.GetUrl())
+	if err != nil || location.Host == "" { // The URL holds a token, so the error does not quote it.
+		return nil, backend.Errorf(backend.ErrPermanent, "the runtime named no valid URL for the stream")
+	}
+	return location, nil
+}

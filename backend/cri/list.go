@@ -1,0 +1,235 @@
+package cri
+
+import (
+	"context"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// listing is this backend's objects in the runtime.
+type listing struct {
+	peer       *peer
+	sandboxes  []listed[*runtimeapi.PodSandbox]
+	containers []listed[*runtimeapi.Container]
+}
+
+type listed[T any] struct {
+	object
+	item T
+}
+
+// list lists one pod, or all if uid is empty, and brings the index up to date.
+func (b *Backend) list(ctx context.Context, uid types.UID) (listing, error) {
+	p, err := b.meet(ctx)
+	if err != nil {
+		if b.isStranger() && ctx.Err() == nil {
+			return listing{}, nil
+		}
+		return listing{}, err
+	}
+	selector := map[string]string{}
+	if uid != "" {
+		selector[labelPodUID] = string(uid)
+	}
+	began := b.index.now()
+	// Containers first, so that the sandbox of a new one is not missed.
+	containers, err := b.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{
+		Filter: &runtimeapi.ContainerFilter{LabelSelector: selector},
+	})
+	if err != nil {
+		return listing{}, as(backend.ErrRetry, err)
+	}
+	sandboxes, err := b.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{
+		Filter: &runtimeapi.PodSandboxFilter{LabelSelector: selector},
+	})
+	if err != nil {
+		return listing{}, as(backend.ErrRetry, err)
+	}
+
+	l := listing{peer: p}
+	objects := make([]object, 0, len(sandboxes.Items)+len(containers.Containers))
+	attempts := make(map[string]uint32, len(sandboxes.Items))
+	for _, s := range sandboxes.Items {
+		if ref := refOf(s.Labels); b.owns(s.Labels) {
+			o := object{key: key{pod: ref.UID, attempt: s.Metadata.GetAttempt()}, id: s.Id, ref: ref}
+			attempts[s.Id] = o.attempt
+			objects, l.sandboxes = append(objects, o), append(l.sandboxes, listed[*runtimeapi.PodSandbox]{o, s})
+		}
+	}
+	for _, c := range containers.Containers {
+		if ref := refOf(c.Labels); b.owns(c.Labels) && c.Metadata.GetName() != "" {
+			o := object{key: key{ref.UID, c.Metadata.Name, c.Metadata.Attempt}, id: c.Id, ref: ref}
+			var found bool
+			if o.sandbox, found = attempts[c.PodSandboxId]; !found {
+				known, _ := b.index.withID(c.Id)
+				o.sandbox = known.sandbox
+			}
+			objects, l.containers = append(objects, o), append(l.containers, listed[*runtimeapi.Container]{o, c})
+		}
+	}
+	b.index.merge(began, uid, objects)
+	return l, nil
+}
+
+// lookUp asks the runtime for an object. It fails with ErrAbsent if there is none.
+func (b *Backend) lookUp(ctx context.Context, k key) (object, error) {
+	if k.pod == "" {
+		return object{}, backend.Errorf(backend.ErrPermanent, "the pod has no UID")
+	}
+	l, err := b.list(ctx, k.pod)
+	if err != nil {
+		return object{}, err
+	}
+	for _, s := range l.sandboxes {
+		if s.key == k {
+			return s.object, nil
+		}
+	}
+	for _, c := range l.containers {
+		if c.key == k {
+			return c.object, nil
+		}
+	}
+	if k.isSandbox() {
+		return object{}, backend.Errorf(backend.ErrAbsent, "the runtime has no sandbox %d of the pod", k.attempt)
+	}
+	return object{}, backend.Errorf(backend.ErrAbsent, "the runtime has no container %q (attempt %d)", k.name, k.attempt)
+}
+
+// find is lookUp, by way of the index.
+func (b *Backend) find(ctx context.Context, k key) (object, error) {
+	if o, ok := b.index.get(k); ok {
+		return o, nil
+	}
+	return b.lookUp(ctx, k)
+}
+
+// List implements [backend.Backend].
+func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
+	l, err := b.list(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	pods := make([]backend.Pod, 0, len(l.sandboxes))
+	places := make(map[types.UID]int, len(l.sandboxes))
+	podOf := func(ref backend.PodRef) *backend.Pod {
+		if _, ok := places[ref.UID]; !ok {
+			places[ref.UID] = len(pods)
+			pods = append(pods, backend.Pod{Ref: ref})
+		}
+		return &pods[places[ref.UID]]
+	}
+	for _, s := range l.sandboxes {
+		pod := podOf(s.ref)
+		pod.Sandboxes = append(pod.Sandboxes, sandboxOf(s.item))
+	}
+	for _, c := range l.containers {
+		pod := podOf(c.ref)
+		pod.Containers = append(pod.Containers, b.sight(c.object, c.item))
+	}
+	remains, err := b.remains(l.peer)
+	if err != nil {
+		return nil, retryable(err)
+	}
+	for _, ref := range remains {
+		podOf(ref)
+	}
+	return pods, nil
+}
+
+// remains returns the pods that have logs, then those that have a directory or a cgroup.
+func (b *Backend) remains(p *peer) ([]backend.PodRef, error) {
+	refs, err := b.loggedPods()
+	if err != nil {
+		return nil, err
+	}
+	names, err := subdirectories(b.podDir(""))
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		// Where the directory is a file system of its own.
+		if name != "lost+found" {
+			refs = append(refs, backend.PodRef{UID: types.UID(name)})
+		}
+	}
+	if p == nil || p.cgroups == nil {
+		return refs, nil
+	}
+	uids, err := p.cgroups.Pods()
+	for _, uid := range uids {
+		refs = append(refs, backend.PodRef{UID: uid})
+	}
+	return refs, err
+}
+
+// Inspect implements [backend.Backend].
+func (b *Backend) Inspect(ctx context.Context, ref backend.PodRef) (backend.Pod, error) {
+	if err := checkNames(ref); err != nil {
+		return backend.Pod{}, err
+	}
+	l, err := b.list(ctx, ref.UID)
+	if err != nil {
+		return backend.Pod{}, err
+	}
+	pod := backend.Pod{Ref: ref}
+	for _, s := range l.sandboxes {
+		pod.Ref = s.ref
+		// Only a ready sandbox has more to tell.
+		sandbox := sandboxOf(s.item)
+		if sandbox.Ready {
+			sandbox, err = b.sandboxStatus(ctx, s.object)
+		}
+		if is(err, backend.ErrAbsent) {
+			err = nil
+			continue
+		} else if err != nil {
+			return backend.Pod{}, as(backend.ErrRetry, err)
+		}
+		pod.Sandboxes = append(pod.Sandboxes, sandbox)
+	}
+	for _, c := range l.containers {
+		container, err := b.containerStatus(ctx, c.object)
+		if is(err, backend.ErrAbsent) {
+			continue
+		} else if err != nil {
+			return backend.Pod{}, as(backend.ErrRetry, err)
+		}
+		pod.Containers = append(pod.Containers, container)
+	}
+	if pod.Ref, err = b.named(pod.Ref); err == nil {
+		pod.Traces, err = b.traces(pod.Ref)
+	}
+	return pod, retryable(err)
+}
+
+// traces returns the highest attempt of each container that has a log.
+func (b *Backend) traces(pod backend.PodRef) (map[string]uint32, error) {
+	names, err := subdirectories(b.logDir(pod))
+	if err != nil {
+		return nil, err
+	}
+	var traces map[string]uint32
+	for _, name := range names {
+		logs, err := readDir(filepath.Join(b.logDir(pod), name))
+		if err != nil {
+			return nil, err
+		}
+		for _, log := range logs {
+			number, _, isLog := strings.Cut(log.Name(), ".log")
+			if attempt, err := strconv.ParseUint(number, 10, 32); isLog && err == nil {
+				if traces == nil {
+					traces = map[string]uint32{}
+				}
+				traces[name] = max(traces[name], uint32(attempt))
+			}
+		}
+	}
+	return traces, nil
+}

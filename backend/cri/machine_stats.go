@@ -1,0 +1,157 @@
+package cri
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/cgroup"
+	"github.com/keelet/keelet/internal/volume"
+)
+
+// stats measures the whole machine, from /proc: on cgroup v2 the root group does
+// not count its memory.
+func (m *machine) stats() backend.NodeStats {
+	stats := backend.NodeStats{Usage: backend.Usage{Time: time.Now(), Cgroup: "/"}}
+	for line := range strings.Lines(m.read("proc/stat")) {
+		switch name, rest, _ := strings.Cut(line, " "); name {
+		case "cpu":
+			// user, nice, system, idle, iowait, irq, softirq
+			if ticks := numbers(rest); len(ticks) >= 7 {
+				user := time.Duration(ticks[0]+ticks[1]) * cgroup.Tick
+				system := time.Duration(ticks[2]+ticks[5]+ticks[6]) * cgroup.Tick
+				stats.CPU = &backend.CPUStats{Total: user + system, User: user, System: system}
+			}
+		case "btime":
+			stats.BootedAt = time.Unix(int64(number(rest)), 0)
+		}
+	}
+	if kilobytes := cgroup.Counters(m.path("proc/meminfo")); len(kilobytes) > 0 {
+		events := cgroup.Counters(m.path("proc/vmstat"))
+		used := kilobytes["Active"] + kilobytes["Inactive"] + kilobytes["Unevictable"]
+		stats.Memory = &backend.MemoryStats{
+			Usage:           used << 10,
+			WorkingSet:      (used - min(used, kilobytes["Inactive(file)"])) << 10,
+			RSS:             kilobytes["AnonPages"] << 10,
+			Cache:           (kilobytes["Cached"] + kilobytes["Buffers"]) << 10,
+			Swap:            (kilobytes["SwapTotal"] - kilobytes["SwapFree"]) << 10,
+			Limit:           kilobytes["MemTotal"] << 10,
+			PageFaults:      events["pgfault"],
+			MajorPageFaults: events["pgmajfault"],
+		}
+	}
+	// The fourth field is running/all.
+	if _, after, ok := strings.Cut(m.read("proc/loadavg"), "/"); ok {
+		all, _, _ := strings.Cut(after, " ")
+		stats.Processes = new(number(all))
+	}
+	stats.MaxProcesses = min(number(m.read("proc/sys/kernel/pid_max")), number(m.read("proc/sys/kernel/threads-max")))
+	return stats
+}
+
+// interfaces counts the traffic in a process's network namespace, the interface
+// of the default route first. The host's ends of pods' links are left out.
+func (m *machine) interfaces(process string) []backend.InterfaceStats {
+	preferred := "eth0"
+	for line := range strings.Lines(m.read("proc/" + process + "/net/route")) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[1] == "00000000" {
+			preferred = fields[0]
+			break
+		}
+	}
+	var all []backend.InterfaceStats
+	for line := range strings.Lines(m.read("proc/" + process + "/net/dev")) {
+		name, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
+		n := numbers(rest)
+		if len(n) < 12 || name == "lo" || name != preferred && strings.HasPrefix(name, "veth") {
+			continue
+		}
+		stats := backend.InterfaceStats{
+			Name:        name,
+			Received:    backend.Traffic{Bytes: n[0], Packets: n[1], Errors: n[2], Dropped: n[3]},
+			Transmitted: backend.Traffic{Bytes: n[8], Packets: n[9], Errors: n[10], Dropped: n[11]},
+		}
+		if name == preferred {
+			all = slices.Insert(all, 0, stats)
+		} else {
+			all = append(all, stats)
+		}
+	}
+	return all
+}
+
+func (m *machine) disks(group string) []backend.DiskStats {
+	disks := m.cgroups.Disks(group)
+	for i := range disks {
+		disks[i].Device = cmp.Or(m.deviceName(disks[i].Device), disks[i].Device)
+	}
+	return disks
+}
+
+// deviceName turns major:minor into a path, if it is a block device.
+func (m *machine) deviceName(numbers string) string {
+	for line := range strings.Lines(m.read("sys/dev/block/" + numbers + "/uevent")) {
+		if name, ok := strings.CutPrefix(line, "DEVNAME="); ok {
+			return "/dev/" + strings.TrimSpace(name)
+		}
+	}
+	return ""
+}
+
+// filesystem measures the file system that holds dir, and names its device.
+func (m *machine) filesystem(dir string) *backend.FilesystemStats {
+	stats := measureFilesystem(dir)
+	var file unix.Stat_t
+	if stats != nil && unix.Stat(dir, &file) == nil {
+		device := uint64(file.Dev) //nolint:unconvert // Dev is narrower on macOS.
+		stats.Device = m.deviceName(fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)))
+	}
+	return stats
+}
+
+func measureFilesystem(dir string) *backend.FilesystemStats {
+	var fs unix.Statfs_t
+	if unix.Statfs(dir, &fs) != nil {
+		return nil
+	}
+	block := uint64(fs.Bsize)
+	return &backend.FilesystemStats{
+		Capacity: fs.Blocks * block, Available: fs.Bavail * block, Used: (fs.Blocks - fs.Bfree) * block,
+		Inodes: fs.Files, InodesFree: fs.Ffree, InodesUsed: fs.Files - fs.Ffree,
+	}
+}
+
+// measureDir measures a directory's share of its file system.
+func measureDir(ctx context.Context, dir string) *backend.FilesystemStats {
+	stats := measureFilesystem(dir)
+	if whole, err := volume.IsFileSystemRoot(dir); stats == nil || err != nil || whole {
+		return stats
+	}
+	usage, err := volume.Measure(ctx, dir)
+	if err != nil {
+		return nil
+	}
+	stats.Used, stats.InodesUsed = usage.Bytes, usage.Inodes
+	return stats
+}
+
+// number parses a counter of the kernel's. What is not one counts as zero.
+func number(text string) uint64 {
+	n, _ := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
+	return n
+}
+
+func numbers(text string) []uint64 {
+	var all []uint64
+	for field := range strings.FieldsSeq(text) {
+		all = append(all, number(field))
+	}
+	return all
+}

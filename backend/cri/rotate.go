@@ -1,0 +1,212 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/crilog"
+)
+
+// rotator keeps running containers' logs within their bounds.
+//
+// A log that is being written is measured at intervals. One that has not grown is
+// watched instead, until its next write. So a quiet log costs nothing, and a busy
+// one does not wake the agent for each line.
+type rotator struct {
+	maxSize  int64
+	maxFiles int
+	interval time.Duration
+	reopen   func(ctx context.Context, id string) error
+	log      *slog.Logger
+	// wake says that a log has been added or dropped.
+	wake chan struct{}
+
+	mu sync.Mutex
+	// logs is keyed by container ID.
+	logs map[string]*trackedLog
+}
+
+type trackedLog struct {
+	id, path string
+	dropped  chan struct{}
+	// size and failing belong to the goroutine of run.
+	size    int64
+	failing bool
+}
+
+func newRotator(opts Options, interval time.Duration, reopen func(context.Context, string) error) *rotator {
+	return &rotator{
+		maxSize: opts.LogMaxSize, maxFiles: opts.LogMaxFiles, interval: interval, reopen: reopen, log: opts.Log,
+		wake: make(chan struct{}, 1), logs: map[string]*trackedLog{},
+	}
+}
+
+// track starts to look after a container's log, unless it does already.
+func (r *rotator) track(id string, path func() string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.logs[id] == nil {
+		r.logs[id] = &trackedLog{id: id, path: path(), dropped: make(chan struct{})}
+		r.poke()
+	}
+}
+
+func (r *rotator) drop(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if l := r.logs[id]; l != nil {
+		delete(r.logs, id)
+		close(l.dropped)
+		r.poke()
+	}
+}
+
+// dropped returns a channel that is closed when a running container is seen to
+// have stopped. For any other container it is nil.
+func (r *rotator) dropped(id string) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if l := r.logs[id]; l != nil {
+		return l.dropped
+	}
+	return nil
+}
+
+func (r *rotator) poke() {
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (r *rotator) tracked() map[string]*trackedLog {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	byPath := make(map[string]*trackedLog, len(r.logs))
+	for _, l := range r.logs {
+		byPath[l.path] = l
+	}
+	return byPath
+}
+
+func (r *rotator) run(ctx context.Context) {
+	var (
+		quiet quietLogs
+		due   <-chan time.Time
+	)
+	defer quiet.close()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.wake:
+		case event := <-quiet.events:
+			quiet.remove(event.Name)
+		case <-quiet.failures: // Events were lost.
+			quiet.close()
+		case <-due:
+			if due = nil; !r.round(ctx, &quiet) {
+				continue
+			}
+		}
+		if due == nil {
+			due = time.After(r.interval)
+		}
+	}
+}
+
+// round measures each log that is not watched, and reports whether any remains so.
+func (r *rotator) round(ctx context.Context, quiet *quietLogs) (busy bool) {
+	tracked := r.tracked()
+	for path, l := range quiet.watched {
+		if tracked[path] != l {
+			quiet.remove(path)
+		}
+	}
+	for path, l := range tracked {
+		if quiet.watched[path] != nil {
+			continue
+		}
+		// The second look finds a write that came just before the watch.
+		if r.measure(ctx, l) || !quiet.add(l) || r.measure(ctx, l) {
+			quiet.remove(path)
+			busy = true
+		}
+	}
+	return busy
+}
+
+// measure rotates a log that is full, and reports whether it needs another look.
+func (r *rotator) measure(ctx context.Context, l *trackedLog) (changed bool) {
+	reopen := func() error {
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Second) // The other logs wait.
+		defer cancel()
+		return r.reopen(ctx, l.id)
+	}
+	info, err := os.Stat(l.path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist): // A rotation was cut short, or someone removed it.
+		err = reopen()
+	case err == nil && info.Size() >= r.maxSize:
+		if err = crilog.Rotate(l.path, r.maxFiles, reopen); err == nil {
+			l.size, err = 0, crilog.Compress(l.path)
+		}
+	case err == nil:
+		changed, l.size = info.Size() != l.size, info.Size()
+		return changed
+	}
+	switch {
+	case is(err, backend.ErrAbsent), says(err, "not running", "not created or running"):
+		r.drop(l.id)
+	case err != nil && !l.failing && ctx.Err() == nil:
+		r.log.Warn("cannot rotate a container's log", "path", l.path, "error", err)
+	}
+	l.failing = err != nil
+	return true
+}
+
+// quietLogs watches files for their next change. The zero value watches none.
+type quietLogs struct {
+	watcher  *fsnotify.Watcher
+	events   <-chan fsnotify.Event
+	failures <-chan error
+	watched  map[string]*trackedLog
+}
+
+// add reports false if the kernel has no watch to spare.
+func (q *quietLogs) add(l *trackedLog) bool {
+	if q.watcher == nil {
+		watcher, err := fsnotify.NewWatcher()
+		if err != nil {
+			return false
+		}
+		*q = quietLogs{watcher, watcher.Events, watcher.Errors, map[string]*trackedLog{}}
+	}
+	if q.watcher.Add(l.path) != nil {
+		return false
+	}
+	q.watched[l.path] = l
+	return true
+}
+
+func (q *quietLogs) remove(path string) {
+	if q.watched[path] != nil {
+		delete(q.watched, path)
+		_ = q.watcher.Remove(path) // The watch may have gone with its file.
+	}
+}
+
+func (q *quietLogs) close() {
+	if q.watcher != nil {
+		_ = q.watcher.Close() // Nothing was written.
+	}
+	*q = quietLogs{}
+}

@@ -1,0 +1,182 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// RunSandbox implements [backend.Backend].
+func (b *Backend) RunSandbox(ctx context.Context, spec backend.SandboxSpec) (backend.Sandbox, error) {
+	if err := checkNames(spec.Key.Pod); err != nil {
+		return backend.Sandbox{}, err
+	}
+	k := sandboxKey(spec.Key)
+	return exclusively(ctx, b, k, func(ctx context.Context) (backend.Sandbox, error) {
+		return ensure(ctx, b, k, func() (backend.Sandbox, error) { return b.runSandbox(ctx, spec) }, b.sandboxStatus)
+	})
+}
+
+func (b *Backend) runSandbox(ctx context.Context, spec backend.SandboxSpec) (backend.Sandbox, error) {
+	config, err := b.prepareSandbox(ctx, spec)
+	if err != nil {
+		return backend.Sandbox{}, retryable(err)
+	}
+	reply, err := b.runtime.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: config, RuntimeHandler: spec.Handler})
+	if is(err, backend.ErrAbsent) { // Something of the runtime's own, such as its sandbox image.
+		err = as(backend.ErrRetry, err)
+	}
+	if err != nil {
+		return backend.Sandbox{}, err
+	}
+	o := object{key: sandboxKey(spec.Key), id: reply.PodSandboxId, ref: spec.Key.Pod}
+	b.index.put(o)
+	sandbox, err := b.sandboxStatus(ctx, o)
+	return sandbox, as(backend.ErrUnknown, err)
+}
+
+// prepareSandbox makes what must be there before a sandbox is, and returns its
+// configuration.
+func (b *Backend) prepareSandbox(ctx context.Context, spec backend.SandboxSpec) (*runtimeapi.PodSandboxConfig, error) {
+	p, err := b.meet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.checkSandbox(ctx, spec); err != nil {
+		return nil, err
+	}
+	b.shareRoot()
+	pod := spec.Pod
+	if err := errors.Join(os.MkdirAll(b.podDir(pod.UID), 0o750), os.MkdirAll(b.logDir(spec.Key.Pod), 0o755)); err != nil {
+		return nil, err
+	}
+	users, err := b.userNamespace(pod)
+	if err != nil {
+		return nil, err
+	}
+	if p.cgroups != nil {
+		if err := p.cgroups.SetPod(ctx, pod.UID, backend.QOSClass(pod), b.podLimits(pod)); err != nil {
+			return nil, fmt.Errorf("setting up the pod's cgroup: %w", err)
+		}
+	}
+	return b.sandboxConfig(p, spec, users), nil
+}
+
+// checkSandbox fails unless the runtime can run the pod as it is specified.
+func (b *Backend) checkSandbox(ctx context.Context, spec backend.SandboxSpec) error {
+	pod := spec.Pod
+	if err := b.checkSysctls(pod); err != nil {
+		return err
+	}
+	if b.isGuest() {
+		if err := b.CheckAlone(ctx); err != nil {
+			return err
+		}
+	}
+	if !pod.Spec.HostNetwork {
+		// Asked without a network, containerd makes a sandbox that it cannot remove.
+		health, err := b.healthWhere(ctx, func(h *runtimeapi.StatusResponse) bool { return b.networkProblem(h) == "" })
+		if err != nil {
+			return err
+		}
+		if problem := b.networkProblem(health); problem != "" {
+			return backend.Errorf(backend.ErrRetry, "network is not ready: %s", problem).WithReason(reasonNetworkNotReady)
+		}
+	}
+	if groupsPolicy(pod) == runtimeapi.SupplementalGroupsPolicy_Strict {
+		err := b.require(ctx, "spec.securityContext.supplementalGroupsPolicy", "the policy Strict",
+			func(h *runtimeapi.StatusResponse) bool { return h.Features.GetSupplementalGroupsPolicy() })
+		if err != nil {
+			return err
+		}
+	}
+	if !hasOwnUsers(pod) {
+		return nil
+	}
+	return b.require(ctx, "spec.hostUsers", "user namespaces for this pod", func(h *runtimeapi.StatusResponse) bool {
+		return handlerFeatures(h, spec.Handler).GetUserNamespaces() && (!pod.Spec.HostNetwork || h.Features.GetUserNamespacesHostNetwork())
+	})
+}
+
+func (b *Backend) sandboxConfig(p *peer, spec backend.SandboxSpec, users *runtimeapi.UserNamespace) *runtimeapi.PodSandboxConfig {
+	pod, ref := spec.Pod, spec.Key.Pod
+	config := &runtimeapi.PodSandboxConfig{
+		Metadata:     &runtimeapi.PodSandboxMetadata{Name: ref.Name, Namespace: ref.Namespace, Uid: string(ref.UID), Attempt: spec.Key.Attempt},
+		Hostname:     spec.Hostname,
+		LogDirectory: b.logDir(ref),
+		DnsConfig:    &runtimeapi.DNSConfig{Servers: spec.DNS.Servers, Searches: spec.DNS.Searches, Options: spec.DNS.Options},
+		Labels:       b.labels(ref, pod.Labels),
+		Annotations:  sandboxAnnotations(spec),
+		Linux: &runtimeapi.LinuxPodSandboxConfig{
+			SecurityContext: sandboxSecurity(pod, users),
+			Sysctls:         sysctlsOf(pod),
+		},
+	}
+	config.Linux.Resources, config.Linux.Overhead = b.sandboxResources(pod)
+	if p.cgroups != nil {
+		config.Linux.CgroupParent = p.cgroups.Pod(ref.UID, backend.QOSClass(pod))
+	}
+	for _, c := range pod.Spec.Containers {
+		for _, port := range c.Ports {
+			config.PortMappings = append(config.PortMappings, &runtimeapi.PortMapping{
+				Protocol:      runtimeapi.Protocol(runtimeapi.Protocol_value[string(port.Protocol)]),
+				ContainerPort: port.ContainerPort,
+				HostPort:      port.HostPort,
+				HostIp:        port.HostIP,
+			})
+		}
+	}
+	return config
+}
+
+// StopSandbox implements [backend.Backend].
+func (b *Backend) StopSandbox(ctx context.Context, key backend.SandboxKey) error {
+	return b.undo(ctx, sandboxKey(key), func(ctx context.Context, o object) error {
+		_, err := b.runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: o.id})
+		return err
+	})
+}
+
+// RemoveSandbox implements [backend.Backend].
+func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) error {
+	return b.undo(ctx, sandboxKey(key), func(ctx context.Context, sandbox object) error {
+		var containers []object
+		for _, o := range b.index.ofPod(sandbox.pod) {
+			if !o.isSandbox() && o.sandbox == sandbox.attempt {
+				containers = append(containers, o)
+				b.index.forget(o.key)
+			}
+		}
+		b.index.forget(sandbox.key)
+		_, err := b.runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox.id})
+		if err != nil && !is(err, backend.ErrAbsent) {
+			return err
+		}
+		for _, c := range containers {
+			b.rotator.drop(c.id)
+			if err := b.removeContainerFiles(c.ref, c.key); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// undo stops or removes an object, if it exists. A removal forgets the object
+// first, so that the event which it causes is not taken for news.
+func (b *Backend) undo(ctx context.Context, k key, call func(context.Context, object) error) error {
+	return exclusivelyDo(ctx, b, k, func(ctx context.Context) error {
+		o, err := b.find(ctx, k)
+		if is(err, backend.ErrAbsent) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return undoing(b.persist(ctx, func() error { return call(ctx, o) }))
+	})
+}

@@ -1,0 +1,183 @@
+package cri
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/crilog"
+)
+
+const maxTerminationMessage = 4096
+
+// sandboxFacts and containerFacts are what a listing and a status share.
+type (
+	sandboxFacts interface {
+		GetId() string
+		GetMetadata() *runtimeapi.PodSandboxMetadata
+		GetState() runtimeapi.PodSandboxState
+		GetCreatedAt() int64
+		GetAnnotations() map[string]string
+	}
+	containerFacts interface {
+		GetState() runtimeapi.ContainerState
+		GetAnnotations() map[string]string
+	}
+)
+
+func sandboxOf(s sandboxFacts) backend.Sandbox {
+	return backend.Sandbox{
+		Attempt:   s.GetMetadata().GetAttempt(),
+		ID:        s.GetId(),
+		Ready:     s.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY,
+		Origin:    s.GetAnnotations()[annotationSource],
+		CreatedAt: timeOf(s.GetCreatedAt()),
+	}
+}
+
+func detailedSandbox(status *runtimeapi.PodSandboxStatus) backend.Sandbox {
+	sandbox := sandboxOf(status)
+	// CRI-O goes on naming the address of a stopped sandbox, which may be another's by now.
+	if sandbox.Ready && !onHostNetwork(status) && status.Network.GetIp() != "" {
+		sandbox.IPs = []string{status.Network.Ip}
+		for _, ip := range status.Network.AdditionalIps {
+			sandbox.IPs = append(sandbox.IPs, ip.Ip)
+		}
+	}
+	return sandbox
+}
+
+func onHostNetwork(status *runtimeapi.PodSandboxStatus) bool {
+	return status.GetLinux().GetNamespaces().GetOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE
+}
+
+func (b *Backend) sandboxStatus(ctx context.Context, o object) (backend.Sandbox, error) {
+	reply, err := b.runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: o.id})
+	if err != nil {
+		return backend.Sandbox{}, b.forgetIfAbsent(o, err)
+	}
+	if reply.Status == nil {
+		return backend.Sandbox{}, backend.Errorf(backend.ErrRetry, "the runtime gave no status for sandbox %s", o.id)
+	}
+	return detailedSandbox(reply.Status), nil
+}
+
+func (b *Backend) containerStatus(ctx context.Context, o object) (backend.Container, error) {
+	reply, err := b.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: o.id})
+	if err != nil {
+		return backend.Container{}, b.forgetIfAbsent(o, err)
+	}
+	if reply.Status == nil {
+		return backend.Container{}, backend.Errorf(backend.ErrRetry, "the runtime gave no status for container %s", o.id)
+	}
+	return b.detailedContainer(o, reply.Status), nil
+}
+
+func (b *Backend) forgetIfAbsent(o object, err error) error {
+	if is(err, backend.ErrAbsent) {
+		b.index.forget(o.key)
+	}
+	return err
+}
+
+// sight returns a container in outline. Every report of a container passes
+// through here, so this is also where its log starts and stops being rotated.
+func (b *Backend) sight(o object, c containerFacts) backend.Container {
+	container := backend.Container{
+		Name:    o.name,
+		Attempt: o.attempt,
+		Sandbox: o.sandbox,
+		ID:      b.met.Load().containerID(o.id),
+		State:   backend.Unknown,
+		Hash:    c.GetAnnotations()[annotationHash],
+	}
+	if seconds, err := strconv.ParseInt(c.GetAnnotations()[annotationGrace], 10, 32); err == nil {
+		container.Grace = time.Duration(seconds) * time.Second
+	}
+	switch c.GetState() {
+	case runtimeapi.ContainerState_CONTAINER_CREATED:
+		container.State = backend.Created
+	case runtimeapi.ContainerState_CONTAINER_RUNNING:
+		container.State = backend.Running
+		b.rotator.track(o.id, func() string { return b.logFile(o.ref, o.key) })
+	case runtimeapi.ContainerState_CONTAINER_EXITED:
+		container.State = backend.Exited
+		b.rotator.drop(o.id)
+	}
+	return container
+}
+
+func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus) backend.Container {
+	c := b.sight(o, status)
+	c.Image, c.ImageID = status.Image.GetImage(), status.ImageRef
+	c.StartedAt = timeOf(status.StartedAt)
+	if user := status.User.GetLinux(); user != nil {
+		c.User = &v1.ContainerUser{Linux: &v1.LinuxContainerUser{UID: user.Uid, GID: user.Gid, SupplementalGroups: user.SupplementalGroups}}
+	}
+	if c.State == backend.Exited {
+		c.Exit = &backend.Exit{
+			Code:       status.ExitCode,
+			Reason:     cmp.Or(status.Reason, backend.ReasonFor(status.ExitCode)),
+			Message:    status.Message,
+			FinishedAt: timeOf(status.FinishedAt),
+		}
+		if own := strings.ToValidUTF8(b.terminationMessage(o, status), "\uFFFD"); own != "" && status.Message != "" {
+			c.Exit.Message += ": " + own
+		} else {
+			c.Exit.Message += own
+		}
+	}
+	return c
+}
+
+func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatus) string {
+	// The mount says where the file is, for the kubelet names its own at random.
+	// It is the last one at its path; a volume may have been mounted there too.
+	var file string
+	if inContainer := status.Annotations[annotationMessagePath]; inContainer != "" {
+		for _, mount := range status.Mounts {
+			if path.Clean(mount.ContainerPath) == path.Join("/", inContainer) && strings.Contains(mount.HostPath, "/"+containersDir+"/"+o.name+"/") {
+				file = mount.HostPath
+			}
+		}
+	}
+	if message := tailOf(file, maxTerminationMessage); message != "" {
+		return message
+	}
+	if status.ExitCode == 0 || status.Annotations[annotationMessagePolicy] != string(v1.TerminationMessageFallbackToLogsOnError) {
+		return ""
+	}
+	message, _ := crilog.Tail(b.life, b.logFile(o.ref, o.key)) // No log, no message.
+	return message
+}
+
+// tailOf returns the end of a file, or nothing if it cannot be read.
+func tailOf(name string, limit int64) string {
+	info, err := os.Lstat(name)
+	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return ""
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	text, _ := io.ReadAll(io.NewSectionReader(file, max(info.Size()-limit, 0), limit))
+	return string(text)
+}
+
+func timeOf(nanoseconds int64) time.Time {
+	if nanoseconds <= 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, nanoseconds)
+}

@@ -1,0 +1,66 @@
+package cri
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/node/util/sysctl"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// isSafeSysctl reports whether a setting can affect no other pod.
+func isSafeSysctl(name string) bool {
+	ipv4, isIPv4 := strings.CutPrefix(name, "net.ipv4.")
+	return name == "kernel.shm_rmid_forced" || isIPv4 && slices.Contains([]string{
+		"ip_local_port_range", "ip_local_reserved_ports", "ip_unprivileged_port_start", "ping_group_range",
+		"tcp_fin_timeout", "tcp_keepalive_intvl", "tcp_keepalive_probes", "tcp_keepalive_time", "tcp_notsent_lowat",
+		"tcp_rmem", "tcp_slow_start_after_idle", "tcp_syncookies", "tcp_wmem",
+	}, ipv4)
+}
+
+func checkSysctlPatterns(patterns []string) error {
+	for _, pattern := range patterns {
+		if namespace, _, _ := sysctl.GetNamespace(pattern); namespace == sysctl.UnknownNamespace {
+			return fmt.Errorf("allowed unsafe sysctl %q is not known to be namespaced", pattern)
+		}
+		if strings.Contains(strings.TrimSuffix(pattern, "*"), "*") {
+			return fmt.Errorf("allowed unsafe sysctl %q may have a * only at its end", pattern)
+		}
+	}
+	return nil
+}
+
+func (b *Backend) checkSysctls(pod *v1.Pod) error {
+	shared := map[sysctl.Namespace]bool{
+		sysctl.NetNamespace:  pod.Spec.HostNetwork,
+		sysctl.IPCNamespace:  pod.Spec.HostIPC,
+		sysctl.UserNamespace: !hasOwnUsers(pod),
+	}
+	for _, s := range podSecurity(pod).Sysctls {
+		name := sysctl.NormalizeName(s.Name)
+		var problem string
+		if !isSafeSysctl(name) && !slices.ContainsFunc(b.opts.AllowedUnsafeSysctls, func(pattern string) bool {
+			prefix, isPrefix := strings.CutSuffix(sysctl.NormalizeName(pattern), "*")
+			return name == prefix || isPrefix && strings.HasPrefix(name, prefix)
+		}) {
+			problem = "not allowlisted"
+		} else if namespace, _, _ := sysctl.GetNamespace(name); shared[namespace] {
+			problem = fmt.Sprintf("not allowed in the host's %s namespace", namespace)
+		} else {
+			continue
+		}
+		return backend.Errorf(backend.ErrPermanent, "spec.securityContext.sysctls: forbidden sysctl: %q %s", name, problem).WithReason(reasonSysctl)
+	}
+	return nil
+}
+
+func sysctlsOf(pod *v1.Pod) map[string]string {
+	values := map[string]string{}
+	for _, s := range podSecurity(pod).Sysctls {
+		values[sysctl.NormalizeName(s.Name)] = s.Value
+	}
+	return values
+}

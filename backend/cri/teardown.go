@@ -1,0 +1,75 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/volume"
+)
+
+// ReleasePod implements [backend.Backend].
+func (b *Backend) ReleasePod(ctx context.Context, pod backend.PodRef) error {
+	if err := checkNames(pod); err != nil {
+		return err
+	}
+	if err := b.locks.await(ctx, func(k key) bool { return k.pod == pod.UID }); err != nil {
+		return err
+	}
+	return exclusivelyDo(ctx, b, podKey(pod.UID), func(ctx context.Context) error { return b.release(ctx, pod) })
+}
+
+func (b *Backend) release(ctx context.Context, pod backend.PodRef) error {
+	// The cgroup goes first, and with it any process that could still write.
+	switch p, err := b.meet(ctx); {
+	case err != nil && !b.isStranger():
+		return err
+	case err == nil && p.cgroups != nil:
+		if err := p.cgroups.RemovePod(ctx, pod.UID); err != nil {
+			return retryable(err)
+		}
+	}
+	// The markers go before the volumes that they vouch for.
+	for _, name := range []string{pluginsDir, subPathsDir, volumesDir} {
+		if err := volume.UnmountAndRemove(b.podDir(pod.UID, name)); err != nil {
+			return retryable(err)
+		}
+	}
+	return nil
+}
+
+// RemovePod implements [backend.Backend].
+func (b *Backend) RemovePod(ctx context.Context, pod backend.PodRef) error {
+	if err := b.ReleasePod(ctx, pod); err != nil {
+		return err
+	}
+	return exclusivelyDo(ctx, b, podKey(pod.UID), func(context.Context) error {
+		for _, o := range b.index.ofPod(pod.UID) {
+			b.index.forget(o.key)
+			b.rotator.drop(o.id)
+		}
+		return retryable(errors.Join(b.removeLogs(pod), volume.UnmountAndRemove(b.podDir(pod.UID))))
+	})
+}
+
+func (b *Backend) removeLogs(pod backend.PodRef) error {
+	// Under another name, a static pod's UID may have had other logs.
+	refs, err := b.loggedPods()
+	if err != nil {
+		return err
+	}
+	for _, ref := range refs {
+		if ref.UID != pod.UID {
+			continue
+		}
+		dir := b.logDir(ref)
+		if err := b.unlinkLogs(ref, func(target string) bool { return strings.HasPrefix(target, dir+"/") }); err != nil {
+			return err
+		}
+		if err := volume.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+package cri
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const idsPerPod = 1 << 16
+
+// userRange is the file, in the kubelet's format, that reserves a pod's IDs for
+// as long as its directory exists.
+type userRange struct {
+	UIDs []idMapping `json:"uidMappings"`
+	GIDs []idMapping `json:"gidMappings"`
+}
+
+type idMapping struct {
+	HostID      uint32 `json:"hostId"`
+	ContainerID uint32 `json:"containerId"`
+	Length      uint32 `json:"length"`
+}
+
+func hasOwnUsers(pod *v1.Pod) bool { return pod.Spec.HostUsers != nil && !*pod.Spec.HostUsers }
+
+// userNamespace returns a pod's user namespace. If it is one of its own, it maps
+// to IDs that neither the host nor another pod uses.
+func (b *Backend) userNamespace(pod *v1.Pod) (*runtimeapi.UserNamespace, error) {
+	if !hasOwnUsers(pod) {
+		return &runtimeapi.UserNamespace{Mode: runtimeapi.NamespaceMode_NODE}, nil
+	}
+	b.userRanges.Lock()
+	defer b.userRanges.Unlock()
+	ids, err := b.readUserRange(pod.UID)
+	if errors.Is(err, fs.ErrNotExist) {
+		ids, err = b.reserveUserRange(pod.UID)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("choosing the pod's user IDs: %w", err)
+	}
+	convert := func(mappings []idMapping) (converted []*runtimeapi.IDMapping) {
+		for _, m := range mappings {
+			converted = append(converted, &runtimeapi.IDMapping{HostId: m.HostID, ContainerId: m.ContainerID, Length: m.Length})
+		}
+		return converted
+	}
+	return &runtimeapi.UserNamespace{Mode: runtimeapi.NamespaceMode_POD, Uids: convert(ids.UIDs), Gids: convert(ids.GIDs)}, nil
+}
+
+func (b *Backend) readUserRange(uid types.UID) (userRange, error) {
+	var ids userRange
+	file := b.podDir(uid, userRangeFile)
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return ids, err
+	}
+	if json.Unmarshal(text, &ids) != nil || len(ids.UIDs) == 0 || len(ids.GIDs) == 0 || ids.UIDs[0].HostID == 0 {
+		return ids, fmt.Errorf("%s is damaged", file)
+	}
+	return ids, nil
+}
+
+func (b *Backend) reserveUserRange(uid types.UID) (userRange, error) {
+	first, end, err := b.machine.subordinateIDs()
+	if err != nil {
+		return userRange{}, err
+	}
+	pods, err := subdirectories(b.podDir(""))
+	if err != nil {
+		return userRange{}, err
+	}
+	taken := map[uint64]bool{}
+	for _, other := range pods {
+		ids, err := b.readUserRange(types.UID(other))
+		if err := ignoreAbsent(err); err != nil {
+			return userRange{}, err
+		}
+		for _, m := range ids.UIDs {
+			for id := uint64(m.HostID); id < uint64(m.HostID)+uint64(m.Length); id += idsPerPod {
+				taken[id] = true
+			}
+		}
+	}
+	for id := first; id+idsPerPod <= end; id += idsPerPod {
+		if !taken[id] {
+			mapping := []idMapping{{HostID: uint32(id), Length: idsPerPod}}
+			ids := userRange{UIDs: mapping, GIDs: mapping}
+			return ids, renameio.WriteFile(b.podDir(uid, userRangeFile), []byte(encode(ids)), 0o600, renameio.WithTempDir(b.podDir(uid)))
+		}
+	}
+	return userRange{}, errors.New("all subordinate IDs are in use")
+}
+
+// subordinateIDs returns the IDs that pods may have: those that /etc/subuid gives
+// to the user kubelet, or else all above the host's own.
+func (m *machine) subordinateIDs() (first, end uint64, err error) {
+	for line := range strings.Lines(m.read("etc/subuid")) {
+		if span, ok := strings.CutPrefix(line, "kubelet:"); ok {
+			var count uint64
+			_, err := fmt.Sscanf(span, "%d:%d", &first, &count)
+			if err != nil || first == 0 || first%idsPerPod != 0 {
+				return 0, 0, fmt.Errorf("the range of kubelet in /etc/subuid must begin at a positive multiple of %d", idsPerPod)
+			}
+			return first, min(first+count, math.MaxUint32), nil
+		}
+	}
+	return idsPerPod, math.MaxUint32, nil
+}
