@@ -147,7 +147,8 @@ func (p *Publisher) perform(ctx context.Context, op plan.Op) {
 	case plan.Report:
 		message := fmt.Sprintf("Another writer marked container %s as terminated, and the API server does not allow that to be undone; its status is out of date until it ends", op.Container)
 		p.log.Warn(message, "pod", op.Pod.Namespace+"/"+op.Pod.Name)
-		p.events.Pod(op.Pod, "", v1.EventTypeWarning, "StatusOverridden", message)
+		local := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: op.Pod.Namespace, Name: op.Pod.Name, UID: plan.LocalUID(op.Pod)}}
+		p.events.Pod(local, "", v1.EventTypeWarning, "StatusOverridden", message)
 		return
 	}
 	outcome := outcomeOf(err)

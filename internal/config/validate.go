@@ -1,0 +1,193 @@
+package config
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	kubeletapis "k8s.io/kubelet/pkg/apis"
+
+	"github.com/keelet/keelet/internal/node/machine"
+)
+
+// complete fills in the defaults that depend on other settings.
+func (l *loader) complete() {
+	c := &l.config
+	if c.NodeName = strings.TrimSpace(c.NodeName); c.NodeName == "" {
+		var err error
+		c.NodeName, err = os.Hostname()
+		l.fail(err)
+	}
+	c.NodeName = strings.ToLower(c.NodeName)
+
+	c.RootDir = cmp.Or(c.RootDir, defaults().RootDir)
+	c.CertDir = cmp.Or(c.CertDir, filepath.Join(c.RootDir, "pki"))
+	// The runtime is given these paths, and has another working directory.
+	for _, path := range []*string{&c.RootDir, &c.PodLogsDir} {
+		var err error
+		*path, err = filepath.Abs(*path)
+		l.fail(err)
+	}
+
+	c.NodeStatusReportFrequency.Duration = cmp.Or(c.NodeStatusReportFrequency.Duration, c.NodeStatusUpdateFrequency.Duration, 5*time.Minute)
+	c.NodeStatusUpdateFrequency.Duration = cmp.Or(c.NodeStatusUpdateFrequency.Duration, 10*time.Second)
+	if c.MaxParallelImagePulls == 0 && c.SerializeImagePulls {
+		c.MaxParallelImagePulls = 1
+	}
+	c.SerializeImagePulls = c.MaxParallelImagePulls == 1
+
+	if c.EvictionHard == nil || c.MergeDefaultEvictionSettings {
+		thresholds := machine.Thresholds{machine.MemoryAvailable: {Amount: 100 << 20}, machine.DiskAvailable: {Percent: 10}, machine.InodesFree: {Percent: 5}}
+		maps.Copy(thresholds, c.EvictionHard)
+		c.EvictionHard = thresholds
+	}
+}
+
+// require records a fault, against whichever file or flag set the given field.
+func (l *loader) require(ok bool, field any, format string, args ...any) {
+	if ok {
+		return
+	}
+	s := l.settings[slices.IndexFunc(l.settings, func(s *setting) bool { return s.value.Addr().Interface() == field })]
+	l.fail(fmt.Errorf("%s: %s", cmp.Or(s.origin, s.field, "--"+s.flag), fmt.Sprintf(format, args...)))
+}
+
+func (l *loader) oneOf(field *string, values ...string) {
+	l.require(slices.Contains(values, *field), field, "want %s, not %q", strings.Join(slices.DeleteFunc(slices.Clone(values), func(v string) bool { return v == "" }), " or "), *field)
+}
+
+func (l *loader) between(field *int32, least, most int32) {
+	l.require(least <= *field && *field <= most, field, "want a number from %d to %d, not %d", least, most, *field)
+}
+
+func (l *loader) atLeast(field *int32, least int32) {
+	l.require(least <= *field, field, "want at least %d, not %d", least, *field)
+}
+
+func (l *loader) lasting(field *Duration, least, most time.Duration) {
+	l.require(least <= field.Duration && field.Duration <= most, field, "want a duration from %v to %v, not %v", least, most, field.Duration)
+}
+
+func (l *loader) validate() {
+	c := &l.config
+	for _, s := range l.settings {
+		if d, ok := s.value.Addr().Interface().(*Duration); ok && s.implemented {
+			l.require(d.Duration >= 0, d, "want a positive duration, not %v", d.Duration)
+		}
+	}
+	l.lasting(&c.CrashLoopBackOff.Max, time.Second, 5*time.Minute)
+	l.lasting(&c.CPUCFSQuotaPeriod, time.Millisecond, time.Second)
+	l.between(&c.Port, 1, 65535)
+	l.between(&c.HealthzPort, 0, 65535)
+	l.between(&c.OOMScoreAdj, -1000, 1000)
+	for _, count := range []*int32{&c.MaxPods, &c.PodsPerCore, &c.EventRecordQPS, &c.EventBurst, &c.MaxParallelImagePulls} {
+		l.atLeast(count, 0)
+	}
+	l.atLeast(&c.NodeLeaseDurationSeconds, 1)
+	l.atLeast(&c.NodeStatusMaxImages, -1)
+	l.atLeast(&c.ContainerLogMaxFiles, 2)
+	l.require(c.ContainerLogMaxSize.Sign() > 0, &c.ContainerLogMaxSize, "want a positive size, not %v", &c.ContainerLogMaxSize)
+	l.oneOf(&c.Cloud, "", "external")
+	l.oneOf(&c.CgroupDriver, "cgroupfs", "systemd")
+	l.oneOf(&c.Authorization.Mode, "Webhook", "AlwaysAllow")
+	l.oneOf(&c.Logging.Format, "text", "json")
+	l.oneOf(&c.PullVerification, "NeverVerify", "NeverVerifyPreloadedImages", "NeverVerifyAllowlistedImages", "AlwaysVerify")
+	for _, endpoint := range []*string{&c.ContainerRuntimeEndpoint, &c.ImageServiceEndpoint} {
+		l.require(*endpoint == "" || filepath.IsAbs(strings.TrimPrefix(*endpoint, "unix://")), endpoint, "want a socket such as unix:///run/containerd/containerd.sock, not %q", *endpoint)
+	}
+	l.validateResources()
+	l.validateNode()
+	l.validateTLS()
+}
+
+func (l *loader) validateResources() {
+	c := &l.config
+	for _, reserved := range []*v1.ResourceList{&c.SystemReserved, &c.KubeReserved} {
+		for _, name := range slices.Sorted(maps.Keys(*reserved)) {
+			known := slices.Contains([]v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage, machine.PID}, name)
+			l.require(known, reserved, "want cpu, memory, ephemeral-storage or pid, not %q", name)
+			quantity := (*reserved)[name]
+			l.require(quantity.Sign() >= 0, reserved, "%q is negative", name)
+		}
+	}
+	for _, signal := range slices.Sorted(maps.Keys(c.EvictionHard)) {
+		known := slices.Contains([]string{
+			machine.MemoryAvailable, machine.DiskAvailable, machine.InodesFree, machine.PIDsAvailable, "allocatableMemory.available",
+			"imagefs.available", "imagefs.inodesFree", "containerfs.available", "containerfs.inodesFree",
+		}, signal)
+		l.require(known, &c.EvictionHard, "unknown signal %q", signal)
+	}
+}
+
+func (l *loader) validateNode() {
+	c := &l.config
+	l.require(len(validation.IsDNS1123Subdomain(c.NodeName)) == 0, &c.NodeName, "the node's name must be a DNS name, not %q", c.NodeName)
+	ips := c.NodeIPs.Addrs()
+	dual := len(ips) == 2 && ips[0].Is4() != ips[1].Is4() && !ips[0].IsUnspecified() && !ips[1].IsUnspecified()
+	l.require(len(ips) < 2 || dual, &c.NodeIPs, "want one address, or one IPv4 and one IPv6 address")
+
+	pair := func(field any, key, value string) {
+		for _, cause := range validation.IsQualifiedName(key) {
+			l.require(false, field, "key %q: %s", key, cause)
+		}
+		for _, cause := range validation.IsValidLabelValue(value) {
+			l.require(false, field, "value %q: %s", value, cause)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.NodeLabels)) {
+		pair(&c.NodeLabels, key, c.NodeLabels[key])
+		l.require(mayLabelItself(key), &c.NodeLabels, "a node may not give itself the label %q; set it with kubectl label", key)
+	}
+	for _, taint := range c.RegisterWithTaints {
+		pair(&c.RegisterWithTaints, taint.Key, taint.Value)
+		known := slices.Contains([]v1.TaintEffect{v1.TaintEffectNoSchedule, v1.TaintEffectPreferNoSchedule, v1.TaintEffectNoExecute}, taint.Effect)
+		l.require(known, &c.RegisterWithTaints, "want the effect NoSchedule, PreferNoSchedule or NoExecute, not %q", taint.Effect)
+	}
+}
+
+// mayLabelItself is NodeRestriction's rule. A label that breaks it would keep
+// the node from registering.
+func mayLabelItself(key string) bool {
+	domain, _, found := strings.Cut(key, "/")
+	reserved := strings.HasSuffix("."+domain, ".kubernetes.io") || strings.HasSuffix("."+domain, ".k8s.io")
+	return !found || !reserved || kubeletapis.IsKubeletLabel(key)
+}
+
+func (l *loader) validateTLS() {
+	c := &l.config
+	l.require(c.TLSCertFile != "" || c.TLSPrivateKeyFile == "", &c.TLSPrivateKeyFile, "needs tlsCertFile too")
+	l.require(c.TLSCertFile == "" || c.TLSPrivateKeyFile != "", &c.TLSCertFile, "needs tlsPrivateKeyFile too")
+	l.oneOf(&c.TLSMinVersion, "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13")
+	for _, name := range c.TLSCipherSuites {
+		l.require(cipherSuite(name) != 0, &c.TLSCipherSuites, "unknown cipher suite %q", name)
+	}
+}
+
+// TLS returns the least version, never below 1.2, and the cipher suites.
+func (c *Config) TLS() (minVersion uint16, suites []uint16) {
+	for _, name := range c.TLSCipherSuites {
+		suites = append(suites, cipherSuite(name))
+	}
+	if c.TLSMinVersion == "VersionTLS13" {
+		return tls.VersionTLS13, suites
+	}
+	return tls.VersionTLS12, suites
+}
+
+func cipherSuite(name string) uint16 {
+	for _, suite := range append(tls.CipherSuites(), tls.InsecureCipherSuites()...) {
+		// The ChaCha20 suites are also known without their hash.
+		if suite.Name == name || strings.HasSuffix(name, "POLY1305") && suite.Name == name+"_SHA256" {
+			return suite.ID
+		}
+	}
+	return 0
+}

@@ -1,0 +1,57 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// IP is an IP address.
+type IP struct{ netip.Addr }
+
+func mustIP(text string) IP { return IP{netip.MustParseAddr(text)} }
+
+// UnmarshalText reads an address, or nothing.
+func (ip *IP) UnmarshalText(text []byte) error {
+	if err := ip.Addr.UnmarshalText(text); err != nil {
+		return errors.New("want an IP address")
+	}
+	return nil
+}
+
+// IPs is a list of addresses.
+type IPs []IP
+
+// Addrs returns the addresses.
+func (ips IPs) Addrs() (addrs []netip.Addr) {
+	for _, ip := range ips {
+		if ip.IsValid() {
+			addrs = append(addrs, ip.Addr)
+		}
+	}
+	return addrs
+}
+
+// Strings returns the addresses as text.
+func (ips IPs) Strings() (texts []string) {
+	for _, addr := range ips.Addrs() {
+		texts = append(texts, addr.String())
+	}
+	return texts
+}
+
+// Taints is a list of taints.
+type Taints []v1.Taint
+
+// parseTaint reads key:effect or key=value:effect.
+func parseTaint(text string) (v1.Taint, error) {
+	pair, effect, ok := strings.Cut(text, ":")
+	if !ok {
+		return v1.Taint{}, fmt.Errorf("want key=value:effect, not %q", text)
+	}
+	key, value, _ := strings.Cut(pair, "=")
+	return v1.Taint{Key: key, Value: value, Effect: v1.TaintEffect(effect)}, nil
+}

@@ -1,0 +1,204 @@
+// Package events sends the events of pods and of the node to the API server.
+//
+// Recording never blocks and never fails. Repeats become one event with a count,
+// a noisy container is limited without silencing others, and an outage is
+// bridged by a bounded queue.
+package events
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/kube"
+)
+
+const (
+	// An event waits a moment, so that the status write beside it goes first.
+	delay = 100 * time.Millisecond
+
+	maxQueued  = 2048
+	maxMessage = 4096
+	// Each topic may send topicBurst events, then one each topicRefill.
+	topicBurst  = 25
+	topicRefill = time.Minute
+	// maxRefusals keeps one event that the server will not take from blocking the rest.
+	maxRefusals = 3
+)
+
+// Config configures a [Recorder].
+type Config struct {
+	Client *kube.Client
+	Node   string
+	// QPS and Burst limit the whole node. A QPS of zero means no limit.
+	QPS, Burst int
+	Log        *slog.Logger
+}
+
+// Recorder records events, and sends them while Run runs.
+type Recorder struct {
+	cfg   Config
+	queue chan *series
+
+	mu       sync.Mutex
+	series   recent[key, *series]
+	limits   recent[topic, *rate.Limiter]
+	lastName int64
+}
+
+// topic is what is limited: one reason, about one container or object.
+type topic struct {
+	kind, namespace, name, fieldPath string
+	uid                              types.UID
+	reason                           string
+}
+
+type key struct {
+	topic
+	eventType, message string
+}
+
+// series is an event and its repeats.
+type series struct {
+	key
+	id    int64
+	first time.Time
+	// stored belongs to Run, and the rest to Recorder.mu.
+	stored bool
+	last   time.Time
+	count  int32
+	queued bool
+}
+
+// New returns a Recorder.
+func New(cfg Config) *Recorder { return &Recorder{cfg: cfg, queue: make(chan *series, maxQueued)} }
+
+// Pod records an event of a pod, or of the container at fieldPath.
+func (r *Recorder) Pod(pod *v1.Pod, fieldPath, eventType, reason, message string) {
+	r.record(key{topic{"Pod", pod.Namespace, pod.Name, fieldPath, pod.UID, reason}, eventType, message})
+}
+
+// Node records an event of the node.
+func (r *Recorder) Node(eventType, reason, message string) {
+	// kubectl describe looks for a node's events with its name as the UID.
+	r.record(key{topic{kind: "Node", name: r.cfg.Node, uid: types.UID(r.cfg.Node), reason: reason}, eventType, message})
+}
+
+func (r *Recorder) record(k key) {
+	if len(k.message) > maxMessage {
+		k.message = k.message[:maxMessage] + "…"
+	}
+	k.message = strings.ToValidUTF8(k.message, "\uFFFD")
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	s := r.series.get(k, func() *series {
+		r.lastName = max(r.lastName+1, now.UnixNano())
+		return &series{key: k, id: r.lastName, first: now}
+	})
+	// A repeat that is not sent still counts, and shows in the next that is.
+	s.count++
+	s.last = now
+	limit := r.limits.get(k.topic, func() *rate.Limiter { return rate.NewLimiter(rate.Every(topicRefill), topicBurst) })
+	if s.queued || !limit.AllowN(now, 1) {
+		return
+	}
+	select {
+	case r.queue <- s:
+		s.queued = true
+	default:
+	}
+}
+
+// Run sends events, in order, until the context ends.
+func (r *Recorder) Run(ctx context.Context) {
+	limit := rate.NewLimiter(rate.Inf, 0)
+	if r.cfg.QPS > 0 {
+		limit = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
+	}
+	trouble := kube.Trouble{Log: r.cfg.Log, Task: "send events"}
+	for {
+		var s *series
+		select {
+		case s = <-r.queue:
+		default:
+			select {
+			case s = <-r.queue:
+				r.cfg.Client.Pause(ctx, delay)
+			case <-ctx.Done():
+			}
+		}
+		if limit.Wait(ctx) != nil {
+			return
+		}
+		r.deliver(ctx, s, &trouble)
+	}
+}
+
+func (r *Recorder) deliver(ctx context.Context, s *series, trouble *kube.Trouble) {
+	r.mu.Lock()
+	s.queued = false
+	event := r.eventLocked(s)
+	r.mu.Unlock()
+
+	retry := kube.Backoff{Max: 5 * time.Second}
+	for refusals := 0; refusals < maxRefusals; {
+		err := r.send(ctx, s, event)
+		// The events of a namespace that is being deleted are of no use to anyone.
+		if apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) || apierrors.IsNotFound(err) {
+			return
+		}
+		trouble.Note(err)
+		if kube.Refused(err) {
+			refusals++
+		}
+		if err == nil || !r.cfg.Client.Pause(ctx, retry.Next()) {
+			return
+		}
+	}
+}
+
+func (r *Recorder) send(ctx context.Context, s *series, event *v1.Event) error {
+	events := r.cfg.Client.Events(event.Namespace)
+	if s.stored {
+		patch := fmt.Appendf(nil, `{"count":%d,"lastTimestamp":%q}`, event.Count, event.LastTimestamp.UTC().Format(time.RFC3339))
+		// The server drops events after an hour.
+		if _, err := events.Patch(ctx, event.Name, patch); !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	_, err := events.Create(ctx, event)
+	if apierrors.IsAlreadyExists(err) {
+		err = nil // An earlier try landed after all.
+	}
+	s.stored = err == nil
+	return err
+}
+
+func (r *Recorder) eventLocked(s *series) *v1.Event {
+	suffix := fmt.Sprintf(".%x", s.id)
+	stem := strings.TrimRight(s.name[:min(len(s.name), 253-len(suffix))], ".-")
+	event := &v1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: s.namespace, Name: stem + suffix},
+		InvolvedObject: v1.ObjectReference{APIVersion: "v1", Kind: s.kind, Namespace: s.namespace, Name: s.name, UID: s.uid, FieldPath: s.fieldPath},
+		Type:           s.eventType, Reason: s.reason, Message: s.message,
+		Count: s.count, FirstTimestamp: metav1.NewTime(s.first), LastTimestamp: metav1.NewTime(s.last),
+		// Tools select a node agent's events by this name.
+		Source:              v1.EventSource{Component: "kubelet", Host: r.cfg.Node},
+		ReportingController: "kubelet", ReportingInstance: r.cfg.Node,
+	}
+	if event.Namespace == "" {
+		event.Namespace = metav1.NamespaceDefault
+	}
+	return event
+}

@@ -1,0 +1,25 @@
+package events
+
+// generation is the number of other keys that an unused key outlives at least.
+const generation = 512
+
+// recent is a map that forgets the keys that are not in use. Its zero value is
+// empty.
+type recent[K comparable, V any] struct {
+	young, old map[K]V
+}
+
+func (r *recent[K, V]) get(key K, create func() V) V {
+	if value, ok := r.young[key]; ok {
+		return value
+	}
+	value, ok := r.old[key]
+	if !ok {
+		value = create()
+	}
+	if r.young == nil || len(r.young) >= generation {
+		r.young, r.old = map[K]V{}, r.young
+	}
+	r.young[key] = value
+	return value
+}

@@ -1,0 +1,211 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/kube"
+)
+
+const (
+	runtimeTimeout = 10 * time.Second
+	// A runtime may be away this long before the node is not ready. Otherwise a
+	// mere restart of it would take every pod out of its Services.
+	runtimeGrace = 30 * time.Second
+	// describeEvery spaces out the listings of images.
+	describeEvery = 30 * time.Second
+	maxImageNames = 5
+)
+
+// facts is what changes while the agent runs. A value is never modified.
+type facts struct {
+	// Info is the runtime's last answer, and Offers likewise. Either may be nil.
+	Info   *backend.Info
+	Offers *backend.NodeFacts
+	// Away says why the runtime does not answer, and Lost that the grace is over.
+	Away  string
+	Lost  bool
+	Short []v1.NodeConditionType
+}
+
+// gatherer reads the facts.
+type gatherer struct {
+	cfg                 *Config
+	facts               facts
+	answered, described time.Time
+	cidrs               []string
+	cidrError           string
+}
+
+func (k *Keeper) gather(ctx context.Context) {
+	g := gatherer{cfg: &k.cfg, answered: time.Now()}
+	// A node that is not ready is looked at often, to be ready soon.
+	retry := kube.Backoff{Max: min(time.Second, k.cfg.CheckEvery)}
+	for {
+		k.mu.Lock()
+		held := k.held
+		k.mu.Unlock()
+		g.read(ctx, held)
+		if ctx.Err() != nil {
+			return
+		}
+
+		k.mu.Lock()
+		if found := g.facts; !equality.Semantic.DeepEqual(k.facts, &found) {
+			k.facts = &found
+			wake(k.statusDue)
+		}
+		k.mu.Unlock()
+
+		wait := k.cfg.CheckEvery
+		if g.facts.Away != "" || g.facts.notReady() != "" {
+			wait = retry.Next()
+		} else {
+			retry.Reset()
+		}
+		select {
+		case <-time.After(wait):
+		case <-k.factsDue:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (g *gatherer) read(ctx context.Context, held *v1.Node) {
+	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
+	defer cancel()
+	if g.cfg.Pressure != nil {
+		g.facts.Short = g.cfg.Pressure()
+	}
+	info, err := g.cfg.Backend.Info(ctx)
+	if err != nil {
+		// The first cause stays, or each new wording would cost a write.
+		g.facts.Away = cmp.Or(g.facts.Away, err.Error())
+		g.facts.Lost = time.Since(g.answered) >= runtimeGrace
+		g.described, g.cidrs = time.Time{}, nil
+		return
+	}
+	g.facts.Info, g.facts.Away, g.facts.Lost, g.answered = &info, "", false, time.Now()
+
+	if setter, ok := g.cfg.Backend.(backend.PodCIDRSetter); ok && held != nil && len(held.Spec.PodCIDRs) > 0 && !slices.Equal(g.cidrs, held.Spec.PodCIDRs) {
+		if err := setter.SetPodCIDRs(ctx, held.Spec.PodCIDRs); err == nil {
+			g.cidrs, g.cidrError = held.Spec.PodCIDRs, ""
+		} else if err.Error() != g.cidrError {
+			g.cidrError = err.Error()
+			g.cfg.Log.Warn("cannot give the runtime its pod CIDRs; retrying", "error", err)
+		}
+	}
+	if describer, ok := g.cfg.Backend.(backend.NodeDescriber); ok && time.Since(g.described) >= describeEvery {
+		if offers, err := describer.DescribeNode(ctx); err == nil {
+			g.facts.Offers, g.described = tidy(offers, g.cfg.MaxImages), time.Now()
+		}
+	}
+}
+
+// tidy puts lists in a fixed order, and keeps the largest images.
+func tidy(offers backend.NodeFacts, maxImages int) *backend.NodeFacts {
+	offers.Handlers = slices.SortedFunc(slices.Values(offers.Handlers), func(a, b v1.NodeRuntimeHandler) int { return cmp.Compare(a.Name, b.Name) })
+	images := slices.SortedFunc(slices.Values(offers.Images), func(a, b v1.ContainerImage) int {
+		return cmp.Or(cmp.Compare(b.SizeBytes, a.SizeBytes), slices.Compare(a.Names, b.Names))
+	})
+	if maxImages >= 0 && len(images) > maxImages {
+		images = slices.Clone(images[:maxImages])
+	}
+	for i, image := range images {
+		images[i].Names = image.Names[:min(len(image.Names), maxImageNames)]
+	}
+	offers.Images = images
+	return &offers
+}
+
+// notReady says why the node is not ready, or nothing if it is.
+func (f *facts) notReady() string {
+	switch {
+	case f.Lost || f.Info == nil:
+		return "container runtime is down: " + f.Away
+	case f.Info.NotReady != "":
+		return "container runtime not ready: " + f.Info.NotReady
+	case f.Info.NetworkNotReady != "":
+		return "container runtime network not ready: " + f.Info.NetworkNotReady
+	}
+	return ""
+}
+
+// pressure has the kubelet's words for one condition.
+type pressure struct {
+	kind         v1.NodeConditionType
+	short, ample string
+	resource     string
+}
+
+func pressures() []pressure {
+	return []pressure{
+		{v1.NodeMemoryPressure, "HasInsufficientMemory", "HasSufficientMemory", "memory"},
+		{v1.NodeDiskPressure, "HasDiskPressure", "HasNoDiskPressure", "disk space"},
+		{v1.NodePIDPressure, "HasInsufficientPID", "HasSufficientPID", "process IDs"},
+	}
+}
+
+// apply lays the facts over a Node's status, in place. What is not known yet
+// stays as the Node has it.
+func (f *facts) apply(node *v1.Node, now time.Time) *v1.Node {
+	status := &node.Status
+	if f.Info != nil {
+		status.NodeInfo.ContainerRuntimeVersion = f.Info.Name + "://" + f.Info.Version
+	}
+	if f.Offers != nil {
+		status.RuntimeHandlers, status.Features, status.Images = f.Offers.Handlers, f.Offers.Features, f.Offers.Images
+	}
+	set := func(kind v1.NodeConditionType, value v1.ConditionStatus, reason, message string) {
+		i := slices.IndexFunc(status.Conditions, func(c v1.NodeCondition) bool { return c.Type == kind })
+		if i < 0 {
+			i, status.Conditions = len(status.Conditions), append(status.Conditions, v1.NodeCondition{Type: kind})
+		}
+		c := &status.Conditions[i]
+		if c.Status != value {
+			c.LastTransitionTime = metav1.NewTime(now)
+		}
+		c.Status, c.Reason, c.Message = value, "Kubelet"+reason, message
+	}
+	for _, p := range pressures() {
+		if slices.Contains(f.Short, p.kind) {
+			set(p.kind, v1.ConditionTrue, p.short, "the node is short of "+p.resource)
+		} else {
+			set(p.kind, v1.ConditionFalse, p.ample, "the node has enough "+p.resource)
+		}
+	}
+	inherited := f.Info == nil && !f.Lost && condition(node, v1.NodeReady).Status == v1.ConditionTrue
+	if cause := f.notReady(); cause == "" || inherited {
+		set(v1.NodeReady, v1.ConditionTrue, "Ready", "keelet is posting ready status")
+	} else {
+		set(v1.NodeReady, v1.ConditionFalse, "NotReady", cause)
+	}
+	return node
+}
+
+// beat stamps the agent's conditions, in place.
+func beat(node *v1.Node, now time.Time) *v1.Node {
+	for i, c := range node.Status.Conditions {
+		if c.Type == v1.NodeReady || slices.ContainsFunc(pressures(), func(p pressure) bool { return p.kind == c.Type }) {
+			node.Status.Conditions[i].LastHeartbeatTime = metav1.NewTime(now)
+		}
+	}
+	return node
+}
+
+func condition(node *v1.Node, kind v1.NodeConditionType) v1.NodeCondition {
+	for _, c := range node.Status.Conditions {
+		if c.Type == kind {
+			return c
+		}
+	}
+	return v1.NodeCondition{}
+}
