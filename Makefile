@@ -5,7 +5,8 @@ export KEELET_CACHE
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-# The agent that the lab runs (keelet or kubelet), and a pattern that picks tests.
+# The agent that the lab runs (keelet, kubelet or an absolute path), and a pattern
+# that picks tests. E2E, CONFORMANCE and BENCH hold further flags for their targets.
 AGENT ?= keelet
 RUN ?= .
 # The part of the conformance specs to run: quick, standard, resize or all.
@@ -22,8 +23,10 @@ test:
 	go test -race ./...
 
 lint: export CGO_ENABLED = 0
+# With a lazier collector the compiler trades memory for time.
+lint: export GOGC ?= 400
 lint: $(GOLANGCI)
-	go vet ./...
+	go vet -tags e2e ./...
 	GOOS=darwin go vet ./...
 	$(GOLANGCI) run ./...
 	go -C test vet ./...
@@ -39,7 +42,8 @@ mutants:
 	test/mutants/run
 
 e2e:
-	$(LAB) e2e -agent $(AGENT) -run '$(RUN)'
+	CGO_ENABLED=0 go -C test test ./bench
+	CGO_ENABLED=0 go -C test test ./e2e -v -count 1 -timeout 60m -parallel 12 -run '$(RUN)' -agent $(AGENT) $(E2E)
 
 conformance:
 	$(LAB) conformance -agent $(AGENT) -suite $(SUITE) $(CONFORMANCE)

@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
 	}
-	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet")}
+	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), backendTests()}
 	opts := lab.Options{
 		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),
 		Runtimes: runtimes(),

@@ -101,7 +101,7 @@ func TestStartupProbeHoldsBackLivenessWhichRestarts(t *testing.T) {
 	app.StartupProbe.FailureThreshold = 2
 	n.create(n.pod("never-up", v1.RestartPolicyNever, app))
 	n.await("never-up", terminal)
-	n.awaitEvent("never-up", "Killing", "startup")
+	n.journalIs("never-up", "app start", "app TERM")
 	n.never("never-up", ready)
 }
 

@@ -205,21 +205,21 @@ func removeCgroups(dir string) error {
 		return nil
 	}
 	for _, h := range plan {
-		// A cgroup stays busy for a moment after its last process has died.
-		err = errors.Join(err, Poll(context.Background(), 10*time.Second, func(context.Context) error {
-			return removeCgroup(h.Dir)
-		}))
+		err = errors.Join(err, removeCgroup(h.Dir))
 	}
 	return err
 }
 
+// removeCgroup removes a tree. A cgroup stays busy for a moment after its last process has died.
 func removeCgroup(top string) error {
-	for _, dir := range slices.Backward(subdirectories(top)) {
-		if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+	return Poll(context.Background(), 30*time.Second, func(context.Context) error {
+		for _, dir := range slices.Backward(subdirectories(top)) {
+			if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // subdirectories lists a tree that may be changing, parents first.

@@ -116,6 +116,11 @@ func unmountBelow(dirs ...string) error {
 // Its files stay until the lab ends.
 func (n *Node) Remove(ctx context.Context) error {
 	err := errors.Join(n.PowerOff(ctx), unmountBelow(n.RootDir))
+	if n.Name != standardNode {
+		for _, dir := range CgroupDirs(n.Cgroup) {
+			err = errors.Join(err, removeCgroup(dir))
+		}
+	}
 	if n.Proxy != nil {
 		n.Proxy.server.Stop()
 	}

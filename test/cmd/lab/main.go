@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelet/keelet/test/bench"
 	"github.com/keelet/keelet/test/conformance"
 )
 
@@ -19,6 +20,7 @@ func main() {
 	// Each takes the arguments that follow its name, and returns an exit code.
 	commands := map[string]func(args []string) int{
 		"conformance": conformance.Main,
+		"bench":       bench.Main,
 		"demo":        demo,
 	}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {

@@ -1,0 +1,81 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+// results holds the measures in the order in which they were taken.
+type results []measure
+
+type measure struct {
+	name    string
+	samples map[string][]float64 // by contestant
+}
+
+func (r *results) add(name, contestant string, value float64) {
+	i := slices.IndexFunc(*r, func(m measure) bool { return m.name == name })
+	if i < 0 {
+		i, *r = len(*r), append(*r, measure{name, map[string][]float64{}})
+	}
+	samples := (*r)[i].samples
+	samples[contestant] = append(samples[contestant], value)
+}
+
+func (r *results) addDuration(name, contestant string, d time.Duration) {
+	r.add(name, contestant, float64(d)/float64(time.Millisecond))
+}
+
+// print writes a Markdown table.
+func (r *results) print(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
+	row := func(cells ...string) { fmt.Fprintf(table, "| %s\t|\n", strings.Join(cells, "\t| ")) }
+	row("Measure: median (p90)", "Samples", floorName, kubeletName, keeletName, "keelet / floor", "keelet / kubelet")
+	row(slices.Repeat([]string{"---"}, 7)...)
+	for _, m := range *r {
+		row(m.name, strconv.Itoa(len(m.samples[keeletName])),
+			m.cell(floorName), m.cell(kubeletName), m.cell(keeletName), m.ratio(floorName), m.ratio(kubeletName))
+	}
+	return table.Flush()
+}
+
+func (m measure) cell(contestant string) string {
+	switch samples := m.samples[contestant]; len(samples) {
+	case 0:
+		return ""
+	case 1:
+		return figure(samples[0])
+	default:
+		return fmt.Sprintf("%s (%s)", figure(quantile(samples, 0.5)), figure(quantile(samples, 0.9)))
+	}
+}
+
+// ratio divides keelet's median by another's.
+func (m measure) ratio(other string) string {
+	if len(m.samples[other]) == 0 {
+		return ""
+	}
+	return strconv.FormatFloat(quantile(m.samples[keeletName], 0.5)/quantile(m.samples[other], 0.5), 'g', 3, 64)
+}
+
+// figure keeps a decimal only where it says something.
+func figure(value float64) string {
+	if value < 10 {
+		return strconv.FormatFloat(math.Round(value*10)/10, 'f', -1, 64)
+	}
+	return strconv.FormatFloat(value, 'f', 0, 64)
+}
+
+// quantile interpolates between the two nearest samples.
+func quantile(samples []float64, q float64) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	index, fraction := math.Modf(q * float64(len(sorted)-1))
+	low, high := sorted[int(index)], sorted[min(int(index)+1, len(sorted)-1)]
+	return low + fraction*(high-low)
+}
