@@ -167,27 +167,13 @@ func (l *loader) validateTLS() {
 	l.require(c.TLSCertFile == "" || c.TLSPrivateKeyFile != "", &c.TLSCertFile, "needs tlsPrivateKeyFile too")
 	l.oneOf(&c.TLSMinVersion, "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13")
 	for _, name := range c.TLSCipherSuites {
-		l.require(cipherSuite(name) != 0, &c.TLSCipherSuites, "unknown cipher suite %q", name)
+		l.require(isCipherSuite(name), &c.TLSCipherSuites, "unknown cipher suite %q", name)
 	}
 }
 
-// TLS returns the least version, never below 1.2, and the cipher suites.
-func (c *Config) TLS() (minVersion uint16, suites []uint16) {
-	for _, name := range c.TLSCipherSuites {
-		suites = append(suites, cipherSuite(name))
-	}
-	if c.TLSMinVersion == "VersionTLS13" {
-		return tls.VersionTLS13, suites
-	}
-	return tls.VersionTLS12, suites
-}
-
-func cipherSuite(name string) uint16 {
-	for _, suite := range append(tls.CipherSuites(), tls.InsecureCipherSuites()...) {
+func isCipherSuite(name string) bool {
+	return slices.ContainsFunc(append(tls.CipherSuites(), tls.InsecureCipherSuites()...), func(suite *tls.CipherSuite) bool {
 		// The ChaCha20 suites are also known without their hash.
-		if suite.Name == name || strings.HasSuffix(name, "POLY1305") && suite.Name == name+"_SHA256" {
-			return suite.ID
-		}
-	}
-	return 0
+		return suite.Name == name || strings.HasSuffix(name, "POLY1305") && suite.Name == name+"_SHA256"
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -83,7 +84,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	var answer runtime.Object
 	if err == nil && x.Verb == "watch" {
 		from, _ := strconv.Atoi(r.URL.Query().Get("resourceVersion"))
-		s.watch(w, x, from)
+		seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds"))
+		s.watch(w, x, from, time.After(time.Duration(seconds)*time.Second))
 		return
 	} else if err == nil {
 		answer, err = s.answer(x)
@@ -171,7 +173,7 @@ func (s *Server) listLocked(x *exchange) (runtime.Object, error) {
 	return list, meta.SetList(list, items)
 }
 
-func (s *Server) watch(w http.ResponseWriter, x *exchange, from int) {
+func (s *Server) watch(w http.ResponseWriter, x *exchange, from int, end <-chan time.Time) {
 	count := func(n int) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -195,6 +197,8 @@ func (s *Server) watch(w http.ResponseWriter, x *exchange, from int) {
 		w.(http.Flusher).Flush()
 		select {
 		case <-changed:
+		case <-end:
+			return
 		case <-x.Context.Done():
 			return
 		}

@@ -1,0 +1,246 @@
+package node_test
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/kube/kubetest"
+	"github.com/keelet/keelet/internal/node"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// rig is a Keeper's surroundings, its runtime included.
+type rig struct {
+	*kubetest.Server
+	backend.Backend
+	keeper *node.Keeper
+	stop   func()
+
+	mu      sync.Mutex
+	info    func(context.Context) (backend.Info, error)
+	cidrs   []string
+	told    []*v1.Node
+	reasons []string
+}
+
+func healthy(context.Context) (backend.Info, error) {
+	return backend.Info{Name: "containerd", Version: "2.4"}, nil
+}
+
+func away(context.Context) (backend.Info, error) { return backend.Info{}, errors.New("no socket") }
+
+func (r *rig) locked(f func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f()
+}
+
+func (r *rig) Info(ctx context.Context) (backend.Info, error) {
+	r.mu.Lock()
+	info := r.info
+	r.mu.Unlock()
+	return info(ctx)
+}
+
+func (r *rig) DescribeNode(context.Context) (backend.NodeFacts, error) {
+	return backend.NodeFacts{Images: []v1.ContainerImage{{SizeBytes: 1}, {SizeBytes: 3}, {SizeBytes: 2}}}, nil
+}
+
+func (r *rig) SetPodCIDRs(_ context.Context, cidrs []string) error {
+	r.locked(func() { r.cidrs = cidrs })
+	return nil
+}
+
+func (r *rig) Node(_, reason, _ string) { r.locked(func() { r.reasons = append(r.reasons, reason) }) }
+
+func (r *rig) start(t *testing.T, change func(*node.Config)) {
+	cpus := v1.ResourceList{v1.ResourceCPU: resource.MustParse("2")}
+	cfg := node.Config{
+		Description: node.Description{
+			Name: "node", Labels: map[string]string{"team": "a"}, IPs: []netip.Addr{netip.MustParseAddr("10.0.0.1")},
+			Port: 10250, Capacity: cpus, Allocatable: cpus, System: v1.NodeSystemInfo{BootID: "first", OperatingSystem: "linux"},
+		},
+		Client: r.Client, Backend: r, Register: true, MaxImages: 2, Events: r, Log: r.Log,
+		CheckEvery: 10 * time.Second, ReportEvery: 5 * time.Minute, LeaseDuration: 40 * time.Second,
+		Changed: func(n *v1.Node) { r.locked(func() { r.told = append(r.told, n) }) },
+	}
+	if change != nil {
+		change(&cfg)
+	}
+	r.keeper = node.New(cfg)
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { r.keeper.Run(ctx) })
+	r.stop = func() { cancel(); running.Wait() }
+	t.Cleanup(r.stop)
+	synctest.Wait()
+}
+
+func withRig(t *testing.T, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) { test(t, &rig{Server: kubetest.New(t), info: healthy}) })
+}
+
+func (r *rig) after(d time.Duration) *v1.Node {
+	time.Sleep(d)
+	synctest.Wait()
+	return kubetest.Get[*v1.Node](r.Server, "nodes", "node")
+}
+
+func (r *rig) edit(change func(*v1.Node)) *v1.Node {
+	n := r.after(0)
+	change(n)
+	kubetest.Put(r.Server, "nodes", n)
+	return r.after(0)
+}
+
+func (r *rig) lease() *coordinationv1.Lease {
+	return kubetest.Get[*coordinationv1.Lease](r.Server, "leases", "node")
+}
+
+func ready(n *v1.Node) v1.ConditionStatus {
+	return n.Status.Conditions[slices.IndexFunc(n.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady })].Status
+}
+
+func (r *rig) hasRead() bool {
+	select {
+	case <-r.keeper.Read():
+		return true
+	default:
+		return false
+	}
+}
+
+func TestRegistersAndIdles(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.start(t, nil)
+		n := r.after(0)
+		if ready(n) != "True" || n.Labels["team"] != "a" || n.Labels["kubernetes.io/os"] != "linux" || n.Status.Addresses[0].Address != "10.0.0.1" ||
+			n.Status.NodeInfo.ContainerRuntimeVersion != "containerd://2.4" || len(n.Status.Images) != 2 || n.Status.Images[0].SizeBytes != 3 {
+			t.Errorf("got %+v", n)
+		}
+		if len(r.told) != 1 || r.told[0].UID != n.UID || !r.hasRead() || r.lease().OwnerReferences[0].UID != n.UID {
+			t.Errorf("told %v; lease %v", r.told, r.lease())
+		}
+		r.after(time.Hour)
+		if writes, renewals := r.Count("nodes", "patch"), r.Count("leases", "update"); writes != 12 || renewals != 360 {
+			t.Errorf("%d status writes and %d renewals in an idle hour", writes, renewals)
+		}
+	})
+}
+
+func TestOtherWriters(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.start(t, nil)
+		n := r.edit(func(n *v1.Node) {
+			for i := range n.Status.Conditions {
+				n.Status.Conditions[i].Status = v1.ConditionUnknown
+			}
+			n.Status.Conditions = append(n.Status.Conditions, v1.NodeCondition{Type: v1.NodeNetworkUnavailable})
+			n.Status.Capacity["example.com/dongle"] = resource.MustParse("4")
+			n.Labels["team"], n.Spec.Unschedulable, n.Spec.PodCIDRs = "b", true, []string{"10.1.0.0/24"}
+		})
+		if dongles := n.Status.Allocatable["example.com/dongle"]; ready(n) != "True" || len(n.Status.Conditions) != 5 || n.Labels["team"] != "b" || dongles.Value() != 4 {
+			t.Errorf("got %+v", n)
+		}
+		if last := r.told[len(r.told)-1]; len(r.told) != 2 || last.Labels["team"] != "b" || len(last.Status.Allocatable) != 2 {
+			t.Errorf("told %v", r.told)
+		}
+		if !slices.Equal(r.cidrs, n.Spec.PodCIDRs) || !slices.Contains(r.reasons, "NodeNotSchedulable") {
+			t.Errorf("CIDRs %v, events %v", r.cidrs, r.reasons)
+		}
+
+		r.Delete("nodes", "node")
+		r.Delete("leases", "node")
+		again := r.after(11 * time.Second)
+		if again.UID == n.UID || r.told[len(r.told)-1].UID != again.UID || r.lease().OwnerReferences[0].UID != again.UID {
+			t.Errorf("after a deletion: %v; lease %v", again, r.lease())
+		}
+	})
+}
+
+func TestRuntimeOutage(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.start(t, nil)
+		r.locked(func() { r.info = away })
+		if short, long := r.after(25*time.Second), r.after(10*time.Second); ready(short) != "True" || ready(long) != "False" {
+			t.Errorf("Ready is %s, then %s", ready(short), ready(long))
+		}
+		r.locked(func() { r.info = healthy })
+		if ready(r.after(time.Second)) != "True" {
+			t.Error("not ready a second after the runtime's return")
+		}
+
+		r.stop()
+		r.info = away
+		r.start(t, func(c *node.Config) { c.System.BootID = "second" })
+		if ready(r.after(25*time.Second)) != "True" || !slices.Contains(r.reasons, "Rebooted") {
+			t.Errorf("an agent that starts before its runtime: events %v", r.reasons)
+		}
+
+		r.locked(func() {
+			r.info = func(ctx context.Context) (backend.Info, error) { <-ctx.Done(); return backend.Info{}, ctx.Err() }
+		})
+		if n := r.after(time.Minute); ready(n) != "False" || time.Since(r.lease().Spec.RenewTime.Time) > 10*time.Second {
+			t.Errorf("a hanging runtime: Ready is %s, lease %v", ready(n), r.lease())
+		}
+	})
+}
+
+func TestStartWithoutAServer(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.SetDown(true)
+		r.start(t, nil)
+		if len(r.told) != 1 || r.told[0].Labels["team"] != "a" || r.hasRead() {
+			t.Fatalf("told %v", r.told)
+		}
+		time.Sleep(time.Hour)
+		r.SetDown(false)
+		if n := r.after(2 * time.Second); r.told[1].UID != n.UID || !r.hasRead() {
+			t.Errorf("told %v", r.told)
+		}
+	})
+}
+
+func TestSilentConnectionIsDropped(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.start(t, nil)
+		r.Intercept(func(req kubetest.Request) error { <-req.Context.Done(); return req.Context.Err() })
+		r.after(19 * time.Second)
+		r.Intercept(nil)
+		r.after(2 * time.Second)
+		if watches := r.Count("nodes", "watch"); watches != 2 || time.Since(r.lease().Spec.RenewTime.Time) > time.Second {
+			t.Errorf("%d watches; lease %v", watches, r.lease())
+		}
+	})
+}
+
+func TestCloudAndManualRegistration(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.start(t, func(c *node.Config) { c.Register = false })
+		if r.after(time.Minute) != nil || r.hasRead() || len(r.told) != 1 {
+			t.Errorf("registered, or told %v", r.told)
+		}
+		r.stop()
+		r.start(t, func(c *node.Config) {
+			c.ExternalCloud = true
+			c.Pressure = func() []v1.NodeConditionType { return []v1.NodeConditionType{v1.NodeDiskPressure} }
+		})
+		n := r.edit(func(n *v1.Node) { n.Status.Addresses[0].Address = "10.9.9.9" })
+		if len(n.Spec.Taints) != 1 || n.Status.Addresses[0].Address != "10.9.9.9" || n.Status.Conditions[1].Reason != "KubeletHasDiskPressure" {
+			t.Errorf("got %+v", n)
+		}
+	})
+}
