@@ -128,12 +128,12 @@ imageGCHighThresholdPercent: 100
 cpuManagerPolicy: static
 syncFrequency: 1m
 evictionHard: {memory.available: 100Mi}
-maxpods: 3
+maxPod: 3
 port: 1
 port: 2`, "--sync-frequency=2m", "--feature-gates=A=true", "--read-only-port=0", "--runtime-cgroups=/runtime")
 	want := []string{
 		`etc/k.yaml: line 11: key "port" already set in map; the last value counts`,
-		`etc/k.yaml: unknown field "maxpods", ignored; did you mean maxPods?`,
+		`etc/k.yaml: unknown field "maxPod", ignored; did you mean maxPods?`,
 		"etc/k.yaml: evictionHard: only partly implemented: it lowers allocatable and sets the pressure conditions, but no pod is evicted",
 		"--runtime-cgroups: not implemented, so it has no effect",
 		"--sync-frequency: not implemented, so it has no effect",

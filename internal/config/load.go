@@ -17,6 +17,8 @@ import (
 
 	yamlv2 "go.yaml.in/yaml/v2"
 	"sigs.k8s.io/yaml"
+
+	"github.com/keelet/keelet/internal/manifest"
 )
 
 const (
@@ -130,7 +132,7 @@ func (l *loader) parse(path string) (fields map[string]json.RawMessage, _ error)
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, syntaxError(err)
 		}
 		if document != nil {
 			documents = append(documents, document)
@@ -194,8 +196,23 @@ func (l *loader) find(match func(field string) bool) *setting {
 }
 
 func (l *loader) hint(field string) string {
-	if s := l.find(func(known string) bool { return known != field && strings.EqualFold(known, field) }); s != nil {
-		return "; did you mean " + s.field + "?"
+	var known []string
+	for _, s := range l.settings {
+		if s.field != "" && s.field != field {
+			known = append(known, s.field)
+		}
+	}
+	if likely := manifest.Nearest(field, known); likely != "" {
+		return "; did you mean " + likely + "?"
 	}
 	return ""
+}
+
+// syntaxError adds the likely cause to the parser's least helpful message.
+func syntaxError(err error) error {
+	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasSuffix(text, "cannot start any token") {
+		text += "; look for a tab in the indentation, or a value that starts with `, @ or %"
+	}
+	return errors.New(text)
 }
