@@ -1,0 +1,165 @@
+// Package agent wires sources, the ledger, workers and PLEGs into a node agent. It
+// decides nothing: all news goes to the ledger, and its orders are carried out.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/pleg"
+	"github.com/keelet/keelet/internal/worker"
+)
+
+// Agent runs the pods of one node.
+type Agent struct {
+	config  Config
+	plegs   map[string]*pleg.PLEG
+	changes changes
+	wg      sync.WaitGroup
+
+	// mu orders all news. Nothing that is done under it blocks.
+	mu      sync.Mutex
+	ledger  *ledger.Ledger
+	workers map[types.UID]*worker.Worker
+	// start runs a worker. It is nil before Run, when workers only gather mail.
+	start func(*worker.Worker)
+}
+
+// New reads the records and returns an agent that does nothing until it is run.
+func New(config Config) (*Agent, error) {
+	if config.Backends[""] == nil || config.Env == nil || config.Store == nil {
+		return nil, errors.New("an agent needs a default backend, an environment and a store")
+	}
+	config.Publisher = cmp.Or[Publisher](config.Publisher, nobody{})
+	config.Events = cmp.Or[Events](config.Events, nobody{})
+	config.Metrics = cmp.Or[Metrics](config.Metrics, nobody{})
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	if config.Clock.Boot == "" {
+		var err error
+		if config.Clock, err = worker.SystemClock(); err != nil {
+			return nil, err
+		}
+	}
+
+	a := &Agent{config: config, plegs: map[string]*pleg.PLEG{}, workers: map[types.UID]*worker.Worker{}}
+	known := ledger.Config{Backends: map[string]ledger.Backend{}}
+	for name, b := range config.Backends {
+		a.plegs[name] = pleg.New(b, runtimeNews{a, name}, config.Log)
+		var traits ledger.Backend
+		if admitter, ok := b.(backend.Admitter); ok {
+			traits.Admit = admitter.Admit
+		}
+		_, traits.CanResize = b.(backend.Resizer)
+		known.Backends[name] = traits
+	}
+	for _, s := range config.Sources {
+		known.Sources = append(known.Sources, s.Kind())
+	}
+	records, lost := config.Store.Load()
+	for _, err := range lost {
+		config.Log.Warn("A pod's record cannot be read; the pod is rebuilt from the runtime and its source", "error", err)
+	}
+	var orders []ledger.Order
+	a.ledger, orders = ledger.New(known, records)
+	a.obey(orders)
+	return a, nil
+}
+
+// Run works until the context ends or a source fails. It leaves the pods running,
+// and returns with every goroutine gone. It may be called once.
+func (a *Agent) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a.mu.Lock()
+	a.start = func(w *worker.Worker) { a.wg.Go(func() { w.Run(ctx) }) }
+	for _, w := range a.workers {
+		a.start(w)
+	}
+	a.mu.Unlock()
+
+	for _, p := range a.plegs {
+		a.wg.Go(func() { p.Run(ctx) })
+	}
+	errs := make([]error, len(a.config.Sources))
+	for i, s := range a.config.Sources {
+		a.wg.Go(func() {
+			if err := s.Run(ctx, sourceNews{a, s.Kind()}); err != nil && ctx.Err() == nil {
+				errs[i] = fmt.Errorf("pod source %q: %w", s.Kind(), err)
+				cancel()
+			}
+		})
+	}
+
+	<-ctx.Done()
+	a.mu.Lock()
+	a.start = nil
+	a.mu.Unlock()
+	a.wg.Wait()
+	return errors.Join(errs...)
+}
+
+// SetNode gives the node's capacity, labels, taints and addresses. New pods wait for
+// the first call. The Node must not be modified afterwards.
+func (a *Agent) SetNode(node *v1.Node) {
+	a.tell(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(node) })
+}
+
+func (a *Agent) tell(news func(*ledger.Ledger) []ledger.Order) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.obey(news(a.ledger))
+}
+
+// obey carries out orders. A new worker runs once it has all its first inputs.
+func (a *Agent) obey(orders []ledger.Order) {
+	var spawned []*worker.Worker
+	for _, order := range orders {
+		switch o := order.(type) {
+		case ledger.Spawn:
+			a.workers[o.UID] = a.newWorker(o)
+			spawned = append(spawned, a.workers[o.UID])
+		case ledger.Tell:
+			a.workers[o.UID].Send(o.Input)
+		case ledger.Expect:
+			a.config.Publisher.Expect(o.Pod, o.Origin)
+		case ledger.SourceListed:
+			a.config.Publisher.Listed(o.Origin)
+		case ledger.Forget:
+			delete(a.workers, o.UID)
+			a.config.Publisher.Forget(o.UID)
+			a.config.Metrics.Forget(o.UID)
+			a.changes.signal()
+		}
+	}
+	for _, w := range spawned {
+		if a.start != nil {
+			a.start(w)
+		}
+	}
+}
+
+func (a *Agent) newWorker(o ledger.Spawn) *worker.Worker {
+	c := &a.config
+	config := lifecycle.Config{Boot: c.Clock.Boot, MaxBackOff: c.Options.MaxBackOff, NoEarlyProbes: c.Options.NoEarlyProbes}
+	out := &outlet{agent: a, id: o.Identity, log: c.Log.With("pod", o.Ref().String(), "uid", o.UID)}
+	var pod *lifecycle.Pod
+	if o.Record != nil {
+		pod = lifecycle.Restore(config, c.Clock.Now(), o.Record)
+	} else {
+		pod, out.seen = lifecycle.New(config, o.Identity), time.Now()
+	}
+	return worker.New(worker.Config{
+		Backend: c.Backends[o.Backend], Env: c.Env, Store: c.Store, Clock: c.Clock, Outlet: out, Log: out.log,
+	}, pod)
+}

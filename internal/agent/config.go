@@ -1,0 +1,82 @@
+package agent
+
+import (
+	"log/slog"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/record"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/worker"
+)
+
+// Config holds the parts of an agent. Backends, Env and Store are required.
+type Config struct {
+	// Backends are by runtime class. "" serves every class that is not named, and
+	// must be there.
+	Backends  map[string]backend.Backend
+	Sources   []source.Source
+	Env       *podenv.Env
+	Store     record.Store
+	Publisher Publisher
+	Events    Events
+	Metrics   Metrics
+	Options   Options
+	// Clock defaults to the machine's.
+	Clock worker.Clock
+	Log   *slog.Logger
+}
+
+// Options tune the lifecycle of every pod.
+type Options struct {
+	// MaxBackOff caps the wait between restarts. The default is five minutes.
+	MaxBackOff time.Duration
+	// NoEarlyProbes keeps startup and readiness probes to their periods.
+	NoEarlyProbes bool
+}
+
+// Publisher takes the status of pods to the API server. No method may block.
+type Publisher interface {
+	// Expect announces a pod that has no status yet.
+	Expect(pod *v1.Pod, origin source.Kind)
+	// Listed says that each pod of a source's first full list has been announced.
+	Listed(origin source.Kind)
+	// Publish replaces a pod's status. It is torn down once nothing of it is left.
+	Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, tornDown bool)
+	// Forget says that a pod has wholly gone from the node.
+	Forget(uid types.UID)
+}
+
+// Events takes events about pods. It may not block.
+type Events interface {
+	Pod(pod *v1.Pod, fieldPath, eventType, reason, message string)
+}
+
+// Metrics takes measurements. No method may block.
+type Metrics interface {
+	// PodStarted gives the time from the first sight of a new pod until it was Running.
+	PodStarted(took time.Duration)
+	// Probed reports one try of a probe. With an error there was no verdict.
+	Probed(key backend.ContainerKey, kind backend.ProbeKind, result backend.ProbeResult, err error, took time.Duration)
+	Relisted(took time.Duration)
+	// Forget drops the series of a pod that has gone.
+	Forget(uid types.UID)
+}
+
+// nobody stands in for the parts that are left out.
+type nobody struct{}
+
+func (nobody) Expect(*v1.Pod, source.Kind)                       {}
+func (nobody) Listed(source.Kind)                                {}
+func (nobody) Publish(*v1.Pod, source.Kind, *v1.PodStatus, bool) {}
+func (nobody) Forget(types.UID)                                  {}
+func (nobody) Pod(*v1.Pod, string, string, string, string)       {}
+func (nobody) PodStarted(time.Duration)                          {}
+func (nobody) Relisted(time.Duration)                            {}
+
+func (nobody) Probed(backend.ContainerKey, backend.ProbeKind, backend.ProbeResult, error, time.Duration) {
+}

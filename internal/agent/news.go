@@ -1,0 +1,105 @@
+package agent
+
+import (
+	"log/slog"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/worker"
+)
+
+// sourceNews is the [source.Sink] of one source.
+type sourceNews struct {
+	agent *Agent
+	kind  source.Kind
+}
+
+func (s sourceNews) Replace(pods []*v1.Pod) {
+	s.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Replace(s.kind, pods) })
+}
+
+func (s sourceNews) Put(pod *v1.Pod) {
+	s.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Put(s.kind, pod) })
+}
+
+func (s sourceNews) Gone(uid types.UID) {
+	s.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Gone(s.kind, uid) })
+}
+
+func (s sourceNews) Known() []*v1.Pod {
+	s.agent.mu.Lock()
+	defer s.agent.mu.Unlock()
+	return s.agent.ledger.Known(s.kind)
+}
+
+// runtimeNews is the [pleg.Sink] of one backend.
+type runtimeNews struct {
+	agent *Agent
+	name  string
+}
+
+func (r runtimeNews) Listed(pods []backend.Pod, took time.Duration) {
+	r.agent.config.Metrics.Relisted(took)
+	r.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Listed(r.name, pods) })
+}
+
+func (r runtimeNews) Changed(change backend.Change) {
+	r.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Changed(r.name, change) })
+}
+
+func (r runtimeNews) Recovered() {
+	r.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Recovered(r.name) })
+}
+
+// outlet is the [worker.Outlet] of one pod.
+type outlet struct {
+	agent *Agent
+	id    lifecycle.Identity
+	log   *slog.Logger
+	// seen is when a pod without a record arrived, until it has been timed.
+	seen  time.Time
+	phase v1.PodPhase
+}
+
+func (o *outlet) Notice(notice lifecycle.Notice) {
+	o.log.Debug("Pod is " + string(notice))
+	o.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Notice(o.id.UID, notice) })
+}
+
+func (o *outlet) Event(pod *v1.Pod, e lifecycle.Event) {
+	o.log.Debug("Pod event", "field", e.FieldPath, "reason", e.Reason, "message", e.Message)
+	o.agent.config.Events.Pod(pod, e.FieldPath, e.Type, e.Reason, e.Message)
+	o.agent.changes.signal()
+}
+
+func (o *outlet) Show(view worker.View) {
+	if view.Publishable {
+		o.agent.config.Publisher.Publish(view.Spec, o.id.Origin, view.Status, view.TornDown)
+	}
+	o.agent.changes.signal()
+	if view.Status == nil || view.Status.Phase == o.phase {
+		return
+	}
+	if o.phase == v1.PodPending && view.Status.Phase == v1.PodRunning && !o.seen.IsZero() {
+		o.agent.config.Metrics.PodStarted(time.Since(o.seen))
+	}
+	o.phase = view.Status.Phase
+	o.log.Info("Pod phase", "phase", o.phase)
+}
+
+func (o *outlet) Called(action lifecycle.Action, result lifecycle.Result, took time.Duration) {
+	switch a := action.(type) {
+	case lifecycle.Probe:
+		o.agent.config.Metrics.Probed(a.Key(o.id.Ref()), a.Kind, result.Probe, result.Err, took)
+		return
+	case lifecycle.Start:
+		o.agent.plegs[o.id.Backend].Hurry()
+	}
+	o.log.Debug("Call ended", "action", lifecycle.Describe(action), "took", took, "error", result.Err)
+}

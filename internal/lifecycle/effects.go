@@ -1,0 +1,222 @@
+package lifecycle
+
+import (
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// Effect is work for the caller of [Pod.Step]. The effects of a step are begun in
+// order, and before the status that follows the step is published.
+type Effect interface{ effect() }
+
+// CallID numbers a pod's calls in the order in which they were issued.
+type CallID uint64
+
+// Call runs an action, beside any others, and owes a [Result].
+type Call struct {
+	ID     CallID
+	Action Action
+}
+
+// Cancel ends the context of a call. The call still owes its result.
+type Cancel struct{ ID CallID }
+
+// Event is a Kubernetes event about the pod or one of its containers.
+type Event struct {
+	FieldPath, Type, Reason, Message string
+}
+
+// Notice tells the ledger how far the pod's end has come.
+type Notice string
+
+// The notices, in the order in which they come.
+const (
+	// Leaving: the pod's resources will soon be free.
+	Leaving Notice = "leaving"
+	// Released: no process is left. The ledger must have taken this in before the
+	// terminal phase is published.
+	Released Notice = "released"
+	// TornDown: nothing but the record is left.
+	TornDown Notice = "torn down"
+	// Finished: the record has gone too, and no call is in flight.
+	Finished Notice = "finished"
+)
+
+func (Call) effect()   {}
+func (Cancel) effect() {}
+func (Event) effect()  {}
+func (Notice) effect() {}
+
+// Action is what a call does. Most are the backend's method of the same name.
+type Action interface{ key() key }
+
+// RunID names one run of one of the pod's containers.
+type RunID struct {
+	Name    string
+	Attempt uint32
+}
+
+// Key returns the backend's name for the run.
+func (id RunID) Key(pod backend.PodRef) backend.ContainerKey {
+	return backend.ContainerKey{Pod: pod, Name: id.Name, Attempt: id.Attempt}
+}
+
+type (
+	// Look inspects the whole pod.
+	Look struct{}
+	// Mount puts the pod's volumes in place and keeps them current.
+	Mount struct{}
+	// RunSandbox finds the sandbox that it ran.
+	RunSandbox struct{ Attempt uint32 }
+	// StopSandbox stops a sandbox.
+	StopSandbox struct{ Attempt uint32 }
+	// RemoveSandbox removes a sandbox and its containers.
+	RemoveSandbox struct{ Attempt uint32 }
+	// FindImage looks for a container's image on the node.
+	FindImage struct{ Container, Image string }
+	// PullImage fetches a container's image.
+	PullImage struct{ Container, Image string }
+	// Create finds the container that it created.
+	Create struct {
+		RunID
+		Sandbox      uint32
+		IPs, HostIPs []string
+		Image        backend.Image
+		// Target is the container whose processes an ephemeral one shares.
+		Target *RunID
+		// Resources are those of the spec when the call was issued.
+		Resources *v1.ResourceRequirements
+	}
+	// Start finds the container, running or exited.
+	Start struct{ RunID }
+	// Stop finds the container, exited or never started.
+	Stop struct {
+		RunID
+		Deadline Instant
+	}
+	// Remove removes a container.
+	Remove struct{ RunID }
+	// Probe tries a probe once.
+	Probe struct {
+		Target
+		Kind  backend.ProbeKind
+		Probe *v1.Probe
+	}
+	// Hook runs an exec or HTTP hook.
+	Hook struct {
+		Target
+		// PreStop is false for a postStart hook.
+		PreStop bool
+		Handler *v1.LifecycleHandler
+	}
+	// Resize gives the pod and the listed containers the resources of Pod.
+	Resize struct {
+		Pod        *v1.Pod
+		Containers []RunID
+	}
+	// Release stops the updates of volumes, and then calls ReleasePod.
+	Release struct{}
+	// RemovePod removes what is left of the pod.
+	RemovePod struct{}
+	// Save stores the record so that it survives a loss of power.
+	Save struct{ Record *Record }
+	// Erase removes the record.
+	Erase struct{}
+)
+
+// Target is the container that a probe or a hook is aimed at.
+type Target struct {
+	RunID
+	Container *v1.Container
+	IP        string
+}
+
+// key identifies a piece of work. At most one call is in flight for each.
+type key struct {
+	verb     verb
+	run      RunID
+	detail   string
+	deadline Instant
+}
+
+// verb is what an action does, in words that complete "waiting to".
+type verb string
+
+const (
+	verbLook          verb = "hear from the container runtime"
+	verbMount         verb = "set up the volumes"
+	verbRunSandbox    verb = "start the sandbox"
+	verbStopSandbox   verb = "stop the sandbox"
+	verbRemoveSandbox verb = "remove the sandbox"
+	verbFindImage     verb = "find the image"
+	verbPullImage     verb = "pull the image"
+	verbCreate        verb = "create the container"
+	verbStart         verb = "start the container"
+	verbStop          verb = "stop the container"
+	verbRemove        verb = "remove the container"
+	verbProbe         verb = "probe the container"
+	verbPostStart     verb = "run the postStart hook"
+	verbPreStop       verb = "run the preStop hook"
+	verbResize        verb = "apply the new resources"
+	verbRelease       verb = "release the volumes"
+	verbRemovePod     verb = "remove the pod's files"
+	verbSave          verb = "write the pod's record"
+	verbErase         verb = "erase the pod's record"
+)
+
+func (Look) key() key  { return key{verb: verbLook} }
+func (Mount) key() key { return key{verb: verbMount} }
+
+// One sandbox is started at a time, and its failures add up across attempts.
+func (RunSandbox) key() key { return key{verb: verbRunSandbox} }
+
+func (a StopSandbox) key() key {
+	return key{verb: verbStopSandbox, run: RunID{Attempt: a.Attempt}}
+}
+
+func (a RemoveSandbox) key() key {
+	return key{verb: verbRemoveSandbox, run: RunID{Attempt: a.Attempt}}
+}
+
+func (a FindImage) key() key {
+	return key{verb: verbFindImage, run: RunID{Name: a.Container}, detail: a.Image}
+}
+
+func (a PullImage) key() key {
+	return key{verb: verbPullImage, run: RunID{Name: a.Container}, detail: a.Image}
+}
+
+func (a Create) key() key { return key{verb: verbCreate, run: a.RunID} }
+func (a Start) key() key  { return key{verb: verbStart, run: a.RunID} }
+
+// A stop with an earlier deadline is other work, so it replaces the one in flight.
+func (a Stop) key() key { return key{verb: verbStop, run: a.RunID, deadline: a.Deadline} }
+
+func (a Remove) key() key { return key{verb: verbRemove, run: a.RunID} }
+func (a Probe) key() key  { return key{verb: verbProbe, run: a.RunID, detail: string(a.Kind)} }
+
+func (a Hook) key() key {
+	if a.PreStop {
+		return key{verb: verbPreStop, run: a.RunID}
+	}
+	return key{verb: verbPostStart, run: a.RunID}
+}
+
+func (Resize) key() key    { return key{verb: verbResize} }
+func (Release) key() key   { return key{verb: verbRelease} }
+func (RemovePod) key() key { return key{verb: verbRemovePod} }
+func (Save) key() key      { return key{verb: verbSave} }
+func (Erase) key() key     { return key{verb: verbErase} }
+
+// Describe names an action and its object in a few words, with nothing of the spec
+// but names.
+func Describe(a Action) string {
+	k := a.key()
+	if k.run.Name == "" {
+		return k.task()
+	}
+	return fmt.Sprintf("%s (%s#%d)", k.task(), k.run.Name, k.run.Attempt)
+}

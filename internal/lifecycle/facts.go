@@ -1,0 +1,154 @@
+package lifecycle
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelet/keelet/backend"
+)
+
+const (
+	// settleTime is how long the exit of a vanished run is waited for. Its event may
+	// still be on the way, and is better than a presumption.
+	settleTime = 250 * time.Millisecond
+	// maxExitLag is the most by which news of an exit is backdated.
+	maxExitLag = time.Second
+
+	codeKilled = 137
+
+	reasonCompleted = "Completed"
+	reasonError     = "Error"
+	reasonOOM       = "OOMKilled"
+	reasonUnknown   = "ContainerStatusUnknown"
+
+	// maxDetail bounds the text of an event, an error or a probe's output.
+	maxDetail = 1024
+	// maxMessages bounds the termination messages of a pod's containers together.
+	maxMessages = 12 << 10
+)
+
+// discover adds a run that the runtime holds.
+func (p *Pod) discover(c *container, found backend.Container) *run {
+	r := c.put(&run{
+		Run:   Run{Attempt: found.Attempt, Sandbox: found.Sandbox, Stage: StageCreated, ID: found.ID},
+		known: p.calls.last, adopted: p.state == StateLooking,
+	})
+	p.Sandboxes = max(p.Sandboxes, found.Sandbox+1)
+	if creating := p.calls.find(Create{RunID: c.id(r)}.key()); creating != nil {
+		r.Resources = creating.action.(Create).Resources
+	}
+	return r
+}
+
+// observe moves a run forward to where the runtime saw it.
+func (p *Pod) observe(c *container, r *run, found backend.Container) {
+	r.Hash = cmp.Or(r.Hash, found.Hash)
+	r.Image = cmp.Or(r.Image, found.Image)
+	r.ImageID = cmp.Or(r.ImageID, found.ImageID)
+	r.User = cmp.Or(r.User, found.User)
+	if found.State != backend.Running && found.State != backend.Exited {
+		return
+	}
+	if r.Stage < StageRunning {
+		p.begin(c, r, found)
+	}
+	if found.State == backend.Exited {
+		p.observeExit(c, r, cmp.Or(found.Exit, &backend.Exit{Code: codeKilled, Reason: reasonUnknown}))
+	}
+}
+
+func (p *Pod) begin(c *container, r *run, found backend.Container) {
+	r.Stage, r.StartedAt, r.Since = StageRunning, found.StartedAt, p.now.Mono
+	c.ImageFailure, c.StartFailure = Problem{}, Problem{}
+	switch {
+	case r.adopted && r.marked == 0:
+		r.Since = p.now.Mono.Add(-p.now.age(found.StartedAt))
+	case found.Exit != nil && found.Exit.Reason == "StartError":
+		p.warn(c, "Failed", "Error: %s", found.Exit.Message)
+	default:
+		p.inform(c, "Started", "Container started")
+	}
+	if r.Attempt > 0 {
+		p.saveBeforeShowing()
+	}
+}
+
+func (p *Pod) observeExit(c *container, r *run, exit *backend.Exit) {
+	switch {
+	case !r.ended() || r.provisional:
+		p.conclusion(r, Outcome{
+			Basis: Observed, Code: exit.Code, Reason: exit.Reason, FinishedAt: exit.FinishedAt,
+			Message: clip(exit.Message, maxMessages/len(p.containers)),
+		})
+		// Runtimes learn of an OOM kill apart from the exit, and send no event for it.
+		if exit.Code == codeKilled && exit.Reason == reasonError && !r.stopping() && c.role != stray {
+			p.doubtAfter(50 * time.Millisecond)
+			p.doubtAfter(time.Second)
+		}
+	case r.Outcome.Reason == reasonError && exit.Reason == reasonOOM && exit.Code == r.Outcome.Code:
+		r.Outcome.Reason = reasonOOM
+		p.saveBeforeShowing()
+	}
+}
+
+// conclusion ends a run.
+func (p *Pod) conclusion(r *run, outcome Outcome) {
+	r.Stage, r.Outcome, r.known = StageEnded, outcome, p.calls.last
+	r.Started, r.Ready = false, false
+	r.vanished, r.unknown, r.verdict = 0, 0, nil
+	r.provisional = outcome.Basis == Presumed
+	p.saveBeforeShowing()
+}
+
+// vanish notes that the runtime no longer holds a run.
+func (p *Pod) vanish(r *run) {
+	r.litter = false
+	if r.removed {
+		return
+	}
+	r.removed, r.known, p.view.stale = true, p.calls.last, true
+	switch r.Stage {
+	case StageCreated:
+		p.conclusion(r, Outcome{Basis: Void})
+	case StageStarting, StageRunning:
+		r.vanished = p.now.Mono
+	case StageEnded:
+	}
+}
+
+// settle draws the conclusions that need no new fact, only time or one another.
+func (p *Pod) settle() {
+	for c, r := range p.runs {
+		if r.vanished != 0 && p.due(r.vanished.Add(settleTime)) {
+			p.presume(c, r)
+		}
+	}
+	for _, c := range p.containers {
+		p.countExit(c)
+	}
+}
+
+// presume ends a run whose exit nobody saw. That is a failure, unless a container
+// has run that could only follow its success.
+func (p *Pod) presume(c *container, r *run) {
+	outcome := Outcome{
+		Basis: Presumed, Code: codeKilled, Reason: reasonUnknown,
+		Message: "The container went from the runtime before its exit was seen",
+	}
+	if c.role == initial && r == c.newest() && slices.Index(p.containers, c) < p.reached(p.newestSandbox()) {
+		outcome.Code, outcome.Reason = 0, reasonCompleted
+		outcome.Message += ", but the containers after it have run"
+	}
+	p.conclusion(r, outcome)
+}
+
+// clip cuts text to at most n bytes of valid UTF-8, as the API server stores it.
+func clip(text string, n int) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	if len(text) <= n {
+		return text
+	}
+	return strings.ToValidUTF8(text[:n], "")
+}

@@ -1,0 +1,120 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// pullErrorTime is how long a failed pull shows as such, before it shows as a wait.
+const pullErrorTime = 2 * time.Second
+
+const (
+	reasonPullError   = "ErrImagePull"
+	reasonPullBackOff = "ImagePullBackOff"
+)
+
+// image is the way to the image of a container's next run.
+type image struct {
+	stage imageStage
+	found backend.Image
+}
+
+type imageStage int
+
+const (
+	imageUnchecked imageStage = iota
+	imageToPull
+	imagePresent
+)
+
+// haveImage reports whether a container's image is there, and gets it if not.
+func (p *Pod) haveImage(c *container) bool {
+	if !p.due(c.Pull.Until) {
+		if c.ImageFailure.Reason == reasonPullError && p.due(c.Pull.Until.Add(pullErrorTime-c.Pull.Delay)) {
+			p.inform(c, "BackOff", "Back-off pulling image %q", c.spec.Image)
+			c.ImageFailure = Problem{
+				Reason:  reasonPullBackOff,
+				Message: fmt.Sprintf("Back-off pulling image %q: %s", c.spec.Image, c.ImageFailure.Message),
+			}
+		}
+		return false
+	}
+	switch c.image.stage {
+	case imageUnchecked:
+		p.want(FindImage{Container: c.name, Image: c.spec.Image})
+	case imageToPull:
+		if p.want(PullImage{Container: c.name, Image: c.spec.Image}) {
+			p.inform(c, "Pulling", "Pulling image %q", c.spec.Image)
+		}
+	case imagePresent:
+		return true
+	}
+	return false
+}
+
+// seeker returns the container that asked for an image, if it still wants that one.
+func (p *Pod) seeker(name, image string) *container {
+	if c := p.container(name); c != nil && c.spec.Image == image {
+		return c
+	}
+	return nil
+}
+
+func (p *Pod) imageFound(a FindImage, res Result) error {
+	c := p.seeker(a.Container, a.Image)
+	if c == nil {
+		return nil
+	}
+	policy := c.spec.ImagePullPolicy
+	absent := res.Err != nil && backend.ClassOf(res.Err) == backend.ErrAbsent
+	switch {
+	case res.Err == nil && res.Image.ID == "":
+		// The backend has no images.
+		c.gotImage(res.Image)
+	case res.Err == nil && policy != v1.PullAlways:
+		c.gotImage(res.Image)
+		p.inform(c, "Pulled", "Container image %q already present on machine", a.Image)
+	case res.Err == nil, absent && policy != v1.PullNever:
+		c.image.stage = imageToPull
+	case absent:
+		err := fmt.Errorf("container image %q is not present with pull policy of Never", a.Image)
+		c.ImageFailure = Problem{Reason: "ErrImageNeverPull", Message: err.Error()}
+		p.warn(c, c.ImageFailure.Reason, "%v", err)
+		return err
+	default:
+		c.ImageFailure = Problem{
+			Reason: cmp.Or(backend.ReasonOf(res.Err), "ImageInspectError"), Message: clip(res.Err.Error(), maxDetail),
+		}
+		p.warn(c, "InspectFailed", "Failed to inspect image %q: %v", a.Image, res.Err)
+		return res.Err
+	}
+	return nil
+}
+
+func (p *Pod) imagePulled(a PullImage, res Result, took time.Duration) {
+	c := p.seeker(a.Container, a.Image)
+	switch {
+	case c == nil:
+	case res.Err == nil:
+		c.gotImage(res.Image)
+		p.inform(c, "Pulled", "Successfully pulled image %q in %v. Image size: %d bytes.", a.Image, took.Round(time.Millisecond), res.Image.Size)
+	default:
+		// Someone may load the image during the wait, so the next try looks first.
+		c.image = image{}
+		c.Pull.fail(p.now.Mono, firstBackOff, maxBackOff)
+		c.ImageFailure = Problem{
+			Reason: cmp.Or(backend.ReasonOf(res.Err), reasonPullError), Message: clip(res.Err.Error(), maxDetail),
+		}
+		p.warn(c, "Failed", "Failed to pull image %q: %v", a.Image, res.Err)
+	}
+}
+
+func (c *container) gotImage(found backend.Image) {
+	c.image = image{stage: imagePresent, found: found}
+	c.Pull, c.ImageFailure = BackOff{}, Problem{}
+}

@@ -1,0 +1,85 @@
+package lifecycle
+
+import (
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// Input is something that happened to a pod.
+type Input interface{ input() }
+
+// Spec is the pod as its source now has it, with the resources that the ledger
+// has granted. The status of an API pod is the API server's copy.
+type Spec struct {
+	Pod *v1.Pod
+	// Resize is set while the source asks for other resources than Pod has.
+	Resize Problem
+}
+
+// Gone says that the source no longer has the pod.
+type Gone struct{}
+
+// Admitted lets the pod start. It is never taken back.
+type Admitted struct{}
+
+// Held says why the pod is not admitted yet. With a reason, the cause will not
+// pass by itself, and the pod's status shows it.
+type Held Problem
+
+// Rejected fails a pod that was not admitted.
+type Rejected Problem
+
+// Node gives the facts about the node that show in a pod's status.
+type Node struct {
+	IPs []string
+	// RecursiveReadOnly says whether the runtime can make such mounts.
+	RecursiveReadOnly bool
+}
+
+// Listed is the pod's share of a listing of the whole runtime, of any age. It is
+// only a hint: where it differs from what is known, the pod takes its own [Look].
+type Listed struct{ Pod backend.Pod }
+
+// Sighted is an event from the runtime. It may be late, repeated or out of order.
+type Sighted struct{ Change backend.Change }
+
+// Result ends a [Call]. Every call has exactly one, cancelled or not.
+type Result struct {
+	ID  CallID
+	Err error
+	// Found holds the sandboxes and containers that the call returned.
+	Found backend.Pod
+	Image backend.Image
+	Probe backend.ProbeResult
+}
+
+// Tick says only that time has passed. One is owed at [Pod.Wake].
+type Tick struct{}
+
+// Retry says that what made calls fail may be over: the runtime is back, or a
+// missing object has appeared.
+type Retry struct{}
+
+// Restart is an operator's wish to restart a container now. It is ignored unless
+// [Pod.CanRestart] allows it.
+type Restart struct{ Container string }
+
+// Problem is a one-word reason and its explanation.
+type Problem struct {
+	Reason  string `json:"reason,omitzero"`
+	Message string `json:"message,omitzero"`
+}
+
+func (Spec) input()     {}
+func (Gone) input()     {}
+func (Admitted) input() {}
+func (Held) input()     {}
+func (Rejected) input() {}
+func (Node) input()     {}
+func (Listed) input()   {}
+func (Sighted) input()  {}
+func (Result) input()   {}
+func (Tick) input()     {}
+func (Retry) input()    {}
+func (Restart) input()  {}

@@ -1,0 +1,203 @@
+package lifecycle
+
+import (
+	"cmp"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+const (
+	// The least time between early tries. An exec costs the runtime far more.
+	minEarlyGap     = 50 * time.Millisecond
+	minEarlyExecGap = time.Second
+
+	defaultPeriod           = 10
+	defaultFailureThreshold = 3
+)
+
+// probers belong to one run, so no result can outlive its container.
+type probers struct{ startup, liveness, readiness prober }
+
+type prober struct {
+	// next is when the next counted try is due, and zero before the first is planned.
+	next Instant
+	// early is when the next early try is due, and zero once they are over.
+	early Instant
+	// counted is set if the try in flight is not an early one.
+	counted bool
+	// passes and failures are the present streak. One of them is zero.
+	passes, failures int32
+	// heard is set once a try has counted.
+	heard bool
+	// inherited is set while readiness rests on the word of an earlier agent.
+	inherited bool
+	// trouble is what the last try said, unless it passed.
+	trouble string
+}
+
+func (ps *probers) of(kind backend.ProbeKind) *prober {
+	switch kind {
+	case backend.Startup:
+		return &ps.startup
+	case backend.Liveness:
+		return &ps.liveness
+	default:
+		return &ps.readiness
+	}
+}
+
+// tendRuns takes each running container through its hook and its probes. Only
+// readiness is probed while it stops.
+func (p *Pod) tendRuns() {
+	for c, r := range p.runs {
+		if !r.running() || c.role == stray || !p.postStart(c, r) {
+			continue
+		}
+		if !r.Started && c.spec.StartupProbe != nil {
+			if !r.stopping() {
+				p.probe(c, r, backend.Startup, c.spec.StartupProbe)
+			}
+			continue
+		}
+		r.Started = true
+		if c.spec.LivenessProbe != nil && !r.stopping() {
+			p.probe(c, r, backend.Liveness, c.spec.LivenessProbe)
+		}
+		if c.spec.ReadinessProbe != nil {
+			p.probe(c, r, backend.Readiness, c.spec.ReadinessProbe)
+		} else {
+			r.Ready, r.probers.readiness.inherited = true, false
+		}
+	}
+}
+
+func periodOf(spec *v1.Probe) time.Duration {
+	return seconds(cmp.Or(max(spec.PeriodSeconds, 0), defaultPeriod))
+}
+
+func failureThreshold(spec *v1.Probe) int32 {
+	return cmp.Or(spec.FailureThreshold, defaultFailureThreshold)
+}
+
+func (p *Pod) probe(c *container, r *run, kind backend.ProbeKind, spec *v1.Probe) {
+	if p.keep(Probe{Target: Target{RunID: c.id(r)}, Kind: kind}.key()) {
+		return
+	}
+	pr := r.probers.of(kind)
+	if pr.next == 0 {
+		p.schedule(r, pr, kind, spec)
+	}
+	switch {
+	case p.due(pr.next):
+		pr.counted, pr.next = true, p.after(periodOf(spec))
+	case pr.early != 0 && p.due(pr.early):
+		pr.counted = false
+	default:
+		return
+	}
+	p.want(Probe{Target: p.target(c, r), Kind: kind, Probe: spec})
+}
+
+// schedule plans a probe's first tries. The kubelet's first try of a new container
+// comes about a period after its start, and manifests rely on that slack, so no
+// failure counts sooner.
+func (p *Pod) schedule(r *run, pr *prober, kind backend.ProbeKind, spec *v1.Probe) {
+	allowed := max(r.Since.Add(seconds(spec.InitialDelaySeconds)), p.now.Mono)
+	pr.next = max(allowed, r.Since.Add(periodOf(spec)))
+	switch {
+	case pr.inherited:
+		pr.next = p.now.Mono
+	case kind == backend.Liveness:
+	case !p.config.NoEarlyProbes:
+		pr.early = allowed
+	case kind == backend.Readiness:
+		pr.next = allowed
+	}
+}
+
+func (p *Pod) probed(a Probe, res Result) {
+	c, r := p.find(a.RunID)
+	if r == nil || !r.running() {
+		return
+	}
+	pr := r.probers.of(a.Kind)
+	if pr.early != 0 {
+		gap := minEarlyGap
+		if a.Probe.Exec != nil {
+			gap = minEarlyExecGap
+		}
+		pr.early = p.after(max(gap, p.now.Mono.Sub(r.Since)/10))
+	}
+	switch {
+	case res.Err != nil:
+		// There is no verdict, so nothing is counted.
+		pr.trouble = clip("could not be run: "+res.Err.Error(), maxDetail)
+		if pr.counted {
+			p.warn(c, "Unhealthy", "%s probe errored: %v", a.Kind, res.Err)
+		}
+		if backend.ClassOf(res.Err) == backend.ErrAbsent {
+			p.doubt()
+		}
+	case res.Probe.Passed:
+		if res.Probe.Warning {
+			p.warn(c, "ProbeWarning", "%s probe warning: %s", a.Kind, res.Probe.Output)
+		}
+		p.probePassed(c, r, a)
+	default:
+		pr.trouble = clip("failed: "+res.Probe.Output, maxDetail)
+		if pr.counted {
+			p.warn(c, "Unhealthy", "%s probe failed: %s", a.Kind, res.Probe.Output)
+			p.probeFailed(r, a, res.Probe.Output)
+		}
+	}
+}
+
+func (p *Pod) probePassed(c *container, r *run, a Probe) {
+	pr := r.probers.of(a.Kind)
+	if !pr.counted {
+		pr.next = p.after(periodOf(a.Probe))
+	}
+	p.view.stale = p.view.stale || pr.inherited
+	pr.passes, pr.failures = min(pr.passes, a.Probe.SuccessThreshold)+1, 0
+	pr.early, pr.heard, pr.inherited, pr.trouble = 0, true, false, ""
+	if a.Kind != backend.Readiness {
+		// A verdict that has not been carried out yet is overtaken.
+		r.verdict = nil
+	}
+	switch {
+	case pr.passes < a.Probe.SuccessThreshold:
+	case a.Kind == backend.Startup && !r.Started:
+		r.Started = true
+		p.noteWait(c, r, "pass the startup probe")
+		p.witness()
+	case a.Kind == backend.Readiness && !r.Ready:
+		r.Ready = true
+		p.noteWait(c, r, "pass the readiness probe")
+		p.witness()
+	}
+}
+
+func (p *Pod) probeFailed(r *run, a Probe, output string) {
+	pr := r.probers.of(a.Kind)
+	threshold := failureThreshold(a.Probe)
+	pr.passes, pr.failures, pr.heard = 0, min(pr.failures+1, threshold), true
+	if pr.failures < threshold {
+		return
+	}
+	grace := p.grace()
+	if own := a.Probe.TerminationGracePeriodSeconds; own != nil {
+		grace = seconds(*own)
+	}
+	switch {
+	case a.Kind == backend.Liveness:
+		p.accuse(r, CauseLiveness, output, grace)
+	case a.Kind == backend.Startup && !r.Started:
+		p.accuse(r, CauseStartup, output, grace)
+	case a.Kind == backend.Readiness && r.Ready:
+		r.Ready, pr.inherited = false, false
+		p.witness()
+	}
+}

@@ -1,0 +1,135 @@
+package lifecycle
+
+import (
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelper "k8s.io/component-helpers/resource"
+)
+
+// resizing is what the status says of a change of resources.
+type resizing struct {
+	// pending is the ledger's reason for not granting one.
+	pending Problem
+	// generation is that of the spec which brought the one in progress.
+	generation int64
+}
+
+func sameList(a, b v1.ResourceList) bool {
+	return maps.EqualFunc(a, b, func(x, y resource.Quantity) bool { return x.Cmp(y) == 0 })
+}
+
+func sameResources(a, b *v1.ResourceRequirements) bool {
+	if a == nil || b == nil || a == b {
+		return a == b
+	}
+	return sameList(a.Requests, b.Requests) && sameList(a.Limits, b.Limits)
+}
+
+// SameResources reports whether two specs of a pod ask for the same resources.
+func SameResources(a, b *v1.Pod) bool {
+	same := func(x, y v1.Container) bool { return sameResources(&x.Resources, &y.Resources) }
+	return sameResources(a.Spec.Resources, b.Spec.Resources) &&
+		slices.EqualFunc(a.Spec.InitContainers, b.Spec.InitContainers, same) &&
+		slices.EqualFunc(a.Spec.Containers, b.Spec.Containers, same)
+}
+
+func (p *Pod) noteResize(old *v1.Pod, pending Problem) {
+	if pending.Reason != "" && pending != p.resize.pending {
+		p.warn(nil, "Resize"+pending.Reason, "%s", pending.Message)
+	}
+	p.resize.pending = pending
+	switch {
+	case len(old.Spec.Containers) == 0:
+		p.Resources = p.spec.Spec.Resources
+	case !SameResources(old, p.spec):
+		p.Resizing, p.resize.generation = true, p.spec.Generation
+		p.inform(nil, "ResizeStarted", "Pod resize started")
+		p.saveSoon()
+		p.retryNow()
+	}
+}
+
+// missized reports whether a run has other resources than its spec. One that was
+// adopted with no witness is taken to have the right ones.
+func missized(c *container, r *run) bool {
+	return r.present() && c.role != stray && r.Resources != nil && !sameResources(r.Resources, &c.spec.Resources)
+}
+
+func resizeNeedsRestart(c *container, r *run) bool {
+	return missized(c, r) && slices.ContainsFunc(c.spec.ResizePolicy, func(policy v1.ContainerResizePolicy) bool {
+		name, has, wants := policy.ResourceName, r.Resources, &c.spec.Resources
+		return policy.RestartPolicy == v1.RestartContainer &&
+			(!has.Requests[name].Equal(wants.Requests[name]) || !has.Limits[name].Equal(wants.Limits[name]))
+	})
+}
+
+// applyResources resizes the pod and the containers that allow it. Those that must
+// restart for it stop first, since the pod cannot shrink below them, and start after.
+func (p *Pod) applyResources() {
+	var inPlace []RunID
+	for c, r := range p.runs {
+		if r.Resources == nil && r.present() && c.role != stray {
+			r.Resources = &c.spec.Resources
+		}
+		switch {
+		case r.present() && r.Stop.Cause == CauseResize:
+			p.keep(Resize{}.key())
+			return
+		case missized(c, r) && !r.stopping():
+			inPlace = append(inPlace, c.id(r))
+		}
+	}
+	if (p.Resizing || len(inPlace) > 0) && p.sandboxes.current() != nil {
+		p.want(Resize{Pod: p.spec, Containers: inPlace})
+	}
+}
+
+// awaitsResize reports whether new containers wait for the pod to grow. They do not
+// wait for a resize that fails, nor for a neighbour that is slow to stop.
+func (p *Pod) awaitsResize() bool {
+	return p.calls.busy(verbResize) && p.calls.failure(Resize{}.key()) == nil
+}
+
+func (p *Pod) resized(a Resize, err error) error {
+	if err != nil {
+		p.warn(nil, "ResizeError", "Pod resize failed: %v", err)
+		p.doubt()
+		return err
+	}
+	for _, spec := range slices.Concat(a.Pod.Spec.InitContainers, a.Pod.Spec.Containers) {
+		for _, id := range a.Containers {
+			if _, r := p.find(id); r != nil && id.Name == spec.Name {
+				r.Resources = new(spec.Resources)
+			}
+		}
+	}
+	p.Resources, p.Resizing = a.Pod.Spec.Resources, !SameResources(a.Pod, p.spec)
+	if !p.Resizing {
+		p.inform(nil, "ResizeCompleted", "Pod resize completed")
+	}
+	p.saveSoon()
+	return nil
+}
+
+// showResources gives the resources of the pod as a whole: those granted, and those
+// in force.
+func (p *Pod) showResources(s *v1.PodStatus) {
+	if !p.Admitted {
+		return
+	}
+	s.AllocatedResources = resourcehelper.PodRequests(p.spec, resourcehelper.PodResourcesOptions{})
+	if s.Resources = p.Resources; s.Resources != nil {
+		return
+	}
+	limits := resourcehelper.PodLimits(p.spec, resourcehelper.PodResourcesOptions{})
+	maps.DeleteFunc(limits, func(name v1.ResourceName, _ resource.Quantity) bool {
+		return slices.ContainsFunc(p.containers, func(c *container) bool {
+			_, limited := c.spec.Resources.Limits[name]
+			return !limited && c.role != ephemeral && c.role != stray
+		})
+	})
+	s.Resources = &v1.ResourceRequirements{Requests: s.AllocatedResources, Limits: limits}
+}

@@ -1,0 +1,170 @@
+package lifecycle
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+const (
+	firstBackOff = 10 * time.Second
+	maxBackOff   = 5 * time.Minute
+	// calmTime is how long a run must last for its container's back-off to end.
+	calmTime = 10 * time.Minute
+)
+
+// sequel is what follows the end of a run.
+type sequel int
+
+const (
+	stay sequel = iota
+	restart
+	restartAll
+)
+
+// policy returns what the spec asks for after an exit code. The container's rules
+// come first, then its own restart policy, then the pod's.
+func (p *Pod) policy(c *container, code int32) sequel {
+	if c.role == ephemeral || c.role == stray {
+		return stay
+	}
+	completed := c.role == initial && code == 0
+	for _, rule := range c.spec.RestartPolicyRules {
+		codes := rule.ExitCodes
+		if codes == nil || slices.Contains(codes.Values, code) != (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
+			continue
+		}
+		if rule.Action == v1.ContainerRestartRuleActionRestartAllContainers {
+			return restartAll
+		}
+		if !completed {
+			return restart
+		}
+	}
+	switch policy := p.restartPolicy(c); {
+	case completed, policy == v1.RestartPolicyNever, policy == v1.RestartPolicyOnFailure && code == 0:
+		return stay
+	}
+	return restart
+}
+
+func (p *Pod) restartPolicy(c *container) v1.RestartPolicy {
+	if c.spec.RestartPolicy != nil {
+		return v1.RestartPolicy(*c.spec.RestartPolicy)
+	}
+	return p.spec.Spec.RestartPolicy
+}
+
+// sequel returns what follows a run that has ended.
+func (p *Pod) sequel(c *container, r *run) sequel {
+	if r.Retired || r.replaced() {
+		return restart
+	}
+	next := p.policy(c, r.Outcome.Code)
+	// A container that was killed as sick has failed, however politely it left.
+	if next == stay && r.Stop.Cause.sickness() && c.role != initial && p.restartPolicy(c) == v1.RestartPolicyOnFailure {
+		return restart
+	}
+	return next
+}
+
+// replaced reports whether a run was stopped in order to start another.
+func (r *run) replaced() bool {
+	return r.Stop.Cause == CauseImage || r.Stop.Cause == CauseResize || r.Stop.Cause == CauseOperator
+}
+
+func (c Cause) sickness() bool {
+	return c == CauseLiveness || c == CauseStartup || c == CausePostStart
+}
+
+// countExit sets the wait that follows a container's newest exit: none at first,
+// then ten seconds, doubling.
+func (p *Pod) countExit(c *container) {
+	r := c.lastRan()
+	if r == nil || !r.ended() || r.Attempt < c.Counted {
+		return
+	}
+	c.Counted, c.Crash.Until = r.Attempt+1, 0
+	if r.Retired || r.replaced() || p.ending() || p.sequel(c, r) == stay {
+		return
+	}
+	if p.now.Mono.Sub(r.Since) > calmTime || r.outdated(c) {
+		c.Crash = BackOff{}
+	}
+	if c.Crash.Failures == 0 {
+		c.Crash.Failures = 1
+		return
+	}
+	exited := p.now.Mono.Add(-min(p.now.age(r.Outcome.FinishedAt), maxExitLag))
+	c.Crash.fail(exited, firstBackOff, p.config.MaxBackOff)
+	p.warn(c, "BackOff", "Back-off restarting failed container %s in pod %s", c.name, p.describe())
+}
+
+// outdated reports whether a run is of another image than the spec now names.
+func (r *run) outdated(c *container) bool { return r.Hash != "" && r.Hash != c.hash }
+
+func (p *Pod) describe() string { return fmt.Sprintf("%s_%s(%s)", p.id.Name, p.id.Namespace, p.id.UID) }
+
+// retireAll begins a restart of all containers if an exit asks for one, and
+// reports whether it did.
+func (p *Pod) retireAll() bool {
+	i := slices.IndexFunc(p.containers, func(c *container) bool {
+		r := c.lastRan()
+		return r != nil && r.ended() && p.sequel(c, r) == restartAll
+	})
+	if i < 0 {
+		return false
+	}
+	for c, r := range p.runs {
+		r.Retired = c.role != ephemeral && c.role != stray
+	}
+	p.saveBeforeShowing()
+	p.inform(p.containers[i], "RestartingAllContainers", "The exit of container %s restarts all containers", p.containers[i].name)
+	return true
+}
+
+// restartingAll reports whether the runs from before a restart of all containers
+// are still to end, or the decision is still to be stored.
+func (p *Pod) restartingAll() bool {
+	return p.anyRun(func(c *container, r *run) bool {
+		return r.Retired && (r.open() || r == c.newest() && !p.storedOrHopeless(p.saves.history))
+	})
+}
+
+// CanRestart returns why a [Restart] of a container would be ignored, or nil.
+func (p *Pod) CanRestart(name string) error {
+	c := p.container(name)
+	switch {
+	case c == nil || c.role == stray:
+		return fmt.Errorf("pod %s has no container %q", p.id.Name, name)
+	case p.ending():
+		return fmt.Errorf("pod %s is stopping or has finished", p.id.Name)
+	case !p.mayStart():
+		return errors.New("the pod is not admitted, or its source or the runtime has not answered yet")
+	case c.role == ephemeral:
+		return fmt.Errorf("container %q is ephemeral, and runs only once", name)
+	}
+	r := c.lastRan()
+	switch {
+	case r != nil && !r.ended() && p.restartPolicy(c) == v1.RestartPolicyNever:
+		return fmt.Errorf("container %q may not restart: its restart policy is Never", name)
+	case r != nil && r.ended() && !p.owed(c):
+		return fmt.Errorf("container %q has finished, and its restart policy lets it rest", name)
+	}
+	return nil
+}
+
+func (p *Pod) restartOnRequest(name string) {
+	if p.CanRestart(name) != nil {
+		return
+	}
+	c := p.container(name)
+	c.Crash.Until, c.Pull.Until = 0, 0
+	p.retryNow()
+	if r := c.lastRan(); r != nil && r.running() {
+		p.stop(c, r, CauseOperator, "", p.after(p.grace()))
+	}
+}

@@ -1,0 +1,252 @@
+package lifecycle
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// sandboxSpacing is the least time between the starts of two sandboxes of a pod.
+const sandboxSpacing = time.Second
+
+var errStillborn = errors.New("the sandbox stopped as soon as it was made")
+
+type sandboxStage int
+
+const (
+	sandboxReady sandboxStage = iota
+	// sandboxDead runs nothing more, but holds its network until it is stopped.
+	sandboxDead
+	sandboxStopped
+	sandboxRemoved
+)
+
+type sandbox struct {
+	attempt uint32
+	id      string
+	stage   sandboxStage
+	// known is the last call issued before its stage last changed.
+	known CallID
+}
+
+type sandboxes struct {
+	// all are in the order of their attempts.
+	all []*sandbox
+	// unsure is set while a RunSandbox that gave no sandbox could yet land.
+	unsure bool
+	// notBefore is the earliest start of the next one.
+	notBefore Instant
+}
+
+func (ss *sandboxes) get(attempt uint32) *sandbox {
+	if i := slices.IndexFunc(ss.all, func(s *sandbox) bool { return s.attempt == attempt }); i >= 0 {
+		return ss.all[i]
+	}
+	return nil
+}
+
+// current returns the sandbox that containers belong in, or nil if it is not ready.
+func (ss *sandboxes) current() *sandbox {
+	if n := len(ss.all); n > 0 && ss.all[n-1].stage == sandboxReady {
+		return ss.all[n-1]
+	}
+	return nil
+}
+
+func (ss *sandboxes) allAtLeast(stage sandboxStage) bool {
+	return !slices.ContainsFunc(ss.all, func(s *sandbox) bool { return s.stage < stage })
+}
+
+func (ss *sandboxes) agree(listed []backend.Sandbox) bool {
+	held := 0
+	for _, s := range ss.all {
+		if s.stage != sandboxRemoved {
+			held++
+		}
+	}
+	return held == len(listed) && !slices.ContainsFunc(listed, func(found backend.Sandbox) bool {
+		s := ss.get(found.Attempt)
+		return s == nil || s.stage == sandboxRemoved || found.Ready != (s.stage == sandboxReady)
+	})
+}
+
+// newestSandbox returns the attempt of the newest sandbox, whatever became of it.
+func (p *Pod) newestSandbox() uint32 {
+	if s := p.sandboxes.current(); s != nil {
+		return s.attempt
+	}
+	return max(p.Sandboxes, 1) - 1
+}
+
+// wantedSandbox returns the attempt of the sandbox in which containers start next.
+func (p *Pod) wantedSandbox() uint32 {
+	if s := p.sandboxes.current(); s != nil {
+		return s.attempt
+	}
+	return p.Sandboxes
+}
+
+func (p *Pod) inCurrentSandbox(r *run) bool {
+	s := p.sandboxes.current()
+	return s != nil && s.attempt == r.Sandbox
+}
+
+func (p *Pod) moveSandbox(s *sandbox, stage sandboxStage) {
+	s.stage, s.known, p.view.stale = stage, p.calls.last, true
+}
+
+func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
+	ss := &p.sandboxes
+	s := &sandbox{attempt: found.Attempt, id: found.ID}
+	ss.all = append(ss.all, s)
+	slices.SortFunc(ss.all, func(a, b *sandbox) int { return cmp.Compare(a.attempt, b.attempt) })
+	if found.Attempt >= p.Sandboxes {
+		p.Sandboxes, ss.unsure = found.Attempt+1, false
+	}
+	switch {
+	case found.Ready:
+		p.moveSandbox(s, sandboxReady)
+	case p.Ended && p.state == StateLooking:
+		p.moveSandbox(s, sandboxStopped)
+	default:
+		p.moveSandbox(s, sandboxDead)
+	}
+	return s
+}
+
+// noteIPs keeps the pod's addresses. They stay in its status after the sandbox
+// has gone, until another has some.
+func (p *Pod) noteIPs(s *sandbox, found backend.Sandbox) {
+	switch {
+	case s != p.sandboxes.current() || !found.Ready:
+	case len(found.IPs) > 0:
+		p.ips = found.IPs
+	case len(p.ips) == 0:
+		// It has no network of its own.
+		p.ips = p.node.IPs
+	}
+}
+
+func (p *Pod) lookAtSandboxes(id CallID, all []backend.Sandbox) {
+	for _, found := range all {
+		s := p.sandboxes.get(found.Attempt)
+		switch {
+		case s == nil && !found.Ready && found.Attempt >= p.Sandboxes && p.calls.busy(verbRunSandbox):
+			// containerd lists a sandbox as not ready while it builds it.
+			continue
+		case s == nil:
+			s = p.addSandbox(found)
+		case id <= s.known:
+			continue
+		case s.stage == sandboxRemoved, found.Ready != (s.stage == sandboxReady) && s.stage != sandboxDead:
+			// It has died, or it has landed after it was given up.
+			s.id = found.ID
+			p.moveSandbox(s, sandboxDead)
+		}
+		p.noteIPs(s, found)
+	}
+	for _, s := range p.sandboxes.all {
+		listed := slices.ContainsFunc(all, func(found backend.Sandbox) bool { return found.Attempt == s.attempt })
+		if !listed && id > s.known && s.stage != sandboxRemoved {
+			p.moveSandbox(s, sandboxRemoved)
+		}
+	}
+}
+
+// sandboxIsNews reports whether an event about a sandbox calls for a look.
+func (p *Pod) sandboxIsNews(found backend.Sandbox) bool {
+	s := p.sandboxes.get(found.Attempt)
+	if s == nil {
+		return !p.calls.busy(verbRunSandbox)
+	}
+	return !found.Ready && s.stage == sandboxReady && !p.calls.busy(verbStopSandbox)
+}
+
+// runSandbox starts the next sandbox, once nothing is left running in any other.
+func (p *Pod) runSandbox() {
+	if !p.sandboxes.allAtLeast(sandboxStopped) || p.anyRun(isOpen) || !p.due(p.sandboxes.notBefore) {
+		return
+	}
+	retrying := p.calls.failure(RunSandbox{}.key()) != nil
+	if p.want(RunSandbox{Attempt: p.Sandboxes}) {
+		p.sandboxes.unsure = true
+		if p.Sandboxes > 0 && !retrying {
+			p.inform(nil, "SandboxChanged", "The pod's sandbox has stopped and is being replaced")
+		}
+	}
+}
+
+func isOpen(_ *container, r *run) bool { return r.open() }
+
+func (p *Pod) sandboxRan(res Result) error {
+	err := res.Err
+	for _, found := range res.Found.Sandboxes {
+		s := p.sandboxes.get(found.Attempt)
+		if s == nil {
+			s = p.addSandbox(found)
+		}
+		p.noteIPs(s, found)
+		if !found.Ready {
+			err = errStillborn
+		}
+	}
+	if err != nil {
+		p.warn(nil, cmp.Or(backend.ReasonOf(err), "FailedCreatePodSandBox"), "Failed to create pod sandbox: %v", err)
+		p.doubt()
+		return err
+	}
+	p.sandboxes.notBefore = p.after(sandboxSpacing)
+	return nil
+}
+
+// stopSandboxes stops each sandbox that is not wanted, once its containers have.
+func (p *Pod) stopSandboxes() {
+	ss := &p.sandboxes
+	if !p.ending() && !p.confirmed || p.calls.busy(verbRunSandbox, verbCreate, verbStart) {
+		return
+	}
+	if p.ending() && ss.unsure {
+		p.addSandbox(backend.Sandbox{Attempt: p.Sandboxes})
+		ss.unsure = false
+	}
+	for _, s := range ss.all {
+		if s.stage >= sandboxStopped || s == ss.current() && !p.ending() {
+			continue
+		}
+		if !p.anyRun(func(_ *container, r *run) bool { return r.Sandbox == s.attempt && r.open() }) {
+			p.want(StopSandbox{Attempt: s.attempt})
+		}
+	}
+}
+
+func (p *Pod) sandboxStopped(a StopSandbox, err error) error {
+	if err != nil && backend.ClassOf(err) != backend.ErrAbsent {
+		p.warn(nil, "FailedKillPod", "Failed to stop the pod's sandbox: %v", err)
+		p.doubt()
+		return err
+	}
+	if s := p.sandboxes.get(a.Attempt); s != nil && s.stage < sandboxStopped {
+		p.moveSandbox(s, sandboxStopped)
+		p.released = false
+	}
+	return nil
+}
+
+func (p *Pod) sandboxRemoved(a RemoveSandbox, err error) error {
+	if err != nil && backend.ClassOf(err) != backend.ErrAbsent {
+		p.doubt()
+		return err
+	}
+	if s := p.sandboxes.get(a.Attempt); s != nil {
+		p.moveSandbox(s, sandboxRemoved)
+	}
+	for _, r := range p.runs {
+		if r.Sandbox == a.Attempt {
+			p.vanish(r)
+		}
+	}
+	return nil
+}

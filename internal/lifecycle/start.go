@@ -1,0 +1,243 @@
+package lifecycle
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/keelet/keelet/backend"
+)
+
+var errNoContainer = errors.New("the runtime reported success, but not the container that was asked for")
+
+// advance starts what is next in Kubernetes' order: init containers and sidecars
+// one by one, then the first starts of the others, each after the previous
+// postStart hook. The volumes, the sandbox and the first images overlap.
+func (p *Pod) advance() {
+	if !p.mounted {
+		p.want(Mount{})
+	}
+	if p.sandboxes.current() == nil {
+		p.runSandbox()
+	}
+	if p.restartingAll() {
+		return
+	}
+	sandbox := p.wantedSandbox()
+	reached := p.reached(sandbox)
+	initializing, inTurn := false, true
+	for i, c := range p.containers {
+		switch {
+		case c.role == stray:
+		case c.role == ephemeral:
+			p.launch(c, true)
+		case initializing:
+		case c.role == regular:
+			p.launch(c, inTurn || c.ranIn(sandbox))
+			inTurn = inTurn && !p.holdsTurn(c, sandbox)
+		case c.role == sidecar:
+			p.launch(c, true)
+			initializing = i >= reached && !c.passedIn(sandbox)
+		case i >= reached && !c.passedIn(sandbox):
+			p.launch(c, true)
+			initializing = true
+		}
+	}
+}
+
+// reached returns the index of the last container that has run in a sandbox, or
+// -1. Each init container before it has completed there, whatever is left of it.
+func (p *Pod) reached(sandbox uint32) int {
+	for i, c := range slices.Backward(p.containers) {
+		if c.role != stray && c.role != ephemeral && c.ranIn(sandbox) {
+			return i
+		}
+	}
+	return -1
+}
+
+func (c *container) ranIn(sandbox uint32) bool {
+	r := c.lastRan()
+	return r != nil && r.Sandbox == sandbox && !r.Retired
+}
+
+// passedIn reports whether an init container or a sidecar lets the next one start.
+func (c *container) passedIn(sandbox uint32) bool {
+	if !c.ranIn(sandbox) {
+		return false
+	}
+	r := c.lastRan()
+	if c.role == sidecar {
+		return r.running() && r.Started
+	}
+	return r.ended() && r.Outcome.Code == 0
+}
+
+// holdsTurn reports whether the first starts of later containers wait for this
+// one. As with the kubelet, they do not once it has failed.
+func (p *Pod) holdsTurn(c *container, sandbox uint32) bool {
+	if c.ranIn(sandbox) {
+		r, previous := c.lastTwo((*run).ran)
+		first := previous == nil || previous.Sandbox != sandbox || previous.Retired
+		return first && r.running() && !r.Hooked && !r.stopping()
+	}
+	return p.owed(c) && c.Crash.Until <= p.now.Mono && c.ImageFailure == Problem{} && c.StartFailure == Problem{}
+}
+
+// owed reports whether a container is to be started, now or later.
+func (p *Pod) owed(c *container) bool {
+	r := c.lastRan()
+	switch {
+	case r == nil:
+		return true
+	case !r.ended():
+		return false
+	case c.role == initial && r.Outcome.Code == 0:
+		sandbox := p.newestSandbox()
+		return !c.ranIn(sandbox) && slices.Index(p.containers, c) > p.reached(sandbox) || p.sequel(c, r) != stay
+	}
+	return p.sequel(c, r) != stay
+}
+
+// launch takes a container one step towards running. Out of turn, that is no
+// further than its image.
+func (p *Pod) launch(c *container, inTurn bool) {
+	inTurn = inTurn && p.mounted && p.sandboxes.current() != nil
+	if r := c.newest(); r != nil && !r.ended() {
+		if inTurn && r.Stage < StageRunning && !r.removed && !r.stopping() && r.unknown == 0 {
+			p.start(c, r)
+		}
+		return
+	}
+	if !p.owed(c) || !p.due(c.Crash.Until) || !p.haveImage(c) {
+		return
+	}
+	if !inTurn || p.awaitsResize() || slices.ContainsFunc(c.runs, (*run).open) {
+		return
+	}
+	create := Create{
+		RunID:   RunID{Name: c.name, Attempt: c.nextAttempt()},
+		Sandbox: p.wantedSandbox(), IPs: p.podIPs(), HostIPs: p.node.IPs,
+		Image: c.image.found, Resources: &c.spec.Resources,
+	}
+	if target := p.container(c.target); target != nil {
+		r := target.newest()
+		if r == nil || !r.running() {
+			p.failStart(c, "CreateContainerConfigError", "the target container "+c.target+" is not running")
+			return
+		}
+		create.Target = new(target.id(r))
+	}
+	p.want(create)
+}
+
+func (c *container) nextAttempt() uint32 {
+	if r := c.newest(); r != nil {
+		return r.Attempt + 1
+	}
+	return 0
+}
+
+// runsOnce reports whether a container whose exit is lost must not run again.
+func (p *Pod) runsOnce(c *container) bool { return p.policy(c, codeKilled) == stay }
+
+func (p *Pod) start(c *container, r *run) {
+	if slices.ContainsFunc(c.runs, func(other *run) bool { return other != r && other.open() }) {
+		return
+	}
+	if r.marked == 0 && p.saveFailing() {
+		return
+	}
+	r.Stage = StageStarting
+	if r.marked == 0 {
+		r.marked = max(p.saves.latest, 1)
+		if p.runsOnce(c) {
+			r.marked = p.saveSoon()
+		}
+	}
+	if !p.runsOnce(c) || p.saves.stored >= r.marked {
+		p.want(Start{c.id(r)})
+	}
+}
+
+func (p *Pod) failStart(c *container, reason, message string) {
+	c.StartFailure = Problem{Reason: reason, Message: clip(message, maxDetail)}
+}
+
+func (p *Pod) mountEnded(err error) error {
+	if err != nil {
+		p.warn(nil, "FailedMount", "%v", err)
+		return err
+	}
+	p.mounted, p.view.stale = true, true
+	return nil
+}
+
+// returned picks a run out of a call's result.
+func returned(id RunID, res Result) (backend.Container, error) {
+	if res.Err != nil {
+		return backend.Container{}, res.Err
+	}
+	if i := slices.IndexFunc(res.Found.Containers, id.is); i >= 0 {
+		return res.Found.Containers[i], nil
+	}
+	return backend.Container{}, errNoContainer
+}
+
+func (p *Pod) created(a Create, res Result) error {
+	c, r := p.find(a.RunID)
+	if c == nil {
+		return nil
+	}
+	found, err := returned(a.RunID, res)
+	if err != nil {
+		p.failStart(c, cmp.Or(backend.ReasonOf(err), "CreateContainerError"), err.Error())
+		p.warn(c, "Failed", "Error: %v", err)
+		if class := backend.ClassOf(err); class == backend.ErrAbsent || class == backend.ErrUnknown {
+			p.doubt()
+		}
+		if backend.ClassOf(err) == backend.ErrAbsent {
+			c.image = image{}
+		}
+		return err
+	}
+	if r == nil {
+		r = p.discover(c, found)
+		r.Resources = a.Resources
+	}
+	if r.ID == found.ID {
+		p.observe(c, r, found)
+	}
+	if found.State == backend.Unknown {
+		r.Stage = max(r.Stage, StageStarting)
+		p.doubt()
+	}
+	c.image, c.StartFailure = image{}, Problem{}
+	p.inform(c, "Created", "Container created")
+	return nil
+}
+
+func (p *Pod) started(a Start, res Result) error {
+	c, r := p.find(a.RunID)
+	if r == nil {
+		return nil
+	}
+	found, err := returned(a.RunID, res)
+	if err == nil && r.ID == found.ID {
+		p.observe(c, r, found)
+	}
+	switch {
+	case r.Stage >= StageRunning:
+		return nil
+	case err == nil:
+		err = errNoContainer
+	case backend.ClassOf(err) == backend.ErrAbsent:
+		p.vanish(r)
+		p.doubt()
+		return nil
+	}
+	p.failStart(c, cmp.Or(backend.ReasonOf(err), "RunContainerError"), err.Error())
+	p.warn(c, "Failed", "Error: %v", err)
+	p.doubt()
+	return err
+}

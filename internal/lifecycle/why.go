@@ -1,0 +1,256 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// maxSpans bounds the timeline, which would otherwise grow with each restart.
+const maxSpans = 64
+
+// Why explains a pod. Its texts may hold anything that the pod printed.
+type Why struct {
+	// State is one of the words of [State].
+	State string `json:"state"`
+	// Cause completes "the pod is ending because", if it is.
+	Cause    string `json:"cause,omitzero"`
+	Waits    []Wait `json:"waits,omitzero"`
+	Exits    []Exit `json:"exits,omitzero"`
+	Timeline []Span `json:"timeline,omitzero"`
+}
+
+// Wait is something that the pod, or one of its containers, is waiting for.
+type Wait struct {
+	Container string `json:"container,omitzero"`
+	// To completes "waiting to".
+	To string `json:"to"`
+	// Detail is the last error, or what else stands in the way.
+	Detail string `json:"detail,omitzero"`
+	// Since is when the try in progress began. Until is the next try, or the deadline.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Exit is how one run of a container ended.
+type Exit struct {
+	Container string    `json:"container"`
+	Attempt   uint32    `json:"attempt"`
+	Code      int32     `json:"code"`
+	Reason    string    `json:"reason,omitzero"`
+	At        time.Time `json:"at,omitzero"`
+	// Story says who ended it and why, as a clause: "it exited by itself".
+	Story string `json:"story"`
+	// Detail is the probe's output, the hook's error or the termination message.
+	Detail string `json:"detail,omitzero"`
+}
+
+// Span is one step of the pod's start that this agent process saw through.
+type Span struct {
+	Container string `json:"container,omitzero"`
+	// Step completes "time to".
+	Step  string        `json:"step"`
+	Began time.Time     `json:"began"`
+	Took  time.Duration `json:"took"`
+}
+
+// Why says what the pod is waiting for, how its containers ended and how long each
+// step of its start took.
+func (p *Pod) Why() Why {
+	why := Why{State: p.state.String(), Timeline: slices.Clone(p.timeline)}
+	if p.ending() {
+		why.Cause = p.Ending.Cause.String()
+		if p.Ending.Message != "" {
+			why.Cause += ": " + p.Ending.Message
+		}
+	}
+	why.Waits = slices.Concat(p.podWaits(), p.callWaits())
+	for _, c := range p.containers {
+		if wait := p.containerWait(c); wait.To != "" {
+			wait.Container = c.name
+			why.Waits = append(why.Waits, wait)
+		}
+		why.Waits = append(why.Waits, p.probeWaits(c)...)
+	}
+	for c, r := range p.runs {
+		if r.ended() && r.ran() {
+			why.Exits = append(why.Exits, Exit{
+				Container: c.name, Attempt: r.Attempt, Code: r.Outcome.Code, Reason: r.Outcome.Reason,
+				At: r.Outcome.FinishedAt, Story: r.story(), Detail: cmp.Or(r.Stop.Detail, r.Outcome.Message),
+			})
+		}
+	}
+	return why
+}
+
+func (r *run) story() string {
+	switch {
+	case r.Outcome.Reason == reasonOOM:
+		return "the kernel killed it for lack of memory"
+	case r.stopping():
+		return "keelet stopped it because " + r.Stop.Cause.String()
+	case r.Outcome.Basis == Presumed:
+		return "something else removed it, so its exit is not known"
+	case r.Outcome.Reason == "StartError":
+		return "its command could not be started"
+	}
+	return "it exited by itself"
+}
+
+func (p *Pod) podWaits() []Wait {
+	var waits []Wait
+	switch {
+	case p.state == StateEnded && p.deleted():
+		waits = append(waits, Wait{To: "see its final status in the API server"})
+	case p.state == StateRemoved:
+		waits = append(waits, Wait{To: "be dropped by its source"})
+	case p.ending():
+	case !p.confirmed:
+		waits = append(waits, Wait{To: "be confirmed by its source", Detail: "until then no container of it is started or restarted"})
+	case !p.Admitted:
+		waits = append(waits, Wait{To: "be admitted", Detail: p.held.Message})
+	}
+	if p.state == StateActive {
+		for _, gate := range p.closedGates() {
+			waits = append(waits, Wait{To: "pass a readiness gate", Detail: gate})
+		}
+		if p.resize.pending.Reason != "" {
+			waits = append(waits, Wait{To: "be granted new resources", Detail: p.resize.pending.Message})
+		}
+	}
+	return waits
+}
+
+func (k key) task() string {
+	if k.detail == "" {
+		return string(k.verb)
+	}
+	return string(k.verb) + " " + k.detail
+}
+
+func (p *Pod) callWaits() []Wait {
+	var waits []Wait
+	for _, c := range p.calls.inFlight {
+		f := p.calls.failure(c.key)
+		routine := c.key.verb == verbProbe || c.key.verb == verbSave || c.key.verb == verbLook && p.state != StateLooking
+		if c.cancelled || routine && f == nil {
+			continue
+		}
+		wait := Wait{Container: c.key.run.Name, To: c.key.task(), Since: c.began.Wall}
+		if f != nil {
+			wait.Detail = f.err.Error()
+		}
+		if c.key.deadline != 0 {
+			wait.Until = p.now.WallAt(c.key.deadline)
+		}
+		waits = append(waits, wait)
+	}
+	for _, f := range p.calls.failed {
+		if p.calls.find(f.key) == nil {
+			waits = append(waits, Wait{Container: f.key.run.Name, To: f.key.task(), Detail: f.err.Error(), Until: p.now.WallAt(f.retry.Until)})
+		}
+	}
+	return waits
+}
+
+// containerWait returns what a container waits for that is not a call.
+func (p *Pod) containerWait(c *container) Wait {
+	r := c.newest()
+	switch {
+	case r != nil && r.present() && r.stopping() && r.Stop.Signalled == 0:
+		return Wait{To: "be signalled, after its preStop hook and the containers that use it", Until: p.now.WallAt(r.Stop.Deadline)}
+	case r != nil && r.present() && r.unknown != 0:
+		return Wait{To: "learn from the runtime whether it is alive", Until: p.now.WallAt(r.unknown.Add(unknownPatience))}
+	case !p.mayStart() || c.role == stray:
+	case r != nil && r.running() && !r.Hooked && hooksOf(c).PostStart.Sleep != nil:
+		return Wait{To: "sleep through its postStart hook", Until: p.now.WallAt(r.Since.Add(seconds(hooksOf(c).PostStart.Sleep.Seconds)))}
+	case r != nil && r.running() && c.role == initial:
+		return Wait{To: "complete", Since: p.now.WallAt(r.Since)}
+	case !p.owed(c):
+	case c.Crash.Until > p.now.Mono:
+		return Wait{To: "restart", Detail: fmt.Sprintf("back-off of %v after %d exits in a row", c.Crash.Delay, c.Crash.Failures), Until: p.now.WallAt(c.Crash.Until)}
+	case c.Pull.Until > p.now.Mono:
+		return Wait{To: "pull the image " + c.spec.Image + " again", Detail: c.ImageFailure.Message, Until: p.now.WallAt(c.Pull.Until)}
+	case c.role != ephemeral:
+		if first := p.uninitialized(); len(first) > 0 && first[0] != c.name {
+			return Wait{To: "start after " + first[0]}
+		}
+	}
+	return Wait{}
+}
+
+func (p *Pod) probeWaits(c *container) []Wait {
+	r := c.lastRan()
+	if r == nil || !r.running() || r.stopping() {
+		return nil
+	}
+	var waits []Wait
+	add := func(pr *prober, to string, pending bool) {
+		if pr.next != 0 && (pending || pr.trouble != "") {
+			waits = append(waits, Wait{Container: c.name, To: to, Detail: pr.trouble, Until: p.now.WallAt(min(pr.next, cmp.Or(pr.early, pr.next)))})
+		}
+	}
+	if !r.Started {
+		add(&r.probers.startup, "pass the startup probe", true)
+	}
+	add(&r.probers.liveness, "pass the liveness probe", false)
+	add(&r.probers.readiness, "pass the readiness probe", !r.Ready)
+	return waits
+}
+
+func (p *Pod) noteSpan(c *call) {
+	switch c.key.verb {
+	case verbMount, verbRunSandbox, verbPullImage, verbCreate, verbStart, verbPostStart:
+		p.addSpan(Span{Container: c.key.run.Name, Step: c.key.task(), Began: c.began.Wall, Took: p.now.Mono.Sub(c.began.Mono)})
+	default:
+	}
+}
+
+// noteWait adds the time from a run's start until now, the first time that it gets
+// this far.
+func (p *Pod) noteWait(c *container, r *run, step string) {
+	if !r.adopted && !slices.ContainsFunc(p.timeline, func(s Span) bool { return s.Container == c.name && s.Step == step }) {
+		p.addSpan(Span{Container: c.name, Step: step, Began: p.now.WallAt(r.Since), Took: p.now.Mono.Sub(r.Since)})
+	}
+}
+
+func (p *Pod) addSpan(s Span) {
+	if len(p.timeline) < maxSpans {
+		p.timeline = append(p.timeline, s)
+	}
+}
+
+// Keys names the pod's present objects in its backend.
+type Keys struct {
+	// Sandbox is nil unless one is ready.
+	Sandbox *backend.SandboxKey
+	// Current and Previous hold, by container name, the runs whose logs `kubectl logs`
+	// shows without and with --previous.
+	Current, Previous map[string]backend.ContainerKey
+}
+
+// Keys returns the keys for logs, exec and the like.
+func (p *Pod) Keys() Keys {
+	ref := p.id.Ref()
+	keys := Keys{Current: map[string]backend.ContainerKey{}, Previous: map[string]backend.ContainerKey{}}
+	if s := p.sandboxes.current(); s != nil {
+		keys.Sandbox = &backend.SandboxKey{Pod: ref, Attempt: s.attempt}
+	}
+	for _, c := range p.containers {
+		r, previous := c.lastTwo((*run).ran)
+		if r == nil {
+			continue
+		}
+		keys.Current[c.name] = c.id(r).Key(ref)
+		if r.ended() && !p.ending() && p.owed(c) {
+			previous = r
+		}
+		if previous != nil {
+			keys.Previous[c.name] = c.id(previous).Key(ref)
+		}
+	}
+	return keys
+}
