@@ -1,0 +1,116 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// child is a command that a supervisor started. It leads a process group.
+type child struct {
+	pid    int
+	reaped bool
+	code   int32
+	onExit func()
+}
+
+func (c *child) kill() {
+	if !c.reaped {
+		_ = syscall.Kill(-c.pid, syscall.SIGKILL)
+		_ = syscall.Kill(c.pid, syscall.SIGKILL) // It may have left its group.
+	}
+}
+
+// start runs a command with the container's environment and working directory.
+func (s *supervisor) start(argv []string, stdio []*os.File, tty bool) (*child, error) {
+	if len(argv) == 0 || len(stdio) != 3 {
+		return nil, errors.New("no command given")
+	}
+	if info, err := os.Stat(s.plan.Dir); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("the working directory %q does not exist", s.plan.Dir)
+	}
+	program, err := s.plan.findProgram(argv[0])
+	if err != nil {
+		return nil, err
+	}
+	attributes, env := &syscall.SysProcAttr{Setpgid: !tty, Setsid: tty, Setctty: tty}, s.plan.Env
+	dieWithParent(attributes)
+	if _, set := lookUp(env, "TERM"); tty && !set {
+		env = append(slices.Clone(env), "TERM=xterm")
+	}
+	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{Dir: s.plan.Dir, Env: env, Files: descriptors[uintptr](stdio), Sys: attributes})
+	if err != nil {
+		return nil, fmt.Errorf("cannot run %q: %w", argv[0], err)
+	}
+	s.children[pid] = &child{pid: pid}
+	return s.children[pid], nil
+}
+
+// findProgram searches the container's PATH, not the supervisor's.
+func (l launch) findProgram(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	path, _ := lookUp(l.Env, "PATH")
+	for _, dir := range filepath.SplitList(path) {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(l.Dir, dir)
+		}
+		program := filepath.Join(dir, name)
+		if info, err := os.Stat(program); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return program, nil
+		}
+	}
+	return "", fmt.Errorf("cannot run %q: executable file not found in $PATH", name)
+}
+
+// reap collects the children that have ended, adopted ones too, and reports
+// whether none is left.
+func (s *supervisor) reap() (childless bool) {
+	for {
+		var how syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &how, syscall.WNOHANG, nil)
+		if errors.Is(err, syscall.EINTR) {
+			continue
+		} else if pid <= 0 {
+			return err != nil
+		}
+		c := s.children[pid]
+		if c == nil {
+			continue
+		}
+		delete(s.children, pid)
+		c.reaped, c.code = true, int32(how.ExitStatus())
+		if how.Signaled() {
+			c.code = signalBase + int32(how.Signal())
+		}
+		if c.onExit != nil {
+			c.onExit()
+		}
+	}
+}
+
+// killRest returns once no process of the container is left, but those that have
+// become another user's. Where orphans fall to the supervisor it kills its
+// children until it has none; elsewhere it must recognise them.
+func (s *supervisor) killRest() {
+	self := os.Getpid()
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		childless := s.reap()
+		if childless && adoptsOrphans {
+			return
+		}
+		killed, refused := killEach(func(p process) bool {
+			return p.parent == self || !adoptsOrphans && !p.dead && (p.session == self || p.hasInEnv(s.plan.Marker))
+		})
+		if killed == 0 && (childless || refused > 0) {
+			return
+		}
+		time.Sleep(pause)
+	}
+}

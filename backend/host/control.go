@@ -1,0 +1,137 @@
+package host
+
+import (
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A connection to a supervisor carries one byte, with any descriptors attached,
+// then one request, then the replies. A supervisor may be of an older release
+// than the agent, so fields and verbs can be added but not changed.
+
+type verb string
+
+const (
+	// verbWatch is answered by a status now and another at the exit.
+	verbWatch verb = "watch"
+	// verbStop sends the stop signal, and kills once Within has passed.
+	verbStop verb = "stop"
+	// verbExec runs Argv on three descriptors and is answered by an execResult.
+	// Closing the connection first kills the command's process group.
+	verbExec verb = "exec"
+)
+
+type request struct {
+	Verb   verb
+	Within time.Duration `json:",omitzero"`
+	Argv   []string      `json:",omitzero"`
+	TTY    bool          `json:",omitzero"`
+}
+
+type execResult struct {
+	Code int32
+	// Failure says why the command could not start.
+	Failure string
+}
+
+// listen returns a new listening socket in a container's directory.
+func listen(dir string) (*os.File, error) {
+	if err := os.RemoveAll(filepath.Join(dir, socketFile)); err != nil {
+		return nil, err
+	}
+	address, done, err := socketAddress(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	listener, err := net.ListenUnix("unix", address)
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	return listener.File()
+}
+
+// socketAddress names a container's socket, however long its path is. The name
+// holds until done is called.
+func socketAddress(dir string) (address *net.UnixAddr, done func(), err error) {
+	done = func() {}
+	if len(dir)+len("/"+socketFile) >= len(unix.RawSockaddrUnix{}.Path) {
+		if dir, done, err = shortAlias(dir); err != nil {
+			return nil, nil, err
+		}
+	}
+	return &net.UnixAddr{Net: "unix", Name: filepath.Join(dir, socketFile)}, done, nil
+}
+
+// ask sends a request to the supervisor of a container's directory.
+func ask(dir string, req request, files ...*os.File) (*net.UnixConn, error) {
+	address, done, err := socketAddress(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	conn, err := net.DialUnix("unix", nil, address)
+	if err != nil {
+		return nil, err
+	}
+	var rights []byte
+	if len(files) > 0 {
+		rights = unix.UnixRights(descriptors[int](files)...)
+	}
+	if _, _, err = conn.WriteMsgUnix([]byte{0}, rights, nil); err == nil {
+		err = json.NewEncoder(conn).Encode(req)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+// isGone reports whether an error of ask proves that there is no supervisor.
+func isGone(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == unix.ECONNREFUSED || errno == unix.ENOENT || errno == unix.EPIPE || errno == unix.ECONNRESET || errno == unix.ENOTCONN
+}
+
+// receive is the other end of ask. The caller must close the files, even after
+// an error.
+func receive(conn *net.UnixConn) (req request, files []*os.File, err error) {
+	control := make([]byte, unix.CmsgSpace(3*4))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return req, nil, err
+	}
+	messages, _ := unix.ParseSocketControlMessage(control[:n])
+	for _, message := range messages {
+		fds, _ := unix.ParseUnixRights(&message)
+		for _, fd := range fds {
+			files = append(files, os.NewFile(uintptr(fd), "stream"))
+		}
+	}
+	err = json.NewDecoder(conn).Decode(&req)
+	return req, files, err
+}
+
+// descriptors puts the files in blocking mode, as a child expects them.
+func descriptors[T int | uintptr](files []*os.File) []T {
+	fds := make([]T, len(files))
+	for i, file := range files {
+		fds[i] = T(file.Fd())
+	}
+	return fds
+}
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
+}

@@ -1,0 +1,98 @@
+package host
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/crilog"
+)
+
+// Logs implements [backend.Logger].
+func (b *Backend) Logs(ctx context.Context, key backend.ContainerKey, opts backend.LogOptions, stdout, stderr io.Writer) error {
+	c, err := b.find(key)
+	if err != nil {
+		return err
+	}
+	return crilog.Read(ctx, c.path(logFile), opts, c.ended, stdout, stderr)
+}
+
+// Exec implements [backend.Execer]. The command is a child of the container's
+// supervisor, so it ends with the container. If the context ends first, or the
+// agent dies, its process group is killed.
+func (b *Backend) Exec(ctx context.Context, key backend.ContainerKey, argv []string, streams backend.Streams) (int32, error) {
+	c, err := b.find(key)
+	if err != nil {
+		return 0, err
+	}
+	notRunning := backend.Errorf(backend.ErrAbsent, "container %s of pod %s is not running", key.Name, key.Pod)
+	if b.stateOf(c).State != backend.Running {
+		return 0, notRunning
+	}
+	open := openPipes
+	if streams.TTY {
+		open = openTerminal
+	}
+	ends, err := open(streams)
+	if err != nil {
+		return 0, retryable(err)
+	}
+	defer ends.finish()
+	conn, err := ask(c.dir, request{Verb: verbExec, Argv: argv, TTY: streams.TTY}, ends.theirs...)
+	// macOS may discard descriptors in flight once their sender has closed them.
+	defer closeAll(ends.theirs)
+	if isGone(err) {
+		return 0, notRunning
+	} else if err != nil {
+		return 0, retryable(err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+
+	var result execResult
+	switch err := json.NewDecoder(conn).Decode(&result); {
+	case err != nil && ctx.Err() != nil:
+		return 0, ctx.Err()
+	case err != nil:
+		return 0, notRunning
+	case result.Failure != "":
+		return 0, backend.Errorf(backend.ErrPermanent, "%s", result.Failure)
+	}
+	return result.Code, nil
+}
+
+// Command implements [backend.Commander]. A timeout kills the command's whole
+// process group.
+func (b *Backend) Command(ctx context.Context, key backend.ContainerKey, argv []string, timeout time.Duration) (backend.CommandResult, error) {
+	timedOut := errors.New("timed out")
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, timedOut)
+		defer cancel()
+	}
+	var output capture
+	code, err := b.Exec(ctx, key, argv, backend.Streams{Stdout: &output, Stderr: &output})
+	if errors.Is(err, context.DeadlineExceeded) && errors.Is(context.Cause(ctx), timedOut) {
+		return backend.CommandResult{Code: signalBase + int32(syscall.SIGKILL), TimedOut: true, Output: output.data}, nil
+	}
+	return backend.CommandResult{Code: code, Output: output.data}, err
+}
+
+// capture keeps the start of what two streams write.
+type capture struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (c *capture) Write(p []byte) (int, error) {
+	const limit = 16 << 10
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.data = append(c.data, p[:min(len(p), limit-len(c.data))]...)
+	return len(p), nil
+}

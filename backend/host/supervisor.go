@@ -1,0 +1,226 @@
+package host
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/crilog"
+)
+
+const (
+	// supervisorName is a supervisor's argv[0]. Its argument is its container's directory.
+	supervisorName = "keelet-supervisor"
+	socketFD       = 3
+)
+
+// Supervise returns at once, unless this process was started by a [Backend] as
+// a container's supervisor. Then it does that job and exits. A program that uses
+// this package must call it at the top of main, and a test at the top of TestMain.
+func Supervise() {
+	if isSupervisor() {
+		supervise(os.Args[1])
+		syscall.Exit(0)
+	}
+}
+
+func isSupervisor() bool { return len(os.Args) == 2 && os.Args[0] == supervisorName }
+
+// supervisor belongs to one goroutine, which alone starts, signals and reaps.
+// It signals only children that it has not reaped, whose PIDs cannot have been
+// given to another process.
+type supervisor struct {
+	dir    string
+	plan   launch
+	status status
+	// work carries what other goroutines need done.
+	work chan func()
+
+	children  map[int]*child
+	first     *child
+	signalled bool
+	watchers  map[net.Conn]bool
+}
+
+func supervise(dir string) {
+	// The parent-death signal follows the thread that forked.
+	runtime.LockOSThread()
+	s := &supervisor{
+		dir: dir, status: status{Session: os.Getpid()}, work: make(chan func()),
+		children: map[int]*child{}, watchers: map[net.Conn]bool{},
+	}
+	socket := os.NewFile(socketFD, socketFile)
+	listener, err := net.FileListener(socket)
+	// From here on the container counts as started, so it is never started again.
+	if err != nil || socket.Close() != nil || s.save() != nil {
+		return
+	}
+	go s.accept(listener.(*net.UnixListener))
+
+	if s.status.Exit, err = s.run(); err != nil {
+		s.status.Exit = startError(err.Error())
+	}
+	_ = s.save() // On a full disk, the watchers are still told.
+	for conn := range s.watchers {
+		s.report(conn)
+	}
+}
+
+func (s *supervisor) save() error { return writeJSON(filepath.Join(s.dir, statusFile), s.status) }
+
+func (s *supervisor) report(conn net.Conn) { _ = json.NewEncoder(conn).Encode(s.status) }
+
+// run runs the container until none of its processes is left. An error means
+// that it could not start.
+func (s *supervisor) run() (*backend.Exit, error) {
+	// Handling a signal also spares the container from inheriting it as ignored.
+	exits, stops := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(exits, syscall.SIGCHLD)
+	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
+
+	closeLog, err := s.startFirst()
+	if err != nil {
+		return nil, err
+	}
+	s.status.StartedAt = time.Now()
+	_ = s.save() // The earlier status is enough to keep it from running twice.
+
+	for !s.first.reaped {
+		select {
+		case <-exits:
+			s.reap()
+		case <-stops:
+			s.signalOnce()
+		case do := <-s.work:
+			do()
+		}
+	}
+	finished := time.Now()
+	s.killRest()
+	closeLog()
+	code := s.first.code
+	return &backend.Exit{Code: code, Reason: backend.ReasonFor(code), Message: s.terminationMessage(), FinishedAt: finished}, nil
+}
+
+// startFirst starts the container's command, with its output going to the log.
+func (s *supervisor) startFirst() (closeLog func(), err error) {
+	planFile := filepath.Join(s.dir, launchFile)
+	if s.plan, err = readJSON[launch](planFile); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.Remove(planFile), becomeSupervisor()); err != nil {
+		return nil, err
+	}
+	log, err := crilog.NewWriter(filepath.Join(s.dir, logFile), s.plan.LogMaxSize, s.plan.LogMaxFiles)
+	if err != nil {
+		return nil, err
+	}
+	stdout, stderr := log.Stream(crilog.Stdout), log.Stream(crilog.Stderr)
+	streams, err := openPipes(backend.Streams{Stdout: stdout, Stderr: stderr})
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(streams.theirs)
+	if s.first, err = s.start(s.plan.Argv, streams.theirs, false); err != nil {
+		return nil, err
+	}
+	return func() {
+		streams.finish()
+		_ = errors.Join(stdout.Close(), stderr.Close(), log.Close()) // There is nobody to tell.
+	}, nil
+}
+
+func (s *supervisor) accept(listener *net.UnixListener) {
+	for {
+		conn, err := listener.AcceptUnix()
+		if err != nil {
+			time.Sleep(10 * time.Millisecond) // It is out of descriptors.
+			continue
+		}
+		go s.serve(conn)
+	}
+}
+
+func (s *supervisor) serve(conn *net.UnixConn) {
+	req, files, err := receive(conn)
+	hangUp := make(chan func(), 1)
+	s.work <- func() {
+		defer closeAll(files)
+		if err == nil {
+			hangUp <- s.handle(conn, req, files)
+		}
+		close(hangUp)
+	}
+	if undo := <-hangUp; undo != nil {
+		_, _ = io.Copy(io.Discard, conn)
+		s.work <- undo
+	}
+	_ = conn.Close()
+}
+
+// handle acts on a request. It returns what to do when the agent hangs up, or
+// nil if the request is finished.
+func (s *supervisor) handle(conn net.Conn, req request, files []*os.File) (onHangUp func()) {
+	switch req.Verb {
+	case verbWatch:
+		s.watchers[conn] = true
+		s.report(conn)
+		return func() { delete(s.watchers, conn) }
+	case verbStop:
+		if req.Within > 0 {
+			s.signalOnce()
+		}
+		time.AfterFunc(req.Within, func() { s.work <- s.first.kill })
+	case verbExec:
+		reply := func(result execResult) { _ = json.NewEncoder(conn).Encode(result) }
+		command, err := s.start(req.Argv, files, req.TTY)
+		if err != nil {
+			reply(execResult{Failure: err.Error()})
+			return nil
+		}
+		command.onExit = func() { reply(execResult{Code: command.code}) }
+		return command.kill
+	}
+	return nil
+}
+
+// signalOnce signals the first process alone, as a container runtime does. Many
+// programs take a second signal as an order to quit at once.
+func (s *supervisor) signalOnce() {
+	if !s.signalled && !s.first.reaped {
+		s.signalled = true
+		_ = syscall.Kill(s.first.pid, s.plan.StopSignal)
+	}
+}
+
+func (s *supervisor) terminationMessage() string {
+	message := readEnd(s.plan.MessageFile, 4096)
+	if message == "" && s.plan.MessageFromLog && s.first.code != 0 {
+		message, _ = crilog.Tail(context.Background(), filepath.Join(s.dir, logFile))
+	}
+	return message
+}
+
+// readEnd returns the last bytes of a regular file, or "" if it cannot.
+func readEnd(path string, limit int64) string {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	end, _ := io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-limit), limit))
+	return string(end)
+}

@@ -1,0 +1,102 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/volume"
+)
+
+// holdsFiles reports whether a volume's content comes through SetVolume.
+func holdsFiles(v *v1.Volume) bool {
+	return v.ConfigMap != nil || v.Secret != nil || v.DownwardAPI != nil || v.Projected != nil
+}
+
+func (p *pod) volumeDir(name string) string { return filepath.Join(p.dir, volumesDir, name) }
+
+// SetVolume implements [backend.Backend]. Secrets are written to disk, in a
+// directory that only the agent's user can enter.
+func (b *Backend) SetVolume(_ context.Context, spec backend.VolumeSpec) error {
+	v := spec.Volume
+	if err := checkName("volume name", v.Name); err != nil {
+		return err
+	}
+	if v.HostPath != nil {
+		return retryable(volume.PrepareHostPath(v.HostPath))
+	}
+	if v.EmptyDir == nil && !holdsFiles(v) {
+		return backend.Errorf(backend.ErrUnsupported, "volume %s: %s", v.Name, supportedVolumes)
+	}
+	p, err := b.lockOrMakePod(backend.RefOf(spec.Pod))
+	if err != nil {
+		return err
+	}
+	defer p.files.Unlock()
+	dir := p.volumeDir(v.Name)
+	if err := os.MkdirAll(dir, 0o755); err != nil || v.EmptyDir != nil {
+		return retryable(err)
+	}
+	return retryable(volume.WriteFiles(dir, spec.Files, nil))
+}
+
+// linkMounts makes each of a container's mounts appear under its root.
+func linkMounts(c *container, spec backend.ContainerSpec) error {
+	for _, mount := range spec.Container.VolumeMounts {
+		if err := linkMount(c, mount, spec.Volumes[mount.Name]); err != nil {
+			return fmt.Errorf("mounting volume %s at %s: %w", mount.Name, mount.MountPath, err)
+		}
+	}
+	return nil
+}
+
+func linkMount(c *container, mount v1.VolumeMount, v *v1.Volume) (err error) {
+	source, target := c.pod.volumeDir(v.Name), under(c.path(rootDir), mount.MountPath)
+	if v.HostPath != nil {
+		source = v.HostPath.Path
+	} else if _, err := os.Stat(source); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
+		return err
+	}
+	if mount.SubPath != "" {
+		if source, err = volume.SubPath(source, mount.SubPath); err != nil {
+			return err
+		}
+		if holdsFiles(v) {
+			return snapshot(source, target)
+		}
+	}
+	return os.Symlink(source, target)
+}
+
+// snapshot keeps a part of a volume as it is now. An update removes the files
+// that a sub-path led to, and in Kubernetes a sub-path does not follow updates.
+func snapshot(source, target string) error {
+	return filepath.WalkDir(source, func(path string, entry fs.DirEntry, err error) error {
+		to := target + strings.TrimPrefix(path, source)
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir():
+			return os.Mkdir(to, 0o755)
+		}
+		return os.Link(path, to)
+	})
+}
+
+// ReadVolumeFile implements [backend.VolumeReader].
+func (b *Backend) ReadVolumeFile(_ context.Context, ref backend.PodRef, name, path string, limit int64) ([]byte, error) {
+	if err := errors.Join(checkName("pod UID", string(ref.UID)), checkName("volume name", name)); err != nil {
+		return nil, err
+	}
+	return volume.ReadFile(filepath.Join(b.podsDir(), string(ref.UID), volumesDir, name), path, limit)
+}
