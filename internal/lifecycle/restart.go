@@ -64,8 +64,8 @@ func (p *Pod) sequel(c *container, r *run) sequel {
 		return restart
 	}
 	next := p.policy(c, r.Outcome.Code)
-	// A container that was killed as sick has failed, however politely it left.
-	if next == stay && r.Stop.Cause.sickness() && c.role != initial && p.restartPolicy(c) == v1.RestartPolicyOnFailure {
+	// A container that keelet cut short has failed, however politely it left.
+	if next == stay && r.Stop.Cause.cutsShort() && c.role != initial && p.restartPolicy(c) == v1.RestartPolicyOnFailure {
 		return restart
 	}
 	return next
@@ -76,8 +76,8 @@ func (r *run) replaced() bool {
 	return r.Stop.Cause == CauseImage || r.Stop.Cause == CauseResize || r.Stop.Cause == CauseOperator
 }
 
-func (c Cause) sickness() bool {
-	return c == CauseLiveness || c == CauseStartup || c == CausePostStart
+func (c Cause) cutsShort() bool {
+	return c == CauseLiveness || c == CauseStartup || c == CausePostStart || c == CauseSandboxLost
 }
 
 // countExit sets the wait that follows a container's newest exit: none at first,

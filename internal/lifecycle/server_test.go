@@ -1,0 +1,132 @@
+package lifecycle_test
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/status/plan"
+)
+
+// server is the stage's API server.
+type server struct {
+	objects            map[string]*v1.Pod
+	version, mirrors   int
+	apiDown, watchLags bool
+	// backlog holds what the watch has yet to deliver.
+	backlog []func()
+}
+
+func (s *stage) listPods() {
+	if s.apiDown || s.agent == nil {
+		return
+	}
+	var all, own []*v1.Pod
+	for _, name := range slices.Sorted(maps.Keys(s.objects)) {
+		all = append(all, s.objects[name])
+		if !plan.IsMirror(s.objects[name]) {
+			own = append(own, s.objects[name])
+		}
+	}
+	s.agent.listedPods, s.backlog = true, nil
+	s.agent.publisher.SawAll(all)
+	s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Replace(source.API, own) })
+}
+
+func (s *stage) watch(deliver func()) {
+	switch {
+	case s.agent == nil || s.apiDown || !s.agent.listedPods:
+	case s.watchLags:
+		s.backlog = append(s.backlog, deliver)
+	default:
+		deliver()
+	}
+}
+
+func (s *stage) store(pod *v1.Pod) *v1.Pod {
+	old := s.objects[pod.Name]
+	s.version++
+	pod.ResourceVersion, s.objects[pod.Name] = strconv.Itoa(s.version), pod
+	s.watch(func() {
+		s.agent.publisher.Saw(pod)
+		if !plan.IsMirror(pod) && (old == nil || plan.Matters(old, pod)) {
+			s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Put(source.API, pod) })
+		}
+	})
+	return pod
+}
+
+func (s *stage) erase(name string, uid types.UID) plan.Outcome {
+	pod := s.objects[name]
+	if pod == nil || pod.UID != uid {
+		return plan.Conflict
+	}
+	delete(s.objects, name)
+	s.watch(func() {
+		s.agent.publisher.SawGone(pod)
+		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Gone(source.API, uid) })
+	})
+	return plan.OK
+}
+
+// publish makes the publisher's requests, and reports whether there were any.
+func (s *stage) publish() bool {
+	a := s.agent
+	if a == nil {
+		return false
+	}
+	var ops []plan.Op
+	ops, a.publishAt = a.publisher.Next(s.elapsed)
+	for _, op := range ops {
+		if report, ok := op.(plan.Report); ok {
+			s.print("api", "event: another writer terminated %s of %s", report.Container, report.Pod.Name)
+			continue
+		}
+		outcome, answer := plan.Failed, (*v1.Pod)(nil)
+		if !s.apiDown {
+			outcome, answer = s.serve(op)
+		}
+		a.publisher.Done(s.elapsed, op, outcome, answer)
+	}
+	return len(ops) > 0
+}
+
+func (s *stage) serve(op plan.Op) (plan.Outcome, *v1.Pod) {
+	switch op := op.(type) {
+	case plan.WriteStatus:
+		held := s.objects[op.Base.Name]
+		if held == nil || held.UID != op.Base.UID || held.ResourceVersion != op.Base.ResourceVersion {
+			s.print("api", "write to %s refused: conflict", op.Base.UID)
+			return plan.Conflict, nil
+		}
+		text := "write to " + string(held.UID)
+		if p := s.agent.pods[plan.LocalUID(held)]; p == nil || summarize(op.Status) != p.summary {
+			text += ": " + summarize(op.Status)
+		}
+		s.print("api", "%s", text)
+		pod := *held
+		pod.Status = *op.Status
+		return plan.OK, s.store(&pod)
+	case plan.CreateMirror:
+		if s.objects[op.Pod.Name] != nil {
+			return plan.Conflict, nil
+		}
+		s.mirrors++
+		pod := *op.Pod
+		pod.UID, pod.Status.Phase = types.UID("mirror"+strconv.Itoa(s.mirrors)), v1.PodPending
+		s.print("api", "create %s for %s", pod.UID, plan.LocalUID(&pod))
+		return plan.OK, s.store(&pod)
+	case plan.DeleteMirror:
+		s.print("api", "delete %s", op.UID)
+		return s.erase(op.Name.Name, types.UID(op.UID)), nil
+	case plan.DeletePod:
+		s.print("api", "delete %s", op.UID)
+		return s.erase(op.Name.Name, op.UID), nil
+	}
+	return plan.Refused, nil
+}
