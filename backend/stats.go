@@ -30,6 +30,8 @@ type NodeStats struct {
 	// Usage is of the whole machine. Its Memory.Limit is the capacity.
 	Usage
 	BootedAt time.Time
+	// Cores is the number of logical CPUs, or zero.
+	Cores uint64
 	// AllPods is the usage of all pods together.
 	AllPods *Usage
 	// Interfaces has the default one first.

@@ -10,7 +10,7 @@ import (
 // Logger is optional. It reads containers' output.
 type Logger interface {
 	// Logs writes a container's output, also that of one which has exited. It
-	// fails with [ErrAbsent] if there is none.
+	// fails with [ErrAbsent] if there is none. A stream with a nil writer is left out.
 	Logs(ctx context.Context, key ContainerKey, opts LogOptions, stdout, stderr io.Writer) error
 }
 

@@ -1,0 +1,184 @@
+// Package server serves the kubelet's HTTPS API: logs, exec, attach and
+// port-forward, the list of pods, health, stats and metrics.
+//
+// Every request is authenticated and then authorized. Nothing is measured until
+// somebody asks.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent"
+)
+
+// Config configures a [Server]. Pods and Metrics are required.
+type Config struct {
+	NodeName string
+	// Address is host:port for the HTTPS API. HealthzAddress is for /healthz
+	// alone, over plain HTTP and open to all. An empty one is not served.
+	Address, HealthzAddress string
+	TLS                     TLS
+	Auth                    Auth
+
+	Pods    Pods
+	Metrics *Metrics
+	// Meter may be nil; the routes for stats then answer 501.
+	Meter backend.Meter
+	// Configz is served as JSON on /configz.
+	Configz any
+	// NoDebuggingHandlers turns off logs, exec, attach, port-forward and run.
+	NoDebuggingHandlers bool
+	Log                 *slog.Logger
+}
+
+// Pods is the part of [agent.Agent] that a server reads.
+type Pods interface {
+	Pods() []agent.Pod
+	Find(namespace, name string) (agent.Pod, bool)
+}
+
+// Server is the node's HTTP endpoints.
+type Server struct {
+	config Config
+	guard  *guard
+	rates  cpuRates
+
+	// api and healthz may be nil.
+	api, healthz *endpoint
+}
+
+type endpoint struct {
+	listener net.Listener
+	server   *http.Server
+}
+
+// New checks the configuration and binds the ports, which [Server.Run] frees.
+func New(config Config) (*Server, error) {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	s := &Server{config: config}
+	if config.Address != "" {
+		var err error
+		if s.guard, err = newGuard(config); err != nil {
+			return nil, err
+		}
+		tlsConfig, err := newTLSConfig(config, s.guard.clientCAs)
+		if err != nil {
+			return nil, err
+		}
+		if s.api, err = s.listen(config.Address, s.handler()); err != nil {
+			return nil, fmt.Errorf("the HTTPS API: %w", err)
+		}
+		s.api.server.TLSConfig = tlsConfig
+	}
+	if config.HealthzAddress != "" {
+		var err error
+		if s.healthz, err = s.listen(config.HealthzAddress, s.healthHandler()); err != nil {
+			if s.api != nil {
+				_ = s.api.listener.Close()
+			}
+			return nil, fmt.Errorf("the health port: %w", err)
+		}
+	}
+	return s, nil
+}
+
+func (s *Server) listen(address string, handler http.Handler) (*endpoint, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return &endpoint{listener, &http.Server{
+		Handler: handler,
+		// A response may last for ever, so only the waits for a request are bounded.
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		// Port scanners and TCP health checks fail handshakes all day.
+		ErrorLog: slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
+	}}, nil
+}
+
+// Run serves until the context ends. Then it cuts off the requests in progress,
+// interactive sessions too, and waits for them.
+func (s *Server) Run(ctx context.Context) error {
+	serving, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var endpoints sync.WaitGroup
+	for _, e := range []*endpoint{s.api, s.healthz} {
+		if e != nil {
+			endpoints.Go(func() { stop(e.serve(serving)) })
+		}
+	}
+	<-serving.Done()
+	endpoints.Wait()
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // That is how it is told to stop.
+	}
+	return context.Cause(serving)
+}
+
+func (e *endpoint) serve(ctx context.Context) error {
+	// Each request holds this for reading. http.Server forgets upgraded ones.
+	var requests sync.RWMutex
+	defer func() { requests.Lock() }()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = e.server.Close() })
+
+	handler := e.server.Handler
+	e.server.BaseContext = func(net.Listener) context.Context { return ctx }
+	e.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !requests.TryRLock() {
+			http.Error(w, "the agent is stopping", http.StatusServiceUnavailable)
+			return
+		}
+		defer requests.RUnlock()
+		handler.ServeHTTP(w, r)
+	})
+	if e.server.TLSConfig != nil {
+		return e.server.ServeTLS(e.listener, "", "")
+	}
+	return e.server.Serve(e.listener)
+}
+
+// statusError is an error with the HTTP status that it calls for.
+type statusError struct {
+	error
+	code int
+}
+
+func failure(code int, format string, args ...any) error {
+	return statusError{fmt.Errorf(format, args...), code}
+}
+
+// handlerFunc is a handler that can fail until it has begun its response.
+type handlerFunc func(http.ResponseWriter, *http.Request) error
+
+func (h handlerFunc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	err := h(w, r)
+	if err == nil {
+		return
+	}
+	code := http.StatusInternalServerError
+	if known, ok := errors.AsType[statusError](err); ok {
+		code = known.code
+	} else if class := backend.ClassOf(err); class == backend.ErrAbsent {
+		code = http.StatusNotFound
+	} else if class == backend.ErrUnsupported {
+		code = http.StatusNotImplemented
+	}
+	// There is no newline at the end: the API server quotes the body in its own errors.
+	w.Header().Set("Content-Type", plainText)
+	w.WriteHeader(code)
+	_, _ = fmt.Fprint(w, err)
+}
+
+const plainText = "text/plain; charset=utf-8"
