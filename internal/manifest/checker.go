@@ -122,7 +122,7 @@ func among[T ~string](allowed ...T) rule {
 }
 
 func suggestion(word string, candidates []string) string {
-	if likely := nearest(word, candidates); likely != "" {
+	if likely := Nearest(word, candidates); likely != "" {
 		return fmt.Sprintf("; did you mean %q?", likely)
 	}
 	return ""

@@ -192,7 +192,7 @@ func (c *checker) distinct(n *node, pathOf func(string) path) []member {
 }
 
 func (c *checker) unknownField(name string, known []string, at path) {
-	likely := nearest(name, known)
+	likely := Nearest(name, known)
 	if likely == "" {
 		c.strictf(at.field(name), "unknown field")
 		return

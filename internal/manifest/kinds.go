@@ -88,7 +88,7 @@ func (c *checker) missingType(n *node, typ metav1.TypeMeta) {
 		if field[1] != "" {
 			continue
 		}
-		if i := slices.IndexFunc(n.members, func(m member) bool { return m.key != name && nearest(m.key, []string{name}) != "" }); i >= 0 {
+		if i := slices.IndexFunc(n.members, func(m member) bool { return m.key != name && Nearest(m.key, []string{name}) != "" }); i >= 0 {
 			c.rejectf(path(n.members[i].key), "unknown field; did you mean %q?", name)
 		} else {
 			c.rejectf(path(name), "required in a Kubernetes manifest")
@@ -117,7 +117,7 @@ func (c *checker) read(n *node, typ metav1.TypeMeta) {
 	kind, known := kinds[typ.Kind]
 	group, _, grouped := strings.Cut(typ.APIVersion, "/")
 	builtIn := !grouped || !strings.Contains(group, ".")
-	likely := nearest(typ.Kind, append(slices.Sorted(maps.Keys(kinds)), "List"))
+	likely := Nearest(typ.Kind, append(slices.Sorted(maps.Keys(kinds)), "List"))
 	switch {
 	case builtIn && !known && likely != "":
 		// To skip it would turn a slip into the removal of a pod.

@@ -2,8 +2,8 @@ package manifest
 
 import "strings"
 
-// nearest returns the candidate that a word is most likely a slip for, or "".
-func nearest(word string, candidates []string) string {
+// Nearest returns the candidate that a word is most likely a slip for, or "".
+func Nearest(word string, candidates []string) string {
 	word = strings.ToLower(word)
 	best, least := "", max(1, min(3, (len(word)+1)/4))+1
 	for _, candidate := range candidates {

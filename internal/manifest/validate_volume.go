@@ -30,6 +30,15 @@ func isItemPath(value string) []string {
 	return []string{`must not start with ".."`}
 }
 
+// IsClaimName says why a pod cannot name a claim so. The API server takes any name
+// there, and podman writes its volumes' own; it need only be a plain file name.
+func IsClaimName(name string) []string {
+	if len(validation.IsConfigMapKey(name)) > 0 {
+		return []string{"must consist of letters, digits, '-', '_' and '.', and not start with '..'"}
+	}
+	return nil
+}
+
 // volumes checks a pod's volumes and returns their names.
 func (c *checker) volumes(at path, volumes []v1.Volume) []string {
 	var names []string
@@ -56,7 +65,7 @@ func (c *checker) volumeSource(at path, v v1.VolumeSource) {
 			c.errorf(at.field("emptyDir.sizeLimit"), "must not be negative")
 		}
 	case v.PersistentVolumeClaim != nil:
-		c.required(at.field("persistentVolumeClaim.claimName"), v.PersistentVolumeClaim.ClaimName, validation.IsDNS1123Subdomain)
+		c.required(at.field("persistentVolumeClaim.claimName"), v.PersistentVolumeClaim.ClaimName, IsClaimName)
 	case v.Image != nil:
 		c.required(at.field("image.reference"), v.Image.Reference)
 		c.optional(at.field("image.pullPolicy"), string(v.Image.PullPolicy), isPullPolicy)

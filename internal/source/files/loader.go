@@ -27,6 +27,8 @@ import (
 // Stdin is the path that stands for standard input.
 const Stdin = "-"
 
+const stdinName = "<stdin>"
+
 // patience is how long after its last write a file that is still open counts as
 // being saved.
 const patience = 10 * time.Second
@@ -65,9 +67,10 @@ type Snapshot struct {
 	Problems manifest.Problems
 	// Missing holds those of the paths that do not exist.
 	Missing []string
+	// Saving means that a file is being written. Another snapshot will follow.
+	Saving bool
 
 	unsound map[string]bool
-	saving  bool
 }
 
 // Unsound reports whether a file, or its directory, could not be read in full.
@@ -78,7 +81,7 @@ func (s *Snapshot) Unsound(file string) bool {
 }
 
 func absolute(path string) string {
-	if abs, err := filepath.Abs(path); err == nil && path != Stdin {
+	if abs, err := filepath.Abs(path); err == nil && path != Stdin && path != stdinName {
 		return abs
 	}
 	return path
@@ -97,7 +100,7 @@ func (l *Loader) Prefer(key manifest.Key, file string) {
 func (l *Loader) Load() *Snapshot {
 	deadline := time.Now().Add(patience)
 	s := l.scan()
-	for s.saving && time.Now().Before(deadline) {
+	for s.Saving && time.Now().Before(deadline) {
 		time.Sleep(settle)
 		s = l.scan()
 	}
@@ -139,7 +142,7 @@ func (s *scanner) path(path string) {
 		return
 	}
 	if path == Stdin {
-		s.stream(path, "<stdin>", s.loader.Input)
+		s.stream(path, stdinName, s.loader.Input)
 		return
 	}
 	switch info, err := os.Stat(path); {
@@ -181,7 +184,7 @@ func (s *scanner) directory(dir string) {
 		case !info.Mode().IsRegular():
 			s.report(manifest.Note, path, "ignored: not a regular file")
 		default:
-			s.file(path, manifestName.MatchString(path))
+			s.file(path, HasManifestExtension(path))
 		}
 	}
 }
@@ -198,7 +201,7 @@ func (s *scanner) file(path string, mustBeManifest bool) {
 		s.unsound[absolute(path)] = true
 		s.report(manifest.Note, path, "ignored: not a manifest")
 	case saving:
-		s.saving = true
+		s.Saving = true
 		s.unsound[absolute(path)] = true
 		if earlier != nil {
 			s.use(path, earlier)

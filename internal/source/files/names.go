@@ -16,6 +16,9 @@ var (
 	twoExtensions = regexp.MustCompile(`(?i)\.(manifest|ya?ml|json)\.(ya?ml|json)$`)
 )
 
+// HasManifestExtension reports whether a name ends in .yaml, .yml or .json.
+func HasManifestExtension(name string) bool { return manifestName.MatchString(name) }
+
 // whyIgnored says why a file in a directory is not read, or "" if it is.
 func whyIgnored(name string) string {
 	switch {

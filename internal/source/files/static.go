@@ -138,9 +138,27 @@ func (s *Static) conflict(object *manifest.Object, pod *v1.Pod, uids map[types.U
 		return object.Problemf(manifest.Error, "metadata.name", "with the node's name it is %q: %s", pod.Name, causes[0]), true
 	}
 	if other := uids[pod.UID]; other != nil {
-		return object.Problemf(manifest.Error, "metadata.uid", "already used at %s:%d", other.File, other.Line), true
+		return sharedUID(object, other), true
 	}
 	return manifest.Problem{}, false
+}
+
+func sharedUID(object, other *manifest.Object) manifest.Problem {
+	return object.Problemf(manifest.Error, "metadata.uid", "already used at %s:%d", other.File, other.Line)
+}
+
+// SharedUIDs finds the static pods whose manifests fix another's UID.
+func SharedUIDs(pods []*manifest.Object) manifest.Problems {
+	var problems manifest.Problems
+	holders := map[types.UID]*manifest.Object{}
+	for _, pod := range pods {
+		if uid := pod.Value.GetUID(); holders[uid] != nil {
+			problems = append(problems, sharedUID(pod, holders[uid]))
+		} else if uid != "" {
+			holders[uid] = pod
+		}
+	}
+	return problems
 }
 
 // build makes the pod that the kubelet would. Its UID follows from its content

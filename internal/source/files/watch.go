@@ -38,7 +38,7 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 				Cause:    fmt.Sprintf("cannot watch the manifests, so they are read every %v: %v", fallback, watchErr),
 			})
 		}
-		if s.saving {
+		if s.Saving {
 			next = settle
 		}
 		// Additions wait with a removal, or a renamed pod would run beside itself.
@@ -81,7 +81,7 @@ func (l *Loader) untilRemoved(s *Snapshot, missing map[manifest.Key]time.Time) t
 }
 
 func (s *Snapshot) same(other *Snapshot) bool {
-	return other != nil && s.saving == other.saving &&
+	return other != nil && s.Saving == other.Saving &&
 		slices.Equal(s.Objects, other.Objects) &&
 		slices.Equal(s.Problems, other.Problems) &&
 		slices.Equal(s.Missing, other.Missing)

@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelet/keelet/backend/host"
+	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/source/files"
+	"github.com/keelet/keelet/internal/standalone"
+	"github.com/keelet/keelet/internal/standalone/plan"
+	"github.com/keelet/keelet/internal/termtext"
+)
+
+func checkCommand() *cobra.Command {
+	var options manifest.Options
+	cmd := &cobra.Command{
+		Use:   "check PATH...",
+		Short: "Validate manifests, and say what would run",
+		Long: `Validate manifests, and say what would run. It needs no agent or runtime.
+
+The status is 1 if there is an error, or if nothing would run.`,
+		Example: "  keelet check deploy/\n  keelet check --static /etc/kubernetes/manifests",
+		Args:    needsPaths,
+		RunE:    func(cmd *cobra.Command, paths []string) error { return check(cmd, paths, options) },
+	}
+	cmd.Flags().BoolVar(&options.Static, "static", false, "apply the rules for static pods")
+	registerDefaultNamespace(cmd, &options.Namespace)
+	return cmd
+}
+
+func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
+	loader := files.Loader{Paths: paths, Input: cmd.InOrStdin(), Options: options}
+	snapshot := loader.Load()
+	problems := slices.Clone(snapshot.Problems)
+	for _, path := range snapshot.Missing {
+		problems = append(problems, manifest.Problem{Severity: manifest.Error, File: path, Cause: "no such file or directory"})
+	}
+	var names []string
+	if options.Static {
+		problems = append(problems, files.SharedUIDs(snapshot.Objects)...)
+		for _, object := range snapshot.Objects {
+			names = append(names, object.Name)
+		}
+	} else {
+		planned := plan.New(snapshot.Objects, standalone.ThisMachine())
+		problems = append(problems, planned.Problems...)
+		for _, pod := range planned.Pods {
+			names = append(names, pod.Name)
+			problems = append(problems, hostRefusals(pod)...)
+		}
+	}
+	for _, p := range problems {
+		fmt.Fprintln(cmd.OutOrStdout(), termtext.Line(p.String()))
+	}
+	switch errs := problems.Count(manifest.Error); {
+	case errs > 0:
+		return errors.New(count(errs, "error"))
+	case len(names) == 0:
+		return errors.New("nothing would run")
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s would run: %s\n", count(len(names), "pod"), strings.Join(names, ", "))
+	return nil
+}
+
+// hostRefusals places each field that host processes cannot honour.
+func hostRefusals(pod plan.Pod) manifest.Problems {
+	if !plan.OnHost(pod.Pod) {
+		return nil
+	}
+	err := host.Check(pod.Pod)
+	if err == nil {
+		return nil
+	}
+	var problems manifest.Problems
+	for refusal := range strings.SplitSeq(err.Error(), "\n") {
+		field, cause, _ := strings.Cut(refusal, ": ")
+		if field, inSpec := strings.CutPrefix(field, "spec."); inSpec {
+			problems = append(problems, pod.From.Problemf(manifest.Error, pod.SpecField(field), "%s", cause))
+		} else {
+			problems = append(problems, pod.From.Problemf(manifest.Error, "", "%s", refusal))
+		}
+	}
+	return problems
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

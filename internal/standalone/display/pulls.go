@@ -1,0 +1,89 @@
+package display
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	redrawEvery = 100 * time.Millisecond
+	// reportEvery is the pace where lines cannot be redrawn.
+	reportEvery = 5 * time.Second
+)
+
+var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+
+// pulls shows that images are on their way.
+type pulls struct {
+	console *console
+	running *sync.WaitGroup
+
+	mu     sync.Mutex
+	active []*pull
+	// idle is closed when the last pull ends.
+	idle chan struct{}
+}
+
+type pull struct {
+	image string
+	began time.Time
+}
+
+func (p *pulls) begin(image string) *pull {
+	started := &pull{image, time.Now()}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.active = append(p.active, started); len(p.active) == 1 {
+		idle := make(chan struct{})
+		p.idle = idle
+		p.running.Go(func() { p.animate(idle) })
+	}
+	return started
+}
+
+func (p *pulls) end(ended *pull) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.active = slices.DeleteFunc(p.active, func(other *pull) bool { return other == ended }); len(p.active) == 0 {
+		close(p.idle)
+	}
+}
+
+func (p *pulls) animate(idle <-chan struct{}) {
+	redraw, pace := p.console.terminal.Width != nil, reportEvery
+	if redraw {
+		pace = redrawEvery
+		defer p.console.setFooter("")
+	}
+	ticker := time.NewTicker(pace)
+	defer ticker.Stop()
+	for frame := 0; ; frame++ {
+		select {
+		case <-idle:
+			return
+		case <-ticker.C:
+		}
+		switch progress := p.describe(); {
+		case progress == "":
+		case redraw:
+			p.console.setFooter(fmt.Sprintf("%c pulling %s", spinner[frame%len(spinner)], progress))
+		default:
+			p.console.news(label{"keelet", faint}, faint, "still pulling "+progress)
+		}
+	}
+}
+
+func (p *pulls) describe() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var parts []string
+	for i, active := range p.active {
+		if !slices.ContainsFunc(p.active[:i], func(other *pull) bool { return other.image == active.image }) {
+			parts = append(parts, fmt.Sprintf("%s (%v)", active.image, time.Since(active.began).Truncate(time.Second)))
+		}
+	}
+	return strings.Join(parts, ", ")
+}

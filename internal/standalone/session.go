@@ -1,0 +1,193 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/source/files"
+	"github.com/keelet/keelet/internal/standalone/display"
+)
+
+// session is one run, from the first reading of the manifests to the removal of
+// the last pod. One goroutine drives it.
+type session struct {
+	config   Config
+	nodeName string
+	agent    *agent.Agent
+	env      *podenv.Env
+	display  *display.Display
+	objects  *objects
+	names    *names
+	statuses *statuses
+	inlet    inlet
+	sink     source.Sink
+
+	// pods are the wanted ones, and leaving those that were wanted until an edit.
+	pods, leaving []*v1.Pod
+	// problems have been shown.
+	problems manifest.Problems
+	// delivered is set once the agent has had a list of pods.
+	delivered bool
+
+	snapshots  <-chan *files.Snapshot
+	broken     <-chan struct{}
+	interrupts []os.Signal
+}
+
+var errAbandoned = errors.New("some pods may still be running; the same command adopts them")
+
+func (s *session) run(ctx context.Context) (Outcome, error) {
+	select {
+	case s.sink = <-s.inlet:
+	case <-ctx.Done():
+		return Outcome{}, ctx.Err()
+	}
+	s.pods = s.sink.Known()
+	s.broken = s.display.Broken()
+	stopWatching := s.watch(ctx)
+	defer stopWatching()
+
+	if err := s.until(ctx, s.statuses.changed, s.allFinished); err != nil {
+		return Outcome{}, err
+	}
+	s.snapshots = nil
+	outcome := Outcome{Succeeded: s.delivered && len(s.unsuccessful()) == 0}
+	if len(s.interrupts) > 0 {
+		outcome.Interrupt = s.interrupts[0]
+	}
+	if !s.delivered {
+		return outcome, nil
+	}
+	// Removing the pods removes their logs.
+	caughtUp := s.display.CaughtUp()
+	if err := s.until(ctx, caughtUp, func() bool { return isClosed(caughtUp) }); err != nil {
+		return outcome, err
+	}
+	s.summarize()
+	gone := s.agent.Changes(ctx)
+	s.pods = nil
+	s.sink.Replace(nil)
+	return outcome, s.until(ctx, gone, s.agent.Idle)
+}
+
+// watch feeds s.snapshots. Nothing waits for its goroutine, which may be stuck
+// reading standard input.
+func (s *session) watch(ctx context.Context) context.CancelFunc {
+	for _, pod := range s.pods {
+		s.config.Manifests.Prefer(keyOf(pod), pod.Annotations[files.FileAnnotation])
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	snapshots := make(chan *files.Snapshot)
+	s.snapshots = snapshots
+	go s.config.Manifests.Watch(ctx, func(snapshot *files.Snapshot) {
+		select {
+		case snapshots <- snapshot:
+		case <-ctx.Done():
+		}
+	})
+	return cancel
+}
+
+// until follows edits and interrupts until done holds, which it checks again after
+// each of them and whenever recheck is ready.
+func (s *session) until(ctx context.Context, recheck <-chan struct{}, done func() bool) error {
+	for !done() {
+		var err error
+		select {
+		case <-recheck:
+		case snapshot := <-s.snapshots:
+			err = s.apply(ctx, snapshot)
+		case signal := <-s.config.Interrupts:
+			err = s.interrupt(signal)
+		case <-s.broken:
+			if s.broken = nil; len(s.interrupts) == 0 {
+				err = s.interrupt(syscall.SIGPIPE)
+			}
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// allFinished is false while there are no pods, since an edit may bring some.
+func (s *session) allFinished() bool {
+	if len(s.interrupts) > 0 && !s.delivered {
+		return true
+	}
+	s.leaving = slices.DeleteFunc(s.leaving, s.hasEnded)
+	return s.delivered && (len(s.pods) > 0 || len(s.interrupts) > 0) && len(s.leaving) == 0 &&
+		!slices.ContainsFunc(s.pods, func(pod *v1.Pod) bool { return !finished(s.statuses.of(pod)) })
+}
+
+func (s *session) hasEnded(pod *v1.Pod) bool {
+	status := s.statuses.of(pod)
+	return status == nil || finished(status)
+}
+
+func (s *session) interrupt(signal os.Signal) error {
+	s.snapshots = nil
+	s.interrupts = append(s.interrupts, signal)
+	switch {
+	case !s.delivered:
+	case len(s.interrupts) == 1:
+		s.display.Sayf("stopping; interrupt again to kill the pods at once")
+		for _, pod := range s.pods {
+			s.sink.Put(deleted(pod, *pod.Spec.TerminationGracePeriodSeconds))
+		}
+	case len(s.interrupts) == 2:
+		s.display.Sayf("killing the pods; interrupt again not to wait for that")
+		for _, pod := range slices.Concat(s.pods, s.leaving) {
+			s.sink.Put(deleted(pod, 0))
+		}
+	default:
+		return errAbandoned
+	}
+	return nil
+}
+
+func deleted(pod *v1.Pod, grace int64) *v1.Pod {
+	pod = pod.DeepCopy()
+	pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.Now()), &grace
+	return pod
+}
+
+func (s *session) unsuccessful() []string {
+	var names []string
+	for _, pod := range s.pods {
+		if status := s.statuses.of(pod); status == nil || status.Phase != v1.PodSucceeded {
+			names = append(names, s.display.Name(pod))
+		}
+	}
+	return names
+}
+
+// summarize names the failures, which other pods' output may have buried.
+func (s *session) summarize() {
+	if failed := s.unsuccessful(); len(failed) > 0 && len(s.pods) > 1 && len(s.interrupts) == 0 {
+		s.display.Sayf("%d of %d pods failed: %s", len(failed), len(s.pods), strings.Join(failed, ", "))
+	}
+}

@@ -1,0 +1,134 @@
+// Package standalone is `keelet run`: the agent on one machine, with manifests in
+// the place of an API server.
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/credentials"
+	"github.com/keelet/keelet/internal/local"
+	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/record"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/source/files"
+	"github.com/keelet/keelet/internal/standalone/display"
+	"github.com/keelet/keelet/internal/standalone/plan"
+)
+
+// Config configures [Run].
+type Config struct {
+	Manifests *files.Loader
+	// RootDir is absolute, and Root is the lock on it.
+	RootDir string
+	Root    *local.Root
+
+	// Host runs the pods of the runtime class "host", and Containers all others.
+	Host, Containers backend.Backend
+	// CheckContainers says why Containers must not be used, if there is a reason.
+	CheckContainers func(context.Context) error
+
+	Out      io.Writer
+	Terminal display.Terminal
+	// Interrupts are requests to stop: the first gracefully, the second at once,
+	// and the third without waiting for the pods.
+	Interrupts <-chan os.Signal
+	Log        *slog.Logger
+}
+
+func (c *Config) backendOf(pod *v1.Pod) backend.Backend {
+	if plan.OnHost(pod) {
+		return c.Host
+	}
+	return c.Containers
+}
+
+// Outcome is how a run ended.
+type Outcome struct {
+	// Succeeded means that every pod did.
+	Succeeded bool
+	// Interrupt is the signal that ended the run, if one did.
+	Interrupt os.Signal
+}
+
+// WorkDir is for what lasts only as long as the pods do. Unlike the claims beside
+// it, it may be removed whenever none runs.
+func WorkDir(rootDir string) string { return filepath.Join(rootDir, "run") }
+
+func recordsDir(rootDir string) string { return filepath.Join(WorkDir(rootDir), "records") }
+
+// Run runs the manifests' pods until all have finished, and removes them. If the
+// context ends first they are left running, for the next Run to adopt.
+func Run(ctx context.Context, config Config) (Outcome, error) {
+	keyring, err := credentials.NewKeyring(credentials.Options{ConfigDirs: credentials.UserConfigDirs(), Log: config.Log})
+	if err != nil {
+		return Outcome{}, err
+	}
+	store, err := record.OpenDir(recordsDir(config.RootDir))
+	if err != nil {
+		return Outcome{}, fmt.Errorf("cannot keep records: %w", err)
+	}
+	screen := display.New(display.Config{
+		Out: config.Out, Terminal: config.Terminal, Backend: config.backendOf, Namespace: config.Manifests.Options.Namespace,
+	})
+	defer screen.Close()
+
+	node := describeNode(config.RootDir)
+	names := newNames(sync.OnceValue(machineIP))
+	objects := newObjects(config.RootDir, names)
+	env := podenv.New(podenv.Config{
+		Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(), ExtraHosts: names.hostsFor,
+		Keyring: keyring, Events: screen, Log: config.Log,
+	})
+	s := &session{
+		config: config, nodeName: node.Name, display: screen, objects: objects, names: names, env: env,
+		statuses: newStatuses(screen, names, env), inlet: make(inlet, 1),
+	}
+	s.agent, err = agent.New(agent.Config{
+		Backends: map[string]backend.Backend{"": config.Containers, plan.HostClass: config.Host},
+		Sources:  []source.Source{s.inlet},
+		Env:      env, Store: store, Publisher: s.statuses, Events: screen, Log: config.Log,
+	})
+	if err != nil {
+		return Outcome{}, err
+	}
+	s.agent.SetNode(boundless(node))
+	env.SetNode(node) // A container without limits is told what the machine really has.
+	server, err := config.Root.Listen(s.agent, objects)
+	if err != nil {
+		return Outcome{}, err
+	}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	running.Go(func() { stop(s.agent.Run(ctx)) })
+	running.Go(func() { stop(server.Run(ctx)) })
+	outcome, err := s.run(ctx)
+	if errors.Is(err, context.Canceled) {
+		err = context.Cause(ctx)
+	}
+	return outcome, err
+}
+
+// inlet is a source that hands its sink to whoever receives from it.
+type inlet chan source.Sink
+
+func (inlet) Kind() source.Kind { return source.Run }
+
+func (i inlet) Run(ctx context.Context, sink source.Sink) error {
+	i <- sink
+	<-ctx.Done()
+	return nil
+}

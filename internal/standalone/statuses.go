@@ -1,0 +1,71 @@
+package standalone
+
+import (
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/standalone/display"
+)
+
+// statuses is the agent's publisher. It passes each status on, and keeps the newest.
+type statuses struct {
+	display *display.Display
+	names   *names
+	env     *podenv.Env
+	// changed has an element if a pod has finished or gone since it was last read.
+	changed chan struct{}
+
+	mu     sync.Mutex
+	newest map[types.UID]*v1.PodStatus
+}
+
+func newStatuses(display *display.Display, names *names, env *podenv.Env) *statuses {
+	return &statuses{display: display, names: names, env: env, changed: make(chan struct{}, 1), newest: map[types.UID]*v1.PodStatus{}}
+}
+
+func finished(status *v1.PodStatus) bool {
+	return status != nil && (status.Phase == v1.PodSucceeded || status.Phase == v1.PodFailed)
+}
+
+func (s *statuses) Publish(pod *v1.Pod, _ source.Kind, status *v1.PodStatus, _ bool) {
+	s.display.Status(pod, status)
+	// Also when no address is new: a container may have been made from an old answer.
+	if s.names.observe(pod.UID, status) {
+		s.env.HostsChanged()
+	}
+	s.mu.Lock()
+	s.newest[pod.UID] = status
+	s.mu.Unlock()
+	if finished(status) {
+		s.wake()
+	}
+}
+
+func (s *statuses) Forget(uid types.UID) {
+	s.display.Forget(uid)
+	s.names.forget(uid)
+	s.mu.Lock()
+	delete(s.newest, uid)
+	s.mu.Unlock()
+	s.wake()
+}
+
+func (*statuses) Listed(source.Kind)          {}
+func (*statuses) Expect(*v1.Pod, source.Kind) {}
+
+func (s *statuses) wake() {
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (s *statuses) of(pod *v1.Pod) *v1.PodStatus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.newest[pod.UID]
+}
