@@ -61,13 +61,14 @@ func standIns(ctx context.Context, l *lab.Lab, registry *lab.Registry) (map[stri
 	shell := func(script string) []string { return []string{"sh", "-c", script} }
 	pause := lab.Image{Files: maps.Clone(base), Config: lab.ImageConfig{Entrypoint: shell(`trap "exit 0" TERM INT; sleep 2147483647 & wait`)}}
 
-	// Debian's busybox shell drops variables with a dash in their name, and
-	// prefers its own applets to the PATH.
+	// Debian's busybox shell is older than upstream's, and drops variables with a
+	// dash in their name. So "sh" is bash; "/bin/sh" stays, for its error texts.
 	shellErr := addProgram(base, "bin/bash", "bash-static", 0)
-	base["bin/sh"] = lab.File{Link: "bash"}
+	base["usr/local/bin/sh"] = lab.File{Link: "/bin/bash"}
 	base["etc/nsswitch.conf"] = lab.File{Data: []byte("hosts: files\n"), Mode: 0o644}
 
 	agnhost, setuid, kitten := maps.Clone(base), maps.Clone(base), maps.Clone(base)
+	agnhost["bin/sh"] = lab.File{Link: "bash"} // Busybox would run its own nc, which lacks UDP.
 	agnhost["agnhost-2"] = lab.File{Link: "agnhost"}
 	kitten["data.json"] = lab.File{Data: []byte(`{"image": "kitten.jpg"}`), Mode: 0o644}
 	kitten["etc/os-release"] = lab.File{Data: []byte(`NAME="A stand-in for Alpine Linux"`), Mode: 0o644}
@@ -75,7 +76,7 @@ func standIns(ctx context.Context, l *lab.Lab, registry *lab.Registry) (map[stri
 	if err := errors.Join(shellErr, issueErr); err != nil {
 		return nil, err
 	}
-	sh := lab.ImageConfig{Cmd: []string{"sh"}}
+	sh := lab.ImageConfig{Cmd: []string{"sh"}, Env: []string{"PATH=/usr/local/bin:/bin:/usr/bin"}}
 	return map[string]lab.Image{
 			"pause":             pause,
 			"busybox":           {Files: base, Config: sh},
