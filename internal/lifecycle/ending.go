@@ -73,9 +73,9 @@ func terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase
 func (p *Pod) judge() {
 	if p.mayStart() && !p.retireAll() {
 		switch {
-		case p.completed():
+		case p.completed() && !p.anyRun(diedWithSandbox):
 			p.end(Ending{Cause: CauseCompleted}, p.grace())
-		case p.stranded():
+		case p.completed(), p.stranded():
 			p.fail(CauseSandboxLost, "SandboxLost", "The pod's sandbox stopped, and its containers may not restart")
 		case p.overBackoffLimit():
 			p.fail(CauseBackoffLimit, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
@@ -111,6 +111,10 @@ func (p *Pod) completed() bool {
 		}
 	}
 	return true
+}
+
+func diedWithSandbox(c *container, r *run) bool {
+	return c.role == regular && r == c.lastRan() && r.Stop.Cause == CauseSandboxLost && r.Outcome.Code != 0
 }
 
 // stranded reports whether a pod that never restarts has lost its sandbox half-way.

@@ -88,7 +88,7 @@ func (p *Pod) countExit(c *container) {
 		return
 	}
 	c.Counted, c.Crash.Until = r.Attempt+1, 0
-	if r.Retired || r.replaced() || p.ending() || p.sequel(c, r) == stay {
+	if r.Retired || r.replaced() || p.ending() || p.sequel(c, r) == stay || p.overBackoffLimit() {
 		return
 	}
 	if p.now.Mono.Sub(r.Since) > calmTime || r.outdated(c) {

@@ -326,6 +326,7 @@ func (s *stage) start(uid types.UID, id lifecycle.RunID) *backend.Container {
 	c.State, c.StartedAt, s.held[uid].Traces[id.Name] = backend.Running, s.now.Wall, id.Attempt
 	if s.verdicts[id.Name+" command"] == "fail" {
 		s.exit(uid, c, 128, "StartError")
+		c.Exit.Message = "no such file"
 	}
 	s.changed(uid, "")
 	return c

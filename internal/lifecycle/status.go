@@ -196,7 +196,7 @@ func (r *run) terminated() *v1.ContainerStateTerminated {
 // waiting says why a container is not running. Its last run may be nil.
 func (p *Pod) waiting(c *container, last *run) *v1.ContainerStateWaiting {
 	why := Problem{Reason: "ContainerCreating"}
-	if len(p.spec.Spec.InitContainers) > 0 {
+	if len(p.spec.Spec.InitContainers) > 0 && (last == nil || c.role == initial || len(p.uninitialized()) > 0) {
 		why.Reason = "PodInitializing"
 	}
 	switch {
