@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/keelet/keelet/backend/cri"
+	"github.com/keelet/keelet/internal/cluster"
+	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/version"
+)
+
+func nodeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "keelet",
+		Short: "A Kubernetes node agent",
+		Long: `keelet is a Kubernetes node agent.
+
+With the kubelet's flags and no subcommand, it is a cluster node. Stopping it
+leaves the pods running. To run manifests on one machine, use "keelet run".`,
+		Example: "  keelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf",
+		Version: version.Kubernetes,
+	}
+	// kubeadm parses this line.
+	cmd.SetVersionTemplate("Kubernetes {{.Version}}\n")
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	flags := config.AddFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// A node with no source of pods would only remove those that it finds.
+		if cmd.Flags().NFlag() == 0 {
+			return cmd.Help()
+		}
+		cfg, warnings, err := flags.Load()
+		if err != nil {
+			return err
+		}
+		log := nodeLogger(cmd.ErrOrStderr(), cfg)
+		for _, warning := range warnings {
+			log.Warn(warning)
+		}
+		return runNode(cmd.Context(), cfg, log)
+	}
+	return cmd
+}
+
+func nodeLogger(w io.Writer, cfg *config.Config) *slog.Logger {
+	options := &slog.HandlerOptions{}
+	if cfg.Logging.Verbosity >= 4 {
+		options.Level = slog.LevelDebug
+	}
+	if cfg.Logging.Format == "json" {
+		return slog.New(slog.NewJSONHandler(w, options))
+	}
+	return slog.New(slog.NewTextHandler(w, options))
+}
+
+func runNode(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	klog.SetSlogLogger(log)
+
+	node, err := cluster.Open(ctx, cfg, log)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	if err := os.WriteFile("/proc/self/oom_score_adj", strconv.AppendInt(nil, int64(cfg.OOMScoreAdj), 10), 0); err != nil {
+		log.Warn("cannot set oomScoreAdj", "error", err)
+	}
+	runtime, err := cri.New(cri.Options{
+		Endpoint: cfg.ContainerRuntimeEndpoint, ImageEndpoint: cfg.ImageServiceEndpoint, RequestTimeout: cfg.RuntimeRequestTimeout.Duration,
+		RootDir: cfg.RootDir, LogDir: cfg.PodLogsDir,
+		LogMaxSize: cfg.ContainerLogMaxSize.Value(), LogMaxFiles: int(cfg.ContainerLogMaxFiles),
+		CgroupDriver: cfg.CgroupDriver, CgroupRoot: cfg.CgroupRoot, NoPodCgroups: !cfg.CgroupsPerQOS,
+		NoCPUQuota: !cfg.CPUCFSQuota, CPUQuotaPeriod: cfg.CPUCFSQuotaPeriod.Duration,
+		PodPidsLimit: cfg.PodPidsLimit, SingleProcessOOMKill: cfg.SingleProcessOOMKill, Allocatable: node.PodLimits(),
+		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls, SeccompDefault: cfg.SeccompDefault,
+		Observe: node.RuntimeCalled, Log: log,
+	})
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	return node.Run(ctx, runtime)
+}

@@ -1,0 +1,223 @@
+// Package cluster wires a cluster node: the agent, its sources, the parts that
+// face the API server, and the two servers. The caller brings the backend.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/credentials"
+	"github.com/keelet/keelet/internal/events"
+	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/local"
+	"github.com/keelet/keelet/internal/node"
+	"github.com/keelet/keelet/internal/node/machine"
+	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/record"
+	"github.com/keelet/keelet/internal/server"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/source/apiserver"
+	"github.com/keelet/keelet/internal/source/files"
+	"github.com/keelet/keelet/internal/status"
+	"github.com/keelet/keelet/internal/version"
+)
+
+// Node is a cluster node that holds its root directory.
+type Node struct {
+	cfg  *config.Config
+	log  *slog.Logger
+	lock *local.Root
+	// client is nil without a kubeconfig.
+	client    *kube.Client
+	machine   machine.Machine
+	self      node.Description
+	podLimits v1.ResourceList
+	metrics   *server.Metrics
+}
+
+// Open locks the root directory and reads the host. It touches no pod.
+func Open(ctx context.Context, cfg *config.Config, log *slog.Logger) (_ *Node, err error) {
+	n := &Node{cfg: cfg, log: log, metrics: server.NewMetrics(), machine: machine.Machine{Root: os.DirFS("/"), DataDir: cfg.RootDir}}
+	if cfg.Kubeconfig != "" {
+		kubeconfig, err := kube.LoadConfig(cfg.Kubeconfig)
+		if err != nil {
+			return nil, err
+		}
+		if n.client, err = kube.New(kubeconfig, log); err != nil {
+			return nil, fmt.Errorf("kubeconfig %s: %w", cfg.Kubeconfig, err)
+		}
+	}
+	// Add-ons mount these, and fail if they are missing.
+	for _, dir := range []string{"plugins", "plugins_registry", "device-plugins", "pod-resources"} {
+		if err := os.MkdirAll(filepath.Join(cfg.RootDir, dir), 0o750); err != nil {
+			return nil, fmt.Errorf("--root-dir: %w", err)
+		}
+	}
+	if err := n.describe(ctx); err != nil {
+		return nil, err
+	}
+	if n.lock, err = local.Lock(cfg.RootDir); err != nil {
+		return nil, err
+	}
+	return n, nil
+}
+
+// Close gives up the root directory.
+func (n *Node) Close() error { return n.lock.Close() }
+
+// PodLimits returns the bounds on all pods together, or nil if there are none.
+func (n *Node) PodLimits() v1.ResourceList { return n.podLimits }
+
+// RuntimeCalled counts a call to the runtime in the node's metrics.
+func (n *Node) RuntimeCalled(operation string, took time.Duration, err error) {
+	n.metrics.RuntimeCalled(operation, took, err)
+}
+
+// Run runs the node until the context ends, and leaves its pods running.
+func (n *Node) Run(ctx context.Context, runtime backend.Backend) error {
+	cfg := n.cfg
+	envConfig, err := n.envConfig()
+	if err != nil {
+		return err
+	}
+	store, err := record.OpenDir(filepath.Join(cfg.RootDir, "records"))
+	if err != nil {
+		return err
+	}
+	agentConfig := agent.Config{
+		Backends: map[string]backend.Backend{"": runtime},
+		Sources: []source.Source{files.NewStatic(files.StaticConfig{
+			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Log: n.log,
+		})},
+		Store:   store,
+		Options: agent.Options{MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes},
+		Metrics: n.metrics,
+		Log:     n.log,
+	}
+
+	var (
+		loops parts
+		pods  *agent.Agent
+	)
+	setNode := func(node *v1.Node) {
+		agentConfig.Env.SetNode(node)
+		pods.SetNode(node)
+	}
+	if n.client != nil {
+		defer n.client.Disconnect()
+		objects := kube.NewObjects(n.client)
+		defer objects.Close()
+		envConfig.Objects, envConfig.Identity = objects, objects
+		loops = n.join(runtime, &agentConfig, setNode)
+		envConfig.Events = agentConfig.Events
+	} else {
+		n.log.Warn("no --kubeconfig: running static pods only")
+		loops.add(func(context.Context) { setNode(n.self.Node()) })
+	}
+	agentConfig.Env = podenv.New(envConfig)
+	if pods, err = agent.New(agentConfig); err != nil {
+		return err
+	}
+	socket, err := n.lock.Listen(pods, envConfig.Objects)
+	if err != nil {
+		return err
+	}
+	api, err := n.newServer(runtime, pods)
+	if err != nil {
+		// Running the socket's server is the way to close it.
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		return errors.Join(err, socket.Run(ended))
+	}
+	loops = append(loops, pods.Run, api.Run, socket.Run)
+
+	n.log.Info("starting", "node", cfg.NodeName, "version", version.Kubernetes, "addresses", n.self.IPs)
+	if err := loops.run(ctx); err != nil {
+		return err
+	}
+	n.log.Info("stopped; the pods keep running")
+	return nil
+}
+
+// join makes the parts that face the API server, and gives the agent its share.
+func (n *Node) join(runtime backend.Backend, agentConfig *agent.Config, setNode func(*v1.Node)) (loops parts) {
+	cfg := n.cfg
+	recorder := events.New(events.Config{Client: n.client, Node: cfg.NodeName, QPS: int(cfg.EventRecordQPS), Burst: int(cfg.EventBurst), Log: n.log})
+	publisher := status.New(n.client, cfg.NodeName, recorder, n.log)
+	self := n.self
+	self.DeclaredFeatures = declaredFeatures(runtime)
+	keeper := node.New(node.Config{
+		Description: self, Client: n.client, Backend: runtime, Register: cfg.RegisterNode,
+		Pressure:   n.machine.Gauge(cfg.EvictionHard, cfg.EvictionPressureTransitionPeriod.Duration),
+		CheckEvery: cfg.NodeStatusUpdateFrequency.Duration, ReportEvery: cfg.NodeStatusReportFrequency.Duration,
+		LeaseDuration: time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second, MaxImages: int(cfg.NodeStatusMaxImages),
+		Changed: func(node *v1.Node) {
+			setNode(node)
+			publisher.SetNodeUID(node.UID)
+		},
+		Events: recorder, Log: n.log,
+	})
+	agentConfig.Publisher, agentConfig.Events = publisher, recorder
+	agentConfig.Sources = append(agentConfig.Sources,
+		&apiserver.Source{Client: n.client, Node: cfg.NodeName, NodeRead: keeper.Read(), Observer: publisher, Log: n.log})
+	loops.add(recorder.Run)
+	loops.add(publisher.Run)
+	loops.add(keeper.Run)
+	return loops
+}
+
+func (n *Node) envConfig() (podenv.Config, error) {
+	cfg := n.cfg
+	keyring, err := credentials.NewKeyring(credentials.Options{
+		ConfigDirs:     credentials.NodeConfigDirs(cfg.RootDir),
+		ProviderConfig: cfg.CredentialProviderConfig, ProviderBinDir: cfg.CredentialProviderBinDir, Log: n.log,
+	})
+	if err != nil {
+		return podenv.Config{}, err
+	}
+	grants, err := credentials.OpenGrants(cfg.RootDir, cfg.PullVerification, cfg.PreloadedImages)
+	return podenv.Config{
+		ClusterDNS: cfg.ClusterDNS.Strings(), ClusterDomain: cfg.ClusterDomain, ResolvConf: cfg.ResolvConf,
+		Keyring: keyring, Grants: grants, MaxParallelPulls: int(cfg.MaxParallelImagePulls), Log: n.log,
+	}, err
+}
+
+func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent) (*server.Server, error) {
+	cfg := n.cfg
+	authn, authz := &cfg.Authentication, &cfg.Authorization
+	c := server.Config{
+		NodeName: cfg.NodeName,
+		TLS: server.TLS{
+			CertFile: cfg.TLSCertFile, KeyFile: cfg.TLSPrivateKeyFile, CertDir: cfg.CertDir,
+			MinVersion: cfg.TLSMinVersion, CipherSuites: cfg.TLSCipherSuites,
+		},
+		Auth: server.Auth{
+			ClientCAFile: authn.X509.ClientCAFile, Anonymous: authn.Anonymous.Enabled, Tokens: authn.Webhook.Enabled,
+			AlwaysAllow: authz.Mode == "AlwaysAllow",
+			TokenTTL:    authn.Webhook.CacheTTL.Duration, AllowTTL: authz.Webhook.AllowedTTL.Duration, DenyTTL: authz.Webhook.DeniedTTL.Duration,
+		},
+		Pods: pods, Metrics: n.metrics, Configz: cfg, NoDebuggingHandlers: !cfg.EnableDebuggingHandlers, Log: n.log,
+	}
+	if cfg.EnableServer {
+		c.Address = netip.AddrPortFrom(cfg.Address.Addr, uint16(cfg.Port)).String()
+	}
+	if cfg.HealthzPort != 0 {
+		c.HealthzAddress = netip.AddrPortFrom(cfg.HealthzBindAddress.Addr, uint16(cfg.HealthzPort)).String()
+	}
+	if n.client != nil {
+		c.Auth.Reviewer = n.client
+	}
+	c.Meter, _ = runtime.(backend.Meter)
+	return server.New(c)
+}

@@ -1,0 +1,71 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/node"
+	"github.com/keelet/keelet/internal/node/machine"
+)
+
+// describe works out what the node has, and what of it pods may use.
+func (n *Node) describe(ctx context.Context) error {
+	cfg := n.cfg
+	capacity, err := n.machine.Capacity()
+	if err != nil {
+		return err
+	}
+	for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage, machine.PID} {
+		reserved, has := cfg.SystemReserved[name].DeepCopy(), capacity[name]
+		if reserved.Add(cfg.KubeReserved[name]); reserved.Cmp(has) > 0 {
+			return fmt.Errorf("systemReserved and kubeReserved take %v of %s, but the node has only %v", &reserved, name, &has)
+		}
+	}
+	unreserved := machine.Less(capacity, cfg.SystemReserved, cfg.KubeReserved)
+	if slices.Contains(cfg.EnforceNodeAllocatable, "pods") {
+		n.podLimits = unreserved
+	}
+
+	pods := int64(cfg.MaxPods)
+	if cfg.PodsPerCore > 0 {
+		pods = min(pods, int64(cfg.PodsPerCore)*capacity.Cpu().Value())
+	}
+	allocatable := machine.Less(unreserved, cfg.EvictionHard.Reserved(capacity), machine.HugePages(capacity))
+	for _, list := range []v1.ResourceList{capacity, allocatable} {
+		list[v1.ResourcePods] = *resource.NewQuantity(pods, resource.DecimalSI)
+		delete(list, machine.PID)
+	}
+
+	ips, err := machine.Addresses(ctx, cfg.NodeName, cfg.NodeIPs.Addrs())
+	if err != nil && n.client != nil {
+		return err
+	} else if err != nil {
+		ips = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	}
+	n.self = node.Description{
+		Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.RegisterWithTaints, ProviderID: cfg.ProviderID,
+		ExternalCloud: cfg.Cloud == "external", IPs: ips, Port: cfg.Port,
+		Capacity: capacity, Allocatable: allocatable, System: n.machine.System(),
+	}
+	if slices.Equal(ips, cfg.NodeIPs.Addrs()) {
+		n.self.GivenIPs = strings.Join(cfg.NodeIPs.Strings(), ",")
+	}
+	return nil
+}
+
+// declaredFeatures names the optional features that work. The scheduler and the
+// API server keep pods and updates that need any other away from the node.
+func declaredFeatures(runtime backend.Backend) []string {
+	features := []string{"RestartAllContainersOnContainerExits"}
+	if _, ok := runtime.(backend.Resizer); ok {
+		features = append(features, "InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers")
+	}
+	return features
+}
