@@ -85,7 +85,7 @@ func open(opts Options, m *machine) (*Backend, error) {
 		endpoints = append(endpoints, opts.ImageEndpoint)
 	}
 	for _, endpoint := range endpoints {
-		c, err := dial(m.sockets(endpoint), opts)
+		c, err := dial(m, endpoint, opts)
 		if err != nil {
 			return nil, errors.Join(err, b.hangUp())
 		}

@@ -25,6 +25,7 @@ import (
 type conn struct {
 	*grpc.ClientConn
 	close   func() error
+	machine *machine
 	sockets []string
 	timeout time.Duration
 	observe func(string, time.Duration, error)
@@ -34,8 +35,8 @@ type conn struct {
 	failure atomic.Pointer[error]
 }
 
-func dial(sockets []string, opts Options) (*conn, error) {
-	c := &conn{sockets: sockets, timeout: opts.RequestTimeout, observe: opts.Observe}
+func dial(m *machine, endpoint string, opts Options) (*conn, error) {
+	c := &conn{machine: m, sockets: m.sockets(endpoint), timeout: opts.RequestTimeout, observe: opts.Observe}
 	var err error
 	c.ClientConn, err = grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -61,7 +62,7 @@ func dial(sockets []string, opts Options) (*conn, error) {
 func (c *conn) connect(ctx context.Context, _ string) (net.Conn, error) {
 	var failure error
 	for _, socket := range c.candidates() {
-		connection, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+		connection, err := c.machine.dial(ctx, "unix", socket)
 		switch {
 		case err == nil:
 			c.chosen.CompareAndSwap(nil, &socket)

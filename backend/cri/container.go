@@ -59,7 +59,7 @@ func (b *Backend) createContainer(ctx context.Context, spec backend.ContainerSpe
 // explainCreate makes a refusal ErrAbsent exactly if the sandbox or the image
 // has gone. Runtimes' own codes say so for more than that, and for less.
 func (b *Backend) explainCreate(ctx context.Context, sandbox object, image *runtimeapi.ImageSpec, refusal error) error {
-	if !isRefusal(refusal) || !wasSent(refusal) || is(refusal, backend.ErrUnknown) {
+	if !isRefusal(refusal) || is(refusal, backend.ErrUnknown) {
 		return refusal
 	}
 	if status, err := b.sandboxStatus(ctx, sandbox); is(err, backend.ErrAbsent) || err == nil && !status.Ready {
@@ -130,13 +130,12 @@ func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) 
 		if err != nil {
 			return c, err
 		}
+		// First, for nobody would make the link after a crash in between.
+		b.linkLog(o)
 		err = b.persist(ctx, func() (err error) {
 			c, err = b.startContainer(ctx, o)
 			return err
 		})
-		if err == nil {
-			b.linkLog(o)
-		}
 		return c, err
 	})
 	return c, withReason(err, reasonRun)
@@ -145,7 +144,7 @@ func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) 
 // startContainer relies on the runtime to refuse a second start.
 func (b *Backend) startContainer(ctx context.Context, o object) (backend.Container, error) {
 	_, startErr := b.runtime.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: o.id})
-	if startErr != nil && (!isRefusal(startErr) || !wasSent(startErr)) {
+	if startErr != nil && !isRefusal(startErr) {
 		return backend.Container{}, startErr
 	}
 	c, err := b.containerStatus(ctx, o)

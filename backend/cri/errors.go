@@ -141,8 +141,8 @@ func unsupported(field, format string, args ...any) error {
 	return backend.Errorf(backend.ErrUnsupported, "%s: %s", field, fmt.Sprintf(format, args...))
 }
 
-// isRefusal reports whether the error is the runtime's own.
+// isRefusal reports whether the error is the runtime's own answer.
 func isRefusal(err error) bool {
-	_, ok := errors.AsType[runtimeError](err)
-	return ok
+	answer, ok := errors.AsType[runtimeError](err)
+	return ok && answer.code != codes.Unavailable
 }

@@ -182,12 +182,12 @@ func (b *Backend) Inspect(ctx context.Context, ref backend.PodRef) (backend.Pod,
 	for _, s := range l.sandboxes {
 		pod.Ref = s.ref
 		// Only a ready sandbox has more to tell.
-		sandbox := sandboxOf(s.item)
-		if sandbox.Ready {
-			sandbox, err = b.sandboxStatus(ctx, s.object)
+		if sandbox := sandboxOf(s.item); !sandbox.Ready {
+			pod.Sandboxes = append(pod.Sandboxes, sandbox)
+			continue
 		}
+		sandbox, err := b.sandboxStatus(ctx, s.object)
 		if is(err, backend.ErrAbsent) {
-			err = nil
 			continue
 		} else if err != nil {
 			return backend.Pod{}, as(backend.ErrRetry, err)

@@ -1,7 +1,9 @@
 package cri
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,13 +24,20 @@ type machine struct {
 	hugePageSizes []int64
 	maskedPaths   []string
 
+	dial        func(ctx context.Context, network, address string) (net.Conn, error)
 	mountMemory func(dir string, size int64) error
 	bindSubPath func(dir, sub, target string) error
 	share       func(dir string) error
 }
 
 func inspectMachine(root string) *machine {
-	m := &machine{root: root, mountMemory: volume.MountMemory, bindSubPath: volume.BindSubPath, share: volume.Share}
+	m := &machine{
+		root:        root,
+		dial:        new(net.Dialer).DialContext,
+		mountMemory: volume.MountMemory,
+		bindSubPath: volume.BindSubPath,
+		share:       volume.Share,
+	}
 	m.cgroups = cgroup.OpenFS(m.path("sys/fs/cgroup"))
 	m.limitsSwap = m.cgroups.LimitsSwap()
 	m.memory = int64(cgroup.Counters(m.path("proc/meminfo"))["MemTotal"]) << 10

@@ -2,7 +2,9 @@ package cri
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -83,7 +85,11 @@ func (b *Backend) mountMemory(dir string, pod *v1.Pod, limit *resource.Quantity)
 		}
 	}
 	b.shareRoot()
-	return b.machine.mountMemory(dir, size)
+	err := b.machine.mountMemory(dir, size)
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w (a volume that is kept in memory needs keelet to run as root)", err)
+	}
+	return err
 }
 
 // hugePageSizeFor returns the one size, among those that the pod requests, that
