@@ -31,8 +31,13 @@ import (
 	"github.com/keelet/keelet/internal/version"
 )
 
-// requestTimeout bounds each request but lists and watches.
-const requestTimeout = 10 * time.Second
+const (
+	// requestTimeout bounds each request but lists and watches. It outlasts the
+	// slowest admission webhook, which may time out and still let a write pass.
+	// A dead connection is found sooner, by the lease.
+	requestTimeout = 40 * time.Second
+	dialTimeout    = 10 * time.Second
+)
 
 // Client talks to one API server. It is safe for concurrent use.
 type Client struct {
@@ -64,7 +69,7 @@ func New(config *rest.Config, log *slog.Logger) (*Client, error) {
 	config = rest.CopyConfig(config)
 	dial := config.Dial
 	if dial == nil {
-		dial = (&net.Dialer{Timeout: requestTimeout, KeepAlive: 30 * time.Second}).DialContext
+		dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}).DialContext
 	}
 	c.dialer = connrotation.NewDialer(dial)
 	config.Dial = c.dialer.DialContext

@@ -45,7 +45,7 @@ type Follower[T Object] struct {
 // whichever server answers it and whatever that server's cache holds.
 func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
 	retry := Backoff{Max: f.MaxRetry}
-	for {
+	for denied := false; ; {
 		items, version, err := r.list(ctx, f.Selector)
 		if ctx.Err() != nil {
 			return
@@ -53,7 +53,10 @@ func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
 		if err == nil {
 			f.Replace(items)
 		}
-		f.Listed(err)
+		// A list that works is no good news while the watch is refused.
+		if err != nil || !denied {
+			f.Listed(err)
+		}
 		if err == nil {
 			began := time.Now()
 			for err == nil {
@@ -62,7 +65,7 @@ func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
 			if time.Since(began) > f.MaxRetry {
 				retry.Reset()
 			}
-			if apierrors.IsForbidden(err) {
+			if denied = apierrors.IsForbidden(err); denied {
 				f.Listed(err)
 			}
 		}

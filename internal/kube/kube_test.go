@@ -150,6 +150,24 @@ func TestOutageKeepsAnswersAndIsLoggedOnce(t *testing.T) {
 	})
 }
 
+func TestRefusedWatchIsLoggedOnceAndListedAround(t *testing.T) {
+	withObjects(t, func(t *testing.T, s *kubetest.Server, objects *kube.Objects) {
+		s.Intercept(func(r kubetest.Request) error {
+			if r.Verb == "watch" {
+				return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("may only list"))
+			}
+			return nil
+		})
+		s.Client.Disconnect()
+		time.Sleep(time.Minute)
+		kubetest.Put(s, "services", &v1.Service{ObjectMeta: named("web")})
+		time.Sleep(time.Minute)
+		if got, _ := objects.Services(t.Context(), "ns"); len(got) != 1 || s.Logged("may only list") != 1 {
+			t.Errorf("got %v, and %d log lines", got, s.Logged("may only list"))
+		}
+	})
+}
+
 func TestServicesClaimsAndBundles(t *testing.T) {
 	withObjects(t, func(t *testing.T, s *kubetest.Server, objects *kube.Objects) {
 		for name, ip := range map[string]string{"web": "10.0.0.1", "headless": "None", "gone": "10.0.0.2"} {

@@ -92,7 +92,9 @@ func TestFromHeldStatusToFinalDelete(t *testing.T) {
 func TestWritesAreParallelAndBounded(t *testing.T) {
 	withPublisher(t, func(t *testing.T, r *rig) {
 		r.Intercept(func(req kubetest.Request) error {
-			if req.Name == "pod-0" {
+			if req.Name == "pod-1" {
+				time.Sleep(30 * time.Second) // An admission webhook that times out.
+			} else if req.Name == "pod-0" {
 				<-req.Context.Done()
 				return req.Context.Err()
 			} else if req.Verb == "patch" {
@@ -112,7 +114,11 @@ func TestWritesAreParallelAndBounded(t *testing.T) {
 			t.Error("one hanging write held up the others")
 		}
 		r.Intercept(nil)
-		time.Sleep(10 * time.Second)
+		time.Sleep(28 * time.Second)
+		if r.stored("pod-1").Status.Phase != v1.PodRunning || r.Count("pods", "patch") != 50 {
+			t.Error("a slow write was given up")
+		}
+		time.Sleep(11 * time.Second)
 		if r.stored("pod-0").Status.Phase != v1.PodRunning {
 			t.Error("the hanging write was not repeated")
 		}
