@@ -47,8 +47,12 @@ type Node struct {
 }
 
 // Open locks the root directory and reads the host. It touches no pod.
-func Open(ctx context.Context, cfg *config.Config, log *slog.Logger) (_ *Node, err error) {
-	n := &Node{cfg: cfg, log: log, metrics: server.NewMetrics(), machine: machine.Machine{Root: os.DirFS("/"), DataDir: cfg.RootDir}}
+func Open(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Node, error) {
+	return open(ctx, cfg, machine.Machine{Root: os.DirFS("/"), DataDir: cfg.RootDir}, log)
+}
+
+func open(ctx context.Context, cfg *config.Config, host machine.Machine, log *slog.Logger) (_ *Node, err error) {
+	n := &Node{cfg: cfg, log: log, metrics: server.NewMetrics(), machine: host}
 	if cfg.Kubeconfig != "" {
 		kubeconfig, err := kube.LoadConfig(cfg.Kubeconfig)
 		if err != nil {
