@@ -3,6 +3,8 @@ package backend
 import (
 	"context"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Meter is optional. It measures what pods use, when it is asked and not in a
@@ -17,6 +19,12 @@ type Meter interface {
 type StatsOptions struct {
 	// OnlyCPUAndMemory lets the backend skip networks, disks and volumes.
 	OnlyCPUAndMemory bool
+	// OnlyNode lets it skip all but the memory, filesystems and processes of the
+	// node, and the memory of AllPods. That is asked for every ten seconds, so it
+	// must be cheap.
+	OnlyNode bool
+	// Pods, if it is not nil, lets it skip the pods that are not listed.
+	Pods []types.UID
 }
 
 // Stats is one round of measurements. Throughout, nil means not measured.
