@@ -170,6 +170,7 @@ func TestStats(t *testing.T) {
 		check(t, err)
 		equal(t, "the node's CPU", stats.Node.CPU, &backend.CPUStats{Total: 3 * time.Second, User: 2 * time.Second, System: time.Second})
 		equal(t, "the node's memory", stats.Node.Memory, &backend.MemoryStats{Usage: 50 << 10, WorkingSet: 40 << 10, Limit: 100 << 10})
+		equal(t, "cores", stats.Node.Cores, 1)
 		pod := stats.Pods[0]
 		equal(t, "the container's CPU", pod.Containers[0].CPU.Total, 1500*time.Microsecond)
 		equal(t, "interfaces", pod.Interfaces, []backend.InterfaceStats{{

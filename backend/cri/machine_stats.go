@@ -31,6 +31,10 @@ func (m *machine) stats() backend.NodeStats {
 			}
 		case "btime":
 			stats.BootedAt = time.Unix(int64(number(rest)), 0)
+		default:
+			if strings.HasPrefix(name, "cpu") {
+				stats.Cores++
+			}
 		}
 	}
 	if kilobytes := cgroup.Counters(m.path("proc/meminfo")); len(kilobytes) > 0 {

@@ -105,7 +105,7 @@ func (r *rig) run(pod *v1.Pod) *fakeContainer {
 	return c
 }
 
-func createFirst(t *testing.T, b *Backend, pod *v1.Pod, image backend.Image) (backend.Container, error) {
+func createFirst(t testing.TB, b *Backend, pod *v1.Pod, image backend.Image) (backend.Container, error) {
 	t.Helper()
 	for _, v := range pod.Spec.Volumes {
 		spec := backend.VolumeSpec{Pod: pod, Volume: &v}
@@ -125,7 +125,7 @@ func createFirst(t *testing.T, b *Backend, pod *v1.Pod, image backend.Image) (ba
 }
 
 // podOf returns the pod default/web, with a spec in YAML. Its first container is "app".
-func podOf(t *testing.T, spec string) *v1.Pod {
+func podOf(t testing.TB, spec string) *v1.Pod {
 	t.Helper()
 	pod := &v1.Pod{}
 	pod.Namespace, pod.Name, pod.UID = "default", "web", "1234-abcd"

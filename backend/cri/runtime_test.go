@@ -13,7 +13,7 @@ import (
 
 // These tests need root and a runtime of their own; make e2e gives them one.
 
-func setting(t *testing.T, name string) string {
+func setting(t testing.TB, name string) string {
 	t.Helper()
 	value := os.Getenv(name)
 	if value == "" {
@@ -22,7 +22,7 @@ func setting(t *testing.T, name string) string {
 	return value
 }
 
-func runtimeOptions(t *testing.T) Options {
+func runtimeOptions(t testing.TB) Options {
 	t.Helper()
 	dir := t.TempDir()
 	return Options{

@@ -1,0 +1,218 @@
+package cgroup
+
+import (
+	"context"
+	"math"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+// plainFS stands in for the kernel's with plain files.
+func plainFS(t *testing.T, files map[string]string) *FS {
+	t.Helper()
+	mount := t.TempDir()
+	for name, text := range files {
+		check(t, os.MkdirAll(filepath.Join(mount, filepath.Dir(name)), 0o755))
+		check(t, os.WriteFile(filepath.Join(mount, name), []byte(text), 0o644))
+	}
+	return OpenFS(mount)
+}
+
+func version1(t *testing.T) *FS {
+	return plainFS(t, map[string]string{"cpu/tasks": "", "memory/tasks": "", "pids/tasks": "", "hugetlb/tasks": "", "freezer/tasks": ""})
+}
+
+func version2(t *testing.T) *FS {
+	return plainFS(t, map[string]string{"cgroup.controllers": "cpu io memory pids hugetlb", "cgroup.subtree_control": "cpu memory"})
+}
+
+func (f *FS) holds(t *testing.T, files map[string]string) {
+	t.Helper()
+	for name, want := range files {
+		equal(t, name, readText(filepath.Join(f.mount, name)), want)
+	}
+}
+
+type fakeSystemd map[string]map[string]uint64
+
+func (s fakeSystemd) SetSlice(_ context.Context, name string, properties map[string]uint64) error {
+	s[name] = properties
+	return nil
+}
+
+func (s fakeSystemd) StopSlice(_ context.Context, name string) error {
+	delete(s, name)
+	return nil
+}
+
+func TestPathsAreTheKubelets(t *testing.T) {
+	for _, c := range []struct {
+		root    string
+		systemd Systemd
+		class   v1.PodQOSClass
+		want    string
+	}{
+		{"", nil, v1.PodQOSGuaranteed, "/kubepods/poda-b"},
+		{"/", nil, v1.PodQOSBestEffort, "/kubepods/besteffort/poda-b"},
+		{"/x/y/", nil, v1.PodQOSBurstable, "/x/y/kubepods/burstable/poda-b"},
+		{"/", fakeSystemd{}, v1.PodQOSGuaranteed, "/kubepods.slice/kubepods-poda_b.slice"},
+		{"/", fakeSystemd{}, v1.PodQOSBurstable, "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_b.slice"},
+		{"/kubelet", fakeSystemd{}, v1.PodQOSGuaranteed, "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-poda_b.slice"},
+		{"/kubelet.slice", fakeSystemd{}, v1.PodQOSGuaranteed, "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-poda_b.slice"},
+	} {
+		for _, fs := range []*FS{version1(t), version2(t)} {
+			tree := NewTree(fs, Config{Root: c.root, Name: "kubepods", Systemd: c.systemd})
+			check(t, tree.SetPod(t.Context(), "a-b", c.class, Limits{Shares: 2}))
+			group, _ := tree.Find("a-b")
+			equal(t, "group", group, c.want)
+			pods, err := tree.Pods()
+			check(t, err)
+			equal(t, "pods", pods, []types.UID{"a-b"})
+		}
+	}
+}
+
+var someLimits = Limits{Shares: 1024, Quota: 25001, Period: 50000, Memory: 1 << 20, Pids: 9, HugePages: map[int64]int64{2 << 20: 4 << 20}}
+
+func TestLimitsOnVersion1(t *testing.T) {
+	fs := version1(t)
+	check(t, fs.set("/pod", someLimits))
+	fs.holds(t, map[string]string{
+		"cpu/pod/cpu.shares": "1024", "cpu/pod/cpu.cfs_quota_us": "25001", "cpu/pod/cpu.cfs_period_us": "50000",
+		"memory/pod/memory.limit_in_bytes": "1048576", "pids/pod/pids.max": "9", "hugetlb/pod/hugetlb.2MB.limit_in_bytes": "4194304",
+	})
+	equal(t, "read back", fs.Limits("/pod"), Limits{Shares: 1024, Quota: 25001, Period: 50000, Memory: 1 << 20})
+	check(t, fs.set("/pod", Limits{}))
+	fs.holds(t, map[string]string{
+		"cpu/pod/cpu.shares": "1024", "cpu/pod/cpu.cfs_quota_us": "-1", "memory/pod/memory.limit_in_bytes": "-1", "pids/pod/pids.max": "max",
+	})
+}
+
+func TestLimitsOnVersion2(t *testing.T) {
+	fs := version2(t)
+	check(t, fs.set("/top/pod", someLimits))
+	fs.holds(t, map[string]string{
+		"cgroup.subtree_control": "+pids +hugetlb", "top/cgroup.subtree_control": "+cpu +memory +pids +hugetlb",
+		"top/pod/cpu.weight": "39", "top/pod/cpu.max": "25001 50000", "top/pod/memory.max": "1048576",
+		"top/pod/pids.max": "9", "top/pod/hugetlb.2MB.max": "4194304",
+	})
+	equal(t, "read back", fs.Limits("/top/pod"), Limits{Shares: 999, Quota: 25001, Period: 50000, Memory: 1 << 20})
+	check(t, fs.set("/top/pod", Limits{}))
+	fs.holds(t, map[string]string{"top/pod/cpu.max": "max 100000", "top/pod/memory.max": "max"})
+}
+
+func TestAMachineWithoutControllersSaysSo(t *testing.T) {
+	if plainFS(t, map[string]string{"cgroup.controllers": ""}).set("/pod", someLimits) == nil {
+		t.Error("set limits that nothing enforces")
+	}
+}
+
+func TestSystemdIsToldTheLimits(t *testing.T) {
+	systemd := fakeSystemd{}
+	tree := NewTree(version2(t), Config{Name: "kubepods", Systemd: systemd})
+	check(t, tree.SetPod(t.Context(), "a", v1.PodQOSGuaranteed, someLimits))
+	equal(t, "on v2", systemd["kubepods-poda.slice"], map[string]uint64{
+		"CPUWeight": 39, "CPUQuotaPerSecUSec": 510000, "CPUQuotaPeriodUSec": 50000, "MemoryMax": 1 << 20, "TasksMax": 9,
+	})
+	equal(t, "on v1", sliceProperties(Limits{Shares: 2}, false), map[string]uint64{
+		"CPUShares": 2, "CPUQuotaPerSecUSec": math.MaxUint64, "MemoryLimit": math.MaxUint64, "TasksMax": math.MaxUint64,
+	})
+	check(t, tree.RemovePod(t.Context(), "a"))
+	equal(t, "after removal", systemd["kubepods-poda.slice"], nil)
+}
+
+func TestTheBurstableClassWeighsAsMuchAsItsPods(t *testing.T) {
+	fs, config := version1(t), Config{Name: "kubepods", Limits: Limits{Shares: 2048, Memory: 1 << 30}}
+	check(t, NewTree(fs, config).SetPod(t.Context(), "before", v1.PodQOSBurstable, Limits{Shares: 100}))
+	restarted := NewTree(fs, config)
+	check(t, restarted.SetPod(t.Context(), "after", v1.PodQOSBurstable, Limits{Shares: 50}))
+	fs.holds(t, map[string]string{
+		"cpu/kubepods/burstable/cpu.shares": "150", "cpu/kubepods/besteffort/cpu.shares": "2",
+		"cpu/kubepods/cpu.shares": "2048", "memory/kubepods/memory.limit_in_bytes": "1073741824",
+	})
+	check(t, restarted.RemovePod(t.Context(), "before"))
+	fs.holds(t, map[string]string{"cpu/kubepods/burstable/cpu.shares": "50"})
+}
+
+func TestRemovalCoversEveryHierarchy(t *testing.T) {
+	fs := version1(t)
+	tree := NewTree(fs, Config{Name: "guest"})
+	check(t, tree.SetPod(t.Context(), "a", v1.PodQOSGuaranteed, Limits{Shares: 2}))
+	check(t, os.MkdirAll(fs.path("freezer", "/guest/poda/container"), 0o755))
+	check(t, tree.RemoveIfEmpty(t.Context()))
+	equal(t, "a tree with a pod stays", fs.Exists("/guest/poda"), true)
+
+	check(t, tree.RemovePod(t.Context(), "a"))
+	left, _ := filepath.Glob(fs.mount + "/*/guest/pod*")
+	equal(t, "the pod's groups", left, nil)
+	check(t, tree.RemoveIfEmpty(t.Context()))
+	left, _ = filepath.Glob(fs.mount + "/*/guest")
+	equal(t, "the tree's groups", left, nil)
+}
+
+func TestConversions(t *testing.T) {
+	equal(t, "shares", []int64{Shares(0), Shares(1), Shares(250), Shares(math.MaxInt64)}, []int64{2, 2, 256, 262144})
+	equal(t, "quota", []int64{Quota(0, 100000), Quota(1, 100000), Quota(1500, 100000)}, []int64{0, 1000, 150000})
+	equal(t, "page sizes", []string{PageSizeName(64 << 10), PageSizeName(1 << 30)}, []string{"64KB", "1GB"})
+	for weight := int64(1); weight <= 10000; weight++ {
+		if got := weightOf(sharesOf(weight)); got != weight {
+			t.Fatalf("weight %d comes back as %d", weight, got)
+		}
+	}
+}
+
+func TestBothVersionsMeasureAlike(t *testing.T) {
+	for _, fs := range []*FS{
+		plainFS(t, map[string]string{
+			"cpu/g/cpu.stat":          "nr_periods 5\nnr_throttled 2\nthrottled_time 7000\n",
+			"cpuacct/g/cpuacct.usage": "30000000\n", "cpuacct/g/cpuacct.stat": "user 2\nsystem 1\n",
+			"memory/g/memory.usage_in_bytes": "100\n", "memory/g/memory.limit_in_bytes": "9223372036854771712\n",
+			"memory/g/memory.stat":                              "rss 1\ntotal_rss 60\ntotal_cache 40\ntotal_inactive_file 30\ntotal_swap 4\ntotal_pgfault 9\ntotal_pgmajfault 8\n",
+			"pids/g/pids.current":                               "3\n",
+			"blkio/g/blkio.throttle.io_serviced_recursive":      "8:0 Read 1\n8:0 Write 2\n8:0 Total 3\n7:0 Read 0\nTotal 3\n",
+			"blkio/g/blkio.throttle.io_service_bytes_recursive": "8:0 Read 10\n8:0 Write 20\n",
+		}),
+		plainFS(t, map[string]string{
+			"cgroup.controllers": "cpu memory pids",
+			"g/cpu.stat":         "usage_usec 30000\nuser_usec 20000\nsystem_usec 10000\nnr_periods 5\nnr_throttled 2\nthrottled_usec 7\n",
+			"g/memory.current":   "100\n", "g/memory.max": "max\n", "g/memory.swap.current": "4\n",
+			"g/memory.stat":  "anon 60\nfile 40\ninactive_file 30\npgfault 9\npgmajfault 8\n",
+			"g/pids.current": "3\n", "g/io.stat": "8:0 rbytes=10 wbytes=20 rios=1 wios=2 dbytes=0 dios=0\n",
+		}),
+	} {
+		got := fs.Usage("/g")
+		equal(t, "usage", got, backend.Usage{
+			Time: got.Time, Cgroup: "/g", Processes: new(uint64(3)),
+			CPU: &backend.CPUStats{
+				Total: 30 * time.Millisecond, User: 20 * time.Millisecond, System: 10 * time.Millisecond,
+				Periods: 5, ThrottledPeriods: 2, Throttled: 7 * time.Microsecond,
+			},
+			Memory: &backend.MemoryStats{Usage: 100, WorkingSet: 70, RSS: 60, Cache: 40, Swap: 4, PageFaults: 9, MajorPageFaults: 8},
+		})
+		equal(t, "disks", fs.Disks("/g"), []backend.DiskStats{{Device: "8:0", Reads: 1, Writes: 2, ReadBytes: 10, WriteBytes: 20}})
+		absent := fs.Usage("/absent")
+		equal(t, "an absent group", absent, backend.Usage{Time: absent.Time, Cgroup: "/absent"})
+	}
+}
