@@ -200,7 +200,7 @@ func TestAHungCallHoldsUpARemovalOnlyBriefly(t *testing.T) {
 
 		began := time.Now()
 		check(t, r.RemoveContainer(t.Context(), firstKey(pod)))
-		equal(t, "wait", time.Since(began), linger)
+		equal(t, "wait", time.Since(began), linger-time.Second)
 	})
 }
 

@@ -8,9 +8,9 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// linger is how long a call that changes something goes on after its caller has
-// left. Runtimes undo a cancelled call badly: a container that was being started
-// ends as StartError, and shims leak.
+// linger is the time that a call which changes something has from its start, even
+// if its caller leaves. Runtimes undo a cancelled call badly: a container that was
+// being started ends as StartError, and shims leak.
 const linger = 2 * time.Second
 
 // locks has a lock for each key. The zero value has none held.
@@ -80,6 +80,7 @@ func exclusively[T any](ctx context.Context, b *Backend, k key, change func(cont
 		result T
 		done   = make(chan error, 1)
 	)
+	began := time.Now()
 	call, cancel := context.WithCancel(b.life)
 	b.background.Go(func() {
 		defer cancel()
@@ -92,7 +93,7 @@ func exclusively[T any](ctx context.Context, b *Backend, k key, change func(cont
 	case err := <-done:
 		return result, err
 	case <-ctx.Done():
-		time.AfterFunc(linger, cancel)
+		time.AfterFunc(linger-time.Since(began), cancel)
 		return none, abandoned(ctx)
 	}
 }
