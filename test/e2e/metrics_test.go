@@ -14,7 +14,8 @@ import (
 func metricsServer() lab.Tool {
 	return lab.Tool{
 		Name: "metrics-server", Module: "test/tools/metrics-server", Package: "sigs.k8s.io/metrics-server/cmd/metrics-server",
-		Flags: []string{"-ldflags=-s -w"},
+		// Optimising it would take longer than it ever runs.
+		Flags: []string{"-ldflags=-s -w", "-gcflags=k8s.io/...=-N -l -dwarf=false"},
 	}
 }
 
