@@ -43,7 +43,7 @@ mutants:
 
 e2e:
 	CGO_ENABLED=0 go -C test test ./bench
-	CGO_ENABLED=0 go -C test test ./e2e -v -count 1 -timeout 60m -parallel 12 -run '$(RUN)' -agent $(AGENT) $(E2E)
+	CGO_ENABLED=0 go -C test test ./e2e -v -count 1 -timeout 60m -parallel 8 -run '$(RUN)' -agent $(AGENT) $(E2E)
 
 conformance:
 	$(LAB) conformance -agent $(AGENT) -suite $(SUITE) $(CONFORMANCE)

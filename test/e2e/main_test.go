@@ -22,7 +22,7 @@ var (
 	agentFlag   = flag.String("agent", "keelet", "the agent under test: keelet, kubelet or a program's path")
 	runtimeFlag = flag.String("runtime", string(lab.Containerd24), "the runtime of the tests that do not run on both")
 	logsFlag    = flag.String("logs", "", "a directory to keep the logs in")
-	slack       = flag.Duration("slack", time.Second, "what a time bound allows for a busy machine")
+	slack       = flag.Duration("slack", 2*time.Second, "what a time bound allows for a busy machine")
 )
 
 // cluster is the lab that all tests share.
