@@ -32,8 +32,8 @@ type Agent struct {
 	mu      sync.Mutex
 	ledger  *ledger.Ledger
 	workers map[types.UID]*worker.Worker
-	// start runs a worker. It is nil before Run, when workers only gather mail.
-	start func(*worker.Worker)
+	// launch runs a task. It is nil outside Run, when workers only gather mail.
+	launch func(task func(context.Context))
 }
 
 // New reads the records and returns an agent that does nothing until it is run.
@@ -45,6 +45,12 @@ func New(config Config) (*Agent, error) {
 	config.Events = cmp.Or[Events](config.Events, nobody{})
 	config.Metrics = cmp.Or[Metrics](config.Metrics, nobody{})
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	if config.Pressed == nil {
+		config.Pressed = func([]v1.NodeConditionType) {}
+	}
+	if config.NodeEvent == nil {
+		config.NodeEvent = func(_, _, _ string) {}
+	}
 	if config.Clock.Boot == "" {
 		var err error
 		if config.Clock, err = worker.SystemClock(); err != nil {
@@ -53,7 +59,7 @@ func New(config Config) (*Agent, error) {
 	}
 
 	a := &Agent{config: config, plegs: map[string]*pleg.PLEG{}, workers: map[types.UID]*worker.Worker{}}
-	known := ledger.Config{Backends: map[string]ledger.Backend{}}
+	known := ledger.Config{Backends: map[string]ledger.Backend{}, Protection: config.Protection}
 	for name, b := range config.Backends {
 		a.plegs[name] = pleg.New(b, runtimeNews{a, name}, config.Log)
 		var traits ledger.Backend
@@ -61,6 +67,7 @@ func New(config Config) (*Agent, error) {
 			traits.Admit = admitter.Admit
 		}
 		_, traits.CanResize = b.(backend.Resizer)
+		_, traits.CollectsImages = b.(backend.ImageCollector)
 		known.Backends[name] = traits
 	}
 	for _, s := range config.Sources {
@@ -82,15 +89,18 @@ func (a *Agent) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a.mu.Lock()
-	a.start = func(w *worker.Worker) { a.wg.Go(func() { w.Run(ctx) }) }
+	a.launch = func(task func(context.Context)) { a.wg.Go(func() { task(ctx) }) }
 	for _, w := range a.workers {
-		a.start(w)
+		a.launch(w.Run)
+	}
+	for _, p := range a.plegs {
+		a.launch(p.Run)
+	}
+	if a.ledger.Protects() {
+		a.launch(a.watchPressure)
 	}
 	a.mu.Unlock()
 
-	for _, p := range a.plegs {
-		a.wg.Go(func() { p.Run(ctx) })
-	}
 	errs := make([]error, len(a.config.Sources))
 	for i, s := range a.config.Sources {
 		a.wg.Go(func() {
@@ -103,7 +113,7 @@ func (a *Agent) Run(ctx context.Context) error {
 
 	<-ctx.Done()
 	a.mu.Lock()
-	a.start = nil
+	a.launch = nil
 	a.mu.Unlock()
 	a.wg.Wait()
 	return errors.Join(errs...)
@@ -140,12 +150,19 @@ func (a *Agent) obey(orders []ledger.Order) {
 			a.config.Publisher.Forget(o.UID)
 			a.config.Metrics.Forget(o.UID)
 			a.changes.signal()
+		default:
+			a.protect(order)
 		}
 	}
 	for _, w := range spawned {
-		if a.start != nil {
-			a.start(w)
-		}
+		a.background(w.Run)
+	}
+}
+
+// background runs a task if the agent is running. The caller holds mu.
+func (a *Agent) background(task func(context.Context)) {
+	if a.launch != nil {
+		a.launch(task)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/source"
@@ -26,6 +27,13 @@ type Config struct {
 	Events    Events
 	Metrics   Metrics
 	Options   Options
+	// Protection applies to the default backend, as far as it is a [backend.Meter] and a
+	// [backend.ImageCollector].
+	Protection ledger.Protection
+	// Pressed is told the pressure conditions that hold, whenever that changes, and
+	// NodeEvent the events about the node. Neither may block.
+	Pressed   func(conditions []v1.NodeConditionType)
+	NodeEvent func(eventType, reason, message string)
 	// Clock defaults to the machine's.
 	Clock worker.Clock
 	Log   *slog.Logger

@@ -70,6 +70,7 @@ type outlet struct {
 func (o *outlet) Notice(notice lifecycle.Notice) {
 	o.log.Debug("Pod is " + string(notice))
 	o.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Notice(o.id.UID, notice) })
+	o.agent.changes.signal()
 }
 
 func (o *outlet) Event(pod *v1.Pod, e lifecycle.Event) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
@@ -62,11 +61,20 @@ func (l *Ledger) decide(e *entry) {
 		l.admit(e)
 		return
 	}
+	if l.shuttingDown {
+		l.turnAway(e)
+		return
+	}
 	if name := l.missingDevice(e); name != "" {
 		l.refuse(e, backend.Errorf(backend.ErrUnsupported, "resources: the node offers no %s, and keelet runs no device plugins", name))
 		return
 	}
-	if why := cmp.Or(l.misplaced(e), l.shortage(e, e.wanted, staysBefore(e, l.entries))); why.Reason != "" {
+	if why := cmp.Or(l.misplaced(e), l.unwelcome(e)); why.Reason != "" {
+		l.reject(e, why)
+		return
+	}
+	stays := staysBefore(e, l.entries)
+	if why := l.shortage(e, e.wanted, stays); why.Reason != "" && !l.preempt(e, stays) {
 		l.reject(e, why)
 		return
 	}
@@ -116,8 +124,7 @@ func (l *Ledger) misplaced(e *entry) lifecycle.Problem {
 		return lifecycle.Problem{}
 	}
 	for _, taint := range l.node.Spec.Taints {
-		tolerates := func(t v1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }
-		if taint.Effect == v1.TaintEffectNoExecute && !slices.ContainsFunc(pod.Spec.Tolerations, tolerates) {
+		if taint.Effect == v1.TaintEffectNoExecute && !tolerates(pod, &taint) {
 			return lifecycle.Problem{Reason: "TaintToleration", Message: "the pod does not tolerate the node's taint " + taint.ToString()}
 		}
 	}

@@ -26,9 +26,7 @@ func (e *entry) grant(pod *v1.Pod) { e.granted, e.requests = pod, requestsOf(pod
 // shortage returns what a pod lacks beside the other pods that count. A resource
 // that the node does not name has no bound.
 func (l *Ledger) shortage(e *entry, pod *v1.Pod, counts func(*entry) bool) lifecycle.Problem {
-	others := slices.DeleteFunc(slices.Clone(l.entries), func(other *entry) bool {
-		return other == e || other.granted == nil || !counts(other)
-	})
+	others := l.others(e, counts)
 	requests := requestsOf(pod)
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		capacity, bounded := l.node.Status.Allocatable[name]
@@ -49,8 +47,18 @@ func (l *Ledger) shortage(e *entry, pod *v1.Pod, counts func(*entry) bool) lifec
 			}
 		}
 	}
-	for _, port := range hostPorts(pod) {
-		for _, other := range others {
+	return l.portClash(e, counts)
+}
+
+func (l *Ledger) others(e *entry, counts func(*entry) bool) []*entry {
+	return slices.DeleteFunc(slices.Clone(l.entries), func(other *entry) bool {
+		return other == e || other.granted == nil || !counts(other)
+	})
+}
+
+func (l *Ledger) portClash(e *entry, counts func(*entry) bool) lifecycle.Problem {
+	for _, port := range hostPorts(e.wanted) {
+		for _, other := range l.others(e, counts) {
 			if slices.ContainsFunc(hostPorts(other.granted), port.clashes) {
 				return lifecycle.Problem{
 					Reason:  "NodePorts",

@@ -21,14 +21,15 @@ import (
 type Config struct {
 	Sources []source.Kind
 	// Backends are by runtime class. "" serves the classes that are not named.
-	Backends map[string]Backend
+	Backends   map[string]Backend
+	Protection Protection
 }
 
 // Backend is what the ledger must know of a backend.
 type Backend struct {
 	// Admit is the backend's [backend.Admitter], or nil.
-	Admit     func(*v1.Pod) error
-	CanResize bool
+	Admit                     func(*v1.Pod) error
+	CanResize, CollectsImages bool
 }
 
 // Order is work for the ledger's caller. Orders are carried out in order.
@@ -78,6 +79,10 @@ type Ledger struct {
 	// unclaimed are the pods in the runtimes that no source has spoken for yet.
 	unclaimed []finding
 
+	pressure     pressure
+	images       images
+	shuttingDown bool
+
 	orders []Order
 }
 
@@ -110,6 +115,11 @@ type entry struct {
 	running  bool
 	gone     bool
 	tornDown bool
+	// evicted is set once it was chosen for the node's sake, and evictedSoftly while a
+	// hard threshold could still cut its grace period short.
+	evicted, evictedSoftly bool
+	// suspended marks a static pod that a shutdown ended. It starts anew afterwards.
+	suspended bool
 	// held and resize are what the pod was last told.
 	held, resize lifecycle.Problem
 }
@@ -120,6 +130,7 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 	l := &Ledger{
 		config: config, byUID: map[types.UID]*entry{},
 		listed: map[source.Kind]bool{}, runtimes: map[string]bool{},
+		pressure: newPressure(config.Protection.Thresholds),
 	}
 	for _, r := range records {
 		if _, ok := config.Backends[r.Backend]; !ok {
@@ -127,6 +138,7 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 		}
 		e := l.spawn(r.Identity, r)
 		e.admitted, e.gone, e.claim = r.Admitted, r.Gone, holding
+		e.suspended = r.Origin == source.Static && r.Ending.Cause == lifecycle.CauseShutdown
 		if len(r.Pod.Spec.Containers) > 0 {
 			e.wanted = r.Pod
 			e.grant(r.Pod)
@@ -206,6 +218,9 @@ func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 		e.leave()
 	case lifecycle.Released:
 		e.claim = released
+		if e == l.pressure.victim {
+			l.victimStopped()
+		}
 	case lifecycle.TornDown:
 		e.tornDown = true
 	case lifecycle.Finished:
@@ -243,7 +258,7 @@ func (l *Ledger) put(origin source.Kind, pod *v1.Pod) {
 	case e.id.Origin != origin && !e.gone:
 		// A UID belongs to the source that used it first.
 		return
-	case e.gone || rewritten(e, pod):
+	case e.gone || rewritten(e, pod) || e.suspended && !l.shuttingDown:
 		l.drop(e)
 		e.successor, e.successorOrigin = pod, origin
 		return

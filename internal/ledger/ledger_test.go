@@ -138,7 +138,7 @@ func TestRecordsAreCountedBeforeAnyGrant(t *testing.T) {
 	old := &lifecycle.Record{
 		Identity: lifecycle.Identity{UID: "old", Origin: source.API}, Progress: lifecycle.Progress{Admitted: true}, Pod: pod(t, "old", cpu("2")),
 	}
-	expect(t, ready(node(), old).Put(source.Static, pod(t, "new", cpu("1"))), "new rejected OutOfcpu")
+	expect(t, ready(node(), old).Put(source.API, pod(t, "new", cpu("1"))), "new rejected OutOfcpu")
 }
 
 func inRuntime(uid types.UID, origin source.Kind) backend.Pod {

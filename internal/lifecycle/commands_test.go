@@ -35,7 +35,8 @@ func must[T any](value T, err error) T {
 func (s *stage) run(words []string, body string) {
 	verb, args := words[0], append(words[1:], "", "")
 	rest := strings.Join(words[1:], " ")
-	if !s.runOnPods(verb, args, body) && !s.runOnContainers(verb, args) && !s.runOnCalls(verb, rest) && !s.runOnNode(verb, rest, body) {
+	if !s.runOnPods(verb, args, body) && !s.runOnContainers(verb, args) && !s.runOnCalls(verb, rest) &&
+		!s.runOnNode(verb, rest, body) && !s.runOnGauges(verb, args, body) {
 		s.t.Fatalf("unknown command %q", words)
 	}
 }

@@ -26,6 +26,10 @@ func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition 
 		conditions = append(conditions, p.resizeConditions()...)
 	}
 
+	if p.Ended && p.Ending.Cause.disrupts() {
+		conditions = append(conditions, condition(v1.DisruptionTarget, true, Problem{v1.PodReasonTerminationByKubelet, p.Ending.Message}))
+	}
+
 	transitions := make([]Transition, len(conditions))
 	for i := range conditions {
 		c := &conditions[i]
@@ -177,7 +181,7 @@ func (p *Pod) resizeConditions() []v1.PodCondition {
 	if p.resize.pending.Reason != "" {
 		conditions = append(conditions, condition(v1.PodResizePending, true, p.resize.pending))
 	}
-	if p.Resizing || p.anyRun(missized) {
+	if p.Resizing || p.anyRun(p.missized) {
 		var why Problem
 		if f := p.calls.failure(Resize{}.key()); f != nil {
 			why = Problem{v1.PodReasonError, clip(f.err.Error(), maxDetail)}

@@ -87,8 +87,8 @@ type (
 		Image        backend.Image
 		// Target is the container whose processes an ephemeral one shares.
 		Target *RunID
-		// Resources are those of the spec when the call was issued.
-		Resources *v1.ResourceRequirements
+		// Resources and PodResources are those of the spec when the call was issued.
+		Resources, PodResources *v1.ResourceRequirements
 	}
 	// Start finds the container, running or exited.
 	Start struct{ RunID }

@@ -92,6 +92,17 @@ func (p *Pod) fail(cause Cause, reason, message string) {
 	p.end(Ending{Cause: cause, Phase: v1.PodFailed, Problem: Problem{Reason: reason, Message: message}}, p.grace())
 }
 
+func (p *Pod) evict(in Evict) {
+	if !p.ending() {
+		p.warn(nil, in.Reason, "%s", in.Message)
+	}
+	p.end(Ending{Cause: in.Cause, Phase: v1.PodFailed, Problem: in.Problem}, min(p.grace(), in.MaxGrace))
+}
+
+// disrupts reports whether a pod ends through no fault of its own, which a Job need
+// not count as a failure.
+func (c Cause) disrupts() bool { return c == CauseEvicted || c == CausePreempted || c == CauseShutdown }
+
 // finished reports whether a container has run and will not run again.
 func (p *Pod) finished(c *container) bool {
 	r := c.lastRan()
@@ -185,6 +196,14 @@ func (c Cause) String() string {
 		return "the pod reached its backoffLimit"
 	case CauseForeignPhase:
 		return "the API server has the pod as finished"
+	case CauseEvicted:
+		return "the pod was evicted to relieve the node"
+	case CauseOverLimit:
+		return "the pod was evicted for passing its storage limit"
+	case CausePreempted:
+		return "the pod made room for a critical one"
+	case CauseShutdown:
+		return "the node was shutting down"
 	case CauseSandboxLost:
 		return "its sandbox stopped"
 	case CauseRestartAll:

@@ -37,7 +37,8 @@ func (p *Pod) discover(c *container, found backend.Container) *run {
 	})
 	p.Sandboxes = max(p.Sandboxes, found.Sandbox+1)
 	if creating := p.calls.find(Create{RunID: c.id(r)}.key()); creating != nil {
-		r.Resources = creating.action.(Create).Resources
+		create := creating.action.(Create)
+		r.Resources, r.PodResources = create.Resources, create.PodResources
 	}
 	return r
 }

@@ -1,6 +1,8 @@
 package lifecycle
 
 import (
+	"time"
+
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -29,6 +31,15 @@ type Held Problem
 
 // Rejected fails a pod that was not admitted.
 type Rejected Problem
+
+// Evict fails an admitted pod for the node's sake. One that is ending already keeps its
+// cause, and only loses time.
+type Evict struct {
+	Cause Cause
+	Problem
+	// MaxGrace bounds the pod's own grace period.
+	MaxGrace time.Duration
+}
 
 // Node gives the facts about the node that show in a pod's status.
 type Node struct {
@@ -76,6 +87,7 @@ func (Gone) input()     {}
 func (Admitted) input() {}
 func (Held) input()     {}
 func (Rejected) input() {}
+func (Evict) input()    {}
 func (Node) input()     {}
 func (Listed) input()   {}
 func (Sighted) input()  {}

@@ -149,6 +149,8 @@ func (p *Pod) take(in Input) {
 		p.hold(Problem(in))
 	case Rejected:
 		p.reject(Problem(in))
+	case Evict:
+		p.evict(in)
 	case Node:
 		p.node = in
 		p.view.stale = true
@@ -187,7 +189,9 @@ func (p *Pod) accept(in Spec) {
 	p.view.stale = true
 	if !p.confirmed {
 		p.confirmed = true
-		if p.state != StateLooking {
+		if p.state != StateLooking && p.fromAPI() {
+			// The status so far was made without the API server's word, and may be behind it.
+			p.view, p.looks.first = view{}, p.now.Mono
 			p.hearAPI()
 		}
 	}
@@ -219,6 +223,7 @@ func (p *Pod) reject(why Problem) {
 	if p.Admitted || p.ending() {
 		return
 	}
+	p.held = Problem{}
 	p.warn(nil, why.Reason, "%s", why.Message)
 	why.Message = "Pod was rejected: " + why.Message
 	p.end(Ending{Cause: CauseRejected, Phase: v1.PodFailed, Problem: why}, p.grace())

@@ -80,6 +80,10 @@ const (
 	CauseDeadline     Cause = "deadline"
 	CauseBackoffLimit Cause = "backoff-limit"
 	CauseForeignPhase Cause = "foreign-phase"
+	CauseEvicted      Cause = "evicted"
+	CauseOverLimit    Cause = "over-limit"
+	CausePreempted    Cause = "preempted"
+	CauseShutdown     Cause = "shutdown"
 )
 
 // The causes that end some containers. CauseSandboxLost ends a pod too, if none
@@ -141,6 +145,8 @@ type Run struct {
 	ImageID   string                   `json:"imageID,omitzero"`
 	User      *v1.ContainerUser        `json:"user,omitzero"`
 	Resources *v1.ResourceRequirements `json:"resources,omitzero"`
+	// PodResources are the pod-level ones, whose limits it has where it sets none.
+	PodResources *v1.ResourceRequirements `json:"podResources,omitzero"`
 	// StartedAt and Since are the moment at which it began to run.
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	Since     Instant   `json:"since,omitzero"`

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -54,15 +55,30 @@ func (p *Pod) noteResize(old *v1.Pod, pending Problem) {
 
 // missized reports whether a run has other resources than its spec. One that was
 // adopted with no witness is taken to have the right ones.
-func missized(c *container, r *run) bool {
-	return r.present() && c.role != stray && r.Resources != nil && !sameResources(r.Resources, &c.spec.Resources)
+func (p *Pod) missized(c *container, r *run) bool {
+	return r.present() && c.role != stray && r.Resources != nil &&
+		(!sameResources(r.Resources, &c.spec.Resources) || p.differs(c, r, v1.ResourceCPU) || p.differs(c, r, v1.ResourceMemory))
 }
 
-func resizeNeedsRestart(c *container, r *run) bool {
-	return missized(c, r) && slices.ContainsFunc(c.spec.ResizePolicy, func(policy v1.ContainerResizePolicy) bool {
-		name, has, wants := policy.ResourceName, r.Resources, &c.spec.Resources
-		return policy.RestartPolicy == v1.RestartContainer &&
-			(!has.Requests[name].Equal(wants.Requests[name]) || !has.Limits[name].Equal(wants.Limits[name]))
+func (p *Pod) differs(c *container, r *run, name v1.ResourceName) bool {
+	has, wants := r.Resources, &c.spec.Resources
+	if !has.Requests[name].Equal(wants.Requests[name]) || !has.Limits[name].Equal(wants.Limits[name]) {
+		return true
+	}
+	_, own := wants.Limits[name]
+	return !own && !limitOf(cmp.Or(r.PodResources, p.Resources), name).Equal(limitOf(p.spec.Spec.Resources, name))
+}
+
+func limitOf(resources *v1.ResourceRequirements, name v1.ResourceName) resource.Quantity {
+	if resources == nil {
+		return resource.Quantity{}
+	}
+	return resources.Limits[name]
+}
+
+func (p *Pod) resizeNeedsRestart(c *container, r *run) bool {
+	return p.missized(c, r) && slices.ContainsFunc(c.spec.ResizePolicy, func(policy v1.ContainerResizePolicy) bool {
+		return policy.RestartPolicy == v1.RestartContainer && p.differs(c, r, policy.ResourceName)
 	})
 }
 
@@ -71,14 +87,14 @@ func resizeNeedsRestart(c *container, r *run) bool {
 func (p *Pod) applyResources() {
 	var inPlace []RunID
 	for c, r := range p.runs {
-		if r.Resources == nil && r.present() && c.role != stray {
-			r.Resources = &c.spec.Resources
+		if r.present() && c.role != stray {
+			r.Resources, r.PodResources = cmp.Or(r.Resources, &c.spec.Resources), cmp.Or(r.PodResources, p.Resources)
 		}
 		switch {
 		case r.present() && r.Stop.Cause == CauseResize:
 			p.keep(Resize{}.key())
 			return
-		case missized(c, r) && !r.stopping():
+		case p.missized(c, r) && !r.stopping():
 			inPlace = append(inPlace, c.id(r))
 		}
 	}
@@ -99,11 +115,15 @@ func (p *Pod) resized(a Resize, err error) error {
 		p.doubt()
 		return err
 	}
-	for _, spec := range slices.Concat(a.Pod.Spec.InitContainers, a.Pod.Spec.Containers) {
-		for _, id := range a.Containers {
-			if _, r := p.find(id); r != nil && id.Name == spec.Name {
-				r.Resources = new(spec.Resources)
-			}
+	specs := slices.Concat(a.Pod.Spec.InitContainers, a.Pod.Spec.Containers)
+	for _, id := range a.Containers {
+		_, r := p.find(id)
+		if r == nil {
+			continue
+		}
+		r.PodResources = a.Pod.Spec.Resources
+		if i := slices.IndexFunc(specs, func(c v1.Container) bool { return c.Name == id.Name }); i >= 0 {
+			r.Resources = new(specs[i].Resources)
 		}
 	}
 	p.Resources, p.Resizing = a.Pod.Spec.Resources, !SameResources(a.Pod, p.spec)

@@ -109,6 +109,12 @@ func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 	switch {
 	case found.Ready:
 		p.moveSandbox(s, sandboxReady)
+		// A failure in an earlier sandbox must not cost a container its turn in this one.
+		for _, c := range p.containers {
+			if p.state != StateLooking {
+				c.StartFailure = Problem{}
+			}
+		}
 	case p.Ended && p.state == StateLooking:
 		p.moveSandbox(s, sandboxStopped)
 	default:

@@ -41,18 +41,19 @@ type stage struct {
 	records map[types.UID][]byte
 	runtime
 	server
+	gauges
 	// agent is nil while it is dead.
 	agent *agent
 }
 
 type agent struct {
-	ledger     *ledger.Ledger
-	publisher  *plan.Machine
-	publishAt  plan.Time
-	relistAt   time.Duration
-	pods       map[types.UID]*pod
-	sawOutage  bool
-	listedPods bool
+	ledger           *ledger.Ledger
+	publisher        *plan.Machine
+	publishAt        plan.Time
+	relistAt, tickAt time.Duration
+	pods             map[types.UID]*pod
+	sawOutage        bool
+	listedPods       bool
 }
 
 type pod struct {
@@ -64,10 +65,10 @@ type pod struct {
 func newStage(t *testing.T) *stage {
 	s := &stage{
 		t: t, shown: map[string]bool{}, records: map[types.UID][]byte{},
-		now:     lifecycle.Time{Wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Mono: lifecycle.Instant(time.Hour)},
-		config:  lifecycle.Config{Boot: "boot"},
-		files:   map[source.Kind]map[string]*v1.Pod{source.Static: {}, source.Run: {}},
-		runtime: newRuntime(), server: server{objects: map[string]*v1.Pod{}},
+		now:    lifecycle.Time{Wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Mono: lifecycle.Instant(time.Hour)},
+		config: lifecycle.Config{Boot: "boot"},
+		files:  map[source.Kind]map[string]*v1.Pod{source.Static: {}, source.Run: {}},
+		gauges: gauges{uses: map[string]uint64{}}, runtime: newRuntime(), server: server{objects: map[string]*v1.Pod{}},
 		node: &v1.Node{Status: v1.NodeStatus{
 			Allocatable: v1.ResourceList{v1.ResourceCPU: resource.MustParse("2")},
 			Addresses:   []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "192.0.2.1"}},
@@ -106,8 +107,9 @@ func (s *stage) startAgent() {
 		records = append(records, r)
 	}
 	l, orders := ledger.New(ledger.Config{
-		Sources:  []source.Kind{source.API, source.Static, source.Run},
-		Backends: map[string]ledger.Backend{"": {CanResize: true}},
+		Sources:    []source.Kind{source.API, source.Static, source.Run},
+		Backends:   map[string]ledger.Backend{"": {CanResize: true, CollectsImages: true}},
+		Protection: s.protection,
 	}, records)
 	s.agent = &agent{ledger: l, publisher: plan.New("node", 8), publishAt: plan.Never, pods: map[types.UID]*pod{}}
 	s.agent.publisher.SetNodeUID("node")
@@ -159,6 +161,8 @@ func (s *stage) obey(orders []ledger.Order) {
 		case ledger.Forget:
 			delete(a.pods, o.UID)
 			a.publisher.Forget(o.UID)
+		default:
+			s.protect(order)
 		}
 	}
 }
@@ -233,7 +237,7 @@ func (s *stage) wait(d time.Duration) {
 			}
 		}
 		if a := s.agent; a != nil {
-			gap = min(gap, a.relistAt-s.elapsed, a.publishAt-s.elapsed)
+			gap = min(gap, a.relistAt-s.elapsed, a.tickAt-s.elapsed, a.publishAt-s.elapsed)
 			for _, p := range a.pods {
 				if wake, ok := p.Wake(); ok {
 					gap = min(gap, wake.Sub(s.now.Mono))
@@ -248,6 +252,10 @@ func (s *stage) wait(d time.Duration) {
 				if wake, ok := a.pods[uid].Wake(); ok && wake <= s.now.Mono {
 					s.send(a.pods[uid], lifecycle.Tick{})
 				}
+			}
+			if a.tickAt <= s.elapsed {
+				a.tickAt = s.elapsed + ledger.TickPeriod
+				s.obey(a.ledger.Tick(s.now.Mono))
 			}
 			if a.relistAt <= s.elapsed {
 				s.relist()

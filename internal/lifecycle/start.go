@@ -118,7 +118,7 @@ func (p *Pod) launch(c *container, inTurn bool) {
 	create := Create{
 		RunID:   RunID{Name: c.name, Attempt: c.nextAttempt()},
 		Sandbox: p.wantedSandbox(), IPs: p.podIPs(), HostIPs: p.node.IPs,
-		Image: c.image.found, Resources: &c.spec.Resources,
+		Image: c.image.found, Resources: &c.spec.Resources, PodResources: p.spec.Spec.Resources,
 	}
 	if target := p.container(c.target); target != nil {
 		r := target.newest()
@@ -203,7 +203,7 @@ func (p *Pod) created(a Create, res Result) error {
 	}
 	if r == nil {
 		r = p.discover(c, found)
-		r.Resources = a.Resources
+		r.Resources, r.PodResources = a.Resources, a.PodResources
 	}
 	if r.ID == found.ID {
 		p.observe(c, r, found)

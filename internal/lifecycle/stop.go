@@ -68,7 +68,7 @@ func (p *Pod) unfit(c *container, r *run) Cause {
 		return CauseUnknown
 	case r.outdated(c) && (r.Stage == StageCreated || c.role == regular || c.role == sidecar):
 		return CauseImage
-	case resizeNeedsRestart(c, r):
+	case p.resizeNeedsRestart(c, r):
 		return CauseResize
 	}
 	return ""

@@ -26,6 +26,7 @@ func (p *Pod) collect() {
 			return forget && r.removed && r != newest
 		})
 	}
+	p.shed()
 	newest := p.newestSandbox()
 	p.sandboxes.all = slices.DeleteFunc(p.sandboxes.all, func(s *sandbox) bool {
 		if s.attempt >= newest {
@@ -37,6 +38,21 @@ func (p *Pod) collect() {
 		}
 		return forget && s.stage == sandboxRemoved
 	})
+}
+
+// shed removes the containers of an evicted pod, whose layers and logs may be what
+// fills the disk. That cannot wait for the API server, or more pods would be evicted
+// in their place.
+func (p *Pod) shed() {
+	evicted := p.Ending.Cause == CauseEvicted || p.Ending.Cause == CauseOverLimit
+	if !evicted || !p.Ended || !p.storedOrHopeless(p.saves.history) {
+		return
+	}
+	for c, r := range p.runs {
+		if !r.removed {
+			p.want(Remove{c.id(r)})
+		}
+	}
 }
 
 // tearDown takes a pod that is ending through its last states.

@@ -44,7 +44,8 @@ func sample(uid types.UID) *lifecycle.Record {
 			},
 			Runs: []lifecycle.Run{{
 				Attempt: 11, Sandbox: 1, Stage: lifecycle.StageEnded, ID: "containerd://a", Hash: "8e45cbd0", Image: "busybox", ImageID: "sha256:b",
-				User: &v1.ContainerUser{Linux: &v1.LinuxContainerUser{UID: 12}}, Resources: resources, StartedAt: at, Since: 13,
+				User: &v1.ContainerUser{Linux: &v1.LinuxContainerUser{UID: 12}}, Resources: resources, PodResources: resources,
+				StartedAt: at, Since: 13,
 				Hooked: true, Started: true, Ready: true, Retired: true,
 				Stop:    lifecycle.Stopping{Cause: lifecycle.CauseLiveness, Detail: "refused", Began: 14, Deadline: 15, Hooked: true, Signalled: 16},
 				Outcome: lifecycle.Outcome{Basis: lifecycle.Observed, Code: 137, Reason: "Error", Message: "bye", FinishedAt: at},

@@ -1,0 +1,130 @@
+package ledger
+
+import (
+	"math"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/source"
+)
+
+// Protection says how the node protects itself. The zero value does nothing.
+type Protection struct {
+	Thresholds []Threshold
+	// MaxPodGrace bounds the grace period of a pod that a soft threshold evicts.
+	MaxPodGrace time.Duration
+	// Transition is how long a pressure condition outlasts its cause.
+	Transition time.Duration
+	// StorageLimits evicts pods that pass their own ephemeral-storage or emptyDir limits.
+	StorageLimits bool
+	Images        ImagePolicy
+	// Shutdown holds the stages of a graceful shutdown, lowest priority first.
+	Shutdown []ShutdownStage
+}
+
+// Signal names something that can run out, as the kubelet does.
+type Signal string
+
+// The signals. Writable layers count as part of the image filesystem.
+const (
+	MemoryAvailable Signal = "memory.available"
+	// PodMemoryAvailable is what is left of the bound on all pods together. The
+	// thresholds of MemoryAvailable apply to it too.
+	PodMemoryAvailable Signal = "allocatableMemory.available"
+	NodeFSAvailable    Signal = "nodefs.available"
+	NodeFSInodesFree   Signal = "nodefs.inodesFree"
+	ImageFSAvailable   Signal = "imagefs.available"
+	ImageFSInodesFree  Signal = "imagefs.inodesFree"
+	PIDAvailable       Signal = "pid.available"
+)
+
+// Threshold is the least that should be left of something.
+type Threshold struct {
+	Signal Signal
+	Least  Amount
+	// Grace is how long a soft threshold must be crossed before a pod is evicted.
+	Soft  bool
+	Grace time.Duration
+	// MinReclaim is how far above Least evictions go on, once they have begun.
+	MinReclaim Amount
+}
+
+// Amount is a quantity, or a share of a capacity.
+type Amount struct {
+	Quantity int64
+	Percent  float64
+}
+
+// Of returns the amount for a capacity. As with the kubelet, 100% means none, and a
+// share has single precision, so that both agents arrive at the same allocatable.
+func (a Amount) Of(capacity int64) int64 {
+	if a.Percent == 100 {
+		return 0
+	}
+	return a.Quantity + int64(float64(capacity)*float64(float32(a.Percent)/100))
+}
+
+// ImagePolicy says when unused images are removed.
+type ImagePolicy struct {
+	// At HighPercent of the image filesystem, images go until it is at LowPercent.
+	// A HighPercent of 0 or 100 turns that off.
+	HighPercent, LowPercent int
+	// MinAge spares images that have just come. MaxAge, unless it is zero, removes
+	// those that have been unused for so long.
+	MinAge, MaxAge time.Duration
+}
+
+// ShutdownStage gives a time to the pods of a priority and above, up to the next stage.
+type ShutdownStage struct {
+	Priority int32
+	Grace    time.Duration
+}
+
+// The orders by which the node protects itself. They are about the default backend.
+type (
+	// Measure asks for stats, and owes a call of [Ledger.Measured].
+	Measure struct {
+		Scope   Scope
+		Options backend.StatsOptions
+	}
+	// ListImages owes a call of [Ledger.ImagesListed].
+	ListImages struct{}
+	// RemoveImages owes a call of [Ledger.ImagesRemoved].
+	RemoveImages struct{ IDs []string }
+	// Pressure gives the pressure conditions that hold, whenever that changes.
+	Pressure struct{ Conditions []v1.NodeConditionType }
+	// Warn is a warning event about the node.
+	Warn lifecycle.Problem
+)
+
+func (Measure) order()      {}
+func (ListImages) order()   {}
+func (RemoveImages) order() {}
+func (Pressure) order()     {}
+func (Warn) order()         {}
+
+// criticalPriority is the least priority of the system's own classes.
+const criticalPriority = 2_000_000_000
+
+// anyGrace leaves a pod its own grace period.
+const anyGrace = time.Duration(math.MaxInt64)
+
+func (e *entry) priority() int32 {
+	if e.granted == nil || e.granted.Spec.Priority == nil {
+		return 0
+	}
+	return *e.granted.Spec.Priority
+}
+
+// critical pods are never evicted, and others make room for them.
+func (e *entry) critical() bool {
+	return e.id.Origin == source.Static || e.priority() >= criticalPriority
+}
+
+func (l *Ledger) evict(e *entry, cause lifecycle.Cause, grace time.Duration, reason, message string) {
+	e.leave()
+	l.tell(e, lifecycle.Evict{Cause: cause, MaxGrace: grace, Problem: lifecycle.Problem{Reason: reason, Message: message}})
+}
