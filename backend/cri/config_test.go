@@ -89,7 +89,7 @@ containers:
 			Seccomp:      &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: r.path("root/seccomp/strict.json")},
 			Apparmor:     &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: "web"},
 			MaskedPaths:  got.MaskedPaths, ReadonlyPaths: []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"},
-			ApparmorProfile: "localhost/web",
+			ApparmorProfile: "localhost/web", //nolint:staticcheck // Old runtimes read it.
 		})
 		sandbox := r.fake.sandboxes["sandbox-1"].config.Linux
 		equal(t, "sysctls", sandbox.Sysctls, map[string]string{"net.ipv4.tcp_syncookies": "1"})

@@ -141,6 +141,16 @@ func TestRemainsAreFoundAndRemovedByUID(t *testing.T) {
 	})
 }
 
+func TestASliceIsNotTakenForAnotherPod(t *testing.T) {
+	inBubble(t, Options{CgroupDriver: "systemd"}, func(t *testing.T, r *rig) {
+		r.write("root/pods/my_pod/etc-hosts", "")
+		r.write("sys/fs/cgroup/kubepods.slice/kubepods-podmy_pod.slice/cpu.weight", "1")
+		pods, err := r.List(t.Context())
+		check(t, err)
+		equal(t, "pods", pods, []backend.Pod{{Ref: backend.PodRef{UID: "my_pod"}}})
+	})
+}
+
 func TestNoNameLeadsOutOfItsDirectory(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		r.write("root/pods/other/file", "kept")

@@ -145,6 +145,14 @@ func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
 
 // remains returns the pods that have logs, then those that have a directory or a cgroup.
 func (b *Backend) remains(p *peer) ([]backend.PodRef, error) {
+	// Read first, since a pod's cgroup comes after its directory and goes before it.
+	var grouped []types.UID
+	if p != nil && p.cgroups != nil {
+		var err error
+		if grouped, err = p.cgroups.Pods(); err != nil {
+			return nil, err
+		}
+	}
 	refs, err := b.loggedPods()
 	if err != nil {
 		return nil, err
@@ -159,14 +167,18 @@ func (b *Backend) remains(p *peer) ([]backend.PodRef, error) {
 			refs = append(refs, backend.PodRef{UID: types.UID(name)})
 		}
 	}
-	if p == nil || p.cgroups == nil {
-		return refs, nil
+	// A slice's name does not tell an underscore in a UID from a dash. The other
+	// spelling would pass for an orphan, and its removal would kill the pod.
+	explained := map[types.UID]bool{}
+	for _, ref := range refs {
+		explained[types.UID(strings.ReplaceAll(string(ref.UID), "_", "-"))] = true
 	}
-	uids, err := p.cgroups.Pods()
-	for _, uid := range uids {
-		refs = append(refs, backend.PodRef{UID: uid})
+	for _, uid := range grouped {
+		if !explained[uid] {
+			refs = append(refs, backend.PodRef{UID: uid})
+		}
 	}
-	return refs, err
+	return refs, nil
 }
 
 // Inspect implements [backend.Backend].

@@ -138,6 +138,8 @@ func measureDir(ctx context.Context, dir string) *backend.FilesystemStats {
 	if whole, err := volume.IsFileSystemRoot(dir); stats == nil || err != nil || whole {
 		return stats
 	}
+	ctx, cancel := context.WithTimeout(ctx, measurePatience)
+	defer cancel()
 	usage, err := volume.Measure(ctx, dir)
 	if err != nil {
 		return nil

@@ -110,7 +110,8 @@ func (r *rotator) run(ctx context.Context) {
 		case <-r.wake:
 		case event := <-quiet.events:
 			quiet.remove(event.Name)
-		case <-quiet.failures: // Events were lost.
+		case err := <-quiet.failures:
+			r.log.Debug("events of logs were lost, so all are measured", "error", err)
 			quiet.close()
 		case <-due:
 			if due = nil; !r.round(ctx, &quiet) {

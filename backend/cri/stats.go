@@ -14,6 +14,9 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
+// measurePatience keeps one huge directory or one stuck shim from costing a whole round.
+const measurePatience = 3 * time.Second
+
 // Stats implements [backend.Meter]. CPU and memory come straight from the cgroups,
 // which know more than the runtime tells, and answer at once. The runtime is
 // asked about writable layers, and about containers whose cgroup is not found.
@@ -128,6 +131,8 @@ func (m *metering) usage(group string) backend.Usage {
 func (m *metering) report(ctx context.Context, id string) *runtimeapi.ContainerStats {
 	if m.reported == nil {
 		m.reported = map[string]*runtimeapi.ContainerStats{}
+		ctx, cancel := context.WithTimeout(ctx, measurePatience)
+		defer cancel()
 		reply, err := m.runtime.ListContainerStats(ctx, &runtimeapi.ListContainerStatsRequest{})
 		if err != nil {
 			m.opts.Log.Debug("the runtime gave no container stats", "error", err)

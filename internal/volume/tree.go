@@ -3,6 +3,7 @@ package volume
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 
@@ -66,35 +67,41 @@ func Measure(ctx context.Context, dir string) (Usage, error) {
 	return usage, err
 }
 
-type visitor func(parent *os.File, name string, stat *unix.Stat_t) error
+// maxWalkDepth bounds the descriptors and the memory that a pod's tree can tie up.
+const maxWalkDepth = 256
+
+type walker struct {
+	top   unix.Stat_t
+	visit func(parent *os.File, name string, stat *unix.Stat_t) error
+}
 
 // walk visits a tree through descriptors, each directory after its entries.
-func walk(ctx context.Context, path string, visit visitor) error {
+func walk(ctx context.Context, path string, visit func(parent *os.File, name string, stat *unix.Stat_t) error) error {
 	top, err := os.OpenFile(path, openDirFlags, 0)
 	if err != nil {
 		return err
 	}
 	defer top.Close()
-	var stat unix.Stat_t
-	if err := unix.Fstat(int(top.Fd()), &stat); err != nil {
+	w := walker{visit: visit}
+	if err := unix.Fstat(int(top.Fd()), &w.top); err != nil {
 		return &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	return walkEntry(ctx, top, ".", &stat, visit)
+	return w.entry(ctx, top, ".", 0)
 }
 
-func walkEntry(ctx context.Context, parent *os.File, name string, top *unix.Stat_t, visit visitor) error {
+func (w *walker) entry(ctx context.Context, parent *os.File, name string, depth int) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	var stat unix.Stat_t
 	err := unix.Fstatat(int(parent.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW)
-	if err == nil && stat.Dev == top.Dev {
+	if err == nil && stat.Dev == w.top.Dev {
 		if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-			if err := walkEntries(ctx, parent, name, top, visit); err != nil {
+			if err := w.entries(ctx, parent, name, depth); err != nil {
 				return err
 			}
 		}
-		err = visit(parent, name, &stat)
+		err = w.visit(parent, name, &stat)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return &fs.PathError{Op: "visit", Path: parent.Name() + "/" + name, Err: err}
@@ -102,7 +109,10 @@ func walkEntry(ctx context.Context, parent *os.File, name string, top *unix.Stat
 	return nil
 }
 
-func walkEntries(ctx context.Context, parent *os.File, name string, top *unix.Stat_t, visit visitor) error {
+func (w *walker) entries(ctx context.Context, parent *os.File, name string, depth int) error {
+	if depth > maxWalkDepth {
+		return fmt.Errorf("directories are nested more than %d deep", maxWalkDepth)
+	}
 	dir, err := openDirAt(parent, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -111,7 +121,7 @@ func walkEntries(ctx context.Context, parent *os.File, name string, top *unix.St
 		return err
 	}
 	defer dir.Close()
-	return eachName(dir, func(name string) error { return walkEntry(ctx, dir, name, top, visit) })
+	return eachName(dir, func(name string) error { return w.entry(ctx, dir, name, depth+1) })
 }
 
 // IsFileSystemRoot reports whether dir is on another file system than its parent.

@@ -237,6 +237,14 @@ func TestMeasureCountsAFileOnce(t *testing.T) {
 	}
 }
 
+func TestAWalkIsBounded(t *testing.T) {
+	dir := tempDir(t)
+	check(t, os.MkdirAll(dir+strings.Repeat("/d", maxWalkDepth+1), 0o755))
+	if _, err := Measure(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "nested") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestReadFile(t *testing.T) {
 	dir := tempDir(t)
 	put(t, dir+"/env", "A=1\nB=2\n")
