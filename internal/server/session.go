@@ -2,6 +2,7 @@ package server
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -21,6 +22,12 @@ const (
 	creationTimeout = 30 * time.Second
 )
 
+// lastWordsTimeout is how long the last bytes of a client that has left may take
+// to be passed on.
+const lastWordsTimeout = 500 * time.Millisecond
+
+const killedCode = 137
+
 // session adapts one container to the streaming protocols of exec and attach.
 // Each method needs the backend to have the interface for it.
 type session struct {
@@ -33,6 +40,10 @@ func (s session) ExecInContainer(ctx context.Context, _, _, _ string, argv []str
 	stdin io.Reader, stdout, stderr io.WriteCloser, _ bool, resize <-chan remotecommand.TerminalSize, _ time.Duration,
 ) error {
 	code, err := s.backend.(backend.Execer).Exec(ctx, s.key, argv, s.streams(ctx, stdin, stdout, stderr, resize))
+	if err != nil && ctx.Err() != nil {
+		// The session was cut off, which the library would log as a fault.
+		code, err = killedCode, nil
+	}
 	if err == nil && code != 0 {
 		return utilexec.CodeExitError{Err: fmt.Errorf("exit code %d", code), Code: int(code)}
 	}
@@ -106,20 +117,56 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	context.AfterFunc(h.ctx, func() { _ = conn.Close() })
-	tied := tiedConn{conn, buffered, h.cancel}
+	chunks := make(chan []byte, 8)
+	go h.readAhead(buffered, chunks)
+	tied := &tiedConn{Conn: conn, chunks: chunks}
 	return tied, bufio.NewReadWriter(bufio.NewReader(tied), buffered.Writer), nil
 }
 
-type tiedConn struct {
-	net.Conn
-	buffered io.Reader
-	cancel   context.CancelFunc
+// readAhead sees the connection end even when its user has stopped reading, as
+// SPDY does after a client's farewell.
+func (h hijacker) readAhead(conn io.Reader, chunks chan<- []byte) {
+	defer h.cancel()
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := conn.Read(buffer)
+		select {
+		case chunks <- bytes.Clone(buffer[:n]):
+		case <-h.ctx.Done():
+		}
+		if err != nil {
+			break
+		}
+	}
+	close(chunks)
+	select {
+	case <-time.After(lastWordsTimeout):
+	case <-h.ctx.Done():
+	}
 }
 
-func (c tiedConn) Read(p []byte) (int, error) {
-	n, err := c.buffered.Read(p)
-	if err != nil {
-		c.cancel()
+// tiedConn reads what readAhead has read.
+type tiedConn struct {
+	net.Conn
+	chunks <-chan []byte
+	rest   []byte
+}
+
+func (c *tiedConn) Read(p []byte) (int, error) {
+	for len(c.rest) == 0 {
+		var open bool
+		if c.rest, open = <-c.chunks; !open {
+			return 0, io.EOF
+		}
 	}
-	return n, err
+	n := copy(p, c.rest)
+	c.rest = c.rest[n:]
+	return n, nil
+}
+
+// Close hides the error of a connection that has ended already. SPDY would keep a
+// goroutine waiting to tell somebody.
+func (c *tiedConn) Close() error {
+	_ = c.Conn.Close()
+	return nil
 }
