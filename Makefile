@@ -6,7 +6,7 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 # The agent that the lab runs (keelet, kubelet or an absolute path), and a pattern
-# that picks tests. E2E, CONFORMANCE and BENCH hold further flags for their targets.
+# that picks tests. E2E, CONFORMANCE, BENCH and SOAK hold further flags for their targets.
 AGENT ?= keelet
 RUN ?= .
 # The part of the conformance specs to run: quick, standard, resize or all.
@@ -14,7 +14,7 @@ SUITE ?= standard
 
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build test lint sim mutants e2e conformance demo bench
+.PHONY: build test lint sim mutants e2e conformance demo bench soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -42,7 +42,7 @@ mutants:
 	test/mutants/run
 
 e2e:
-	CGO_ENABLED=0 go -C test test ./bench
+	CGO_ENABLED=0 go -C test test ./bench ./soak
 	CGO_ENABLED=0 go -C test test ./e2e -v -count 1 -timeout 60m -parallel 8 -run '$(RUN)' -agent $(AGENT) $(E2E)
 
 conformance:
@@ -53,3 +53,6 @@ demo:
 
 bench:
 	$(LAB) bench $(BENCH)
+
+soak:
+	$(LAB) soak $(SOAK)

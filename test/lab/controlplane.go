@@ -49,7 +49,7 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 	}
 
 	etcd := l.Process("etcd", "etcd", "--data-dir=/run/etcd", "--unsafe-no-fsync")
-	apiServer := l.Process("kube-apiserver", "kube-apiserver",
+	l.APIServer = l.Process("kube-apiserver", "kube-apiserver",
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+HostIP, "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file="+server.Cert, "--tls-private-key-file="+server.Key, "--client-ca-file="+l.CAFile(),
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--allow-privileged",
@@ -62,12 +62,7 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 		"--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group",
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--audit-policy-file="+l.path("audit.yaml"), "--audit-log-path="+l.auditLog())
-	if err := errors.Join(etcd.Start(), apiServer.Start()); err != nil {
-		return err
-	}
-	if err := apiServer.Await(ctx, func(ctx context.Context) error {
-		return l.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
-	}); err != nil {
+	if err := errors.Join(etcd.Start(), l.StartAPIServer(ctx)); err != nil {
 		return err
 	}
 
@@ -81,6 +76,16 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 		return err
 	}
 	return controllers.Await(ctx, func(ctx context.Context) error { return l.furnished(ctx, metav1.NamespaceDefault) })
+}
+
+// StartAPIServer starts the API server and waits until it is ready.
+func (l *Lab) StartAPIServer(ctx context.Context) error {
+	if err := l.APIServer.Start(); err != nil {
+		return err
+	}
+	return l.APIServer.Await(ctx, func(ctx context.Context) error {
+		return l.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+	})
 }
 
 func (l *Lab) connect() (err error) {

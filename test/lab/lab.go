@@ -48,6 +48,8 @@ type Lab struct {
 	Kubeconfig string
 	Config     *rest.Config
 	Client     kubernetes.Interface
+	// APIServer may be stopped. See [Lab.StartAPIServer].
+	APIServer *Process
 
 	ca    *authority
 	nodes atomic.Int32

@@ -81,8 +81,8 @@ func (n *Node) PowerOff(ctx context.Context) error {
 	return unmountBelow(n.runtimeState())
 }
 
-// processes returns the node's shims, and then all that runs in its pods.
-func (n *Node) processes() (pids []int) {
+// Shims returns the process IDs of the node's shims.
+func (n *Node) Shims() (pids []int) {
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, file := range commands {
 		if argv, _ := os.ReadFile(file); bytes.Contains(argv, []byte("\x00-address\x00"+n.Socket+"\x00")) {
@@ -90,6 +90,12 @@ func (n *Node) processes() (pids []int) {
 			pids = append(pids, pid)
 		}
 	}
+	return pids
+}
+
+// processes returns the node's shims, and then all that runs in its pods.
+func (n *Node) processes() []int {
+	pids := n.Shims()
 	for _, dir := range subdirectories(CgroupDirs(filepath.Join(n.Cgroup, "kubepods"))[0]) {
 		members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
 		for member := range strings.FieldsSeq(string(members)) {

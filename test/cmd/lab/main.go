@@ -3,6 +3,7 @@
 //	lab demo [flags] [COMMAND...]   a shell, or a command, beside one node
 //	lab bench [flags]               keelet against the kubelet and bare CRI calls
 //	lab conformance [flags]         Kubernetes' own node specs
+//	lab soak [flags]                churn and faults, judged from outside
 package main
 
 import (
@@ -14,6 +15,7 @@ import (
 
 	"github.com/keelet/keelet/test/bench"
 	"github.com/keelet/keelet/test/conformance"
+	"github.com/keelet/keelet/test/soak"
 )
 
 func main() {
@@ -21,6 +23,7 @@ func main() {
 	commands := map[string]func(args []string) int{
 		"conformance": conformance.Main,
 		"bench":       bench.Main,
+		"soak":        soak.Main,
 		"demo":        demo,
 	}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {

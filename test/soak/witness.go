@@ -1,0 +1,116 @@
+package soak
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelet/keelet/test/lab"
+)
+
+// sighting is a version of a pod, and the length of the journal when it arrived.
+// The two sources are ordered by that, and by no clock.
+type sighting struct {
+	lab.Version
+	journalSize int64
+}
+
+func (s sighting) containers() []v1.ContainerStatus {
+	return slices.Concat(s.Status.InitContainerStatuses, s.Status.ContainerStatuses)
+}
+
+func (s sighting) String() string {
+	text := fmt.Sprintf("%s %s@%s %s ready=%t deleted=%t %s", s.Name, s.UID, s.ResourceVersion, s.Status.Phase, s.Ready(), s.DeletionTimestamp != nil, s.Status.Message)
+	for _, c := range s.containers() {
+		state := "running"
+		if w := c.State.Waiting; w != nil {
+			state = strings.TrimSpace(w.Reason + " " + w.Message)
+		} else if t := c.State.Terminated; t != nil {
+			state = fmt.Sprint(t.Reason, " ", t.ExitCode)
+		}
+		text += fmt.Sprintf(" [%s#%d %s]", c.Name, c.RestartCount, state)
+	}
+	return text
+}
+
+// note is a line of the journal.
+type note struct {
+	offset int64
+	// run is a random name that each run of a container gives itself.
+	pod, uid, container, run, event string
+}
+
+func parseJournal(journal string) (notes []note) {
+	var offset int64
+	for line := range strings.Lines(journal) {
+		if f := strings.Fields(line); len(f) == 5 {
+			notes = append(notes, note{offset, f[0], f[1], f[2], f[3], f[4]})
+		}
+		offset += int64(len(line))
+	}
+	return notes
+}
+
+// witness collects the evidence. Unlike [lab.History] it outlasts a restart of the
+// API server, at which it may miss some versions.
+type witness struct {
+	journalPath string
+
+	mu        sync.Mutex
+	sightings []sighting
+}
+
+func watch(ctx context.Context, client kubernetes.Interface, journalPath string) *witness {
+	w := &witness{journalPath: journalPath}
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "pods", namespace, fields.Everything()),
+		ObjectType:    &v1.Pod{},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc: w.saw, DeleteFunc: w.saw,
+			UpdateFunc: func(before, now any) {
+				if before.(*v1.Pod).ResourceVersion != now.(*v1.Pod).ResourceVersion {
+					w.saw(now)
+				}
+			},
+		},
+	})
+	go informer.RunWithContext(ctx)
+	return w
+}
+
+func (w *witness) saw(object any) {
+	if pod, ok := object.(*v1.Pod); ok {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.sightings = append(w.sightings, sighting{lab.Version{Pod: pod, At: time.Now()}, w.journalSize()})
+	}
+}
+
+func (w *witness) all() []sighting {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clip(w.sightings)
+}
+
+// There is no journal before the first note.
+func (w *witness) journal() string {
+	text, _ := os.ReadFile(w.journalPath)
+	return string(text)
+}
+
+func (w *witness) journalSize() int64 {
+	info, err := os.Stat(w.journalPath)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
