@@ -38,6 +38,19 @@ func (c *Client) Pods(namespace string) Resource[*v1.Pod] {
 // Nodes returns the nodes.
 func (c *Client) Nodes() Resource[*v1.Node] { return Resource[*v1.Node]{c, core, "nodes", ""} }
 
+// ConfigMaps returns those of all namespaces, which a node's own identity may not list.
+func (c *Client) ConfigMaps() Resource[*v1.ConfigMap] {
+	return Resource[*v1.ConfigMap]{c, core, "configmaps", ""}
+}
+
+// Secrets returns those of all namespaces, which a node's own identity may not list.
+func (c *Client) Secrets() Resource[*v1.Secret] { return Resource[*v1.Secret]{c, core, "secrets", ""} }
+
+// Services returns those of all namespaces.
+func (c *Client) Services() Resource[*v1.Service] {
+	return Resource[*v1.Service]{c, core, "services", ""}
+}
+
 // Events returns the events of a namespace.
 func (c *Client) Events(namespace string) Resource[*v1.Event] {
 	return Resource[*v1.Event]{c, core, "events", namespace}
@@ -46,6 +59,11 @@ func (c *Client) Events(namespace string) Resource[*v1.Event] {
 // Leases returns the nodes' leases.
 func (c *Client) Leases() Resource[*coordinationv1.Lease] {
 	return Resource[*coordinationv1.Lease]{c, "/apis/coordination.k8s.io/v1", "leases", v1.NamespaceNodeLease}
+}
+
+// SigningRequests returns the requests for certificates.
+func (c *Client) SigningRequests() Resource[*certificatesv1.CertificateSigningRequest] {
+	return Resource[*certificatesv1.CertificateSigningRequest]{c, "/apis/certificates.k8s.io/v1", "certificatesigningrequests", ""}
 }
 
 func (c *Client) runtimeClasses() Resource[*nodev1.RuntimeClass] {

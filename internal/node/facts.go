@@ -33,6 +33,8 @@ type facts struct {
 	Away  string
 	Lost  bool
 	Short []v1.NodeConditionType
+	// Reported may be nil.
+	Reported *v1.Node
 }
 
 // gatherer reads the facts.
@@ -84,6 +86,9 @@ func (g *gatherer) read(ctx context.Context, held *v1.Node) {
 	defer cancel()
 	if g.cfg.Pressure != nil {
 		g.facts.Short = g.cfg.Pressure()
+	}
+	if g.cfg.Reported != nil {
+		g.facts.Reported = g.cfg.Reported()
 	}
 	info, err := g.cfg.Backend.Info(ctx)
 	if err != nil {
@@ -164,7 +169,7 @@ func (f *facts) apply(node *v1.Node, now time.Time) *v1.Node {
 	if f.Offers != nil {
 		status.RuntimeHandlers, status.Features, status.Images = f.Offers.Handlers, f.Offers.Features, f.Offers.Images
 	}
-	set := func(kind v1.NodeConditionType, value v1.ConditionStatus, reason, message string) {
+	put := func(kind v1.NodeConditionType, value v1.ConditionStatus, reason, message string) {
 		i := slices.IndexFunc(status.Conditions, func(c v1.NodeCondition) bool { return c.Type == kind })
 		if i < 0 {
 			i, status.Conditions = len(status.Conditions), append(status.Conditions, v1.NodeCondition{Type: kind})
@@ -173,7 +178,19 @@ func (f *facts) apply(node *v1.Node, now time.Time) *v1.Node {
 		if c.Status != value {
 			c.LastTransitionTime = metav1.NewTime(now)
 		}
-		c.Status, c.Reason, c.Message = value, "Kubelet"+reason, message
+		c.Status, c.Reason, c.Message = value, reason, message
+	}
+	if f.Reported != nil {
+		overlay(node, f.Reported)
+	}
+	reported := f.reportedConditions()
+	for _, c := range reported {
+		put(c.Type, c.Status, c.Reason, c.Message)
+	}
+	set := func(kind v1.NodeConditionType, value v1.ConditionStatus, reason, message string) {
+		if !slices.ContainsFunc(reported, func(c v1.NodeCondition) bool { return c.Type == kind }) {
+			put(kind, value, "Kubelet"+reason, message)
+		}
 	}
 	for _, p := range pressures() {
 		if slices.Contains(f.Short, p.kind) {

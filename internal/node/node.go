@@ -30,6 +30,12 @@ type Events interface {
 	Node(eventType, reason, message string)
 }
 
+// Runtime is what runs the node's pods. It may also be a [backend.NodeDescriber]
+// and a [backend.PodCIDRSetter].
+type Runtime interface {
+	Info(ctx context.Context) (backend.Info, error)
+}
+
 // Description is what does not change while the agent runs.
 type Description struct {
 	Name string
@@ -53,9 +59,12 @@ type Description struct {
 type Config struct {
 	Description
 	Client  *kube.Client
-	Backend backend.Backend
+	Backend Runtime
 	// Pressure measures what the node is short of.
 	Pressure func() []v1.NodeConditionType
+	// Reported, if set, returns the runtime's own account of the Node, which
+	// overrules the description and is never modified. See [Keeper.Refresh].
+	Reported func() *v1.Node
 	// Register lets the Keeper create the Node, again too if it is deleted.
 	Register bool
 	// CheckEvery is how often the facts are read, and ReportEvery how often a

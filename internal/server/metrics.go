@@ -20,7 +20,7 @@ import (
 
 // Metrics counts what the agent does, under the kubelet's names.
 type Metrics struct {
-	general, probes *prometheus.Registry
+	process, general, probes *prometheus.Registry
 
 	podStarts, relists, relistIntervals prometheus.Histogram
 	lastRelist                          atomic.Pointer[time.Time]
@@ -32,8 +32,8 @@ var _ agent.Metrics = (*Metrics)(nil)
 
 // NewMetrics returns metrics with registries of their own.
 func NewMetrics() *Metrics {
-	m := &Metrics{general: prometheus.NewRegistry(), probes: prometheus.NewRegistry()}
-	m.general.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m := &Metrics{process: prometheus.NewRegistry(), general: prometheus.NewRegistry(), probes: prometheus.NewRegistry()}
+	m.process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	general, probes := promauto.With(m.general), promauto.With(m.probes)
 
 	m.podStarts = general.NewHistogram(prometheus.HistogramOpts{
@@ -60,6 +60,19 @@ func NewMetrics() *Metrics {
 	m.probeDurations = probes.NewHistogramVec(prometheus.HistogramOpts{Name: "prober_probe_duration_seconds", Help: "Time taken by tries of a probe."}, probe)
 	m.probeResults = probes.NewCounterVec(prometheus.CounterOpts{Name: "prober_probe_total", Help: "Tries of a probe, by result."}, append(probe, "result"))
 	return m
+}
+
+// Describe implements [prometheus.Collector]. It and Collect leave out the
+// process's own series, which a program that embeds a node has already.
+func (m *Metrics) Describe(to chan<- *prometheus.Desc) {
+	m.general.Describe(to)
+	m.probes.Describe(to)
+}
+
+// Collect implements [prometheus.Collector].
+func (m *Metrics) Collect(to chan<- prometheus.Metric) {
+	m.general.Collect(to)
+	m.probes.Collect(to)
 }
 
 // PodStarted implements [agent.Metrics].
@@ -132,7 +145,7 @@ func (s *Server) serveAgentMetrics(w http.ResponseWriter, r *http.Request) error
 		all.with("container_state", state).count("kubelet_running_containers", "Containers, by the state of their newest run.", n)
 	}
 	s.addClaims(r.Context(), all)
-	s.expose(w, r, s.config.Metrics.general, all.scrape)
+	s.expose(w, r, s.config.Metrics.process, s.config.Metrics.general, all.scrape)
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/keelet/keelet/internal/agent"
 )
@@ -68,9 +69,21 @@ func (s *Server) routes() []route {
 func (s *Server) handler() http.Handler {
 	mux := http.NewServeMux()
 	for _, route := range s.routes() {
+		if s.config.Handler != nil {
+			route.handler = s.serveByHandler
+		}
 		mux.Handle(route.pattern, s.guard.authorized(route.subresources, route.handler))
 	}
 	return s.guard.authenticated(mux)
+}
+
+func (s *Server) serveByHandler(w http.ResponseWriter, r *http.Request) error {
+	if httpstream.IsUpgradeRequest(r) {
+		upgraded(w, r, s.config.Handler.ServeHTTP)
+	} else {
+		s.config.Handler.ServeHTTP(w, r)
+	}
+	return nil
 }
 
 func (s *Server) healthHandler() http.Handler {

@@ -20,7 +20,7 @@ import (
 	"github.com/keelet/keelet/internal/agent"
 )
 
-// Config configures a [Server]. Pods and Metrics are required.
+// Config configures a [Server]. It needs Pods and Metrics, or else Handler.
 type Config struct {
 	NodeName string
 	// Address is host:port for the HTTPS API. HealthzAddress is for /healthz
@@ -31,6 +31,8 @@ type Config struct {
 
 	Pods    Pods
 	Metrics *Metrics
+	// Handler, if set, serves every route of the HTTPS API, behind the same guard.
+	Handler http.Handler
 	// Meter may be nil; the routes for stats then answer 501.
 	Meter backend.Meter
 	// Configz is served as JSON on /configz.

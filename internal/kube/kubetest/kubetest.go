@@ -62,12 +62,15 @@ func New(t *testing.T) *Server {
 	server := &http.Server{Handler: http.HandlerFunc(s.serve)}
 	go func() { _ = server.Serve(listener{s.conns, t.Context()}) }()
 	var err error
-	if s.Client, err = kube.New(&rest.Config{Host: "http://localhost", Dial: s.dial}, s.Log); err != nil {
+	if s.Client, err = kube.New(s.Config(), s.Log); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { s.SetDown(true) })
 	return s
 }
+
+// Config is for further clients.
+func (s *Server) Config() *rest.Config { return &rest.Config{Host: "http://localhost", Dial: s.dial} }
 
 func (s *Server) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	s.mu.Lock()
