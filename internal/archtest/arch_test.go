@@ -52,7 +52,12 @@ var rules = []rule{
 		why:    "the engine serves a machine with no cluster, and a node with no CRI",
 	},
 	{
-		except: []string{"backend", "internal/cli", "cmd"},
+		from: []string{".", "internal/delegate"}, deep: true,
+		banned: []string{"backend/cri", "backend/host", "backend/hollow", "internal/cgroup", "internal/volume", "internal/cluster", "k8s.io/cri-api", "k8s.io/cri-client"},
+		why:    "the library links no CRI or cgroup code",
+	},
+	{
+		except: []string{"backend", "internal/cli", "internal/fleet", "cmd"},
 		banned: []string{"backend/cri", "backend/host", "backend/hollow"},
 		why:    "the command line alone chooses backends, so that a library user links none",
 	},
@@ -99,7 +104,7 @@ func sources(t *testing.T) (*token.FileSet, map[string][]*ast.File) {
 			return nil
 		}
 		file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
-		name := strings.TrimPrefix(filepath.Dir(path), root+"/")
+		name, _ := filepath.Rel(root, filepath.Dir(path))
 		packages[name] = append(packages[name], file)
 		return err
 	})
