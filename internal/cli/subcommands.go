@@ -13,7 +13,7 @@ import (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
-		runCommand(), checkCommand(), claimsCommand(),
+		runCommand(), checkCommand(), claimsCommand(), hollowCommand(),
 		getCommand(), whyCommand(), logsCommand(), execCommand(), restartCommand(),
 	}
 }

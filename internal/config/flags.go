@@ -91,7 +91,7 @@ func fromFlag(texts []string, t reflect.Type) (any, error) {
 	switch {
 	case t == reflect.TypeFor[json.RawMessage]():
 	case t == reflect.TypeFor[v1.Taint]():
-		return parseTaint(last)
+		return ParseTaint(last)
 	case t.Kind() == reflect.Slice:
 		list := []any{}
 		for _, text := range splitList(texts) {

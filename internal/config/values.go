@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
 )
 
 // IP is an IP address.
@@ -43,11 +44,27 @@ func (ips IPs) Strings() (texts []string) {
 	return texts
 }
 
+// CPUList names CPUs as the kernel does, such as "0-1,4".
+type CPUList string
+
+// UnmarshalText checks the form.
+func (l *CPUList) UnmarshalText(text []byte) error {
+	*l = CPUList(text)
+	_, err := cpuset.Parse(string(text))
+	return err
+}
+
+// Count returns how many CPUs there are in the list.
+func (l CPUList) Count() int {
+	set, _ := cpuset.Parse(string(l)) // It was checked as it was read.
+	return set.Size()
+}
+
 // Taints is a list of taints.
 type Taints []v1.Taint
 
-// parseTaint reads key:effect or key=value:effect.
-func parseTaint(text string) (v1.Taint, error) {
+// ParseTaint reads key:effect or key=value:effect.
+func ParseTaint(text string) (v1.Taint, error) {
 	pair, effect, ok := strings.Cut(text, ":")
 	if !ok {
 		return v1.Taint{}, fmt.Errorf("want key=value:effect, not %q", text)

@@ -1,0 +1,157 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/keelet/keelet/internal/kube"
+)
+
+// roll follows which of the fleet's Nodes the API server has.
+type roll struct {
+	config *Config
+	client *kube.Client
+	// changed holds at most one wake-up, and listed is closed after the first list.
+	changed, listed chan struct{}
+
+	mu sync.Mutex
+	// ready has an entry for each of the fleet's names, which is true once that Node
+	// has been Ready.
+	ready map[string]bool
+	count int
+}
+
+func newRoll(config *Config, client *kube.Client) *roll {
+	r := &roll{config: config, client: client, changed: make(chan struct{}, 1), listed: make(chan struct{}), ready: map[string]bool{}}
+	for i := range config.Nodes {
+		r.ready[config.name(i)] = false
+	}
+	return r
+}
+
+// follow watches the Nodes until all the fleet's are Ready. It stops the fleet
+// before it has begun if the first list fails, or shows a name to be taken.
+func (r *roll) follow(ctx context.Context, stop func(error)) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	first := true
+	see := func(node *v1.Node) {
+		if err := r.see(node); err != nil {
+			stop(err)
+		}
+	}
+	endIfAllReady := func() {
+		if r.registered() == r.config.Nodes {
+			cancel()
+		}
+	}
+	r.client.Nodes().Follow(ctx, kube.Follower[*v1.Node]{
+		Selector: fields.Everything(), MaxRetry: 2 * time.Second,
+		Replace: func(all []*v1.Node) {
+			for _, node := range all {
+				see(node)
+			}
+		},
+		Put:    func(node *v1.Node) { see(node); endIfAllReady() },
+		Delete: func(*v1.Node) {},
+		Listed: func(err error) {
+			if err != nil && (first || apierrors.IsForbidden(err)) {
+				stop(fmt.Errorf("cannot list and watch the cluster's nodes: %w", err))
+			} else if first {
+				first = false
+				close(r.listed)
+			}
+			endIfAllReady()
+		},
+	})
+}
+
+func (r *roll) see(node *v1.Node) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	counted, ours := r.ready[node.Name]
+	switch {
+	case !ours || counted:
+	case !isHollow(node):
+		return fmt.Errorf("the cluster has a node %s that is not hollow; choose another --name-prefix", node.Name)
+	case slices.ContainsFunc(node.Status.Conditions, isReady):
+		r.ready[node.Name] = true
+		r.count++
+		r.config.Progress("registered", r.count)
+		select {
+		case r.changed <- struct{}{}:
+		default:
+		}
+	}
+	return nil
+}
+
+func isHollow(node *v1.Node) bool     { return node.Labels[Mark] == "true" }
+func isReady(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue }
+
+func (r *roll) registered() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.count
+}
+
+// awaitRoom waits until one more node may start, and reports false if none will.
+func (r *roll) awaitRoom(ctx context.Context, started int) bool {
+	select {
+	case <-r.listed:
+	case <-ctx.Done():
+	}
+	for started-r.registered() >= parallel && ctx.Err() == nil {
+		select {
+		case <-r.changed:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// remove deletes the Nodes of the first nodes, which have stopped. It gives up at
+// the first failure, so that a server that has gone costs one timeout.
+func (r *roll) remove(ctx context.Context, started int) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var removals sync.WaitGroup
+	removed := 0
+	for first := range parallel {
+		removals.Go(func() {
+			for i := first; i < started; i += parallel {
+				if err := r.removeOne(ctx, r.config.name(i)); err != nil {
+					fail(err)
+					return
+				}
+				r.mu.Lock()
+				removed++
+				r.config.Progress("removed", removed)
+				r.mu.Unlock()
+			}
+		})
+	}
+	removals.Wait()
+	if err := context.Cause(ctx); err != nil {
+		return fmt.Errorf("%d nodes may be left; remove them with kubectl delete nodes -l %s: %w", started-removed, Mark, err)
+	}
+	return nil
+}
+
+func (r *roll) removeOne(ctx context.Context, name string) error {
+	node, err := r.client.Nodes().Get(ctx, name)
+	if err == nil && isHollow(node) {
+		err = r.client.Nodes().Delete(ctx, name, node.UID)
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
