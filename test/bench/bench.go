@@ -8,11 +8,14 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,7 +43,7 @@ type run struct {
 	agents []*agent
 	// rounds is the number of samples of the quickest measure.
 	rounds   int
-	idlePods int
+	idlePods []int
 	results  results
 }
 
@@ -49,24 +52,19 @@ func (r *run) everyone() []contestant { return []contestant{r.floor, r.agents[0]
 // Main is the command "lab bench". It returns an exit code.
 func Main(args []string) int {
 	var r run
-	measures := map[string]func(context.Context) error{
-		"pod": r.measurePod, "exit": r.measureExit, "init": r.measureInit, "burst": r.measureBurst, "idle": r.measureIdle,
-	}
 	flags := flag.NewFlagSet("lab bench", flag.ExitOnError)
 	program := flags.String("agent", keeletName, "keelet, or the path of another build of it")
 	runtime := flags.String("runtime", string(lab.Containerd24), "containerd-2.4 or containerd-1.6")
-	chosen := flags.String("measures", "pod,exit,init,burst", "a `list` from pod, exit, init, burst and idle")
+	chosen := flags.String("measures", "pod,exit,init,burst", "all, or a `list` from pod, exit, init, burst and idle")
+	idlePods := flags.String("idle-pods", "110,400", "a rising `list` of the numbers of pods on an idle node")
+	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
 	flags.IntVar(&r.rounds, "rounds", 15, "samples of one pod's start and end; slower measures take fewer")
-	flags.IntVar(&r.idlePods, "idle-pods", 110, "pods on an idle node")
 	_ = flags.Parse(args) // It exits on an error.
 
-	names := strings.Split(*chosen, ",")
-	kind, err := lab.ParseRuntime(*runtime)
-	if i := slices.IndexFunc(names, func(name string) bool { return measures[name] == nil }); i >= 0 {
-		err = fmt.Errorf("unknown measure %q", names[i])
-	}
-	if err != nil {
+	kind, runtimeErr := lab.ParseRuntime(*runtime)
+	stages, stagesErr := r.stages(*chosen)
+	if err := errors.Join(runtimeErr, stagesErr, r.setIdlePods(*idlePods)); err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		return 2
 	}
@@ -78,14 +76,52 @@ func Main(args []string) int {
 		if err := r.setUp(ctx, l, kind); err != nil {
 			return err
 		}
-		for _, name := range names {
-			fmt.Fprintln(os.Stderr, "measuring:", name)
-			if err := measures[name](ctx); err != nil {
-				return fmt.Errorf("%s: %w", name, err)
+		for _, stage := range stages {
+			fmt.Fprintln(os.Stderr, "measuring:", stage.name)
+			if err := stage.measure(ctx); err != nil {
+				return fmt.Errorf("%s: %w", stage.name, err)
 			}
 		}
-		return r.results.print(os.Stdout)
+		if err := r.results.print(os.Stdout); err != nil || *chart == "" {
+			return err
+		}
+		if !filepath.IsAbs(*chart) {
+			*chart = filepath.Join(l.Checkout, *chart)
+		}
+		return os.WriteFile(*chart, r.results.chart(), 0o644)
 	})
+}
+
+type stage struct {
+	name    string
+	measure func(context.Context) error
+}
+
+// stages returns the chosen measures. Idle is always last, because it uses up the nodes.
+func (r *run) stages(list string) ([]stage, error) {
+	stages := []stage{{"pod", r.measurePod}, {"exit", r.measureExit}, {"init", r.measureInit}, {"burst", r.measureBurst}, {"idle", r.measureIdle}}
+	if list == "all" {
+		return stages, nil
+	}
+	names := strings.Split(list, ",")
+	for _, name := range names {
+		if !slices.ContainsFunc(stages, func(s stage) bool { return s.name == name }) {
+			return nil, fmt.Errorf("-measures: unknown measure %q", name)
+		}
+	}
+	return slices.DeleteFunc(stages, func(s stage) bool { return !slices.Contains(names, s.name) }), nil
+}
+
+func (r *run) setIdlePods(list string) error {
+	previous := 0
+	for text := range strings.SplitSeq(list, ",") {
+		count, err := strconv.Atoi(text)
+		if err != nil || count <= previous || count > lab.MaxPods {
+			return fmt.Errorf("-idle-pods: %q is not a number from %d to %d", text, previous+1, lab.MaxPods)
+		}
+		r.idlePods, previous = append(r.idlePods, count), count
+	}
+	return nil
 }
 
 func (r *run) setUp(ctx context.Context, l *lab.Lab, runtime lab.Runtime) (err error) {

@@ -21,8 +21,15 @@ import (
 
 const (
 	burstPods  = 50
-	idleSettle = 5 * time.Second
+	idleSettle = 10 * time.Second
 	idleWindow = 20 * time.Second
+)
+
+// The names of the idle measures.
+const (
+	agentCPU   = "Agent CPU, %d idle pods, millicores"
+	agentRSS   = "Agent RSS, %d idle pods, MiB"
+	runtimeCPU = "containerd CPU, %d idle pods, millicores"
 )
 
 // step is contestant.start or contestant.remove.
@@ -160,32 +167,53 @@ func (r *run) measureBurst(ctx context.Context) error {
 	return nil
 }
 
-// measureIdle fills one node at a time, so that no agent spends time on another's cgroups.
+// measureIdle fills one node at a time and then removes it, so that none weighs on another.
 func (r *run) measureIdle(ctx context.Context) error {
-	pods := numbered("idle", r.idlePods)
-	suffix := fmt.Sprintf(", %d idle pods, ", len(pods))
+	pods := numbered("idle", slices.Max(r.idlePods))
+	// Whoever goes first, the rows come in one order.
+	for _, count := range r.idlePods {
+		for _, row := range []string{agentCPU, agentRSS, runtimeCPU} {
+			r.results.row(fmt.Sprintf(row, count))
+		}
+	}
 	return inTurn(r.everyone(), func(c contestant) error {
-		if _, err := all(ctx, c, contestant.start, pods); err != nil {
-			return err
+		running := 0
+		for _, count := range r.idlePods {
+			for batch := range slices.Chunk(pods[running:count], burstPods) {
+				if _, err := all(ctx, c, contestant.start, batch); err != nil {
+					return err
+				}
+			}
+			running = count
+			time.Sleep(idleSettle)
+			if err := r.sampleIdle(c, count); err != nil {
+				return err
+			}
 		}
-		time.Sleep(idleSettle)
-		runtime, agent := c.node().Runtime, c.node().Agent
-		runtimeBefore, runtimeErr := usageOf(runtime)
-		agentBefore, agentErr := usageOf(agent)
-		time.Sleep(idleWindow)
-		runtimeAfter, runtimeAfterErr := usageOf(runtime)
-		agentAfter, agentAfterErr := usageOf(agent)
-		if err := errors.Join(runtimeErr, agentErr, runtimeAfterErr, agentAfterErr); err != nil {
-			return err
-		}
-		r.results.add("containerd's CPU"+suffix+"millicores", c.name(), runtimeAfter.millicoresSince(runtimeBefore))
-		if agent.Running() {
-			r.results.add("Agent's CPU"+suffix+"millicores", c.name(), agentAfter.millicoresSince(agentBefore))
-			r.results.add("Agent's RSS"+suffix+"MiB", c.name(), float64(agentAfter.resident)/(1<<20))
-		}
-		_, err := all(ctx, c, contestant.remove, pods)
-		return err
+		return c.node().Remove(ctx)
 	})
+}
+
+func (r *run) sampleIdle(c contestant, pods int) error {
+	runtime, agent := c.node().Runtime, c.node().Agent
+	runtimeBefore, err1 := usageOf(runtime)
+	agentBefore, err2 := usageOf(agent)
+	time.Sleep(idleWindow)
+	runtimeAfter, err3 := usageOf(runtime)
+	agentAfter, err4 := usageOf(agent)
+	if err := errors.Join(err1, err2, err3, err4); err != nil {
+		return err
+	}
+	add := func(format string, value float64) { r.results.add(fmt.Sprintf(format, pods), c.name(), value) }
+	if c.name() != floorName {
+		if !agent.Running() {
+			return errors.New("the agent has exited")
+		}
+		add(agentCPU, agentAfter.millicoresSince(agentBefore))
+		add(agentRSS, float64(agentAfter.resident)/(1<<20))
+	}
+	add(runtimeCPU, runtimeAfter.millicoresSince(runtimeBefore))
+	return nil
 }
 
 // usage is what one process has used, without its children.

@@ -19,12 +19,17 @@ type measure struct {
 	samples map[string][]float64 // by contestant
 }
 
-func (r *results) add(name, contestant string, value float64) {
+// row returns a measure, which it adds if need be.
+func (r *results) row(name string) measure {
 	i := slices.IndexFunc(*r, func(m measure) bool { return m.name == name })
 	if i < 0 {
 		i, *r = len(*r), append(*r, measure{name, map[string][]float64{}})
 	}
-	samples := (*r)[i].samples
+	return (*r)[i]
+}
+
+func (r *results) add(name, contestant string, value float64) {
+	samples := r.row(name).samples
 	samples[contestant] = append(samples[contestant], value)
 }
 

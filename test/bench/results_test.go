@@ -1,12 +1,14 @@
 package bench
 
 import (
+	"encoding/xml"
+	"fmt"
 	"strings"
 	"testing"
 )
 
-func TestTable(t *testing.T) {
-	var r results
+func example() *results {
+	r := new(results)
 	for _, ms := range []float64{400, 100, 300, 200} {
 		r.add("Start", floorName, ms)
 		r.add("Start", kubeletName, 3*ms)
@@ -14,9 +16,26 @@ func TestTable(t *testing.T) {
 	}
 	r.add("CPU", kubeletName, 90)
 	r.add("CPU", keeletName, 2.25)
+	return r
+}
 
+func TestChartScalesEachMeasureToItsLargestMedian(t *testing.T) {
+	var svg struct {
+		Bars []struct {
+			Width int `xml:"width,attr"`
+		} `xml:"g>rect"`
+	}
+	if err := xml.Unmarshal(example().chart(), &svg); err != nil {
+		t.Fatal(err)
+	}
+	if got, want := fmt.Sprint(svg.Bars), "[{250} {100} {83} {250} {6}]"; got != want {
+		t.Errorf("the bars are %s long, want %s", got, want)
+	}
+}
+
+func TestTable(t *testing.T) {
 	var got strings.Builder
-	if err := r.print(&got); err != nil {
+	if err := example().print(&got); err != nil {
 		t.Fatal(err)
 	}
 	const want = `| Measure: median (p90) | Samples | floor     | kubelet    | keelet    | keelet / floor | keelet / kubelet |

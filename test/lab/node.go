@@ -19,6 +19,9 @@ import (
 
 const standardNode = "node1"
 
+// MaxPods is every node's maxPods.
+const MaxPods = 500
+
 // NodeOptions describes a node.
 type NodeOptions struct {
 	// Agent is the name of one of the lab's tools.
@@ -134,7 +137,7 @@ func (n *Node) configureAgent(opts NodeOptions) (err error) {
 		"failCgroupV1":                false,
 		"failSwapOn":                  false,
 		"oomScoreAdj":                 0,
-		"maxPods":                     500,
+		"maxPods":                     MaxPods,
 		"imageGCHighThresholdPercent": 100,
 		"evictionHard":                map[string]string{"memory.available": "100Mi"},
 	}
