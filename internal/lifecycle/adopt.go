@@ -167,7 +167,7 @@ func (p *Pod) hearEntry(c *container, entry *v1.ContainerStatus) {
 	r.Hooked = true
 	r.Resources = cmp.Or(r.Resources, entry.Resources)
 	r.Started = r.Started || entry.Started != nil && *entry.Started
-	if readiness := &r.probers.readiness; !readiness.heard {
+	if readiness := &r.probers.readiness; !readiness.decided {
 		r.Ready = r.Started && entry.Ready
 		readiness.inherited = r.Ready
 	}

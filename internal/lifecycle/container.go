@@ -69,10 +69,11 @@ func (p *Pod) arrange() {
 			c.hash = backend.Hash(spec)
 		}
 		if c.role != stray && c.spec.Image != spec.Image {
-			c.image, c.Delays = image{}, Delays{Counted: c.Counted}
+			c.image, c.Delays = image{}, Delays{Counted: c.Counted, Resized: c.Resized}
 		}
 		if c.role != stray && !sameResources(&c.spec.Resources, &spec.Resources) {
 			c.Crash = BackOff{}
+			p.noteNewResources(c)
 		}
 		c.spec, c.role = spec, role
 		ordered = append(ordered, c)

@@ -36,6 +36,9 @@ func (p *Pod) discover(c *container, found backend.Container) *run {
 		known: p.calls.last, adopted: p.state == StateLooking,
 	})
 	p.Sandboxes = max(p.Sandboxes, found.Sandbox+1)
+	if found.State != backend.Exited {
+		r.Unsized, c.Resized = c.Resized, false
+	}
 	if creating := p.calls.find(Create{RunID: c.id(r)}.key()); creating != nil {
 		create := creating.action.(Create)
 		r.Resources, r.PodResources = create.Resources, create.PodResources
@@ -84,7 +87,7 @@ func (p *Pod) observeExit(c *container, r *run, exit *backend.Exit) {
 			Message: clip(exit.Message, maxMessages/len(p.containers)),
 		})
 		// Runtimes learn of an OOM kill apart from the exit, and send no event for it.
-		if exit.Code == codeKilled && exit.Reason == reasonError && !r.stopping() && c.role != stray {
+		if exit.Code == codeKilled && exit.Reason == reasonError && !p.deleted() && c.role != stray {
 			p.doubtAfter(50 * time.Millisecond)
 			p.doubtAfter(time.Second)
 		}

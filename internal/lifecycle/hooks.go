@@ -29,7 +29,9 @@ func (p *Pod) postStart(c *container, r *run) bool {
 		r.Hooked = true
 	case r.stopping() || r.verdict != nil || !p.confirmed:
 	case hook.Sleep != nil:
-		r.Hooked = p.due(r.Since.Add(seconds(hook.Sleep.Seconds)))
+		if r.Hooked = p.due(r.Since.Add(seconds(hook.Sleep.Seconds))); r.Hooked {
+			p.witness()
+		}
 	default:
 		p.want(Hook{Target: p.target(c, r), Handler: hook})
 	}

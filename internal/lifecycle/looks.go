@@ -15,7 +15,7 @@ type looks struct {
 	last, doubt CallID
 	// planned holds the times of further looks.
 	planned []Instant
-	// first is when the first look ended.
+	// first is when the first look ended, or the API server first spoke, if that was later.
 	first Instant
 	// adoptedSandbox is set if the first look found a ready sandbox.
 	adoptedSandbox bool

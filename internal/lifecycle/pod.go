@@ -190,8 +190,7 @@ func (p *Pod) accept(in Spec) {
 	if !p.confirmed {
 		p.confirmed = true
 		if p.state != StateLooking && p.fromAPI() {
-			// The status so far was made without the API server's word, and may be behind it.
-			p.view, p.looks.first = view{}, p.now.Mono
+			p.looks.first = p.now.Mono
 			p.hearAPI()
 		}
 	}

@@ -30,8 +30,8 @@ type prober struct {
 	counted bool
 	// passes and failures are the present streak. One of them is zero.
 	passes, failures int32
-	// heard is set once a try has counted.
-	heard bool
+	// heard is set once a try has counted, and decided once a streak has reached its threshold.
+	heard, decided bool
 	// inherited is set while readiness rests on the word of an earlier agent.
 	inherited bool
 	// trouble is what the last try said, unless it passed.
@@ -163,6 +163,7 @@ func (p *Pod) probePassed(c *container, r *run, a Probe) {
 	p.view.stale = p.view.stale || pr.inherited
 	pr.passes, pr.failures = min(pr.passes, a.Probe.SuccessThreshold)+1, 0
 	pr.early, pr.heard, pr.inherited, pr.trouble = 0, true, false, ""
+	pr.decided = pr.decided || pr.passes >= a.Probe.SuccessThreshold
 	if a.Kind != backend.Readiness {
 		// A verdict that has not been carried out yet is overtaken.
 		r.verdict = nil
@@ -187,6 +188,7 @@ func (p *Pod) probeFailed(r *run, a Probe, output string) {
 	if pr.failures < threshold {
 		return
 	}
+	pr.decided = true
 	grace := p.grace()
 	if own := a.Probe.TerminationGracePeriodSeconds; own != nil {
 		grace = seconds(*own)

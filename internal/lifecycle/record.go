@@ -121,6 +121,8 @@ type Delays struct {
 	// Counted is the number of attempts that Crash has taken into account.
 	Counted uint32  `json:"counted,omitzero"`
 	Pull    BackOff `json:"pull,omitzero"`
+	// Resized is set if its resources changed while its next run may have been in the making.
+	Resized bool `json:"resized,omitzero"`
 	// ImageFailure and StartFailure are the last errors on the way to running.
 	ImageFailure Problem `json:"imageFailure,omitzero"`
 	StartFailure Problem `json:"startFailure,omitzero"`
@@ -147,6 +149,8 @@ type Run struct {
 	Resources *v1.ResourceRequirements `json:"resources,omitzero"`
 	// PodResources are the pod-level ones, whose limits it has where it sets none.
 	PodResources *v1.ResourceRequirements `json:"podResources,omitzero"`
+	// Unsized is set while it may have other resources than those.
+	Unsized bool `json:"unsized,omitzero"`
 	// StartedAt and Since are the moment at which it began to run.
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	Since     Instant   `json:"since,omitzero"`

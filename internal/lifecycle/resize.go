@@ -53,11 +53,21 @@ func (p *Pod) noteResize(old *v1.Pod, pending Problem) {
 	}
 }
 
+// noteNewResources comes before a container's spec is replaced. A run that is found
+// later could have been made from either spec.
+func (p *Pod) noteNewResources(c *container) {
+	r := c.newest()
+	if r != nil && r.Resources == nil {
+		r.Resources = &c.spec.Resources
+	}
+	c.Resized = c.Resized || r == nil || !r.present() || p.state == StateLooking
+}
+
 // missized reports whether a run has other resources than its spec. One that was
 // adopted with no witness is taken to have the right ones.
 func (p *Pod) missized(c *container, r *run) bool {
 	return r.present() && c.role != stray && r.Resources != nil &&
-		(!sameResources(r.Resources, &c.spec.Resources) || p.differs(c, r, v1.ResourceCPU) || p.differs(c, r, v1.ResourceMemory))
+		(r.Unsized || !sameResources(r.Resources, &c.spec.Resources) || p.differs(c, r, v1.ResourceCPU) || p.differs(c, r, v1.ResourceMemory))
 }
 
 func (p *Pod) differs(c *container, r *run, name v1.ResourceName) bool {
@@ -98,8 +108,12 @@ func (p *Pod) applyResources() {
 			inPlace = append(inPlace, c.id(r))
 		}
 	}
-	if (p.Resizing || len(inPlace) > 0) && p.sandboxes.current() != nil {
-		p.want(Resize{Pod: p.spec, Containers: inPlace})
+	if (p.Resizing || len(inPlace) > 0) && p.sandboxes.current() != nil && p.want(Resize{Pod: p.spec, Containers: inPlace}) {
+		// A resize that fails may have taken effect all the same, and the spec may go back.
+		for _, id := range inPlace {
+			_, r := p.find(id)
+			r.Unsized = true
+		}
 	}
 }
 
@@ -121,7 +135,7 @@ func (p *Pod) resized(a Resize, err error) error {
 		if r == nil {
 			continue
 		}
-		r.PodResources = a.Pod.Spec.Resources
+		r.PodResources, r.Unsized = a.Pod.Spec.Resources, false
 		if i := slices.IndexFunc(specs, func(c v1.Container) bool { return c.Name == id.Name }); i >= 0 {
 			r.Resources = new(specs[i].Resources)
 		}

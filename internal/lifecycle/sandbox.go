@@ -110,8 +110,8 @@ func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 	case found.Ready:
 		p.moveSandbox(s, sandboxReady)
 		// A failure in an earlier sandbox must not cost a container its turn in this one.
-		for _, c := range p.containers {
-			if p.state != StateLooking {
+		if p.state != StateLooking {
+			for _, c := range p.containers {
 				c.StartFailure = Problem{}
 			}
 		}

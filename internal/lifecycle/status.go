@@ -24,6 +24,9 @@ type view struct {
 	record *Record
 	// stale is set by any change that shows in the status and not in the record.
 	stale bool
+	// confirmed is false for a status that was made before the source had spoken, and
+	// may be behind what an earlier agent published.
+	confirmed bool
 }
 
 // Status returns the pod's status, or nil while nothing can be said of it. It holds
@@ -33,7 +36,7 @@ func (p *Pod) Status() *v1.PodStatus { return p.view.status }
 // Publishable reports whether the status may go to the API server. That of a
 // recorded pod waits for what its source knows, and a static pod's for its name.
 func (p *Pod) Publishable() bool {
-	return p.view.status != nil && p.confirmed && (p.fromAPI() || p.held == Problem{} && p.keepsName())
+	return p.view.confirmed && (p.fromAPI() || p.held == Problem{} && p.keepsName())
 }
 
 // keepsName reports whether a pod from a manifest has, or had, the use of its name.
@@ -48,7 +51,8 @@ func (p *Pod) show() {
 	if p.state == StateLooking || p.orphan() || !p.view.stale && p.matches(p.view.record) {
 		return
 	}
-	if p.view.status == nil && p.unsure() && !p.due(p.looks.first.Add(firstStatusPatience)) {
+	first := p.view.status == nil || p.confirmed && !p.view.confirmed
+	if first && p.unsure() && !p.due(p.looks.first.Add(firstStatusPatience)) {
 		return
 	}
 	if !p.storedOrHopeless(p.saves.history) {
@@ -58,7 +62,7 @@ func (p *Pod) show() {
 		r.provisional = false
 	}
 	status := p.status()
-	p.view = view{status: status, record: p.record()}
+	p.view = view{status: status, record: p.record(), confirmed: p.confirmed}
 }
 
 // unsure reports whether an adopted pod is about to learn something, without which
