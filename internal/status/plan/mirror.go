@@ -2,6 +2,7 @@ package plan
 
 import (
 	"maps"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,11 +31,22 @@ func (m *Machine) planMirror(s *slot) Op {
 	case terminal(s.held.Status.Phase) && s.held.Status.Phase != l.status.Phase:
 		// A terminal phase is never rewritten, so the truth needs a new mirror.
 		return remove
+	case s.countsMoreRestarts(l.status):
+		// It is left from an earlier pod with this UID, and a count never falls.
+		return remove
 	}
 	if status := s.owed(l); status != nil {
 		return s.write(l, status)
 	}
 	return nil
+}
+
+// countsMoreRestarts reports whether the server's copy came with a higher restart count
+// than a container that now runs has.
+func (s *slot) countsMoreRestarts(status *v1.PodStatus) bool {
+	return len(s.restarts) > 0 && slices.ContainsFunc(allContainers(status), func(c v1.ContainerStatus) bool {
+		return running(c) && c.RestartCount < s.restarts[c.Name]
+	})
 }
 
 func (m *Machine) mirrorOf(static *v1.Pod) *v1.Pod {

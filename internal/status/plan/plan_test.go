@@ -491,6 +491,14 @@ func TestMirrorAcrossARestart(t *testing.T) {
 	w.expect(0, "unmirror")
 }
 
+func TestMirrorOfAnEarlierPodWithTheUIDIsReplaced(t *testing.T) {
+	w, pod := withMirror(t)
+	w.edit(func(p *v1.Pod) { p.Status.ContainerStatuses[0].RestartCount = 3 })
+	w.restart()
+	w.Publish(pod, source.Static, status(v1.PodRunning, running()), false)
+	w.expect(0, "unmirror create Running")
+}
+
 func TestMirrorFollowsItsStaticPod(t *testing.T) {
 	w, _ := withMirror(t)
 	edited := newPod("edited", v1.RestartPolicyAlways)
@@ -520,6 +528,28 @@ func TestRequestsAreBoundedAndFair(t *testing.T) {
 	m.Done(0, ops[0], plan.Failed, nil)
 	if ops, _ = m.Next(time.Hour); len(ops) != 1 || ops[0].(plan.WriteStatus).Base.UID != "b" {
 		t.Errorf("got %v, want the pod that has waited", ops)
+	}
+}
+
+func TestHoldStretchesInACrowd(t *testing.T) {
+	m := plan.New("node", 100)
+	publish := func(i int, s *v1.PodStatus) {
+		pod := newPod(types.UID(strconv.Itoa(i)), v1.RestartPolicyAlways)
+		m.Saw(pod)
+		m.Publish(pod, source.API, s, false)
+	}
+	for i := range 50 {
+		publish(i, status(v1.PodPending, waiting("ContainerCreating")))
+	}
+	publish(50, status(v1.PodPending, waiting("ErrImagePull")))
+	publish(51, status(v1.PodRunning, running()))
+	written := 0
+	for now := range 12 {
+		ops, _ := m.Next(time.Duration(now) * time.Second)
+		written += len(ops)
+		if want, ok := map[int]int{0: 1, 1: 2, 8: 2, 11: 52}[now]; ok && written != want {
+			t.Errorf("%d writes by %d s, want %d", written, now, want)
+		}
 	}
 }
 

@@ -1,11 +1,11 @@
 package plan
 
 import (
+	"bytes"
 	"slices"
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -67,6 +67,8 @@ type slot struct {
 	wake          Time
 	// owedSince is when the status began to differ, or Never.
 	owedSince Time
+	// crowd is the most pods that have waited at once since then.
+	crowd int
 }
 
 // history is what is remembered of one object in the API server.
@@ -204,6 +206,17 @@ func (s *slot) write(l *local, status *v1.PodStatus) Op {
 	return WriteStatus{request{s}, s.held, status}
 }
 
+// same compares the wire forms, which is many times faster than reflection.
 func same(a, b *v1.PodStatus) bool {
-	return a != nil && b != nil && (a == b || equality.Semantic.DeepEqual(a, b))
+	if a == nil || b == nil || a == b {
+		return a != nil && a == b
+	}
+	size := a.Size()
+	if size != b.Size() {
+		return false
+	}
+	both := make([]byte, 2*size)
+	_, errA := a.MarshalToSizedBuffer(both[:size])
+	_, errB := b.MarshalToSizedBuffer(both[size:])
+	return errA == nil && errB == nil && bytes.Equal(both[:size], both[size:])
 }
