@@ -1,0 +1,415 @@
+package sim
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/lifecycle"
+)
+
+// retryTime is the longest that the agent waits before it repeats a failed call.
+const retryTime = 10 * time.Second
+
+// call is one of the agent's calls, on its way to the runtime or the disk and back.
+type call struct {
+	lifecycle.Call
+	worker *worker
+	// spec, run and sandbox are what it named when it was issued. A backend resolves a
+	// key at once, so a late call cannot strike a later object with the same key.
+	spec    *v1.Pod
+	member  *member
+	run     *run
+	sandbox *sandbox
+
+	// back is how long its result takes to return.
+	back time.Duration
+	// outlives is set if it takes effect even after it has been given up.
+	outlives bool
+	// answered is set once its result is on the way.
+	answered, cancelled, ended bool
+	dice                       dice
+}
+
+func (k *worker) begin(effect lifecycle.Call) {
+	w, p := k.agent.world, k.pod
+	c := &call{Call: effect, worker: k, spec: k.machine.Spec()}
+	stream := c.bind(p)
+	k.calls = append(k.calls, c)
+	if w.tracing {
+		w.log(p, "-> %v", c)
+	}
+	w.checkCall(c)
+
+	c.dice = w.dice(&p.luck, stream)
+	there := c.dice.latency()
+	c.back, c.outlives = c.dice.latency(), c.dice.oneIn(2) && c.mayLandLate()
+	if stream == recordStream {
+		c.write(there)
+	} else {
+		c.send(there)
+	}
+}
+
+// bind finds the objects that a call names, and returns the stream of its luck.
+func (c *call) bind(p *pod) stream {
+	bindRun := func(id lifecycle.RunID, s stream) stream {
+		c.member, c.run = p.member(id.Name), p.held(id)
+		return s
+	}
+	switch a := c.Action.(type) {
+	case lifecycle.Look:
+		return lookStream
+	case lifecycle.RunSandbox:
+		return sandboxStream
+	case lifecycle.StopSandbox:
+		c.sandbox = p.heldSandbox(a.Attempt)
+		return sandboxStream
+	case lifecycle.RemoveSandbox:
+		c.sandbox = p.heldSandbox(a.Attempt)
+		return sandboxStream
+	case lifecycle.FindImage:
+		c.member = p.member(a.Container)
+		return imageStream
+	case lifecycle.PullImage:
+		c.member = p.member(a.Container)
+		return imageStream
+	case lifecycle.Create:
+		c.member, c.sandbox = p.member(a.Name), p.heldSandbox(a.Sandbox)
+		return createStream
+	case lifecycle.Start:
+		return bindRun(a.RunID, startStream)
+	case lifecycle.Stop:
+		return bindRun(a.RunID, stopStream)
+	case lifecycle.Remove:
+		return bindRun(a.RunID, removeStream)
+	case lifecycle.Probe:
+		return bindRun(a.RunID, probeStream)
+	case lifecycle.Hook:
+		return bindRun(a.RunID, hookStream)
+	case lifecycle.Save, lifecycle.Erase:
+		return recordStream
+	}
+	return volumeStream
+}
+
+// mayLandLate is false for what the agent's own process does, and for what changes nothing.
+func (c *call) mayLandLate() bool {
+	switch c.Action.(type) {
+	case lifecycle.RunSandbox, lifecycle.StopSandbox, lifecycle.RemoveSandbox,
+		lifecycle.Create, lifecycle.Start, lifecycle.Stop, lifecycle.Remove:
+		return true
+	}
+	return false
+}
+
+// send takes a call to the runtime.
+func (c *call) send(there time.Duration) {
+	w, d := c.worker.agent.world, &c.dice
+	long, patience, slowBack := d.span(100*time.Millisecond, 20*time.Second), d.span(50*time.Millisecond, 4*time.Second), d.oneIn(2)
+	refused, slow, timedOut := w.strikes(d, callRefused), w.strikes(d, callSlow), w.strikes(d, callTimedOut)
+	switch {
+	case refused:
+		c.trouble("is refused", 0)
+		c.fail(backend.ErrRetry)
+		return
+	case w.out(w.runtime.outage):
+		c.excuse(0)
+		c.fail(backend.ErrRetry)
+		return
+	case timedOut:
+		c.trouble("times out", patience+long)
+		w.after(patience, c.abort)
+		fallthrough
+	case slow:
+		if !timedOut {
+			c.trouble("is slow", long)
+		}
+		if slowBack {
+			c.back = long
+		} else {
+			there = long
+		}
+		if timedOut {
+			c.back = forever
+		}
+	}
+	boot := w.boots
+	w.after(there, func() {
+		switch {
+		case boot != w.boots || c.abandoned() && !c.outlives:
+		case w.out(w.runtime.outage):
+			c.abort()
+		default:
+			c.land()
+		}
+	})
+}
+
+// abandoned reports whether nobody waits for the call any more.
+func (c *call) abandoned() bool { return c.ended || c.cancelled || c.worker.agent.dead }
+
+func (c *call) trouble(what string, d time.Duration) {
+	c.worker.agent.world.log(c.worker.pod, "FAULT: %v %s", c, what)
+	c.excuse(d)
+}
+
+// excuse notes what a call that goes wrong may delay. Nothing else may wait for it.
+func (c *call) excuse(d time.Duration) {
+	w, p := c.worker.agent.world, c.worker.pod
+	w.excuse(&p.lastEcho, d+relistPeriod+time.Second)
+	d += retryTime
+	switch c.Action.(type) {
+	case lifecycle.PullImage:
+		w.excuse(&c.member.excused, forever)
+	case lifecycle.FindImage, lifecycle.Hook, lifecycle.Probe:
+		w.excuse(&c.member.excused, d)
+	case lifecycle.Create, lifecycle.Start, lifecycle.Stop, lifecycle.Remove:
+		w.excuse(&c.member.excused, d+relistPeriod)
+		w.excuse(&p.excusedStop, d+relistPeriod)
+	case lifecycle.Mount:
+		for _, m := range p.members {
+			w.excuse(&m.excused, d)
+		}
+	default:
+		w.excuse(&p.excused, d+relistPeriod)
+	}
+}
+
+func (c *call) answer(result lifecycle.Result) {
+	if !c.answered {
+		c.answered = true
+		c.worker.agent.world.after(c.back, func() { c.end(result) })
+	}
+}
+
+func (c *call) fail(class backend.Class) { c.answer(lifecycle.Result{Err: class}) }
+
+// abort ends a call with no word of what it did.
+func (c *call) abort() { c.end(lifecycle.Result{Err: context.DeadlineExceeded}) }
+
+func (c *call) cancel() {
+	c.cancelled = true
+	switch c.Action.(type) {
+	case lifecycle.Save, lifecycle.Erase:
+	default:
+		c.worker.agent.world.after(time.Millisecond, func() { c.end(lifecycle.Result{Err: context.Canceled}) })
+	}
+}
+
+func (c *call) end(result lifecycle.Result) {
+	if !c.ended && !c.worker.agent.dead {
+		c.ended, result.ID = true, c.ID
+		c.worker.send(result)
+	}
+}
+
+// land carries out a call, as the contract of package backend describes it.
+func (c *call) land() {
+	w, p, r := c.worker.agent.world, c.worker.pod, c.run
+	var result lifecycle.Result
+	switch a := c.Action.(type) {
+	case lifecycle.Look:
+		result.Found = p.inspect()
+	case lifecycle.Mount:
+		p.directory, p.mounted = true, true
+	case lifecycle.RunSandbox:
+		c.noteLanding()
+		result.Found.Sandboxes = []backend.Sandbox{w.runSandbox(p, a.Attempt, c.abandoned()).report(p)}
+	case lifecycle.StopSandbox:
+		if s := c.sandbox; s != nil {
+			w.endSandbox(p, s, true)
+			s.stopped = true
+		}
+	case lifecycle.RemoveSandbox:
+		if s := c.sandbox; s != nil {
+			w.removeSandbox(p, s)
+		}
+	case lifecycle.FindImage:
+		if result.Image.ID = a.Image; !slices.Contains(w.runtime.images, a.Image) {
+			result.Err = backend.ErrAbsent
+		}
+	case lifecycle.PullImage:
+		w.runtime.images, result.Image.ID = append(w.runtime.images, a.Image), a.Image
+	case lifecycle.Create:
+		result = c.create(a)
+	case lifecycle.Start:
+		result = c.start()
+	case lifecycle.Stop:
+		c.stop(a)
+		return
+	case lifecycle.Remove:
+		if r != nil {
+			w.remove(r)
+			r.logged = false
+		}
+	case lifecycle.Probe:
+		result = c.probe(a)
+	case lifecycle.Hook:
+		c.hook(a)
+		return
+	case lifecycle.Resize:
+		for _, id := range a.Containers {
+			if r := p.held(id); r != nil {
+				r.milliCPU = milliCPUOf(&specOf(a.Pod, id.Name).Resources)
+			}
+		}
+	case lifecycle.Release:
+		p.mounted = false
+	case lifecycle.RemovePod:
+		w.removePod(p)
+	}
+	c.answer(result)
+}
+
+func (c *call) noteLanding() {
+	if c.abandoned() {
+		c.worker.agent.world.note(landedLate)
+	}
+}
+
+func found(r *run) lifecycle.Result {
+	if r == nil || r.removed {
+		return lifecycle.Result{Err: backend.ErrAbsent}
+	}
+	return lifecycle.Result{Found: backend.Pod{Containers: []backend.Container{r.report()}}}
+}
+
+func (c *call) create(a lifecycle.Create) lifecycle.Result {
+	w, p := c.worker.agent.world, c.worker.pod
+	if r := p.held(a.RunID); r != nil {
+		return found(r)
+	}
+	spec := specOf(c.spec, a.Name)
+	if c.sandbox == nil || !c.abandoned() && (c.sandbox.removed || !slices.Contains(w.runtime.images, a.Image.ID)) {
+		return found(nil)
+	}
+	c.noteLanding()
+	r := &run{
+		pod: p, member: c.member, sandbox: c.sandbox, attempt: a.Attempt, late: c.abandoned(),
+		hash: backend.Hash(spec), image: spec.Image, milliCPU: milliCPUOf(a.Resources),
+	}
+	r.noteChange()
+	w.create(r)
+	return found(r)
+}
+
+func (c *call) start() lifecycle.Result {
+	w, r := c.worker.agent.world, c.run
+	switch {
+	case r == nil || r.removed || r.ran():
+	case !r.sandbox.ready:
+		c.excuse(0)
+		return lifecycle.Result{Err: backend.ErrRetry}
+	default:
+		c.noteLanding()
+		w.start(r)
+	}
+	return found(r)
+}
+
+func (c *call) stop(a lifecycle.Stop) {
+	w, r := c.worker.agent.world, c.run
+	if r == nil || !r.alive() {
+		c.stopped()
+		return
+	}
+	w.signal(r)
+	r.stops = append(r.stops, c)
+	// The kill goes with the call that asked for it.
+	w.after(max(w.when(a.Deadline)-w.now, 0), func() {
+		if !c.abandoned() && r.alive() {
+			w.note(killedAtDeadline)
+			w.exit(r, codeKilled, "Error")
+		}
+	})
+}
+
+func (c *call) stopped() {
+	if c.run != nil {
+		c.run.obscure = false
+	}
+	c.answer(found(c.run))
+}
+
+func (c *call) probe(a lifecycle.Probe) (result lifecycle.Result) {
+	switch r := c.run; {
+	case r == nil || r.removed:
+		result.Err = backend.ErrAbsent
+	case a.Kind == backend.Readiness:
+		result.Probe.Passed = r.alive() && !r.unready
+	default:
+		result.Probe.Passed = r.alive() && !r.sick
+	}
+	return result
+}
+
+func (c *call) hook(a lifecycle.Hook) {
+	w, r := c.worker.agent.world, c.run
+	if r == nil || !r.alive() {
+		c.fail(pick(&c.dice, backend.ErrAbsent, backend.ErrPermanent))
+		return
+	}
+	kind := c.member.postStart
+	if a.PreStop {
+		kind = c.member.preStop
+	} else {
+		r.postStarted = true
+	}
+	switch {
+	case w.strikes(&c.dice, hookFailed):
+		c.trouble("fails", 0)
+		if !a.PreStop {
+			r.accused = "its postStart hook"
+		}
+		c.fail(backend.ErrPermanent)
+		return
+	case kind == hungHook && a.PreStop:
+		c.back = forever
+	case kind == hungHook && w.period == storm:
+		c.back = max(w.schedule.lastCue()+aftermath-w.now, 0)
+		c.excuse(c.back)
+	}
+	c.answer(lifecycle.Result{})
+}
+
+func (w *world) removePod(p *pod) {
+	p.directory, p.mounted = false, false
+	for r := range p.runs {
+		r.logged = false
+	}
+}
+
+// write takes a call to the disk. It cannot be cancelled, and dies with the agent.
+func (c *call) write(takes time.Duration) {
+	w, p, d := c.worker.agent.world, c.worker.pod, &c.dice
+	long, anyway := d.span(500*time.Millisecond, 15*time.Second), d.oneIn(4)
+	failed, hung := w.strikes(d, recordFailed), w.strikes(d, recordHung)
+	failed = failed || w.out(w.disk)
+	switch {
+	case hung:
+		takes = long
+		c.trouble("hangs", long)
+	case failed:
+		c.trouble("fails", 0)
+	}
+	p.unrecorded = p.unrecorded || failed || hung
+	c.back = time.Millisecond
+	w.after(takes, func() {
+		if c.worker.agent.dead {
+			return
+		}
+		if !failed || anyway {
+			save, _ := c.Action.(lifecycle.Save)
+			p.record, p.unrecorded = save.Record, failed || hung
+		}
+		if failed {
+			c.fail(backend.ErrUnknown)
+		} else {
+			c.answer(lifecycle.Result{})
+		}
+	})
+}

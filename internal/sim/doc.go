@@ -1,0 +1,18 @@
+// Package sim holds keelet to its guarantees by simulation.
+//
+// A seed gives a [Schedule]: a few pods, a script of what users and faults do to
+// them, and the rates at which calls and events go wrong. [Schedule.Run] plays it
+// on one goroutine and a virtual clock, through the real lifecycle, ledger and
+// publisher's plan, against a model runtime and a model API server. The models
+// know the truth, and each [Check] compares the agent with that, never with the
+// agent's own opinion.
+//
+// A run has four periods:
+//
+//	storm     the script plays and calls go wrong; safety is checked at every step
+//	settling  all faults have ended, and every pod must converge
+//	quiet     nothing may be written or called, but probes
+//	encore    the agent is killed and started, and nothing may change
+//
+// Only tests import this package. docs/guarantees.md lists the checks.
+package sim

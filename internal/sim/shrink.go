@@ -1,0 +1,112 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Shrink returns the simplest schedule that it finds to break the same check.
+func (s Schedule) Shrink() Schedule {
+	result := s.Run()
+	if result.Broken == "" {
+		return s
+	}
+	// From here on, no mishap can happen that did not the first time.
+	s.only = append([]uint64{}, result.mishaps...)
+	for shrunk := true; shrunk; {
+		shrunk = false
+		for i := 0; ; i++ {
+			simpler := s.simplifications()
+			if i >= len(simpler) {
+				break
+			}
+			candidate := s.clone()
+			if simpler[i](&candidate); candidate.Run().Broken == result.Broken {
+				s, shrunk = candidate, true
+				i--
+			}
+		}
+	}
+	return s
+}
+
+func (s Schedule) clone() Schedule {
+	s.script, s.only, s.pods = slices.Clone(s.script), slices.Clone(s.only), slices.Clone(s.pods)
+	for i := range s.pods {
+		s.pods[i].containers = slices.Clone(s.pods[i].containers)
+	}
+	return s
+}
+
+// simplifications lists the changes that each take one thing out of a copy of s.
+func (s Schedule) simplifications() (all []func(*Schedule)) {
+	offer := func(applies bool, change func(*Schedule)) {
+		if applies {
+			all = append(all, change)
+		}
+	}
+	for kind, rate := range s.rates {
+		offer(rate != 0, func(s *Schedule) { s.rates[kind] = 0 })
+	}
+	for i := range s.script {
+		offer(true, func(s *Schedule) { s.script = slices.Delete(s.script, i, i+1) })
+	}
+	for i, c := range s.script {
+		offer(c.effects != 0, func(s *Schedule) { s.script[i].at, s.script[i].effects = s.run(false).cued[i], 0 })
+	}
+	for i := range s.only {
+		offer(true, func(s *Schedule) { s.only = slices.Delete(s.only, i, i+1) })
+	}
+	offer(s.node.polled, func(s *Schedule) { s.node.polled = false })
+	offer(s.node.noEarlyProbes, func(s *Schedule) { s.node.noEarlyProbes = false })
+	for i, p := range s.pods {
+		offer(p.deadline != 0, func(s *Schedule) { s.pods[i].deadline = 0 })
+		offer(p.hostPort, func(s *Schedule) { s.pods[i].hostPort = false })
+		offer(p.gate, func(s *Schedule) { s.pods[i].gate = false })
+		for j, c := range p.containers {
+			offer(c.role != regular || slices.ContainsFunc(p.containers, func(other containerPlan) bool { return other.role == regular && other != c }),
+				func(s *Schedule) { s.pods[i].containers = slices.Delete(s.pods[i].containers, j, j+1) })
+			for _, simpler := range c.simplifications() {
+				offer(simpler != c, func(s *Schedule) { s.pods[i].containers[j] = simpler })
+			}
+		}
+	}
+	return all
+}
+
+func (c containerPlan) simplifications() (all []containerPlan) {
+	for _, change := range []func(*containerPlan){
+		func(c *containerPlan) { c.rule = "" },
+		func(c *containerPlan) { c.postStart = "" },
+		func(c *containerPlan) { c.preStop = "" },
+		func(c *containerPlan) { c.startup = false },
+		func(c *containerPlan) { c.liveness = false },
+		func(c *containerPlan) { c.readiness = false },
+		func(c *containerPlan) { c.resizeRestarts = false },
+		func(c *containerPlan) { c.alwaysPull = false },
+		func(c *containerPlan) { c.stubborn = false },
+		func(c *containerPlan) {
+			if c.role != initial {
+				c.lifetime = 0
+			}
+		},
+	} {
+		simpler := c
+		change(&simpler)
+		all = append(all, simpler)
+	}
+	return all
+}
+
+// maxTranscript bounds the lines shown of a run that never converges.
+const maxTranscript = 300
+
+// Transcript plays the schedule and returns all that happened, in words.
+func (s Schedule) Transcript() string {
+	lines := s.run(true).transcript
+	if n := len(lines); n > maxTranscript {
+		lines = append(lines[:maxTranscript:maxTranscript], fmt.Sprintf("(%d more lines)", n-maxTranscript-1), lines[n-1])
+	}
+	return s.describe() + strings.Join(lines, "\n")
+}
