@@ -16,20 +16,20 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/certs"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/credentials"
-	"github.com/keelet/keelet/internal/events"
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/local"
+	"github.com/keelet/keelet/internal/member"
 	"github.com/keelet/keelet/internal/node"
 	"github.com/keelet/keelet/internal/node/machine"
 	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/server"
 	"github.com/keelet/keelet/internal/source"
-	"github.com/keelet/keelet/internal/source/apiserver"
 	"github.com/keelet/keelet/internal/source/files"
-	"github.com/keelet/keelet/internal/status"
+	"github.com/keelet/keelet/internal/systemd"
 	"github.com/keelet/keelet/internal/version"
 )
 
@@ -38,8 +38,10 @@ type Node struct {
 	cfg  *config.Config
 	log  *slog.Logger
 	lock *local.Root
-	// client is nil without a kubeconfig.
-	client    *kube.Client
+	// client is nil without a kubeconfig, and a rotor where its certificate is fixed.
+	client            *kube.Client
+	identity, serving *certs.Rotor
+
 	machine   machine.Machine
 	self      node.Description
 	podLimits v1.ResourceList
@@ -54,12 +56,15 @@ func Open(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Node, err
 func open(ctx context.Context, cfg *config.Config, host machine.Machine, log *slog.Logger) (_ *Node, err error) {
 	n := &Node{cfg: cfg, log: log, metrics: server.NewMetrics(), machine: host}
 	if cfg.Kubeconfig != "" {
-		kubeconfig, err := kube.LoadConfig(cfg.Kubeconfig)
+		n.client, n.identity, err = certs.Connect(certs.ClientOptions{
+			Node: cfg.NodeName, Kubeconfig: cfg.Kubeconfig, Bootstrap: cfg.BootstrapKubeconfig,
+			Dir: cfg.CertDir, Rotate: cfg.RotateCertificates, Log: log,
+		})
 		if err != nil {
 			return nil, err
 		}
-		if n.client, err = kube.New(kubeconfig, log); err != nil {
-			return nil, fmt.Errorf("kubeconfig %s: %w", cfg.Kubeconfig, err)
+		if cfg.ServerTLSBootstrap && cfg.EnableServer && cfg.TLSCertFile == "" {
+			n.serving = certs.Serving(n.client, cfg.CertDir, log)
 		}
 	}
 	// Add-ons mount these, and fail if they are missing.
@@ -104,15 +109,17 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend) error {
 		Sources: []source.Source{files.NewStatic(files.StaticConfig{
 			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Log: n.log,
 		})},
-		Store:   store,
-		Options: agent.Options{MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes},
-		Metrics: n.metrics,
-		Log:     n.log,
+		Store:      store,
+		Options:    agent.Options{MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes},
+		Protection: cfg.Protection(),
+		Metrics:    n.metrics,
+		Log:        n.log,
 	}
 
 	var (
-		loops parts
-		pods  *agent.Agent
+		loops  member.Loops
+		pods   *agent.Agent
+		joined *membership
 	)
 	setNode := func(node *v1.Node) {
 		agentConfig.Env.SetNode(node)
@@ -123,11 +130,12 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend) error {
 		objects := kube.NewObjects(n.client)
 		defer objects.Close()
 		envConfig.Objects, envConfig.Identity = objects, objects
-		loops = n.join(runtime, &agentConfig, setNode)
+		joined = n.join(runtime, &agentConfig, setNode)
+		loops = joined.loops
 		envConfig.Events = agentConfig.Events
 	} else {
 		n.log.Warn("no --kubeconfig: running static pods only")
-		loops.add(func(context.Context) { setNode(n.self.Node()) })
+		loops.Add(func(context.Context) { setNode(n.self.Node()) })
 	}
 	agentConfig.Env = podenv.New(envConfig)
 	if pods, err = agent.New(agentConfig); err != nil {
@@ -145,40 +153,18 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend) error {
 		return errors.Join(err, socket.Run(ended))
 	}
 	loops = append(loops, pods.Run, api.Run, socket.Run)
+	// Both calls take the agent's locks, so a deadlock starves the watchdog.
+	loops.Add(func(ctx context.Context) { systemd.Notify(ctx, func() { pods.Idle(); pods.Find("", "") }, n.log) })
+	if stages := agentConfig.Protection.Shutdown; len(stages) > 0 {
+		loops.Add(n.shutdown(stages, pods, joined).Run)
+	}
 
 	n.log.Info("starting", "node", cfg.NodeName, "version", version.Kubernetes, "addresses", n.self.IPs)
-	if err := loops.run(ctx); err != nil {
+	if err := loops.Run(ctx); err != nil {
 		return err
 	}
 	n.log.Info("stopped; the pods keep running")
 	return nil
-}
-
-// join makes the parts that face the API server, and gives the agent its share.
-func (n *Node) join(runtime backend.Backend, agentConfig *agent.Config, setNode func(*v1.Node)) (loops parts) {
-	cfg := n.cfg
-	recorder := events.New(events.Config{Client: n.client, Node: cfg.NodeName, QPS: int(cfg.EventRecordQPS), Burst: int(cfg.EventBurst), Log: n.log})
-	publisher := status.New(n.client, cfg.NodeName, recorder, n.log)
-	self := n.self
-	self.DeclaredFeatures = declaredFeatures(runtime)
-	keeper := node.New(node.Config{
-		Description: self, Client: n.client, Backend: runtime, Register: cfg.RegisterNode,
-		Pressure:   n.machine.Gauge(cfg.EvictionHard, cfg.EvictionPressureTransitionPeriod.Duration),
-		CheckEvery: cfg.NodeStatusUpdateFrequency.Duration, ReportEvery: cfg.NodeStatusReportFrequency.Duration,
-		LeaseDuration: time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second, MaxImages: int(cfg.NodeStatusMaxImages),
-		Changed: func(node *v1.Node) {
-			setNode(node)
-			publisher.SetNodeUID(node.UID)
-		},
-		Events: recorder, Log: n.log,
-	})
-	agentConfig.Publisher, agentConfig.Events = publisher, recorder
-	agentConfig.Sources = append(agentConfig.Sources,
-		&apiserver.Source{Client: n.client, Node: cfg.NodeName, NodeRead: keeper.Read(), Observer: publisher, Log: n.log})
-	loops.add(recorder.Run)
-	loops.add(publisher.Run)
-	loops.add(keeper.Run)
-	return loops
 }
 
 func (n *Node) envConfig() (podenv.Config, error) {
@@ -221,6 +207,9 @@ func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent) (*server.Se
 	}
 	if n.client != nil {
 		c.Auth.Reviewer = n.client
+	}
+	if n.serving != nil {
+		c.TLS.Certificate = n.serving.Certificate
 	}
 	c.Meter, _ = runtime.(backend.Meter)
 	return server.New(c)

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -109,16 +108,5 @@ func TestStaticPodRunsWithoutAKubeconfigAndOutlivesTheNode(t *testing.T) {
 	pod, err := runtime.Inspect(t.Context(), key.Pod)
 	if err != nil || key.Pod.Name != "web-node" || len(pod.Containers) != 1 || pod.Containers[0].State != backend.Running {
 		t.Errorf("%v is %+v, %v", key, pod, err)
-	}
-}
-
-func TestFirstFailureEndsTheOtherParts(t *testing.T) {
-	broken := errors.New("broken")
-	loops := parts{
-		func(context.Context) error { return broken },
-		func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
-	}
-	if err := loops.run(t.Context()); !errors.Is(err, broken) || errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/node"
 	"github.com/keelet/keelet/internal/node/machine"
 )
@@ -37,10 +37,17 @@ func (n *Node) describe(ctx context.Context) error {
 	if cfg.PodsPerCore > 0 {
 		pods = min(pods, int64(cfg.PodsPerCore)*capacity.Cpu().Value())
 	}
-	allocatable := machine.Less(unreserved, cfg.EvictionHard.Reserved(capacity), machine.HugePages(capacity))
+	thresholds := v1.ResourceList{
+		v1.ResourceMemory:           *resource.NewQuantity(cfg.EvictionHard[ledger.MemoryAvailable].Of(capacity.Memory().Value()), resource.BinarySI),
+		v1.ResourceEphemeralStorage: *resource.NewQuantity(cfg.EvictionHard[ledger.NodeFSAvailable].Of(capacity.StorageEphemeral().Value()), resource.BinarySI),
+	}
+	allocatable := machine.Less(unreserved, thresholds, machine.HugePages(capacity))
 	for _, list := range []v1.ResourceList{capacity, allocatable} {
 		list[v1.ResourcePods] = *resource.NewQuantity(pods, resource.DecimalSI)
 		delete(list, machine.PID)
+		if !cfg.LocalStorageCapacityIsolation {
+			delete(list, v1.ResourceEphemeralStorage)
+		}
 	}
 
 	ips, err := machine.Addresses(ctx, cfg.NodeName, cfg.NodeIPs.Addrs())
@@ -58,14 +65,4 @@ func (n *Node) describe(ctx context.Context) error {
 		n.self.GivenIPs = strings.Join(cfg.NodeIPs.Strings(), ",")
 	}
 	return nil
-}
-
-// declaredFeatures names the optional features that work. The scheduler and the
-// API server keep pods and updates that need any other away from the node.
-func declaredFeatures(runtime backend.Backend) []string {
-	features := []string{"RestartAllContainersOnContainerExits"}
-	if _, ok := runtime.(backend.Resizer); ok {
-		features = append(features, "InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers")
-	}
-	return features
 }

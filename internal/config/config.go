@@ -22,7 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelet/keelet/internal/node/machine"
+	"github.com/keelet/keelet/internal/ledger"
 )
 
 // Duration is written like "1m30s".
@@ -38,8 +38,12 @@ type Config struct {
 	NodeIPs    IPs               `json:"-" flag:"node-ip" help:"The node's address, or one of each family; found if not given"`
 	NodeLabels map[string]string `json:"-" flag:"node-labels" help:"Labels to register the node with, as key=value,…"`
 	RootDir    string            `json:"-" flag:"root-dir" help:"Holds pods' volumes, the agent's records and its local socket"`
-	CertDir    string            `json:"-" flag:"cert-dir" help:"Holds the self-signed serving certificate (default ROOT-DIR/pki)"`
+	CertDir    string            `json:"-" flag:"cert-dir" help:"Holds the node's certificates (default ROOT-DIR/pki)"`
 	Cloud      string            `json:"-" flag:"cloud-provider" help:"With external, a cloud controller initialises the node"`
+
+	BootstrapKubeconfig string `json:"-" flag:"bootstrap-kubeconfig" help:"Credentials to ask for a client certificate with, while there is none of use"`
+	RotateCertificates  bool   `json:"rotateCertificates" flag:"rotate-certificates" help:"Renew the client certificate before it expires"`
+	ServerTLSBootstrap  bool   `json:"serverTLSBootstrap" flag:"rotate-server-certificates" help:"Ask the cluster for the serving certificate, and renew it; tlsCertFile overrules this"`
 
 	CredentialProviderConfig string `json:"-" flag:"image-credential-provider-config" help:"A CredentialProviderConfig file, or a directory of them"`
 	CredentialProviderBinDir string `json:"-" flag:"image-credential-provider-bin-dir" help:"Holds the credential provider plugins"`
@@ -61,14 +65,28 @@ type Config struct {
 	EventRecordQPS            int32    `json:"eventRecordQPS" flag:"event-qps" zero:"kept" help:"Events sent per second; 0 for no limit"`
 	EventBurst                int32    `json:"eventBurst" flag:"event-burst" help:"Events sent in a burst"`
 
-	MaxPods                          int32              `json:"maxPods" flag:"max-pods" help:"The most pods on the node"`
-	PodsPerCore                      int32              `json:"podsPerCore" flag:"pods-per-core" help:"Lowers maxPods to so many for each CPU"`
-	SystemReserved                   v1.ResourceList    `json:"systemReserved" flag:"system-reserved" help:"Kept from pods for the system: cpu, memory, ephemeral-storage, pid"`
-	KubeReserved                     v1.ResourceList    `json:"kubeReserved" flag:"kube-reserved" help:"Kept from pods for the agent and the runtime"`
-	EnforceNodeAllocatable           []string           `json:"enforceNodeAllocatable" flag:"enforce-node-allocatable" zero:"kept" help:"With pods, a cgroup bounds all pods together; other values are ignored"`
-	EvictionHard                     machine.Thresholds `json:"evictionHard" flag:"eviction-hard" zero:"kept" partial:"it lowers allocatable and sets the pressure conditions, but no pod is evicted" help:"Lowers allocatable and sets the pressure conditions; no pod is evicted, and imagefs signals are ignored"`
-	MergeDefaultEvictionSettings     bool               `json:"mergeDefaultEvictionSettings" help:"Keep the default thresholds that evictionHard leaves out"`
-	EvictionPressureTransitionPeriod Duration           `json:"evictionPressureTransitionPeriod" flag:"eviction-pressure-transition-period" help:"How long a pressure condition outlasts its cause"`
+	MaxPods                int32           `json:"maxPods" flag:"max-pods" help:"The most pods on the node"`
+	PodsPerCore            int32           `json:"podsPerCore" flag:"pods-per-core" help:"Lowers maxPods to so many for each CPU"`
+	SystemReserved         v1.ResourceList `json:"systemReserved" flag:"system-reserved" help:"Kept from pods for the system: cpu, memory, ephemeral-storage, pid"`
+	KubeReserved           v1.ResourceList `json:"kubeReserved" flag:"kube-reserved" help:"Kept from pods for the agent and the runtime"`
+	EnforceNodeAllocatable []string        `json:"enforceNodeAllocatable" flag:"enforce-node-allocatable" zero:"kept" help:"With pods, a cgroup bounds all pods together; other values are ignored"`
+	ReservedSystemCPUs     CPUList         `json:"reservedSystemCPUs" flag:"reserved-cpus" partial:"so many CPUs are left out of allocatable, but pods may run on them" help:"CPUs such as 0-1,4, whose number replaces the reserved cpu; pods may still run on them"`
+
+	EvictionHard                     Amounts                    `json:"evictionHard" flag:"eviction-hard" zero:"kept" help:"Pods are evicted at once when less is left of a signal; as a flag, signal<amount,…"`
+	MergeDefaultEvictionSettings     bool                       `json:"mergeDefaultEvictionSettings" help:"Keep the default thresholds that evictionHard leaves out"`
+	EvictionSoft                     Amounts                    `json:"evictionSoft" flag:"eviction-soft" help:"The same, but only after a grace period"`
+	EvictionSoftGracePeriod          map[ledger.Signal]Duration `json:"evictionSoftGracePeriod" flag:"eviction-soft-grace-period" help:"That period, for each signal"`
+	EvictionMaxPodGracePeriod        int32                      `json:"evictionMaxPodGracePeriod" flag:"eviction-max-pod-grace-period" help:"The most seconds to stop in, for a pod that a soft threshold evicts; negative for its own period"`
+	EvictionMinimumReclaim           Amounts                    `json:"evictionMinimumReclaim" flag:"eviction-minimum-reclaim" help:"How far beyond a threshold evictions go on"`
+	EvictionPressureTransitionPeriod Duration                   `json:"evictionPressureTransitionPeriod" flag:"eviction-pressure-transition-period" help:"How long a pressure condition outlasts its cause"`
+	LocalStorageCapacityIsolation    bool                       `json:"localStorageCapacityIsolation" flag:"local-storage-capacity-isolation" help:"Offer ephemeral-storage, and evict pods that pass their limits of it"`
+	ImageGCHighThresholdPercent      int32                      `json:"imageGCHighThresholdPercent" flag:"image-gc-high-threshold" zero:"kept" help:"Unused images are removed when their disk is this full; 100 for never"`
+	ImageGCLowThresholdPercent       int32                      `json:"imageGCLowThresholdPercent" flag:"image-gc-low-threshold" zero:"kept" help:"Removal stops when it is this full"`
+	ImageMinimumGCAge                Duration                   `json:"imageMinimumGCAge" flag:"minimum-image-ttl-duration" help:"A newer image is spared"`
+	ImageMaximumGCAge                Duration                   `json:"imageMaximumGCAge" help:"An image that is unused for this long is removed in any case"`
+	ShutdownGracePeriod              Duration                   `json:"shutdownGracePeriod" help:"How long the host's shutdown waits for pods to stop"`
+	ShutdownGracePeriodCriticalPods  Duration                   `json:"shutdownGracePeriodCriticalPods" help:"The last part of that, kept for critical pods"`
+	ShutdownGracePeriodByPodPriority []ShutdownStage            `json:"shutdownGracePeriodByPodPriority" help:"In place of those two, a period for each range of priorities"`
 
 	ContainerRuntimeEndpoint string            `json:"containerRuntimeEndpoint" flag:"container-runtime-endpoint" help:"The runtime's socket; the usual ones are tried if not given"`
 	ImageServiceEndpoint     string            `json:"imageServiceEndpoint" flag:"image-service-endpoint" help:"The image service's socket, if it is not the runtime's"`
@@ -147,6 +165,10 @@ func defaults() Config {
 		MaxPods:                          110,
 		EnforceNodeAllocatable:           []string{"pods"},
 		EvictionPressureTransitionPeriod: Duration{Duration: 5 * time.Minute},
+		LocalStorageCapacityIsolation:    true,
+		ImageGCHighThresholdPercent:      85,
+		ImageGCLowThresholdPercent:       80,
+		ImageMinimumGCAge:                Duration{Duration: 2 * time.Minute},
 
 		RuntimeRequestTimeout: Duration{Duration: 2 * time.Minute},
 		PodLogsDir:            "/var/log/pods",

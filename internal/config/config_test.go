@@ -13,6 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
+
+	"github.com/keelet/keelet/internal/ledger"
 )
 
 const header = "apiVersion: " + apiVersion + "\nkind: " + kind + "\n"
@@ -64,22 +66,19 @@ func TestKubeadmsFileInEverySpelling(t *testing.T) {
 	t.Chdir(t.TempDir())
 	text := string(data)
 	want, _ := mustLoad(t, header, "--cgroup-driver=systemd", "--cluster-dns=10.96.0.10", "--cluster_domain=cluster.local",
-		"--client-ca-file=/etc/kubernetes/pki/ca.crt", "--pod-manifest-path=/etc/kubernetes/manifests")
+		"--client-ca-file=/etc/kubernetes/pki/ca.crt", "--pod-manifest-path=/etc/kubernetes/manifests", "--rotate-certificates")
 	var wide []byte
 	for _, unit := range utf16.Encode([]rune("\uFEFF" + text)) {
 		wide = binary.LittleEndian.AppendUint16(wide, unit)
 	}
-	asJSON := `{"apiVersion": "` + apiVersion + `", "kind": "` + kind + `", "rotateCertificates": true,` + encode(t, want)[1:]
+	asJSON := `{"apiVersion": "` + apiVersion + `", "kind": "` + kind + `",` + encode(t, want)[1:]
 	for name, spelling := range map[string]string{
 		"plain": text, "BOM and CRLF": "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n"), "UTF-16": string(wide),
 		"empty documents": "# comment\n---\n---\n" + text + "---\n", "JSON with tabs": strings.ReplaceAll(asJSON, "\n ", "\n\t"),
 	} {
 		got, warnings := mustLoad(t, spelling)
-		if diff := cmp.Diff(encode(t, want), encode(t, got)); diff != "" || warnings[len(warnings)-1] != "etc/k.yaml: rotateCertificates: not implemented, so it has no effect" {
+		if diff := cmp.Diff(encode(t, want), encode(t, got)); diff != "" || len(warnings) > 0 {
 			t.Errorf("%s: warnings %q\n%s", name, warnings, diff)
-		}
-		if name == "plain" && len(warnings) != 1 {
-			t.Errorf("warnings %q", warnings)
 		}
 	}
 }
@@ -120,21 +119,51 @@ maxParallelImagePulls: 3`,
 	}
 }
 
+func TestProtection(t *testing.T) {
+	t.Chdir(t.TempDir())
+	c, _ := mustLoad(t, header+`
+evictionHard: {memory.available: 1Gi}
+evictionSoft: {memory.available: 20%}
+evictionMinimumReclaim: {memory.available: 1Mi}
+evictionMaxPodGracePeriod: 7
+imageMaximumGCAge: 24h
+shutdownGracePeriod: 30s
+shutdownGracePeriodCriticalPods: 10s`, "--eviction-soft-grace-period=memory.available=1m")
+	reclaim := ledger.Amount{Quantity: 1 << 20}
+	want := ledger.Protection{
+		Thresholds: []ledger.Threshold{
+			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: 1 << 30}, MinReclaim: reclaim},
+			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Percent: 20}, MinReclaim: reclaim, Soft: true, Grace: time.Minute},
+		},
+		MaxPodGrace: 7 * time.Second, Transition: 5 * time.Minute, StorageLimits: true,
+		Images:   ledger.ImagePolicy{HighPercent: 85, LowPercent: 80, MinAge: 2 * time.Minute, MaxAge: 24 * time.Hour},
+		Shutdown: []ledger.ShutdownStage{{Grace: 20 * time.Second}, {Priority: 2e9, Grace: 10 * time.Second}},
+	}
+	if diff := cmp.Diff(want, c.Protection()); diff != "" {
+		t.Error(diff)
+	}
+
+	c, _ = mustLoad(t, header+"evictionHard: {}\nshutdownGracePeriodByPodPriority: [{priority: 9, shutdownGracePeriodSeconds: 1}, {priority: 0, shutdownGracePeriodSeconds: 2}]")
+	if p := c.Protection(); len(p.Thresholds) != 0 || p.Shutdown[0].Grace != 2*time.Second {
+		t.Errorf("got %+v", p)
+	}
+}
+
 func TestEachSettingWarnsOnce(t *testing.T) {
 	t.Chdir(t.TempDir())
 	_, got := mustLoad(t, header+`
 failSwapOn: false
-imageGCHighThresholdPercent: 100
+memoryManagerPolicy: None
 cpuManagerPolicy: static
 syncFrequency: 1m
-evictionHard: {memory.available: 100Mi}
+reservedSystemCPUs: 0-1
 maxPod: 3
 port: 1
 port: 2`, "--sync-frequency=2m", "--feature-gates=A=true", "--read-only-port=0", "--runtime-cgroups=/runtime")
 	want := []string{
 		`etc/k.yaml: line 11: key "port" already set in map; the last value counts`,
 		`etc/k.yaml: unknown field "maxPod", ignored; did you mean maxPods?`,
-		"etc/k.yaml: evictionHard: only partly implemented: it lowers allocatable and sets the pressure conditions, but no pod is evicted",
+		"etc/k.yaml: reservedSystemCPUs: only partly implemented: so many CPUs are left out of allocatable, but pods may run on them",
 		"--runtime-cgroups: not implemented, so it has no effect",
 		"--sync-frequency: not implemented, so it has no effect",
 		"etc/k.yaml: cpuManagerPolicy: not implemented, so it has no effect",
@@ -158,6 +187,11 @@ func TestErrorsNameFileFieldAndCause(t *testing.T) {
 		"authorization: {mode: webhook}":             `etc/k.yaml: authorization.mode: want Webhook or AlwaysAllow, not "webhook"`,
 		"evictionHard: {memory.available: 120%}":     `etc/k.yaml: evictionHard["memory.available"]: want a quantity such as 100Mi, or a percentage, not "120%"`,
 		"evictionHard: {memory: 1Gi}":                `etc/k.yaml: evictionHard: unknown signal "memory"`,
+		"evictionSoft: {pid.available: 5%}":          `etc/k.yaml: evictionSoft: "pid.available" needs a period in evictionSoftGracePeriod`,
+		"imageGCHighThresholdPercent: 50":            "etc/k.yaml: imageGCHighThresholdPercent: want more than imageGCLowThresholdPercent (80), not 50",
+		"shutdownGracePeriodCriticalPods: 5s":        "etc/k.yaml: shutdownGracePeriodCriticalPods: want at most shutdownGracePeriod (0s), of which it is a part",
+		"reservedSystemCPUs: two":                    `etc/k.yaml: reservedSystemCPUs: want CPU numbers and ranges such as 0-1,4, not "two"`,
+		"--bootstrap-kubeconfig=b.conf":              "--bootstrap-kubeconfig: needs --kubeconfig, the file to write",
 		"kubeReserved: {gpu: 1}":                     `etc/k.yaml: kubeReserved: want cpu, memory, ephemeral-storage or pid, not "gpu"`,
 		"fileCheckFrequency: -1s":                    "etc/k.yaml: fileCheckFrequency: want a positive duration, not -1s",
 		"tlsCertFile: /a.crt":                        "etc/k.yaml: tlsCertFile: needs tlsPrivateKeyFile too",

@@ -10,8 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-
-	"github.com/keelet/keelet/internal/node/machine"
 )
 
 // setting is one leaf of Config or of unimplemented.
@@ -112,8 +110,12 @@ func describe(t reflect.Type) string {
 		return "a duration such as 30s or 5m"
 	case reflect.TypeFor[resource.Quantity]():
 		return "a quantity such as 500m or 100Mi"
-	case reflect.TypeFor[machine.Threshold]():
+	case reflect.TypeFor[Amount]():
 		return "a quantity such as 100Mi, or a percentage"
+	case reflect.TypeFor[CPUList]():
+		return "CPU numbers and ranges such as 0-1,4"
+	case reflect.TypeFor[ShutdownStage]():
+		return "a priority and its shutdownGracePeriodSeconds"
 	case reflect.TypeFor[IP]():
 		return "an IP address"
 	case reflect.TypeFor[v1.Taint]():

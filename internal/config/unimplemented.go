@@ -6,7 +6,6 @@ import "encoding/json"
 // malformed one is still an error, and gets one warning unless it is zero or has
 // its quiet value.
 type unimplemented struct {
-	BootstrapKubeconfig        string   `json:"-" flag:"bootstrap-kubeconfig"`
 	RuntimeCgroups             string   `json:"-" flag:"runtime-cgroups"`
 	LockFile                   string   `json:"-" flag:"lock-file"`
 	ExitOnLockContention       bool     `json:"-" flag:"exit-on-lock-contention"`
@@ -23,16 +22,10 @@ type unimplemented struct {
 	StaticPodURLHeader                        map[string]json.RawMessage `json:"staticPodURLHeader" flag:"manifest-url-header"`
 	ReadOnlyPort                              int32                      `json:"readOnlyPort" flag:"read-only-port"`
 	TLSCurvePreferences                       []int32                    `json:"tlsCurvePreferences"`
-	RotateCertificates                        bool                       `json:"rotateCertificates" flag:"rotate-certificates"`
-	ServerTLSBootstrap                        bool                       `json:"serverTLSBootstrap" flag:"rotate-server-certificates"`
 	RegistryPullQPS                           int32                      `json:"registryPullQPS" flag:"registry-qps"`
 	RegistryBurst                             int32                      `json:"registryBurst" flag:"registry-burst"`
 	EnableContentionProfiling                 bool                       `json:"enableContentionProfiling" flag:"contention-profiling"`
 	StreamingConnectionIdleTimeout            Duration                   `json:"streamingConnectionIdleTimeout" flag:"streaming-connection-idle-timeout"`
-	ImageMinimumGCAge                         Duration                   `json:"imageMinimumGCAge" flag:"minimum-image-ttl-duration"`
-	ImageMaximumGCAge                         Duration                   `json:"imageMaximumGCAge"`
-	ImageGCHighThresholdPercent               int32                      `json:"imageGCHighThresholdPercent" flag:"image-gc-high-threshold" quiet:"100"`
-	ImageGCLowThresholdPercent                int32                      `json:"imageGCLowThresholdPercent" flag:"image-gc-low-threshold"`
 	VolumeStatsAggPeriod                      Duration                   `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period"`
 	KubeletCgroups                            string                     `json:"kubeletCgroups" flag:"kubelet-cgroups"`
 	SystemCgroups                             string                     `json:"systemCgroups" flag:"system-cgroups"`
@@ -51,10 +44,6 @@ type unimplemented struct {
 	ContentType                               string                     `json:"contentType" flag:"kube-api-content-type" quiet:"application/vnd.kubernetes.protobuf"`
 	KubeAPIQPS                                int32                      `json:"kubeAPIQPS" flag:"kube-api-qps"`
 	KubeAPIBurst                              int32                      `json:"kubeAPIBurst" flag:"kube-api-burst"`
-	EvictionSoft                              map[string]json.RawMessage `json:"evictionSoft" flag:"eviction-soft"`
-	EvictionSoftGracePeriod                   map[string]json.RawMessage `json:"evictionSoftGracePeriod" flag:"eviction-soft-grace-period"`
-	EvictionMaxPodGracePeriod                 int32                      `json:"evictionMaxPodGracePeriod" flag:"eviction-max-pod-grace-period"`
-	EvictionMinimumReclaim                    map[string]json.RawMessage `json:"evictionMinimumReclaim" flag:"eviction-minimum-reclaim"`
 	EnableControllerAttachDetach              bool                       `json:"enableControllerAttachDetach" flag:"enable-controller-attach-detach"`
 	ProtectKernelDefaults                     bool                       `json:"protectKernelDefaults" flag:"protect-kernel-defaults"`
 	MakeIPTablesUtilChains                    bool                       `json:"makeIPTablesUtilChains" flag:"make-iptables-util-chains"`
@@ -66,7 +55,6 @@ type unimplemented struct {
 	ContainerLogMaxWorkers                    int32                      `json:"containerLogMaxWorkers"`
 	ContainerLogMonitorInterval               Duration                   `json:"containerLogMonitorInterval"`
 	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy"`
-	ReservedSystemCPUs                        string                     `json:"reservedSystemCPUs" flag:"reserved-cpus"`
 	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion"`
 	SystemReservedCgroup                      string                     `json:"systemReservedCgroup" flag:"system-reserved-cgroup"`
 	KubeReservedCgroup                        string                     `json:"kubeReservedCgroup" flag:"kube-reserved-cgroup"`
@@ -75,16 +63,12 @@ type unimplemented struct {
 	KernelMemcgNotification                   bool                       `json:"kernelMemcgNotification" flag:"kernel-memcg-notification"`
 	EnableSystemLogHandler                    bool                       `json:"enableSystemLogHandler"`
 	EnableSystemLogQuery                      bool                       `json:"enableSystemLogQuery"`
-	ShutdownGracePeriod                       Duration                   `json:"shutdownGracePeriod"`
-	ShutdownGracePeriodCriticalPods           Duration                   `json:"shutdownGracePeriodCriticalPods"`
-	ShutdownGracePeriodByPodPriority          []json.RawMessage          `json:"shutdownGracePeriodByPodPriority"`
 	ReservedMemory                            []json.RawMessage          `json:"reservedMemory" flag:"reserved-memory"`
 	EnableProfilingHandler                    bool                       `json:"enableProfilingHandler"`
 	EnableDebugFlagsHandler                   bool                       `json:"enableDebugFlagsHandler"`
 	MemoryThrottlingFactor                    float64                    `json:"memoryThrottlingFactor"`
 	MemoryReservationPolicy                   string                     `json:"memoryReservationPolicy"`
 	Tracing                                   map[string]json.RawMessage `json:"tracing"`
-	LocalStorageCapacityIsolation             bool                       `json:"localStorageCapacityIsolation" flag:"local-storage-capacity-isolation"`
 	FailCgroupV1                              bool                       `json:"failCgroupV1" flag:"fail-cgroupv1"`
 	UserNamespaces                            map[string]json.RawMessage `json:"userNamespaces"`
 

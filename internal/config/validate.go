@@ -12,6 +12,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 
@@ -30,8 +31,8 @@ func (l *loader) complete() {
 
 	c.RootDir = cmp.Or(c.RootDir, defaults().RootDir)
 	c.CertDir = cmp.Or(c.CertDir, filepath.Join(c.RootDir, "pki"))
-	// The runtime is given these paths, and has another working directory.
-	for _, path := range []*string{&c.RootDir, &c.PodLogsDir} {
+	// Others are given these paths, and have another working directory.
+	for _, path := range []*string{&c.RootDir, &c.CertDir, &c.PodLogsDir} {
 		var err error
 		*path, err = filepath.Abs(*path)
 		l.fail(err)
@@ -44,8 +45,15 @@ func (l *loader) complete() {
 	}
 	c.SerializeImagePulls = c.MaxParallelImagePulls == 1
 
+	if count := c.ReservedSystemCPUs.Count(); count > 0 {
+		delete(c.KubeReserved, v1.ResourceCPU)
+		if c.SystemReserved == nil {
+			c.SystemReserved = v1.ResourceList{}
+		}
+		c.SystemReserved[v1.ResourceCPU] = *resource.NewQuantity(int64(count), resource.DecimalSI)
+	}
 	if c.EvictionHard == nil || c.MergeDefaultEvictionSettings {
-		thresholds := machine.Thresholds{machine.MemoryAvailable: {Amount: 100 << 20}, machine.DiskAvailable: {Percent: 10}, machine.InodesFree: {Percent: 5}}
+		thresholds := defaultEvictionHard()
 		maps.Copy(thresholds, c.EvictionHard)
 		c.EvictionHard = thresholds
 	}
@@ -104,6 +112,7 @@ func (l *loader) validate() {
 		l.require(*endpoint == "" || filepath.IsAbs(strings.TrimPrefix(*endpoint, "unix://")), endpoint, "want a socket such as unix:///run/containerd/containerd.sock, not %q", *endpoint)
 	}
 	l.validateResources()
+	l.validateProtection()
 	l.validateNode()
 	l.validateTLS()
 }
@@ -117,13 +126,6 @@ func (l *loader) validateResources() {
 			quantity := (*reserved)[name]
 			l.require(quantity.Sign() >= 0, reserved, "%q is negative", name)
 		}
-	}
-	for _, signal := range slices.Sorted(maps.Keys(c.EvictionHard)) {
-		known := slices.Contains([]string{
-			machine.MemoryAvailable, machine.DiskAvailable, machine.InodesFree, machine.PIDsAvailable, "allocatableMemory.available",
-			"imagefs.available", "imagefs.inodesFree", "containerfs.available", "containerfs.inodesFree",
-		}, signal)
-		l.require(known, &c.EvictionHard, "unknown signal %q", signal)
 	}
 }
 
@@ -165,6 +167,7 @@ func (l *loader) validateTLS() {
 	c := &l.config
 	l.require(c.TLSCertFile != "" || c.TLSPrivateKeyFile == "", &c.TLSPrivateKeyFile, "needs tlsCertFile too")
 	l.require(c.TLSCertFile == "" || c.TLSPrivateKeyFile != "", &c.TLSCertFile, "needs tlsPrivateKeyFile too")
+	l.require(c.BootstrapKubeconfig == "" || c.Kubeconfig != "", &c.BootstrapKubeconfig, "needs --kubeconfig, the file to write")
 	l.oneOf(&c.TLSMinVersion, "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13")
 	for _, name := range c.TLSCipherSuites {
 		l.require(isCipherSuite(name), &c.TLSCipherSuites, "unknown cipher suite %q", name)

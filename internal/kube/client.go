@@ -8,6 +8,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
@@ -24,6 +25,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/connrotation"
@@ -65,6 +67,12 @@ func LoadConfig(path string) (*rest.Config, error) {
 
 // New returns a client with connections of its own. It does not connect yet.
 func New(config *rest.Config, log *slog.Logger) (*Client, error) {
+	return NewWithCertificate(config, nil, log)
+}
+
+// NewWithCertificate is [New], except that a certificate function, unless it is
+// nil, replaces the configuration's credentials. It is called for each connection.
+func NewWithCertificate(config *rest.Config, certificate func() (*tls.Certificate, error), log *slog.Logger) (*Client, error) {
 	c := &Client{link: newLink(config.Host, log), log: log}
 	config = rest.CopyConfig(config)
 	dial := config.Dial
@@ -73,6 +81,11 @@ func New(config *rest.Config, log *slog.Logger) (*Client, error) {
 	}
 	c.dialer = connrotation.NewDialer(dial)
 	config.Dial = c.dialer.DialContext
+	if certificate != nil {
+		if err := present(config, certificate); err != nil {
+			return nil, fmt.Errorf("client for %s: %w", config.Host, err)
+		}
+	}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return observed{next, c.link} })
 
 	config.GroupVersion = &v1.SchemeGroupVersion
@@ -90,6 +103,20 @@ func New(config *rest.Config, log *slog.Logger) (*Client, error) {
 	return c, nil
 }
 
+// present makes a configuration log in with a changing certificate alone.
+func present(config *rest.Config, certificate func() (*tls.Certificate, error)) error {
+	*config = *rest.AnonymousClientConfig(config)
+	secure, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return err
+	}
+	secure = cmp.Or(secure, &tls.Config{MinVersion: tls.VersionTLS12})
+	secure.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate() }
+	config.Transport = utilnet.SetTransportDefaults(&http.Transport{TLSClientConfig: secure, DialContext: config.Dial, Proxy: config.Proxy})
+	config.TLSClientConfig = rest.TLSClientConfig{}
+	return nil
+}
+
 // Codecs encodes and decodes every type that a Client sends or receives.
 func Codecs() apiruntime.NegotiatedSerializer {
 	s := apiruntime.NewScheme()
@@ -98,7 +125,8 @@ func Codecs() apiruntime.NegotiatedSerializer {
 		&v1.ServiceAccount{}, &v1.PersistentVolume{}, &v1.PersistentVolumeClaim{})
 	s.AddKnownTypes(authenticationv1.SchemeGroupVersion, &authenticationv1.TokenRequest{}, &authenticationv1.TokenReview{})
 	s.AddKnownTypes(authorizationv1.SchemeGroupVersion, &authorizationv1.SubjectAccessReview{})
-	s.AddKnownTypes(certificatesv1.SchemeGroupVersion, &certificatesv1.ClusterTrustBundle{}, &certificatesv1.ClusterTrustBundleList{})
+	s.AddKnownTypes(certificatesv1.SchemeGroupVersion, &certificatesv1.ClusterTrustBundle{}, &certificatesv1.ClusterTrustBundleList{},
+		&certificatesv1.CertificateSigningRequest{}, &certificatesv1.CertificateSigningRequestList{})
 	s.AddKnownTypes(coordinationv1.SchemeGroupVersion, &coordinationv1.Lease{})
 	s.AddKnownTypes(nodev1.SchemeGroupVersion, &nodev1.RuntimeClass{})
 	metav1.AddToGroupVersion(s, v1.SchemeGroupVersion)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -69,7 +70,8 @@ type observed struct {
 func (o observed) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := o.next.RoundTrip(req)
 	switch {
-	case errors.Is(req.Context().Err(), context.Canceled):
+	case errors.Is(req.Context().Err(), context.Canceled) || errors.Is(err, net.ErrClosed):
+		// The client itself ended the request.
 	case err != nil:
 		o.link.set(unreachable, err)
 	case resp.StatusCode == http.StatusUnauthorized:

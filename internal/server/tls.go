@@ -26,6 +26,8 @@ type TLS struct {
 	// CertFile and KeyFile are read again when they change. Without them,
 	// kubelet.crt and kubelet.key in CertDir serve, made self-signed if missing.
 	CertFile, KeyFile, CertDir string
+	// Certificate, if set, is asked at each handshake in place of the files.
+	Certificate func() (*tls.Certificate, error)
 	// MinVersion is a name such as "VersionTLS13". Default "VersionTLS12".
 	MinVersion string
 	// CipherSuites are names from package crypto/tls. Default Go's.
@@ -43,6 +45,29 @@ func newTLSConfig(config Config, clientCAs *reloading[*x509.CertPool]) (*tls.Con
 		return nil, err
 	}
 
+	certificate := opts.Certificate
+	if certificate == nil {
+		if certificate, err = fromFiles(config); err != nil {
+			return nil, err
+		}
+	}
+	base.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() }
+
+	if clientCAs != nil {
+		// The guard verifies, so that a wrong certificate gets a 401 and not a broken handshake.
+		asking := base.Clone()
+		asking.ClientAuth = tls.RequestClientCert
+		base.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			current := asking.Clone()
+			current.ClientCAs = clientCAs.get()
+			return current, nil
+		}
+	}
+	return base, nil
+}
+
+func fromFiles(config Config) (func() (*tls.Certificate, error), error) {
+	opts := config.TLS
 	if (opts.CertFile == "") != (opts.KeyFile == "") {
 		return nil, errors.New("tlsCertFile and tlsPrivateKeyFile must be given together")
 	}
@@ -61,19 +86,7 @@ func newTLSConfig(config Config, clientCAs *reloading[*x509.CertPool]) (*tls.Con
 	if err != nil {
 		return nil, fmt.Errorf("the serving certificate %s with the key %s: %w", opts.CertFile, opts.KeyFile, err)
 	}
-	base.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair.get(), nil }
-
-	if clientCAs != nil {
-		// The guard verifies, so that a wrong certificate gets a 401 and not a broken handshake.
-		asking := base.Clone()
-		asking.ClientAuth = tls.RequestClientCert
-		base.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
-			current := asking.Clone()
-			current.ClientCAs = clientCAs.get()
-			return current, nil
-		}
-	}
-	return base, nil
+	return func() (*tls.Certificate, error) { return pair.get(), nil }, nil
 }
 
 func tlsVersion(name string) (uint16, error) {

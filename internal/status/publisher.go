@@ -40,6 +40,8 @@ type Publisher struct {
 	machine *plan.Machine
 	// refusals holds the last refusal logged for each pod, by the UID it has here.
 	refusals map[types.UID]string
+	// flushes are closed when nothing is owed.
+	flushes []chan struct{}
 }
 
 // New returns a publisher for the named node.
@@ -93,6 +95,16 @@ func (p *Publisher) Saw(pod *v1.Pod) { p.input(func() { p.machine.Saw(pod) }) }
 // SawGone is [plan.Machine.SawGone].
 func (p *Publisher) SawGone(pod *v1.Pod) { p.input(func() { p.machine.SawGone(pod) }) }
 
+// Flush waits until the server holds all that was published, or the context ends.
+func (p *Publisher) Flush(ctx context.Context) {
+	flushed := make(chan struct{})
+	p.input(func() { p.flushes = append(p.flushes, flushed) })
+	select {
+	case <-flushed:
+	case <-ctx.Done():
+	}
+}
+
 // Run makes the requests until the context ends, and waits for those in flight.
 func (p *Publisher) Run(ctx context.Context) {
 	var requests sync.WaitGroup
@@ -109,6 +121,12 @@ func (p *Publisher) Run(ctx context.Context) {
 		p.mu.Lock()
 		now := time.Since(p.epoch)
 		ops, wake := p.machine.Next(now)
+		if p.machine.Idle() {
+			for _, flushed := range p.flushes {
+				close(flushed)
+			}
+			p.flushes = nil
+		}
 		p.mu.Unlock()
 		for _, op := range ops {
 			requests.Go(func() { p.perform(ctx, op) })

@@ -73,7 +73,10 @@ func TestFromHeldStatusToFinalDelete(t *testing.T) {
 		if len(r.stored("web").Status.ContainerStatuses) != 0 {
 			t.Error("a Pending status was not held")
 		}
-		time.Sleep(2 * time.Second)
+		began := time.Now()
+		if r.Flush(t.Context()); time.Since(began) != 250*time.Millisecond {
+			t.Errorf("flushed after %v", time.Since(began))
+		}
 		pod = r.stored("web")
 		pod.Status.ContainerStatuses[0].State.Terminated = &v1.ContainerStateTerminated{}
 		pod.DeletionTimestamp = new(metav1.Now())

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
@@ -27,8 +28,9 @@ import (
 type Server struct {
 	Client *kube.Client
 	// Log writes to what [Server.Logged] reads.
-	Log   *slog.Logger
-	conns chan net.Conn
+	Log    *slog.Logger
+	conns  chan net.Conn
+	codecs runtime.NegotiatedSerializer
 
 	mu        sync.Mutex
 	open      []net.Conn
@@ -57,7 +59,7 @@ type change struct {
 
 // New starts a server that ends with the test.
 func New(t *testing.T) *Server {
-	s := &Server{conns: make(chan net.Conn), objects: map[string]map[string]kube.Object{}, changed: make(chan struct{})}
+	s := &Server{codecs: kube.Codecs(), conns: make(chan net.Conn), objects: map[string]map[string]kube.Object{}, changed: make(chan struct{})}
 	s.Log = slog.New(slog.NewTextHandler(logWriter{s}, nil))
 	server := &http.Server{Handler: http.HandlerFunc(s.serve)}
 	go func() { _ = server.Serve(listener{s.conns, t.Context()}) }()

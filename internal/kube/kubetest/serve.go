@@ -35,7 +35,7 @@ type exchange struct {
 	encoder     runtime.Encoder
 }
 
-func parse(r *http.Request) (*exchange, error) {
+func parse(r *http.Request, codecs runtime.NegotiatedSerializer) (*exchange, error) {
 	// The path is /api/v1 or /apis/GROUP/v1, perhaps a namespace, and the rest.
 	_, path, _ := strings.Cut(r.URL.Path, "/v1/")
 	parts := append(strings.Split(path, "/"), "", "")
@@ -49,7 +49,6 @@ func parse(r *http.Request) (*exchange, error) {
 	} else if x.Verb == "get" && x.Name == "" {
 		x.Verb = "list"
 	}
-	codecs := kube.Codecs()
 	x.wire, _ = runtime.SerializerInfoForMediaType(codecs.SupportedMediaTypes(), runtime.ContentTypeProtobuf)
 	x.encoder = codecs.EncoderForVersion(x.wire.Serializer, v1.SchemeGroupVersion)
 
@@ -72,7 +71,7 @@ func (x *exchange) selects(obj kube.Object) bool {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
-	x, err := parse(r)
+	x, err := parse(r, s.codecs)
 	s.mu.Lock()
 	s.requests = append(s.requests, x.Request)
 	intercept := s.intercept
@@ -162,6 +161,7 @@ func (s *Server) listLocked(x *exchange) (runtime.Object, error) {
 	list := map[string]runtime.Object{
 		"pods": &v1.PodList{}, "nodes": &v1.NodeList{}, "configmaps": &v1.ConfigMapList{}, "secrets": &v1.SecretList{},
 		"services": &v1.ServiceList{}, "clustertrustbundles": &certificatesv1.ClusterTrustBundleList{},
+		"certificatesigningrequests": &certificatesv1.CertificateSigningRequestList{},
 	}[x.Resource]
 	var items []runtime.Object
 	for _, obj := range s.objects[x.Resource] {

@@ -1,10 +1,9 @@
-// Package machine reads what a Linux host has and how much of it is left.
+// Package machine reads what a Linux host has.
 package machine
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"runtime"
@@ -60,7 +59,7 @@ func (m Machine) System() v1.NodeSystemInfo {
 
 // Capacity returns the CPUs, memory, huge pages, storage and process IDs.
 func (m Machine) Capacity() (v1.ResourceList, error) {
-	memory, _, err := m.memory()
+	memory, err := m.memory()
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +70,7 @@ func (m Machine) Capacity() (v1.ResourceList, error) {
 	capacity := v1.ResourceList{
 		v1.ResourceCPU:              *resource.NewQuantity(m.cpus(), resource.DecimalSI),
 		v1.ResourceMemory:           *resource.NewQuantity(memory, resource.BinarySI),
-		v1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks)*blockSize(&disk), resource.BinarySI),
+		v1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.BinarySI),
 		PID:                         *resource.NewQuantity(m.maxProcesses(), resource.DecimalSI),
 	}
 	pools, _ := fs.ReadDir(m.Root, "sys/kernel/mm/hugepages") // A kernel may have none.
@@ -85,8 +84,6 @@ func (m Machine) Capacity() (v1.ResourceList, error) {
 	}
 	return capacity, nil
 }
-
-func blockSize(disk *unix.Statfs_t) int64 { return int64(uint32(disk.Bsize)) }
 
 // cpus counts the host's processors, not those that the agent is confined to.
 func (m Machine) cpus() (count int64) {
@@ -102,22 +99,12 @@ func (m Machine) cpus() (count int64) {
 	return cmp.Or(count, int64(runtime.NumCPU()))
 }
 
-func (m Machine) memory() (total, available int64, _ error) {
-	data, err := fs.ReadFile(m.Root, "proc/meminfo")
-	if err != nil {
-		return 0, 0, fmt.Errorf("a cluster node needs Linux: %w", err)
+func (m Machine) memory() (int64, error) {
+	var kib int64
+	if _, err := fmt.Sscanf(m.text("proc/meminfo"), "MemTotal: %d kB", &kib); err != nil {
+		return 0, errors.New("/proc/meminfo cannot be read; a cluster node needs Linux")
 	}
-	for lines := bufio.NewScanner(bytes.NewReader(data)); lines.Scan() && (total == 0 || available == 0); {
-		name, value, _ := strings.Cut(lines.Text(), ":")
-		kib, _ := strconv.ParseInt(strings.Trim(value, " kB"), 10, 64)
-		switch name {
-		case "MemTotal":
-			total = kib << 10
-		case "MemAvailable":
-			available = kib << 10
-		}
-	}
-	return total, available, nil
+	return kib << 10, nil
 }
 
 func (m Machine) maxProcesses() int64 {

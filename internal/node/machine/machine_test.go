@@ -2,21 +2,17 @@ package machine
 
 import (
 	"net/netip"
-	"slices"
 	"testing"
 	"testing/fstest"
-	"testing/synctest"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-func host(t *testing.T) (Machine, fstest.MapFS) {
+func host(t *testing.T) Machine {
 	root := fstest.MapFS{}
 	for path, text := range map[string]string{
 		"proc/meminfo":                  "MemTotal:        4194304 kB\nMemFree: 1 kB\nMemAvailable:     204800 kB\n",
-		"proc/loadavg":                  "0.1 0.1 0.1 2/950 7\n",
 		"proc/sys/kernel/pid_max":       "32768\n",
 		"proc/sys/kernel/threads-max":   "1000\n",
 		"sys/devices/system/cpu/online": "0-3,6,8-9\n",
@@ -27,11 +23,11 @@ func host(t *testing.T) (Machine, fstest.MapFS) {
 	} {
 		root[path] = &fstest.MapFile{Data: []byte(text)}
 	}
-	return Machine{Root: root, DataDir: t.TempDir()}, root
+	return Machine{Root: root, DataDir: t.TempDir()}
 }
 
 func TestCapacityAndAllocatable(t *testing.T) {
-	m, _ := host(t)
+	m := host(t)
 	if s := m.System(); s.OSImage != "Debian 12" || s.SystemUUID != "abc" {
 		t.Errorf("got %+v", s)
 	}
@@ -40,29 +36,14 @@ func TestCapacityAndAllocatable(t *testing.T) {
 		t.Fatal(err)
 	}
 	reserved := v1.ResourceList{v1.ResourceCPU: resource.MustParse("500m"), PID: resource.MustParse("2000")}
-	left := Less(capacity, reserved, HugePages(capacity), Thresholds{MemoryAvailable: {Percent: 25}, DiskAvailable: {Percent: 100}}.Reserved(capacity))
+	left := Less(capacity, reserved, HugePages(capacity))
 	for name, want := range map[v1.ResourceName]string{
-		"cpu": "6500m", "memory": "2Gi", "hugepages-2Mi": "1Gi", PID: "0", "ephemeral-storage": capacity.StorageEphemeral().String(),
+		"cpu": "6500m", "memory": "3Gi", "hugepages-2Mi": "1Gi", PID: "0", "ephemeral-storage": capacity.StorageEphemeral().String(),
 	} {
 		if got := left[name]; got.String() != want {
 			t.Errorf("%s: got %v, want %s", name, &got, want)
 		}
 	}
-}
-
-func TestPressureLingers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m, root := host(t)
-		gauge := m.Gauge(Thresholds{MemoryAvailable: {Amount: 100 << 20}, PIDsAvailable: {Percent: 10}, DiskAvailable: {Amount: 1 << 62}}, time.Minute)
-		both := []v1.NodeConditionType{v1.NodeDiskPressure, v1.NodePIDPressure}
-		for _, want := range [][]v1.NodeConditionType{both, both, both[:1]} {
-			if got := gauge(); !slices.Equal(got, want) {
-				t.Errorf("got %v, want %v", got, want)
-			}
-			root["proc/loadavg"].Data = []byte("0 0 0 1/10 7")
-			time.Sleep(40 * time.Second)
-		}
-	})
 }
 
 func TestChooseAddress(t *testing.T) {

@@ -185,6 +185,9 @@ func (m *Machine) Next(now Time) (ops []Op, wake Time) {
 	return ops, wake
 }
 
+// Idle reports whether no request is in flight or waiting for its time.
+func (m *Machine) Idle() bool { return m.inFlight+len(m.queue)+len(m.timed) == 0 }
+
 func (m *Machine) visit(now Time, s *slot, ops []Op) []Op {
 	s.wake = Never
 	switch {
@@ -200,7 +203,7 @@ func (m *Machine) visit(now Time, s *slot, ops []Op) []Op {
 		if s.key.isMirror() {
 			op = m.planMirror(s)
 		} else {
-			op = s.planPod(now)
+			op = s.planPod(now, len(m.timed))
 		}
 		ops, s.reports = append(ops, s.reports...), nil
 		if op != nil {

@@ -15,10 +15,16 @@ const (
 	pendingHold = 250 * time.Millisecond
 	// The terminal phase of a deleted pod comes once its sandbox has stopped.
 	endingHold = time.Second
+	// In a crowd each pod also waits for the runtime to serve the others, and a
+	// write that says so would only slow them all.
+	smallCrowd = 8
+	crowdHold  = 200 * time.Millisecond
+	maxHold    = 15 * time.Second
 )
 
-// planPod returns the next request for an API pod, if one is due.
-func (s *slot) planPod(now Time) Op {
+// planPod returns the next request for an API pod, if one is due. The crowd is
+// the number of pods that are waiting.
+func (s *slot) planPod(now Time, crowd int) Op {
 	if s.held == nil || len(s.locals) == 0 {
 		return nil
 	}
@@ -33,8 +39,15 @@ func (s *slot) planPod(now Time) Op {
 		s.owedSince, s.touched = Never, false
 		return nil
 	}
-	s.owedSince = min(s.owedSince, now)
-	if due := s.owedSince + holdFor(status, s.held); now < due && !s.touched {
+	if s.owedSince == Never {
+		s.owedSince, s.crowd = now, 0
+	}
+	s.crowd = max(s.crowd, crowd)
+	hold := holdFor(status, s.held)
+	if hold > pendingHold {
+		hold = min(hold+crowdHold*time.Duration(max(s.crowd-smallCrowd, 0)), maxHold)
+	}
+	if due := s.owedSince + hold; now < due && !s.touched {
 		s.wake = due
 		return nil
 	}

@@ -1,0 +1,140 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/keelet/keelet/internal/ledger"
+)
+
+// Amount is a quantity such as "100Mi", or a share such as "10%".
+type Amount struct{ ledger.Amount }
+
+// UnmarshalJSON reads either form.
+func (a *Amount) UnmarshalJSON(data []byte) error {
+	text := strings.Trim(string(data), `"`)
+	if number, ok := strings.CutSuffix(text, "%"); ok {
+		percent, err := strconv.ParseFloat(number, 64)
+		if err != nil || !(percent >= 0 && percent <= 100) {
+			return errors.New("not a percentage")
+		}
+		a.Amount = ledger.Amount{Percent: percent}
+		return nil
+	}
+	quantity, err := resource.ParseQuantity(text)
+	if err != nil || quantity.Sign() < 0 {
+		return errors.New("not a quantity")
+	}
+	a.Amount = ledger.Amount{Quantity: quantity.Value()}
+	return nil
+}
+
+// MarshalJSON writes what UnmarshalJSON reads.
+func (a Amount) MarshalJSON() ([]byte, error) {
+	if a.Percent > 0 {
+		return json.Marshal(fmt.Sprintf("%g%%", a.Percent))
+	}
+	return json.Marshal(resource.NewQuantity(a.Quantity, resource.BinarySI))
+}
+
+// Amounts holds an amount for each signal that has one.
+type Amounts map[ledger.Signal]Amount
+
+// ShutdownStage is an entry of shutdownGracePeriodByPodPriority.
+type ShutdownStage struct {
+	Priority int32 `json:"priority"`
+	Seconds  int32 `json:"shutdownGracePeriodSeconds"`
+}
+
+// criticalPriority is the least priority of the system's own classes.
+const criticalPriority = 2_000_000_000
+
+// signals lists those that keelet measures, in a fixed order. As with the
+// kubelet, thresholds on containerfs are accepted and follow another filesystem's.
+func signals() []ledger.Signal {
+	return []ledger.Signal{
+		ledger.MemoryAvailable, ledger.PodMemoryAvailable, ledger.NodeFSAvailable, ledger.NodeFSInodesFree,
+		ledger.ImageFSAvailable, ledger.ImageFSInodesFree, ledger.PIDAvailable,
+	}
+}
+
+func defaultEvictionHard() Amounts {
+	percent := func(p float64) Amount { return Amount{ledger.Amount{Percent: p}} }
+	return Amounts{
+		ledger.MemoryAvailable: {ledger.Amount{Quantity: 100 << 20}},
+		ledger.NodeFSAvailable: percent(10), ledger.NodeFSInodesFree: percent(5),
+		ledger.ImageFSAvailable: percent(15), ledger.ImageFSInodesFree: percent(5),
+	}
+}
+
+// Protection returns the settings of eviction, image collection and shutdown.
+func (c *Config) Protection() ledger.Protection {
+	p := ledger.Protection{
+		MaxPodGrace:   time.Duration(c.EvictionMaxPodGracePeriod) * time.Second,
+		Transition:    c.EvictionPressureTransitionPeriod.Duration,
+		StorageLimits: c.LocalStorageCapacityIsolation,
+		Images: ledger.ImagePolicy{
+			HighPercent: int(c.ImageGCHighThresholdPercent), LowPercent: int(c.ImageGCLowThresholdPercent),
+			MinAge: c.ImageMinimumGCAge.Duration, MaxAge: c.ImageMaximumGCAge.Duration,
+		},
+	}
+	if p.MaxPodGrace < 0 {
+		p.MaxPodGrace = 24 * time.Hour // No bound that a pod will meet.
+	}
+	for _, signal := range signals() {
+		threshold := ledger.Threshold{Signal: signal, MinReclaim: c.EvictionMinimumReclaim[signal].Amount}
+		if hard, ok := c.EvictionHard[signal]; ok {
+			threshold.Least = hard.Amount
+			p.Thresholds = append(p.Thresholds, threshold)
+		}
+		if soft, ok := c.EvictionSoft[signal]; ok {
+			threshold.Least, threshold.Soft, threshold.Grace = soft.Amount, true, c.EvictionSoftGracePeriod[signal].Duration
+			p.Thresholds = append(p.Thresholds, threshold)
+		}
+	}
+
+	for _, stage := range c.ShutdownGracePeriodByPodPriority {
+		p.Shutdown = append(p.Shutdown, ledger.ShutdownStage{Priority: stage.Priority, Grace: time.Duration(stage.Seconds) * time.Second})
+	}
+	slices.SortFunc(p.Shutdown, func(a, b ledger.ShutdownStage) int { return cmp.Compare(a.Priority, b.Priority) })
+	if total, critical := c.ShutdownGracePeriod.Duration, c.ShutdownGracePeriodCriticalPods.Duration; total > 0 {
+		p.Shutdown = []ledger.ShutdownStage{{Grace: total - critical}, {Priority: criticalPriority, Grace: critical}}
+	}
+	return p
+}
+
+func (l *loader) validateProtection() {
+	c := &l.config
+	for _, amounts := range []*Amounts{&c.EvictionHard, &c.EvictionSoft, &c.EvictionMinimumReclaim} {
+		for _, signal := range slices.Sorted(maps.Keys(*amounts)) {
+			known := slices.Contains(signals(), signal) || signal == "containerfs.available" || signal == "containerfs.inodesFree"
+			l.require(known, amounts, "unknown signal %q", signal)
+		}
+	}
+	for _, signal := range slices.Sorted(maps.Keys(c.EvictionSoft)) {
+		grace, ok := c.EvictionSoftGracePeriod[signal]
+		l.require(ok && grace.Duration >= 0, &c.EvictionSoft, "%q needs a period in evictionSoftGracePeriod", signal)
+	}
+	l.between(&c.ImageGCHighThresholdPercent, 0, 100)
+	l.between(&c.ImageGCLowThresholdPercent, 0, 100)
+	l.require(c.ImageGCLowThresholdPercent < c.ImageGCHighThresholdPercent, &c.ImageGCHighThresholdPercent,
+		"want more than imageGCLowThresholdPercent (%d), not %d", c.ImageGCLowThresholdPercent, c.ImageGCHighThresholdPercent)
+	l.require(c.ImageMaximumGCAge.Duration <= 0 || c.ImageMaximumGCAge.Duration > c.ImageMinimumGCAge.Duration, &c.ImageMaximumGCAge,
+		"want more than imageMinimumGCAge (%v)", c.ImageMinimumGCAge.Duration)
+	l.require(c.ShutdownGracePeriodCriticalPods.Duration <= c.ShutdownGracePeriod.Duration, &c.ShutdownGracePeriodCriticalPods,
+		"want at most shutdownGracePeriod (%v), of which it is a part", c.ShutdownGracePeriod.Duration)
+	l.require(len(c.ShutdownGracePeriodByPodPriority) == 0 || c.ShutdownGracePeriod.Duration == 0, &c.ShutdownGracePeriodByPodPriority,
+		"cannot be given with shutdownGracePeriod")
+	for _, stage := range c.ShutdownGracePeriodByPodPriority {
+		l.require(stage.Seconds >= 0, &c.ShutdownGracePeriodByPodPriority, "the period of priority %d is negative", stage.Priority)
+	}
+}
