@@ -31,6 +31,8 @@ type Backend struct {
 	meeting chan struct{}
 	// health is the runtime's latest account of itself.
 	health atomic.Pointer[runtimeapi.StatusResponse]
+	// imageDir is on the file system that holds images, once that is known.
+	imageDir atomic.Pointer[string]
 
 	index   index
 	locks   locks
@@ -51,6 +53,7 @@ var _ interface {
 	backend.Commander
 	backend.Execer
 	backend.HostsSetter
+	backend.ImageCollector
 	backend.Imager
 	backend.Logger
 	backend.Meter

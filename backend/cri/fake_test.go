@@ -214,7 +214,8 @@ func (f *fakeRuntime) ListContainers(_ context.Context, r *runtimeapi.ListContai
 	for id, container := range f.containers {
 		if c := container.status; selects(r.Filter.GetLabelSelector(), c.Labels) {
 			reply.Containers = append(reply.Containers, &runtimeapi.Container{
-				Id: id, PodSandboxId: container.sandbox, Metadata: c.Metadata, State: c.State, Labels: c.Labels, Annotations: c.Annotations,
+				Id: id, PodSandboxId: container.sandbox, Metadata: c.Metadata, State: c.State,
+				ImageRef: c.ImageRef, Labels: c.Labels, Annotations: c.Annotations,
 			})
 		}
 	}

@@ -151,6 +151,19 @@ func TestASliceIsNotTakenForAnotherPod(t *testing.T) {
 	})
 }
 
+func TestAPodWithTheLongestNameRunsAndGoes(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		pod := podOf(t, "")
+		pod.Name = strings.Repeat("n", 253)
+		r.run(pod)
+		_, err := r.Inspect(t.Context(), backend.RefOf(pod))
+		check(t, err)
+		check(t, r.RemovePod(t.Context(), backend.PodRef{UID: pod.UID}))
+		left, _ := filepath.Glob(r.path("l*/*"))
+		equal(t, "logs and links", left, nil)
+	})
+}
+
 func TestNoNameLeadsOutOfItsDirectory(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		r.write("root/pods/other/file", "kept")

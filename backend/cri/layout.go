@@ -64,9 +64,15 @@ func (b *Backend) messageFile(k key) string {
 	return b.podDir(k.pod, containersDir, k.name, fmt.Sprintf("%08x", k.attempt))
 }
 
+// logDir cuts a pod's name short where the whole would be too long for a directory.
 func (b *Backend) logDir(pod backend.PodRef) string {
-	return filepath.Join(b.opts.LogDir, pod.Namespace+"_"+pod.Name+"_"+string(pod.UID))
+	room := max(maxFileName-len(pod.Namespace)-len(pod.UID)-len("__"), 0)
+	return filepath.Join(b.opts.LogDir, pod.Namespace+"_"+cut(pod.Name, room)+"_"+string(pod.UID))
 }
+
+const maxFileName = 255
+
+func cut(text string, length int) string { return text[:min(len(text), length)] }
 
 // logName is a container's log, relative to its pod's log directory.
 func logName(k key) string { return fmt.Sprintf("%s/%d.log", k.name, k.attempt) }

@@ -68,7 +68,7 @@ func (b *Backend) reopenLog(ctx context.Context, id string) error {
 }
 
 // linkStem cuts the start of a link's name to leave room for ".log".
-func linkStem(stem string) string { return stem[:min(len(stem), 251)] }
+func linkStem(stem string) string { return cut(stem, maxFileName-len(".log")) }
 
 // linkLog makes the link from which log shippers learn a container's identity.
 func (b *Backend) linkLog(o object) {
@@ -93,7 +93,7 @@ func (b *Backend) unlinkLogs(pod backend.PodRef, matches func(target string) boo
 		return nil
 	}
 	links, err := readDir(b.opts.LogLinkDir)
-	prefix := linkStem(pod.Name + "_" + pod.Namespace + "_")
+	prefix := linkStem(pod.Name)
 	for _, link := range links {
 		if strings.HasPrefix(link.Name(), prefix) {
 			path := filepath.Join(b.opts.LogLinkDir, link.Name())

@@ -2,7 +2,6 @@ package cri
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -13,13 +12,34 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/cgroup"
-	"github.com/keelet/keelet/internal/volume"
 )
 
-// stats measures the whole machine, from /proc: on cgroup v2 the root group does
-// not count its memory.
-func (m *machine) stats() backend.NodeStats {
+// vitalSigns measures the machine's memory and processes, from /proc: on cgroup v2
+// the root group does not count its memory.
+func (m *machine) vitalSigns() backend.NodeStats {
 	stats := backend.NodeStats{Usage: backend.Usage{Time: time.Now(), Cgroup: "/"}}
+	if kilobytes := cgroup.Counters(m.path("proc/meminfo")); len(kilobytes) > 0 {
+		used := kilobytes["Active"] + kilobytes["Inactive"] + kilobytes["Unevictable"]
+		stats.Memory = &backend.MemoryStats{
+			Usage:      used << 10,
+			WorkingSet: (used - min(used, kilobytes["Inactive(file)"])) << 10,
+			RSS:        kilobytes["AnonPages"] << 10,
+			Cache:      (kilobytes["Cached"] + kilobytes["Buffers"]) << 10,
+			Swap:       (kilobytes["SwapTotal"] - kilobytes["SwapFree"]) << 10,
+			Limit:      kilobytes["MemTotal"] << 10,
+		}
+	}
+	// The fourth field is running/all.
+	if _, after, ok := strings.Cut(m.read("proc/loadavg"), "/"); ok {
+		all, _, _ := strings.Cut(after, " ")
+		stats.Processes = new(number(all))
+	}
+	stats.MaxProcesses = min(number(m.read("proc/sys/kernel/pid_max")), number(m.read("proc/sys/kernel/threads-max")))
+	return stats
+}
+
+// addActivity adds what the machine has done since it booted.
+func (m *machine) addActivity(stats *backend.NodeStats) {
 	for line := range strings.Lines(m.read("proc/stat")) {
 		switch name, rest, _ := strings.Cut(line, " "); name {
 		case "cpu":
@@ -37,27 +57,10 @@ func (m *machine) stats() backend.NodeStats {
 			}
 		}
 	}
-	if kilobytes := cgroup.Counters(m.path("proc/meminfo")); len(kilobytes) > 0 {
+	if stats.Memory != nil {
 		events := cgroup.Counters(m.path("proc/vmstat"))
-		used := kilobytes["Active"] + kilobytes["Inactive"] + kilobytes["Unevictable"]
-		stats.Memory = &backend.MemoryStats{
-			Usage:           used << 10,
-			WorkingSet:      (used - min(used, kilobytes["Inactive(file)"])) << 10,
-			RSS:             kilobytes["AnonPages"] << 10,
-			Cache:           (kilobytes["Cached"] + kilobytes["Buffers"]) << 10,
-			Swap:            (kilobytes["SwapTotal"] - kilobytes["SwapFree"]) << 10,
-			Limit:           kilobytes["MemTotal"] << 10,
-			PageFaults:      events["pgfault"],
-			MajorPageFaults: events["pgmajfault"],
-		}
+		stats.Memory.PageFaults, stats.Memory.MajorPageFaults = events["pgfault"], events["pgmajfault"]
 	}
-	// The fourth field is running/all.
-	if _, after, ok := strings.Cut(m.read("proc/loadavg"), "/"); ok {
-		all, _, _ := strings.Cut(after, " ")
-		stats.Processes = new(number(all))
-	}
-	stats.MaxProcesses = min(number(m.read("proc/sys/kernel/pid_max")), number(m.read("proc/sys/kernel/threads-max")))
-	return stats
 }
 
 // interfaces counts the traffic in a process's network namespace, the interface
@@ -130,22 +133,6 @@ func measureFilesystem(dir string) *backend.FilesystemStats {
 		Capacity: fs.Blocks * block, Available: fs.Bavail * block, Used: (fs.Blocks - fs.Bfree) * block,
 		Inodes: fs.Files, InodesFree: fs.Ffree, InodesUsed: fs.Files - fs.Ffree,
 	}
-}
-
-// measureDir measures a directory's share of its file system.
-func measureDir(ctx context.Context, dir string) *backend.FilesystemStats {
-	stats := measureFilesystem(dir)
-	if whole, err := volume.IsFileSystemRoot(dir); stats == nil || err != nil || whole {
-		return stats
-	}
-	ctx, cancel := context.WithTimeout(ctx, measurePatience)
-	defer cancel()
-	usage, err := volume.Measure(ctx, dir)
-	if err != nil {
-		return nil
-	}
-	stats.Used, stats.InodesUsed = usage.Bytes, usage.Inodes
-	return stats
 }
 
 // number parses a counter of the kernel's. What is not one counts as zero.

@@ -73,22 +73,27 @@ func (b *Backend) cgroupDriver(ctx context.Context) (string, error) {
 	case b.opts.CgroupDriver != "":
 		return b.opts.CgroupDriver, nil
 	}
-	// containerd 1 tells only through the dump of its configuration.
+	dump, err := b.dumpConfig(ctx)
+	if dump.Containerd.Runtimes[dump.Containerd.DefaultRuntimeName].Options.SystemdCgroup {
+		return driverSystemd, err
+	}
+	return driverCgroupfs, err
+}
+
+// configDump is what containerd 1 tells only through the dump of its configuration.
+type configDump struct {
+	SandboxImage string
+	Containerd   struct {
+		DefaultRuntimeName string
+		Runtimes           map[string]struct{ Options struct{ SystemdCgroup bool } }
+	}
+}
+
+func (b *Backend) dumpConfig(ctx context.Context) (configDump, error) {
+	var dump configDump
 	verbose, err := b.runtime.Status(ctx, &runtimeapi.StatusRequest{Verbose: true})
-	if err != nil {
-		return "", err
-	}
-	var dump struct {
-		Containerd struct {
-			DefaultRuntimeName string
-			Runtimes           map[string]struct{ Options struct{ SystemdCgroup bool } }
-		}
-	}
-	if json.Unmarshal([]byte(verbose.Info["config"]), &dump) == nil &&
-		dump.Containerd.Runtimes[dump.Containerd.DefaultRuntimeName].Options.SystemdCgroup {
-		return driverSystemd, nil
-	}
-	return driverCgroupfs, nil
+	_ = json.Unmarshal([]byte(verbose.GetInfo()["config"]), &dump) // Other runtimes have none, or another.
+	return dump, err
 }
 
 func (b *Backend) cgroupTree(driver string) *cgroup.Tree {

@@ -118,16 +118,58 @@ func TestRuntimeUserNamespace(t *testing.T) {
 	opts := runtimeOptions(t)
 	p := newRealPod(t, opts, `
 hostUsers: false
-volumes: [{name: secret, secret: {}}, {name: scratch, emptyDir: {}}]
-containers: [{volumeMounts: [{name: secret, mountPath: /secret}, {name: scratch, mountPath: /scratch}]}]`)
+volumes: [{name: config, configMap: {}}, {name: scratch, emptyDir: {}}]
+containers: [{volumeMounts: [{name: config, mountPath: /config}, {name: scratch, mountPath: /scratch}]}]`)
 	health, err := p.checkHealth(t.Context())
 	check(t, err)
 	if !handlerFeatures(health, "").GetUserNamespaces() {
 		fails(t, p.start(), backend.ErrUnsupported, "hostUsers")
 		return
 	}
+	// The kernel lets a user namespace mount /proc only if one is in full view, and
+	// the lab covers parts of its own.
+	proc := t.TempDir()
+	check(t, unix.Mount("proc", proc, "proc", 0, ""))
+	t.Cleanup(func() { check(t, volume.UnmountAndRemove(proc)) })
 	check(t, p.start())
-	equal(t, "mapping and volumes", p.sh("cat /proc/self/uid_map /secret/key; touch /scratch/x"), "0 65536 65536 value")
+	equal(t, "mapping and volumes", p.sh("cat /proc/self/uid_map /config/key; touch /scratch/x"), "0 65536 65536 value")
+}
+
+func TestRuntimeAppArmor(t *testing.T) {
+	p := newRealPod(t, runtimeOptions(t), "securityContext: {appArmorProfile: {type: RuntimeDefault}}")
+	if !p.machine.appArmor {
+		fails(t, p.start(), backend.ErrPermanent, "Cannot enforce AppArmor")
+		return
+	}
+	check(t, p.start())
+	equal(t, "enforced", p.sh("grep -c '(enforce)' /proc/self/attr/current"), "1")
+}
+
+func TestRuntimeHostNamespaces(t *testing.T) {
+	p := newRealPod(t, runtimeOptions(t), "{hostNetwork: true, hostPID: true, hostIPC: true}")
+	check(t, p.start())
+	for _, name := range []string{"net", "pid", "ipc"} {
+		host, err := os.Readlink("/proc/self/ns/" + name)
+		check(t, err)
+		equal(t, name, p.sh("readlink /proc/self/ns/"+name), host)
+	}
+}
+
+func TestRuntimeRecursiveReadOnly(t *testing.T) {
+	host := t.TempDir()
+	check(t, errors.Join(os.Mkdir(host+"/inner", 0o755), volume.MountMemory(host+"/inner", 0)))
+	t.Cleanup(func() { check(t, volume.UnmountAndRemove(host+"/inner")) })
+	p := newRealPod(t, runtimeOptions(t), fmt.Sprintf(`
+volumes: [{name: v, hostPath: {path: %s}}]
+containers: [{volumeMounts: [{name: v, mountPath: /v, readOnly: true, recursiveReadOnly: Enabled}]}]`, host))
+	health, err := p.checkHealth(t.Context())
+	check(t, err)
+	if !handlerFeatures(health, "").GetRecursiveReadOnlyMounts() {
+		fails(t, p.start(), backend.ErrUnsupported, "recursiveReadOnly")
+		return
+	}
+	check(t, p.start())
+	equal(t, "a write below the inner mount", p.sh("touch /v/inner/x 2>&1 | grep -c Read-only"), "1")
 }
 
 func TestRuntimeVolumes(t *testing.T) {
@@ -266,6 +308,25 @@ func TestRuntimeRotatesLogs(t *testing.T) {
 		compressed, _ := filepath.Glob(log + ".*.gz")
 		return len(compressed) > 0 && tailOf(log, 1) != ""
 	})
+}
+
+// The lab's runtime has two images: that of sandboxes, and that of this pod.
+func TestRuntimeKeepsImagesInUse(t *testing.T) {
+	p := newRealPod(t, runtimeOptions(t), "")
+	unused := func() (ids []string) {
+		images, err := p.ListImages(t.Context())
+		check(t, err)
+		for _, image := range images {
+			if !image.InUse {
+				ids = append(ids, image.ID)
+			}
+		}
+		return ids
+	}
+	equal(t, "unused before", unused(), []string{p.image.ID})
+	check(t, p.start())
+	equal(t, "unused after", unused(), nil)
+	fails(t, p.RemoveImage(t.Context(), p.image.ID), backend.ErrRetry, "in use")
 }
 
 func TestRuntimeGuest(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/volume"
 )
 
 // measurePatience keeps one huge directory or one stuck shim from costing a whole round.
@@ -25,11 +26,18 @@ func (b *Backend) Stats(ctx context.Context, opts backend.StatsOptions) (backend
 	if err != nil {
 		return backend.Stats{}, err
 	}
+	m := &metering{Backend: b, peer: p, full: !opts.OnlyCPUAndMemory, patience: measurePatience}
+	if opts.OnlyNode {
+		return backend.Stats{Node: m.vitalSigns(ctx)}, nil
+	}
 	l, err := b.list(ctx, "")
 	if err != nil {
 		return backend.Stats{}, err
 	}
-	m := &metering{Backend: b, peer: p, full: !opts.OnlyCPUAndMemory}
+	if opts.Pods != nil {
+		// These are measured against their limits, so it has to be to the end.
+		m.patience, m.selective = time.Minute, true
+	}
 	stats := backend.Stats{Node: m.node(ctx)}
 	running := map[key][]listed[*runtimeapi.Container]{}
 	for _, c := range l.containers {
@@ -41,7 +49,8 @@ func (b *Backend) Stats(ctx context.Context, opts backend.StatsOptions) (backend
 	measured := map[types.UID]bool{}
 	slices.SortFunc(l.sandboxes, func(a, b listed[*runtimeapi.PodSandbox]) int { return int(b.attempt) - int(a.attempt) })
 	for _, s := range l.sandboxes {
-		if s.item.State == runtimeapi.PodSandboxState_SANDBOX_READY && !measured[s.pod] {
+		wanted := opts.Pods == nil || slices.Contains(opts.Pods, s.pod)
+		if wanted && s.item.State == runtimeapi.PodSandboxState_SANDBOX_READY && !measured[s.pod] {
 			measured[s.pod] = true
 			stats.Pods = append(stats.Pods, m.pod(ctx, s, running[s.key]))
 		}
@@ -58,6 +67,10 @@ type metering struct {
 	peer *peer
 	// full adds networks, disks and volumes.
 	full bool
+	// selective is set if only some pods are measured.
+	selective bool
+	// patience bounds the measuring of each directory.
+	patience time.Duration
 	// imageFS is where writable layers are, if that is known.
 	imageFS *backend.FilesystemStats
 	// reported holds the runtime's own figures by ID, once it has been asked.
@@ -116,7 +129,7 @@ func (m *metering) container(ctx context.Context, o object, leaves []string) (ba
 		rootfs.Used, rootfs.InodesUsed = layer.UsedBytes.GetValue(), layer.InodesUsed.GetValue()
 		stats.Rootfs = &rootfs
 	}
-	stats.Logs = measureDir(ctx, filepath.Dir(m.logFile(o.ref, o.key)))
+	stats.Logs = m.dir(ctx, filepath.Dir(m.logFile(o.ref, o.key)))
 	return stats, true
 }
 
@@ -128,18 +141,25 @@ func (m *metering) usage(group string) backend.Usage {
 	return usage
 }
 
+// report returns the runtime's figures for a container. For each container that
+// it is asked about, the runtime asks a shim.
 func (m *metering) report(ctx context.Context, id string) *runtimeapi.ContainerStats {
-	if m.reported == nil {
-		m.reported = map[string]*runtimeapi.ContainerStats{}
-		ctx, cancel := context.WithTimeout(ctx, measurePatience)
-		defer cancel()
-		reply, err := m.runtime.ListContainerStats(ctx, &runtimeapi.ListContainerStatsRequest{})
-		if err != nil {
-			m.opts.Log.Debug("the runtime gave no container stats", "error", err)
-		}
-		for _, stats := range reply.GetStats() {
-			m.reported[stats.Attributes.GetId()] = stats
-		}
+	if _, known := m.reported[id]; known || m.reported != nil && !m.selective {
+		return m.reported[id]
+	}
+	request := &runtimeapi.ListContainerStatsRequest{}
+	if m.selective {
+		request.Filter = &runtimeapi.ContainerStatsFilter{Id: id}
+	}
+	ctx, cancel := context.WithTimeout(ctx, measurePatience)
+	defer cancel()
+	reply, err := m.runtime.ListContainerStats(ctx, request)
+	if err != nil {
+		m.opts.Log.Debug("the runtime gave no container stats", "error", err)
+	}
+	m.reported = map[string]*runtimeapi.ContainerStats{id: nil}
+	for _, stats := range reply.GetStats() {
+		m.reported[stats.Attributes.GetId()] = stats
 	}
 	return m.reported[id]
 }
@@ -173,7 +193,7 @@ func (m *metering) volumes(ctx context.Context, uid types.UID) []backend.VolumeS
 	for _, plugin := range plugins {
 		names, _ := subdirectories(m.podDir(uid, volumesDir, plugin))
 		for _, name := range names {
-			if stats := measureDir(ctx, m.podDir(uid, volumesDir, plugin, name)); stats != nil {
+			if stats := m.dir(ctx, m.podDir(uid, volumesDir, plugin, name)); stats != nil {
 				all = append(all, backend.VolumeStats{Name: name, FilesystemStats: *stats})
 			}
 		}
@@ -181,24 +201,69 @@ func (m *metering) volumes(ctx context.Context, uid types.UID) []backend.VolumeS
 	return all
 }
 
+// dir measures a directory's share of its file system. If that cannot be done to
+// the end, what was counted so far is nearer the truth than nothing.
+func (m *metering) dir(ctx context.Context, dir string) *backend.FilesystemStats {
+	stats := measureFilesystem(dir)
+	if whole, err := volume.IsFileSystemRoot(dir); stats == nil || err != nil || whole {
+		return stats
+	}
+	ctx, cancel := context.WithTimeout(ctx, m.patience)
+	defer cancel()
+	usage, err := volume.Measure(ctx, dir)
+	if err != nil {
+		m.opts.Log.Debug("measured only part of a directory", "path", dir, "error", err)
+	}
+	stats.Used, stats.InodesUsed = usage.Bytes, usage.Inodes
+	return stats
+}
+
+// vitalSigns measures what the node's pressure is judged by. Once it has learnt
+// where the images are it makes no call, so it works while the runtime is down.
+func (m *metering) vitalSigns(ctx context.Context) backend.NodeStats {
+	stats := m.machine.vitalSigns()
+	if tree := m.peer.cgroups; tree != nil {
+		if memory := m.machine.cgroups.Memory(tree.Top()); memory != nil {
+			stats.AllPods = &backend.Usage{Time: stats.Time, Cgroup: tree.Top(), Memory: memory}
+		}
+	}
+	if m.imageDir.Load() == nil {
+		m.imageUsage(ctx)
+	}
+	stats.Filesystem = m.machine.filesystem(m.opts.RootDir)
+	if dir := m.imageDir.Load(); dir != nil {
+		stats.ImageFilesystem = m.machine.filesystem(*dir)
+	}
+	return stats
+}
+
+// imageUsage asks how much room images take, and notes where they are.
+func (m *metering) imageUsage(ctx context.Context) *runtimeapi.FilesystemUsage {
+	ctx, cancel := context.WithTimeout(ctx, measurePatience)
+	defer cancel()
+	reply, err := m.images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})
+	if err != nil || len(reply.ImageFilesystems) == 0 {
+		return nil
+	}
+	m.imageDir.Store(new(reply.ImageFilesystems[0].FsId.GetMountpoint()))
+	return reply.ImageFilesystems[0]
+}
+
 func (m *metering) node(ctx context.Context) backend.NodeStats {
-	stats := m.machine.stats()
-	if tree := m.peer.cgroups; tree != nil && m.machine.cgroups.Exists(tree.Top()) {
-		stats.AllPods = new(m.usage(tree.Top()))
+	stats := m.vitalSigns(ctx)
+	m.machine.addActivity(&stats)
+	if stats.AllPods != nil {
+		stats.AllPods = new(m.usage(stats.AllPods.Cgroup))
 	}
 	if !m.full {
+		stats.Filesystem, stats.ImageFilesystem = nil, nil
 		return stats
 	}
 	stats.Disks = m.machine.disks("/")
 	stats.Interfaces = m.machine.interfaces("self")
-	stats.Filesystem = m.machine.filesystem(m.opts.RootDir)
-	reply, _ := m.images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{}) // Then it is not measured.
-	if filesystems := reply.GetImageFilesystems(); len(filesystems) > 0 {
-		used, dir := filesystems[0], filesystems[0].FsId.GetMountpoint()
-		if m.imageFS = m.machine.filesystem(dir); m.imageFS != nil {
-			m.imageFS.Used, m.imageFS.InodesUsed = used.UsedBytes.GetValue(), used.InodesUsed.GetValue()
-		}
+	if m.imageFS = stats.ImageFilesystem; m.imageFS != nil {
+		used := m.imageUsage(ctx)
+		m.imageFS.Used, m.imageFS.InodesUsed = used.GetUsedBytes().GetValue(), used.GetInodesUsed().GetValue()
 	}
-	stats.ImageFilesystem = m.imageFS
 	return stats
 }

@@ -123,6 +123,15 @@ func TestLimitsOnVersion2(t *testing.T) {
 	fs.holds(t, map[string]string{"top/pod/cpu.max": "max 100000", "top/pod/memory.max": "max"})
 }
 
+func TestASliceGetsTheControllersThatSystemdLeavesOut(t *testing.T) {
+	fs := plainFS(t, map[string]string{
+		"cgroup.controllers": "cpu memory pids hugetlb", "cgroup.subtree_control": "cpu memory pids",
+		"pod.slice/cgroup.controllers": "cpu memory pids", "pod.slice/cpu.weight": "100", "pod.slice/memory.max": "max",
+	})
+	check(t, fs.set("/pod.slice", someLimits))
+	fs.holds(t, map[string]string{"cgroup.subtree_control": "+hugetlb"})
+}
+
 func TestAMachineWithoutControllersSaysSo(t *testing.T) {
 	if plainFS(t, map[string]string{"cgroup.controllers": ""}).set("/pod", someLimits) == nil {
 		t.Error("set limits that nothing enforces")

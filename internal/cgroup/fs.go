@@ -109,7 +109,8 @@ func (f *FS) create(group string) (fresh bool, err error) {
 		}
 		return fresh, nil
 	}
-	if exists(f.path("cpu", group, "cpu.weight")) && exists(f.path("memory", group, "memory.max")) {
+	// systemd makes a slice with only the controllers that it knows.
+	if len(f.missingFrom(f.path("", group, "cgroup.controllers"))) == 0 {
 		return fresh, nil
 	}
 	if err := os.MkdirAll(f.path("", group), 0o755); err != nil {
@@ -128,17 +129,16 @@ func (f *FS) create(group string) (fresh bool, err error) {
 // delegate passes the controllers on to a version 2 group's children.
 func (f *FS) delegate(group string) error {
 	path := f.path("", group, "cgroup.subtree_control")
-	enabled := strings.Fields(readText(path))
-	var missing []string
-	for _, controller := range f.controllers {
-		if !slices.Contains(enabled, controller) {
-			missing = append(missing, "+"+controller)
-		}
+	if missing := f.missingFrom(path); len(missing) > 0 {
+		return write(path, "+"+strings.Join(missing, " +"))
 	}
-	if len(missing) == 0 {
-		return nil
-	}
-	return write(path, strings.Join(missing, " "))
+	return nil
+}
+
+// missingFrom returns the controllers that a file does not list.
+func (f *FS) missingFrom(path string) []string {
+	listed := strings.Fields(readText(path))
+	return slices.DeleteFunc(slices.Clone(f.controllers), func(name string) bool { return slices.Contains(listed, name) })
 }
 
 // remove removes a group from every hierarchy, and kills what is left in it.

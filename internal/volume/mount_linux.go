@@ -20,11 +20,26 @@ func MountMemory(dir string, size int64) error {
 	if size > 0 {
 		options = fmt.Sprintf("size=%d,", size)
 	}
-	err := mountOnce("tmpfs", dir, options+"noswap")
-	if errors.Is(err, unix.EINVAL) { // Before Linux 6.4, and in a user namespace.
-		err = mountOnce("tmpfs", dir, strings.TrimSuffix(options, ","))
+	if knowsNoSwap() {
+		// It is still refused in a user namespace.
+		if err := mountOnce("tmpfs", dir, options+"noswap"); !errors.Is(err, unix.EINVAL) {
+			return err
+		}
 	}
-	return err
+	return mountOnce("tmpfs", dir, strings.TrimSuffix(options, ","))
+}
+
+// knowsNoSwap goes by version, because an older kernel logs an error at each try.
+func knowsNoSwap() bool {
+	var (
+		kernel       unix.Utsname
+		major, minor int
+	)
+	if unix.Uname(&kernel) != nil {
+		return false
+	}
+	_, err := fmt.Sscanf(unix.ByteSliceToString(kernel.Release[:]), "%d.%d", &major, &minor)
+	return err == nil && (major > 6 || major == 6 && minor >= 4)
 }
 
 // MountHugePages mounts a hugetlbfs on dir, unless something is mounted there.
