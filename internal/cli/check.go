@@ -54,6 +54,7 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 			problems = append(problems, hostRefusals(pod)...)
 		}
 	}
+	problems.Sort()
 	for _, p := range problems {
 		fmt.Fprintln(cmd.OutOrStdout(), termtext.Line(p.String()))
 	}

@@ -81,7 +81,7 @@ func (e *explanation) headline(pod local.Pod) {
 		e.linef("%s has succeeded.", name)
 	case status.Phase == v1.PodFailed:
 		e.linef("%s has failed.", name)
-		if cause != "" {
+		if cause != "" && cause != lifecycle.CauseCompleted.String() {
 			e.linef("It ended because %s.", cause)
 		}
 	case cause != "":

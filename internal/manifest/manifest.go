@@ -8,7 +8,6 @@ package manifest
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -98,6 +97,6 @@ func Read(file string, content []byte, opts Options) ([]*Object, Problems) {
 	if len(r.problems) > maxFileProblems {
 		r.problems = append(r.problems[:maxFileProblems], Problem{Severity: Error, File: file, Cause: "too many problems; the rest of the file was not read"})
 	}
-	slices.SortStableFunc(r.problems, func(a, b Problem) int { return a.Line - b.Line })
+	r.problems.Sort()
 	return r.objects, r.problems
 }

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -60,6 +61,11 @@ func (ps Problems) Count(severity Severity) int {
 		}
 	}
 	return n
+}
+
+// Sort puts the problems in order of file and line.
+func (ps Problems) Sort() {
+	slices.SortStableFunc(ps, func(a, b Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), a.Line-b.Line) })
 }
 
 // Since returns the problems that an earlier list lacks. One that has only moved

@@ -32,6 +32,7 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	}
 	planned := plan.New(snapshot.Objects, ThisMachine())
 	problems := slices.Concat(snapshot.Problems, s.missing(snapshot), planned.Problems)
+	problems.Sort()
 	pods := s.reconcile(planned, snapshot)
 	refusal := s.checkRuntime(ctx, pods)
 	if !s.delivered {

@@ -75,7 +75,7 @@ func (v *podView) show(status *v1.PodStatus) {
 		v.say(v.label, bad, "%s", join("Failed", status.Reason, status.Message))
 	case ready && !v.ready:
 		v.say(v.label, good, "Ready")
-	case !ready && v.ready:
+	case !ready && v.ready && slices.ContainsFunc(status.ContainerStatuses, func(c v1.ContainerStatus) bool { return c.State.Terminated == nil }):
 		v.say(v.label, doubt, "not Ready")
 	case status.Message != "":
 		v.warn(v.label, &v.trouble, status.Message)
@@ -224,7 +224,7 @@ func (v *podView) event(fieldPath, eventType, reason, message string) {
 		took := time.Since(c.pull.began)
 		v.endPull(c)
 		v.say(c.label, faint, "pulled %s in %.1fs", c.spec.Image, took.Seconds())
-	case reason == "Killing":
+	case reason == "Killing" && !strings.HasPrefix(message, "Stopping"): // It has a cause to tell.
 		v.say(c.label, faint, "%s", message)
 	case reason == "Failed", reason == "BackOff": // The status says the same.
 		v.endPull(c)

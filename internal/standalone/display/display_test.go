@@ -1,0 +1,97 @@
+package display_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/goleak"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/standalone/display"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// slowLogs gives each run's output a while after it is asked for.
+type slowLogs struct{ backend.Backend }
+
+func (slowLogs) Logs(_ context.Context, key backend.ContainerKey, _ backend.LogOptions, stdout, _ io.Writer) error {
+	time.Sleep(300 * time.Millisecond)
+	_, err := fmt.Fprintf(stdout, "run %d\n", key.Attempt)
+	return err
+}
+
+func open(out io.Writer, terminal display.Terminal) (*display.Display, *v1.Pod) {
+	d := display.New(display.Config{Out: out, Terminal: terminal, Backend: func(*v1.Pod) backend.Backend { return slowLogs{} }})
+	pod := &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "p", UID: "1", CreationTimestamp: metav1.Now()},
+		Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "app", Image: "big:1"}}},
+	}
+	d.Expect([]*v1.Pod{pod})
+	return d, pod
+}
+
+func TestRunsThatWereNeverSeenRunningAreShownInOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		d, pod := open(&out, display.Terminal{})
+		status := &v1.PodStatus{Phase: v1.PodSucceeded, ContainerStatuses: []v1.ContainerStatus{{
+			Name: "app", RestartCount: 1,
+			LastTerminationState: v1.ContainerState{Terminated: &v1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}},
+			State:                v1.ContainerState{Terminated: &v1.ContainerStateTerminated{Reason: "Completed"}},
+		}}}
+		d.Status(pod, status)
+		d.Status(pod, status)
+		<-d.CaughtUp()
+		d.Close()
+		want := `p/app  * started
+p/app  | run 0
+p/app  * exited with code 137: OOMKilled
+p/app  * started again (restart 1)
+p/app  | run 1
+p/app  * exited with code 0
+p      * Succeeded
+`
+		if diff := cmp.Diff(want, out.String()); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func TestAPullRedrawsOneLineThatFits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		d, pod := open(&out, display.Terminal{Width: func() int { return 20 }})
+		d.Pod(pod, "spec.containers{app}", v1.EventTypeNormal, "Pulling", "")
+		time.Sleep(2050 * time.Millisecond)
+		d.Pod(pod, "spec.containers{app}", v1.EventTypeNormal, "Pulled", "")
+		d.Close()
+		text := out.String()
+		if !strings.Contains(text, "\r\x1b[K⠏ pulling big:1 (2s\r") || strings.Count(text, "\n") != 2 || !strings.Contains(text, "pulled big:1 in 2.0s") {
+			t.Errorf("got %q", text)
+		}
+		if last := text[strings.LastIndex(text, "\x1b[K"):]; strings.Contains(last, "pulling") {
+			t.Errorf("the line is left on the screen: %q", last)
+		}
+	})
+}
+
+func TestAStalledReaderHoldsUpNoCaller(t *testing.T) {
+	reader, writer := io.Pipe()
+	d, pod := open(writer, display.Terminal{})
+	for i := range 5000 {
+		d.Pod(pod, "", v1.EventTypeWarning, "FailedMount", fmt.Sprint("try ", i))
+		d.Sayf("edit %d", i)
+	}
+	reader.Close()
+	<-d.Broken()
+	d.Close()
+}
