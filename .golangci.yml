@@ -37,7 +37,7 @@ linters:
     exhaustive:
       default-signifies-exhaustive: true
       # Kubernetes' and gRPC's enumerations are open: a switch handles the members it knows.
-      ignore-enum-types: '^(k8s\.io|google\.golang\.org)/'
+      ignore-types: '^(k8s\.io|google\.golang\.org)/'
     govet:
       enable: [nilness, unusedwrite]
     nolintlint:
@@ -69,6 +69,11 @@ linters:
       no-global: all
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # A test names its containers, flags and ports where it uses them, even if all tests agree.
+      - path: test/e2e/
+        linters: [unparam]
+        text: always receives
 
 formatters:
   enable: [gofmt, goimports]

@@ -33,19 +33,15 @@ func (n *node) journalText() string {
 	return string(text)
 }
 
-// raise makes a flag file, which containers see in /journal, and returns when.
-func (n *node) raise(flag string) time.Time {
+// raise makes a flag file, which containers see in /journal.
+func (n *node) raise(flag string) {
 	n.t.Helper()
-	began := time.Now()
 	n.must(os.WriteFile(filepath.Join(n.journalDir(), flag), nil, 0o644))
-	return began
 }
 
-func (n *node) lower(flag string) time.Time {
+func (n *node) lower(flag string) {
 	n.t.Helper()
-	began := time.Now()
 	n.must(os.Remove(filepath.Join(n.journalDir(), flag)))
-	return began
 }
 
 // notes returns a pod's notes, oldest first.

@@ -110,14 +110,14 @@ func TestBackOffKeepsItsCurveAcrossARestart(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, lab.NodeOptions{Config: map[string]any{"crashLoopBackOff": map[string]string{"maxContainerRestartPeriod": "13s"}}})
 	n.create(n.server("p", exits("app", 1)))
-	curve := []time.Duration{0, 10, 13, 13, 13}
-	for i, seconds := range curve {
+	curve := []time.Duration{0, 10 * time.Second, 13 * time.Second, 13 * time.Second, 13 * time.Second}
+	for i, gap := range curve {
 		exit := n.awaitNote("p", "app start", i+1)
 		if i == len(curve)-1 {
 			time.Sleep(5 * time.Second)
 			n.restartAgent()
 		}
-		n.about(seconds*time.Second, fmt.Sprint("gap ", i+1), exit, n.awaitNote("p", "app start", i+2))
+		n.about(gap, fmt.Sprint("gap ", i+1), exit, n.awaitNote("p", "app start", i+2))
 	}
 }
 

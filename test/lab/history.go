@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -67,7 +68,7 @@ func (h *History) add(event watch.Event) {
 func (h *History) Versions() []Version {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.versions[:len(h.versions):len(h.versions)]
+	return slices.Clip(h.versions)
 }
 
 // Await returns the first version that matches, past or future.
