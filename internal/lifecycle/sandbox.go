@@ -69,7 +69,7 @@ func (ss *sandboxes) agree(listed []backend.Sandbox) bool {
 	}
 	return held == len(listed) && !slices.ContainsFunc(listed, func(found backend.Sandbox) bool {
 		s := ss.get(found.Attempt)
-		return s == nil || s.stage == sandboxRemoved || found.Ready != (s.stage == sandboxReady)
+		return s == nil || s.stage == sandboxRemoved || s.id != found.ID || found.Ready != (s.stage == sandboxReady)
 	})
 }
 
@@ -106,19 +106,16 @@ func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 	if found.Attempt >= p.Sandboxes {
 		p.Sandboxes, ss.unsure = found.Attempt+1, false
 	}
-	switch {
-	case found.Ready:
-		p.moveSandbox(s, sandboxReady)
-		// A failure in an earlier sandbox must not cost a container its turn in this one.
-		if p.state != StateLooking {
-			for _, c := range p.containers {
-				c.StartFailure = Problem{}
-			}
-		}
-	case p.Ended && p.state == StateLooking:
-		p.moveSandbox(s, sandboxStopped)
-	default:
+	if !found.Ready {
 		p.moveSandbox(s, sandboxDead)
+		return s
+	}
+	p.moveSandbox(s, sandboxReady)
+	// A failure in an earlier sandbox must not cost a container its turn in this one.
+	if p.state != StateLooking {
+		for _, c := range p.containers {
+			c.StartFailure = Problem{}
+		}
 	}
 	return s
 }
@@ -147,7 +144,7 @@ func (p *Pod) lookAtSandboxes(id CallID, all []backend.Sandbox) {
 			s = p.addSandbox(found)
 		case id <= s.known:
 			continue
-		case s.stage == sandboxRemoved, found.Ready != (s.stage == sandboxReady) && s.stage != sandboxDead:
+		case s.stage == sandboxRemoved, s.id != found.ID, found.Ready != (s.stage == sandboxReady) && s.stage != sandboxDead:
 			// It has died, or it has landed after it was given up.
 			s.id = found.ID
 			p.moveSandbox(s, sandboxDead)
