@@ -162,7 +162,7 @@ func (l *Ledger) Put(origin source.Kind, pod *v1.Pod) []Order {
 
 // Gone removes a pod. Only the source that asked for it can.
 func (l *Ledger) Gone(origin source.Kind, uid types.UID) []Order {
-	if e := l.byUID[uid]; e != nil && e.id.Origin == origin {
+	if e := l.byUID[uid]; e != nil && e.source() == origin {
 		l.drop(e)
 	}
 	return l.settle()
@@ -175,7 +175,7 @@ func (l *Ledger) Replace(origin source.Kind, pods []*v1.Pod) []Order {
 		named[pod.UID] = true
 	}
 	for _, e := range l.entries {
-		if e.id.Origin == origin && !named[e.id.UID] {
+		if e.source() == origin && !named[e.id.UID] {
 			l.drop(e)
 		}
 	}
@@ -197,7 +197,7 @@ func (l *Ledger) Known(origin source.Kind) []*v1.Pod {
 	var pods []*v1.Pod
 	for _, e := range l.entries {
 		switch {
-		case e.id.Origin != origin:
+		case e.source() != origin:
 		case e.successor != nil:
 			pods = append(pods, e.successor)
 		case !e.gone && e.wanted != nil:
@@ -315,6 +315,15 @@ func (l *Ledger) drop(e *entry) {
 		e.leave()
 		l.tell(e, lifecycle.Gone{})
 	}
+}
+
+// source returns the source that has the say over a UID. A successor may be of another
+// than the orphan that it waits for.
+func (e *entry) source() source.Kind {
+	if e.successor != nil {
+		return e.successorOrigin
+	}
+	return e.id.Origin
 }
 
 // leave counts a pod that was never admitted as leaving too, since the runtime may

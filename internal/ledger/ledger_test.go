@@ -166,6 +166,16 @@ func TestOrphans(t *testing.T) {
 	expect(t, l.Replace(source.Static, nil), "file gone, unknown gone")
 }
 
+func TestPodThatWaitsForAnOrphanWithItsUIDCanGo(t *testing.T) {
+	l := ready(node())
+	l.Replace(source.API, nil)
+	l.Replace(source.Static, nil)
+	expect(t, l.Listed("", []backend.Pod{inRuntime("a", "")}), "a gone")
+	l.Replace(source.Static, []*v1.Pod{pod(t, "a", "")})
+	l.Replace(source.Static, nil)
+	expect(t, l.Notice("a", lifecycle.Finished), "")
+}
+
 func TestOnlyItsSourceEndsAPod(t *testing.T) {
 	l := ready(node())
 	l.Put(source.API, pod(t, "a", ""))
