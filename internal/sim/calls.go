@@ -306,7 +306,10 @@ func (c *call) start() lifecycle.Result {
 		return lifecycle.Result{Err: backend.ErrRetry}
 	default:
 		c.noteLanding()
-		w.start(r)
+		if w.start(r); w.strikes(&c.dice, startFailed) {
+			w.log(r.pod, "FAULT: the command of %v cannot be run", r)
+			w.exit(r, 128, "StartError")
+		}
 	}
 	return found(r)
 }

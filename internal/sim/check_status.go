@@ -160,6 +160,13 @@ func (w *world) checkEnd(k *worker, s *v1.PodStatus) {
 	} else if !p.dropped && !inherited {
 		w.fail(EndsHaveCause, "%v is %s, and nothing calls for that", p, s.Phase)
 	}
+	mayHaveFailed := func(m *member) bool {
+		r := m.lastRan()
+		return m.role == regular && (r == nil || r.retirable() || m.mayHaveEnded(func(code int32) bool { return code != 0 }))
+	}
+	if s.Phase == v1.PodFailed && s.Reason == "" && !inherited && !slices.ContainsFunc(p.members, mayHaveFailed) {
+		w.fail(StatusIsTrue, "%v has Failed with no reason, and each of its containers exited 0", p)
+	}
 	for _, m := range p.members {
 		r, e := m.lastRan(), entryOf(s, m.name)
 		switch {

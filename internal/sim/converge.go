@@ -24,11 +24,6 @@ const (
 func (w *world) endStorm() {
 	w.log("", "--- no more faults ---")
 	w.period, w.armed = settling, nil
-	for _, p := range w.pods {
-		for r := range p.runs {
-			r.sick = false
-		}
-	}
 	w.settle(w.now+settleLimit, false)
 }
 
@@ -195,6 +190,14 @@ func (p *pod) wrongContainers(s *v1.PodStatus) string {
 	case p.find(func(r *run) bool { return r.alive() && r.member.role == regular }) == nil:
 		return "none of its containers runs, and it has not finished"
 	}
+	for trigger := range p.runs {
+		if !trigger.exitKnown || trigger.replaceable != "" || p.amnesia || !p.leadsTo(trigger.member, allAgain)(trigger.exit.Code) {
+			continue
+		}
+		if r := p.find(func(r *run) bool { return r.alive() && r.member.role != ephemeral && r.started < trigger.exited }); r != nil {
+			return fmt.Sprintf("%v has outlived the exit of %v, which restarts all containers", r, trigger)
+		}
+	}
 	for _, m := range p.members {
 		if problem := p.wrongRuns(m, live[0], conditionOf(s, v1.PodResizePending) != ""); problem != "" {
 			return m.name + " " + problem
@@ -219,6 +222,8 @@ func (p *pod) wrongRuns(m *member, home *sandbox, resizePending bool) string {
 		return "is about to exit"
 	case m.startup && !r.probing(backend.Startup).passed:
 		return "has not passed its startup probe"
+	case r.sick && m.liveness:
+		return "fails its liveness probe"
 	case r.hog:
 		return "takes the node's memory"
 	case r.image != spec.Image:

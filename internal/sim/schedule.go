@@ -53,6 +53,7 @@ const (
 	callRefused
 	callSlow
 	callTimedOut
+	startFailed
 	hookFailed
 	recordFailed
 	recordHung
@@ -64,7 +65,7 @@ const (
 
 func (m mishap) String() string {
 	return [...]string{
-		"event lost", "event late", "event repeated", "call refused", "call slow", "call timed out", "hook failed",
+		"event lost", "event late", "event repeated", "call refused", "call slow", "call timed out", "start failed", "hook failed",
 		"record write failed", "record write hung", "request failed", "answer lost", "watch late",
 	}[m]
 }

@@ -17,7 +17,7 @@ var (
 	schedules = flag.Uint64("schedules", 10_000, "how many schedules to run")
 	from      = flag.Uint64("from", 1, "the first seed")
 	survey    = flag.Bool("survey", false, "go on after a failure, and count the seeds that break each check")
-	only = flag.String("check", "", "pass over the failures of every other check")
+	only      = flag.String("check", "", "pass over the failures of every other check")
 	seed      = flag.Uint64("seed", 0, "run only this seed, and print its transcript")
 )
 
