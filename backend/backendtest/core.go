@@ -229,6 +229,9 @@ func volumeAlone(h *harness) {
 	h.restart()
 	_, listed := p.listed()
 	h.require(listed, "List omits a pod of which a volume is left")
+	p.runSandbox()
+	named, _ := p.listed()
+	h.require(named.Ref == p.ref, "List names a pod that has a sandbox %+v, want %+v", named.Ref, p.ref)
 }
 
 // teardownByUID is how an orphan goes: all that is known of it comes from List.

@@ -75,7 +75,8 @@ func (b *Backend) adoptContainer(p *pod, dir string) error {
 		if !last.StartedAt.IsZero() {
 			b.update(c, last)
 		}
-		b.following.Go(func() { b.follow(c, conn) })
+		c.control = conn
+		b.following.Go(func() { b.follow(c) })
 	case errors.Is(noStatus, fs.ErrNotExist):
 		c.launched, c.state.State = false, backend.Created
 	case last.Exit != nil:
@@ -88,6 +89,6 @@ func (b *Backend) adoptContainer(p *pod, dir string) error {
 
 func (b *Backend) warnOfDamage(err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		b.opts.Log.Warn("Cannot read a record of the host backend", "error", err)
+		b.opts.Log.Warn("cannot read a record of the host backend", "error", err)
 	}
 }

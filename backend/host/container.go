@@ -2,6 +2,8 @@ package host
 
 import (
 	"context"
+	"encoding/json"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,6 +31,8 @@ type container struct {
 	// Changing these takes the pod's files and Backend.mu; reading takes either.
 	// Once one is set, no start can begin.
 	launched, doomed bool
+	// control leads to the supervisor. It is set before launched, if at all.
+	control net.Conn
 
 	// state needs Backend.mu.
 	state backend.Container
@@ -164,11 +168,9 @@ func (b *Backend) stop(ctx context.Context, c *container, within time.Duration) 
 	if !alive {
 		return nil
 	}
-	// If the supervisor has gone, follow is about to end the container.
-	if conn, err := ask(c.dir, request{Verb: verbStop, Within: within}); err == nil {
-		defer conn.Close()
-	} else if !isGone(err) {
-		return retryable(err)
+	// If the supervisor has gone, settle is about to end the container.
+	if c.control != nil {
+		_ = json.NewEncoder(c.control).Encode(request{Verb: verbStop, Within: within})
 	}
 	select {
 	case <-c.ended:

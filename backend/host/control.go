@@ -13,15 +13,16 @@ import (
 )
 
 // A connection to a supervisor carries one byte, with any descriptors attached,
-// then one request, then the replies. A supervisor may be of an older release
-// than the agent, so fields and verbs can be added but not changed.
+// and then requests and replies. A supervisor may be of an older release than
+// the agent, so fields and verbs can be added but not changed.
 
 type verb string
 
 const (
 	// verbWatch is answered by a status now and another at the exit.
 	verbWatch verb = "watch"
-	// verbStop sends the stop signal, and kills once Within has passed.
+	// verbStop sends the stop signal, and kills once Within has passed. It follows
+	// a watch on the same connection, so a stop needs no file or new descriptor.
 	verbStop verb = "stop"
 	// verbExec runs Argv on three descriptors and is answered by an execResult.
 	// Closing the connection first kills the command's process group.
@@ -102,13 +103,12 @@ func isGone(err error) bool {
 	return errno == unix.ECONNREFUSED || errno == unix.ENOENT || errno == unix.EPIPE || errno == unix.ECONNRESET || errno == unix.ENOTCONN
 }
 
-// receive is the other end of ask. The caller must close the files, even after
-// an error.
-func receive(conn *net.UnixConn) (req request, files []*os.File, err error) {
+// receiveFiles reads what ask sends ahead of its request.
+func receiveFiles(conn *net.UnixConn) (files []*os.File) {
 	control := make([]byte, unix.CmsgSpace(3*4))
 	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
-		return req, nil, err
+		return nil
 	}
 	messages, _ := unix.ParseSocketControlMessage(control[:n])
 	for _, message := range messages {
@@ -117,8 +117,7 @@ func receive(conn *net.UnixConn) (req request, files []*os.File, err error) {
 			files = append(files, os.NewFile(uintptr(fd), "stream"))
 		}
 	}
-	err = json.NewDecoder(conn).Decode(&req)
-	return req, files, err
+	return files
 }
 
 // descriptors puts the files in blocking mode, as a child expects them.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"syscall"
 	"time"
@@ -44,8 +43,9 @@ func (b *Backend) spawnSupervisor(c *container) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("starting a supervisor: %w", err), conn.Close())
 	}
+	c.control = conn
 	b.following.Go(func() {
-		if b.follow(c, conn) {
+		if b.follow(c) {
 			_, _ = child.Wait()
 		} else {
 			_ = child.Release()
@@ -56,10 +56,10 @@ func (b *Backend) spawnSupervisor(c *container) error {
 
 // follow takes a supervisor's reports until its container has ended, and reports
 // whether it has. Otherwise the backend was closed.
-func (b *Backend) follow(c *container, conn net.Conn) bool {
-	defer conn.Close()
-	defer context.AfterFunc(b.open, func() { _ = conn.Close() })()
-	for reports := json.NewDecoder(conn); ; {
+func (b *Backend) follow(c *container) bool {
+	defer c.control.Close()
+	defer context.AfterFunc(b.open, func() { _ = c.control.Close() })()
+	for reports := json.NewDecoder(c.control); ; {
 		var news status
 		if reports.Decode(&news) != nil {
 			break
@@ -79,7 +79,7 @@ func (b *Backend) settle(c *container, justNow bool) bool {
 	case last.Exit != nil:
 		b.update(c, last)
 		return true
-	case errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, fs.ErrNotExist) && b.stateOf(c).State != backend.Running:
 		last.Exit = startError("the container's supervisor could not start")
 	default:
 		if !killAbandoned(b.open, c.marker(), last.Session, justNow) {
@@ -97,7 +97,7 @@ func (b *Backend) settle(c *container, justNow bool) bool {
 // conclude records an exit for which there is no supervisor.
 func (b *Backend) conclude(c *container, last status) {
 	if err := writeJSON(c.path(statusFile), last); err != nil {
-		b.opts.Log.Warn("Cannot record an exit", "pod", c.pod.ref, "container", c.name, "error", err)
+		b.opts.Log.Warn("cannot record an exit", "error", err)
 	}
 	b.update(c, last)
 }

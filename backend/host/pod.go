@@ -16,13 +16,13 @@ import (
 )
 
 type pod struct {
-	ref backend.PodRef
 	dir string
 
 	// files orders changes to the directory. It is taken before Backend.mu, and
 	// is never held while a process is awaited. Changing a field below takes
 	// both locks; reading it takes either.
 	files      sync.Mutex
+	ref        backend.PodRef
 	sandboxes  []sandbox
 	containers []*container
 	removed    bool
@@ -83,6 +83,9 @@ func (b *Backend) lockOrMakePod(ref backend.PodRef) (*pod, error) {
 		b.mu.Unlock()
 		p = b.lockPod(ref)
 	}
+	b.mu.Lock()
+	p.ref = ref // One that was adopted before its first sandbox had no names.
+	b.mu.Unlock()
 	if err := os.MkdirAll(p.dir, privateDir); err != nil {
 		p.files.Unlock()
 		return nil, retryable(err)
@@ -97,6 +100,15 @@ func (b *Backend) saveSandboxes(p *pod, sandboxes []sandbox) error {
 	}
 	b.setSandboxes(p, sandboxes)
 	return nil
+}
+
+// forceSandboxes is saveSandboxes for a teardown, which a full disk must not
+// hold up: it may be the cure.
+func (b *Backend) forceSandboxes(p *pod, sandboxes []sandbox) {
+	if err := b.saveSandboxes(p, sandboxes); err != nil {
+		b.opts.Log.Warn("cannot record the end of a sandbox", "pod", p.ref, "error", err)
+		b.setSandboxes(p, sandboxes)
+	}
 }
 
 func (b *Backend) setSandboxes(p *pod, sandboxes []sandbox) {
@@ -140,12 +152,7 @@ func (b *Backend) stopSandbox(ctx context.Context, key backend.SandboxKey) ([]*c
 	}
 	if s, ok := p.sandbox(key.Attempt); ok && s.Ready {
 		s.Ready = false
-		stopped := append(p.sandboxesBut(s.Attempt), s)
-		if err := b.saveSandboxes(p, stopped); err != nil {
-			// A full disk must not keep a pod alive: its removal may be the cure.
-			b.opts.Log.Warn("Cannot record that a sandbox has stopped", "pod", p.ref, "error", err)
-			b.setSandboxes(p, stopped)
-		}
+		b.forceSandboxes(p, append(p.sandboxesBut(s.Attempt), s))
 	}
 	inside := slices.DeleteFunc(slices.Clone(p.containers), func(c *container) bool { return c.sandbox != key.Attempt })
 	p.files.Unlock()
@@ -173,7 +180,8 @@ func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) err
 			return err
 		}
 	}
-	return b.saveSandboxes(p, p.sandboxesBut(key.Attempt))
+	b.forceSandboxes(p, p.sandboxesBut(key.Attempt))
+	return nil
 }
 
 // ReleasePod implements [backend.Backend].

@@ -189,6 +189,16 @@ func TestARebootStopsSandboxes(t *testing.T) {
 	}
 }
 
+func TestAPodWhoseFilesAreGoneStillStops(t *testing.T) {
+	r := running(t, "trap 'exit 4' TERM; echo $$; sleep 600 & wait")
+	r.printedPIDs()
+	// One rename, since the supervisor may still be writing.
+	must(t, os.Rename(r.podsDir(), filepath.Join(r.opts.RootDir, "lost")))
+	if c, err := r.StopContainer(t.Context(), r.spec.Key, time.Now().Add(time.Hour)); err != nil || c.Exit.Code != 4 {
+		t.Errorf("got %+v, %v", c.Exit, err)
+	}
+}
+
 func TestDamagedRecordsHideNoProcess(t *testing.T) {
 	r := running(t, "echo $$; exec sleep 600")
 	pid, c := r.printedPIDs()[0], r.container()

@@ -151,46 +151,53 @@ func (s *supervisor) accept(listener *net.UnixListener) {
 }
 
 func (s *supervisor) serve(conn *net.UnixConn) {
-	req, files, err := receive(conn)
-	hangUp := make(chan func(), 1)
-	s.work <- func() {
-		defer closeAll(files)
-		if err == nil {
-			hangUp <- s.handle(conn, req, files)
+	files := receiveFiles(conn)
+	var command *child
+	for requests := json.NewDecoder(conn); ; {
+		var req request
+		if requests.Decode(&req) != nil {
+			break
 		}
-		close(hangUp)
+		s.work <- func() {
+			switch req.Verb {
+			case verbWatch:
+				s.watchers[conn] = true
+				s.report(conn)
+			case verbStop:
+				s.stop(req.Within)
+			case verbExec:
+				command = s.exec(req, files, conn)
+			}
+		}
 	}
-	if undo := <-hangUp; undo != nil {
-		_, _ = io.Copy(io.Discard, conn)
-		s.work <- undo
+	s.work <- func() {
+		delete(s.watchers, conn)
+		if command != nil {
+			command.kill()
+		}
+		closeAll(files)
+		_ = conn.Close()
 	}
-	_ = conn.Close()
 }
 
-// handle acts on a request. It returns what to do when the agent hangs up, or
-// nil if the request is finished.
-func (s *supervisor) handle(conn net.Conn, req request, files []*os.File) (onHangUp func()) {
-	switch req.Verb {
-	case verbWatch:
-		s.watchers[conn] = true
-		s.report(conn)
-		return func() { delete(s.watchers, conn) }
-	case verbStop:
-		if req.Within > 0 {
-			s.signalOnce()
-		}
-		time.AfterFunc(req.Within, func() { s.work <- s.first.kill })
-	case verbExec:
-		reply := func(result execResult) { _ = json.NewEncoder(conn).Encode(result) }
-		command, err := s.start(req.Argv, files, req.TTY)
-		if err != nil {
-			reply(execResult{Failure: err.Error()})
-			return nil
-		}
-		command.onExit = func() { reply(execResult{Code: command.code}) }
-		return command.kill
+func (s *supervisor) stop(within time.Duration) {
+	if within > 0 {
+		s.signalOnce()
 	}
-	return nil
+	time.AfterFunc(within, func() { s.work <- s.first.kill })
+}
+
+// exec returns nil if the command could not start.
+func (s *supervisor) exec(req request, files []*os.File, conn net.Conn) *child {
+	defer closeAll(files)
+	reply := func(result execResult) { _ = json.NewEncoder(conn).Encode(result) }
+	command, err := s.start(req.Argv, files, req.TTY)
+	if err != nil {
+		reply(execResult{Failure: err.Error()})
+		return nil
+	}
+	command.onExit = func() { reply(execResult{Code: command.code}) }
+	return command
 }
 
 // signalOnce signals the first process alone, as a container runtime does. Many

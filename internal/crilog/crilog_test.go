@@ -150,6 +150,19 @@ func TestFollowLosesNothingAcrossRotations(t *testing.T) {
 	}
 }
 
+func TestALogIsNeverAbsentWhileItRotates(t *testing.T) {
+	for range 100 {
+		path := logFile(t, "2026-01-01T00:00:01Z stdout F text\n")
+		rotated := make(chan error, 1)
+		go func() { rotated <- crilog.Rotate(path, 2, func() error { return nil }) }()
+		for len(rotated) == 0 {
+			_, err := crilog.Tail(t.Context(), path)
+			must(t, err)
+		}
+		must(t, <-rotated)
+	}
+}
+
 func TestFollowWaitsForTheRestOfARecordAndEndsWithItsContext(t *testing.T) {
 	path := logFile(t, "2026-01-01T00:00:01Z stdout F one\n2026-01-01T00:00:01Z std")
 	ctx, cancel := context.WithCancel(t.Context())

@@ -23,21 +23,19 @@ type currentFile struct {
 	after string
 }
 
+// openCurrent tries again if a rotation comes between its steps.
 func openCurrent(path string) (*currentFile, error) {
 	for {
-		before := newestStamp(path)
+		newest := newestStamp(path)
+		after := newest
 		file, err := os.Open(path)
-		if errors.Is(err, fs.ErrNotExist) && before != "" {
+		if errors.Is(err, fs.ErrNotExist) && newest != "" {
 			// A rotation has renamed the file, and its successor is not there yet.
-			if file, err := os.Open(path + "." + before); err == nil {
-				return &currentFile{path, file, stampBefore(path, before)}, nil
-			}
+			after = stampBefore(path, newest)
+			file, err = os.Open(path + "." + newest)
 		}
-		if err != nil {
-			return nil, err
-		}
-		if newestStamp(path) == before {
-			return &currentFile{path, file, before}, nil
+		if newestStamp(path) == newest {
+			return &currentFile{path, file, after}, err
 		}
 		_ = file.Close()
 	}

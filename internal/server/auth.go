@@ -82,7 +82,7 @@ func (g *guard) authenticated(next http.Handler) handlerFunc {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		user, err := g.identify(r)
 		if err != nil {
-			g.log.Debug("A request is not authenticated", "from", r.RemoteAddr, "error", err)
+			g.log.Debug("a request is not authenticated", "from", r.RemoteAddr, "error", err)
 			return failure(http.StatusUnauthorized, "Unauthorized")
 		}
 		r.Header.Del("Authorization")
@@ -171,7 +171,7 @@ func (g *guard) authorized(subresources []string, next handlerFunc) handlerFunc 
 		denial := failure(http.StatusForbidden, "Forbidden %s", asked)
 		for _, subresource := range subresources {
 			if allowed, err := g.allows(r.Context(), user, verb, subresource); err != nil {
-				g.log.Warn("Cannot review a request, so it is denied", "user", user.Username, "error", err)
+				g.log.Warn("cannot review a request, so it is denied", "user", user.Username, "error", err)
 				denial = failure(http.StatusInternalServerError, "Authorization error %s", asked)
 			} else if allowed {
 				return next(w, r)

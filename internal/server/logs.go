@@ -66,7 +66,7 @@ func (s *Server) serveLogs(w http.ResponseWriter, r *http.Request) error {
 		return statusError{err, http.StatusBadRequest}
 	case !errors.Is(err, backend.ErrAbsent):
 		// Only a broken stream tells the client that the log is incomplete.
-		s.config.Log.Debug("A log was cut short", "pod", key.Pod, "container", key.Name, "error", err)
+		s.config.Log.Debug("a log was cut short", "pod", key.Pod, "container", key.Name, "error", err)
 		panic(http.ErrAbortHandler)
 	}
 	return nil

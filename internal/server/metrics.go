@@ -157,7 +157,7 @@ func (s *Server) addClaims(ctx context.Context, all series) {
 	}
 	stats, err := s.measure(ctx, backend.StatsOptions{})
 	if err != nil {
-		s.config.Log.Debug("Cannot measure volumes", "error", err)
+		s.config.Log.Debug("cannot measure volumes", "error", err)
 	}
 	seen := map[types.NamespacedName]bool{}
 	for _, pod := range stats.Pods {

@@ -35,7 +35,7 @@ func (r *reloading[T]) get() T {
 		if value, err := r.load(); err == nil {
 			r.value = value
 		} else {
-			r.log.Warn("Cannot use changed TLS files; keeping their earlier content", "files", r.paths, "error", err)
+			r.log.Warn("cannot use changed TLS files; keeping their earlier content", "files", r.paths, "error", err)
 		}
 	}
 	return r.value

@@ -17,7 +17,7 @@ func (s *Server) serveResourceMetrics(w http.ResponseWriter, r *http.Request) er
 	}
 	all, failed := series{scrape: scrape{}}, 0.0
 	if err != nil {
-		s.config.Log.Warn("Cannot serve resource metrics", "error", err)
+		s.config.Log.Warn("cannot serve resource metrics", "error", err)
 		failed = 1
 	}
 	all.add("resource_scrape_error", "1 if the measurement failed, and else 0.", failed)
