@@ -11,6 +11,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // kinds are those that keelet reads in full.
@@ -122,6 +123,9 @@ func (c *checker) read(n *node, typ metav1.TypeMeta) {
 	case builtIn && !known && likely != "":
 		// To skip it would turn a slip into the removal of a pod.
 		c.rejectf("kind", "unknown kind; did you mean %q?", likely)
+		return
+	case len(validation.IsDNS1035Label(strings.ToLower(typ.Kind))) > 0:
+		c.rejectf("kind", "%q is not the name of a kind", typ.Kind)
 		return
 	case c.static && (!builtIn || typ.Kind != "Pod"):
 		c.rejectf("kind", "a static manifest may hold only pods")

@@ -65,8 +65,12 @@ func (p *yamlParser) explain(err error) *syntaxError {
 		cause = "invalid YAML: an alias names no anchor of this document; quote a value that starts with *"
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		cause += "; indent with spaces, not tabs"
+	case strings.HasPrefix(line, "```"):
+		cause += "; remove the Markdown fence"
 	case strings.Contains(line, "\u00a0"):
 		cause += "; the line has a no-break space"
+	case at > 1 && strings.Contains(lines[at-2], "\u00a0"):
+		cause += "; the line above has a no-break space"
 	case strings.Contains(line, "{{"):
 		cause += "; " + templateHint
 	case load.ContextMsg != "" && load.ContextMark.Line != at:

@@ -36,3 +36,11 @@ metadata: {name: another kind is not looked at}
 apiVersion: serving.knative.dev/v1
 kind: Service
 spec: {template: {}}
+---
+apiVersion: v1
+kind: Ｐｏｄ #! error: kind: "Ｐｏｄ" is not the name of a kind
+---
+```yaml #! error: invalid YAML: found character that cannot start any token; remove the Markdown fence
+---
+apiVersion: v1
+kind: Pod #! error: invalid YAML: mapping values are not allowed in this context; the line above has a no-break space
