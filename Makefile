@@ -14,10 +14,16 @@ SUITE ?= standard
 
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build test lint sim mutants e2e conformance demo bench soak
+.PHONY: build dist dist-check test lint sim mutants e2e conformance demo bench soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
+
+dist:
+	packaging/dist amd64 arm64
+
+dist-check: dist
+	packaging/check
 
 test:
 	go test -race ./...
