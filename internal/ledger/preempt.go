@@ -33,8 +33,8 @@ func (l *Ledger) preempt(e *entry, stays func(*entry) bool) bool {
 		return cmp.Or(firstIf(!a.critical(), !b.critical()), cmp.Compare(class(a), class(b)),
 			a.requests.Memory().Cmp(*b.requests.Memory()), a.requests.Cpu().Cmp(*b.requests.Cpu()))
 	})
-	for i := len(victims) - 1; i >= 0; i-- {
-		if without := slices.Delete(slices.Clone(victims), i, i+1); fits(without) {
+	for _, spared := range slices.Backward(slices.Clone(victims)) {
+		if without := slices.DeleteFunc(slices.Clone(victims), func(v *entry) bool { return v == spared }); fits(without) {
 			victims = without
 		}
 	}

@@ -33,7 +33,7 @@ func must[T any](value T, err error) T {
 
 // run carries out one command of a script.
 func (s *stage) run(words []string, body string) {
-	verb, args := words[0], append(words[1:], "", "")
+	verb, args := words[0], slices.Concat(words[1:], []string{"", ""})
 	rest := strings.Join(words[1:], " ")
 	if !s.runOnPods(verb, args, body) && !s.runOnContainers(verb, args) && !s.runOnCalls(verb, rest) &&
 		!s.runOnNode(verb, rest, body) && !s.runOnGauges(verb, args, body) {
