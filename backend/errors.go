@@ -7,7 +7,7 @@ import (
 
 // Class sorts errors by the caller's next move. A Class is itself an error, so
 // it can be wrapped with %w and tested with [errors.Is].
-type Class string
+type Class string //nolint:errname // It names a kind of error, as syscall.Errno does.
 
 // The classes of error. All but ErrUnknown promise that the call changed
 // nothing that the caller must account for, and never will.
