@@ -1,0 +1,251 @@
+// Package delegate runs a node whose pods are handed whole to a provider. Package
+// custody decides; this one supplies the clock and makes the calls.
+//
+// It does not import virtual-kubelet, whose dependencies the agent must not share.
+package delegate
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/delegate/custody"
+	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/member"
+	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/status/plan"
+)
+
+// lastWait is how long calls may take to return once their context has ended.
+const lastWait = 10 * time.Second
+
+// pods keeps a [custody.Name] for each name. It is the pod watch's observer.
+type pods struct {
+	*Config
+	joined *member.Member
+	env    *podenv.Env
+	log    *slog.Logger
+	// listed is closed once the API server's pods are known.
+	listed chan struct{}
+	work   sync.WaitGroup
+
+	// mu is never held during a call to the provider, which may notify from within.
+	mu    sync.Mutex
+	names map[types.NamespacedName]*name
+	envs  map[types.UID]*podenv.Pod
+	// hostIPs are the node's addresses.
+	hostIPs []string
+	// ctx is nil until calls may begin.
+	ctx context.Context
+}
+
+type name struct {
+	*custody.Name
+	timer *time.Timer
+	// verb is that of the call in flight, which cancel ends.
+	verb   custody.Verb
+	cancel context.CancelFunc
+	// lastError keeps a failure that repeats from being logged again.
+	lastError string
+}
+
+// tell gives a name an input, and carries out what follows.
+func (p *pods) tell(key types.NamespacedName, input func(*custody.Name)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	n := p.names[key]
+	if n == nil {
+		n = &name{Name: custody.New(p.NotifyPods != nil)}
+		p.names[key] = n
+	}
+	input(n.Name)
+	p.stepLocked(key, n)
+}
+
+func (p *pods) stepLocked(key types.NamespacedName, n *name) {
+	if n.timer != nil {
+		n.timer.Stop()
+	}
+	if p.ctx == nil || p.ctx.Err() != nil {
+		return
+	}
+	effects, wake := n.Next(time.Now())
+	for _, effect := range effects {
+		switch e := effect.(type) {
+		case custody.Call:
+			p.beginLocked(key, n, e)
+		case custody.Cancel:
+			n.cancel()
+		case custody.Publish:
+			p.joined.Publisher.Publish(e.Pod, source.API, e.Status, e.Stopped)
+		case custody.Forget:
+			p.joined.Publisher.Forget(e.UID)
+			if env := p.envs[e.UID]; env != nil {
+				delete(p.envs, e.UID)
+				p.work.Go(env.Close)
+			}
+		}
+	}
+	if n.Idle() {
+		delete(p.names, key)
+	} else if !wake.IsZero() {
+		n.timer = time.AfterFunc(time.Until(wake), func() { p.tell(key, func(*custody.Name) {}) })
+	}
+}
+
+func (p *pods) beginLocked(key types.NamespacedName, n *name, call custody.Call) {
+	ctx, cancel := context.WithCancel(p.ctx)
+	n.verb, n.cancel = call.Verb, cancel
+	prepare := p.prepareLocked(key, call)
+	p.work.Go(func() {
+		defer cancel()
+		result := p.perform(ctx, call, prepare)
+		p.tell(key, func(*custody.Name) {
+			if ctx.Err() == nil {
+				p.noteLocked(n, call, result)
+			}
+			n.verb = ""
+			n.Done(time.Now(), result)
+		})
+	})
+}
+
+// SawAll implements [apiserver.Observer].
+func (p *pods) SawAll(all []*v1.Pod) {
+	p.joined.Publisher.SawAll(all)
+	p.Pods.replace(all)
+	listed := map[types.NamespacedName]*v1.Pod{}
+	for _, pod := range all {
+		if !plan.IsMirror(pod) {
+			listed[keyOf(pod)] = pod
+			p.tell(keyOf(pod), func(n *custody.Name) { n.See(pod) })
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, n := range p.names {
+		if listed[key] == nil {
+			n.Gone()
+			p.stepLocked(key, n)
+		}
+	}
+	select {
+	case <-p.listed:
+	default:
+		close(p.listed)
+	}
+}
+
+// Saw implements [apiserver.Observer].
+func (p *pods) Saw(pod *v1.Pod) {
+	p.joined.Publisher.Saw(pod)
+	p.Pods.put(pod)
+	if !plan.IsMirror(pod) {
+		p.tell(keyOf(pod), func(n *custody.Name) { n.See(pod) })
+	}
+}
+
+// SawGone implements [apiserver.Observer].
+func (p *pods) SawGone(pod *v1.Pod) {
+	p.joined.Publisher.SawGone(pod)
+	p.Pods.delete(pod)
+	if !plan.IsMirror(pod) {
+		p.tell(keyOf(pod), func(n *custody.Name) {
+			// A forced delete's grace period may show only in this last copy.
+			n.See(pod)
+			n.Gone()
+		})
+	}
+}
+
+// run lets the calls begin once the API server's pods are known.
+func (p *pods) run(ctx context.Context) {
+	select {
+	case <-p.listed:
+	case <-ctx.Done():
+		return
+	}
+	// Providers use the callback in their very first call.
+	if p.NotifyPods != nil {
+		p.NotifyPods(ctx, func(pod *v1.Pod) {
+			if pod = pod.DeepCopy(); pod != nil && ctx.Err() == nil {
+				p.tell(keyOf(pod), func(n *custody.Name) { n.Reported(time.Now(), pod) })
+			}
+		})
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ctx = ctx
+	for key, n := range p.names {
+		p.stepLocked(key, n)
+	}
+	p.work.Go(func() { p.findOrphans(ctx) })
+}
+
+// findOrphans lists the provider's pods once, for those that went while no agent ran.
+func (p *pods) findOrphans(ctx context.Context) {
+	retry := kube.Backoff{Max: 30 * time.Second}
+	for logged := false; ; logged = true {
+		all, err := guarded(ctx, p.log, p.Provider.GetPods)
+		if err == nil {
+			for _, pod := range all {
+				// Several nodes may share what is behind a provider.
+				if pod = pod.DeepCopy(); pod != nil && (pod.Spec.NodeName == "" || pod.Spec.NodeName == p.Self.Name) {
+					p.tell(keyOf(pod), func(n *custody.Name) { n.Listed(pod) })
+				}
+			}
+			return
+		}
+		if !logged && ctx.Err() == nil {
+			p.log.Warn("cannot list the provider's pods; retrying", "error", err)
+		}
+		if !p.Client.Pause(ctx, retry.Next()) {
+			return
+		}
+	}
+}
+
+// close waits for the calls, whose context has ended, and names those that hang.
+func (p *pods) close() error {
+	p.mu.Lock()
+	for key, n := range p.names {
+		p.stepLocked(key, n)
+	}
+	for env := range maps.Values(p.envs) {
+		p.work.Go(env.Close)
+	}
+	p.mu.Unlock()
+
+	ended := make(chan struct{})
+	go func() {
+		p.work.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+		return nil
+	case <-time.After(lastWait):
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var hung []string
+	for key, n := range p.names {
+		if n.verb != "" {
+			hung = append(hung, fmt.Sprint(n.verb, " of ", key))
+		}
+	}
+	if hung == nil {
+		hung = []string{"GetPods or Ping"}
+	}
+	slices.Sort(hung)
+	return fmt.Errorf("the provider ignores the end of its context in %s", strings.Join(hung, ", "))
+}

@@ -1,0 +1,58 @@
+// Command compare runs one provider under either library, for the end-to-end
+// tests. It prints a line for each call that changes a pod.
+package main
+
+import (
+	"context"
+	"flag"
+	"log"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/virtual-kubelet/virtual-kubelet/node/nodeutil"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/keelet/keelet"
+	"github.com/keelet/keelet/provider"
+)
+
+func main() {
+	var server keelet.Server
+	library := flag.String("library", "keelet", "keelet or virtual-kubelet")
+	name := flag.String("name", "", "the node's name")
+	kubeconfig := flag.String("kubeconfig", "", "the cluster")
+	polled := flag.Bool("polled", false, "leave out PodNotifier")
+	flag.StringVar(&server.Address, "address", "", "where keelet serves, at 127.0.0.1")
+	flag.StringVar(&server.ClientCAFile, "client-ca", "", "the authority of keelet's clients")
+	flag.Parse()
+	if err := run(*library, *name, *kubeconfig, &server, constructor(*polled)); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(library, name, kubeconfig string, server *keelet.Server, newProvider nodeutil.NewProviderFunc) error {
+	api, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	if library == "keelet" {
+		logger := slog.New(slog.NewTextHandler(os.Stderr, nil))
+		return provider.New(provider.Config{Name: name, API: api, NewProvider: newProvider, Server: server, Log: logger}).Run(ctx)
+	}
+	// keelet has no rate limit of its own either.
+	api.QPS = -1
+	client, err := kubernetes.NewForConfig(api)
+	if err != nil {
+		return err
+	}
+	node, err := nodeutil.NewNode(name, newProvider, nodeutil.WithClient(client))
+	if err != nil {
+		return err
+	}
+	return node.Run(ctx)
+}
