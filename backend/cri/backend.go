@@ -3,9 +3,7 @@ package cri
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -65,8 +63,8 @@ var _ interface {
 	backend.Watcher
 } = (*Backend)(nil)
 
-// New returns a backend. The runtime need not be up: it is dialled when it is
-// first needed, and again whenever it goes away.
+// New returns a backend, and changes nothing. The runtime need not be up: it is
+// dialled when it is first needed, and again whenever it goes away.
 func New(opts Options) (*Backend, error) {
 	if runtime.GOOS != "linux" {
 		return nil, backend.Errorf(backend.ErrUnsupported, "containers need Linux, and this is %s", runtime.GOOS)
@@ -80,9 +78,6 @@ func open(opts Options, m *machine) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{opts: opts, machine: m, meeting: make(chan struct{})}
-	if err := b.makeRoot(); err != nil {
-		return nil, err
-	}
 	endpoints := []string{opts.Endpoint}
 	if opts.ImageEndpoint != "" && opts.ImageEndpoint != opts.Endpoint {
 		endpoints = append(endpoints, opts.ImageEndpoint)
@@ -103,24 +98,11 @@ func open(opts Options, m *machine) (*Backend, error) {
 		if b.isGuest() {
 			return
 		}
-		if err := m.share(opts.RootDir); err != nil {
+		if err := errors.Join(os.MkdirAll(opts.RootDir, 0o750), m.share(opts.RootDir)); err != nil {
 			opts.Log.Warn("mounts below the root directory will not propagate to containers", "error", err)
 		}
 	})
 	return b, nil
-}
-
-// makeRoot makes the directories that a node's add-ons mount and expect to find.
-func (b *Backend) makeRoot() error {
-	if b.isGuest() {
-		return nil
-	}
-	for _, name := range []string{"pods", "plugins", "plugins_registry", "device-plugins", "pod-resources"} {
-		if err := os.MkdirAll(filepath.Join(b.opts.RootDir, name), 0o750); err != nil {
-			return fmt.Errorf("preparing the root directory: %w", err)
-		}
-	}
-	return nil
 }
 
 // Close gives calls in flight a moment to finish, and hangs up. Pods keep running.

@@ -31,8 +31,9 @@ containers:
 		equal(t, "sandbox labels", sandbox.Labels, map[string]string{
 			"app": "web", "io.kubernetes.pod.name": "web", "io.kubernetes.pod.namespace": "default", "io.kubernetes.pod.uid": "1234-abcd",
 		})
-		equal(t, "sandbox annotations", sandbox.Annotations,
-			map[string]string{"note": "x", "kubernetes.io/config.seen": "then", "kubernetes.io/config.source": "api"})
+		equal(t, "sandbox annotations", sandbox.Annotations, map[string]string{
+			"note": "x", "kubernetes.io/config.seen": "then", "kubernetes.io/config.source": "api", "keelet.io/agent": "keelet",
+		})
 		equal(t, "ports", sandbox.PortMappings, []*runtimeapi.PortMapping{{Protocol: runtimeapi.Protocol_UDP, ContainerPort: 53, HostPort: 5353}})
 		equal(t, "log", sandbox.LogDirectory+"/"+container.LogPath, r.path("logs/default_web_1234-abcd/app/0.log"))
 		equal(t, "container labels", container.Labels, map[string]string{

@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -161,6 +162,33 @@ func TestAPodWithTheLongestNameRunsAndGoes(t *testing.T) {
 		check(t, r.RemovePod(t.Context(), backend.PodRef{UID: pod.UID}))
 		left, _ := filepath.Glob(r.path("l*/*"))
 		equal(t, "logs and links", left, nil)
+	})
+}
+
+func TestOnlyAKubeletsUnknownPodsAreForeign(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		all := []types.UID{"kubelets", "known", "ours"}
+		for _, uid := range all {
+			pod := podOf(t, "volumes: [{name: token, projected: {}}]")
+			pod.UID = uid
+			if container := r.run(pod); uid != "ours" {
+				r.fake.change(func() { delete(r.fake.sandboxes[container.sandbox].status.Annotations, annotationAgent) })
+			}
+		}
+		r.write("root/pods/kubelets/volumes/kubernetes.io~csi/pv-1/vol_data.json", "")
+		r.write("root/pods/kubelets/volumeDevices/kubernetes.io~fc/pv-2", "")
+
+		pods, err := r.Foreign(t.Context(), []types.UID{"known"})
+		check(t, err)
+		equal(t, "pods and their containers", []int{len(pods), len(pods[0].Containers)}, []int{1, 1})
+		volumes, err := r.ForeignVolumes(pods[0].Ref)
+		check(t, err)
+		equal(t, "volumes", volumes, []string{"volume pv-1: csi volumes are not supported", "volume pv-2: fc volumes are not supported"})
+
+		r.fake.stop()
+		pods, err = r.Foreign(t.Context(), all)
+		check(t, err)
+		equal(t, "pods when all are known", pods, nil)
 	})
 }
 

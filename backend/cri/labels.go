@@ -11,7 +11,7 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// All but the owner's label are the kubelet's.
+// Those under keelet.io aside, these are the kubelet's.
 const (
 	labelOwner         = "keelet.io/owner"
 	labelPodName       = "io.kubernetes.pod.name"
@@ -19,6 +19,7 @@ const (
 	labelPodUID        = "io.kubernetes.pod.uid"
 	labelContainerName = "io.kubernetes.container.name"
 
+	annotationAgent         = "keelet.io/agent"
 	annotationSource        = "kubernetes.io/config.source"
 	annotationSeen          = "kubernetes.io/config.seen"
 	annotationHash          = "io.kubernetes.container.hash"
@@ -55,7 +56,7 @@ func refOf(labels map[string]string) backend.PodRef {
 func sandboxAnnotations(spec backend.SandboxSpec) map[string]string {
 	annotations := map[string]string{annotationSeen: time.Now().Format(time.RFC3339Nano)}
 	maps.Copy(annotations, spec.Pod.Annotations)
-	annotations[annotationSource] = spec.Origin
+	annotations[annotationSource], annotations[annotationAgent] = spec.Origin, "keelet"
 	return annotations
 }
 

@@ -26,8 +26,12 @@ const (
 
 // The kubelet's volume plugins, as its directories spell them.
 const (
-	pluginEmptyDir = "kubernetes.io~empty-dir"
-	pluginLocal    = "kubernetes.io~local-volume"
+	pluginEmptyDir    = "kubernetes.io~empty-dir"
+	pluginConfigMap   = "kubernetes.io~configmap"
+	pluginSecret      = "kubernetes.io~secret"
+	pluginProjected   = "kubernetes.io~projected"
+	pluginDownwardAPI = "kubernetes.io~downward-api"
+	pluginLocal       = "kubernetes.io~local-volume"
 )
 
 // pluginOf returns the plugin of a volume that lives in the pod's directory, or
@@ -37,13 +41,13 @@ func pluginOf(v *v1.Volume) string {
 	case v.EmptyDir != nil:
 		return pluginEmptyDir
 	case v.ConfigMap != nil:
-		return "kubernetes.io~configmap"
+		return pluginConfigMap
 	case v.Secret != nil:
-		return "kubernetes.io~secret"
+		return pluginSecret
 	case v.Projected != nil:
-		return "kubernetes.io~projected"
+		return pluginProjected
 	case v.DownwardAPI != nil:
-		return "kubernetes.io~downward-api"
+		return pluginDownwardAPI
 	}
 	return ""
 }
@@ -53,6 +57,18 @@ func holdsFiles(v *v1.Volume) bool { return pluginOf(v) != "" && v.EmptyDir == n
 
 func (b *Backend) podDir(uid types.UID, below ...string) string {
 	return filepath.Join(b.opts.RootDir, "pods", string(uid), filepath.Join(below...))
+}
+
+// podDirs returns the pods that have a directory.
+func (b *Backend) podDirs() ([]types.UID, error) {
+	names, err := subdirectories(b.podDir(""))
+	var uids []types.UID
+	for _, name := range names {
+		if name != "lost+found" { // Where pods/ is a file system of its own.
+			uids = append(uids, types.UID(name))
+		}
+	}
+	return uids, err
 }
 
 // readyMarker is the file that says that a volume has been set up.

@@ -116,6 +116,15 @@ func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
+	remains, err := b.remains(l.peer)
+	if err != nil {
+		return nil, retryable(err)
+	}
+	return l.pods(b.sight, remains...), nil
+}
+
+// pods sorts the objects by pod, and adds those of the others that have none.
+func (l listing) pods(describe func(object, containerFacts) backend.Container, others ...backend.PodRef) []backend.Pod {
 	pods := make([]backend.Pod, 0, len(l.sandboxes))
 	places := make(map[types.UID]int, len(l.sandboxes))
 	podOf := func(ref backend.PodRef) *backend.Pod {
@@ -131,16 +140,12 @@ func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
 	}
 	for _, c := range l.containers {
 		pod := podOf(c.ref)
-		pod.Containers = append(pod.Containers, b.sight(c.object, c.item))
+		pod.Containers = append(pod.Containers, describe(c.object, c.item))
 	}
-	remains, err := b.remains(l.peer)
-	if err != nil {
-		return nil, retryable(err)
-	}
-	for _, ref := range remains {
+	for _, ref := range others {
 		podOf(ref)
 	}
-	return pods, nil
+	return pods
 }
 
 // remains returns the pods that have logs, then those that have a directory or a cgroup.
@@ -157,15 +162,12 @@ func (b *Backend) remains(p *peer) ([]backend.PodRef, error) {
 	if err != nil {
 		return nil, err
 	}
-	names, err := subdirectories(b.podDir(""))
+	uids, err := b.podDirs()
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range names {
-		// Where the directory is a file system of its own.
-		if name != "lost+found" {
-			refs = append(refs, backend.PodRef{UID: types.UID(name)})
-		}
+	for _, uid := range uids {
+		refs = append(refs, backend.PodRef{UID: uid})
 	}
 	// A slice's name does not tell an underscore in a UID from a dash. The other
 	// spelling would pass for an orphan, and its removal would kill the pod.

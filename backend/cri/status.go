@@ -92,11 +92,22 @@ func (b *Backend) forgetIfAbsent(o object, err error) error {
 // sight returns a container in outline. Every report of a container passes
 // through here, so this is also where its log starts and stops being rotated.
 func (b *Backend) sight(o object, c containerFacts) backend.Container {
+	container := outline(b.met.Load(), o, c)
+	if container.State == backend.Running {
+		b.rotator.track(o.id, func() string { return b.logFile(o.ref, o.key) })
+	}
+	if container.State == backend.Exited {
+		b.rotator.drop(o.id)
+	}
+	return container
+}
+
+func outline(p *peer, o object, c containerFacts) backend.Container {
 	container := backend.Container{
 		Name:    o.name,
 		Attempt: o.attempt,
 		Sandbox: o.sandbox,
-		ID:      b.met.Load().containerID(o.id),
+		ID:      p.containerID(o.id),
 		State:   backend.Unknown,
 		Hash:    c.GetAnnotations()[annotationHash],
 	}
@@ -108,10 +119,8 @@ func (b *Backend) sight(o object, c containerFacts) backend.Container {
 		container.State = backend.Created
 	case runtimeapi.ContainerState_CONTAINER_RUNNING:
 		container.State = backend.Running
-		b.rotator.track(o.id, func() string { return b.logFile(o.ref, o.key) })
 	case runtimeapi.ContainerState_CONTAINER_EXITED:
 		container.State = backend.Exited
-		b.rotator.drop(o.id)
 	}
 	return container
 }

@@ -74,13 +74,13 @@ func (b *Backend) reserveUserRange(uid types.UID) (userRange, error) {
 	if err != nil {
 		return userRange{}, err
 	}
-	pods, err := subdirectories(b.podDir(""))
+	pods, err := b.podDirs()
 	if err != nil {
 		return userRange{}, err
 	}
 	taken := map[uint64]bool{}
 	for _, other := range pods {
-		ids, err := b.readUserRange(types.UID(other))
+		ids, err := b.readUserRange(other)
 		if err := ignoreAbsent(err); err != nil {
 			return userRange{}, err
 		}

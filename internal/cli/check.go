@@ -1,14 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/keelet/keelet/backend/host"
+	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/standalone"
@@ -23,10 +26,33 @@ func checkCommand() *cobra.Command {
 		Short: "Validate manifests, and say what would run",
 		Long: `Validate manifests, and say what would run. It needs no agent or runtime.
 
-The status is 1 if there is an error, or if nothing would run.`,
-		Example: "  keelet check deploy/\n  keelet check --static /etc/kubernetes/manifests",
-		Args:    needsPaths,
-		RunE:    func(cmd *cobra.Command, paths []string) error { return check(cmd, paths, options) },
+The status is 1 if there is an error, or if nothing would run.
+
+With --node and the kubelet's own flags instead of paths, list what the running
+pods of this node need and keelet lacks. The kubelet may be running.`,
+		Example: "  keelet check deploy/\n  keelet check --static /etc/kubernetes/manifests\n" +
+			"  keelet check --node --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf",
+	}
+	nodeFlags := config.AddFlags(cmd.Flags())
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	node := cmd.Flags().Bool("node", false, "check whether keelet can take this node over from its kubelet")
+	cmd.Args = func(cmd *cobra.Command, paths []string) error {
+		if *node {
+			return cobra.NoArgs(cmd, paths)
+		}
+		var stray error
+		cmd.Flags().Visit(func(flag *pflag.Flag) {
+			if flag.Hidden {
+				stray = fmt.Errorf("--%s is a flag of the node, and needs --node", flag.Name)
+			}
+		})
+		return cmp.Or(stray, needsPaths(cmd, paths))
+	}
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		if *node {
+			return checkNode(cmd, nodeFlags)
+		}
+		return check(cmd, paths, options)
 	}
 	cmd.Flags().BoolVar(&options.Static, "static", false, "apply the rules for static pods")
 	registerDefaultNamespace(cmd, &options.Namespace)

@@ -36,6 +36,7 @@ leaves the pods running. To run manifests on one machine, use "keelet run".`,
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	flags := config.AddFlags(cmd.Flags())
+	force := cmd.Flags().Bool(forceFlag, false, "take over from a kubelet even if a running pod needs what keelet lacks")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		// A node with no source of pods would only remove those that it finds.
 		if cmd.Flags().NFlag() == 0 {
@@ -49,7 +50,7 @@ leaves the pods running. To run manifests on one machine, use "keelet run".`,
 		for _, warning := range warnings {
 			log.Warn(warning)
 		}
-		return runNode(cmd.Context(), cfg, log)
+		return runNode(cmd.Context(), cfg, *force, log)
 	}
 	return cmd
 }
@@ -65,13 +66,19 @@ func nodeLogger(w io.Writer, cfg *config.Config) *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, options))
 }
 
-func runNode(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
+func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logger) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	klog.SetSlogLogger(log)
 
+	inherited, err := takeOver(ctx, cfg, force, log)
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // It was told to stop while it waited.
+	} else if err != nil {
+		return err
+	}
 	node, err := cluster.Open(ctx, cfg, log)
 	if err != nil {
 		return err
@@ -80,19 +87,24 @@ func runNode(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	if err := os.WriteFile("/proc/self/oom_score_adj", strconv.AppendInt(nil, int64(cfg.OOMScoreAdj), 10), 0); err != nil {
 		log.Warn("cannot set oomScoreAdj", "error", err)
 	}
-	runtime, err := cri.New(cri.Options{
+	options := runtimeOptions(cfg)
+	options.Allocatable, options.Observe, options.Log = node.PodLimits(), node.RuntimeCalled, log
+	runtime, err := cri.New(options)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	return node.Run(ctx, runtime, inherited.StaticUIDs)
+}
+
+func runtimeOptions(cfg *config.Config) cri.Options {
+	return cri.Options{
 		Endpoint: cfg.ContainerRuntimeEndpoint, ImageEndpoint: cfg.ImageServiceEndpoint, RequestTimeout: cfg.RuntimeRequestTimeout.Duration,
 		RootDir: cfg.RootDir, LogDir: cfg.PodLogsDir,
 		LogMaxSize: cfg.ContainerLogMaxSize.Value(), LogMaxFiles: int(cfg.ContainerLogMaxFiles),
 		CgroupDriver: cfg.CgroupDriver, CgroupRoot: cfg.CgroupRoot, NoPodCgroups: !cfg.CgroupsPerQOS,
 		NoCPUQuota: !cfg.CPUCFSQuota, CPUQuotaPeriod: cfg.CPUCFSQuotaPeriod.Duration,
-		PodPidsLimit: cfg.PodPidsLimit, SingleProcessOOMKill: cfg.SingleProcessOOMKill, Allocatable: node.PodLimits(),
+		PodPidsLimit: cfg.PodPidsLimit, SingleProcessOOMKill: cfg.SingleProcessOOMKill,
 		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls, SeccompDefault: cfg.SeccompDefault,
-		Observe: node.RuntimeCalled, Log: log,
-	})
-	if err != nil {
-		return err
 	}
-	defer runtime.Close()
-	return node.Run(ctx, runtime)
 }

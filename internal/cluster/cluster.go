@@ -13,6 +13,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
@@ -93,8 +94,9 @@ func (n *Node) RuntimeCalled(operation string, took time.Duration, err error) {
 	n.metrics.RuntimeCalled(operation, took, err)
 }
 
-// Run runs the node until the context ends, and leaves its pods running.
-func (n *Node) Run(ctx context.Context, runtime backend.Backend) error {
+// Run runs the node until the context ends, and leaves its pods running. Static
+// pods that a kubelet started keep the inherited UIDs.
+func (n *Node) Run(ctx context.Context, runtime backend.Backend, inherited map[types.NamespacedName]types.UID) error {
 	cfg := n.cfg
 	envConfig, err := n.envConfig()
 	if err != nil {
@@ -107,7 +109,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend) error {
 	agentConfig := agent.Config{
 		Backends: map[string]backend.Backend{"": runtime},
 		Sources: []source.Source{files.NewStatic(files.StaticConfig{
-			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Log: n.log,
+			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Inherited: inherited, Log: n.log,
 		})},
 		Store:      store,
 		Options:    agent.Options{MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes},

@@ -94,7 +94,7 @@ func TestStaticPodRunsWithoutAKubeconfigAndOutlivesTheNode(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	ended := make(chan error)
-	go func() { ended <- n.Run(ctx, runtime) }()
+	go func() { ended <- n.Run(ctx, runtime, nil) }()
 	var key backend.ContainerKey
 	select {
 	case key = <-runtime.started:

@@ -83,6 +83,12 @@ func (r Resource[T]) selecting(selector fields.Selector) *rest.Request {
 	return req
 }
 
+// List reads the selected objects once.
+func (r Resource[T]) List(ctx context.Context, selector fields.Selector) ([]T, error) {
+	items, _, err := r.list(ctx, selector)
+	return items, err
+}
+
 func (r Resource[T]) list(ctx context.Context, selector fields.Selector) (items []T, version string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()

@@ -42,7 +42,10 @@ type StaticConfig struct {
 	// Rescan is fileCheckFrequency. Changes are seen at once without it, except
 	// on file systems that raise no events. Zero means never.
 	Rescan time.Duration
-	Log    *slog.Logger
+	// Inherited holds the UIDs under which a kubelet has started static pods. The
+	// manifests found at the start keep them, so that nothing restarts.
+	Inherited map[types.NamespacedName]types.UID
+	Log       *slog.Logger
 }
 
 // Static is the source of static pods.
@@ -115,7 +118,7 @@ func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Si
 		}
 	}
 	s.log(ctx, problems)
-	s.pods = pods
+	s.pods, s.config.Inherited = pods, nil
 	sink.Replace(pods)
 }
 
@@ -161,8 +164,8 @@ func SharedUIDs(pods []*manifest.Object) manifest.Problems {
 	return problems
 }
 
-// build makes the pod that the kubelet would. Its UID follows from its content
-// and the node, but not from its file's name, so a rename restarts nothing.
+// build makes the pod that the kubelet would. A new one's UID follows from its
+// content and the node, but not from its file's name, so a rename restarts nothing.
 func (s *Static) build(object *manifest.Object) *v1.Pod {
 	pod := object.Value.(*v1.Pod).DeepCopy()
 	pod.Name += s.suffix()
@@ -172,7 +175,11 @@ func (s *Static) build(object *manifest.Object) *v1.Pod {
 	pod.Spec.Tolerations = append(slices.DeleteFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.MatchToleration(&stay) }), stay)
 
 	content := Stamp(pod, object)
-	pod.UID = cmp.Or(pod.UID, types.UID(content))
+	uid := types.UID(content)
+	if earlier := Named(s.pods, pod); earlier != nil && earlier.Annotations[ContentAnnotation] == content {
+		uid = earlier.UID
+	}
+	pod.UID = cmp.Or(pod.UID, s.config.Inherited[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], uid)
 	pod.CreationTimestamp = metav1.Now().Rfc3339Copy()
 	pod.Annotations[hashAnnotation] = string(pod.UID)
 	pod.Annotations[sourceAnnotation] = string(source.Static)

@@ -28,6 +28,8 @@ type node struct {
 	t    *testing.T
 	dir  string
 	stop func()
+	// inherited is for the next start.
+	inherited map[types.NamespacedName]types.UID
 
 	mu    sync.Mutex
 	pods  []*v1.Pod
@@ -85,7 +87,7 @@ func newNode(t *testing.T) *node {
 func (n *node) start() {
 	n.stop()
 	n.lists = 0
-	static := files.NewStatic(files.StaticConfig{Path: n.dir, NodeName: "Node1", Log: slog.New(slog.NewTextHandler(n, nil))})
+	static := files.NewStatic(files.StaticConfig{Path: n.dir, NodeName: "Node1", Inherited: n.inherited, Log: slog.New(slog.NewTextHandler(n, nil))})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { n.must(static.Run(ctx, n)) })
@@ -275,5 +277,26 @@ func TestAFixedUIDStillEndsTheOldPod(t *testing.T) {
 	n.expect("a=v2", "a=v1")
 	if uid := n.Known()[0].UID; uid != "fixed" {
 		t.Errorf("UID %s", uid)
+	}
+}
+
+func TestAKubeletsPodKeepsItsUIDUntilItChanges(t *testing.T) {
+	n := newNode(t)
+	n.write("a.yaml", pod("a", "v1"))
+	n.start()
+	// A kubelet ran in between, and replaced the pod with its own.
+	n.inherited = map[types.NamespacedName]types.UID{{Namespace: "default", Name: "a-node1"}: "kubelets"}
+	for range 2 {
+		n.start()
+		n.expect("a=v1", "a=v1")
+		if uid := n.Known()[0].UID; uid != "kubelets" {
+			t.Fatalf("the UID is %s", uid)
+		}
+		n.inherited = nil
+	}
+	n.write("a.yaml", pod("a", "v2"))
+	n.expect("a=v2", "a=v1", "a=v1")
+	if n.Known()[0].UID == "kubelets" {
+		t.Error("another pod has the kubelet's UID")
 	}
 }

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/keelet/keelet/backend/cri"
+	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/record"
+	"github.com/keelet/keelet/internal/takeover"
+	"github.com/keelet/keelet/internal/termtext"
+)
+
+const (
+	forceFlag = "force-takeover"
+	// apiPatience bounds the wait of a node whose API server is one of its own pods, and down.
+	apiPatience = 5 * time.Second
+)
+
+// takeOver surveys the node before anything on it is changed, and refuses it if a
+// running pod would suffer. It waits for a runtime that is down.
+func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Logger) (takeover.Report, error) {
+	runtime, err := cri.New(runtimeOptions(cfg))
+	if err != nil {
+		return takeover.Report{}, err
+	}
+	defer runtime.Close()
+	node := nodeToSurvey(cfg, runtime)
+	report, err := takeover.Survey(ctx, node)
+	if err != nil {
+		log.Error("cannot tell yet whether a kubelet has left pods here; trying again until it is known", "error", err)
+	}
+	for ; err != nil; report, err = takeover.Survey(ctx, node) {
+		select {
+		case <-ctx.Done():
+			return report, ctx.Err()
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+
+	if len(report.Obstacles) > 0 && !force {
+		lines := make([]string, len(report.Obstacles))
+		for i, obstacle := range report.Obstacles {
+			lines[i] = "\n  " + termtext.Line(obstacle)
+		}
+		return report, fmt.Errorf("running pods need what keelet lacks:%s\nNothing was changed. Drain those pods, "+
+			"start the kubelet again, or take them over as they are with --%s", strings.Join(lines, ""), forceFlag)
+	}
+	for _, line := range report.Obstacles {
+		log.Warn("taking over by force", "obstacle", line)
+	}
+	for _, line := range report.Doubts {
+		log.Warn("taking over in doubt", "doubt", line)
+	}
+	if report.Running > 0 {
+		log.Info("taking over from a kubelet", "pods", report.Running)
+	}
+	return report, nil
+}
+
+// checkNode prints what starting the node would say.
+func checkNode(cmd *cobra.Command, flags *config.Flags) error {
+	cfg, warnings, err := flags.Load()
+	if err != nil {
+		return err
+	}
+	runtime, err := cri.New(runtimeOptions(cfg))
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	// A survey asks nothing of the runtime if it sees no pod's directory, as under the wrong flags.
+	if _, err := runtime.DescribeNode(cmd.Context()); err != nil {
+		return err
+	}
+	report, err := takeover.Survey(cmd.Context(), nodeToSurvey(cfg, runtime))
+	if err != nil {
+		return err
+	}
+	for _, line := range append(warnings, report.Doubts...) {
+		fmt.Fprintln(cmd.OutOrStdout(), "warning:", termtext.Line(line))
+	}
+	for _, line := range report.Obstacles {
+		fmt.Fprintln(cmd.OutOrStdout(), termtext.Line(line))
+	}
+	if len(report.Obstacles) > 0 {
+		return errors.New(count(len(report.Obstacles), "obstacle") + " to taking over this node")
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "keelet can take over %s under %s\n", count(report.Running, "running pod"), cfg.RootDir)
+	return nil
+}
+
+func nodeToSurvey(cfg *config.Config, runtime takeover.Runtime) takeover.Node {
+	node := takeover.Node{Name: cfg.NodeName, Runtime: runtime, StaticPodPath: cfg.StaticPodPath}
+	records, _ := record.Read(filepath.Join(cfg.RootDir, "records")) // A pod whose record is lost is surveyed.
+	for _, r := range records {
+		node.Recorded = append(node.Recorded, r.UID)
+	}
+	if cfg.Kubeconfig != "" {
+		node.APIPods = func(ctx context.Context) ([]*v1.Pod, error) { return boundPods(ctx, cfg) }
+	}
+	return node
+}
+
+// boundPods lists the node's pods once, with the credentials that the kubelet left.
+func boundPods(ctx context.Context, cfg *config.Config) (pods []*v1.Pod, err error) {
+	rest, err := kube.LoadConfig(cfg.Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	client, err := kube.New(rest, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	defer client.Disconnect()
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	return client.Pods("").List(ctx, fields.OneTermEqualSelector("spec.nodeName", cfg.NodeName))
+}

@@ -1,0 +1,185 @@
+// Package takeover surveys the pods that a kubelet has left on a node, before
+// keelet touches any of them. It finds what would not go on as it was, and the UIDs
+// that the kubelet gave to static pods. It changes nothing.
+package takeover
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/source/files"
+)
+
+// Runtime is a backend that a kubelet may have used.
+type Runtime interface {
+	backend.Admitter
+	// Foreign returns the pods that a kubelet started, other than the known.
+	Foreign(ctx context.Context, known []types.UID) ([]backend.Pod, error)
+	// ForeignVolumes describes each of a pod's volumes that the backend lacks.
+	ForeignVolumes(pod backend.PodRef) ([]string, error)
+}
+
+// Node is what a survey looks at.
+type Node struct {
+	Name    string
+	Runtime Runtime
+	// Recorded holds the pods that keelet has taken on already.
+	Recorded      []types.UID
+	StaticPodPath string
+	// APIPods lists the pods that are bound to the node. It is nil without an API server.
+	APIPods func(context.Context) ([]*v1.Pod, error)
+}
+
+// Report is the result of a survey.
+type Report struct {
+	// Running counts the kubelet's pods that run.
+	Running int
+	// Obstacles holds one line for each thing that such a pod needs and keelet lacks.
+	Obstacles []string
+	// Doubts holds one line for each thing that could not be made sure of.
+	Doubts []string
+	// StaticUIDs holds the UIDs of the kubelet's static pods. They cannot be worked
+	// out from the manifests.
+	StaticUIDs map[types.NamespacedName]types.UID
+}
+
+// Survey fails only if the runtime or the pods' directories cannot be read.
+// Without the API server it goes by those, since the server may be one of the pods.
+func Survey(ctx context.Context, node Node) (Report, error) {
+	pods, err := node.Runtime.Foreign(ctx, node.Recorded)
+	if err != nil {
+		return Report{}, fmt.Errorf("listing the kubelet's pods: %w", err)
+	}
+	// Of static pods with one name, the last wins: one that runs, or else the newest.
+	slices.SortFunc(pods, func(a, b backend.Pod) int { return compareSandboxes(newest(a), newest(b)) })
+	s := &survey{Node: node}
+	s.StaticUIDs = map[types.NamespacedName]types.UID{}
+	for _, pod := range pods {
+		if source.Kind(newest(pod).Origin) == source.Static {
+			s.StaticUIDs[types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}] = pod.Ref.UID
+		}
+		if newest(pod).Ready {
+			s.Running++
+			if err := s.examine(ctx, pod); err != nil {
+				return Report{}, fmt.Errorf("examining pod %s: %w", pod.Ref, err)
+			}
+		}
+	}
+	slices.Sort(s.Obstacles)
+	return s.Report, nil
+}
+
+func newest(pod backend.Pod) backend.Sandbox { return slices.MaxFunc(pod.Sandboxes, compareSandboxes) }
+
+func compareSandboxes(a, b backend.Sandbox) int {
+	switch {
+	case a.Ready == b.Ready:
+		return a.CreatedAt.Compare(b.CreatedAt)
+	case a.Ready:
+		return 1
+	}
+	return -1
+}
+
+// survey reads each source when the first pod calls for it.
+type survey struct {
+	Node
+	Report
+	manifests *files.Snapshot
+	bound     map[types.UID]*v1.Pod
+}
+
+func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
+	lacks, err := s.Runtime.ForeignVolumes(pod.Ref)
+	if err != nil {
+		return err
+	}
+	var spec *v1.Pod
+	switch sandbox := newest(pod); source.Kind(sandbox.Origin) {
+	case source.Static:
+		if spec = s.staticSpec(pod.Ref, sandbox.CreatedAt); spec == nil && s.manifests.Problems.Count(manifest.Error) > 0 {
+			lacks = append(lacks, "it would be stopped: keelet can read no manifest for it (see keelet check --static)")
+		}
+	case "http":
+		lacks = append(lacks, "it would be stopped: staticPodURL is not supported")
+	default:
+		spec = s.boundSpec(ctx, pod.Ref.UID)
+	}
+	if spec != nil {
+		lacks = append(lacks, s.lacksOf(spec, pod.Containers)...)
+	}
+	for _, lack := range lacks {
+		s.Obstacles = append(s.Obstacles, fmt.Sprintf("%s: %s", pod.Ref, lack))
+	}
+	return nil
+}
+
+func (s *survey) lacksOf(pod *v1.Pod, containers []backend.Container) (lacks []string) {
+	if err := s.Runtime.Admit(pod); err != nil {
+		lacks = append(lacks, err.Error())
+	}
+	for _, v := range pod.Spec.Volumes {
+		if v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(p v1.VolumeProjection) bool { return p.PodCertificate != nil }) {
+			lacks = append(lacks, fmt.Sprintf("spec.volumes[%s]: podCertificate is not supported", v.Name))
+		}
+	}
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if slices.ContainsFunc(containers, func(found backend.Container) bool {
+			return found.Name == c.Name && found.State == backend.Running && found.Hash != backend.Hash(&c)
+		}) {
+			lacks = append(lacks, fmt.Sprintf("container %s would be restarted: its image has changed, or a kubelet older than 1.31 started it", c.Name))
+		}
+	}
+	return lacks
+}
+
+// staticSpec returns the manifest of a static pod, if there is one.
+func (s *survey) staticSpec(ref backend.PodRef, started time.Time) *v1.Pod {
+	if s.manifests == nil {
+		s.manifests = &files.Snapshot{}
+		if s.StaticPodPath != "" {
+			loader := files.Loader{Paths: []string{s.StaticPodPath}, Options: manifest.Options{Static: true}}
+			s.manifests = loader.Load()
+		}
+	}
+	for _, object := range s.manifests.Objects {
+		if object.Namespace != ref.Namespace || object.Name+"-"+strings.ToLower(s.Name) != ref.Name {
+			continue
+		}
+		// A kubelet applies an edit within seconds, so mostly this is a rewrite of the same text.
+		if file, err := os.Stat(object.File); err == nil && file.ModTime().After(started) {
+			s.Doubts = append(s.Doubts, fmt.Sprintf("%s: %s was written after the pod started; "+
+				"if it changed while no agent ran, edit it again to have the pod replaced", ref, object.File))
+		}
+		pod := object.Value.(*v1.Pod).DeepCopy()
+		pod.UID = cmp.Or(pod.UID, ref.UID)
+		return pod
+	}
+	return nil
+}
+
+// boundSpec returns the API server's copy of a pod, if it has one and answers.
+func (s *survey) boundSpec(ctx context.Context, uid types.UID) *v1.Pod {
+	if s.bound == nil && s.APIPods != nil {
+		s.bound = map[types.UID]*v1.Pod{}
+		pods, err := s.APIPods(ctx)
+		if err != nil {
+			s.Doubts = append(s.Doubts, fmt.Sprintf("only the volumes of the API server's pods were checked, not their specs: %v", err))
+		}
+		for _, pod := range pods {
+			s.bound[pod.UID] = pod
+		}
+	}
+	return s.bound[uid]
+}
