@@ -77,7 +77,9 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 		problems = append(problems, planned.Problems...)
 		for _, pod := range planned.Pods {
 			names = append(names, pod.Name)
-			problems = append(problems, hostRefusals(pod)...)
+			if plan.OnHost(pod.Pod) {
+				problems = append(problems, pod.Refusals(host.Check(pod.Pod))...)
+			}
 		}
 	}
 	problems.Sort()
@@ -92,27 +94,6 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s would run: %s\n", count(len(names), "pod"), strings.Join(names, ", "))
 	return nil
-}
-
-// hostRefusals places each field that host processes cannot honour.
-func hostRefusals(pod plan.Pod) manifest.Problems {
-	if !plan.OnHost(pod.Pod) {
-		return nil
-	}
-	err := host.Check(pod.Pod)
-	if err == nil {
-		return nil
-	}
-	var problems manifest.Problems
-	for refusal := range strings.SplitSeq(err.Error(), "\n") {
-		field, cause, _ := strings.Cut(refusal, ": ")
-		if field, inSpec := strings.CutPrefix(field, "spec."); inSpec {
-			problems = append(problems, pod.From.Problemf(manifest.Error, pod.SpecField(field), "%s", cause))
-		} else {
-			problems = append(problems, pod.From.Problemf(manifest.Error, "", "%s", refusal))
-		}
-	}
-	return problems
 }
 
 func count(n int, noun string) string {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/standalone/plan"
@@ -31,9 +32,9 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 		return nil
 	}
 	planned := plan.New(snapshot.Objects, ThisMachine())
-	problems := slices.Concat(snapshot.Problems, s.missing(snapshot), planned.Problems)
+	pods, refused := s.reconcile(planned, snapshot)
+	problems := slices.Concat(snapshot.Problems, s.missing(snapshot), planned.Problems, refused)
 	problems.Sort()
-	pods := s.reconcile(planned, snapshot)
 	refusal := s.checkRuntime(ctx, pods)
 	if !s.delivered {
 		if err := errors.Join(refusal, s.checkStart(pods, problems, snapshot)); err != nil {
@@ -75,14 +76,20 @@ func (s *session) missing(snapshot *files.Snapshot) manifest.Problems {
 }
 
 // reconcile returns the wanted pods. One whose content is unchanged stays the pod
-// that it is. Any other gets a new UID, and so replaces its namesake.
-func (s *session) reconcile(planned *plan.Plan, snapshot *files.Snapshot) []*v1.Pod {
-	var pods []*v1.Pod
+// that it is. Any other gets a new UID, and so replaces its namesake, unless it
+// could never run.
+func (s *session) reconcile(planned *plan.Plan, snapshot *files.Snapshot) (pods []*v1.Pod, refused manifest.Problems) {
 	for _, p := range planned.Pods {
 		pod := p.Pod
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, objectAnnotation, p.From.Kind+"/"+p.From.Name)
 		content := files.Stamp(pod, p.From)
-		if earlier := files.Named(s.pods, pod); earlier != nil && earlier.DeletionTimestamp == nil && earlier.Annotations[files.ContentAnnotation] == content {
+		earlier := files.Named(s.pods, pod)
+		keep := earlier != nil && earlier.DeletionTimestamp == nil
+		if keep && earlier.Annotations[files.ContentAnnotation] != content {
+			refusals := p.Refusals(s.admit(pod))
+			keep, refused = len(refusals) > 0, append(refused, refusals...)
+		}
+		if keep {
 			pod = files.Relocate(earlier, pod.Annotations[files.FileAnnotation])
 		} else {
 			pod.UID, pod.CreationTimestamp, pod.Spec.NodeName = uuid.NewUUID(), metav1.Now(), s.nodeName
@@ -94,7 +101,14 @@ func (s *session) reconcile(planned *plan.Plan, snapshot *files.Snapshot) []*v1.
 			pods = append(pods, pod)
 		}
 	}
-	return pods
+	return pods, refused
+}
+
+func (s *session) admit(pod *v1.Pod) error {
+	if admitter, ok := s.config.backendOf(pod).(backend.Admitter); ok {
+		return admitter.Admit(pod)
+	}
+	return nil
 }
 
 // lastGood reports whether a pod is the last good one of a file that is now broken.

@@ -25,7 +25,7 @@ func whyForeign(pod Pod, machine Machine) (field, why string) {
 		machine.OS = string(v1.Linux) // Containers are Linux's wherever keelet runs.
 	}
 	if os := pod.Spec.OS; os != nil && string(os.Name) != machine.OS {
-		return pod.SpecField("os.name"), fmt.Sprintf("it is for %s", os.Name)
+		return pod.specField("os.name"), fmt.Sprintf("it is for %s", os.Name)
 	}
 	labels := map[string]string{
 		v1.LabelOSStable: machine.OS, "beta." + v1.LabelOSStable: machine.OS,
@@ -33,7 +33,7 @@ func whyForeign(pod Pod, machine Machine) (field, why string) {
 	}
 	for _, key := range []string{v1.LabelOSStable, v1.LabelArchStable, "beta." + v1.LabelOSStable, "beta." + v1.LabelArchStable} {
 		if want, set := pod.Spec.NodeSelector[key]; set && want != labels[key] {
-			return pod.SpecField("nodeSelector[" + key + "]"), fmt.Sprintf("it is for %s, not %s", want, labels[key])
+			return pod.specField("nodeSelector[" + key + "]"), fmt.Sprintf("it is for %s, not %s", want, labels[key])
 		}
 	}
 	affinity := pod.Spec.Affinity
@@ -49,7 +49,7 @@ func whyForeign(pod Pod, machine Machine) (field, why string) {
 	if len(terms) == 0 || slices.ContainsFunc(terms, func(t v1.NodeSelectorTerm) bool { return !slices.ContainsFunc(t.MatchExpressions, excludes) }) {
 		return "", ""
 	}
-	return pod.SpecField("affinity.nodeAffinity"), fmt.Sprintf("it is not for %s/%s", machine.OS, machine.Arch)
+	return pod.specField("affinity.nodeAffinity"), fmt.Sprintf("it is not for %s/%s", machine.OS, machine.Arch)
 }
 
 // detach removes what only a cluster can honour, with one note.

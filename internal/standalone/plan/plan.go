@@ -38,12 +38,30 @@ type Pod struct {
 	From *manifest.Object
 }
 
-// SpecField returns the path in the manifest of a field of the pod's spec.
-func (p Pod) SpecField(field string) string {
+// specField returns the path in the manifest of a field of the pod's spec.
+func (p Pod) specField(field string) string {
 	if p.From.Kind == "Pod" {
 		return "spec." + field
 	}
 	return "spec.template.spec." + field
+}
+
+// Refusals places a backend's objections to the pod, which are lines of the form
+// "spec.FIELD: CAUSE". The error may be nil.
+func (p Pod) Refusals(err error) manifest.Problems {
+	if err == nil {
+		return nil
+	}
+	var problems manifest.Problems
+	for refusal := range strings.SplitSeq(err.Error(), "\n") {
+		field, cause, _ := strings.Cut(refusal, ": ")
+		if field, inSpec := strings.CutPrefix(field, "spec."); inSpec && cause != "" {
+			problems = append(problems, p.From.Problemf(manifest.Error, p.specField(field), "%s", cause))
+		} else {
+			problems = append(problems, p.From.Problemf(manifest.Error, "", "%s", refusal))
+		}
+	}
+	return problems
 }
 
 // OnHost reports whether a pod runs as host processes.
@@ -151,7 +169,7 @@ func (p *Plan) checkReferences(pod Pod) {
 		}
 		for _, what := range lacking {
 			if !warned[what] {
-				p.Problems = append(p.Problems, pod.From.Problemf(manifest.Warning, pod.SpecField(ref.Field), "%s; the pod will wait for it", what))
+				p.Problems = append(p.Problems, pod.From.Problemf(manifest.Warning, pod.specField(ref.Field), "%s; the pod will wait for it", what))
 			}
 			warned[what] = true
 		}
