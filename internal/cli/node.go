@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"syscall"
 
@@ -72,6 +73,10 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	klog.SetSlogLogger(log)
+	// The heap is small and mostly at rest, so collections are cheap and its slack is not.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 
 	inherited, err := takeOver(ctx, cfg, force, log)
 	if ctx.Err() != nil {
