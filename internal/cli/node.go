@@ -80,7 +80,7 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 
 	inherited, err := takeOver(ctx, cfg, force, log)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // It was told to stop while it waited.
+		return nil // It was told to stop while it waited.
 	} else if err != nil {
 		return err
 	}
