@@ -22,13 +22,16 @@ func (l *Lab) auditLog() string { return l.path("logs", "audit.log") }
 
 // PodWrites returns from the audit log the node's attempts to create, change or
 // delete a pod, refused ones too.
-func (n *Node) PodWrites() ([]Request, error) {
-	log, err := os.ReadFile(n.lab.auditLog())
+func (n *Node) PodWrites() ([]Request, error) { return n.lab.PodWritesOf(n.user()) }
+
+// PodWritesOf is [Node.PodWrites] for any user in the group system:nodes.
+func (l *Lab) PodWritesOf(name string) ([]Request, error) {
+	log, err := os.ReadFile(l.auditLog())
 	if err != nil {
 		return nil, err
 	}
 	var writes []Request
-	user := []byte(`"` + n.user() + `"`)
+	user := []byte(`"username":"` + name + `"`)
 	for line := range bytes.Lines(log) {
 		// The last line may be half written.
 		if !bytes.Contains(line, user) || !bytes.HasSuffix(line, []byte("\n")) {

@@ -73,6 +73,16 @@ func (l *Lab) Issue(user string, groups ...string) (KeyPair, error) {
 	return issued.KeyPair, nil
 }
 
+// KubeconfigOf returns the path of a new kubeconfig for a user with the given groups.
+func (l *Lab) KubeconfigOf(user string, groups ...string) (string, error) {
+	identity, err := l.Issue(user, groups...)
+	if err != nil {
+		return "", err
+	}
+	path := l.path("pki", user+".conf")
+	return path, l.writeKubeconfig(path, apiAddress, identity)
+}
+
 func (l *Lab) writeKubeconfig(path, address string, user KeyPair) error {
 	return clientcmd.WriteToFile(api.Config{
 		CurrentContext: "lab",

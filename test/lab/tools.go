@@ -32,6 +32,8 @@ type Tool struct {
 	// Test builds the package's test binary.
 	Test  bool
 	Flags []string
+	// Fresh builds it for each lab, because its module uses the checkout's root module.
+	Fresh bool
 	// Path names a program that exists already, in place of a module.
 	Path string
 }
@@ -124,7 +126,7 @@ func (t Tool) provide(ctx context.Context, checkout, cache, target string) error
 			return err
 		}
 		return os.Symlink(path, target)
-	case t.Module == ".":
+	case t.Module == "." || t.Fresh:
 		return t.build(ctx, checkout, target)
 	}
 	key, err := t.key(checkout)
