@@ -1,6 +1,7 @@
 package podenv
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -62,7 +63,7 @@ func (p *Pod) dns(warn func(reason, message string)) (backend.DNS, error) {
 // loopbacks returns the loopback address of each family that the node has.
 func (e *Env) loopbacks() []string {
 	var servers []string
-	for _, address := range e.node.Load().Status.Addresses {
+	for _, address := range cmp.Or(e.node.Load(), &v1.Node{}).Status.Addresses {
 		if address.Type != v1.NodeInternalIP {
 			continue
 		}

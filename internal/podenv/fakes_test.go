@@ -200,12 +200,12 @@ func (r *runtime) SetVolume(ctx context.Context, spec backend.VolumeSpec) error 
 	return nil
 }
 
-// files shows a volume as "path mode[ owner]=data" for each file.
-func (r *runtime) files(volume string) string {
+// files shows volume v as "path mode[ owner]=data" for each file.
+func (r *runtime) files() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var lines []string
-	for _, f := range r.volumes[volume].Files {
+	for _, f := range r.volumes["v"].Files {
 		line := fmt.Sprintf("%s %o", f.Path, f.Mode)
 		if f.Owner != nil {
 			line += fmt.Sprint(" ", *f.Owner)

@@ -86,6 +86,9 @@ func resourceField(pod *v1.Pod, node *v1.Node, ref *v1.ResourceFieldSelector, se
 			amount = pod.Spec.Resources.Limits[name]
 		}
 		if amount.IsZero() && !hugePages {
+			if node == nil {
+				return "", missing("the node's allocatable %s is not known yet", name)
+			}
 			amount = node.Status.Allocatable[name]
 		}
 	}

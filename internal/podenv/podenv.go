@@ -53,7 +53,8 @@ type Config struct {
 
 // Env holds what the pods of one node share.
 type Env struct {
-	cfg   Config
+	cfg Config
+	// node is nil until SetNode, which adopted pods do not wait for.
 	node  atomic.Pointer[v1.Node]
 	pulls *pulls
 
@@ -68,15 +69,13 @@ func New(cfg Config) *Env {
 	}
 	cfg.HostsFile = cmp.Or(cfg.HostsFile, "/etc/hosts")
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	e := &Env{cfg: cfg, pulls: newPulls(cfg.MaxParallelPulls), pods: map[*Pod]struct{}{}}
-	e.node.Store(&v1.Node{})
-	return e
+	return &Env{cfg: cfg, pulls: newPulls(cfg.MaxParallelPulls), pods: map[*Pod]struct{}{}}
 }
 
 // SetNode gives the node, for its allocatable resources and its labels.
 func (e *Env) SetNode(node *v1.Node) {
 	old := e.node.Swap(node)
-	if !sameResources(old.Status.Allocatable, node.Status.Allocatable) {
+	if old == nil || !sameResources(old.Status.Allocatable, node.Status.Allocatable) {
 		for _, p := range e.openPods() {
 			p.refreshVolumes(showsPod)
 		}

@@ -40,7 +40,7 @@ func TestVolumeContents(t *testing.T) {
 			w.api.put(podenv.ConfigMap, "cm", "a", "1", "binary", "2")
 			w.api.put(podenv.Secret, "s", "a", "hush")
 			w.ok(w.open(w.pod(mounting(volume))).Mount(w.Context()))
-			equal(w, w.runtime.files("v"), want)
+			equal(w, w.runtime.files(), want)
 			equal(w, w.runtime.sets, 1)
 		})
 	}
@@ -82,18 +82,18 @@ func TestVolumeFollowsItsSources(t *testing.T) {
 		equal(w, w.wakeUps.Load(), 1)
 		w.ok(p.Mount(w.Context()))
 		w.api.put(podenv.Secret, "s", "k", "2")
-		equal(w, w.runtime.files("v"), "a 644=1, k 644=2, l 644=2, m 644=4")
+		equal(w, w.runtime.files(), "a 644=1, k 644=2, l 644=2, m 644=4")
 
 		pod = pod.DeepCopy()
 		pod.Labels["b"] = "3"
 		p.Update(pod)
 		synctest.Wait()
-		equal(w, w.runtime.files("v"), "a 644=1, k 644=2, l 644=3, m 644=4")
+		equal(w, w.runtime.files(), "a 644=1, k 644=2, l 644=3, m 644=4")
 		w.env.SetNode(decode[v1.Node](w, "{status: {allocatable: {cpu: 8}}}"))
 		synctest.Wait()
-		equal(w, w.runtime.files("v"), "a 644=1, k 644=2, l 644=3, m 644=8")
+		equal(w, w.runtime.files(), "a 644=1, k 644=2, l 644=3, m 644=8")
 		w.api.put(podenv.Secret, "s")
-		equal(w, w.runtime.files("v"), "a 644=1, l 644=3, m 644=8")
+		equal(w, w.runtime.files(), "a 644=1, l 644=3, m 644=8")
 		equal(w, time.Since(start), 0)
 
 		// Neither an idle notice nor the loss of a required source writes anything.
@@ -130,6 +130,19 @@ func TestOutageLeavesAnAdoptedVolumeAlone(t *testing.T) {
 	}
 }
 
+func TestAdoptedVolumeWaitsForTheNodesSize(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.env = podenv.New(w.config)
+		p := w.open(w.pod(mounting("downwardAPI: {items: [{path: m, resourceFieldRef: {containerName: c, resource: limits.cpu}}]}")))
+		w.fails(p.Mount(w.Context()), backend.ErrRetry, "not known yet")
+		equal(w, w.runtime.sets, 0)
+		w.env.SetNode(decode[v1.Node](w, "{status: {allocatable: {cpu: 8}}}"))
+		synctest.Wait()
+		equal(w, w.runtime.files(), "m 644=8")
+		equal(w, w.wakeUps.Load(), 1)
+	})
+}
+
 func TestFailedUpdateIsRepeated(t *testing.T) {
 	inWorld(t, func(w *world) {
 		calls := 0
@@ -143,7 +156,7 @@ func TestFailedUpdateIsRepeated(t *testing.T) {
 		w.ok(w.open(w.pod(mounting("configMap: {name: cm}"))).Mount(w.Context()))
 		w.api.put(podenv.ConfigMap, "cm", "a", "2")
 		time.Sleep(time.Second)
-		equal(w, w.runtime.files("v"), "a 644=2")
+		equal(w, w.runtime.files(), "a 644=2")
 	})
 }
 
@@ -191,18 +204,18 @@ func TestTokenIsRenewed(t *testing.T) {
 		w.ok(w.open(w.pod("securityContext: {runAsUser: 5}, " + mounting(accountVolume))).Mount(w.Context()))
 		equal(w, string(w.api.requests[0].BoundObjectRef.UID), "u1")
 		time.Sleep(785 * time.Second)
-		equal(w, w.runtime.files("v"), "ca 644=1, token 600 5=token1")
+		equal(w, w.runtime.files(), "ca 644=1, token 600 5=token1")
 		time.Sleep(20 * time.Second)
-		equal(w, w.runtime.files("v"), "ca 644=1, token 600 5=token2")
+		equal(w, w.runtime.files(), "ca 644=1, token 600 5=token2")
 
 		// While renewal fails, the rest of the volume stays current.
 		w.api.change(func() { w.api.refuseNext = 1000 })
 		time.Sleep(900 * time.Second)
 		w.api.put(podenv.ConfigMap, "kube-root-ca.crt", "ca", "2")
-		equal(w, w.runtime.files("v"), "ca 644=2, token 600 5=token2")
+		equal(w, w.runtime.files(), "ca 644=2, token 600 5=token2")
 		w.api.change(func() { w.api.refuseNext = 0 })
 		time.Sleep(11 * time.Second)
-		equal(w, w.runtime.files("v"), "ca 644=2, token 600 5=token3")
+		equal(w, w.runtime.files(), "ca 644=2, token 600 5=token3")
 	})
 }
 
@@ -210,7 +223,7 @@ func TestOutsideAClusterTokensAreLeftOut(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.config.Identity, w.origin = nil, source.Run
 		w.ok(w.open(w.pod(mounting(accountVolume))).Mount(w.Context()))
-		equal(w, w.runtime.files("v"), "")
+		equal(w, w.runtime.files(), "")
 		equal(w, w.runtime.sets, 1)
 	})
 }
@@ -230,7 +243,7 @@ func TestTrustBundles(t *testing.T) {
 		add("ours", "live", cert("b")+cert("a"))
 		add("ours", "test", cert("c"))
 		add("theirs", "live", cert("d"))
-		equal(w, w.runtime.files("v"), "ca 644="+cert("a")+cert("b"))
+		equal(w, w.runtime.files(), "ca 644="+cert("a")+cert("b"))
 	})
 }
 
