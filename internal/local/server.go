@@ -182,7 +182,7 @@ func (s *session) sendPods(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // A watch is complete when the agent stops.
+			return nil // A watch is complete when the agent stops.
 		}
 	}
 }

@@ -62,7 +62,7 @@ func (o *Object) Problemf(severity Severity, field, format string, args ...any) 
 		Severity: severity,
 		File:     o.File,
 		Line:     o.lineOf(field),
-		Object:   o.Key.String(),
+		Object:   o.String(),
 		Field:    field,
 		Cause:    fmt.Sprintf(format, args...),
 	}

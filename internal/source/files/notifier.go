@@ -132,7 +132,7 @@ func (n *notifier) wait(ctx context.Context, limit time.Duration) bool {
 			return true
 		case <-settled:
 			return true
-		case <-failures: // Events were lost.
+		case <-failures: //nolint:errcheck // Whatever it is, events may have been lost.
 		case event := <-events:
 			if !n.matters(event) {
 				continue
