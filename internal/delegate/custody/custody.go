@@ -102,5 +102,12 @@ func (p *pace) later(now time.Time, limit time.Duration) {
 	p.due = now.Add(p.wait)
 }
 
+// hurry brings the next try forward. Repeats of it cannot put that off.
+func (p *pace) hurry(now time.Time) {
+	if p.due.After(now.Add(firstWait)) {
+		p.soon(now)
+	}
+}
+
 // soon begins again with the shortest wait.
 func (p *pace) soon(now time.Time) { *p = pace{now.Add(firstWait), firstWait} }

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/utils/ptr"
 )
 
 // Name holds what is known of one namespace and name. It is not safe for
@@ -24,9 +25,9 @@ type Name struct {
 type flight struct {
 	Call
 	of *tenant
-	// heard is the tenant's count of reports when the call began.
-	heard     int
-	cancelled bool
+	// These are the tenant's counts when the call began.
+	version, heard int
+	cancelled      bool
 }
 
 // New returns a Name that has no pod.
@@ -43,8 +44,8 @@ func (n *Name) See(pod *v1.Pod) {
 	if n.current == nil {
 		n.current = newTenant(pod)
 	} else if t := n.current; changed(t.pod, pod) {
-		t.pod, t.retry = pod, pace{}
-		t.lookups = pace{}
+		t.pod, t.retry, t.lookups = pod, pace{}, pace{}
+		t.version++
 	} else {
 		t.pod = pod
 	}
@@ -68,7 +69,7 @@ func (n *Name) Gone() {
 func (n *Name) Listed(pod *v1.Pod) {
 	// The list may be old. Whoever has the name finds out for itself.
 	if n.Idle() {
-		n.leaving = &tenant{pod: pod, gone: true, owned: true}
+		n.leaving = orphan(pod, unsure)
 	}
 }
 
@@ -80,7 +81,8 @@ func (n *Name) Reported(now time.Time, pod *v1.Pod) {
 	case pod.UID == "" || pod.UID != t.pod.UID:
 		// It may be late news of an earlier pod. A lookup is about the present one.
 		if !precedes(pod, t.pod) {
-			t.hinted = true
+			t.check = Poll
+			t.lookups.hurry(now)
 		}
 	default:
 		t.heard++
@@ -125,7 +127,7 @@ func (n *Name) Next(now time.Time) (effects []Effect, wake time.Time) {
 	case f == nil && t != nil:
 		var verb Verb
 		if verb, wake = t.next(now, n.notifies); verb != "" {
-			n.flight = &flight{Call: t.begin(verb), of: t, heard: t.heard}
+			n.flight = &flight{Call: t.begin(verb), of: t, version: t.version, heard: t.heard}
 			n.owed = append(n.owed, n.flight.Call)
 		}
 	}
@@ -146,16 +148,15 @@ func (n *Name) Done(now time.Time, result Result) {
 	t := f.of
 	switch {
 	case f.Verb != Look && f.Verb != Poll:
-		t.changeDone(now, f.Call, result)
+		t.changeDone(now, f.Verb, f.version, result)
 		if f.cancelled || t.nudged {
 			t.retry = pace{}
 		}
-	case f.cancelled && result.Outcome == Failed:
 	case f.Verb == Look && result.Outcome == OK && !t.is(result.Pod):
 		// Somebody else has the name, so this pod is not there.
 		t.missing(now)
 		t.owned = false
-		n.leaving = &tenant{pod: result.Pod, gone: true, owned: true, place: present}
+		n.leaving = orphan(result.Pod, present)
 	default:
 		t.lookupDone(now, f.Verb, result, t.heard != f.heard, n.notifies)
 	}
@@ -164,7 +165,7 @@ func (n *Name) Done(now time.Time, result Result) {
 
 // changed reports whether the provider must hear of the step between two versions.
 func changed(old, pod *v1.Pod) bool {
-	return old != pod && (!sameDeletion(old, pod) || !sameMetadata(old, pod) || !equality.Semantic.DeepEqual(&old.Spec, &pod.Spec))
+	return !sameDeletion(old, pod) || !sameMetadata(old, pod) || !equality.Semantic.DeepEqual(&old.Spec, &pod.Spec)
 }
 
 func sameMetadata(a, b *v1.Pod) bool {
@@ -172,7 +173,7 @@ func sameMetadata(a, b *v1.Pod) bool {
 }
 
 func sameDeletion(a, b *v1.Pod) bool {
-	return a.DeletionTimestamp.Equal(b.DeletionTimestamp) && equality.Semantic.DeepEqual(a.DeletionGracePeriodSeconds, b.DeletionGracePeriodSeconds)
+	return a.DeletionTimestamp.Equal(b.DeletionTimestamp) && ptr.Equal(a.DeletionGracePeriodSeconds, b.DeletionGracePeriodSeconds)
 }
 
 // drifted compares a provider's copy with the pod, as far as a pod can be edited.

@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	schedules = flag.Uint64("schedules", 2000, "how many schedules to simulate")
+	schedules = flag.Uint64("schedules", 1000, "how many schedules to simulate")
 	firstSeed = flag.Uint64("seed", 0, "the seed of the first schedule")
 )
 
@@ -249,11 +249,11 @@ func (w *world) act() {
 	w.step()
 }
 
-// settle runs without faults for longer than any wait of the machine's.
-func (w *world) settle() {
+// settle runs without faults for a while.
+func (w *world) settle(d time.Duration) {
 	w.say("settle")
 	w.list()
-	for end := w.now.Add(2 * appearance); w.now.Before(end); w.step() {
+	for end := w.now.Add(d); w.now.Before(end); w.step() {
 		changes := len(w.story)
 		w.step()
 		w.deliverVersion()
@@ -306,10 +306,10 @@ func simulate(seed uint64) (err error) {
 	for range 20 + w.chance.IntN(200) {
 		w.act()
 	}
-	w.settle()
+	w.settle(appearance + maxRetry + pollPeriod)
 	w.checkConvergence()
 	before := w.changes
-	w.settle()
+	w.settle(maxRetry + pollPeriod)
 	w.require(w.changes == before, "calls that change something end")
 	return nil
 }

@@ -115,30 +115,30 @@ func (t *tenant) stop(now time.Time, status *v1.PodStatus) {
 			}
 		}
 	}
-	unready(status, metav1.NewTime(now))
+	unready(status, now)
 	t.set(status)
 	t.stopped, t.dirty = true, true
 }
 
-func unready(status *v1.PodStatus, now metav1.Time) {
+func unready(status *v1.PodStatus, now time.Time) {
 	for i := range status.ContainerStatuses {
 		status.ContainerStatuses[i].Ready = false
 	}
 	for _, kind := range []v1.PodConditionType{v1.PodReady, v1.ContainersReady} {
 		if c := conditionIn(status, kind); c != nil && c.Status == v1.ConditionTrue {
-			*c = v1.PodCondition{Type: kind, Status: v1.ConditionFalse, LastTransitionTime: now}
+			*c = v1.PodCondition{Type: kind, Status: v1.ConditionFalse, LastTransitionTime: metav1.NewTime(now)}
 		}
 	}
 }
 
 // explain says why the provider does not run the pod, or with no reason, that this is over.
-func (t *tenant) explain(reason, message string) {
+func (t *tenant) explain(now time.Time, reason, message string) {
 	if t.finished() || t.status == nil && reason == "" {
 		return
 	}
 	status := t.draft()
 	status.Reason, status.Message = reason, message
-	unready(status, metav1.Time{})
+	unready(status, now)
 	t.set(status)
 }
 

@@ -1,6 +1,7 @@
 package custody
 
 import (
+	"cmp"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -29,8 +30,9 @@ type tenant struct {
 	// has under the name is this pod, and it is owed a Delete.
 	owned bool
 
-	// The provider took given and deleted, and may have taken offered.
-	offered, given, deleted *v1.Pod
+	// version counts, from 1, the versions of the pod that the provider must hear of.
+	// It took given and deleted, and may have taken offered. Zero is none.
+	version, offered, given, deleted int
 	// askedToStop is set once a Delete has begun.
 	askedToStop bool
 	// hiddenUntil is how long a new pod may be missing. The first sight of it ends that.
@@ -40,22 +42,28 @@ type tenant struct {
 	// stopped is set, for good, by the provider's word that nothing of the pod runs.
 	stopped, dirty bool
 	evict, evicted bool
-	// heard counts the provider's reports. hinted is set by one that needs checking.
-	heard          int
-	hinted, nudged bool
+	// heard counts the provider's reports. check is the lookup that a doubtful one calls for.
+	heard  int
+	check  Verb
+	nudged bool
 
 	// retry paces the calls that change something, and lookups the rest.
 	retry, lookups pace
 }
 
 func newTenant(pod *v1.Pod) *tenant {
-	t := &tenant{pod: pod}
+	t := &tenant{pod: pod, version: 1}
 	if pod.Status.StartTime != nil || hasRun(&pod.Status) {
 		// An earlier agent was at work on it, and its word holds until there is news.
 		t.owned = true
 		t.set(t.own(&pod.Status))
 	}
 	return t
+}
+
+// orphan returns a pod that only the provider has.
+func orphan(pod *v1.Pod, where place) *tenant {
+	return &tenant{pod: pod, version: 1, gone: true, owned: true, place: where}
 }
 
 func (t *tenant) ending() bool { return t.gone || t.pod.DeletionTimestamp != nil }
@@ -69,20 +77,20 @@ func (t *tenant) is(theirs *v1.Pod) bool {
 }
 
 func (t *tenant) owesDelete() bool {
-	return t.ending() && t.owned && (t.deleted == nil || !t.stopped && changed(t.deleted, t.pod))
+	return t.ending() && t.owned && (t.deleted == 0 || !t.stopped && t.deleted != t.version)
 }
 
 // released reports whether a pod that has gone is done with the name. Some
 // providers keep a deleted pod on show, which matters only if the name is wanted.
 func (t *tenant) released(wanted bool) bool {
-	return !t.owesDelete() && (t.place == lost || t.stopped && t.deleted != nil && !wanted)
+	return !t.owesDelete() && (t.place == lost || t.stopped && t.deleted != 0 && !wanted)
 }
 
 func (t *tenant) waitForName(now time.Time) {
 	if t.ending() {
 		t.lose(now, "", "")
 	} else {
-		t.explain("NameInUse", "The provider still has an earlier pod of this name")
+		t.explain(now, "NameInUse", "The provider still has an earlier pod of this name")
 	}
 }
 
@@ -114,7 +122,7 @@ func (t *tenant) nextChange() Verb {
 	case t.finished():
 	case t.place == awaited:
 		return Create
-	case t.place == present && (t.given == nil || changed(t.given, t.pod)):
+	case t.place == present && t.given != t.version:
 		return Update
 	}
 	return ""
@@ -130,8 +138,10 @@ func (t *tenant) nextLookup(notifies bool) Verb {
 		if t.gone {
 			return Look
 		}
-	case !notifies || t.hinted:
+	case !notifies:
 		return Poll
+	case t.check != "":
+		return t.check
 	case t.ending():
 		return Look
 	}
@@ -149,18 +159,18 @@ func (t *tenant) lookupDue() time.Time {
 func (t *tenant) begin(verb Verb) Call {
 	switch verb {
 	case Create:
-		t.owned, t.offered = true, t.pod
+		t.owned, t.offered = true, t.version
 	case Delete:
 		t.askedToStop = true
-	case Poll:
-		t.hinted = false
+	case t.check:
+		t.check = ""
 	default:
 	}
 	return Call{verb, t.pod}
 }
 
-func (t *tenant) changeDone(now time.Time, call Call, result Result) {
-	done := result.Outcome == OK || result.Outcome == NotFound && (call.Verb == Delete || call.Verb == Evict)
+func (t *tenant) changeDone(now time.Time, verb Verb, version int, result Result) {
+	done := result.Outcome == OK || result.Outcome == NotFound && (verb == Delete || verb == Evict)
 	if done {
 		t.retry = pace{}
 		t.lookups.soon(now)
@@ -168,32 +178,32 @@ func (t *tenant) changeDone(now time.Time, call Call, result Result) {
 		t.retry.later(now, maxRetry)
 	}
 	switch {
-	case call.Verb == Create && done:
-		t.place, t.given = present, call.Pod
+	case verb == Create && done:
+		t.place, t.given = present, version
 		if t.heard == 0 {
 			t.hiddenUntil = now.Add(appearance)
-			t.explain("", "")
+			t.explain(now, "", "")
 		}
-	case call.Verb == Create && result.Outcome == Invalid && t.pod.Spec.RestartPolicy == v1.RestartPolicyNever:
+	case verb == Create && result.Outcome == Invalid && t.pod.Spec.RestartPolicy == v1.RestartPolicyNever:
 		t.lose(now, "ProviderFailed", result.Message)
-	case call.Verb == Create:
+	case verb == Create:
 		t.place = unsure
 		if t.heard == 0 && !t.ending() {
-			t.explain("ProviderFailed", result.Message)
+			t.explain(now, "ProviderFailed", result.Message)
 		}
-	case call.Verb == Update && done:
-		t.given = call.Pod
-	case call.Verb == Update:
-		t.given = nil
+	case verb == Update && done:
+		t.given = version
+	case verb == Update:
+		t.given = 0
 		if result.Outcome == NotFound {
 			t.missing(now)
 		}
-	case call.Verb == Delete && done:
-		t.deleted, t.hiddenUntil = call.Pod, time.Time{}
+	case verb == Delete && done:
+		t.deleted, t.hiddenUntil = version, time.Time{}
 		if result.Outcome == NotFound {
 			t.missing(now)
 		}
-	case call.Verb == Evict:
+	case verb == Evict:
 		t.evicted = done
 	}
 }
@@ -206,13 +216,13 @@ func (t *tenant) lookupDone(now time.Time, verb Verb, result Result, overtaken, 
 	}
 	switch {
 	case result.Outcome == Failed || result.Outcome == Invalid:
-		limit, t.hinted = maxRetry, t.hinted || verb == Poll
+		limit, t.check = maxRetry, cmp.Or(t.check, verb)
 		if t.place == unsure && t.status == nil && !t.ending() {
-			t.explain("ProviderFailed", result.Message)
+			t.explain(now, "ProviderFailed", result.Message)
 		}
 	case result.Outcome == NotFound && verb == Poll && notifies:
 		// virtual-kubelet never polls such a provider, so this call may be a stub.
-		t.place = unsure
+		t.check = cmp.Or(t.check, Look)
 	case result.Outcome == NotFound:
 		if !overtaken {
 			t.missing(now)
@@ -236,8 +246,8 @@ func (t *tenant) found(now time.Time, theirs *v1.Pod, notifies bool) {
 	t.owned = true
 	if t.place != present {
 		t.place, t.retry, t.lookups = present, pace{}, pace{}
-		if t.given = t.offered; t.offered == nil && !drifted(theirs, t.pod) {
-			t.given = t.pod
+		if t.given = t.offered; t.offered == 0 && !drifted(theirs, t.pod) {
+			t.given = t.version
 		}
 	}
 	// The copy may still hold the status that it was created with, so a report is better.
@@ -250,10 +260,9 @@ func (t *tenant) found(now time.Time, theirs *v1.Pod, notifies bool) {
 func (t *tenant) missing(now time.Time) {
 	switch {
 	case now.Before(t.hiddenUntil):
-		t.place = present
 	case t.ending():
 		t.lose(now, "", "")
-	case t.place == present || !t.hiddenUntil.IsZero() || t.finished() || hasRun(t.status) && t.pod.Spec.RestartPolicy == v1.RestartPolicyNever:
+	case t.place == present || t.finished() || hasRun(t.status) && t.pod.Spec.RestartPolicy == v1.RestartPolicyNever:
 		t.lose(now, "NotFound", "The provider no longer has the pod")
 	default:
 		// A provider that forgets its pods when it restarts is given them again.
