@@ -57,7 +57,7 @@ func (p *Pod) adopt(found backend.Pod) {
 	for c, r := range p.runs {
 		// Only an intact record can say that no start was issued, and only where it
 		// had to be marked first.
-		if r.Stage == StageCreated && (!p.recorded || !p.runsOnce(c)) {
+		if r.Stage == StageCreated && (!p.recorded || !p.runsOnce(c)) && !slices.ContainsFunc(c.runs, (*run).running) {
 			r.Stage = StageStarting
 		}
 		// With no witness at all, the hook of a running container is taken as done.
@@ -66,9 +66,14 @@ func (p *Pod) adopt(found backend.Pod) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(found.Traces)) {
-		c := p.container(name)
-		if c != nil && c.role != stray && c.nextAttempt() <= found.Traces[name] {
+		c, r := p.find(RunID{Name: name, Attempt: found.Traces[name]})
+		switch {
+		case c == nil || c.role == stray:
+		case c.nextAttempt() <= found.Traces[name]:
 			p.recall(c, found.Traces[name])
+		case r != nil && r.Outcome.Basis == Void && !p.runsOnce(c):
+			// It has a log, so it was started after the record was written.
+			r.Stage, r.Outcome, r.Since, r.vanished = StageRunning, Outcome{}, p.now.Mono, p.now.Mono
 		}
 	}
 	if p.confirmed {

@@ -69,6 +69,10 @@ func (p *Pod) begin(c *container, r *run, found backend.Container) {
 	switch {
 	case r.adopted && r.marked == 0:
 		r.Since = p.now.Mono.Add(-p.now.age(found.StartedAt))
+		// Whatever the wall clock says, it is younger than a run that the record has.
+		if i, _ := c.index(r.Attempt); i > 0 {
+			r.Since = max(r.Since, c.runs[i-1].Since)
+		}
 	case found.Exit != nil && found.Exit.Reason == "StartError":
 		p.warn(c, "Failed", "Error: %s", found.Exit.Message)
 	default:

@@ -173,7 +173,7 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 	case !r.ended():
 		s.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.StartedAt)}
 		s.Started, s.Ready = new(r.Started), p.ready(c)
-	case !p.ending() && (p.owed(c) || r != c.lastRan()):
+	case !p.ending() && (p.owed(c) || r != c.lastRan() || c.newest().Stage == StageStarting):
 		// Validation lets some containers never leave "terminated", so it is shown
 		// only of one that will not.
 		s.State.Waiting, s.LastTerminationState.Terminated = p.waiting(c, r), r.terminated()

@@ -47,7 +47,7 @@ func (p *Pod) condemn() {
 		case r.Retired:
 			p.stop(c, r, CauseRestartAll, "", p.now.Mono)
 		case !p.confirmed || r.stopping():
-		case r.verdict != nil && p.looks.last > r.verdict.after:
+		case r.verdict != nil && p.looks.last > r.verdict.after && r.unknown == 0:
 			p.stop(c, r, r.verdict.cause, r.verdict.detail, p.after(r.verdict.grace))
 		default:
 			if cause := p.unfit(c, r); cause != "" {
@@ -60,7 +60,7 @@ func (p *Pod) condemn() {
 // unfit returns why a run does not belong in an active pod, if it does not.
 func (p *Pod) unfit(c *container, r *run) Cause {
 	switch {
-	case c.role == stray || r != c.newest():
+	case c.role == stray || p.superfluous(c, r):
 		return CauseUnwanted
 	case !p.inCurrentSandbox(r):
 		return CauseSandboxLost
@@ -72,6 +72,17 @@ func (p *Pod) unfit(c *container, r *run) Cause {
 		return CauseResize
 	}
 	return ""
+}
+
+// superfluous reports whether another run of its container has the better claim. A
+// create that lands late, even one for an earlier pod with this UID, displaces nothing.
+func (p *Pod) superfluous(c *container, r *run) bool {
+	if r.Stage == StageCreated {
+		return r != c.newest() || !p.owed(c)
+	}
+	return slices.ContainsFunc(c.runs, func(other *run) bool {
+		return other.Attempt > r.Attempt && (other.ran() || other.Stage == StageStarting)
+	})
 }
 
 // stop decides to stop a run. The first cause stands, and so does the earliest

@@ -26,7 +26,6 @@ func (p *Pod) collect() {
 			return forget && r.removed && r != newest
 		})
 	}
-	p.shed()
 	newest := p.newestSandbox()
 	p.sandboxes.all = slices.DeleteFunc(p.sandboxes.all, func(s *sandbox) bool {
 		if s.attempt >= newest {
@@ -45,7 +44,7 @@ func (p *Pod) collect() {
 // in their place.
 func (p *Pod) shed() {
 	evicted := p.Ending.Cause == CauseEvicted || p.Ending.Cause == CauseOverLimit
-	if !evicted || !p.Ended || !p.storedOrHopeless(p.saves.history) {
+	if !evicted || !p.storedOrHopeless(p.saves.history) {
 		return
 	}
 	for c, r := range p.runs {
@@ -74,6 +73,9 @@ func (p *Pod) tearDown() {
 	}
 	if (p.state == StateEnded || p.state == StateRemoving) && !p.released && p.quiet() {
 		p.want(Release{})
+	}
+	if p.state == StateEnded {
+		p.shed()
 	}
 	if p.state == StateRemoving {
 		p.removeRemains()
