@@ -185,3 +185,22 @@ func TestOnlyItsSourceEndsAPod(t *testing.T) {
 		t.Errorf("known: %v", known)
 	}
 }
+
+func TestNoPodIsEvictedOnceTheCauseHasGone(t *testing.T) {
+	for used, wantEviction := range map[uint64]bool{950: true, 10: false} {
+		c := config(source.API)
+		c.Protection.Thresholds = []ledger.Threshold{{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: 100}}}
+		l, _ := ledger.New(c, nil)
+		l.SetNode(node())
+		l.Listed("", nil)
+		l.Put(source.API, pod(t, "a", ""))
+		answer := func(orders []ledger.Order, used uint64) []ledger.Order {
+			stats := &backend.Stats{Pods: []backend.PodStats{{Ref: backend.PodRef{UID: "a"}}}}
+			stats.Node.Memory = &backend.MemoryStats{Limit: 1000, WorkingSet: used}
+			return l.Measured(1, orders[len(orders)-1].(ledger.Measure).Scope, stats)
+		}
+		if orders := answer(answer(l.Tick(1), 950), used); len(orders) > 0 != wantEviction {
+			t.Errorf("with %d of 1000 used when the pods are measured: got %v", used, orders)
+		}
+	}
+}

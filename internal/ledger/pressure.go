@@ -199,7 +199,7 @@ func (l *Ledger) Measured(now lifecycle.Instant, scope Scope, stats *backend.Sta
 		l.readAlarms(now)
 		l.answerAlarms(now)
 	case !p.unsettled:
-		l.chooseVictim(now, scope, stats.Pods)
+		l.chooseVictim(now, scope, stats)
 	}
 	return l.settle()
 }
@@ -276,10 +276,14 @@ func (l *Ledger) victimStopped() {
 
 // chooseVictim evicts one pod, in the kubelet's order: those that use more than they
 // asked for, then the lowest priority, then the greatest excess.
-func (l *Ledger) chooseVictim(now lifecycle.Instant, scope Scope, pods []backend.PodStats) {
-	p := &l.pressure
+func (l *Ledger) chooseVictim(now lifecycle.Instant, scope Scope, stats *backend.Stats) {
+	p, pods := &l.pressure, stats.Pods
 	a := p.firing(scope)
 	if a == nil || !p.mayEvict(now, a) {
+		return
+	}
+	// The cause may have gone since the alarm, and then the greatest user is innocent.
+	if left, capacity := a.Signal.read(&stats.Node); capacity > 0 && left >= a.threshold+a.MinReclaim.Of(capacity) {
 		return
 	}
 	name := a.Signal.resource()
