@@ -301,6 +301,10 @@ func (c *call) start() lifecycle.Result {
 	w, r := c.worker.agent.world, c.run
 	switch {
 	case r == nil || r.removed || r.ran():
+	case r.sandbox.removed:
+		// Only a create that landed late leaves a container without a sandbox.
+		r.state, r.exit = backend.Exited, &backend.Exit{Code: codeStartError, Reason: "StartError", FinishedAt: w.wall()}
+		r.started, r.exited, r.pod.irregular = w.now, w.now, true
 	case !r.sandbox.ready:
 		c.excuse(0)
 		return lifecycle.Result{Err: backend.ErrRetry}
@@ -308,7 +312,7 @@ func (c *call) start() lifecycle.Result {
 		c.noteLanding()
 		if w.start(r); w.strikes(&c.dice, startFailed) {
 			w.log(r.pod, "FAULT: the command of %v cannot be run", r)
-			w.exit(r, 128, "StartError")
+			w.exit(r, codeStartError, "StartError")
 		}
 	}
 	return found(r)

@@ -131,7 +131,7 @@ func (w *world) checkProcess(r *run) {
 		switch {
 		case p.plan.static && p.plan.name == other.plan.name:
 			w.fail(OneName, "%v: %v starts while %v runs under the same name", p, r, other)
-		case p.amnesia || other.amnesia:
+		case p.unaccounted || other.unaccounted:
 		case p.plan.hostPort && other.plan.hostPort:
 			w.fail(FairAdmission, "%v: %v starts while %v has the host port", p, r, other)
 		case used > w.schedule.node.milliCPU:
@@ -197,7 +197,7 @@ func (w *world) checkStartOrder(r *run) {
 	if !p.mounted {
 		w.fail(StartOrder, "%v: %v is started without its volumes", p, r)
 	}
-	if r.member.role == ephemeral || slices.ContainsFunc(r.member.runs, inSandbox) {
+	if r.member.role == ephemeral || r.sandbox.removed || slices.ContainsFunc(r.member.runs, inSandbox) {
 		return
 	}
 	for _, m := range p.members[:slices.Index(p.members, r.member)] {

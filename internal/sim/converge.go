@@ -105,7 +105,7 @@ func (w *world) divergence() (Check, string) {
 			return check, fmt.Sprintf("%v: %s", p, problem)
 		}
 		for r := range p.runs {
-			if r.alive() && !p.amnesia {
+			if r.alive() && !p.unaccounted {
 				used += r.milliCPU
 			}
 		}
@@ -128,7 +128,7 @@ func (w *world) podDivergence(p *pod) (Check, string) {
 	if o == nil || k == nil {
 		return StatusConverges, "it has no mirror or no worker"
 	}
-	if p.suspended && terminal(o.Status.Phase) && o.Status.Reason == "Terminated" {
+	if p.suspended && !p.amnesia && terminal(o.Status.Phase) && o.Status.Reason == "Terminated" {
 		return RightContainers, "it has not started anew after the shutdown"
 	}
 	problem := p.wrongContainers(&o.Status)

@@ -117,23 +117,9 @@ func (w *world) edit(p *pod, change func(*v1.Pod)) {
 		pod.Spec = *pod.Spec.DeepCopy()
 		change(pod)
 	})
-	for r := range p.runs {
-		r.noteChange()
-	}
 }
 
 func (p *pod) editable() bool { return p.wanted && !p.plan.static }
-
-// noteChange marks a run that differs from its spec in a way that calls for a restart.
-func (r *run) noteChange() {
-	switch spec := specOf(r.pod.spec, r.member.name); {
-	case r.exitKnown:
-	case spec.Image != r.image:
-		r.replaceable = "a new image"
-	case r.member.resizeRestarts && milliCPUOf(&spec.Resources) != r.milliCPU:
-		r.replaceable = "a resize"
-	}
-}
 
 func (w *world) changeImage(p *pod, d *dice) bool {
 	m := pick(d, p.members...)

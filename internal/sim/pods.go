@@ -18,8 +18,9 @@ const (
 	nodeName  = "node"
 	gateType  = v1.PodConditionType("example.com/gate")
 
-	codeKilled = 137
-	codeRule   = 42
+	codeKilled     = 137
+	codeStartError = 128
+	codeRule       = 42
 )
 
 // podPlan is a pod's spec, and how its containers behave.

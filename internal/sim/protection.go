@@ -116,7 +116,7 @@ func (w *world) checkEviction(k *worker, in lifecycle.Evict) {
 		justified = k.agent.shuttingDown
 	case lifecycle.CauseEvicted:
 		justified = p.hogged || slices.ContainsFunc(w.pods, func(hog *pod) bool {
-			return hog.hogged && (hog.amnesia || hog.evicted != "" && w.now >= hog.evictedAt+victimPatience)
+			return hog.hogged && (hog.unaccounted || hog.evicted != "" && w.now >= hog.evictedAt+victimPatience)
 		})
 	case lifecycle.CausePreempted:
 		var used int64

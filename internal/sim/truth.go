@@ -21,6 +21,8 @@ type pod struct {
 	luck luck
 	// spec is the newest that its source had, or nil before it is added.
 	spec *v1.Pod
+	// told is the newest that an agent was given.
+	told *v1.Pod
 	// wanted is set while its source has it, and has not deleted it.
 	wanted  bool
 	members []*member
@@ -55,6 +57,8 @@ type life struct {
 	sentenced bool
 	// amnesia is set once an agent has started without a record, or with one that lagged.
 	amnesia bool
+	// unaccounted is set once an agent has started with no record of its admission.
+	unaccounted bool
 	// wallTimed is set once an agent has had only the wall clock to tell its age by.
 	wallTimed bool
 	// irregular is set once something has happened that resets or skips back-off.

@@ -19,6 +19,10 @@ func (w *world) witness(k *worker, in lifecycle.Input, ended *call) {
 		if grace := in.Pod.DeletionGracePeriodSeconds; grace != nil {
 			w.toldToEnd(k, *grace)
 		}
+		p.told = in.Pod
+		for r := range p.runs {
+			r.noteChange()
+		}
 		if in.Resize.Reason != "" {
 			w.note(resizePending)
 		}
@@ -44,6 +48,17 @@ func (w *world) witness(k *worker, in lifecycle.Input, ended *call) {
 		}
 	case lifecycle.Result:
 		w.witnessResult(ended, in)
+	}
+}
+
+// noteChange marks a run that differs from the spec in a way that calls for a restart.
+func (r *run) noteChange() {
+	switch spec := specOf(r.pod.told, r.member.name); {
+	case r.exitKnown || spec == nil:
+	case spec.Image != r.image:
+		r.replaceable = "a new image"
+	case r.member.resizeRestarts && milliCPUOf(&spec.Resources) != r.milliCPU:
+		r.replaceable = "a resize"
 	}
 }
 
@@ -116,7 +131,9 @@ func (w *world) agentDied(p *pod) {
 	if p.record == nil || w.now < p.killByKnown+writeTime {
 		p.killBy = 0
 	}
-	p.wallTimed = p.wallTimed || p.record == nil || !p.record.Admitted
+	if p.record == nil || !p.record.Admitted {
+		p.wallTimed, p.unaccounted = true, p.unaccounted || p.admittedAt != 0
+	}
 	for _, s := range p.sandboxes {
 		s.late = s.late || p.record == nil
 	}
@@ -135,7 +152,7 @@ const writeTime = 100 * time.Millisecond
 
 // forget notes that the next agent starts without what the last one knew.
 func (p *pod) forget() {
-	p.amnesia, p.wallTimed, p.irregular, p.unrecorded = true, true, true, false
+	p.amnesia, p.unaccounted, p.wallTimed, p.irregular, p.unrecorded = true, true, true, true, false
 	p.killBy, p.shown = 0, history{}
 	for r := range p.runs {
 		r.exitKnown, r.forgotten = false, true
