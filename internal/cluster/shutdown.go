@@ -35,7 +35,7 @@ func (n *Node) shutdown(stages []ledger.ShutdownStage, pods *agent.Agent, m *mem
 		if m != nil {
 			ctx, cancel := context.WithTimeout(ctx, min(lastWords, s.Delay-time.Since(began)))
 			defer cancel()
-			m.Publisher.Flush(ctx)
+			m.Publisher.Drain(ctx)
 		}
 	}
 	s.Cancel = func() {

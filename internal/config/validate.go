@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -87,7 +88,7 @@ func (l *loader) lasting(field *Duration, least, most time.Duration) {
 func (l *loader) validate() {
 	c := &l.config
 	for _, s := range l.settings {
-		if d, ok := s.value.Addr().Interface().(*Duration); ok && s.implemented {
+		if d, ok := reflect.TypeAssert[*Duration](s.value.Addr()); ok && s.implemented {
 			l.require(d.Duration >= 0, d, "want a positive duration, not %v", d.Duration)
 		}
 	}

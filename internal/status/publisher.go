@@ -40,8 +40,8 @@ type Publisher struct {
 	machine *plan.Machine
 	// refusals holds the last refusal logged for each pod, by the UID it has here.
 	refusals map[types.UID]string
-	// flushes are closed when nothing is owed.
-	flushes []chan struct{}
+	// drains are closed once the machine is drained.
+	drains []chan struct{}
 }
 
 // New returns a publisher for the named node.
@@ -95,12 +95,13 @@ func (p *Publisher) Saw(pod *v1.Pod) { p.input(func() { p.machine.Saw(pod) }) }
 // SawGone is [plan.Machine.SawGone].
 func (p *Publisher) SawGone(pod *v1.Pod) { p.input(func() { p.machine.SawGone(pod) }) }
 
-// Flush waits until the server holds all that was published, or the context ends.
-func (p *Publisher) Flush(ctx context.Context) {
-	flushed := make(chan struct{})
-	p.input(func() { p.flushes = append(p.flushes, flushed) })
+// Drain waits until the server holds a terminal phase for every API pod, or the
+// context ends. The agent knows of a pod's end a moment before it publishes it.
+func (p *Publisher) Drain(ctx context.Context) {
+	drained := make(chan struct{})
+	p.input(func() { p.drains = append(p.drains, drained) })
 	select {
-	case <-flushed:
+	case <-drained:
 	case <-ctx.Done():
 	}
 }
@@ -121,11 +122,11 @@ func (p *Publisher) Run(ctx context.Context) {
 		p.mu.Lock()
 		now := time.Since(p.epoch)
 		ops, wake := p.machine.Next(now)
-		if p.machine.Idle() {
-			for _, flushed := range p.flushes {
-				close(flushed)
+		if len(p.drains) > 0 && p.machine.Drained() {
+			for _, drained := range p.drains {
+				close(drained)
 			}
-			p.flushes = nil
+			p.drains = nil
 		}
 		p.mu.Unlock()
 		for _, op := range ops {

@@ -73,10 +73,7 @@ func TestFromHeldStatusToFinalDelete(t *testing.T) {
 		if len(r.stored("web").Status.ContainerStatuses) != 0 {
 			t.Error("a Pending status was not held")
 		}
-		began := time.Now()
-		if r.Flush(t.Context()); time.Since(began) != 250*time.Millisecond {
-			t.Errorf("flushed after %v", time.Since(began))
-		}
+		time.Sleep(time.Second)
 		pod = r.stored("web")
 		pod.Status.ContainerStatuses[0].State.Terminated = &v1.ContainerStateTerminated{}
 		pod.DeletionTimestamp = new(metav1.Now())
@@ -85,7 +82,8 @@ func TestFromHeldStatusToFinalDelete(t *testing.T) {
 			t.Errorf("%d events for a foreign terminated", r.events.Load())
 		}
 
-		r.Publish(pod, source.API, inPhase(v1.PodFailed), true)
+		time.AfterFunc(time.Second, func() { r.Publish(pod, source.API, inPhase(v1.PodFailed), true) })
+		r.Drain(t.Context())
 		if r.stored("web") != nil || r.Count("pods", "patch", "delete") != 3 {
 			t.Errorf("left %v after %d writes", r.stored("web"), r.Count("pods", "patch", "delete"))
 		}
@@ -95,12 +93,13 @@ func TestFromHeldStatusToFinalDelete(t *testing.T) {
 func TestWritesAreParallelAndBounded(t *testing.T) {
 	withPublisher(t, func(t *testing.T, r *rig) {
 		r.Intercept(func(req kubetest.Request) error {
-			if req.Name == "pod-1" {
+			switch {
+			case req.Name == "pod-1":
 				time.Sleep(30 * time.Second) // An admission webhook that times out.
-			} else if req.Name == "pod-0" {
+			case req.Name == "pod-0":
 				<-req.Context.Done()
 				return req.Context.Err()
-			} else if req.Verb == "patch" {
+			case req.Verb == "patch":
 				time.Sleep(time.Second)
 			}
 			return nil

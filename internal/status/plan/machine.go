@@ -185,8 +185,15 @@ func (m *Machine) Next(now Time) (ops []Op, wake Time) {
 	return ops, wake
 }
 
-// Idle reports whether no request is in flight or waiting for its time.
-func (m *Machine) Idle() bool { return m.inFlight+len(m.queue)+len(m.timed) == 0 }
+// Drained reports whether every API pod has ended and no request is owed.
+func (m *Machine) Drained() bool {
+	for k, s := range m.slots {
+		if !k.isMirror() && len(s.locals) > 0 && (s.locals[0].status == nil || !terminal(s.locals[0].status.Phase)) {
+			return false
+		}
+	}
+	return m.inFlight+len(m.queue)+len(m.timed) == 0
+}
 
 func (m *Machine) visit(now Time, s *slot, ops []Op) []Op {
 	s.wake = Never
