@@ -184,7 +184,7 @@ func (b *Backend) stop(ctx context.Context, c *container, within time.Duration) 
 func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey) error {
 	c, err := b.find(key)
 	if err != nil {
-		return nil //nolint:nilerr // Absence is a success.
+		return nil // Absence is a success.
 	}
 	c.pod.files.Lock()
 	b.mu.Lock()

@@ -137,7 +137,7 @@ func (r *rig) printedPIDs() []int {
 
 func parsePIDs(t *testing.T, text string) (pids []int) {
 	line, _, _ := strings.Cut(text, "\n")
-	for _, word := range strings.Split(line, " ") {
+	for word := range strings.SplitSeq(line, " ") {
 		pid, err := strconv.Atoi(word)
 		must(t, err)
 		pids = append(pids, pid)
@@ -150,7 +150,7 @@ func isAlive(pid int) bool {
 	return ok && !p.dead
 }
 
-func (r *rig) awaitExit(code int32) backend.Exit {
+func (r *rig) awaitExit(code int32) {
 	r.t.Helper()
 	c := r.container()
 	eventually(r.t, "the container exits", func() bool { return r.stateOf(c).Exit != nil })
@@ -158,7 +158,6 @@ func (r *rig) awaitExit(code int32) backend.Exit {
 	if exit.Code != code {
 		r.t.Fatalf("the exit is %+v, want code %d; output: %s", exit, code, r.output())
 	}
-	return exit
 }
 
 func TestEnvironmentAndPaths(t *testing.T) {

@@ -123,7 +123,7 @@ func follow(ctx context.Context, current *currentFile, s *scanner, exited <-chan
 		case <-exited:
 			last = true
 		case <-changes.events:
-		case <-changes.errors: // An overflow is as good a hint as any.
+		case <-changes.errors: //nolint:errcheck // An overflow is as good a hint as any.
 		case <-changes.ticks:
 		}
 	}

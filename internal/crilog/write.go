@@ -93,12 +93,13 @@ func (s *streamWriter) Write(output []byte) (int, error) {
 	rest := s.held
 	for {
 		end := bytes.IndexByte(rest[:min(len(rest), maxText+1)], '\n')
-		if end >= 0 {
-			record.Text, record.Partial, rest = rest[:end], false, rest[end+1:]
-		} else if len(rest) > maxText {
-			record.Text, record.Partial, rest = rest[:maxText], true, rest[maxText:]
-		} else {
+		if end < 0 && len(rest) <= maxText {
 			break
+		}
+		if record.Partial = end < 0; record.Partial {
+			record.Text, rest = rest[:maxText], rest[maxText:]
+		} else {
+			record.Text, rest = rest[:end], rest[end+1:]
 		}
 		s.records = record.appendTo(s.records)
 	}

@@ -85,16 +85,16 @@ func writeCA(t *testing.T, path string, ca tls.Certificate) {
 	must(t, os.Rename(path+".new", path))
 }
 
-func guarded(t *testing.T, anonymous bool) (*node, *apiServer, *tls.Certificate) {
+func guarded(t *testing.T, anonymous bool) (*node, *tls.Certificate) {
 	api, ca, path := &apiServer{}, issue(t, nil, "ca"), filepath.Join(t.TempDir(), "ca.crt")
 	writeCA(t, path, ca)
 	return serve(t, newHollow(), func(c *Config) {
 		c.Auth = Auth{ClientCAFile: path, Tokens: true, Anonymous: anonymous, Reviewer: api}
-	}), api, &ca
+	}), &ca
 }
 
 func TestEveryRouteIsGuarded(t *testing.T) {
-	n, _, ca := guarded(t, false)
+	n, ca := guarded(t, false)
 	otherCA := issue(t, nil, "ca")
 	admin, forged := issue(t, ca, "root", asAdmin), issue(t, &otherCA, "root", asAdmin)
 	reached, mux := map[string]bool{}, http.NewServeMux()
@@ -170,7 +170,7 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 }
 
 func TestWrongCredentialsAreNotAnonymous(t *testing.T) {
-	n, _, ca := guarded(t, true)
+	n, ca := guarded(t, true)
 	leaf := issue(t, ca, "leaf")
 	intermediate := issue(t, ca, "intermediate", func(c *x509.Certificate) { c.IsCA = true })
 	expired := issue(t, ca, "root", asAdmin, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Minute) })
@@ -196,7 +196,7 @@ func TestWrongCredentialsAreNotAnonymous(t *testing.T) {
 }
 
 func TestAPathCannotBorrowAnotherRoutesLeave(t *testing.T) {
-	n, _, _ := guarded(t, false)
+	n, _ := guarded(t, false)
 	for _, path := range []string{"/metrics/../pods", "/metrics/%2e%2e/pods", "/metrics%2f..%2fpods", "//pods"} {
 		if code, _ := n.call(caller{token: "for only get metrics"}, "GET", n.url(path)); code != 403 && code != 404 {
 			t.Errorf("%s: got %d", path, code)
@@ -205,7 +205,7 @@ func TestAPathCannotBorrowAnotherRoutesLeave(t *testing.T) {
 }
 
 func TestTheClientAuthorityIsReadAgain(t *testing.T) {
-	n, _, old := guarded(t, false)
+	n, old := guarded(t, false)
 	next := issue(t, nil, "next")
 	check := func() {
 		t.Helper()

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"net/http"
+	"regexp"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -33,7 +34,8 @@ var _ agent.Metrics = (*Metrics)(nil)
 // NewMetrics returns metrics with registries of their own.
 func NewMetrics() *Metrics {
 	m := &Metrics{process: prometheus.NewRegistry(), general: prometheus.NewRegistry(), probes: prometheus.NewRegistry()}
-	m.process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	liveHeap := collectors.WithGoCollectorRuntimeMetrics(collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile("^/gc/heap/live:bytes$")})
+	m.process.MustRegister(collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	general, probes := promauto.With(m.general), promauto.With(m.probes)
 
 	m.podStarts = general.NewHistogram(prometheus.HistogramOpts{

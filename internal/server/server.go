@@ -122,7 +122,7 @@ func (s *Server) Run(ctx context.Context) error {
 	<-serving.Done()
 	endpoints.Wait()
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // That is how it is told to stop.
+		return nil // That is how it is told to stop.
 	}
 	return context.Cause(serving)
 }

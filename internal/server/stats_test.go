@@ -113,7 +113,7 @@ func TestMetrics(t *testing.T) {
 
 	n.config.Metrics.RuntimeCalled("create_container", time.Second, errors.New("refused"))
 	n.expect("GET", "/metrics", 200, "kubelet_running_pods 1", `kubelet_running_containers{container_state="running"} 1`,
-		`kubelet_node_name{node="node1"} 1`, "kubelet_pleg_relist_duration_seconds_count", "go_goroutines",
+		`kubelet_node_name{node="node1"} 1`, "kubelet_pleg_relist_duration_seconds_count", "go_gc_heap_live_bytes",
 		`kubelet_runtime_operations_errors_total{operation_type="create_container"} 1`,
 		`kubelet_volume_stats_used_bytes{namespace="ns",persistentvolumeclaim="claim"} 80`)
 

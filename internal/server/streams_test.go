@@ -146,10 +146,11 @@ func TestASessionEndsWithItsClientOrItsServer(t *testing.T) {
 			ctx context.Context
 			end func()
 		}{{leaving, leave}, {t.Context(), n.stop}} {
-			done := make(chan error)
+			done := make(chan struct{})
 			screen, stdout := io.Pipe()
 			go func() {
-				done <- n.stream(c.ctx, "/exec/ns/web/app?command=sleep&command=3600&output=1", client.StreamOptions{Stdout: stdout})
+				defer close(done)
+				_ = n.stream(c.ctx, "/exec/ns/web/app?command=sleep&command=3600&output=1", client.StreamOptions{Stdout: stdout})
 			}()
 			_, err := screen.Read(make([]byte, 1))
 			must(t, err)

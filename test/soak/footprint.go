@@ -14,7 +14,7 @@ type footprint struct {
 }
 
 func (f footprint) String() string {
-	return fmt.Sprintf("%.0f goroutines, %.0f descriptors, %.1f MiB of heap", f.goroutines, f.descriptors, f.heap/(1<<20))
+	return fmt.Sprintf("%.0f goroutines, %.0f descriptors, %.2f MiB of live heap", f.goroutines, f.descriptors, f.heap/(1<<20))
 }
 
 // compare allows the heap a little, for caches and maps that do not shrink.
@@ -28,9 +28,11 @@ func (f footprint) compare(start footprint) error {
 // footprint reads the agent's metrics until it has collected garbage a few times,
 // which the reading itself brings about, and keeps the least of each figure.
 func (r *run) footprint(ctx context.Context) (footprint, error) {
-	least, until := footprint{math.Inf(1), math.Inf(1), math.Inf(1)}, math.Inf(1)
+	least, first := footprint{math.Inf(1), math.Inf(1), math.Inf(1)}, math.Inf(1)
 	for {
-		text, err := r.lab.Client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", r.node.Name, "proxy/metrics").DoRaw(ctx)
+		// A compressor would be a megabyte of the heap.
+		text, err := r.lab.Client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", r.node.Name, "proxy/metrics").
+			SetHeader("Accept-Encoding", "identity").DoRaw(ctx)
 		if err != nil {
 			return least, fmt.Errorf("reading the agent's metrics: %w", err)
 		}
@@ -43,13 +45,16 @@ func (r *run) footprint(ctx context.Context) (footprint, error) {
 			}
 			return value
 		}
-		least = footprint{
-			min(least.goroutines, read("go_goroutines")),
-			min(least.descriptors, read("process_open_fds")),
-			min(least.heap, read("go_memstats_heap_alloc_bytes")),
-		}
+		// The first two collections empty the pools.
 		collections := read("go_gc_duration_seconds_count")
-		if until = min(until, collections+4); err != nil || collections >= until {
+		if first = min(first, collections); collections > first+2 {
+			least = footprint{
+				min(least.goroutines, read("go_goroutines")),
+				min(least.descriptors, read("process_open_fds")),
+				min(least.heap, read("go_gc_heap_live_bytes")),
+			}
+		}
+		if err != nil || collections > first+5 {
 			return least, err
 		}
 	}
