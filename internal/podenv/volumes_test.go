@@ -202,7 +202,7 @@ func TestTokenIsRenewed(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.api.put(podenv.ConfigMap, "kube-root-ca.crt", "ca", "1")
 		w.ok(w.open(w.pod("securityContext: {runAsUser: 5}, " + mounting(accountVolume))).Mount(w.Context()))
-		equal(w, string(w.api.requests[0].BoundObjectRef.UID), "u1")
+		w.api.change(func() { equal(w, string(w.api.requests[0].BoundObjectRef.UID), "u1") })
 		time.Sleep(785 * time.Second)
 		equal(w, w.runtime.files(), "ca 644=1, token 600 5=token1")
 		time.Sleep(20 * time.Second)
