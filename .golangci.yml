@@ -1,7 +1,8 @@
 version: "2"
 
 run:
-  timeout: 20m
+  # In .ci/run it waits for the processor, and for its other runs.
+  allow-serial-runners: true
   build-tags: [e2e]
 
 linters:
