@@ -31,8 +31,8 @@ func (m *Machine) planMirror(s *slot) Op {
 	case terminal(s.held.Status.Phase) && s.held.Status.Phase != l.status.Phase:
 		// A terminal phase is never rewritten, so the truth needs a new mirror.
 		return remove
-	case s.countsMoreRestarts(l.status):
-		// It is left from an earlier pod with this UID, and a count never falls.
+	case s.showsEarlierPod(l.status):
+		// The static pod has gone and come back unseen, with the same UID.
 		return remove
 	}
 	if status := s.owed(l); status != nil {
@@ -41,11 +41,17 @@ func (m *Machine) planMirror(s *slot) Op {
 	return nil
 }
 
-// countsMoreRestarts reports whether the server's copy came with a higher restart count
-// than a container that now runs has.
-func (s *slot) countsMoreRestarts(status *v1.PodStatus) bool {
-	return len(s.restarts) > 0 && slices.ContainsFunc(allContainers(status), func(c v1.ContainerStatus) bool {
-		return running(c) && c.RestartCount < s.restarts[c.Name]
+// showsEarlierPod reports whether a mirror holds, of a container that now runs, what no
+// write may take back: a higher restart count, or the end of another run.
+func (s *slot) showsEarlierPod(status *v1.PodStatus) bool {
+	spec := &s.held.Spec
+	return slices.ContainsFunc(allContainers(status), func(c v1.ContainerStatus) bool {
+		endedForGood := func(was v1.ContainerStatus) bool {
+			end := was.State.Terminated
+			return was.Name == c.Name && end != nil && was.ContainerID != "" && was.ContainerID != c.ContainerID &&
+				!mayRunAgain(spec, spec.Containers, c.Name, end.ExitCode)
+		}
+		return running(c) && (c.RestartCount < s.restarts[c.Name] || slices.ContainsFunc(s.held.Status.ContainerStatuses, endedForGood))
 	})
 }
 

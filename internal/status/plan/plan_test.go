@@ -499,6 +499,17 @@ func TestMirrorOfAnEarlierPodWithTheUIDIsReplaced(t *testing.T) {
 	w.expect(0, "unmirror create Running")
 }
 
+func TestMirrorWithTheEndOfAnEarlierPodsContainerIsReplaced(t *testing.T) {
+	w, pod := newWorld(t), newPod("static", v1.RestartPolicyNever)
+	before, after := status(v1.PodRunning, exited(0)), status(v1.PodRunning, running())
+	before.ContainerStatuses[0].ContainerID, after.ContainerStatuses[0].ContainerID = "first", "second"
+	w.Publish(pod, source.Static, before, false)
+	w.expect(0, "create Running")
+	w.restart()
+	w.Publish(pod, source.Static, after, false)
+	w.expect(0, "unmirror create Running")
+}
+
 func TestMirrorFollowsItsStaticPod(t *testing.T) {
 	w, _ := withMirror(t)
 	edited := newPod("edited", v1.RestartPolicyAlways)
