@@ -122,10 +122,10 @@ func (w *world) checkEntry(p *pod, e *v1.ContainerStatus) {
 
 func (w *world) checkExit(p *pod, m *member, t *v1.ContainerStateTerminated) {
 	r := p.runByID(t.ContainerID)
-	switch {
-	case t.Reason == "OOMKilled":
+	switch t.Reason {
+	case "OOMKilled":
 		w.note(oomShown)
-	case t.Reason == reasonUnknown:
+	case reasonUnknown:
 		w.note(exitPresumed)
 	}
 	switch {

@@ -128,7 +128,7 @@ func (w *world) podDivergence(p *pod) (Check, string) {
 	if o == nil || k == nil {
 		return StatusConverges, "it has no mirror or no worker"
 	}
-	if p.suspended && !p.amnesia && terminal(o.Status.Phase) && o.Status.Reason == "Terminated" {
+	if s := k.shown.status; p.suspended && s != nil && s.Reason == "Terminated" {
 		return RightContainers, "it has not started anew after the shutdown"
 	}
 	problem := p.wrongContainers(&o.Status)
@@ -246,7 +246,7 @@ func (o *object) untruth() string {
 		case e == nil && (r == nil || r.removed && r.forgotten) && terminal(s.Phase):
 		case e == nil:
 			return m.name + " is missing"
-		case e.State.Terminated != nil && (e.State.Terminated.Reason == slanderReason || p.amnesia && p.plan.static) && r != nil && r.alive():
+		case e.State.Terminated != nil && (e.State.Terminated.Reason == slanderReason || p.amnesia) && r != nil && r.alive():
 			// Validation may not let the entry go.
 			if o.invalid(&v1.PodStatus{QOSClass: s.QOSClass, ContainerStatuses: []v1.ContainerStatus{{Name: m.name}}}) == "" {
 				return "a false exit of " + m.name + " could be undone"

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -268,16 +269,20 @@ func specOf(pod *v1.Pod, name string) *v1.Container {
 }
 
 func (p *podPlan) String() string {
-	text := fmt.Sprintf("name %s, %s, grace %ds", p.name, p.policy, p.grace) + word(p.static, "static") +
-		word(p.deadline != 0, "deadline %ds", p.deadline) + word(p.hostPort, "host port") + word(p.gate, "readiness gate")
-	for _, c := range p.containers {
-		text += "\n    " + c.name + word(c.policy != "", "%s", c.policy) +
-			word(c.rule != "" && !c.anyFailure, "%s on %d", c.rule, codeRule) + word(c.rule != "" && c.anyFailure, "%s on failure", c.rule) +
-			word(c.postStart != "", "%s postStart", c.postStart) + word(c.preStop != "", "%s preStop", c.preStop) +
-			word(c.startup, "startup probe") + word(c.liveness, "liveness probe") + word(c.readiness, "readiness probe") +
-			word(c.startup || c.liveness || c.readiness, "threshold %d", c.threshold) +
-			word(c.milliCPU != 0, "%dm CPU", c.milliCPU) + word(c.resizeRestarts, "restarts to resize") + word(c.alwaysPull, "always pulls") +
-			word(c.lifetime != 0, "exits %d after %v", c.code, c.lifetime) + word(c.stubborn, "stubborn")
+	lines := []string{fmt.Sprintf("name %s, %s, grace %ds", p.name, p.policy, p.grace) + word(p.static, "static") +
+		word(p.deadline != 0, "deadline %ds", p.deadline) + word(p.hostPort, "host port") + word(p.gate, "readiness gate")}
+	for i := range p.containers {
+		lines = append(lines, p.containers[i].describe())
 	}
-	return text
+	return strings.Join(lines, "\n    ")
+}
+
+func (c *containerPlan) describe() string {
+	return c.name + word(c.policy != "", "%s", c.policy) +
+		word(c.rule != "" && !c.anyFailure, "%s on %d", c.rule, codeRule) + word(c.rule != "" && c.anyFailure, "%s on failure", c.rule) +
+		word(c.postStart != "", "%s postStart", c.postStart) + word(c.preStop != "", "%s preStop", c.preStop) +
+		word(c.startup, "startup probe") + word(c.liveness, "liveness probe") + word(c.readiness, "readiness probe") +
+		word(c.startup || c.liveness || c.readiness, "threshold %d", c.threshold) +
+		word(c.milliCPU != 0, "%dm CPU", c.milliCPU) + word(c.resizeRestarts, "restarts to resize") + word(c.alwaysPull, "always pulls") +
+		word(c.lifetime != 0, "exits %d after %v", c.code, c.lifetime) + word(c.stubborn, "stubborn")
 }

@@ -25,7 +25,8 @@ type nodePlan struct {
 	polled        bool
 	noEarlyProbes bool
 	maxBackOff    time.Duration
-	realRecords   bool
+	// realRecords passes records through their stored form.
+	realRecords bool
 	// encore adds a restart of the agent once all is quiet.
 	encore bool
 }
@@ -40,6 +41,7 @@ type cue struct {
 	pod     int
 	// luck picks the container, the grace period, the length of an outage and so on.
 	luck dice
+	// line is its place in the script.
 	line int
 }
 
@@ -100,7 +102,7 @@ func Generate(seed uint64) Schedule {
 		}
 		lines = append(lines, cue{deed: deed, pod: d.below(len(s.pods))})
 	}
-	for i := len(s.pods) - 1; i >= 0; i-- {
+	for i := range slices.Backward(s.pods) {
 		at := 0
 		if i > 0 && d.oneIn(2) {
 			at = d.below(len(lines) + 1)

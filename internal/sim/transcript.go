@@ -84,15 +84,13 @@ func (c changeText) String() string {
 }
 
 func statusText(s *v1.PodStatus) string {
-	text := string(s.Phase) + word(s.Reason != "", "%s", s.Reason) + word(conditionOf(s, v1.PodReady) == v1.ConditionTrue, "Ready")
+	parts := []string{string(s.Phase) + word(s.Reason != "", "%s", s.Reason) + word(conditionOf(s, v1.PodReady) == v1.ConditionTrue, "Ready")}
 	for e := range entries(s) {
-		text += fmt.Sprintf(" [%s#%d (%s) %s%s", e.Name, e.RestartCount, e.ContainerID, stateText(e.State), word(e.Ready, "ready"))
-		if e.LastTerminationState.Terminated != nil {
-			text += ", last " + stateText(e.LastTerminationState)
-		}
-		text += "]"
+		last := e.LastTerminationState
+		parts = append(parts, fmt.Sprintf("[%s#%d (%s) %s%s%s]", e.Name, e.RestartCount, e.ContainerID,
+			stateText(e.State), word(e.Ready, "ready"), word(last.Terminated != nil, "last %s", stateText(last))))
 	}
-	return text
+	return strings.Join(parts, " ")
 }
 
 func stateText(s v1.ContainerState) string {

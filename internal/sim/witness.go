@@ -134,9 +134,6 @@ func (w *world) agentDied(p *pod) {
 	if p.record == nil || !p.record.Admitted {
 		p.wallTimed, p.unaccounted = true, p.unaccounted || p.admittedAt != 0
 	}
-	for _, s := range p.sandboxes {
-		s.late = s.late || p.record == nil
-	}
 	for r := range p.runs {
 		// What was never published, nothing obliges it to have stored.
 		r.exitKnown = r.exitKnown && p.shown.hasExit(r.id)
