@@ -45,7 +45,7 @@ func (b *Backend) CreateContainer(ctx context.Context, spec backend.ContainerSpe
 	}
 	c := &container{pod: p, script: script, ended: make(chan struct{}), Container: backend.Container{
 		Name: spec.Key.Name, Attempt: spec.Key.Attempt, Sandbox: s.Attempt,
-		ID: "hollow://" + b.newID(), State: backend.Created, Hash: spec.Hash,
+		ID: "hollow://" + newID(), State: backend.Created, Hash: spec.Hash,
 		Image: spec.Container.Image, ImageID: spec.Image.ID,
 	}}
 	if grace := spec.Sandbox.Pod.Spec.TerminationGracePeriodSeconds; grace != nil {

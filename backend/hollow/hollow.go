@@ -8,9 +8,10 @@ package hollow
 
 import (
 	"context"
+	"fmt"
 	"maps"
+	"math/rand/v2"
 	"net/netip"
-	"strconv"
 	"sync"
 	"time"
 
@@ -36,7 +37,6 @@ type Backend struct {
 	pods        map[types.UID]*pod
 	images      map[string]bool
 	watchers    map[*watcher]bool
-	lastID      uint64
 	unreachable bool
 	muted       bool
 }
@@ -194,10 +194,8 @@ func (b *Backend) ensurePod(ref backend.PodRef) *pod {
 	return b.pods[ref.UID]
 }
 
-func (b *Backend) newID() string {
-	b.lastID++
-	return strconv.FormatUint(b.lastID, 16)
-}
+// newID is random, since tools take a container's ID to be unique in its cluster.
+func newID() string { return fmt.Sprintf("%016x", rand.Uint64()) }
 
 // sleep waits for the duration, unless the context ends or interrupt closes first.
 func sleep(ctx context.Context, d time.Duration, interrupt <-chan struct{}) error {

@@ -28,7 +28,7 @@ func (b *Backend) RunSandbox(ctx context.Context, spec backend.SandboxSpec) (bac
 		return s.Sandbox, nil
 	}
 	s := &sandbox{Sandbox: backend.Sandbox{
-		Attempt: spec.Key.Attempt, ID: b.newID(), Ready: true, Origin: spec.Origin, CreatedAt: time.Now(),
+		Attempt: spec.Key.Attempt, ID: newID(), Ready: true, Origin: spec.Origin, CreatedAt: time.Now(),
 	}}
 	if !spec.Pod.Spec.HostNetwork {
 		addr, err := b.opts.Addresses.take()

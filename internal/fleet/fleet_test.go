@@ -53,12 +53,13 @@ func TestNodesRegisterRunPodsAndAreRemoved(t *testing.T) {
 			putPod(api, c.name(i))
 		}
 		err := runFor(t, c, 5*time.Second, func() {
-			addresses := map[string]bool{}
+			addresses, containers := map[string]bool{}, map[string]bool{}
 			for _, pod := range kubetest.List[*v1.Pod](api, "pods") {
 				addresses[pod.Status.PodIP], addresses[pod.Status.HostIP] = true, true
+				containers[pod.Status.ContainerStatuses[0].ContainerID] = true
 			}
-			if leases := api.Count("leases", "create"); len(addresses) != 2*nodes || leases != nodes {
-				t.Errorf("%d leases, and the addresses %v", leases, addresses)
+			if leases := api.Count("leases", "create"); len(addresses) != 2*nodes || len(containers) != nodes || leases != nodes {
+				t.Errorf("%d leases, the addresses %v and the containers %v", leases, addresses, containers)
 			}
 		})
 		left := kubetest.List[*v1.Node](api, "nodes")
