@@ -163,7 +163,7 @@ func TestRunLeavesNoGoroutineAndAdmitsNoStranger(t *testing.T) {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	response, err := client.Get("https://" + config.Server.Address + "/pods")
 	for began := time.Now(); err != nil && time.Since(began) < time.Minute; time.Sleep(10 * time.Millisecond) {
-		response, err = client.Get("https://" + config.Server.Address + "/pods") //nolint:bodyclose // It is closed below.
+		response, err = client.Get("https://" + config.Server.Address + "/pods")
 	}
 	must(t, err)
 	must(t, response.Body.Close())

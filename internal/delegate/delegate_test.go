@@ -166,6 +166,9 @@ func TestRestartAdoptsUpdatesAndRemovesOrphans(t *testing.T) {
 		r.start()
 		r.after(time.Minute, "lost", "Failed NotFound")
 		r.changed("CreatePod forgotten", "DeletePod orphan", "UpdatePod edited")
+		if got := r.held("edited").Labels; got["a"] != "b" {
+			r.t.Errorf("the provider has the labels %v", got)
+		}
 		if r.get("same").ResourceVersion != before {
 			r.t.Errorf("a restart wrote the status %+v", r.get("same").Status)
 		}
