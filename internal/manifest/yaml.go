@@ -65,6 +65,8 @@ func (p *yamlParser) explain(err error) *syntaxError {
 		cause = "invalid YAML: an alias names no anchor of this document; quote a value that starts with *"
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		cause += "; indent with spaces, not tabs"
+	case strings.HasPrefix(strings.TrimSpace(line), "//"), strings.HasPrefix(strings.TrimSpace(p.text), "//"):
+		cause += "; // starts no comment in JSON or YAML"
 	case strings.HasPrefix(line, "```"):
 		cause += "; remove the Markdown fence"
 	case strings.Contains(line, "\u00a0"):
