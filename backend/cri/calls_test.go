@@ -171,7 +171,10 @@ func TestAContainerThatTheRuntimeRemovesAtAFailedStartHasExited(t *testing.T) {
 func TestARemovalComesAfterAnAbandonedCall(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		r.fake.on("RunPodSandbox", func(ctx context.Context, request any, next grpc.UnaryHandler) (any, error) {
-			time.Sleep(time.Second)
+			// As slow as on a node that starts a hundred pods at once.
+			if time.Sleep(20 * time.Second); ctx.Err() != nil {
+				t.Error("a slow call was cut off, which makes containerd leak")
+			}
 			return next(ctx, request)
 		})
 		spec, began := sandboxSpec(podOf(t, "")), time.Now()
@@ -200,7 +203,7 @@ func TestAHungCallHoldsUpARemovalOnlyBriefly(t *testing.T) {
 
 		began := time.Now()
 		check(t, r.RemoveContainer(t.Context(), firstKey(pod)))
-		equal(t, "wait", time.Since(began), linger-time.Second)
+		equal(t, "wait", time.Since(began), containerLinger-time.Second)
 	})
 }
 

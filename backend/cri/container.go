@@ -20,7 +20,7 @@ func (b *Backend) CreateContainer(ctx context.Context, spec backend.ContainerSpe
 		return backend.Container{}, err
 	}
 	k := containerKey(spec.Key)
-	c, err := exclusively(ctx, b, k, func(ctx context.Context) (backend.Container, error) {
+	c, err := exclusively(ctx, b, k, containerLinger, func(ctx context.Context) (backend.Container, error) {
 		return ensure(ctx, b, k, func() (backend.Container, error) { return b.createContainer(ctx, spec) }, b.containerStatus)
 	})
 	return c, withReason(err, reasonCreate)
@@ -125,7 +125,7 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 // StartContainer implements [backend.Backend].
 func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) (backend.Container, error) {
 	k := containerKey(key)
-	c, err := exclusively(ctx, b, k, func(ctx context.Context) (c backend.Container, err error) {
+	c, err := exclusively(ctx, b, k, containerLinger, func(ctx context.Context) (c backend.Container, err error) {
 		o, err := b.find(ctx, k)
 		if err != nil {
 			return c, err

@@ -8,10 +8,16 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// linger is the time that a call which changes something has from its start, even
-// if its caller leaves. Runtimes undo a cancelled call badly: a container that was
-// being started ends as StartError, and shims leak.
-const linger = 2 * time.Second
+// A call that changes something has this long from its start, even if its caller
+// leaves. Runtimes undo a cancelled call badly: a container that was being started
+// ends as StartError, and containerd loses track of a task, its shim and its mount.
+// So only a call that hangs may be cut off, never one that is slow on a busy node.
+// A sandbox takes longest, and a wait for it keeps no process of the pod alive.
+const (
+	linger          = 2 * time.Second
+	containerLinger = 10 * time.Second
+	sandboxLinger   = 30 * time.Second
+)
 
 // locks has a lock for each key. The zero value has none held.
 type locks struct {
@@ -70,7 +76,7 @@ func (l *locks) await(ctx context.Context, matches func(key) bool) error {
 // exclusively runs change under the key's lock. It returns as soon as ctx ends,
 // while change lingers and keeps the lock. So a later call for the same key,
 // a removal above all, comes after it in the runtime too.
-func exclusively[T any](ctx context.Context, b *Backend, k key, change func(context.Context) (T, error)) (T, error) {
+func exclusively[T any](ctx context.Context, b *Backend, k key, linger time.Duration, change func(context.Context) (T, error)) (T, error) {
 	var none T
 	unlock, err := b.locks.lock(ctx, k)
 	if err != nil {
@@ -100,7 +106,7 @@ func exclusively[T any](ctx context.Context, b *Backend, k key, change func(cont
 
 // exclusivelyDo is exclusively for a change without a result.
 func exclusivelyDo(ctx context.Context, b *Backend, k key, change func(context.Context) error) error {
-	_, err := exclusively(ctx, b, k, func(ctx context.Context) (struct{}, error) { return struct{}{}, change(ctx) })
+	_, err := exclusively(ctx, b, k, linger, func(ctx context.Context) (struct{}, error) { return struct{}{}, change(ctx) })
 	return err
 }
 

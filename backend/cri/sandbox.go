@@ -17,7 +17,7 @@ func (b *Backend) RunSandbox(ctx context.Context, spec backend.SandboxSpec) (bac
 		return backend.Sandbox{}, err
 	}
 	k := sandboxKey(spec.Key)
-	return exclusively(ctx, b, k, func(ctx context.Context) (backend.Sandbox, error) {
+	return exclusively(ctx, b, k, sandboxLinger, func(ctx context.Context) (backend.Sandbox, error) {
 		return ensure(ctx, b, k, func() (backend.Sandbox, error) { return b.runSandbox(ctx, spec) }, b.sandboxStatus)
 	})
 }
