@@ -71,7 +71,8 @@ func terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase
 
 // judge ends an active pod that has nothing more to run, or has run out of time.
 func (p *Pod) judge() {
-	if p.mayStart() && !p.retireAll() {
+	if p.mayStart() {
+		p.retireAll()
 		switch {
 		case p.completed() && !p.anyRun(diedWithSandbox):
 			p.end(Ending{Cause: CauseCompleted}, p.grace())

@@ -88,6 +88,7 @@ func (p *Pod) countExit(c *container) {
 		return
 	}
 	c.Counted, c.Crash.Until = r.Attempt+1, 0
+	p.saveSoon()
 	if r.Retired || r.replaced() || p.ending() || p.sequel(c, r) == stay || p.overBackoffLimit() {
 		return
 	}
@@ -108,22 +109,20 @@ func (r *run) outdated(c *container) bool { return r.Hash != "" && r.Hash != c.h
 
 func (p *Pod) describe() string { return fmt.Sprintf("%s_%s(%s)", p.id.Name, p.id.Namespace, p.id.UID) }
 
-// retireAll begins a restart of all containers if an exit asks for one, and
-// reports whether it did.
-func (p *Pod) retireAll() bool {
+// retireAll begins a restart of all containers if an exit asks for one.
+func (p *Pod) retireAll() {
 	i := slices.IndexFunc(p.containers, func(c *container) bool {
 		r := c.lastRan()
 		return r != nil && r.ended() && p.sequel(c, r) == restartAll
 	})
 	if i < 0 {
-		return false
+		return
 	}
 	for c, r := range p.runs {
 		r.Retired = c.role != ephemeral && c.role != stray
 	}
 	p.saveBeforeShowing()
 	p.inform(p.containers[i], "RestartingAllContainers", "The exit of container %s restarts all containers", p.containers[i].name)
-	return true
 }
 
 // restartingAll reports whether the runs from before a restart of all containers

@@ -70,7 +70,7 @@ func (c *container) passedIn(sandbox uint32) bool {
 	if c.role == sidecar {
 		return r.running() && r.Started
 	}
-	return r.ended() && r.Outcome.Code == 0 && !r.replaced()
+	return r.ended() && r.Outcome.Code == 0 && !r.replaced() && c.newest().Stage != StageStarting
 }
 
 // holdsTurn reports whether the first starts of later containers wait for this
