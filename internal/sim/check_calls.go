@@ -24,7 +24,7 @@ func (w *world) checkCall(c *call) {
 	switch a := c.Action.(type) {
 	case lifecycle.Start:
 		if r != nil && !r.startAsked {
-			r.startAsked, r.late, r.sandbox.late = true, false, false
+			r.startAsked, r.late, r.sandbox.late = true, r.sandbox.removed, false
 			w.checkStartOrder(r)
 		}
 	case lifecycle.Stop:
@@ -131,7 +131,7 @@ func (w *world) checkProcess(r *run) {
 		switch {
 		case p.plan.static && p.plan.name == other.plan.name:
 			w.fail(OneName, "%v: %v starts while %v runs under the same name", p, r, other)
-		case p.unaccounted || other.unaccounted:
+		case slices.ContainsFunc(w.pods, func(p *pod) bool { return p.unaccounted }):
 		case p.plan.hostPort && other.plan.hostPort:
 			w.fail(FairAdmission, "%v: %v starts while %v has the host port", p, r, other)
 		case used > w.schedule.node.milliCPU:

@@ -254,7 +254,7 @@ func (r *run) lost() bool { return r.removed && !r.exitKnown }
 
 // mayHaveEnded reports whether a run has an end, true or presumed, that passes a test.
 func (r *run) mayHaveEnded(test func(code int32) bool) bool {
-	return r.exit != nil && test(r.exit.Code) || r.lost() && test(codeKilled) || r.removed && r.slandered
+	return r.exit != nil && test(r.exit.Code) || r.lost() && test(codeKilled) || r.removed && r.slandered && r.adopted && test(0)
 }
 
 // mayHaveEnded reports whether the agent may take a container's last run to have ended
