@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -72,7 +73,7 @@ func TestKubectlTopThroughMetricsServer(t *testing.T) {
 			out, err := n.kubectl("top", object[0], object[1]).CombinedOutput()
 			figures := row.FindStringSubmatch(string(out))
 			if figures == nil {
-				return fmt.Errorf("top %s: %w: %s", object[0], err, out)
+				return errors.Join(fmt.Errorf("top %s: %s", object[0], out), err)
 			}
 			if mebibytes, _ := strconv.Atoi(figures[2]); figures[1] == "0" || mebibytes < 30 {
 				return fmt.Errorf("top %s shows no CPU, or less than the ballast:\n%s", object[0], out)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -147,7 +148,7 @@ func (n *node) awaitHTTP(ip string, port int, want string) {
 		}
 		defer response.Body.Close()
 		if got, err := io.ReadAll(response.Body); err != nil || string(got) != want {
-			return fmt.Errorf("%s answered %q (%w), want %q", ip, got, err, want)
+			return errors.Join(fmt.Errorf("%s answered %q, want %q", ip, got, want), err)
 		}
 		return nil
 	})

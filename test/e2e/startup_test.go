@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,7 +21,7 @@ import (
 func (n *node) isReady(want v1.ConditionStatus) func() error {
 	return func() error {
 		if got, err := n.Ready(n.ctx); got != want {
-			return fmt.Errorf("the node's Ready condition is %q (%w), want %s", got, err, want)
+			return errors.Join(fmt.Errorf("the node's Ready condition is %q, want %s", got, want), err)
 		}
 		return nil
 	}
