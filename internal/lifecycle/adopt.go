@@ -53,6 +53,12 @@ func (p *Pod) expire(now Time) {
 // adopt ends the first look. The record, the runtime, the logs and the API server
 // each know some of what an earlier agent did.
 func (p *Pod) adopt(found backend.Pod) {
+	// An empty sandbox with an attempt that was used up has landed late. The init
+	// containers that ran under that number did not run in it.
+	if s := p.sandboxes.current(); s != nil && s.attempt+1 < p.Sandboxes &&
+		!slices.ContainsFunc(found.Containers, func(c backend.Container) bool { return c.Sandbox == s.attempt }) {
+		p.moveSandbox(s, sandboxDead)
+	}
 	p.looks.first, p.looks.adoptedSandbox = p.now.Mono, p.sandboxes.current() != nil
 	for c, r := range p.runs {
 		// Only an intact record can say that no start was issued, and only where it

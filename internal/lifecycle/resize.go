@@ -53,12 +53,12 @@ func (p *Pod) noteResize(old *v1.Pod, pending Problem) {
 	}
 }
 
-// noteNewResources comes before a container's spec is replaced. A run that is found
-// later could have been made from either spec.
+// noteNewResources marks the runs that could have been made from either spec: one that
+// was adopted with no witness, and one that is found later.
 func (p *Pod) noteNewResources(c *container) {
 	r := c.newest()
 	if r != nil && r.Resources == nil {
-		r.Resources = &c.spec.Resources
+		r.Unsized = true
 	}
 	c.Resized = c.Resized || r == nil || !r.present() || p.state == StateLooking
 }
