@@ -200,6 +200,10 @@ func (w *world) checkStartOrder(r *run) {
 	if r.member.role == ephemeral || r.sandbox.removed || slices.ContainsFunc(r.member.runs, inSandbox) {
 		return
 	}
+	// A record knows a sandbox only by its number, which a call that lands late can use again.
+	if slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s != r.sandbox && s.attempt == r.sandbox.attempt }) {
+		return
+	}
 	for _, m := range p.members[:slices.Index(p.members, r.member)] {
 		passed := slices.ContainsFunc(m.runs, func(before *run) bool {
 			switch {

@@ -441,7 +441,7 @@ func (w *world) sentence(p *pod, d *dice) bool {
 	}
 	phase := pick(d, v1.PodFailed, v1.PodSucceeded)
 	w.log(p, "OTHER WRITER: sets the phase %s", phase)
-	p.sentenced, o.tampered = p.sentenced || !p.plan.static, true
+	p.sentenced, p.damaged, o.tampered = p.sentenced || !p.plan.static, w.now, true
 	w.update(o, false, func(pod *v1.Pod) { pod.Status.Phase = phase })
 	return true
 }

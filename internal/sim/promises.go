@@ -74,7 +74,7 @@ func (w *world) promiseAfterExit(r *run) {
 	// The publisher may hold a status for a second, in case a terminal one follows.
 	o := w.objectOf(p)
 	w.promise(promise{StatusFollows, p, w.newsTime() + time.Second + slack, &r.member.excused, func() string {
-		if o == nil || o != w.objectOf(p) || o.tampered || o.written.hasExit(r.id) || r != r.member.lastRan() || r.lost() || r.member.role == initial && r.attempt > 0 {
+		if o == nil || o != w.objectOf(p) || len(r.member.runs) == 0 || o.tampered || o.written.hasExit(r.id) || r != r.member.runs[len(r.member.runs)-1] || r.lost() || r.member.role == initial && r.attempt > 0 {
 			return ""
 		}
 		return "the API server does not have the exit of " + r.String()
