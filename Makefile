@@ -14,7 +14,7 @@ SUITE ?= standard
 
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build dist dist-check test lint sim mutants e2e conformance demo bench soak
+.PHONY: build dist dist-check test provider lint sim mutants e2e conformance demo bench bench-hollow soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -27,6 +27,14 @@ dist-check: dist
 
 test:
 	go test -race ./...
+	go -C examples/backend test -race ./...
+
+# This module's dependencies take minutes to compile, so it is checked apart, in the
+# one build that e2e needs too. Its logic is in internal/delegate, which test covers.
+provider: export CGO_ENABLED = 0
+provider: $(GOLANGCI)
+	go -C provider test -vet=off ./...
+	cd provider && $(GOLANGCI) run ./...
 
 lint: export CGO_ENABLED = 0
 # With a lazier collector the compiler trades memory for time.
@@ -37,6 +45,7 @@ lint: $(GOLANGCI)
 	$(GOLANGCI) run ./...
 	go -C test vet ./...
 	cd test && $(GOLANGCI) run ./...
+	cd examples/backend && $(GOLANGCI) run ./...
 	@# This package only imports upstream's specs. To analyse its types is to analyse Kubernetes.
 	cd test/tools/kubernetes && $(GOLANGCI) fmt --diff ./...
 
@@ -45,6 +54,7 @@ $(GOLANGCI):
 
 sim:
 	go test ./internal/sim -run TestSchedules -timeout 0 -schedules 1000000
+	go test ./internal/delegate/custody -run TestSchedules -timeout 0 -schedules 100000
 
 mutants:
 	test/mutants/run
@@ -61,6 +71,10 @@ demo:
 
 bench:
 	$(LAB) bench $(BENCH)
+	$(if $(BENCH),,$(LAB) hollow)
+
+bench-hollow:
+	$(LAB) hollow $(BENCH)
 
 soak:
 	$(LAB) soak $(SOAK)

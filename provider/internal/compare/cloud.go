@@ -1,9 +1,11 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -33,12 +35,12 @@ type notifyingCloud struct{ *cloud }
 
 func (c notifyingCloud) NotifyPods(_ context.Context, notify func(*v1.Pod)) { c.notify = notify }
 
-func constructor(polled bool) nodeutil.NewProviderFunc {
+func constructor(ip string, polled bool) nodeutil.NewProviderFunc {
 	return func(config nodeutil.ProviderConfig) (nodeutil.Provider, node.NodeProvider, error) {
 		n := config.Node
 		n.Spec.Taints = []v1.Taint{{Key: "virtual-kubelet.io/provider", Value: "cloud", Effect: v1.TaintEffectNoSchedule}}
 		n.Status.Capacity = v1.ResourceList{v1.ResourcePods: resource.MustParse("77")}
-		n.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "127.0.0.1"}}
+		n.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: ip}}
 		c := &cloud{config: config, pods: map[string]*v1.Pod{}, notify: func(*v1.Pod) {}}
 		if polled {
 			return c, nil, nil
@@ -150,6 +152,9 @@ func (*cloud) AttachToContainer(_ context.Context, _, pod, _ string, streams api
 }
 
 func (*cloud) PortForward(_ context.Context, _, _ string, port int32, stream io.ReadWriteCloser) error {
+	if _, err := http.ReadRequest(bufio.NewReader(stream)); err != nil {
+		return err
+	}
 	_, err := fmt.Fprintf(stream, "HTTP/1.0 200 OK\r\n\r\nport %d", port)
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"log"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"syscall"
@@ -25,10 +26,11 @@ func main() {
 	name := flag.String("name", "", "the node's name")
 	kubeconfig := flag.String("kubeconfig", "", "the cluster")
 	polled := flag.Bool("polled", false, "leave out PodNotifier")
-	flag.StringVar(&server.Address, "address", "", "where keelet serves, at 127.0.0.1")
+	flag.StringVar(&server.Address, "address", "", "the node's ip:port, at which keelet serves")
 	flag.StringVar(&server.ClientCAFile, "client-ca", "", "the authority of keelet's clients")
 	flag.Parse()
-	if err := run(*library, *name, *kubeconfig, &server, constructor(*polled)); err != nil {
+	ip, _, _ := net.SplitHostPort(server.Address) // keelet names a wrong one.
+	if err := run(*library, *name, *kubeconfig, &server, constructor(ip, *polled)); err != nil {
 		log.Fatal(err)
 	}
 }
