@@ -2,6 +2,7 @@
 //
 //	lab demo [flags] [COMMAND...]   a shell, or a command, beside one node
 //	lab bench [flags]               keelet against the kubelet and bare CRI calls
+//	lab hollow [flags]              the memory of many hollow nodes
 //	lab conformance [flags]         Kubernetes' own node specs
 //	lab soak [flags]                churn and faults, judged from outside
 package main
@@ -24,6 +25,7 @@ func main() {
 		"conformance": conformance.Main,
 		"bench":       bench.Main,
 		"soak":        soak.Main,
+		"hollow":      bench.Hollow,
 		"demo":        demo,
 	}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
