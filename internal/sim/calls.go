@@ -292,6 +292,7 @@ func (c *call) create(a lifecycle.Create) lifecycle.Result {
 		pod: p, member: c.member, sandbox: c.sandbox, attempt: a.Attempt, late: c.abandoned(),
 		hash: backend.Hash(spec), image: spec.Image, milliCPU: milliCPUOf(a.Resources),
 	}
+	r.forgotten = p.amnesia && c.worker.agent.dead
 	r.noteChange()
 	w.create(r)
 	return found(r)

@@ -164,6 +164,8 @@ func (w *world) checkRerun(r, last *run) {
 	case last.mayHaveEnded(restarts), last.replaceable != "", last.retirable():
 	case (last.accused != "" || last.outlivedSandbox) && cmp.Or(m.policy, p.plan.policy) == v1.RestartPolicyOnFailure:
 	case m.role == initial && last.sandbox != r.sandbox:
+	case p.plan.static && last.forgotten && last.removed && !last.logged:
+		// Nothing is left to say that it ran.
 	default:
 		w.fail(RunsOnce, "%v: %v starts, though %v exited %d and may not restart", p, r, last, last.exit.Code)
 	}
