@@ -14,6 +14,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/keelet/keelet/test/lab"
 )
@@ -102,7 +104,12 @@ func (f *hollowFleet) fill(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
 	defer cancel()
 	pods := f.lab.Client.CoreV1().Pods(f.name)
-	watch, err := pods.Watch(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running"})
+	list, err := pods.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	// A busy server drops a watch that falls behind.
+	watch, err := watchtools.NewRetryWatcherWithContext(ctx, list.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: pods.Watch})
 	if err != nil {
 		return err
 	}
@@ -135,7 +142,7 @@ func (f *hollowFleet) fill(ctx context.Context) error {
 			if !ok {
 				return fmt.Errorf("the watch ended with %d pods running: %v", len(running), event.Object)
 			}
-			if !running[pod.UID] {
+			if pod.Status.Phase == v1.PodRunning && !running[pod.UID] {
 				running[pod.UID] = true
 				<-room
 			}
