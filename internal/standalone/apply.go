@@ -83,6 +83,8 @@ func (s *session) reconcile(planned *plan.Plan, snapshot *files.Snapshot) (pods 
 		pod := p.Pod
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, objectAnnotation, p.From.Kind+"/"+p.From.Name)
 		content := files.Stamp(pod, p.From)
+		// A backend judges a pod's identity too, so it needs one before it is asked.
+		pod.UID, pod.CreationTimestamp, pod.Spec.NodeName = uuid.NewUUID(), metav1.Now(), s.nodeName
 		earlier := files.Named(s.pods, pod)
 		keep := earlier != nil && earlier.DeletionTimestamp == nil
 		if keep && earlier.Annotations[files.ContentAnnotation] != content {
@@ -91,8 +93,6 @@ func (s *session) reconcile(planned *plan.Plan, snapshot *files.Snapshot) (pods 
 		}
 		if keep {
 			pod = files.Relocate(earlier, pod.Annotations[files.FileAnnotation])
-		} else {
-			pod.UID, pod.CreationTimestamp, pod.Spec.NodeName = uuid.NewUUID(), metav1.Now(), s.nodeName
 		}
 		pods = append(pods, pod)
 	}
