@@ -37,6 +37,7 @@ func TestMain(m *testing.M) {
 		os.Exit(2)
 	}
 	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), backendTests()}
+	tools = append(tools, kubeadmTools()...)
 	tools = append(tools, libraryTools()...)
 	opts := lab.Options{
 		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),

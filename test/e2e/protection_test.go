@@ -1,0 +1,267 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/test/lab"
+)
+
+func requesting(name v1.ResourceName, amount string, c v1.Container) v1.Container {
+	c.Resources.Requests = v1.ResourceList{name: resource.MustParse(amount)}
+	return c
+}
+
+// failsFor waits for a pod to fail, and checks the reason and the message.
+func (n *node) failsFor(pod, reason, message string) lab.Version {
+	n.t.Helper()
+	failed := n.await(pod, phase(v1.PodFailed))
+	if failed.Status.Reason != reason || !strings.Contains(failed.Status.Message, message) {
+		n.t.Errorf("%s failed with %s: %s; want %s: %s", pod, failed.Status.Reason, failed.Status.Message, reason, message)
+	}
+	return failed
+}
+
+// isDisrupted waits for a running pod to be ended by the node.
+func (n *node) isDisrupted(pod, reason, message string) {
+	n.t.Helper()
+	n.failsFor(pod, reason, message)
+	n.await(pod, condition(v1.DisruptionTarget, v1.ConditionTrue))
+}
+
+// isRejected creates a pod that must fail without having run.
+func (n *node) isRejected(pod *v1.Pod, reason string) {
+	n.t.Helper()
+	n.create(pod)
+	n.failsFor(pod.Name, reason, "Pod was rejected")
+	if notes := n.notes(pod.Name); len(notes) > 0 {
+		n.t.Errorf("%s ran: %v", pod.Name, notes)
+	}
+}
+
+func (n *node) awaitNodeCondition(kind v1.NodeConditionType, status v1.ConditionStatus) {
+	n.t.Helper()
+	n.eventually(func() error {
+		node, err := cluster.Client.CoreV1().Nodes().Get(n.ctx, n.Name, metav1.GetOptions{})
+		if err == nil && !slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == kind && c.Status == status }) {
+			return fmt.Errorf("%s is not %s: %v", kind, status, node.Status.Conditions)
+		}
+		return err
+	})
+}
+
+// startNodeOnTmpfs starts a node whose root directory is a file system of its own.
+func startNodeOnTmpfs(t *testing.T, mountOptions string, config map[string]any) *node {
+	t.Helper()
+	n := newNode(t, lab.NodeOptions{Config: config})
+	n.must(os.MkdirAll(n.RootDir, 0o755))
+	n.must(syscall.Mount("tmpfs", n.RootDir, "tmpfs", 0, mountOptions))
+	n.must(n.StartAgent(n.ctx))
+	t.Cleanup(func() {
+		if !t.Failed() {
+			n.drain()
+			n.checkHistory()
+		}
+	})
+	return n
+}
+
+// reservingAllBut returns a reservation that leaves pods so much of the memory.
+func reservingAllBut(t *testing.T, mebibytes uint64) map[string]string {
+	t.Helper()
+	var machine syscall.Sysinfo_t
+	if err := syscall.Sysinfo(&machine); err != nil {
+		t.Fatal(err)
+	}
+	return map[string]string{"memory": fmt.Sprint(machine.Totalram*uint64(machine.Unit) - mebibytes<<20)}
+}
+
+var scratchVolume = v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}
+
+func TestAdmissionRejectsWhatDoesNotFit(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Config: map[string]any{"maxPods": 2}})
+	withPort := polite("app")
+	withPort.Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: int32(n.hostPort())}}
+	first := n.run(n.server("first", withPort))
+
+	n.isRejected(n.server("same-port", withPort), "NodePorts")
+	n.isRejected(n.server("huge", requesting(v1.ResourceCPU, "10000", polite("app"))), "OutOfcpu")
+	elsewhere := n.server("elsewhere", polite("app"))
+	elsewhere.Spec.NodeSelector = map[string]string{"disk": "ssd"}
+	n.isRejected(elsewhere, "NodeAffinity")
+	windows := n.server("windows", polite("app"))
+	windows.Spec.OS = &v1.PodOS{Name: v1.Windows}
+	n.isRejected(windows, "PodOSNotSupported")
+
+	// The rejected pods hold no place.
+	n.run(n.server("second", polite("app")))
+	n.isRejected(n.server("third", polite("app")), "OutOfpods")
+	n.untouched(first)
+}
+
+func TestCriticalPodPreemptsTheLeastThatMakesRoom(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Config: map[string]any{"systemReserved": reservingAllBut(t, 1100)}})
+	small := n.run(n.server("small", requesting(v1.ResourceMemory, "100Mi", polite("app"))))
+	n.run(n.server("large", requesting(v1.ResourceMemory, "800Mi", lingering("app", 1))))
+
+	critical := n.server("critical", requesting(v1.ResourceMemory, "500Mi", polite("app")))
+	critical.Spec.PriorityClassName = "system-node-critical"
+	n.run(critical)
+	n.isDisrupted("large", "Preempting", "critical pod")
+	notes := n.notes("large")
+	if last, started := notes[len(notes)-1], n.awaitNote("critical", "app start", 1); len(notes) < 2 || started.Before(last.at) {
+		t.Errorf("the critical pod started at %v, before its victim had stopped: %v", started, notes)
+	}
+	n.untouched(small)
+}
+
+func TestMemoryPressureEvictsThePodOverItsRequest(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Config: map[string]any{
+		"systemReserved": reservingAllBut(t, 400), "evictionHard": map[string]string{"memory.available": "150Mi"},
+		"evictionPressureTransitionPeriod": "10m",
+	}})
+	// dd keeps its buffer while nobody reads the pipe.
+	holding := func(size string) v1.Container {
+		return politely("app", "dd if=/dev/zero bs="+size+" count=1 | sleep 600 & true")
+	}
+	larger := n.run(n.server("larger", requesting(v1.ResourceMemory, "200Mi", holding("160M"))))
+	n.run(n.server("unannounced", requesting(v1.ResourceMemory, "10Mi", holding("130M"))))
+
+	n.isDisrupted("unannounced", "Evicted", "low on resource: memory")
+	n.awaitNodeCondition(v1.NodeMemoryPressure, v1.ConditionTrue)
+	n.isRejected(n.server("best-effort", polite("app")), "Evicted")
+	n.run(n.server("modest", requesting(v1.ResourceMemory, "10Mi", polite("app"))))
+	n.untouched(larger)
+}
+
+func TestDiskPressureEvictsTheHeaviestAndPasses(t *testing.T) {
+	t.Parallel()
+	n := startNodeOnTmpfs(t, "size=64m", map[string]any{
+		"evictionHard": map[string]string{"nodefs.available": "50%"}, "evictionPressureTransitionPeriod": "1s",
+	})
+	light := n.run(mount(n.server("light", politely("app", "head -c 2000000 /dev/zero >/scratch/data")), "scratch", scratchVolume))
+	n.run(mount(n.server("heavy", politely("app", "head -c 40000000 /dev/zero >/scratch/data")), "scratch", scratchVolume))
+
+	n.awaitNodeCondition(v1.NodeDiskPressure, v1.ConditionTrue)
+	n.isDisrupted("heavy", "Evicted", "low on resource: ephemeral-storage")
+	n.awaitNodeCondition(v1.NodeDiskPressure, v1.ConditionFalse)
+	n.runCanary()
+	n.untouched(light)
+}
+
+func TestSoftInodeThresholdEvictsGracefullyAndSparesStaticPods(t *testing.T) {
+	t.Parallel()
+	n := startNodeOnTmpfs(t, "size=64m,nr_inodes=2000", map[string]any{
+		"evictionSoft":              map[string]string{"nodefs.inodesFree": "50%"},
+		"evictionSoftGracePeriod":   map[string]string{"nodefs.inodesFree": "1s"},
+		"evictionMaxPodGracePeriod": 20,
+	})
+	littering := func(files int) v1.Container {
+		return politely("app", fmt.Sprintf("cd /scratch; seq %d | xargs touch", files))
+	}
+	static := n.await(n.writeStatic(mount(n.static("static", littering(700)), "scratch", scratchVolume)), ready)
+	n.run(mount(n.server("ordinary", littering(500)), "scratch", scratchVolume))
+
+	n.isDisrupted("ordinary", "Evicted", "low on resource: inodes")
+	n.await("ordinary", exited("app", 0))
+	n.untouched(static)
+}
+
+func TestPIDPressureClosesTheNodeToAllButCriticalPods(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Config: map[string]any{"evictionHard": map[string]string{"pid.available": "1G"}}})
+	n.awaitNodeCondition(v1.NodePIDPressure, v1.ConditionTrue)
+	n.isRejected(n.server("ordinary", polite("app")), "Evicted")
+	n.await(n.writeStatic(n.static("static", polite("app"))), ready)
+}
+
+func TestPodsOverTheirOwnStorageLimitsAreEvicted(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{})
+	limit := resource.MustParse("2Mi")
+	bounded := v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{SizeLimit: &limit}}
+	writing := func(bytes int, path string) v1.Container {
+		return politely("app", fmt.Sprintf("head -c %d /dev/zero >%s", bytes, path))
+	}
+	within := n.run(mount(n.server("within", writing(500_000, "/scratch/data")), "scratch", bounded))
+	layer := writing(5_000_000, "/data")
+	layer.Resources.Limits = v1.ResourceList{v1.ResourceEphemeralStorage: limit}
+	n.create(mount(n.server("volume", writing(5_000_000, "/scratch/data")), "scratch", bounded), n.server("layer", layer))
+
+	n.failsFor("volume", "Evicted", `EmptyDir volume "scratch"`)
+	n.failsFor("layer", "Evicted", "ephemeral")
+	n.untouched(within)
+}
+
+func TestOnlyUnusedImagesAreCollected(t *testing.T) {
+	t.Parallel()
+	onBothRuntimes(t, func(t *testing.T, opts lab.NodeOptions) {
+		t.Parallel()
+		// Any disk is above this threshold. The age gives the pod time to start.
+		opts.Config = map[string]any{"imageGCHighThresholdPercent": 1, "imageGCLowThresholdPercent": 0, "imageMinimumGCAge": "15s"}
+		n := newNode(t, opts)
+		const unused = "lab.test/unused:1"
+		n.must(n.Import(n.ctx, lab.Image{Names: []string{unused}, Files: lab.Files{"file": {Data: []byte("unused")}}}))
+		n.must(n.StartAgent(n.ctx))
+		user := n.run(n.server("user", polite("app")))
+		present := func(name string) bool {
+			reply, err := n.Images.ImageStatus(n.ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
+			n.must(err)
+			return reply.Image != nil
+		}
+		n.eventually(func() error {
+			if present(unused) {
+				return errors.New("the unused image is still there")
+			}
+			return nil
+		})
+		// Neither image can be pulled, so this pod needs both to have stayed.
+		n.runCanary()
+		n.untouched(user)
+		n.drain()
+	})
+}
+
+func TestFullDiskStopsNewStartsAndKillsNothing(t *testing.T) {
+	t.Parallel()
+	n := startNodeOnTmpfs(t, "size=16m", nil)
+	resident := n.run(n.server("resident", polite("app")))
+	n.run(n.server("leaver", polite("app")))
+	ballast := filepath.Join(n.RootDir, "ballast")
+	if err := os.WriteFile(ballast, make([]byte, 17<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("the disk is not full: %v", err)
+	}
+
+	n.create(n.pod("newcomer", v1.RestartPolicyNever, exits("app", 0)))
+	n.eventually(func() error {
+		out, err := n.kubectl("get", "events", "--field-selector=involvedObject.name=newcomer").Output()
+		return errors.Join(err, matching("the events", string(out), "Warning.*no space left on device"))
+	})
+	if notes := n.notes("newcomer"); len(notes) > 0 {
+		t.Errorf("it started on a full disk: %v", notes)
+	}
+	// A stop needs no write.
+	n.delete("leaver", 30)
+	n.awaitDead("leaver")
+
+	n.must(os.Remove(ballast))
+	n.await("newcomer", phase(v1.PodSucceeded))
+	if starts := n.noted("newcomer", "app start"); len(starts) != 1 {
+		t.Errorf("it started %d times", len(starts))
+	}
+	n.untouched(resident)
+}
