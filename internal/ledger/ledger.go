@@ -118,6 +118,8 @@ type entry struct {
 	// evicted is set once it was chosen for the node's sake, and evictedSoftly while a
 	// hard threshold could still cut its grace period short.
 	evicted, evictedSoftly bool
+	// shed is set once it was asked for its exited containers.
+	shed bool
 	// suspended marks a static pod that a shutdown ended. It starts anew afterwards.
 	suspended bool
 	// held and resize are what the pod was last told.
@@ -218,6 +220,7 @@ func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 		e.leave()
 	case lifecycle.Released:
 		e.claim = released
+	case lifecycle.Vacated:
 		if e == l.pressure.victim {
 			l.victimStopped()
 		}

@@ -22,6 +22,8 @@ const (
 	victimPatience = 30 * time.Second
 	// diskSettle is how long an evicted pod's files are given to go.
 	diskSettle = 5 * time.Second
+	// maxBlindRounds is how often a failed measurement of the disk is repeated.
+	maxBlindRounds = 3
 )
 
 // Scope is what a measurement is for. One of each is in flight at most, so a slow walk
@@ -48,13 +50,14 @@ type pressure struct {
 	measuring [scopes]bool
 	// outdated marks measurements in flight that began before a victim had stopped.
 	outdated [scopes]bool
-	// victim is the last pod evicted, until it has stopped or patience ends.
+	// victim is the last pod evicted, until it has vacated the node or patience ends.
 	victim   *entry
 	patience lifecycle.Instant
 	// unsettled is set from a victim's end until it is next measured. No pod goes for
 	// the disk's sake before diskAt.
-	unsettled bool
-	diskAt    lifecycle.Instant
+	unsettled   bool
+	diskAt      lifecycle.Instant
+	blindRounds int
 }
 
 // alarm is the state of one threshold.
@@ -245,7 +248,8 @@ func (p *pressure) mayEvict(now lifecycle.Instant, a *alarm) bool {
 	return p.victim == nil || now >= p.patience || !a.Soft && p.victim.evictedSoftly
 }
 
-// answerAlarms asks what the pods use. Unused images go before any pod does.
+// answerAlarms asks what the pods use. The containers of finished pods go before any
+// running pod does, and then the unused images.
 func (l *Ledger) answerAlarms(now lifecycle.Instant) {
 	p := &l.pressure
 	if a := p.firing(scopeMemory); a != nil && p.mayEvict(now, a) {
@@ -255,11 +259,38 @@ func (l *Ledger) answerAlarms(now lifecycle.Instant) {
 	case a == nil:
 		l.images.purge = noPurge
 	case !p.mayEvict(now, a) || now < p.diskAt:
+	case l.shedFinished():
+		p.diskAt = now.Add(diskSettle)
 	case l.config.Backends[""].CollectsImages && l.images.purge != purged && (a.Signal.onImageFS() || oneDisk(&p.node)):
 		l.purgeImages()
 	default:
 		l.measure(scopeDisk, backend.StatsOptions{})
 	}
+}
+
+// shedFinished reports whether any finished pod had not been asked yet.
+func (l *Ledger) shedFinished() (asked bool) {
+	for _, e := range l.entries {
+		if e.claim == released && e.admitted && !e.evicted && !e.shed && !e.gone {
+			e.shed, asked = true, true
+			l.tell(e, lifecycle.Shed{})
+		}
+	}
+	return asked
+}
+
+// blind reports whether a round must be repeated because no writable layer was measured.
+// A runtime that never tells still cannot let the disk fill.
+func (p *pressure) blind(pods []backend.PodStats) bool {
+	measured := slices.ContainsFunc(pods, func(pod backend.PodStats) bool {
+		return slices.ContainsFunc(pod.Containers, func(c backend.ContainerStats) bool { return c.Rootfs != nil })
+	})
+	if measured || p.blindRounds == maxBlindRounds {
+		p.blindRounds = 0
+		return false
+	}
+	p.blindRounds++
+	return true
 }
 
 func oneDisk(node *backend.NodeStats) bool {
@@ -284,6 +315,9 @@ func (l *Ledger) chooseVictim(now lifecycle.Instant, scope Scope, stats *backend
 	}
 	// The cause may have gone since the alarm, and then the greatest user is innocent.
 	if left, capacity := a.Signal.read(&stats.Node); capacity > 0 && left >= a.threshold+a.MinReclaim.Of(capacity) {
+		return
+	}
+	if scope == scopeDisk && (a.Signal.onImageFS() || oneDisk(&p.node)) && p.blind(pods) {
 		return
 	}
 	name := a.Signal.resource()

@@ -69,7 +69,7 @@ func (p *Pod) arrange() {
 			c.hash = backend.Hash(spec)
 		}
 		if c.role != stray && c.spec.Image != spec.Image {
-			c.image, c.Delays = image{}, Delays{Counted: c.Counted, Resized: c.Resized}
+			c.image, c.Delays = image{}, Delays{Counted: c.Counted, Excused: c.Excused, Resized: c.Resized}
 		}
 		if c.role != stray && !sameResources(&c.spec.Resources, &spec.Resources) {
 			c.Crash = BackOff{}

@@ -39,6 +39,8 @@ const (
 	// Released: no process is left. The ledger must have taken this in before the
 	// terminal phase is published.
 	Released Notice = "released"
+	// Vacated: its volumes have gone too, and so have the containers of an evicted pod.
+	Vacated Notice = "vacated"
 	// TornDown: nothing but the record is left.
 	TornDown Notice = "torn down"
 	// Finished: the record has gone too, and no call is in flight.

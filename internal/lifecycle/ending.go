@@ -160,7 +160,7 @@ func (p *Pod) overBackoffLimit() bool {
 	restarts, failed := uint64(0), false
 	for _, c := range p.containers {
 		if r := c.lastRan(); r != nil && (c.role == initial || c.role == regular) {
-			restarts += uint64(r.Attempt)
+			restarts += uint64(r.Attempt - min(c.Excused, r.Attempt))
 			failed = failed || r.ended() && r.Outcome.Code != 0 && !r.replaced() && p.owed(c)
 		}
 	}

@@ -41,6 +41,10 @@ type Evict struct {
 	MaxGrace time.Duration
 }
 
+// Shed asks a pod that has ended to give up its exited containers, and with them its
+// logs, because the disk is filling.
+type Shed struct{}
+
 // Node gives the facts about the node that show in a pod's status.
 type Node struct {
 	IPs []string
@@ -88,6 +92,7 @@ func (Admitted) input() {}
 func (Held) input()     {}
 func (Rejected) input() {}
 func (Evict) input()    {}
+func (Shed) input()     {}
 func (Node) input()     {}
 func (Listed) input()   {}
 func (Sighted) input()  {}

@@ -71,6 +71,8 @@ type Pod struct {
 	ips        []string
 	// mounted and released are about the volumes.
 	mounted, released bool
+	// shedding is set by [Shed], and vacated once [Vacated] is sent.
+	shedding, vacated bool
 
 	calls       calls
 	looks       looks
@@ -151,6 +153,8 @@ func (p *Pod) take(in Input) {
 		p.reject(Problem(in))
 	case Evict:
 		p.evict(in)
+	case Shed:
+		p.shedding = true
 	case Node:
 		p.node = in
 		p.view.stale = true

@@ -119,7 +119,9 @@ type History struct {
 type Delays struct {
 	Crash BackOff `json:"crash,omitzero"`
 	// Counted is the number of attempts that Crash has taken into account.
-	Counted uint32  `json:"counted,omitzero"`
+	Counted uint32 `json:"counted,omitzero"`
+	// Excused is the number of those that keelet replaced on purpose.
+	Excused uint32  `json:"excused,omitzero"`
 	Pull    BackOff `json:"pull,omitzero"`
 	// Resized is set if its resources changed while its next run may have been in the making.
 	Resized bool `json:"resized,omitzero"`

@@ -88,6 +88,9 @@ func (p *Pod) countExit(c *container) {
 		return
 	}
 	c.Counted, c.Crash.Until = r.Attempt+1, 0
+	if r.replaced() {
+		c.Excused++
+	}
 	p.saveSoon()
 	if r.Retired || r.replaced() || p.ending() || p.sequel(c, r) == stay || p.overBackoffLimit() {
 		return

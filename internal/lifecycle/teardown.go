@@ -41,10 +41,10 @@ func (p *Pod) collect() {
 
 // shed removes the containers of an evicted pod, whose layers and logs may be what
 // fills the disk. That cannot wait for the API server, or more pods would be evicted
-// in their place.
+// in their place. Those of any other finished pod do wait for it.
 func (p *Pod) shed() {
-	evicted := p.Ending.Cause == CauseEvicted || p.Ending.Cause == CauseOverLimit
-	if !evicted || !p.storedOrHopeless(p.saves.history) {
+	asked := p.shedding && (!p.fromAPI() || p.terminalInAPI())
+	if !p.evicted() && !asked || !p.storedOrHopeless(p.saves.history) {
 		return
 	}
 	for c, r := range p.runs {
@@ -52,6 +52,10 @@ func (p *Pod) shed() {
 			p.want(Remove{c.id(r)})
 		}
 	}
+}
+
+func (p *Pod) evicted() bool {
+	return p.Ending.Cause == CauseEvicted || p.Ending.Cause == CauseOverLimit
 }
 
 // tearDown takes a pod that is ending through its last states.
@@ -76,6 +80,10 @@ func (p *Pod) tearDown() {
 	}
 	if p.state == StateEnded {
 		p.shed()
+	}
+	if p.released && !p.vacated && (!p.evicted() || !p.anyRun(func(_ *container, r *run) bool { return !r.removed })) {
+		p.vacated = true
+		p.emit(Vacated)
 	}
 	if p.state == StateRemoving {
 		p.removeRemains()
