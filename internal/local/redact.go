@@ -6,19 +6,15 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/podenv"
 )
 
-const (
-	redacted = "[secret]"
-	// minSecret is the shortest value that is hidden. Shorter ones occur by chance,
-	// and hiding them would show what they are.
-	minSecret = 4
-	// secretWait bounds the wait for Secrets that are not at hand, since the API
-	// server may be down.
-	secretWait = 500 * time.Millisecond
-)
+// secretWait bounds the wait for Secrets that are not at hand, since the API server
+// may be down.
+const secretWait = 500 * time.Millisecond
 
 // redactor hides the values of a pod's Secrets in what the pod printed: its
 // probes' output, its hooks' errors and its termination messages.
@@ -56,7 +52,7 @@ func (r *redactor) redact(ctx context.Context, pods []Pod) {
 }
 
 func (r *redactor) replacer(ctx context.Context, pod *Pod) *strings.Replacer {
-	var values []string
+	var secrets []*v1.Secret
 	for _, used := range manifest.References(&pod.Pod.Spec) {
 		ref := podenv.Ref{Kind: podenv.Kind(used.Kind), Namespace: pod.Pod.Namespace, Name: used.Name}
 		if ref.Kind != podenv.Secret {
@@ -66,24 +62,11 @@ func (r *redactor) replacer(ctx context.Context, pod *Pod) *strings.Replacer {
 			r.watches[ref] = r.objects.Watch(ref, func() {})
 		}
 		secret, err := r.objects.Secret(ctx, ref.Namespace, ref.Name)
-		if err != nil {
-			continue
-		}
-		for _, value := range secret.Data {
-			// Line by line, because messages are often cut short.
-			for line := range strings.Lines(string(value)) {
-				if line = strings.TrimSpace(line); len(line) >= minSecret {
-					values = append(values, line)
-				}
-			}
+		if err == nil {
+			secrets = append(secrets, secret)
 		}
 	}
-	slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) })
-	var pairs []string
-	for _, value := range values {
-		pairs = append(pairs, value, redacted)
-	}
-	return strings.NewReplacer(pairs...)
+	return podenv.Redactor(secrets)
 }
 
 // texts returns the places that may hold what the pod printed.

@@ -37,6 +37,8 @@ type Pod struct {
 
 	mu     sync.Mutex
 	tokens map[tokenKey]token
+	// given holds the Secrets that were read for the pod.
+	given []*v1.Secret
 	// notices counts the changes to watched objects.
 	notices uint64
 	// missed is set while a call that failed for want of an object awaits a change.
@@ -188,7 +190,11 @@ func (p *Pod) secret(ctx context.Context, name string) (*v1.Secret, error) {
 	if err := p.watch(ref); err != nil {
 		return nil, err
 	}
-	return p.env.cfg.Objects.Secret(ctx, ref.Namespace, name)
+	secret, err := p.env.cfg.Objects.Secret(ctx, ref.Namespace, name)
+	if err == nil {
+		p.remember(secret)
+	}
+	return secret, err
 }
 
 // readError words the failure to read an object. It is nil if the object is
