@@ -219,5 +219,29 @@ func (s *session) exec(ctx context.Context, pod agent.Pod) (int32, error) {
 	} else {
 		streams.Stderr = stream{s.wire, frameStderr}
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watching.Go(func() {
+		defer cancel()
+		s.awaitHangUp(ctx)
+	})
 	return execer.Exec(ctx, key, s.request.Command, streams)
+}
+
+// awaitHangUp finds out by writing that the client has left. Reading cannot, while a
+// command that takes no input holds up the reader.
+func (s *session) awaitHangUp(ctx context.Context) {
+	for s.request.Stdin {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+		if s.wire.send(frameStdout, nil) != nil {
+			return
+		}
+	}
+	<-ctx.Done()
 }
