@@ -105,9 +105,9 @@ func open(opts Options, m *machine) (*Backend, error) {
 	return b, nil
 }
 
-// Close gives calls in flight a moment to finish, and hangs up. Pods keep running.
+// Close lets calls in flight finish, unless they hang, and hangs up. Pods keep running.
 func (b *Backend) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), linger+time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), sandboxLinger)
 	defer cancel()
 	_ = b.locks.await(ctx, func(key) bool { return true }) // What outlasts this is cancelled.
 	b.end()

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/volume"
@@ -141,7 +142,7 @@ func (b *Backend) setHostPath(ctx context.Context, spec backend.VolumeSpec) erro
 		return err
 	}
 	security := podSecurity(spec.Pod)
-	if group := security.FSGroup; group != nil {
+	if group := security.FSGroup; group != nil && !b.localInUse(spec.Pod.UID, source.Path) {
 		onMismatch := security.FSGroupChangePolicy != nil && *security.FSGroupChangePolicy == v1.FSGroupChangeOnRootMismatch
 		if !onMismatch || !volume.HasGroup(source.Path, *group) {
 			if err := volume.GiveToGroup(ctx, source.Path, *group); err != nil {
@@ -149,7 +150,28 @@ func (b *Backend) setHostPath(ctx context.Context, spec backend.VolumeSpec) erro
 			}
 		}
 	}
-	return ensureFile(marker, 0o644)
+	if err := ensureFile(marker, 0o644); err != nil {
+		return err
+	}
+	return os.WriteFile(marker, []byte(source.Path), 0o644)
+}
+
+// localInUse reports whether a kubelet has set up this pod's local volumes, or another
+// pod has this one. New modes and owners would then reach a running program.
+func (b *Backend) localInUse(pod types.UID, path string) bool {
+	if exists(b.podDir(pod, volumesDir, pluginLocal)) {
+		return true
+	}
+	uids, _ := b.podDirs() // What cannot be read marks nothing.
+	for _, uid := range uids {
+		names, _ := subdirectories(b.podDir(uid, pluginsDir, pluginLocal))
+		for _, name := range names {
+			if marked, err := os.ReadFile(b.readyMarker(uid, pluginLocal, name)); err == nil && string(marked) == path {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // ReadVolumeFile implements [backend.VolumeReader].
