@@ -21,7 +21,7 @@ const (
 // read and write. New files inherit the group. It follows no link and stays on
 // dir's file system. dir itself comes last, so [HasGroup] means that all is done.
 func GiveToGroup(ctx context.Context, dir string, group int64) error {
-	return walk(ctx, dir, func(parent *os.File, name string, stat *unix.Stat_t) error {
+	return new(walker).walk(ctx, dir, func(parent *os.File, name string, stat *unix.Stat_t) error {
 		if err := unix.Fchownat(int(parent.Fd()), name, -1, int(group), unix.AT_SYMLINK_NOFOLLOW); err != nil {
 			return err
 		}
@@ -49,11 +49,12 @@ type Usage struct {
 }
 
 // Measure adds up dir and all below it on the same file system. A file with
-// several names counts once.
+// several names counts once. What is nested too deep is an error, and the rest still counts.
 func Measure(ctx context.Context, dir string) (Usage, error) {
 	var usage Usage
 	counted := map[uint64]bool{}
-	err := walk(ctx, dir, func(_ *os.File, _ string, stat *unix.Stat_t) error {
+	w := walker{skipDeep: true}
+	err := w.walk(ctx, dir, func(_ *os.File, _ string, stat *unix.Stat_t) error {
 		if stat.Nlink > 1 && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			if counted[stat.Ino] {
 				return nil
@@ -64,25 +65,28 @@ func Measure(ctx context.Context, dir string) (Usage, error) {
 		usage.Inodes++
 		return nil
 	})
-	return usage, err
+	return usage, errors.Join(err, w.skipped)
 }
 
 // maxWalkDepth bounds the descriptors and the memory that a pod's tree can tie up.
 const maxWalkDepth = 256
 
 type walker struct {
-	top   unix.Stat_t
-	visit func(parent *os.File, name string, stat *unix.Stat_t) error
+	// skipDeep goes on past what is nested too deep, and leaves the error in skipped.
+	skipDeep bool
+	skipped  error
+	top      unix.Stat_t
+	visit    func(parent *os.File, name string, stat *unix.Stat_t) error
 }
 
 // walk visits a tree through descriptors, each directory after its entries.
-func walk(ctx context.Context, path string, visit func(parent *os.File, name string, stat *unix.Stat_t) error) error {
+func (w *walker) walk(ctx context.Context, path string, visit func(parent *os.File, name string, stat *unix.Stat_t) error) error {
 	top, err := os.OpenFile(path, openDirFlags, 0)
 	if err != nil {
 		return err
 	}
 	defer top.Close()
-	w := walker{visit: visit}
+	w.visit = visit
 	if err := unix.Fstat(int(top.Fd()), &w.top); err != nil {
 		return &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
@@ -111,7 +115,11 @@ func (w *walker) entry(ctx context.Context, parent *os.File, name string, depth 
 
 func (w *walker) entries(ctx context.Context, parent *os.File, name string, depth int) error {
 	if depth > maxWalkDepth {
-		return fmt.Errorf("directories are nested more than %d deep", maxWalkDepth)
+		err := fmt.Errorf("directories are nested more than %d deep", maxWalkDepth)
+		if w.skipDeep {
+			w.skipped, err = err, nil
+		}
+		return err
 	}
 	dir, err := openDirAt(parent, name)
 	if errors.Is(err, fs.ErrNotExist) {

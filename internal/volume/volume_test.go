@@ -240,7 +240,7 @@ func TestMeasureCountsAFileOnce(t *testing.T) {
 func TestAWalkIsBounded(t *testing.T) {
 	dir := tempDir(t)
 	check(t, os.MkdirAll(dir+strings.Repeat("/d", maxWalkDepth+1), 0o755))
-	if _, err := Measure(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "nested") {
+	if usage, err := Measure(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "nested") || usage.Inodes <= maxWalkDepth {
 		t.Errorf("got %v", err)
 	}
 }
