@@ -130,9 +130,21 @@ func (r *rig) sleep(d time.Duration) {
 	synctest.Wait()
 }
 
+func (r *rig) statuses(uid types.UID) []*v1.PodStatus {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.published[uid]
+}
+
+func (r *rig) gone() []types.UID {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.forgotten
+}
+
 func (r *rig) last(uid types.UID) *v1.PodStatus {
 	r.t.Helper()
-	all := r.published[uid]
+	all := r.statuses(uid)
 	if len(all) == 0 {
 		r.t.Fatalf("nothing was published of %s", uid)
 	}
@@ -164,8 +176,8 @@ func TestNothingOnTheWayWaitsForTime(t *testing.T) {
 		r.expect("web", "Succeeded ready=false restarts=0")
 		left, _ := r.backend.List(t.Context())
 		records, _ := r.config.Store.Load()
-		if len(left)+len(records) != 0 || !slices.Equal(r.forgotten, []types.UID{"web"}) || !r.agent.Idle() || time.Since(began) != 0 {
-			t.Errorf("after %v: pods %v, records %v, forgotten %v", time.Since(began), left, records, r.forgotten)
+		if len(left)+len(records) != 0 || !slices.Equal(r.gone(), []types.UID{"web"}) || !r.agent.Idle() || time.Since(began) != 0 {
+			t.Errorf("after %v: pods %v, records %v, forgotten %v", time.Since(began), left, records, r.gone())
 		}
 	})
 }
@@ -173,9 +185,9 @@ func TestNothingOnTheWayWaitsForTime(t *testing.T) {
 func TestIdlePodsPublishNothing(t *testing.T) {
 	test(t, func(t *testing.T, r *rig) {
 		r.add("web", probed)
-		before := len(r.published["web"])
+		before := len(r.statuses("web"))
 		r.sleep(time.Hour)
-		if after := len(r.published["web"]); after != before {
+		if after := len(r.statuses("web")); after != before {
 			t.Errorf("%d statuses in an idle hour", after-before)
 		}
 	})
@@ -236,7 +248,7 @@ func TestRestartIsInvisible(t *testing.T) {
 		r.sleep(6900 * time.Millisecond)
 		for uid, want := range before {
 			r.last(uid)
-			for _, got := range r.published[uid] {
+			for _, got := range r.statuses(uid) {
 				if diff := cmp.Diff(want, got); diff != "" {
 					t.Errorf("%s (-before +after):\n%s", uid, diff)
 				}
@@ -258,8 +270,8 @@ func TestDeletionPreemptsAndNoNeighbourWaits(t *testing.T) {
 		r.sink.Gone("hook")
 		r.sink.Gone("pull")
 		r.sleep(6999 * time.Millisecond)
-		if len(r.forgotten) != 2 {
-			t.Errorf("gone before the deadline: %v", r.forgotten)
+		if len(r.gone()) != 2 {
+			t.Errorf("gone before the deadline: %v", r.gone())
 		}
 		r.sleep(time.Millisecond)
 		r.expect("stubborn", "Failed ready=false restarts=0")

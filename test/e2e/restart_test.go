@@ -132,10 +132,12 @@ func TestPrunedInitContainerDoesNotRunAgain(t *testing.T) {
 	var before []lab.Version
 	for _, name := range []string{"api", n.writeStatic(static)} {
 		before = append(before, n.await(name, ready))
-		for _, dead := range n.containers(name, cri.ContainerState_CONTAINER_EXITED) {
-			_, err := n.CRI.RemoveContainer(n.ctx, &cri.RemoveContainerRequest{ContainerId: dead.Id})
-			n.must(err)
+		dead := n.containers(name, cri.ContainerState_CONTAINER_EXITED)
+		if len(dead) != 1 {
+			t.Fatalf("%s has %d exited containers to prune", name, len(dead))
 		}
+		_, err := n.CRI.RemoveContainer(n.ctx, &cri.RemoveContainerRequest{ContainerId: dead[0].Id})
+		n.must(err)
 	}
 	n.restartAgent()
 	time.Sleep(2 * time.Second)
