@@ -53,11 +53,18 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 			s.leaving = append(s.leaving, pod)
 		}
 	}
+	if !s.delivered {
+		for _, known := range s.sink.Known() {
+			if slices.ContainsFunc(pods, func(p *v1.Pod) bool { return p.UID == known.UID }) {
+				s.statuses.adopt(known.UID)
+			}
+		}
+	}
 	s.pods, s.problems, s.delivered = pods, problems, true
 	s.names.update(planned.Services, pods)
 	s.objects.update(planned.Objects, snapshot.Problems.Count(manifest.Error) == 0)
 	s.sink.Replace(pods)
-	s.env.HostsChanged()
+	s.statuses.hostsChanged()
 	return nil
 }
 

@@ -13,7 +13,6 @@ import (
 
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/manifest"
-	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/standalone/display"
@@ -25,7 +24,6 @@ type session struct {
 	config   Config
 	nodeName string
 	agent    *agent.Agent
-	env      *podenv.Env
 	display  *display.Display
 	objects  *objects
 	names    *names

@@ -91,8 +91,8 @@ func Run(ctx context.Context, config Config) (Outcome, error) {
 		Keyring: keyring, Events: screen, Log: config.Log,
 	})
 	s := &session{
-		config: config, nodeName: node.Name, display: screen, objects: objects, names: names, env: env,
-		statuses: newStatuses(screen, names, env), inlet: make(inlet, 1),
+		config: config, nodeName: node.Name, display: screen, objects: objects, names: names,
+		statuses: newStatuses(screen, names, env.HostsChanged), inlet: make(inlet, 1),
 	}
 	s.agent, err = agent.New(agent.Config{
 		Backends: map[string]backend.Backend{"": config.Containers, plan.HostClass: config.Host},
