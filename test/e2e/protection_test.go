@@ -24,13 +24,12 @@ func requesting(name v1.ResourceName, amount string, c v1.Container) v1.Containe
 }
 
 // failsFor waits for a pod to fail, and checks the reason and the message.
-func (n *node) failsFor(pod, reason, message string) lab.Version {
+func (n *node) failsFor(pod, reason, message string) {
 	n.t.Helper()
 	failed := n.await(pod, phase(v1.PodFailed))
 	if failed.Status.Reason != reason || !strings.Contains(failed.Status.Message, message) {
 		n.t.Errorf("%s failed with %s: %s; want %s: %s", pod, failed.Status.Reason, failed.Status.Message, reason, message)
 	}
-	return failed
 }
 
 // isDisrupted waits for a running pod to be ended by the node.

@@ -29,7 +29,8 @@ func (s sighting) containers() []v1.ContainerStatus {
 }
 
 func (s sighting) String() string {
-	text := fmt.Sprintf("%s %s@%s %s ready=%t deleted=%t %s", s.Name, s.UID, s.ResourceVersion, s.Status.Phase, s.Ready(), s.DeletionTimestamp != nil, s.Status.Message)
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s %s@%s %s ready=%t deleted=%t %s", s.Name, s.UID, s.ResourceVersion, s.Status.Phase, s.Ready(), s.DeletionTimestamp != nil, s.Status.Message)
 	for _, c := range s.containers() {
 		state := "running"
 		if w := c.State.Waiting; w != nil {
@@ -37,9 +38,9 @@ func (s sighting) String() string {
 		} else if t := c.State.Terminated; t != nil {
 			state = fmt.Sprint(t.Reason, " ", t.ExitCode)
 		}
-		text += fmt.Sprintf(" [%s#%d %s]", c.Name, c.RestartCount, state)
+		fmt.Fprintf(&text, " [%s#%d %s]", c.Name, c.RestartCount, state)
 	}
-	return text
+	return text.String()
 }
 
 // note is a line of the journal.
