@@ -63,14 +63,19 @@ func (p *Pod) want(a Action) (issued bool) {
 // keep lets a call go on if it is in flight, and reports whether it is. Its past
 // failures are remembered for as long as it is kept.
 func (p *Pod) keep(k key) bool {
-	if f := p.calls.failure(k); f != nil {
-		f.wanted = true
-	}
+	p.remember(k)
 	c := p.calls.find(k)
 	if c != nil {
 		c.wanted = true
 	}
 	return c != nil
+}
+
+// remember keeps the failures of a call for one more step.
+func (p *Pod) remember(k key) {
+	if f := p.calls.failure(k); f != nil {
+		f.wanted = true
+	}
 }
 
 func (cs *calls) find(k key) *call {

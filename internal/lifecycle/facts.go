@@ -134,7 +134,7 @@ func (p *Pod) settle() {
 		}
 	}
 	for _, c := range p.containers {
-		p.countExit(c)
+		p.countExits(c)
 	}
 }
 

@@ -80,13 +80,19 @@ func (c Cause) cutsShort() bool {
 	return c == CauseLiveness || c == CauseStartup || c == CausePostStart || c == CauseSandboxLost
 }
 
-// countExit sets the wait that follows a container's newest exit: none at first,
+// countExits sets the wait that follows a container's newest exit: none at first,
 // then ten seconds, doubling.
-func (p *Pod) countExit(c *container) {
-	r := c.lastRan()
-	if r == nil || !r.ended() || r.Attempt < c.Counted {
-		return
+func (p *Pod) countExits(c *container) {
+	last := c.lastRan()
+	for _, r := range c.runs {
+		// A record may be several exits behind. Without one, what came before is not known.
+		if r.ended() && r.ran() && r.Attempt >= c.Counted && (r == last || p.recorded) {
+			p.countExit(c, r)
+		}
 	}
+}
+
+func (p *Pod) countExit(c *container, r *run) {
 	c.Counted, c.Crash.Until = r.Attempt+1, 0
 	if r.replaced() {
 		c.Excused++

@@ -30,6 +30,8 @@ type sandbox struct {
 	stage   sandboxStage
 	// known is the last call issued before its stage last changed.
 	known CallID
+	// unasked marks one that landed beside a ready one, from a call long given up.
+	unasked bool
 }
 
 type sandboxes struct {
@@ -50,8 +52,14 @@ func (ss *sandboxes) get(attempt uint32) *sandbox {
 
 // current returns the sandbox that containers belong in, or nil if it is not ready.
 func (ss *sandboxes) current() *sandbox {
-	if n := len(ss.all); n > 0 && ss.all[n-1].stage == sandboxReady {
-		return ss.all[n-1]
+	for _, s := range slices.Backward(ss.all) {
+		switch {
+		case s.unasked:
+		case s.stage == sandboxReady:
+			return s
+		default:
+			return nil
+		}
 	}
 	return nil
 }
@@ -100,13 +108,13 @@ func (p *Pod) moveSandbox(s *sandbox, stage sandboxStage) {
 
 func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 	ss := &p.sandboxes
-	s := &sandbox{attempt: found.Attempt, id: found.ID}
+	s := &sandbox{attempt: found.Attempt, id: found.ID, unasked: p.state != StateLooking && ss.current() != nil}
 	ss.all = append(ss.all, s)
 	slices.SortFunc(ss.all, func(a, b *sandbox) int { return cmp.Compare(a.attempt, b.attempt) })
 	if found.Attempt >= p.Sandboxes {
 		p.Sandboxes, ss.unsure = found.Attempt+1, false
 	}
-	if !found.Ready {
+	if !found.Ready || s.unasked {
 		p.moveSandbox(s, sandboxDead)
 		return s
 	}

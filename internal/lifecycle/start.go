@@ -109,6 +109,8 @@ func (p *Pod) launch(c *container, inTurn bool) {
 		}
 		return
 	}
+	// A failed create may send the container back for its image, and its wait must last.
+	p.remember(Create{RunID: RunID{Name: c.name, Attempt: c.nextAttempt()}}.key())
 	if !p.owed(c) || !p.due(c.Crash.Until) || !p.haveImage(c) {
 		return
 	}

@@ -28,7 +28,7 @@ func (p *Pod) collect() {
 	}
 	newest := p.newestSandbox()
 	p.sandboxes.all = slices.DeleteFunc(p.sandboxes.all, func(s *sandbox) bool {
-		if s.attempt >= newest {
+		if s.attempt >= newest && !s.unasked {
 			return false
 		}
 		inUse := p.anyRun(func(_ *container, r *run) bool { return r.Sandbox == s.attempt && !r.removed })

@@ -106,7 +106,9 @@ const maxTranscript = 300
 func (s Schedule) Transcript() string {
 	lines := s.run(true).transcript
 	if n := len(lines); n > maxTranscript {
-		lines = append(lines[:maxTranscript:maxTranscript], fmt.Sprintf("(%d more lines)", n-maxTranscript-1), lines[n-1])
+		// The end is where a check breaks.
+		half := maxTranscript / 2
+		lines = slices.Concat(lines[:half], []string{fmt.Sprintf("(%d more lines)", n-maxTranscript)}, lines[n-half:])
 	}
 	return s.describe() + strings.Join(lines, "\n")
 }

@@ -325,6 +325,10 @@ func (w *world) reasonToStop(r *run) string {
 		return "an unknown state"
 	case !r.sandbox.ready || slices.ContainsFunc(r.pod.sandboxes, func(s *sandbox) bool { return s.attempt > r.sandbox.attempt }):
 		return "its sandbox"
+	case r.pod.find(func(other *run) bool { return other.sandbox != r.sandbox && other.sandbox.attempt == r.sandbox.attempt }) != nil:
+		// A call that timed out made it under the number of one that was removed, so the
+		// pod was never initialized in it.
+		return "its sandbox"
 	case r.retirable():
 		return "a restart of all containers"
 	}
