@@ -32,6 +32,8 @@ type fakeBus struct {
 	shuttingDown bool
 	maxDelay     time.Duration
 	locks        int
+	// onInhibit is called before a lock is sent.
+	onInhibit func()
 }
 
 // socketDir is short enough for a socket's address.
@@ -43,7 +45,7 @@ func socketDir(t *testing.T) string {
 }
 
 func newFakeBus(t *testing.T) *fakeBus {
-	return &fakeBus{t: t, dir: socketDir(t), maxDelay: 5 * time.Second}
+	return &fakeBus{t: t, dir: socketDir(t), maxDelay: 5 * time.Second, onInhibit: func() {}}
 }
 
 func (b *fakeBus) listen() {
@@ -96,6 +98,7 @@ func (b *fakeBus) answer(conn *net.UnixConn, call *dbus.Message) []any {
 			_, _ = io.ReadAll(r)
 			b.with(func() { b.locks-- })
 		})
+		b.onInhibit()
 		return []any{w}
 	default:
 		b.t.Errorf("unexpected call: %v", call)

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
@@ -29,6 +30,10 @@ type logind struct {
 	conn *dbus.Conn
 	// signals is closed when the connection ends.
 	signals chan *dbus.Signal
+	// asking keeps the connection open while a lock is on its way. The library never
+	// closes a descriptor that nobody waits for, and it would delay every shutdown.
+	asking sync.Mutex
+	hangUp func()
 }
 
 // dialLogind subscribes to shutdowns. The connection ends with the context at the latest.
@@ -37,18 +42,28 @@ func dialLogind(ctx context.Context, address string) (*logind, error) {
 	if address != "" {
 		connect = func(opts ...dbus.ConnOption) (*dbus.Conn, error) { return dbus.Connect(address, opts...) }
 	}
+	l := &logind{signals: make(chan *dbus.Signal, 1)}
+	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
+	forget := context.AfterFunc(ctx, func() {
+		l.asking.Lock()
+		defer l.asking.Unlock()
+		disconnect()
+	})
+	l.hangUp = func() { forget(); disconnect() }
 	// The default handler may deliver signals out of order.
-	conn, err := connect(dbus.WithContext(ctx), dbus.WithSignalHandler(dbus.NewSequentialSignalHandler()))
+	conn, err := connect(dbus.WithContext(connected), dbus.WithSignalHandler(dbus.NewSequentialSignalHandler()))
 	if err != nil {
+		l.hangUp()
 		return nil, fmt.Errorf("connecting to the system bus: %w", err)
 	}
-	l := &logind{conn, make(chan *dbus.Signal, 1)}
+	l.conn = conn
 	conn.Signal(l.signals)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if err := conn.AddMatchSignalContext(ctx,
 		dbus.WithMatchSender(logindName), dbus.WithMatchInterface(logindManager), dbus.WithMatchMember(prepareSignal)); err != nil {
-		return nil, errors.Join(fmt.Errorf("subscribing to logind: %w", err), conn.Close())
+		l.hangUp()
+		return nil, fmt.Errorf("subscribing to logind: %w", err)
 	}
 	return l, nil
 }
@@ -69,7 +84,12 @@ func property[T any](ctx context.Context, l *logind, name string) (T, error) {
 
 // inhibit delays a shutdown until the file is closed.
 func (l *logind) inhibit(ctx context.Context) (*os.File, error) {
-	fd, err := call[dbus.UnixFD](ctx, l.conn.Object(logindName, logindPath), logindManager+".Inhibit",
+	l.asking.Lock()
+	defer l.asking.Unlock()
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	fd, err := call[dbus.UnixFD](context.WithoutCancel(ctx), l.conn.Object(logindName, logindPath), logindManager+".Inhibit",
 		"shutdown", "keelet", "Pods need time to stop", "delay")
 	if err != nil {
 		return nil, err

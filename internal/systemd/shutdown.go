@@ -64,7 +64,7 @@ func (g *guard) follow(ctx context.Context) (worked bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	defer l.conn.Close()
+	defer l.hangUp()
 	// The agent may have started, or lost the bus, in the middle of a shutdown.
 	down, err := property[bool](ctx, l, "PreparingForShutdown")
 	for ; err == nil; down, err = l.next(ctx) {

@@ -60,10 +60,12 @@ type agent struct {
 	bus     *fakeBus
 	told    []string
 	stopped chan struct{}
+	exit    func()
 }
 
 func runAgent(b *fakeBus, delay time.Duration) *agent {
-	a := &agent{bus: b, stopped: make(chan struct{})}
+	ctx, exit := context.WithCancel(b.t.Context())
+	a := &agent{bus: b, stopped: make(chan struct{}), exit: exit}
 	note := func(what string) { b.with(func() { a.told = append(a.told, what) }) }
 	b.serving.Go(func() {
 		Shutdown{
@@ -77,7 +79,7 @@ func runAgent(b *fakeBus, delay time.Duration) *agent {
 				}
 			},
 			Cancel: func() { note("cancel") },
-		}.Run(b.t.Context())
+		}.Run(ctx)
 	})
 	return a
 }
@@ -140,4 +142,18 @@ func TestAShutdownIsNotMissedWhileTheBusIsAway(t *testing.T) {
 	b.awaitLocks(1)
 	a.stopped <- struct{}{}
 	b.awaitLocks(0)
+}
+
+func TestALockThatIsOnItsWayAtExitIsReleased(t *testing.T) {
+	for range 200 {
+		b := newFakeBus(t)
+		asked := make(chan struct{})
+		b.with(func() {
+			b.listen()
+			a := runAgent(b, time.Second)
+			b.onInhibit = func() { a.exit(); close(asked) }
+		})
+		<-asked
+		b.awaitLocks(0)
+	}
 }
