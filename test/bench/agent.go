@@ -38,10 +38,10 @@ type agent struct {
 	history *lab.History
 }
 
-func newAgent(ctx context.Context, l *lab.Lab, runtime lab.Runtime, program string) (a *agent, err error) {
+func newAgent(ctx context.Context, l *lab.Lab, opts lab.NodeOptions) (a *agent, err error) {
+	program := opts.Agent
 	a = &agent{program: program, pods: l.Client.CoreV1().Pods(program)}
-	// The kubelet's cAdvisor looks for containerd at the usual socket only.
-	if a.host, err = addNode(ctx, l, lab.NodeOptions{Agent: program, Runtime: runtime, Standard: program == kubeletName}); err != nil {
+	if a.host, err = addNode(ctx, l, opts); err != nil {
 		return nil, err
 	}
 	if err := l.AddNamespace(ctx, program); err != nil {

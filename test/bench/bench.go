@@ -44,6 +44,7 @@ type run struct {
 	// rounds is the number of samples of the quickest measure.
 	rounds   int
 	idlePods []int
+	verbose  bool
 	results  results
 }
 
@@ -59,6 +60,7 @@ func Main(args []string) int {
 	idlePods := flags.String("idle-pods", "110,400", "a rising `list` of the numbers of pods on an idle node")
 	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
+	flags.BoolVar(&r.verbose, "verbose", false, "have keelet log how long each call takes")
 	flags.IntVar(&r.rounds, "rounds", 15, "samples of one pod's start and end; slower measures take fewer")
 	_ = flags.Parse(args) // It exits on an error.
 
@@ -129,7 +131,12 @@ func (r *run) setUp(ctx context.Context, l *lab.Lab, runtime lab.Runtime) (err e
 		return err
 	}
 	for _, name := range []string{kubeletName, keeletName} {
-		a, err := newAgent(ctx, l, runtime, name)
+		// The kubelet's cAdvisor looks for containerd at the usual socket only.
+		opts := lab.NodeOptions{Agent: name, Runtime: runtime, Standard: name == kubeletName}
+		if r.verbose && name == keeletName {
+			opts.Flags = []string{"-v=4"}
+		}
+		a, err := newAgent(ctx, l, opts)
 		if err != nil {
 			return err
 		}

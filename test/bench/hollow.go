@@ -55,8 +55,19 @@ func Hollow(args []string) int {
 		// The smaller load also pays for the program itself.
 		each := (peaks[1] - peaks[0]) / (*nodes - *nodes/10)
 		fmt.Printf("\nTen times the load takes %.1f times the memory. Each further node takes %d KiB, of a budget of %d.\n", float64(peaks[1])/float64(peaks[0]), each>>10, hollowBudget>>10)
-		return nil
+		return judgeHollow(*nodes, peaks[0], peaks[1])
 	})
+}
+
+// judgeHollow takes the peaks at a tenth of the load and at all of it.
+func judgeHollow(nodes, tenth, full int) error {
+	switch allowed := max(nodes, 1000) * hollowBudget; {
+	case full > allowed:
+		return fmt.Errorf("%d MiB is over the budget of %d", full>>20, allowed>>20)
+	case full > 10*tenth:
+		return errors.New("memory grows faster than the load")
+	}
+	return nil
 }
 
 // hollowFleet is one run of `keelet hollow`. Its name is that of its namespace and

@@ -9,7 +9,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"time"
@@ -17,14 +16,18 @@ import (
 	"github.com/keelet/keelet/test/lab"
 )
 
-const nodeConformance = `\[NodeConformance\]`
+const (
+	nodeConformance = `\[NodeConformance\]`
+	// backOffCap waits for half an hour.
+	backOffCap = "[sig-node] Pods should cap back-off at MaxContainerBackOff [NodeConformance] [Slow]"
+)
 
 // suites gives the focus and skip patterns of each named part of the specs.
 func suites() map[string][2]string {
-	const resize, backOffCap = `PLR Pod InPlace Resize`, `should cap back-off`
+	const resize = `PLR Pod InPlace Resize`
 	return map[string][2]string{
 		"quick":    {nodeConformance, `\[Slow\]`},
-		"standard": {nodeConformance, resize + "|" + backOffCap},
+		"standard": {nodeConformance, resize + "|" + regexp.QuoteMeta(backOffCap)},
 		"resize":   {resize, ""},
 		"all":      {nodeConformance, ""},
 	}
@@ -66,24 +69,28 @@ type run struct {
 func Main(args []string) int {
 	var r run
 	flags := flag.NewFlagSet("lab conformance", flag.ExitOnError)
-	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet or a program's path")
+	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet, a program's path, or both to compare the first two")
 	suite := flags.String("suite", "standard", "quick (no slow specs), standard (no pod-level resize or back-off cap), resize or all")
 	focus := flags.String("focus", "", "a `pattern` that replaces the suite's, and can reach specs outside NodeConformance")
 	skip := flags.String("skip", "", "a `pattern` of further specs to leave out")
 	flags.IntVar(&r.procs, "procs", 32, "how many specs run at once; most of them only wait")
 	flags.DurationVar(&r.timeout, "timeout", 2*time.Hour, "when to give up on the specs that are left")
-	flags.StringVar(&r.out, "out", "", "the `directory` for the report and the logs (default: keelet-conformance in the temporary directory)")
+	flags.StringVar(&r.out, "out", "", "the `directory` for each agent's report and logs (default: keelet-conformance in the temporary directory)")
 	_ = flags.Parse(args) // It exits on an error.
 
 	agent := lab.Agent(*agentName)
 	r.agent = agent.Name
 	var selectionErr, outErr error
 	r.selection, selectionErr = newSelection(*suite, *focus, *skip)
-	r.out, outErr = filepath.Abs(cmp.Or(r.out, filepath.Join(os.TempDir(), "keelet-conformance", r.agent)))
+	r.out, outErr = filepath.Abs(cmp.Or(r.out, filepath.Join(os.TempDir(), "keelet-conformance")))
 	if err := errors.Join(selectionErr, outErr); err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		return 2
 	}
+	if *agentName == "both" {
+		return r.compare(args)
+	}
+	r.out = filepath.Join(r.out, r.agent)
 	specs := lab.KubernetesTool("e2e.test", "./conformance")
 	specs.Test = true
 	return lab.Main(lab.Options{
@@ -112,7 +119,7 @@ func (r *run) inside(ctx context.Context, l *lab.Lab) error {
 	if err := node.StartAgent(ctx); err != nil {
 		return err
 	}
-	results, err := r.ginkgo(ctx, l, env)
+	results, err := r.specs(ctx, l, env)
 	if err != nil {
 		return err
 	}
@@ -122,35 +129,4 @@ func (r *run) inside(ctx context.Context, l *lab.Lab) error {
 		err = errors.Join(err, fmt.Errorf("the agent has exited:\n%s", node.Agent.Tail(20)))
 	}
 	return err
-}
-
-func (r *run) ginkgo(ctx context.Context, l *lab.Lab, env []string) ([]result, error) {
-	specs, err := exec.LookPath("e2e.test")
-	if err != nil {
-		return nil, err
-	}
-	// An earlier run's report must not pass for this one's.
-	report := filepath.Join(r.out, "report.json")
-	if err := errors.Join(os.MkdirAll(r.out, 0o755), os.RemoveAll(report)); err != nil {
-		return nil, err
-	}
-	log, err := os.Create(filepath.Join(r.out, "ginkgo.log"))
-	if err != nil {
-		return nil, err
-	}
-	defer log.Close()
-	fmt.Println("Running the specs; follow them in", log.Name())
-	cmd := exec.CommandContext(ctx, "ginkgo", "--no-color", "--silence-skips", "--grace-period=5s",
-		fmt.Sprint("--procs=", r.procs), fmt.Sprint("--timeout=", r.timeout),
-		"--focus="+r.selection.focus.String(), "--skip="+r.selection.skip.String(),
-		"--output-dir="+r.out, "--json-report="+filepath.Base(report), specs, "--",
-		"--kubeconfig="+l.Kubeconfig, "--provider=skeleton", "--dump-logs-on-failure=false")
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = l.Dir, env, log, log
-	// Ginkgo fails with any spec, required or not, so the report decides.
-	ran := cmd.Run()
-	results, err := readReport(report)
-	if err != nil {
-		return nil, fmt.Errorf("see %s: %w", log.Name(), errors.Join(ran, err))
-	}
-	return results, nil
 }

@@ -21,6 +21,18 @@ type result struct {
 	spec, state, message string
 }
 
+func (r result) passed() bool { return r.state == "passed" }
+
+// merge combines two reports of the same specs, each of which skipped what the other ran.
+func merge(first, second []result) []result {
+	for i, r := range second {
+		if r.state == "skipped" && i < len(first) {
+			second[i] = first[i]
+		}
+	}
+	return second
+}
+
 // readReport reads Ginkgo's JSON report, which names every spec, run or not.
 func readReport(file string) ([]result, error) {
 	text, err := os.ReadFile(file)
@@ -45,7 +57,7 @@ func readReport(file string) ([]result, error) {
 			}
 		}
 	}
-	slices.SortFunc(results, func(a, b result) int { return strings.Compare(a.spec, b.spec) })
+	slices.SortStableFunc(results, func(a, b result) int { return strings.Compare(a.spec, b.spec) })
 	return results, nil
 }
 
@@ -60,7 +72,7 @@ func judge(w io.Writer, results []result, required []string, selected selection)
 			continue
 		}
 		total++
-		if r.state == "passed" {
+		if r.passed() {
 			passed++
 			continue
 		}

@@ -20,9 +20,7 @@ import (
 
 func kubeadmTools() (tools []lab.Tool) {
 	for _, name := range []string{"kubeadm", "kube-proxy"} {
-		tool := lab.KubernetesTool(name, "k8s.io/kubernetes/cmd/"+name)
-		tool.Module = "test/tools/kubeadm"
-		tools = append(tools, tool)
+		tools = append(tools, lab.KubernetesTool(name, "k8s.io/kubernetes/cmd/"+name))
 	}
 	return tools
 }

@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
 	}
-	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), backendTests()}
+	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), newRunc(), backendTests()}
 	tools = append(tools, kubeadmTools()...)
 	tools = append(tools, libraryTools()...)
 	opts := lab.Options{

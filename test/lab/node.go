@@ -27,6 +27,8 @@ type NodeOptions struct {
 	// Agent is the name of one of the lab's tools.
 	Agent   string
 	Runtime Runtime
+	// Runc is the name of one of the lab's tools, to use in place of Debian's runc.
+	Runc string
 	// Standard gives the node the name node1 and the usual paths, ports and
 	// cgroups. Only one node of a lab can have them.
 	Standard bool
@@ -91,7 +93,7 @@ func (l *Lab) AddNode(ctx context.Context, opts NodeOptions) (*Node, error) {
 			return nil, err
 		}
 	}
-	if err := n.configureRuntime(fmt.Sprintf("10.%d.%d.0/22", 128+number/64, number%64*4)); err != nil {
+	if err := n.configureRuntime(fmt.Sprintf("10.%d.%d.0/22", 128+number/64, number%64*4), opts.Runc); err != nil {
 		return nil, err
 	}
 	if err := n.configureAgent(opts); err != nil {

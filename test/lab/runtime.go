@@ -57,6 +57,9 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   [plugins."io.containerd.grpc.v1.cri".cni]
     bin_dir = "/usr/lib/cni"
     conf_dir = %q
+  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+    runtime_type = "io.containerd.runc.v2"
+    options = {BinaryName = %q}
 `
 
 const cniConfig = `{"cniVersion": "1.0.0", "name": %q, "plugins": [
@@ -67,10 +70,10 @@ const cniConfig = `{"cniVersion": "1.0.0", "name": %q, "plugins": [
 
 func (n *Node) bridge() string { return "cni-" + n.Name }
 
-func (n *Node) configureRuntime(subnet string) (err error) {
+func (n *Node) configureRuntime(subnet, runc string) (err error) {
 	config, cni := filepath.Join(n.Dir, "containerd.toml"), filepath.Join(n.Dir, "cni")
 	if err := errors.Join(
-		writeFile(config, fmt.Appendf(nil, containerdConfig, n.runtimeRoot, n.runtimeState(), n.Socket, PauseImage, cni)),
+		writeFile(config, fmt.Appendf(nil, containerdConfig, n.runtimeRoot, n.runtimeState(), n.Socket, PauseImage, cni, runc)),
 		writeFile(filepath.Join(cni, "10-lab.conflist"), fmt.Appendf(nil, cniConfig, n.Name, n.bridge(), subnet)),
 	); err != nil {
 		return err

@@ -32,6 +32,8 @@ type Tool struct {
 	// Test builds the package's test binary.
 	Test  bool
 	Flags []string
+	// Cgo is for a program that cannot do without.
+	Cgo bool
 	// Fresh builds it for each lab, because its module uses the checkout's root module.
 	Fresh bool
 	// Path names a program that exists already, in place of a module.
@@ -149,7 +151,7 @@ func (t Tool) key(checkout string) (string, error) {
 		inputs = append(inputs, sources...)
 	}
 	sum := sha256.New()
-	fmt.Fprintln(sum, runtime.Version(), t.Package, t.Test, t.Flags)
+	fmt.Fprintln(sum, runtime.Version(), t.Package, t.Test, t.Flags, os.Getenv("GOFLAGS"))
 	for _, input := range inputs {
 		text, err := os.ReadFile(input)
 		if err != nil {
@@ -169,6 +171,9 @@ func (t Tool) build(ctx context.Context, checkout, output string) error {
 	cmd.Dir = filepath.Join(checkout, t.Module)
 	// With a lazier collector the compiler trades memory for time.
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOGC="+cmp.Or(os.Getenv("GOGC"), "400"))
+	if t.Cgo {
+		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
+	}
 	return run(cmd)
 }
 
