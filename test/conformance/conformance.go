@@ -18,13 +18,13 @@ import (
 
 const (
 	nodeConformance = `\[NodeConformance\]`
+	resize          = `PLR Pod InPlace Resize`
 	// backOffCap waits for half an hour.
 	backOffCap = "[sig-node] Pods should cap back-off at MaxContainerBackOff [NodeConformance] [Slow]"
 )
 
 // suites gives the focus and skip patterns of each named part of the specs.
 func suites() map[string][2]string {
-	const resize = `PLR Pod InPlace Resize`
 	return map[string][2]string{
 		"quick":    {nodeConformance, `\[Slow\]`},
 		"standard": {nodeConformance, resize + "|" + regexp.QuoteMeta(backOffCap)},
@@ -106,6 +106,9 @@ func Main(args []string) int {
 }
 
 func (r *run) inside(ctx context.Context, l *lab.Lab) error {
+	if err := lab.ShareCPUAsOne(); err != nil {
+		return err
+	}
 	node, err := l.AddNode(ctx, lab.NodeOptions{Agent: r.agent, Standard: true})
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sync"
 
 	"github.com/keelet/keelet/test/lab"
@@ -19,25 +20,37 @@ type batch struct {
 	procs             int
 }
 
-// batches gives the longest spec a run of its own, which Ginkgo might start last.
-func (r *run) batches() []batch {
-	longest := regexp.QuoteMeta(backOffCap)
-	batches := []batch{{"specs", r.selection.focus.String(), r.selection.skip.String() + "|" + longest, r.procs}}
-	if r.selection.has(backOffCap) {
-		batches = append(batches, batch{"back-off", longest, "^$", 1})
+// lanes run side by side, and the batches of each in turn. The longest spec has a lane,
+// because Ginkgo might start it last. The resizes follow the rest, because their pods are
+// busy and have CPU requests, which on a small machine starves the pods that have none.
+func (r *run) lanes() [][]batch {
+	longest, skip := regexp.QuoteMeta(backOffCap), r.selection.skip.String()
+	rest := batch{"specs", r.selection.focus.String(), skip + "|" + longest, r.procs}
+	main := []batch{rest}
+	if r.selection.focus.String() == nodeConformance && r.selection.has(resize+" [NodeConformance] [Slow]") {
+		rest.skip += "|" + resize
+		main = []batch{rest, {"resize", resize, skip, r.procs}}
 	}
-	return batches
+	if r.selection.has(backOffCap) {
+		return [][]batch{main, {{"back-off", longest, "^$", 1}}}
+	}
+	return [][]batch{main}
 }
+
+func (r *run) batches() []batch { return slices.Concat(r.lanes()...) }
 
 func (b batch) report(dir string) string { return filepath.Join(dir, b.name+".json") }
 
-// specs runs the batches side by side.
 func (r *run) specs(ctx context.Context, l *lab.Lab, env []string) ([]result, error) {
-	batches := r.batches()
-	errs := make([]error, len(batches))
+	lanes := r.lanes()
+	errs := make([]error, len(lanes))
 	var running sync.WaitGroup
-	for i, b := range batches {
-		running.Go(func() { errs[i] = r.ginkgo(ctx, l, env, b) })
+	for i, lane := range lanes {
+		running.Go(func() {
+			for _, b := range lane {
+				errs[i] = errors.Join(errs[i], r.ginkgo(ctx, l, env, b))
+			}
+		})
 	}
 	running.Wait()
 	if err := errors.Join(errs...); err != nil {

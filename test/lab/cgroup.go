@@ -246,3 +246,17 @@ func CgroupDirs(path string) (dirs []string) {
 	}
 	return dirs
 }
+
+// ShareCPUAsOne puts this program, and all that it starts from now on, in one cgroup that
+// competes with the pods', as a host's daemons are. Otherwise each busy thread would
+// weigh half as much as all the pods. On cgroup v2 the lab is like that from the start.
+func ShareCPUAsOne() error {
+	if unified() {
+		return nil
+	}
+	daemons := hierarchy{Dir: filepath.Join(cgroupMount, "cpu", "daemons")}
+	if err := os.Mkdir(daemons.Dir, 0o755); err != nil {
+		return err
+	}
+	return errors.Join(daemons.set("cpu.shares", "4096"), daemons.set("cgroup.procs", "0"))
+}
