@@ -15,6 +15,7 @@ package backendtest
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -34,8 +35,15 @@ type Config struct {
 	// The runtime may hold other pods, which the suite leaves alone.
 	Setup func(t *testing.T) (open func() backend.Backend)
 
-	// Image has sh, cat, echo, false and sleep. It is pulled if it is absent.
+	// Image has sh, cat, echo, false, ln and sleep, and for a PortForwarder
+	// busybox's nc. It is pulled if it is absent.
 	Image string
+	// SpareImage, if set, is an image that nothing uses. An ImageCollector that is
+	// also an Imager must pull it and remove it. The suite removes no other.
+	SpareImage string
+	// PodCIDRs are the ranges that a PodCIDRSetter is given, and must take its
+	// pods' addresses from. No other backend needs them.
+	PodCIDRs []string
 	// Prepare, if set, adjusts each pod before the backend sees it.
 	Prepare func(pod *v1.Pod)
 	// RootEnv names the variable, if there is one, that holds the directory
@@ -44,7 +52,8 @@ type Config struct {
 
 	// Emulate is for a backend that runs no shell. It must make the pod's
 	// container behave as the program says. The cases that need a shell are then
-	// left out; commands, if the backend has them, must include the four above.
+	// left out; commands, if the backend has them, must include cat, echo, false
+	// and sleep.
 	Emulate func(pod *v1.Pod, container *v1.Container, program Program)
 
 	// Synctest runs each case, with its Setup, on testing/synctest's fake clock.
@@ -67,6 +76,11 @@ type Program struct {
 	Stubborn bool
 	// Unstartable makes its command one that does not exist.
 	Unstartable bool
+	// Echoes makes it copy its input to its output. Only an Attacher is asked to.
+	Echoes bool
+	// EchoPort, if it is not zero, is a TCP port on which it sends back what it
+	// receives. Only a PortForwarder is asked to.
+	EchoPort int32
 }
 
 // command is the program for a POSIX shell.
@@ -81,16 +95,25 @@ func (p Program) command() []string {
 	if p.Exits {
 		rest = fmt.Sprintf("sleep %g; exit %d", p.RunFor.Seconds(), p.Code)
 	}
+	if p.Echoes { // A shell gives a background command no input, unless it is told to.
+		rest = "exec 3<&0; cat <&3 & " + rest
+	}
+	if p.EchoPort != 0 {
+		rest = fmt.Sprintf("while :; do nc -l -p %d -e cat || sleep 1; done & %s", p.EchoPort, rest)
+	}
 	return []string{"sh", "-c", fmt.Sprintf(`trap '%s' TERM; printf %%s "$1"; printf %%s "$2" >&2; %s`, onSignal, rest), "sh", p.Stdout, p.Stderr}
 }
 
 // Run runs the suite, each case as a subtest. A case for an optional interface
-// checks nothing if the backend lacks it, and says so in the test's log.
+// is skipped if the backend lacks it. A later release may add cases.
 func Run(t *testing.T, cfg Config) {
 	t.Helper()
 	for _, c := range cfg.cases() {
 		t.Run(c.name, func(t *testing.T) {
-			if err := cfg.run(t, c); err != nil {
+			err := cfg.run(t, c)
+			if _, lacks := errors.AsType[lacksError](err); lacks {
+				t.Skip(err)
+			} else if err != nil {
 				t.Error(err)
 			}
 		})
@@ -103,7 +126,7 @@ type testCase struct {
 }
 
 func (cfg Config) cases() []testCase {
-	cases := slices.Concat(coreCases(), stopCases(), optionalCases())
+	cases := slices.Concat(coreCases(), stopCases(), optionalCases(), streamCases(), resourceCases(), nodeCases())
 	if cfg.Emulate == nil {
 		cases = append(cases, shellCases()...)
 	}

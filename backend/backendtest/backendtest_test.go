@@ -1,10 +1,12 @@
 package backendtest
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -17,15 +19,16 @@ import (
 
 func onHollow(wrap func(*hollow.Backend) backend.Backend) Config {
 	return Config{
-		Image: "any", Synctest: true,
+		Image: "any", SpareImage: "spare", PodCIDRs: []string{"192.0.2.0/24"}, Synctest: true,
 		Setup: func(*testing.T) func() backend.Backend {
-			runtime := hollow.New(hollow.Options{StartLatency: time.Millisecond})
-			return func() backend.Backend { return wrap(runtime) }
+			runtime := wrap(hollow.New(hollow.Options{StartLatency: time.Millisecond}))
+			return func() backend.Backend { return runtime }
 		},
 		Emulate: func(pod *v1.Pod, _ *v1.Container, p Program) {
 			a := pod.Annotations
 			a[hollow.Stdout], a[hollow.Stderr] = p.Stdout, p.Stderr
 			a[hollow.ExitCode], a[hollow.StopCode] = fmt.Sprint(p.Code), fmt.Sprint(p.Code)
+			a[echoesKey], a[echoPortKey] = fmt.Sprint(p.Echoes), fmt.Sprint(p.EchoPort)
 			if p.Exits {
 				a[hollow.RunFor] = p.RunFor.String()
 			}
@@ -47,161 +50,98 @@ func TestNoOptionalInterfaceIsRequired(t *testing.T) {
 	Run(t, onHollow(func(b *hollow.Backend) backend.Backend { return struct{ backend.Backend }{b} }))
 }
 
-// fault names a way to break the contract. Each is tied to a case that must see it.
+// fault names a way to break the contract.
 type fault string
 
+// faults holds, by the name of a case, those that it must see.
+var faults = map[string][]fault{
+	"Sandbox":                {"lists nothing", "revives a stopped sandbox", "modifies the pod"},
+	"Container":              {"drops the hash"},
+	"Exit":                   {"reports every exit as success"},
+	"StartError":             {"fails a bad command's start"},
+	"Repeats":                {"creates again"},
+	"Absent":                 {"does not class errors"},
+	"TeardownByUID":          {"never removes a pod"},
+	"Adoption":               {"stops pods when it closes"},
+	"StopKillsAtTheDeadline": {"kills at once", "never kills"},
+	"StopReturnsAtTheExit":   {"waits out the deadline"},
+	"StopBroughtForward":     {"kills when cancelled"},
+	"StopSandboxKills":       {"leaves containers running"},
+	"RemoveFences":           {"only pretends to remove"},
+	"Watcher":                {"reports no change"},
+	"Logger":                 {"ignores log options", "merges a stream that is left out"},
+	"LoggerFollows":          {"does not follow"},
+	"Commander":              {"fails a command that is slow"},
+	"Admitter":               {"makes a pod as it admits it"},
+	"Imager":                 {"finds every image"},
+	"Prober":                 {"passes every probe"},
+	"Execer":                 {"gives a command no input"},
+	"Attacher":               {"attaches no input", "kills as it detaches", "stays attached after the exit", "stays attached when cancelled"},
+	"PortForwarder":          {"forwards to any sandbox", "forwards text only", "forwards on when cancelled", "hides a closed port"},
+	"StreamServer":           {"gives a relative URL"},
+	"Meter":                  {"measures no selected pod"},
+	"Resizer":                {"only pretends to resize", "kills to resize", "resizes nothing if a container has gone"},
+	"ImageCollector":         {"counts only running containers as use", "calls every image used", "only pretends to remove an image", "fails to remove an absent image"},
+	"NodeDescriber":          {"puts tags first", "omits an image", "repeats a handler", "renames its handlers"},
+	"PodCIDRSetter":          {"ignores the ranges", "starts afresh with each range"},
+	"ArgsAndEnv":             {"drops empty variables"},
+	"Volumes":                {"ignores modes"},
+	"VolumeUpdate":           {"keeps a dropped file"},
+	"TerminationMessage":     {"never falls back to the log"},
+	"VolumeReader":           {"reads beyond the limit", "follows a symlink out"},
+	"HostsSetter":            {"starts with empty hosts", "gives hosts to every container", "only pretends to set hosts", "leaves a remnant of the old hosts"},
+}
+
 func TestBrokenBackendsFail(t *testing.T) {
-	for f, name := range map[fault]string{
-		"lists nothing":                 "Sandbox",
-		"revives a stopped sandbox":     "Sandbox",
-		"drops the hash":                "Container",
-		"reports every exit as success": "Exit",
-		"fails a bad command's start":   "StartError",
-		"creates again":                 "Repeats",
-		"does not class errors":         "Absent",
-		"never removes a pod":           "TeardownByUID",
-		"stops pods when it closes":     "Adoption",
-		"kills at once":                 "StopKillsAtTheDeadline",
-		"never kills":                   "StopKillsAtTheDeadline",
-		"waits out the deadline":        "StopReturnsAtTheExit",
-		"kills when cancelled":          "StopBroughtForward",
-		"leaves containers running":     "StopSandboxKills",
-		"only pretends to remove":       "RemoveFences",
-		"reports no change":             "Watcher",
-		"ignores log options":           "Logger",
-		"does not follow":               "LoggerFollows",
-		"fails a command that is slow":  "Commander",
-	} {
-		t.Run(string(f), func(t *testing.T) {
-			cfg := onHollow(func(b *hollow.Backend) backend.Backend { return broken{b, f} })
-			cases := cfg.cases()
-			c := cases[slices.IndexFunc(cases, func(c testCase) bool { return c.name == name })]
-			if cfg.run(t, c) == nil {
-				t.Errorf("case %s passed", name)
+	all := Config{}.cases()
+	for name, faults := range faults {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			named := func(c testCase) bool { return c.name == name }
+			c := all[slices.IndexFunc(all, named)]
+			run := func(f fault) error {
+				if slices.ContainsFunc(shellCases(), named) {
+					return onHost(f).run(t, c)
+				}
+				return onHollow(func(b *hollow.Backend) backend.Backend { return broken{newSimulated(b), f} }).run(t, c)
 			}
-			if err := onHollow(func(b *hollow.Backend) backend.Backend { return broken{b, ""} }).run(t, c); err != nil {
-				t.Errorf("case %s fails without the fault too: %v", name, err)
+			if err := run(""); err != nil {
+				t.Fatalf("without a fault: %v", err)
+			}
+			for _, f := range faults {
+				err := run(f)
+				if _, skipped := errors.AsType[lacksError](err); err == nil || skipped {
+					t.Errorf("a backend that %s gave %v", f, err)
+				} else {
+					t.Logf("%s: %v", f, err)
+				}
 			}
 		})
 	}
 }
 
-type broken struct {
-	*hollow.Backend
-	fault fault
-}
-
-func (b broken) Close() error {
-	pods, err := b.Backend.List(context.Background())
-	for _, p := range pods {
-		if b.fault == "stops pods when it closes" {
-			b.Exit(backend.ContainerKey{Pod: p.Ref, Name: containerName}, backend.Exit{})
+func TestEveryOptionalInterfaceHasACaseAndAFault(t *testing.T) {
+	paths, _ := filepath.Glob("../*.go")
+	var interfaces []string
+	for _, path := range paths {
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for node := range ast.Preorder(file) {
+			if spec, ok := node.(*ast.TypeSpec); ok && spec.Name.IsExported() {
+				if _, ok := spec.Type.(*ast.InterfaceType); ok {
+					interfaces = append(interfaces, spec.Name.Name)
+				}
+			}
 		}
 	}
-	return err
-}
-
-func (b broken) List(ctx context.Context) ([]backend.Pod, error) {
-	if b.fault == "lists nothing" {
-		return nil, nil
+	if !slices.Contains(interfaces, "Backend") {
+		t.Fatalf("found only the interfaces %v", interfaces)
 	}
-	return b.Backend.List(ctx)
-}
-
-func (b broken) Inspect(ctx context.Context, ref backend.PodRef) (backend.Pod, error) {
-	p, err := b.Backend.Inspect(ctx, ref)
-	for i, c := range p.Containers {
-		if b.fault == "reports every exit as success" && c.Exit != nil {
-			p.Containers[i].Exit = &backend.Exit{Reason: "Completed", FinishedAt: c.Exit.FinishedAt}
+	for _, name := range interfaces {
+		if name != "Backend" && len(faults[name]) == 0 {
+			t.Errorf("%s needs a case of its name, and a fault that the case sees", name)
 		}
 	}
-	return p, err
-}
-
-func (b broken) RunSandbox(ctx context.Context, spec backend.SandboxSpec) (backend.Sandbox, error) {
-	s, err := b.Backend.RunSandbox(ctx, spec)
-	s.Ready = s.Ready || b.fault == "revives a stopped sandbox"
-	return s, err
-}
-
-func (b broken) StopSandbox(ctx context.Context, key backend.SandboxKey) error {
-	if b.fault == "leaves containers running" {
-		b.KillSandbox(key)
-		return nil
-	}
-	return b.Backend.StopSandbox(ctx, key)
-}
-
-func (b broken) CreateContainer(ctx context.Context, spec backend.ContainerSpec) (backend.Container, error) {
-	switch b.fault {
-	case "drops the hash":
-		spec.Hash = ""
-	case "creates again":
-		b.Vanish(spec.Key)
-	}
-	return b.Backend.CreateContainer(ctx, spec)
-}
-
-func (b broken) StartContainer(ctx context.Context, key backend.ContainerKey) (backend.Container, error) {
-	c, err := b.Backend.StartContainer(ctx, key)
-	switch {
-	case b.fault == "does not class errors" && err != nil:
-		err = errors.New(err.Error())
-	case b.fault == "fails a bad command's start" && c.Exit != nil:
-		err = errors.New(c.Exit.Message)
-	}
-	return c, err
-}
-
-func (b broken) StopContainer(ctx context.Context, key backend.ContainerKey, deadline time.Time) (backend.Container, error) {
-	switch b.fault {
-	case "kills at once":
-		deadline = time.Now()
-	case "never kills":
-		deadline = deadline.Add(time.Hour)
-	case "waits out the deadline":
-		wait, cancel := context.WithDeadline(ctx, deadline)
-		defer cancel()
-		<-wait.Done()
-	case "kills when cancelled":
-		defer b.Exit(key, backend.Exit{Code: killedCode})
-	}
-	return b.Backend.StopContainer(ctx, key, deadline)
-}
-
-func (b broken) RemoveContainer(ctx context.Context, key backend.ContainerKey) error {
-	if b.fault == "only pretends to remove" {
-		return nil
-	}
-	return b.Backend.RemoveContainer(ctx, key)
-}
-
-func (b broken) RemovePod(ctx context.Context, ref backend.PodRef) error {
-	if b.fault == "never removes a pod" {
-		return nil
-	}
-	return b.Backend.RemovePod(ctx, ref)
-}
-
-func (b broken) Watch(ctx context.Context, subscribed func(), changed func(backend.Change)) error {
-	b.SetMuted(b.fault == "reports no change")
-	return b.Backend.Watch(ctx, subscribed, changed)
-}
-
-func (b broken) Logs(ctx context.Context, key backend.ContainerKey, opts backend.LogOptions, stdout, stderr io.Writer) error {
-	switch b.fault {
-	case "ignores log options":
-		opts = backend.LogOptions{}
-	case "does not follow":
-		opts.Follow = false
-	}
-	return b.Backend.Logs(ctx, key, opts, stdout, stderr)
-}
-
-func (b broken) Command(ctx context.Context, key backend.ContainerKey, argv []string, timeout time.Duration) (backend.CommandResult, error) {
-	result, err := b.Backend.Command(ctx, key, argv, timeout)
-	if b.fault == "fails a command that is slow" && result.TimedOut {
-		err = context.DeadlineExceeded
-	}
-	return result, err
 }

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"sync"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/keelet/keelet/backend"
 )
@@ -44,6 +47,8 @@ func (h *harness) try(check func(*harness)) (err error) {
 		case nil:
 		case violation:
 			err = v.error
+		case lacksError:
+			err = v
 		default:
 			panic(v)
 		}
@@ -69,6 +74,7 @@ func (h *harness) restart() {
 func (h *harness) tearDown() {
 	for _, p := range h.pods {
 		p.tearDown()
+		h.require(equality.Semantic.DeepEqual(p.spec, p.pristine), "the backend modified a pod that it was given")
 	}
 }
 
@@ -121,11 +127,16 @@ func (h *harness) concurrently(call string, do func() (id string, err error)) {
 	}
 }
 
-// optional returns the backend as an optional interface, if it has that.
-func optional[T any](h *harness) (T, bool) {
+// lacksError ends the case of an optional interface that the backend lacks.
+type lacksError string
+
+func (e lacksError) Error() string { return "the backend is not a " + string(e) }
+
+// need returns the present instance as an optional interface, or ends the case.
+func need[T any](h *harness) T {
 	feature, ok := h.b.(T)
 	if !ok {
-		h.t.Logf("not a %s", fmt.Sprintf("%T", &feature)[1:])
+		panic(lacksError(reflect.TypeFor[T]().String()))
 	}
-	return feature, ok
+	return feature
 }

@@ -26,9 +26,11 @@ const (
 // pod is a test pod. Its methods end the case if a call fails.
 type pod struct {
 	*harness
-	spec *v1.Pod
-	ref  backend.PodRef
-	env  []backend.EnvVar
+	// pristine is a copy of spec that the backend never sees.
+	spec, pristine *v1.Pod
+	ref            backend.PodRef
+	env            []backend.EnvVar
+	hosts          []byte
 	// sandbox is the attempt that calls refer to.
 	sandbox uint32
 }
@@ -43,7 +45,7 @@ func (h *harness) newPod(program Program, edits ...func(*v1.Pod)) *pod {
 			TerminationGracePeriodSeconds: new(int64(grace.Seconds())),
 			SecurityContext:               &v1.PodSecurityContext{},
 			Containers: []v1.Container{{
-				Name: containerName, Image: h.cfg.Image, Command: program.command(),
+				Name: containerName, Image: h.cfg.Image, Command: program.command(), Stdin: program.Echoes,
 				TerminationMessagePath:   v1.TerminationMessagePathDefault,
 				TerminationMessagePolicy: v1.TerminationMessageReadFile,
 			}},
@@ -59,23 +61,28 @@ func (h *harness) newPod(program Program, edits ...func(*v1.Pod)) *pod {
 	if h.cfg.Prepare != nil {
 		h.cfg.Prepare(spec)
 	}
-	p := &pod{harness: h, spec: spec, ref: backend.RefOf(spec)}
+	p := &pod{harness: h, spec: spec, pristine: spec.DeepCopy(), ref: backend.RefOf(spec)}
 	h.pods = append(h.pods, p)
 	return p
 }
 
 // running returns a pod whose first container has begun its program.
-func (h *harness) running(program Program) (*pod, backend.Container) {
+func (h *harness) running(program Program, edits ...func(*v1.Pod)) (*pod, backend.Container) {
 	program.Stdout = startedLine
-	p := h.newPod(program)
+	p := h.newPod(program, edits...)
+	return p, p.begin()
+}
+
+// begin launches a container that runs on, and waits until it has printed startedLine.
+func (p *pod) begin() backend.Container {
 	c := p.launch()
-	h.require(c.State == backend.Running, "a long-running container was started and is %s: %+v", c.State, c.Exit)
-	if _, ok := h.b.(backend.Logger); ok {
+	p.require(c.State == backend.Running, "a long-running container was started and is %s: %+v", c.State, c.Exit)
+	if _, ok := p.b.(backend.Logger); ok {
 		p.awaitOutput(startedLine)
 	} else {
 		time.Sleep(time.Second)
 	}
-	return p, c
+	return c
 }
 
 func (p *pod) sandboxSpec() backend.SandboxSpec {
@@ -94,20 +101,28 @@ func (p *pod) containerSpec(attempt uint32) backend.ContainerSpec {
 	container := &p.spec.Spec.Containers[0]
 	spec := backend.ContainerSpec{
 		Key: p.key(attempt), Sandbox: p.sandboxSpec(), Container: container,
-		Env: p.env, Hash: backend.Hash(container), Volumes: map[string]*v1.Volume{},
+		Env: p.env, Hosts: p.hosts, Hash: backend.Hash(container), Volumes: map[string]*v1.Volume{},
 	}
 	for _, volume := range p.spec.Spec.Volumes {
 		spec.Volumes[volume.Name] = &volume
 	}
-	if images, ok := p.b.(backend.Imager); ok {
-		wanted := backend.ImageSpec{Name: container.Image, Sandbox: spec.Sandbox}
-		var err error
-		if spec.Image, err = images.FindImage(p.ctx, wanted); errors.Is(err, backend.ErrAbsent) {
-			spec.Image, err = images.PullImage(p.ctx, wanted)
-		}
-		p.succeeds("FindImage or PullImage", err)
-	}
+	spec.Image = p.image(container.Image)
 	return spec
+}
+
+// image makes an image present. It is zero if the backend is no Imager.
+func (p *pod) image(name string) backend.Image {
+	images, ok := p.b.(backend.Imager)
+	if !ok {
+		return backend.Image{}
+	}
+	wanted := backend.ImageSpec{Name: name, Sandbox: p.sandboxSpec()}
+	image, err := images.FindImage(p.ctx, wanted)
+	if errors.Is(err, backend.ErrAbsent) {
+		image, err = images.PullImage(p.ctx, wanted)
+	}
+	p.succeeds("FindImage or PullImage", err)
+	return image
 }
 
 func (p *pod) runSandbox() backend.Sandbox {

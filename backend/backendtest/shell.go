@@ -2,6 +2,7 @@ package backendtest
 
 import (
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -16,6 +17,7 @@ func shellCases() []testCase {
 		{"VolumeUpdate", volumeUpdate},
 		{"TerminationMessage", terminationMessage},
 		{"VolumeReader", volumeReader},
+		{"HostsSetter", hostsSetter},
 	}
 }
 
@@ -95,16 +97,46 @@ func terminationMessage(h *harness) {
 }
 
 func volumeReader(h *harness) {
-	reader, ok := optional[backend.VolumeReader](h)
-	if !ok {
-		return
-	}
-	p := h.newPod(Program{}, withScratch(), h.withScript(`printf content >"$M/scratch/file"`))
+	reader := need[backend.VolumeReader](h)
+	p := h.newPod(Program{}, withScratch(), withVolume("other", v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}),
+		h.withScript(`printf content >"$M/scratch/file"; printf other >"$M/other/file"; ln -s ../other/file "$M/scratch/link"`))
 	p.setVolume("scratch")
+	p.setVolume("other")
 	p.launch()
 	p.exitedWith(p.awaitExit(), 0, "Completed")
 	got, err := reader.ReadVolumeFile(h.ctx, p.ref, "scratch", "file", 4)
 	h.require(err == nil && string(got) == "cont", "ReadVolumeFile with a limit of 4 gave %q and %v", got, err)
 	_, err = reader.ReadVolumeFile(h.ctx, p.ref, "scratch", "missing", 4)
 	h.failsWith(backend.ErrAbsent, "ReadVolumeFile of a missing file", err)
+	got, err = reader.ReadVolumeFile(h.ctx, p.ref, "scratch", "link", 100)
+	h.require(err != nil, "ReadVolumeFile followed a symlink out of the volume, to %q", got)
+}
+
+func hostsSetter(h *harness) {
+	need[backend.HostsSetter](h)
+	// The second is the shorter, so that a remnant of the first shows.
+	const first, second = "192.0.2.1 the-first-name", "192.0.2.2 second"
+	const script = `hosts() { cat "$R/etc/hosts" 2>/dev/null || :; }; before=$(hosts)
+		trap 'test "$before" = "${1-$before}" || exit 1; test "$(hosts)" = "${2-$before}" || exit 2; exit 0' TERM
+		echo started; sleep 600 & wait`
+	given, without := h.newPod(Program{}, h.withScript(script, first, second)), h.newPod(Program{}, h.withScript(script))
+	given.hosts = []byte(first + "\n")
+	given.begin()
+	without.begin()
+	unknown := h.newPod(Program{})
+
+	h.restart()
+	for _, p := range []*pod{given, given, without, unknown} {
+		h.succeeds("SetHosts", need[backend.HostsSetter](h).SetHosts(h.ctx, p.ref, []byte(second+"\n")))
+	}
+	unknown.requireGone()
+	exitCode := func(p *pod) int32 {
+		c := p.stop(time.Hour)
+		h.require(c.Exit != nil, "StopContainer gave %+v, want an exit", c)
+		return c.Exit.Code
+	}
+	code := exitCode(given)
+	h.require(code != 1, "the container did not start with the Hosts of its spec")
+	h.require(code == 0, "the running container did not see what SetHosts was given")
+	h.require(exitCode(without) == 0, "SetHosts changed the file of a container that was given no Hosts")
 }

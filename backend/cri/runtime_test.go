@@ -36,7 +36,9 @@ func runtimeOptions(t testing.TB) Options {
 
 func TestRuntimeContract(t *testing.T) {
 	backendtest.Run(t, backendtest.Config{
-		Image: setting(t, "KEELET_TEST_IMAGE"),
+		Image:      setting(t, "KEELET_TEST_IMAGE"),
+		SpareImage: setting(t, "KEELET_TEST_SPARE_IMAGE"),
+		PodCIDRs:   []string{setting(t, "KEELET_TEST_POD_CIDR")},
 		Setup: func(t *testing.T) func() backend.Backend {
 			opts := runtimeOptions(t)
 			return func() backend.Backend {
