@@ -1,14 +1,11 @@
 package custody
 
 import (
-	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"strings"
-	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,17 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-var (
-	schedules = flag.Uint64("schedules", 1000, "how many schedules to simulate")
-	firstSeed = flag.Uint64("seed", 0, "the seed of the first schedule")
-)
-
 // world joins a Name to a model provider and a model API server. Names do not
 // affect one another, so one is enough. It checks against the models' truth.
 type world struct {
-	chance *rand.Rand
-	now    time.Time
-	story  []string
+	now   time.Time
+	story []string
 
 	provider model
 	// api is the server's pod, or nil. watch holds versions on their way, nil for a removal.
@@ -45,6 +36,15 @@ type world struct {
 	result    *Result
 	cancelled bool
 	changes   int
+}
+
+func newWorld(seed uint64) *world {
+	w := &world{
+		now: time.Unix(1e9, 0), ran: map[types.UID]bool{},
+		provider: model{notifies: seed%2 == 0, keepsUIDs: seed%8 < 6, succeeded: map[types.UID]bool{}},
+	}
+	w.say(fmt.Sprintf("the provider notifies: %t, keeps UIDs: %t", w.provider.notifies, w.provider.keepsUIDs))
+	return w
 }
 
 type violation string
@@ -206,9 +206,9 @@ func (w *world) restartAgent() {
 	}
 }
 
-func (w *world) act() {
-	one := func(in int) bool { return w.chance.IntN(in) == 0 }
-	switch roll := w.chance.IntN(100); {
+func (w *world) act(chance *rand.Rand) {
+	one := func(in int) bool { return chance.IntN(in) == 0 }
+	switch roll := chance.IntN(100); {
 	case roll < 30:
 		w.advanceCall(one(6) || w.cancelled && one(2))
 	case roll < 45:
@@ -219,14 +219,14 @@ func (w *world) act() {
 		w.write()
 	case roll < 70:
 		w.say("progress")
-		w.provider.progress(one(4), []v1.PodPhase{v1.PodSucceeded, v1.PodFailed}[w.chance.IntN(2)])
+		w.provider.progress(one(4), []v1.PodPhase{v1.PodSucceeded, v1.PodFailed}[chance.IntN(2)])
 	case roll < 80:
 		w.say("wait")
-		w.now = w.now.Add(time.Millisecond << w.chance.IntN(17))
+		w.now = w.now.Add(time.Millisecond << chance.IntN(17))
 	case roll < 87 && w.api == nil:
 		w.say("create a pod")
 		w.created++
-		w.store(newPod(w.created, []v1.RestartPolicy{v1.RestartPolicyAlways, v1.RestartPolicyNever}[w.chance.IntN(2)], w.now))
+		w.store(newPod(w.created, []v1.RestartPolicy{v1.RestartPolicyAlways, v1.RestartPolicyNever}[chance.IntN(2)], w.now))
 	case roll < 87:
 		w.list()
 	case roll < 90:
@@ -287,37 +287,11 @@ func (w *world) checkConvergence() {
 	}
 }
 
-func simulate(seed uint64) (err error) {
-	w := &world{
-		chance: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1e9, 0), ran: map[types.UID]bool{},
-		provider: model{notifies: seed%2 == 0, keepsUIDs: seed%8 < 6, succeeded: map[types.UID]bool{}},
-	}
-	defer func() {
-		switch v := recover().(type) {
-		case nil:
-		case violation:
-			story := slices.Compact(w.story)
-			err = fmt.Errorf("-seed %d (notifies: %t, keeps UIDs: %t) breaks %q:\n%s", seed, w.provider.notifies, w.provider.keepsUIDs, v, strings.Join(story[max(0, len(story)-150):], "\n"))
-		default:
-			panic(v)
-		}
-	}()
-	w.restartAgent()
-	for range 20 + w.chance.IntN(200) {
-		w.act()
-	}
+// finish ends the faults, after which all must come right and stay so.
+func (w *world) finish() {
 	w.settle(appearance + maxRetry + pollPeriod)
 	w.checkConvergence()
 	before := w.changes
 	w.settle(maxRetry + pollPeriod)
 	w.require(w.changes == before, "calls that change something end")
-	return nil
-}
-
-func TestSchedules(t *testing.T) {
-	for seed := range *schedules {
-		if err := simulate(*firstSeed + seed); err != nil {
-			t.Fatal(err)
-		}
-	}
 }
