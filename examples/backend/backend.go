@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,14 +30,6 @@ type pod struct {
 	volumes    map[string][]backend.File
 }
 
-type container struct {
-	backend.Container
-	spec backend.ContainerSpec
-	// These are set by the start.
-	stop, kill context.CancelFunc
-	exited     chan struct{}
-}
-
 // NewBackend returns a backend whose pods get loopback addresses.
 func NewBackend(functions map[string]Function) *Backend {
 	return &Backend{functions: functions, pods: map[types.UID]*pod{}, lastIP: netip.MustParseAddr("127.1.0.0")}
@@ -56,10 +50,7 @@ func (b *Backend) lock(ref backend.PodRef, keep bool) *pod {
 }
 
 func (p *pod) snapshot() backend.Pod {
-	all := backend.Pod{Ref: p.ref}
-	for _, s := range p.sandboxes {
-		all.Sandboxes = append(all.Sandboxes, s)
-	}
+	all := backend.Pod{Ref: p.ref, Sandboxes: slices.Collect(maps.Values(p.sandboxes))}
 	for _, c := range p.containers {
 		all.Containers = append(all.Containers, c.Container)
 	}
@@ -126,11 +117,7 @@ func (b *Backend) StopSandbox(ctx context.Context, key backend.SandboxKey) error
 func (b *Backend) RemoveSandbox(_ context.Context, key backend.SandboxKey) error {
 	p := b.lock(key.Pod, false)
 	defer b.mu.Unlock()
-	for name, c := range p.containers {
-		if c.Sandbox == key.Attempt {
-			delete(p.containers, name)
-		}
-	}
+	maps.DeleteFunc(p.containers, func(_ backend.ContainerKey, c *container) bool { return c.Sandbox == key.Attempt })
 	delete(p.sandboxes, key.Attempt)
 	return nil
 }
@@ -159,30 +146,13 @@ func (b *Backend) StartContainer(_ context.Context, key backend.ContainerKey) (b
 		return backend.Container{}, backend.ErrAbsent
 	case c.State != backend.Created: // A repeat only reports.
 	case !p.sandboxes[c.Sandbox].Ready:
-		c.exit(backend.Exit{Code: 128, Reason: "StartError", Message: "the sandbox has stopped"})
+		c.failToStart("the sandbox has stopped")
 	case b.functions[c.Image] == nil:
-		c.exit(backend.Exit{Code: 128, Reason: "StartError", Message: "there is no function " + c.Image})
+		c.failToStart("there is no function " + c.Image)
 	default:
-		// A container outlives the call that starts it.
-		var stopped, killed context.Context
-		killed, c.kill = context.WithCancel(context.Background())
-		stopped, c.stop = context.WithCancel(killed)
-		c.State, c.StartedAt, c.exited = backend.Running, time.Now(), make(chan struct{})
-		process, function := &Process{Stop: stopped.Done(), backend: b, spec: c.spec}, b.functions[c.Image]
-		go func() {
-			exit := process.run(killed, function)
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			c.exit(exit)
-			close(c.exited)
-		}()
+		b.start(c, b.functions[c.Image])
 	}
 	return c.Container, nil
-}
-
-func (c *container) exit(exit backend.Exit) {
-	exit.FinishedAt = time.Now()
-	c.State, c.Exit = backend.Exited, &exit
 }
 
 func (b *Backend) StopContainer(ctx context.Context, key backend.ContainerKey, deadline time.Time) (backend.Container, error) {
@@ -193,27 +163,6 @@ func (b *Backend) StopContainer(ctx context.Context, key backend.ContainerKey, d
 	}
 	err := b.end(ctx, c, deadline)
 	return c.Container, err
-}
-
-// end stops a container if it runs, and lets go of the lock while it waits.
-func (b *Backend) end(ctx context.Context, c *container, deadline time.Time) error {
-	if c.State != backend.Running {
-		return nil
-	}
-	if wait := time.Until(deadline); wait > 0 {
-		c.stop()
-		defer time.AfterFunc(wait, c.kill).Stop()
-	} else {
-		c.kill()
-	}
-	b.mu.Unlock()
-	defer b.mu.Lock()
-	select {
-	case <-c.exited:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey) error {
