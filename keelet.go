@@ -110,11 +110,7 @@ func (c *Config) run(ctx context.Context) error {
 		Name: c.Name, API: c.API, Labels: c.Labels, Taints: c.Taints, Capacity: c.Capacity, IPs: c.IPs,
 		Server: (*member.Server)(c.Server), StateDir: c.StateDir, Log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 	}
-	err := self.Validate()
-	if c.Backend == nil {
-		err = errors.Join(err, errors.New("no Backend is given"))
-	}
-	if err != nil {
+	if err := errors.Join(self.Validate(), c.validate()); err != nil {
 		return err
 	}
 	client, err := self.Connect()
@@ -169,6 +165,23 @@ func (c *Config) run(ctx context.Context) error {
 		loops = append(loops, serve)
 	}
 	return loops.Run(ctx)
+}
+
+// validate checks what [member.Virtual] does not.
+func (c *Config) validate() error {
+	var errs []error
+	if len(c.IPs) > 2 || len(c.IPs) == 2 && c.IPs[0].Unmap().Is4() == c.IPs[1].Unmap().Is4() {
+		errs = append(errs, fmt.Errorf("IPs: %v: want at most one of each family", c.IPs))
+	}
+	for _, address := range c.ClusterDNS {
+		if !address.IsValid() {
+			errs = append(errs, fmt.Errorf("ClusterDNS: %q: is no address", address))
+		}
+	}
+	if c.Backend == nil {
+		errs = append(errs, errors.New("no Backend is given"))
+	}
+	return errors.Join(errs...)
 }
 
 func (c *Config) store() (record.Store, error) {

@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/keelet/keelet"
+	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/kube/kubetest"
 )
@@ -93,6 +94,42 @@ func TestRunsPodsAndAdoptsThemAtTheNextRun(t *testing.T) {
 			})
 		})
 	}
+}
+
+// bare has no optional interface, and passes on each sandbox that it is asked for.
+type bare struct {
+	backend.Backend
+	sandboxes chan backend.SandboxSpec
+}
+
+func (b bare) RunSandbox(ctx context.Context, spec backend.SandboxSpec) (backend.Sandbox, error) {
+	b.sandboxes <- spec
+	return b.Backend.RunSandbox(ctx, spec)
+}
+
+func TestABareBackendGetsDNSAndRestarts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, runtime := kubetest.New(t), bare{hollow.New(hollow.Options{}), make(chan backend.SandboxSpec, 10)}
+		pod := podOn("one")
+		pod.Annotations, pod.Spec.DNSPolicy = map[string]string{hollow.RunFor: "1m"}, v1.DNSClusterFirst
+		kubetest.Put(api, "pods", pod)
+		defer start(t, keelet.New(keelet.Config{
+			Name: "one", API: api.Config(), Backend: runtime,
+			IPs:        []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")},
+			ClusterDNS: []netip.Addr{netip.MustParseAddr("192.0.2.53")}, ClusterDomain: "example.test",
+		}))()
+		time.Sleep(90 * time.Second)
+		if len(runtime.sandboxes) != 1 {
+			t.Fatalf("%d sandboxes were asked for", len(runtime.sandboxes))
+		}
+		if dns := (<-runtime.sandboxes).DNS; fmt.Sprint(dns.Servers, dns.Searches) != "[192.0.2.53] [default.svc.example.test svc.example.test example.test]" {
+			t.Errorf("the sandbox's DNS is %+v", dns)
+		}
+		status := kubetest.Get[*v1.Pod](api, "pods", "on-one").Status
+		if app := status.ContainerStatuses[0]; app.RestartCount != 1 || !app.Ready || len(status.HostIPs) != 2 {
+			t.Errorf("after one exit the status is %+v", status)
+		}
+	})
 }
 
 func TestNodesShareTheCallersRegistryWhileTheyRun(t *testing.T) {
@@ -183,13 +220,17 @@ func must(t *testing.T, err error) {
 
 func TestWrongConfigIsNamed(t *testing.T) {
 	for want, spoil := range map[string]func(*keelet.Config){
-		`Name: "Big"`:         func(c *keelet.Config) { c.Name = "Big" },
-		`Name: ""`:            func(c *keelet.Config) { c.Name = "" },
-		"too long":            func(c *keelet.Config) { c.Name = strings.Repeat("n", 64) },
-		`Labels: "a b"`:       func(c *keelet.Config) { c.Labels = map[string]string{"key": "a b"} },
-		`Taints: "Never"`:     func(c *keelet.Config) { c.Taints = []v1.Taint{{Key: "key", Effect: "Never"}} },
-		`Capacity: "cpu"`:     func(c *keelet.Config) { c.Capacity = v1.ResourceList{"cpu": resource.MustParse("-1")} },
-		`IPs: "invalid IP"`:   func(c *keelet.Config) { c.IPs = make([]netip.Addr, 1) },
+		`Name: "Big"`:       func(c *keelet.Config) { c.Name = "Big" },
+		`Name: ""`:          func(c *keelet.Config) { c.Name = "" },
+		"too long":          func(c *keelet.Config) { c.Name = strings.Repeat("n", 64) },
+		`Labels: "a b"`:     func(c *keelet.Config) { c.Labels = map[string]string{"key": "a b"} },
+		`Taints: "Never"`:   func(c *keelet.Config) { c.Taints = []v1.Taint{{Key: "key", Effect: "Never"}} },
+		`Capacity: "cpu"`:   func(c *keelet.Config) { c.Capacity = v1.ResourceList{"cpu": resource.MustParse("-1")} },
+		`IPs: "invalid IP"`: func(c *keelet.Config) { c.IPs = make([]netip.Addr, 1) },
+		"one of each family": func(c *keelet.Config) {
+			c.IPs = []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")}
+		},
+		"ClusterDNS:":         func(c *keelet.Config) { c.ClusterDNS = make([]netip.Addr, 1) },
 		`Server.Address: ":0`: func(c *keelet.Config) { c.Server = &keelet.Server{Address: ":0"} },
 		"Server.KeyFile":      func(c *keelet.Config) { c.Server = &keelet.Server{Address: "127.0.0.1:1", CertFile: "file"} },
 		"no-such-file":        func(c *keelet.Config) { c.API.CAFile = "no-such-file" },
