@@ -148,6 +148,75 @@ func TestHangsAndPanicsStayWithTheirPod(t *testing.T) {
 	})
 }
 
+func TestNoKindOfCallHoldsUpAnotherPod(t *testing.T) {
+	for _, verb := range []string{"GetPod", "GetPodStatus", "UpdatePod", "DeletePod"} {
+		for _, fault := range []string{"hangs", "panics"} {
+			t.Run(verb+" "+fault, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					r := newRig(t, false)
+					release := make(chan struct{})
+					var met atomic.Bool
+					r.inject(func(_ context.Context, call string) error {
+						if call == verb+" bad" && !met.Swap(true) {
+							if fault == "panics" {
+								panic("oh no")
+							}
+							<-release
+						}
+						return nil
+					})
+					r.start()
+					for _, name := range []string{"bad", "good"} {
+						r.create(name)
+						time.Sleep(time.Second)
+						r.edit(name, func(pod *v1.Pod) { pod.Labels = map[string]string{"a": "b"} })
+						time.Sleep(time.Second)
+						if name == "good" {
+							r.after(0, name, "Running")
+						}
+						r.delete(name, 30)
+					}
+					r.after(2*time.Second, "good", "gone")
+					close(release)
+					r.after(time.Minute, "bad", "gone")
+					if err := r.stop(); err != nil || !met.Load() || r.held("bad") != nil {
+						t.Errorf("Run gave %v; the call was made: %t; the provider holds %v", err, met.Load(), r.held("bad"))
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestCallsAreToldInEvents(t *testing.T) {
+	onBothKinds(t, func(r *rig) {
+		failed := map[string]bool{}
+		r.inject(func(_ context.Context, call string) error {
+			if strings.HasPrefix(call, "Get") || failed[call] {
+				return nil
+			}
+			failed[call] = true
+			return errBusy
+		})
+		r.create("web")
+		r.start()
+		r.edit("web", func(pod *v1.Pod) { pod.Labels = map[string]string{"a": "b"} })
+		r.after(time.Second, "web", "Running")
+		r.delete("web", 30)
+		r.after(time.Minute, "web", "gone")
+		var got []string
+		for _, event := range kubetest.List[*v1.Event](r.api, "events") {
+			if event.InvolvedObject.Name == "web" {
+				got = append(got, strings.TrimPrefix(event.Reason, "Provider"))
+			}
+		}
+		slices.Sort(got)
+		if want := []string{"CreateFailed", "CreateSuccess", "DeleteFailed", "DeleteSuccess", "UpdateFailed", "UpdateSuccess"}; !slices.Equal(got, want) {
+			r.t.Errorf("the events are %q, want %q", got, want)
+		}
+	})
+}
+
 func TestRestartAdoptsUpdatesAndRemovesOrphans(t *testing.T) {
 	onBothKinds(t, func(r *rig) {
 		for _, name := range []string{"same", "edited", "orphan", "lost", "forgotten"} {

@@ -43,12 +43,16 @@ type rig struct {
 	fault func(ctx context.Context, call string) error
 }
 
+func newRig(t *testing.T, notifies bool) *rig {
+	return &rig{t: t, api: kubetest.New(t), notifies: notifies, pods: map[string]*v1.Pod{}, notify: func(*v1.Pod) {}}
+}
+
 // onBothKinds runs a test on a provider that notifies and on one that is polled.
 func onBothKinds(t *testing.T, test func(*rig)) {
 	for name, notifies := range map[string]bool{"notifier": true, "polled": false} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r := &rig{t: t, api: kubetest.New(t), notifies: notifies, pods: map[string]*v1.Pod{}, notify: func(*v1.Pod) {}}
+				r := newRig(t, notifies)
 				test(r)
 				if err := r.stop(); err != nil {
 					t.Error(err)
