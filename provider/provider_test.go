@@ -3,6 +3,7 @@ package provider_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -72,4 +73,82 @@ func TestBareHandlerKeepsItsNotifierErrorsAndListers(t *testing.T) {
 			t.Errorf("Secrets were listed %d times for a provider that reads none", lists)
 		}
 	})
+}
+
+// recorder passes on each pod that it is given, and takes none.
+type recorder struct {
+	picky
+	given chan *v1.Pod
+}
+
+func (r *recorder) CreatePod(ctx context.Context, pod *v1.Pod) error {
+	r.given <- pod
+	return r.picky.CreatePod(ctx, pod)
+}
+
+func TestEnvIsResolvedUnlessThatIsSkipped(t *testing.T) {
+	for skip, want := range map[bool]string{false: "one", true: ""} {
+		synctest.Test(t, func(t *testing.T) {
+			api, handler := kubetest.New(t), &recorder{given: make(chan *v1.Pod, 1)}
+			name := v1.EnvVar{Name: "NAME", ValueFrom: &v1.EnvVarSource{FieldRef: &v1.ObjectFieldSelector{FieldPath: "metadata.name"}}}
+			kubetest.Put(api, "pods", &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "one"}, Spec: v1.PodSpec{
+				NodeName: "node", RestartPolicy: v1.RestartPolicyNever, Containers: []v1.Container{{Name: "app", Env: []v1.EnvVar{name}}},
+			}})
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			config := provider.Config{Name: "node", API: api.Config(), NewProvider: provider.FromHandler(handler, nil), SkipDownwardAPIResolution: skip, Log: api.Log}
+			if err := provider.New(config).Run(ctx); err != nil || len(handler.given) != 1 {
+				t.Fatalf("Run gave %v, after %d calls of CreatePod", err, len(handler.given))
+			}
+			if got := (<-handler.given).Spec.Containers[0].Env[0]; got.Value != want || (got.ValueFrom != nil) != skip {
+				t.Errorf("skipping: %t; the variable is %+v", skip, got)
+			}
+			if api.Logged("too large") != 1 {
+				t.Error("the caller's logger did not get the provider's error once")
+			}
+		})
+	}
+}
+
+func TestSecretsAndServicesCanBeReadWithinNewProvider(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, meta := kubetest.New(t), metav1.ObjectMeta{Namespace: "default", Name: "one"}
+		kubetest.Put(api, "secrets", &v1.Secret{ObjectMeta: meta, Type: "mine"})
+		kubetest.Put(api, "services", &v1.Service{ObjectMeta: meta})
+		err := provider.New(provider.Config{Name: "node", API: api.Config(), NewProvider: func(given nodeutil.ProviderConfig) (nodeutil.Provider, node.NodeProvider, error) {
+			secret, err := given.Secrets.Secrets("default").Get("one")
+			if err != nil {
+				return nil, nil, err
+			}
+			services, err := given.Services.Services("default").List(labels.Everything())
+			if err != nil {
+				return nil, nil, err
+			}
+			return nil, nil, fmt.Errorf("read %s and %d", secret.Type, len(services))
+		}}).Run(t.Context())
+		if synctest.Wait(); err == nil || !strings.HasSuffix(err.Error(), "read mine and 1") || api.Watches() != 0 {
+			t.Errorf("Run gave %v, and left %d watches", err, api.Watches())
+		}
+	})
+}
+
+func TestWrongConfigIsNamed(t *testing.T) {
+	for want, newProvider := range map[string]nodeutil.NewProviderFunc{
+		"no NewProvider":       nil,
+		"no handler":           provider.FromHandler(nil, nil),
+		"returned no provider": func(nodeutil.ProviderConfig) (nodeutil.Provider, node.NodeProvider, error) { return nil, nil, nil },
+		`the provider's Node: Labels: "a b"`: func(given nodeutil.ProviderConfig) (nodeutil.Provider, node.NodeProvider, error) {
+			given.Node.Labels["key"] = "a b"
+			return provider.FromHandler(&picky{}, nil)(given)
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			err := provider.New(provider.Config{Name: "node", API: kubetest.New(t).Config(), NewProvider: newProvider}).Run(ctx)
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want %s", err, want)
+			}
+		})
+	}
 }
