@@ -114,7 +114,7 @@ func (c *Config) run(ctx context.Context) error {
 
 	parts := delegate.Config{
 		Self: self, Client: client, Node: template, Pods: pods, RawEnv: c.SkipDownwardAPIResolution,
-		Provider: provider, NodeProvider: nodeProvider, Handler: routes(provider, pods),
+		Provider: provider, NodeProvider: nodeProvider, Handler: routes(provider, pods, self.Log),
 	}
 	if wrapped, ok := provider.(handlerOnly); ok {
 		parts.Provider = wrapped.PodLifecycleHandler

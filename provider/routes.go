@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"net/http"
+	"strings"
 	"time"
 
 	dto "github.com/prometheus/client_model/go"
@@ -20,15 +22,29 @@ import (
 
 // routes uses virtual-kubelet's own handlers, so that a provider gets its options
 // and streams exactly as it always has.
-func routes(p nodeutil.Provider, pods *delegate.Cache[*v1.Pod]) http.Handler {
-	return api.PodHandler(api.PodHandlerConfig{
+func routes(p nodeutil.Provider, pods *delegate.Cache[*v1.Pod], log *slog.Logger) http.Handler {
+	config := api.PodHandlerConfig{
 		GetContainerLogs: p.GetContainerLogs, RunInContainer: p.RunInContainer, AttachToContainer: p.AttachToContainer,
-		PortForward: p.PortForward, GetStatsSummary: p.GetStatsSummary, GetMetricsResource: p.GetMetricsResource,
+		GetStatsSummary: p.GetStatsSummary, GetMetricsResource: p.GetMetricsResource,
 		GetPods:               p.GetPods,
 		GetPodsFromKubernetes: func(context.Context) ([]*v1.Pod, error) { return pods.In("").List(labels.Everything()) },
 		// The library swaps the two for port-forward, so both are as long as a session may idle.
 		StreamIdleTimeout: 4 * time.Hour, StreamCreationTimeout: 4 * time.Hour,
-	}, true)
+	}
+	shared := api.PodHandler(config, true)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasPrefix(r.URL.Path, "/portForward/") {
+			shared.ServeHTTP(w, r)
+			return
+		}
+		// The library makes this call with a context that never ends, and in a
+		// goroutine where a panic would end the program.
+		session := config
+		session.PortForward = func(_ context.Context, namespace, pod string, port int32, stream io.ReadWriteCloser) error {
+			return delegate.Recovered(log, func() error { return p.PortForward(r.Context(), namespace, pod, port, stream) })
+		}
+		api.PodHandler(session, true).ServeHTTP(w, r)
+	})
 }
 
 var errNotOffered = errors.New("this node's provider does not offer that")

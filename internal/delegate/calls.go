@@ -50,7 +50,7 @@ func (p *pods) perform(ctx context.Context, call custody.Call, prepare preparati
 		// What the provider is not shown, it cannot echo.
 		pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return !custody.NodesCondition(c.Type) })
 		pod.Status.Reason, pod.Status.Message = "", ""
-		return recovered(p.log, func() error { return method(ctx, pod) })
+		return Recovered(p.log, func() error { return method(ctx, pod) })
 	}
 	var err error
 	switch pod := call.Pod; call.Verb {
@@ -112,15 +112,15 @@ func cause(err error) error {
 func guarded[T any](ctx context.Context, log *slog.Logger, call func(context.Context) (T, error)) (answer T, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	err := recovered(log, func() (err error) {
+	err := Recovered(log, func() (err error) {
 		answer, err = call(ctx)
 		return err
 	})
 	return answer, err
 }
 
-// recovered turns a panic into an error.
-func recovered(log *slog.Logger, call func() error) (err error) {
+// Recovered turns a panic into an error.
+func Recovered(log *slog.Logger, call func() error) (err error) {
 	defer func() {
 		if v := recover(); v != nil {
 			err = fmt.Errorf("the provider panicked: %v", v)

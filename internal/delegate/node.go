@@ -119,7 +119,7 @@ func (p *pinger) Info(ctx context.Context) (backend.Info, error) {
 	if p.answer == nil {
 		answer := make(chan error, 1)
 		p.answer = answer
-		p.work.Go(func() { answer <- recovered(p.log, func() error { return p.NodeProvider.Ping(ctx) }) })
+		p.work.Go(func() { answer <- Recovered(p.log, func() error { return p.NodeProvider.Ping(ctx) }) })
 	}
 	select {
 	case err := <-p.answer:
