@@ -3,6 +3,7 @@ package cri
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -54,5 +55,12 @@ func (b *Backend) ForeignVolumes(pod backend.PodRef) ([]string, error) {
 			}
 		}
 	}
-	return found, nil
+	local, err := subdirectories(b.podDir(pod.UID, volumesDir, pluginLocal))
+	for _, name := range local {
+		// A kubelet mounts a local device here first, and a local directory never.
+		if exists(filepath.Join(b.opts.RootDir, "plugins/kubernetes.io/local-volume/mounts", name)) {
+			found = append(found, fmt.Sprintf("volume %s: local devices that must be mounted are not supported", name))
+		}
+	}
+	return found, err
 }

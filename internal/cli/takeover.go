@@ -10,22 +10,15 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/keelet/keelet/backend/cri"
 	"github.com/keelet/keelet/internal/config"
-	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/takeover"
 	"github.com/keelet/keelet/internal/termtext"
 )
 
-const (
-	forceFlag = "force-takeover"
-	// apiPatience bounds the wait of a node whose API server is one of its own pods, and down.
-	apiPatience = 5 * time.Second
-)
+const forceFlag = "force-takeover"
 
 // takeOver surveys the node before anything on it is changed, and refuses it if a
 // running pod would suffer. It waits for a runtime that is down.
@@ -35,7 +28,8 @@ func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Log
 		return takeover.Report{}, err
 	}
 	defer runtime.Close()
-	node := nodeToSurvey(cfg, runtime)
+	node, release := nodeToSurvey(cfg, runtime)
+	defer release()
 	report, err := takeover.Survey(ctx, node)
 	if err != nil {
 		log.Error("cannot tell yet whether a kubelet has left pods here; trying again until it is known", "error", err)
@@ -83,7 +77,9 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 	if _, err := runtime.DescribeNode(cmd.Context()); err != nil {
 		return err
 	}
-	report, err := takeover.Survey(cmd.Context(), nodeToSurvey(cfg, runtime))
+	node, release := nodeToSurvey(cfg, runtime)
+	defer release()
+	report, err := takeover.Survey(cmd.Context(), node)
 	if err != nil {
 		return err
 	}
@@ -100,30 +96,16 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 	return nil
 }
 
-func nodeToSurvey(cfg *config.Config, runtime takeover.Runtime) takeover.Node {
+// nodeToSurvey also returns what releases it.
+func nodeToSurvey(cfg *config.Config, runtime takeover.Runtime) (_ takeover.Node, release func()) {
 	node := takeover.Node{Name: cfg.NodeName, Runtime: runtime, StaticPodPath: cfg.StaticPodPath}
 	records, _ := record.Read(filepath.Join(cfg.RootDir, "records")) // A pod whose record is lost is surveyed.
 	for _, r := range records {
 		node.Recorded = append(node.Recorded, r.UID)
 	}
+	api := &takeover.APIServer{Kubeconfig: cfg.Kubeconfig, Node: cfg.NodeName}
 	if cfg.Kubeconfig != "" {
-		node.APIPods = func(ctx context.Context) ([]*v1.Pod, error) { return boundPods(ctx, cfg) }
+		node.API = api
 	}
-	return node
-}
-
-// boundPods lists the node's pods once, with the credentials that the kubelet left.
-func boundPods(ctx context.Context, cfg *config.Config) (pods []*v1.Pod, err error) {
-	rest, err := kube.LoadConfig(cfg.Kubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	client, err := kube.New(rest, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return nil, err
-	}
-	defer client.Disconnect()
-	ctx, cancel := context.WithTimeout(ctx, apiPatience)
-	defer cancel()
-	return client.Pods("").List(ctx, fields.OneTermEqualSelector("spec.nodeName", cfg.NodeName))
+	return node, api.Close
 }

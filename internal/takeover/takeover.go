@@ -30,6 +30,14 @@ type Runtime interface {
 	ForeignVolumes(pod backend.PodRef) ([]string, error)
 }
 
+// API is the API server, as the node may read it.
+type API interface {
+	// Pods lists the pods that are bound to the node.
+	Pods(ctx context.Context) ([]*v1.Pod, error)
+	// Volume returns what a claim is bound to, or nil if it is not bound.
+	Volume(ctx context.Context, namespace, claim string) (*v1.PersistentVolume, error)
+}
+
 // Node is what a survey looks at.
 type Node struct {
 	Name    string
@@ -37,8 +45,8 @@ type Node struct {
 	// Recorded holds the pods that keelet has taken on already.
 	Recorded      []types.UID
 	StaticPodPath string
-	// APIPods lists the pods that are bound to the node. It is nil without an API server.
-	APIPods func(context.Context) ([]*v1.Pod, error)
+	// API is nil without an API server.
+	API API
 }
 
 // Report is the result of a survey.
@@ -98,6 +106,8 @@ type survey struct {
 	Report
 	manifests *files.Snapshot
 	bound     map[types.UID]*v1.Pod
+	// silence is set once a claim got no answer, so that the next ones cost no time.
+	silence error
 }
 
 func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
@@ -117,7 +127,7 @@ func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
 		spec = s.boundSpec(ctx, pod.Ref.UID)
 	}
 	if spec != nil {
-		lacks = append(lacks, s.lacksOf(spec, pod.Containers)...)
+		lacks = slices.Concat(lacks, s.lacksOf(spec, pod.Containers), s.claimLacks(ctx, spec))
 	}
 	for _, lack := range lacks {
 		s.Obstacles = append(s.Obstacles, fmt.Sprintf("%s: %s", pod.Ref, lack))
@@ -171,9 +181,9 @@ func (s *survey) staticSpec(ref backend.PodRef, started time.Time) *v1.Pod {
 
 // boundSpec returns the API server's copy of a pod, if it has one and answers.
 func (s *survey) boundSpec(ctx context.Context, uid types.UID) *v1.Pod {
-	if s.bound == nil && s.APIPods != nil {
+	if s.bound == nil && s.API != nil {
 		s.bound = map[types.UID]*v1.Pod{}
-		pods, err := s.APIPods(ctx)
+		pods, err := s.API.Pods(ctx)
 		if err != nil {
 			s.Doubts = append(s.Doubts, fmt.Sprintf("only the volumes of the API server's pods were checked, not their specs: %v", err))
 		}

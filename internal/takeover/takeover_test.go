@@ -37,6 +37,29 @@ func (runtime) Admit(pod *v1.Pod) error {
 	return nil
 }
 
+// server holds the node's pods, and the volume behind each claim. It never answers
+// about the claim "slow".
+type server struct {
+	pods    []*v1.Pod
+	down    error
+	volumes map[string]v1.PersistentVolumeSpec
+}
+
+func (s server) Pods(context.Context) ([]*v1.Pod, error) { return s.pods, s.down }
+
+func (s server) Volume(_ context.Context, _, claim string) (*v1.PersistentVolume, error) {
+	spec, ok := s.volumes[claim]
+	switch {
+	case claim == "slow":
+		return nil, context.DeadlineExceeded
+	case claim == "unbound":
+		return nil, nil
+	case !ok:
+		return nil, errors.New("forbidden")
+	}
+	return &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: spec}, nil
+}
+
 func found(name string, uid types.UID, origin string, ready bool, age time.Duration) backend.Pod {
 	return backend.Pod{
 		Ref:       backend.PodRef{UID: uid, Namespace: "default", Name: name},
@@ -72,15 +95,13 @@ func TestAPIPods(t *testing.T) {
 		return &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}, Spec: spec}
 	}
 	certificate := &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{{PodCertificate: &v1.PodCertificateProjection{}}}}
-	node.APIPods = func(context.Context) ([]*v1.Pod, error) {
-		return []*v1.Pod{
-			bound("plain", v1.PodSpec{}),
-			bound("dra", v1.PodSpec{ResourceClaims: make([]v1.PodResourceClaim, 1)}),
-			bound("pending", v1.PodSpec{ResourceClaims: make([]v1.PodResourceClaim, 1)}),
-			bound("cert", v1.PodSpec{Volumes: []v1.Volume{{Name: "v", VolumeSource: v1.VolumeSource{Projected: certificate}}}}),
-			bound("old", v1.PodSpec{Containers: []v1.Container{{Name: "app"}}}),
-		}, nil
-	}
+	node.API = server{pods: []*v1.Pod{
+		bound("plain", v1.PodSpec{}),
+		bound("dra", v1.PodSpec{ResourceClaims: make([]v1.PodResourceClaim, 1)}),
+		bound("pending", v1.PodSpec{ResourceClaims: make([]v1.PodResourceClaim, 1)}),
+		bound("cert", v1.PodSpec{Volumes: []v1.Volume{{Name: "v", VolumeSource: v1.VolumeSource{Projected: certificate}}}}),
+		bound("old", v1.PodSpec{Containers: []v1.Container{{Name: "app"}}}),
+	}}
 	const url = "default/url: it would be stopped: staticPodURL"
 	report := surveyed(t, node, "default/cert: spec.volumes[v]: podCertificate", "default/csi: no csi", "default/dra: no claims",
 		"default/old: container app would be restarted", url)
@@ -88,7 +109,7 @@ func TestAPIPods(t *testing.T) {
 		t.Errorf("%d pods run, want 6", report.Running)
 	}
 
-	node.APIPods = func(context.Context) ([]*v1.Pod, error) { return nil, errors.New("down") }
+	node.API = server{down: errors.New("down")}
 	surveyed(t, node, "default/csi: no csi", url, "only the volumes")
 }
 

@@ -1,0 +1,69 @@
+package takeover
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/keelet/keelet/internal/kube"
+)
+
+// apiPatience bounds the wait of a node whose API server is one of its own pods, and down.
+const apiPatience = 5 * time.Second
+
+// APIServer implements [API] with the credentials that the kubelet left. It connects
+// only when it is asked something, and is not safe for concurrent use.
+type APIServer struct {
+	Kubeconfig, Node string
+
+	client  *kube.Client
+	objects *kube.Objects
+}
+
+func (a *APIServer) connect() error {
+	if a.client != nil {
+		return nil
+	}
+	rest, err := kube.LoadConfig(a.Kubeconfig)
+	if err == nil {
+		a.client, err = kube.New(rest, slog.New(slog.DiscardHandler))
+	}
+	return err
+}
+
+// Pods implements [API].
+func (a *APIServer) Pods(ctx context.Context) ([]*v1.Pod, error) {
+	if err := a.connect(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	return a.client.Pods("").List(ctx, fields.OneTermEqualSelector("spec.nodeName", a.Node))
+}
+
+// Volume implements [API].
+func (a *APIServer) Volume(ctx context.Context, namespace, claim string) (*v1.PersistentVolume, error) {
+	if err := a.connect(); err != nil {
+		return nil, err
+	}
+	if a.objects == nil {
+		a.objects = kube.NewObjects(a.client)
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	_, volume, err := a.objects.Claim(ctx, namespace, claim)
+	return volume, err
+}
+
+// Close ends its connections.
+func (a *APIServer) Close() {
+	if a.objects != nil {
+		a.objects.Close()
+	}
+	if a.client != nil {
+		a.client.Disconnect()
+	}
+}
