@@ -99,7 +99,7 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 		return err
 	}
 	defer runtime.Close()
-	return node.Run(ctx, runtime, inherited.StaticUIDs)
+	return node.Run(ctx, runtime, inherited.Legacy)
 }
 
 func runtimeOptions(cfg *config.Config) cri.Options {

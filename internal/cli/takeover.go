@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -56,10 +57,20 @@ func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Log
 	for _, line := range report.Doubts {
 		log.Warn("taking over in doubt", "doubt", line)
 	}
+	for _, line := range deviceWarnings(report) {
+		log.Warn(line)
+	}
 	if report.Running > 0 {
 		log.Info("taking over from a kubelet", "pods", report.Running)
 	}
 	return report, nil
+}
+
+func deviceWarnings(report takeover.Report) (lines []string) {
+	for _, name := range report.Devices {
+		lines = append(lines, fmt.Sprintf("keelet runs no device plugins, so under it the node offers no %s", name))
+	}
+	return lines
 }
 
 // checkNode prints what starting the node would say.
@@ -83,7 +94,7 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 	if err != nil {
 		return err
 	}
-	for _, line := range append(warnings, report.Doubts...) {
+	for _, line := range slices.Concat(warnings, report.Doubts, deviceWarnings(report)) {
 		fmt.Fprintln(cmd.OutOrStdout(), "warning:", termtext.Line(line))
 	}
 	for _, line := range report.Obstacles {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
@@ -31,6 +30,7 @@ import (
 	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/systemd"
+	"github.com/keelet/keelet/internal/takeover"
 	"github.com/keelet/keelet/internal/version"
 )
 
@@ -94,10 +94,10 @@ func (n *Node) RuntimeCalled(operation string, took time.Duration, err error) {
 	n.metrics.RuntimeCalled(operation, took, err)
 }
 
-// Run runs the node until the context ends, and leaves its pods running. Static
-// pods that a kubelet started keep the inherited UIDs.
-func (n *Node) Run(ctx context.Context, runtime backend.Backend, inherited map[types.NamespacedName]types.UID) error {
+// Run runs the node until the context ends, and leaves its pods running.
+func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover.Legacy) error {
 	cfg := n.cfg
+	n.self.Withdrawn = legacy.Devices
 	envConfig, err := n.envConfig()
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, inherited map[t
 	agentConfig := agent.Config{
 		Backends: map[string]backend.Backend{"": runtime},
 		Sources: []source.Source{files.NewStatic(files.StaticConfig{
-			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Inherited: inherited, Log: n.log,
+			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Inherited: legacy.StaticUIDs, Log: n.log,
 		})},
 		Store:      store,
 		Options:    agent.Options{MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes},

@@ -17,6 +17,7 @@ import (
 	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/node/machine"
+	"github.com/keelet/keelet/internal/takeover"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -94,7 +95,7 @@ func TestStaticPodRunsWithoutAKubeconfigAndOutlivesTheNode(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	ended := make(chan error)
-	go func() { ended <- n.Run(ctx, runtime, nil) }()
+	go func() { ended <- n.Run(ctx, runtime, takeover.Legacy{}) }()
 	var key backend.ContainerKey
 	select {
 	case key = <-runtime.started:

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -47,7 +48,10 @@ func (d *Description) apply(held *v1.Node) *v1.Node {
 	// Extended resources are added to the capacity by others, and can all be used.
 	extended := v1.ResourceList{}
 	for name, quantity := range status.Capacity {
-		if strings.Contains(string(name), "/") {
+		if slices.Contains(d.Withdrawn, name) {
+			// Zero and not absent, as the kubelet shows a plugin that has gone.
+			extended[name] = *resource.NewQuantity(0, resource.DecimalSI)
+		} else if strings.Contains(string(name), "/") {
 			extended[name] = quantity
 		}
 	}

@@ -53,6 +53,8 @@ type Description struct {
 	Capacity, Allocatable v1.ResourceList
 	System                v1.NodeSystemInfo
 	DeclaredFeatures      []string
+	// Withdrawn holds extended resources that nothing provides any more.
+	Withdrawn []v1.ResourceName
 }
 
 // Config configures a [Keeper]. All but Pressure is required.

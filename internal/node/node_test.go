@@ -244,3 +244,26 @@ func TestCloudAndManualRegistration(t *testing.T) {
 		}
 	})
 }
+
+func TestWithdrawnResourcesAreZeroAndOthersStay(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		const gpu, licence, never = "vendor.test/gpu", "example.com/licence", "vendor.test/never"
+		r.start(t, nil)
+		r.edit(func(n *v1.Node) {
+			n.Status.Capacity[gpu], n.Status.Capacity[licence] = resource.MustParse("8"), resource.MustParse("3")
+		})
+		r.stop()
+		r.told = nil
+		r.start(t, func(c *node.Config) { c.Withdrawn = []v1.ResourceName{gpu, never} })
+		n := r.after(0)
+		for _, list := range []v1.ResourceList{n.Status.Capacity, n.Status.Allocatable, r.told[0].Status.Allocatable} {
+			if gpus, shown := list[gpu]; !shown || !gpus.IsZero() || list.Name(licence, resource.DecimalSI).Value() != 3 || len(list) != 3 {
+				t.Errorf("got %v", list)
+			}
+		}
+		writes := r.Count("nodes", "patch")
+		if r.after(time.Minute); r.Count("nodes", "patch") != writes {
+			t.Error("the writes go on")
+		}
+	})
+}

@@ -28,6 +28,8 @@ type Runtime interface {
 	Foreign(ctx context.Context, known []types.UID) ([]backend.Pod, error)
 	// ForeignVolumes describes each of a pod's volumes that the backend lacks.
 	ForeignVolumes(pod backend.PodRef) ([]string, error)
+	// ForeignDevices returns the resources that a kubelet's device plugins provided.
+	ForeignDevices() []v1.ResourceName
 }
 
 // API is the API server, as the node may read it.
@@ -57,6 +59,13 @@ type Report struct {
 	Obstacles []string
 	// Doubts holds one line for each thing that could not be made sure of.
 	Doubts []string
+	Legacy
+}
+
+// Legacy is what a node must know of the kubelet before it.
+type Legacy struct {
+	// Devices holds the resources of its device plugins, which the Node must stop offering.
+	Devices []v1.ResourceName
 	// StaticUIDs holds the UIDs of the kubelet's static pods. They cannot be worked
 	// out from the manifests.
 	StaticUIDs map[types.NamespacedName]types.UID
@@ -72,7 +81,7 @@ func Survey(ctx context.Context, node Node) (Report, error) {
 	// Of static pods with one name, the last wins: one that runs, or else the newest.
 	slices.SortFunc(pods, func(a, b backend.Pod) int { return compareSandboxes(newest(a), newest(b)) })
 	s := &survey{Node: node}
-	s.StaticUIDs = map[types.NamespacedName]types.UID{}
+	s.Legacy = Legacy{Devices: node.Runtime.ForeignDevices(), StaticUIDs: map[types.NamespacedName]types.UID{}}
 	for _, pod := range pods {
 		if source.Kind(newest(pod).Origin) == source.Static {
 			s.StaticUIDs[types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}] = pod.Ref.UID

@@ -30,6 +30,8 @@ func (runtime) ForeignVolumes(pod backend.PodRef) ([]string, error) {
 	return nil, nil
 }
 
+func (runtime) ForeignDevices() []v1.ResourceName { return []v1.ResourceName{"vendor.test/gpu"} }
+
 func (runtime) Admit(pod *v1.Pod) error {
 	if len(pod.Spec.ResourceClaims) > 0 {
 		return errors.New("no claims")
@@ -135,4 +137,11 @@ func TestStaticPods(t *testing.T) {
 	write("etcd.yaml", etcd, 0)
 	write("other.yaml", "kind: [", 0)
 	surveyed(t, node, "default/other-node1: it would be stopped", "default/etcd-node1: "+node.StaticPodPath+"/etcd.yaml was written after")
+}
+
+// The Node offers them whether or not a pod of the kubelet's is left.
+func TestDevicesAreReportedOnAnEmptyNode(t *testing.T) {
+	if diff := cmp.Diff([]v1.ResourceName{"vendor.test/gpu"}, surveyed(t, Node{Runtime: runtime{}}).Devices); diff != "" {
+		t.Error(diff)
+	}
 }
