@@ -59,7 +59,7 @@ type Config struct {
 	RegisterWithTaints        Taints   `json:"registerWithTaints" flag:"register-with-taints" help:"Taints to register the node with; as a flag, key=value:effect,…"`
 	ProviderID                string   `json:"providerID" flag:"provider-id" help:"The ID to register the node with"`
 	NodeLeaseDurationSeconds  int32    `json:"nodeLeaseDurationSeconds" help:"The lease's length; it is renewed four times in that"`
-	NodeStatusUpdateFrequency Duration `json:"nodeStatusUpdateFrequency" flag:"node-status-update-frequency" help:"How often the runtime's health and the node's pressure are read"`
+	NodeStatusUpdateFrequency Duration `json:"nodeStatusUpdateFrequency" flag:"node-status-update-frequency" help:"How often the runtime's health is read"`
 	NodeStatusReportFrequency Duration `json:"nodeStatusReportFrequency" help:"How often an unchanged status is written (5m, or nodeStatusUpdateFrequency if that is set)"`
 	NodeStatusMaxImages       int32    `json:"nodeStatusMaxImages" flag:"node-status-max-images" zero:"kept" help:"The most images to list in the status; -1 for all"`
 	EventRecordQPS            int32    `json:"eventRecordQPS" flag:"event-qps" zero:"kept" help:"Events sent per second; 0 for no limit"`
@@ -69,7 +69,7 @@ type Config struct {
 	PodsPerCore            int32           `json:"podsPerCore" flag:"pods-per-core" help:"Lowers maxPods to so many for each CPU"`
 	SystemReserved         v1.ResourceList `json:"systemReserved" flag:"system-reserved" help:"Kept from pods for the system: cpu, memory, ephemeral-storage, pid"`
 	KubeReserved           v1.ResourceList `json:"kubeReserved" flag:"kube-reserved" help:"Kept from pods for the agent and the runtime"`
-	EnforceNodeAllocatable []string        `json:"enforceNodeAllocatable" flag:"enforce-node-allocatable" zero:"kept" help:"With pods, a cgroup bounds all pods together; other values are ignored"`
+	EnforceNodeAllocatable []string        `json:"enforceNodeAllocatable" flag:"enforce-node-allocatable" zero:"kept" help:"With pods, a cgroup bounds all pods together; any other value but none gets a warning"`
 	ReservedSystemCPUs     CPUList         `json:"reservedSystemCPUs" flag:"reserved-cpus" partial:"so many CPUs are left out of allocatable, but pods may run on them" help:"CPUs such as 0-1,4, whose number replaces the reserved cpu; pods may still run on them"`
 
 	EvictionHard                     Amounts                    `json:"evictionHard" flag:"eviction-hard" zero:"kept" help:"Pods are evicted at once when less is left of a signal; as a flag, signal<amount,…"`

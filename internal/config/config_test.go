@@ -174,6 +174,32 @@ port: 2`, "--sync-frequency=2m", "--feature-gates=A=true", "--read-only-port=0",
 	}
 }
 
+func TestEntriesWithoutEffectWarnOnceForEachField(t *testing.T) {
+	t.Chdir(t.TempDir())
+	c, got := mustLoad(t, header+`
+enforceNodeAllocatable: [pods, system-reserved, kube-reserved]
+evictionHard: {containerfs.available: 5%, containerfs.inodesFree: 5%, imagefs.available: 7%}
+evictionSoft: {containerfs.available: 9%}
+evictionSoftGracePeriod: {containerfs.available: 1m}`, "--eviction-minimum-reclaim=containerfs.inodesFree=1")
+	const why = ": writable layers count as part of imagefs"
+	want := []string{
+		"etc/k.yaml: enforceNodeAllocatable: ignoring system-reserved and kube-reserved: only the pods' cgroup is bounded",
+		"etc/k.yaml: evictionHard: ignoring containerfs.available and containerfs.inodesFree" + why,
+		"etc/k.yaml: evictionSoft: ignoring containerfs.available" + why,
+		"--eviction-minimum-reclaim: ignoring containerfs.inodesFree" + why,
+		"etc/k.yaml: evictionSoftGracePeriod: ignoring containerfs.available" + why,
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+	if diff := cmp.Diff([]ledger.Threshold{{Signal: ledger.ImageFSAvailable, Least: ledger.Amount{Percent: 7}}}, c.Protection().Thresholds); diff != "" {
+		t.Error(diff)
+	}
+	if _, got := mustLoad(t, header+"enforceNodeAllocatable: [none]"); len(got) > 0 {
+		t.Errorf("none gets %q", got)
+	}
+}
+
 func TestErrorsNameFileFieldAndCause(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for input, want := range map[string]string{

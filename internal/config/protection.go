@@ -58,13 +58,17 @@ type ShutdownStage struct {
 // criticalPriority is the least priority of the system's own classes.
 const criticalPriority = 2_000_000_000
 
-// signals lists those that keelet measures, in a fixed order. As with the
-// kubelet, thresholds on containerfs are accepted and follow another filesystem's.
+// signals lists those that keelet measures, in a fixed order.
 func signals() []ledger.Signal {
 	return []ledger.Signal{
 		ledger.MemoryAvailable, ledger.PodMemoryAvailable, ledger.NodeFSAvailable, ledger.NodeFSInodesFree,
 		ledger.ImageFSAvailable, ledger.ImageFSInodesFree, ledger.PIDAvailable,
 	}
+}
+
+// onContainerFS spots the signals that are accepted and have no thresholds of their own.
+func onContainerFS(signal ledger.Signal) bool {
+	return signal == "containerfs.available" || signal == "containerfs.inodesFree"
 }
 
 func defaultEvictionHard() Amounts {
@@ -112,14 +116,24 @@ func (c *Config) Protection() ledger.Protection {
 	return p
 }
 
+func (l *loader) validateSignals(field any, given []ledger.Signal) {
+	var ignored []string
+	for _, signal := range given {
+		if onContainerFS(signal) {
+			ignored = append(ignored, string(signal))
+		} else {
+			l.require(slices.Contains(signals(), signal), field, "unknown signal %q", signal)
+		}
+	}
+	l.ignore(field, ignored, "writable layers count as part of imagefs")
+}
+
 func (l *loader) validateProtection() {
 	c := &l.config
 	for _, amounts := range []*Amounts{&c.EvictionHard, &c.EvictionSoft, &c.EvictionMinimumReclaim} {
-		for _, signal := range slices.Sorted(maps.Keys(*amounts)) {
-			known := slices.Contains(signals(), signal) || signal == "containerfs.available" || signal == "containerfs.inodesFree"
-			l.require(known, amounts, "unknown signal %q", signal)
-		}
+		l.validateSignals(amounts, slices.Sorted(maps.Keys(*amounts)))
 	}
+	l.validateSignals(&c.EvictionSoftGracePeriod, slices.Sorted(maps.Keys(c.EvictionSoftGracePeriod)))
 	for _, signal := range slices.Sorted(maps.Keys(c.EvictionSoft)) {
 		grace, ok := c.EvictionSoftGracePeriod[signal]
 		l.require(ok && grace.Duration >= 0, &c.EvictionSoft, "%q needs a period in evictionSoftGracePeriod", signal)

@@ -62,11 +62,21 @@ func (l *loader) complete() {
 
 // require records a fault, against whichever file or flag set the given field.
 func (l *loader) require(ok bool, field any, format string, args ...any) {
-	if ok {
-		return
+	if !ok {
+		l.fail(fmt.Errorf("%s: %s", l.originOf(field), fmt.Sprintf(format, args...)))
 	}
+}
+
+// ignore gives one warning for the entries of a field that have no effect, if there are any.
+func (l *loader) ignore(field any, entries []string, why string) {
+	if len(entries) > 0 {
+		l.warn("%s: ignoring %s: %s", l.originOf(field), strings.Join(entries, " and "), why)
+	}
+}
+
+func (l *loader) originOf(field any) string {
 	s := l.settings[slices.IndexFunc(l.settings, func(s *setting) bool { return s.value.Addr().Interface() == field })]
-	l.fail(fmt.Errorf("%s: %s", cmp.Or(s.origin, s.field, "--"+s.flag), fmt.Sprintf(format, args...)))
+	return cmp.Or(s.origin, s.field, "--"+s.flag)
 }
 
 func (l *loader) oneOf(field *string, values ...string) {
@@ -128,6 +138,8 @@ func (l *loader) validateResources() {
 			l.require(quantity.Sign() >= 0, reserved, "%q is negative", name)
 		}
 	}
+	unenforced := slices.DeleteFunc(slices.Clone(c.EnforceNodeAllocatable), func(what string) bool { return what == "pods" || what == "none" || what == "" })
+	l.ignore(&c.EnforceNodeAllocatable, unenforced, "only the pods' cgroup is bounded")
 }
 
 func (l *loader) validateNode() {
