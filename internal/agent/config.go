@@ -30,8 +30,8 @@ type Config struct {
 	// Protection applies to the default backend, as far as it is a [backend.Meter] and a
 	// [backend.ImageCollector].
 	Protection ledger.Protection
-	// Pressed is told the pressure conditions that hold, whenever that changes, and
-	// NodeEvent the events about the node. Neither may block.
+	// Pressed is told the pressure conditions that hold, once that is known and whenever
+	// it changes, and NodeEvent the events about the node. Neither may block.
 	Pressed   func(conditions []v1.NodeConditionType)
 	NodeEvent func(eventType, reason, message string)
 	// Clock defaults to the machine's.

@@ -31,6 +31,8 @@ func (a *Agent) protect(order ledger.Order) {
 	case ledger.Pressure:
 		log.Warn("The node's pressure conditions have changed", "conditions", o.Conditions)
 		a.config.Pressed(o.Conditions)
+	case ledger.NoPressure:
+		a.config.Pressed(nil)
 	case ledger.Warn:
 		a.config.NodeEvent(v1.EventTypeWarning, o.Reason, o.Message)
 	case ledger.Measure:

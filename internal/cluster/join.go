@@ -27,12 +27,9 @@ func (n *Node) join(runtime backend.Backend, agentConfig *agent.Config, setNode 
 	self := n.self
 	self.DeclaredFeatures = member.DeclaredFeatures(runtime)
 	m := &membership{}
-	var pressure atomic.Pointer[[]v1.NodeConditionType]
-	pressure.Store(new([]v1.NodeConditionType))
 	m.Member = member.New(node.Config{
 		Description: self, Client: n.client, Backend: runtime, Register: cfg.RegisterNode,
-		Pressure:   func() []v1.NodeConditionType { return *pressure.Load() },
-		Reported:   m.reported.Load,
+		AwaitPressure: len(agentConfig.Protection.Thresholds) > 0, Reported: m.reported.Load,
 		CheckEvery: cfg.NodeStatusUpdateFrequency.Duration, ReportEvery: cfg.NodeStatusReportFrequency.Duration,
 		LeaseDuration: time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second, MaxImages: int(cfg.NodeStatusMaxImages),
 		Changed: func(node *v1.Node) {
@@ -45,10 +42,7 @@ func (n *Node) join(runtime backend.Backend, agentConfig *agent.Config, setNode 
 	}, int(cfg.EventRecordQPS), int(cfg.EventBurst))
 	agentConfig.Publisher, agentConfig.Events, agentConfig.NodeEvent = m.Publisher, m.Events, m.Events.Node
 	agentConfig.Sources = append(agentConfig.Sources, m.Source)
-	agentConfig.Pressed = func(conditions []v1.NodeConditionType) {
-		pressure.Store(&conditions)
-		m.Keeper.Refresh()
-	}
+	agentConfig.Pressed = m.Keeper.SetPressure
 	m.loops = m.Loops()
 	for _, rotor := range []*certs.Rotor{n.identity, n.serving} {
 		if rotor != nil {

@@ -242,6 +242,7 @@ func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 func (l *Ledger) SetNode(node *v1.Node) []Order {
 	old, facts := l.node, factsOf(node)
 	l.node = node
+	l.inheritConditions(node)
 	if old == nil || !equality.Semantic.DeepEqual(factsOf(old), facts) {
 		for _, e := range l.entries {
 			l.tell(e, facts)

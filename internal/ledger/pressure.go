@@ -41,11 +41,9 @@ const (
 
 // pressure is the state of the thresholds.
 type pressure struct {
-	alarms     []*alarm
-	conditions []v1.NodeConditionType
-	// until holds when each condition ends, unless its cause is seen again.
-	until map[v1.NodeConditionType]lifecycle.Instant
-	node  backend.NodeStats
+	alarms []*alarm
+	conditions
+	node backend.NodeStats
 
 	measuring [scopes]bool
 	// outdated marks measurements in flight that began before a victim had stopped.
@@ -73,7 +71,7 @@ type alarm struct {
 // newPressure orders the alarms as they are answered: memory first, and hard ones
 // before soft.
 func newPressure(thresholds []Threshold) pressure {
-	p := pressure{until: map[v1.NodeConditionType]lifecycle.Instant{}}
+	p := pressure{conditions: conditions{until: map[v1.NodeConditionType]lifecycle.Instant{}}}
 	for _, t := range thresholds {
 		p.alarms = append(p.alarms, &alarm{Threshold: t})
 		if t.Signal == MemoryAvailable {
@@ -225,14 +223,8 @@ func (l *Ledger) readAlarms(now lifecycle.Instant) {
 		}
 		a.since = cmp.Or(a.since, now)
 		a.firing = now.Sub(a.since) >= a.Grace
-		p.until[a.Signal.condition()] = now.Add(l.config.Protection.Transition)
 	}
-	conditions := slices.DeleteFunc([]v1.NodeConditionType{v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure},
-		func(c v1.NodeConditionType) bool { return p.until[c] < now })
-	if !slices.Equal(conditions, p.conditions) {
-		p.conditions = conditions
-		l.orders = append(l.orders, Pressure{Conditions: conditions})
-	}
+	l.reviewConditions(now)
 }
 
 func (p *pressure) firing(scope Scope) *alarm {
@@ -381,7 +373,7 @@ func usage(signal Signal, stats *backend.PodStats, pod *v1.Pod, oneDisk bool) in
 // unwelcome returns why the node takes no new pod like this one at present. Under
 // memory pressure alone, it takes those that say what they need.
 func (l *Ledger) unwelcome(e *entry) lifecycle.Problem {
-	conditions := l.pressure.conditions
+	conditions := l.pressure.holding
 	if len(conditions) == 0 || e.critical() {
 		return lifecycle.Problem{}
 	}

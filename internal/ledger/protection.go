@@ -67,6 +67,9 @@ func (a Amount) Of(capacity int64) int64 {
 	return a.Quantity + int64(float64(capacity)*float64(float32(a.Percent)/100))
 }
 
+// some reports whether the amount is more than none.
+func (a Amount) some() bool { return a.Percent != 100 && a != Amount{} }
+
 // ImagePolicy says when unused images are removed.
 type ImagePolicy struct {
 	// At HighPercent of the image filesystem, images go until it is at LowPercent.
@@ -96,6 +99,8 @@ type (
 	RemoveImages struct{ IDs []string }
 	// Pressure gives the pressure conditions that hold, whenever that changes.
 	Pressure struct{ Conditions []v1.NodeConditionType }
+	// NoPressure says that the first measurement found none, and none was inherited.
+	NoPressure struct{}
 	// Warn is a warning event about the node.
 	Warn lifecycle.Problem
 )
@@ -104,6 +109,7 @@ func (Measure) order()      {}
 func (ListImages) order()   {}
 func (RemoveImages) order() {}
 func (Pressure) order()     {}
+func (NoPressure) order()   {}
 func (Warn) order()         {}
 
 // criticalPriority is the least priority of the system's own classes.

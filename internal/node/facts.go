@@ -30,9 +30,8 @@ type facts struct {
 	Info   *backend.Info
 	Offers *backend.NodeFacts
 	// Away says why the runtime does not answer, and Lost that the grace is over.
-	Away  string
-	Lost  bool
-	Short []v1.NodeConditionType
+	Away string
+	Lost bool
 	// Reported may be nil.
 	Reported *v1.Node
 }
@@ -84,9 +83,6 @@ func (k *Keeper) gather(ctx context.Context) {
 func (g *gatherer) read(ctx context.Context, held *v1.Node) {
 	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
-	if g.cfg.Pressure != nil {
-		g.facts.Short = g.cfg.Pressure()
-	}
 	if g.cfg.Reported != nil {
 		g.facts.Reported = g.cfg.Reported()
 	}
@@ -144,6 +140,9 @@ func (f *facts) notReady() string {
 	return ""
 }
 
+// shortages holds the pressure conditions that are true.
+type shortages []v1.NodeConditionType
+
 // pressure has the kubelet's words for one condition.
 type pressure struct {
 	kind         v1.NodeConditionType
@@ -161,7 +160,7 @@ func pressures() []pressure {
 
 // apply lays the facts over a Node's status, in place. What is not known yet
 // stays as the Node has it.
-func (f *facts) apply(node *v1.Node, now time.Time) *v1.Node {
+func (f *facts) apply(node *v1.Node, short *shortages, now time.Time) *v1.Node {
 	status := &node.Status
 	if f.Info != nil {
 		status.NodeInfo.ContainerRuntimeVersion = f.Info.Name + "://" + f.Info.Version
@@ -193,9 +192,11 @@ func (f *facts) apply(node *v1.Node, now time.Time) *v1.Node {
 		}
 	}
 	for _, p := range pressures() {
-		if slices.Contains(f.Short, p.kind) {
+		switch {
+		case short == nil && condition(node, p.kind).Status != "":
+		case short != nil && slices.Contains(*short, p.kind):
 			set(p.kind, v1.ConditionTrue, p.short, "the node is short of "+p.resource)
-		} else {
+		default:
 			set(p.kind, v1.ConditionFalse, p.ample, "the node has enough "+p.resource)
 		}
 	}

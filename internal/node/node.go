@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -57,13 +58,14 @@ type Description struct {
 	Withdrawn []v1.ResourceName
 }
 
-// Config configures a [Keeper]. All but Pressure is required.
+// Config configures a [Keeper]. All but AwaitPressure and Reported is required.
 type Config struct {
 	Description
 	Client  *kube.Client
 	Backend Runtime
-	// Pressure measures what the node is short of.
-	Pressure func() []v1.NodeConditionType
+	// AwaitPressure leaves the Node's pressure conditions as they are until the first
+	// [Keeper.SetPressure].
+	AwaitPressure bool
 	// Reported, if set, returns the runtime's own account of the Node, which
 	// overrules the description and is never modified. See [Keeper.Refresh].
 	Reported func() *v1.Node
@@ -90,6 +92,8 @@ type Keeper struct {
 	read chan struct{}
 	// Each has room for one wake-up.
 	statusDue, factsDue chan struct{}
+	// short is nil while it is not known what the node is short of.
+	short atomic.Pointer[shortages]
 
 	mu sync.Mutex
 	// held is the server's copy. It is nil if there is none, or none was listed.
@@ -101,7 +105,18 @@ type Keeper struct {
 
 // New returns a Keeper. It starts nothing.
 func New(cfg Config) *Keeper {
-	return &Keeper{cfg: cfg, read: make(chan struct{}), statusDue: make(chan struct{}, 1), factsDue: make(chan struct{}, 1)}
+	k := &Keeper{cfg: cfg, read: make(chan struct{}), statusDue: make(chan struct{}, 1), factsDue: make(chan struct{}, 1)}
+	if !cfg.AwaitPressure {
+		k.short.Store(new(shortages))
+	}
+	return k
+}
+
+// SetPressure gives the pressure conditions that hold. It does not block. If Changed
+// calls it, no write for that Node goes without them.
+func (k *Keeper) SetPressure(conditions []v1.NodeConditionType) {
+	k.short.Store(new(shortages(conditions)))
+	wake(k.statusDue)
 }
 
 // Read is closed once Changed has been given the Node that the server holds.
@@ -200,6 +215,9 @@ func (k *Keeper) holdLocked(node *v1.Node) {
 	// The server's status may be a previous run's, or missing.
 	view := k.cfg.apply(node)
 	view.Status.Images = nil
+	if node.Status.NodeInfo.BootID != k.cfg.System.BootID {
+		view.Status.Conditions = nil // They are about another boot.
+	}
 	if k.told == nil || differsForPods(k.told, view) {
 		first := k.told == nil || k.told.UID == ""
 		k.told = view
@@ -258,12 +276,13 @@ func (k *Keeper) report(ctx context.Context) {
 // not know, so its answer may differ from the facts for good.
 type exchange struct {
 	facts   *facts
+	short   *shortages
 	version string
 }
 
 func (k *Keeper) write(ctx context.Context, last *exchange, overdue bool) (wrote bool, _ error) {
 	k.mu.Lock()
-	held, listed, facts := k.held, k.listed, k.facts
+	held, listed, facts, short := k.held, k.listed, k.facts, k.short.Load()
 	k.mu.Unlock()
 	if !listed || facts == nil || held == nil && !k.cfg.Register {
 		return false, nil
@@ -273,21 +292,21 @@ func (k *Keeper) write(ctx context.Context, last *exchange, overdue bool) (wrote
 	var err error
 	now := time.Now()
 	if held == nil {
-		if answer, err = k.cfg.Client.Nodes().Create(ctx, beat(facts.apply(k.cfg.Node(), now), now)); err != nil {
+		if answer, err = k.cfg.Client.Nodes().Create(ctx, beat(facts.apply(k.cfg.Node(), short, now), now)); err != nil {
 			return false, err
 		}
 		k.cfg.Log.Info("registered the Node", "node", k.cfg.Name)
 		held = &v1.Node{}
 	} else {
-		want := facts.apply(k.cfg.apply(held), now)
-		if !overdue && (*last == exchange{facts, held.ResourceVersion} || equality.Semantic.DeepEqual(want, held)) {
+		want := facts.apply(k.cfg.apply(held), short, now)
+		if !overdue && (*last == exchange{facts, short, held.ResourceVersion} || equality.Semantic.DeepEqual(want, held)) {
 			return false, nil
 		}
 		if answer, err = k.cfg.Client.Nodes().Change(ctx, held, beat(want, now), "status"); err != nil {
 			return false, err
 		}
 	}
-	*last = exchange{facts, answer.ResourceVersion}
+	*last = exchange{facts, short, answer.ResourceVersion}
 	k.see(answer)
 	k.tell(held, answer)
 	return true, nil

@@ -234,10 +234,8 @@ func TestCloudAndManualRegistration(t *testing.T) {
 			t.Errorf("registered, or told %v", r.told)
 		}
 		r.stop()
-		r.start(t, func(c *node.Config) {
-			c.ExternalCloud = true
-			c.Pressure = func() []v1.NodeConditionType { return []v1.NodeConditionType{v1.NodeDiskPressure} }
-		})
+		r.start(t, func(c *node.Config) { c.ExternalCloud = true })
+		r.keeper.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
 		n := r.edit(func(n *v1.Node) { n.Status.Addresses[0].Address = "10.9.9.9" })
 		if len(n.Spec.Taints) != 1 || n.Status.Addresses[0].Address != "10.9.9.9" || n.Status.Conditions[1].Reason != "KubeletHasDiskPressure" {
 			t.Errorf("got %+v", n)
@@ -264,6 +262,49 @@ func TestWithdrawnResourcesAreZeroAndOthersStay(t *testing.T) {
 		writes := r.Count("nodes", "patch")
 		if r.after(time.Minute); r.Count("nodes", "patch") != writes {
 			t.Error("the writes go on")
+		}
+	})
+}
+
+func TestPressureStaysUntilItIsKnown(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		disk := func(wait time.Duration) v1.NodeCondition { return r.after(wait).Status.Conditions[1] }
+		restart := func(boot string) {
+			r.stop()
+			r.told = nil
+			r.start(t, func(c *node.Config) { c.AwaitPressure, c.System.BootID = true, boot })
+		}
+		r.start(t, func(c *node.Config) { c.AwaitPressure = true })
+		if c := disk(0); c.Status != v1.ConditionFalse {
+			t.Errorf("a new Node has %+v", c)
+		}
+		r.keeper.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
+		before := disk(time.Minute)
+
+		restart("first")
+		if c := disk(time.Hour); c.Status != v1.ConditionTrue || !c.LastTransitionTime.Equal(&before.LastTransitionTime) {
+			t.Errorf("before a measurement: %+v, want %+v", c, before)
+		}
+		if told := r.told[0].Status.Conditions; len(told) != 4 {
+			t.Errorf("the agent is told of %v", told)
+		}
+
+		restart("second")
+		if told := r.told[0].Status.Conditions; len(told) != 0 {
+			t.Errorf("after a reboot the agent is told of %v", told)
+		}
+		r.keeper.SetPressure(nil)
+		if c := disk(0); c.Status != v1.ConditionFalse {
+			t.Errorf("after a measurement: %+v", c)
+		}
+
+		// Without thresholds no measurement will come.
+		r.keeper.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
+		disk(0)
+		r.stop()
+		r.start(t, nil)
+		if c := disk(0); c.Status != v1.ConditionFalse {
+			t.Errorf("with nothing to wait for: %+v", c)
 		}
 	})
 }
