@@ -34,6 +34,8 @@ type Config struct {
 	// it changes, and NodeEvent the events about the node. Neither may block.
 	Pressed   func(conditions []v1.NodeConditionType)
 	NodeEvent func(eventType, reason, message string)
+	// ImagesRemoved, if set, is called after each removal of unused images. It may not block.
+	ImagesRemoved func()
 	// Clock defaults to the machine's.
 	Clock worker.Clock
 	Log   *slog.Logger

@@ -56,6 +56,9 @@ func (a *Agent) protect(order ledger.Order) {
 					log.Info("Removed an unused image", "image", id)
 				}
 			}
+			if a.config.ImagesRemoved != nil {
+				a.config.ImagesRemoved()
+			}
 			a.tell((*ledger.Ledger).ImagesRemoved)
 		})
 	}

@@ -139,6 +139,11 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 		n.log.Warn("no --kubeconfig: running static pods only")
 		loops.Add(func(context.Context) { setNode(n.self.Node()) })
 	}
+	if images, ok := runtime.(backend.ImageCollector); ok {
+		pruner := newPruner(envConfig.Grants, images, n.log)
+		agentConfig.ImagesRemoved = pruner.wake
+		loops.Add(pruner.run)
+	}
 	agentConfig.Env = podenv.New(envConfig)
 	if pods, err = agent.New(agentConfig); err != nil {
 		return err

@@ -25,6 +25,7 @@ const (
 
 const (
 	recordVersion = "kubelet.config.k8s.io/v1beta1"
+	filePrefix    = "sha256-"
 	// maxHolders bounds a record. Whoever falls out of it pulls once more.
 	maxHolders = 100
 )
@@ -43,6 +44,11 @@ type Grants struct {
 	inFlight map[string]int
 	// doubtful holds the images that a pull may have left without a record.
 	doubtful map[string]bool
+	// spared holds the records that a [Grants.Prune] in progress must leave.
+	spared map[string]bool
+
+	// pruning is held throughout a [Grants.Prune].
+	pruning sync.Mutex
 }
 
 // pulledRecord is the kubelet's ImagePulledRecord.
@@ -176,6 +182,9 @@ func (g *Grants) begin(name string, login Login) error {
 }
 
 func (g *Grants) grantLocked(name, id string, login Login) error {
+	if g.spared != nil {
+		g.spared[fileFor(g.pulled, id)] = true
+	}
 	record, _ := g.read(id) // A damaged record is begun afresh.
 	h := record.Holders[bareName(name)]
 	secret := secretHolder{login.Secret, login.fingerprint()}
@@ -219,7 +228,7 @@ func writeJSON(file string, value any) error {
 	return renameio.WriteFile(file, data, 0o600, renameio.WithTempDir(filepath.Dir(file)))
 }
 
-func fileFor(dir, key string) string { return filepath.Join(dir, "sha256-"+digest([]byte(key))) }
+func fileFor(dir, key string) string { return filepath.Join(dir, filePrefix+digest([]byte(key))) }
 
 // bareName cuts the tag and the digest off an image's name.
 func bareName(name string) string {

@@ -2,6 +2,7 @@ package credentials_test
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
 	"testing"
 
@@ -96,5 +97,39 @@ func TestUnfinishedPullDoesNotPassForPreloaded(t *testing.T) {
 		if allows(g, image) == unsure {
 			t.Errorf("unsure %v: allowed %v", unsure, unsure)
 		}
+	}
+}
+
+func TestRecordsGoWithTheirImages(t *testing.T) {
+	owner := secretLogin("s", "1")
+	for name, c := range map[string]struct {
+		present     []string
+		failure     error
+		pulledAgain bool
+		wantKept    bool
+	}{
+		"gone":                      {present: []string{"sha256:other"}},
+		"present":                   {present: []string{imageID}, wantKept: true},
+		"the listing fails":         {failure: backend.ErrRetry, wantKept: true},
+		"pulled during the listing": {pulledAgain: true, wantKept: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			g := openGrants(t, dir, "")
+			pull(t, g, owner)
+			err := g.Prune(func() ([]string, error) {
+				if c.pulledAgain {
+					pull(t, g, owner)
+				}
+				return c.present, c.failure
+			})
+			if !errors.Is(err, c.failure) {
+				t.Errorf("got %v, want %v", err, c.failure)
+			}
+			records, _ := filepath.Glob(filepath.Join(dir, "image_manager/pulled/*"))
+			if kept := len(records) == 1; kept != c.wantKept || allows(g, image) == kept {
+				t.Errorf("the records are %q; open to all: %v", records, allows(g, image))
+			}
+		})
 	}
 }
