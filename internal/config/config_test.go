@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/binary"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -80,6 +81,24 @@ func TestKubeadmsFileInEverySpelling(t *testing.T) {
 		if diff := cmp.Diff(encode(t, want), encode(t, got)); diff != "" || len(warnings) > 0 {
 			t.Errorf("%s: warnings %q\n%s", name, warnings, diff)
 		}
+	}
+}
+
+func TestFlagsOfK3sAndEKSWorkOrWarnOnce(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "drop/00.conf", header+"maxPods: 17")
+	c, got := mustLoad(t, header, "--config-dir=drop", "--read-only-port=10255", "--root-dir=/data", "--cert-dir=/certs", "--node-ip=10.0.0.1",
+		"--node-labels=eks.amazonaws.com/nodegroup=a", "--cloud-provider=external", "--runtime-cgroups=/runtime.slice", "--feature-gates=A=true,B=false",
+		"--image-credential-provider-bin-dir=/plugins", "--image-credential-provider-config=/plugins.json",
+		"--kubeconfig=/kubelet.conf", "--bootstrap-kubeconfig=/bootstrap.conf")
+	const none = ": not implemented, so it has no effect"
+	if diff := cmp.Diff([]string{"--runtime-cgroups" + none, "--read-only-port" + none, "--feature-gates" + none}, got); diff != "" {
+		t.Error(diff)
+	}
+	read := fmt.Sprintln(c.MaxPods, c.RootDir, c.CertDir, c.NodeIPs.Strings(), c.NodeLabels, c.Cloud,
+		c.CredentialProviderBinDir, c.CredentialProviderConfig, c.Kubeconfig, c.BootstrapKubeconfig)
+	if want := "17 /data /certs [10.0.0.1] map[eks.amazonaws.com/nodegroup:a] external /plugins /plugins.json /kubelet.conf /bootstrap.conf\n"; read != want {
+		t.Errorf("got %swant %s", read, want)
 	}
 }
 
