@@ -40,6 +40,9 @@ type NodeOptions struct {
 	Proxy bool
 	// Relay puts a [Relay] between the agent and the API server.
 	Relay bool
+	// ImageDisk, a size such as "100m", gives the runtime's images and writable layers
+	// a tmpfs of their own.
+	ImageDisk string
 }
 
 // Node is a runtime and an agent. Nodes share the lab's network namespace, and
@@ -90,6 +93,11 @@ func (l *Lab) AddNode(ctx context.Context, opts NodeOptions) (*Node, error) {
 	n.Manifests, n.ConfigFile = filepath.Join(n.Dir, "manifests"), filepath.Join(n.Dir, "kubelet.yaml")
 	for _, dir := range append(CgroupDirs(n.Cgroup), n.Manifests) {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return nil, err
+		}
+	}
+	if opts.ImageDisk != "" {
+		if err := errors.Join(os.MkdirAll(n.runtimeRoot, 0o711), mount("tmpfs", n.runtimeRoot, "tmpfs", 0, "size="+opts.ImageDisk)); err != nil {
 			return nil, err
 		}
 	}
