@@ -1,18 +1,18 @@
 package e2e
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/test/lab"
@@ -49,15 +49,28 @@ func (n *node) isRejected(pod *v1.Pod, reason string) {
 	}
 }
 
-func (n *node) awaitNodeCondition(kind v1.NodeConditionType, status v1.ConditionStatus) {
-	n.t.Helper()
-	n.eventually(func() error {
-		node, err := cluster.Client.CoreV1().Nodes().Get(n.ctx, n.Name, metav1.GetOptions{})
-		if err == nil && !slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == kind && c.Status == status }) {
-			return fmt.Errorf("%s is not %s: %v", kind, status, node.Status.Conditions)
+// nodeCondition returns the zero value if there is none of the kind.
+func nodeCondition(node *v1.Node, kind v1.NodeConditionType) v1.NodeCondition {
+	for _, c := range node.Status.Conditions {
+		if c.Type == kind {
+			return c
 		}
-		return err
-	})
+	}
+	return v1.NodeCondition{}
+}
+
+func (n *node) awaitNodeCondition(kind v1.NodeConditionType, status v1.ConditionStatus) v1.NodeCondition {
+	n.t.Helper()
+	holds := func(node *v1.Node) bool { return nodeCondition(node, kind).Status == status }
+	return nodeCondition(n.awaitNode(fmt.Sprint(kind, "=", status), holds), kind)
+}
+
+// image returns nil if the runtime does not have it.
+func (n *node) image(name string) *cri.Image {
+	n.t.Helper()
+	reply, err := n.Images.ImageStatus(n.ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
+	n.must(err)
+	return reply.Image
 }
 
 // startNodeOnTmpfs starts a node whose root directory is a file system of its own.
@@ -108,6 +121,18 @@ func TestAdmissionRejectsWhatDoesNotFit(t *testing.T) {
 	n.run(n.server("second", polite("app")))
 	n.isRejected(n.server("third", polite("app")), "OutOfpods")
 	n.untouched(first)
+}
+
+func TestAdmissionRejectsAPodThatDoesNotTolerateNoExecute(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Flags: []string{"--register-with-taints=repair=yes:NoExecute,reserved=yes:NoSchedule"}})
+	// NoSchedule is the scheduler's business alone.
+	tolerant := n.server("tolerant", polite("app"))
+	tolerant.Spec.Tolerations = []v1.Toleration{{Key: "repair", Operator: v1.TolerationOpExists}}
+	before := n.run(tolerant)
+	// A controller deletes it too, but the agent's watch shows its creation first.
+	n.isRejected(n.server("intolerant", polite("app")), "TaintToleration")
+	n.untouched(before)
 }
 
 func TestCriticalPodPreemptsTheLeastThatMakesRoom(t *testing.T) {
@@ -162,6 +187,38 @@ func TestDiskPressureEvictsTheHeaviestAndPasses(t *testing.T) {
 	n.untouched(light)
 }
 
+func TestDiskPressureRemovesUnusedImagesBeforeItEvicts(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{ImageDisk: "100m", Config: map[string]any{
+		"evictionHard": map[string]string{"imagefs.available": "50%"}, "evictionPressureTransitionPeriod": "8s",
+	}})
+	resident := n.run(n.server("resident", polite("app")))
+
+	// An image that comes while the agent runs would be spared as too young. It takes
+	// its size twice, packed and unpacked.
+	n.killAgent()
+	const unused = "lab.test/unused:1"
+	n.must(n.Import(n.ctx, lab.Image{Names: []string{unused}, Files: lab.Files{"file": {Data: make([]byte, 30<<20)}}}))
+	record := filepath.Join(n.RootDir, "image_manager/pulled", fmt.Sprintf("sha256-%x", sha256.Sum256([]byte(n.image(unused).Id))))
+	n.writeFile(record, "{}", 0o600)
+	n.startAgent()
+
+	n.awaitNodeCondition(v1.NodeDiskPressure, v1.ConditionTrue)
+	n.awaitNodeCondition(v1.NodeDiskPressure, v1.ConditionFalse)
+	if n.image(unused) != nil {
+		t.Error("the unused image is still there")
+	}
+	n.eventually(func() error {
+		if _, err := os.Stat(record); !errors.Is(err, os.ErrNotExist) {
+			return errors.Join(errors.New("the record of its pull is still there"), err)
+		}
+		return nil
+	})
+	n.runCanary()
+	n.untouched(resident)
+	n.journalIs("resident", "app start")
+}
+
 func TestSoftInodeThresholdEvictsGracefullyAndSparesStaticPods(t *testing.T) {
 	t.Parallel()
 	n := startNodeOnTmpfs(t, "size=64m,nr_inodes=2000", map[string]any{
@@ -186,6 +243,61 @@ func TestPIDPressureClosesTheNodeToAllButCriticalPods(t *testing.T) {
 	n.awaitNodeCondition(v1.NodePIDPressure, v1.ConditionTrue)
 	n.isRejected(n.server("ordinary", polite("app")), "Evicted")
 	n.await(n.writeStatic(n.static("static", polite("app"))), ready)
+}
+
+func TestPressureOutlastsItsCauseAcrossARestart(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{
+		Flags: []string{"--eviction-hard=pid.available<1G"}, Config: map[string]any{"evictionPressureTransitionPeriod": "10m"},
+	})
+	before := n.awaitNodeCondition(v1.NodePIDPressure, v1.ConditionTrue)
+
+	// The next agent never sees a cause.
+	n.killAgent()
+	n.Agent.Argv[len(n.Agent.Argv)-1] = "--eviction-hard=pid.available<1"
+	n.startAgent()
+	n.isRejected(n.server("ordinary", polite("app")), "Evicted")
+	// A status write of its own follows this damage.
+	n.patchNode(`{"status":{"conditions":[{"type":"Ready","status":"True","reason":"Damaged"}]}}`, "status")
+	n.awaitNode("its own reason", func(node *v1.Node) bool { return nodeCondition(node, v1.NodeReady).Reason != "Damaged" })
+	if after := n.awaitNodeCondition(v1.NodePIDPressure, v1.ConditionTrue); !after.LastTransitionTime.Equal(&before.LastTransitionTime) {
+		t.Errorf("the condition changed from %v to %v", before, after)
+	}
+}
+
+// The count of processes is the whole machine's. So the threshold is one that is always
+// crossed, and comes once the pods run.
+func TestPIDPressureEvictsThoseWithMostProcessesFirst(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{})
+	forking := func(children int) v1.Container {
+		return politely("app", fmt.Sprintf("for _ in $(seq %d); do sleep 600 & done; note forked", children))
+	}
+	static := n.writeStatic(n.static("static", forking(60)))
+	n.create(n.server("few", forking(1)), n.server("many", forking(40)), n.server("some", forking(20)))
+	order := []string{"many", "some", "few"}
+	for _, pod := range append(order, static) {
+		n.awaitNote(pod, "app forked", 1)
+		n.await(pod, ready)
+	}
+	spared := n.await(static, ready)
+
+	// It writes every record as it exits, so the next agent chooses among all the pods.
+	n.must(n.Agent.Stop(syscall.SIGTERM))
+	n.Agent.Argv = append(n.Agent.Argv,
+		"--eviction-soft=pid.available<1G", "--eviction-soft-grace-period=pid.available=0s", "--eviction-max-pod-grace-period=30")
+	n.startAgent()
+	var last time.Time
+	for _, pod := range order {
+		n.isDisrupted(pod, "Evicted", "low on resource: pids")
+		signalled := n.awaitNote(pod, "app TERM", 1)
+		if signalled.Before(last) {
+			t.Errorf("%s went out of turn; want the order %v", pod, order)
+		}
+		last = signalled
+	}
+	n.awaitNodeCondition(v1.NodePIDPressure, v1.ConditionTrue)
+	n.untouched(spared)
 }
 
 func TestPodsOverTheirOwnStorageLimitsAreEvicted(t *testing.T) {
@@ -217,13 +329,8 @@ func TestOnlyUnusedImagesAreCollected(t *testing.T) {
 		n.must(n.Import(n.ctx, lab.Image{Names: []string{unused}, Files: lab.Files{"file": {Data: []byte("unused")}}}))
 		n.must(n.StartAgent(n.ctx))
 		user := n.run(n.server("user", polite("app")))
-		present := func(name string) bool {
-			reply, err := n.Images.ImageStatus(n.ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
-			n.must(err)
-			return reply.Image != nil
-		}
 		n.eventually(func() error {
-			if present(unused) {
+			if n.image(unused) != nil {
 				return errors.New("the unused image is still there")
 			}
 			return nil
@@ -262,5 +369,28 @@ func TestFullDiskStopsNewStartsAndKillsNothing(t *testing.T) {
 	if starts := n.noted("newcomer", "app start"); len(starts) != 1 {
 		t.Errorf("it started %d times", len(starts))
 	}
+	n.untouched(resident)
+}
+
+func TestUnwritableRecordStopsNewStartsAndKillsNothing(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{})
+	resident := n.run(n.server("resident", polite("app")))
+	records := filepath.Join(n.RootDir, "records")
+	n.must(syscall.Mount(records, records, "", syscall.MS_BIND, ""))
+	// The kernel refuses while a file is open for writing.
+	n.eventually(func() error {
+		return syscall.Mount("", records, "", syscall.MS_BIND|syscall.MS_REMOUNT|syscall.MS_RDONLY, "")
+	})
+
+	n.create(n.pod("newcomer", v1.RestartPolicyNever, exits("app", 0)))
+	n.awaitEvent("newcomer", "FailedRecord", "read-only file system")
+	if notes := n.notes("newcomer"); len(notes) > 0 {
+		t.Errorf("it started without a record: %v", notes)
+	}
+
+	n.must(syscall.Mount("", records, "", syscall.MS_BIND|syscall.MS_REMOUNT, ""))
+	n.await("newcomer", phase(v1.PodSucceeded))
+	n.journalIs("newcomer", "app start")
 	n.untouched(resident)
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/test/lab"
 )
@@ -71,6 +73,71 @@ func TestNodeIsRegisteredRepairedAndRegisteredAgain(t *testing.T) {
 		t.Errorf("the mirror's owner is %s, want %s", owner, second.UID)
 	}
 	n.journalIs("picky", "app start")
+}
+
+func TestPodCIDRsReachTheRuntime(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Proxy: true})
+	const podCIDRs = "10.250.0.0/24,fd00:250::/64"
+	accepted := new(tally)
+	lab.Intercept(n.Proxy, func(ctx context.Context, request *cri.UpdateRuntimeConfigRequest, forward func(context.Context) (*cri.UpdateRuntimeConfigResponse, error)) (*cri.UpdateRuntimeConfigResponse, error) {
+		response, err := forward(ctx)
+		if err == nil {
+			accepted.add(request.GetRuntimeConfig().GetNetworkConfig().GetPodCidr(), 1)
+		}
+		return response, err
+	})
+	awaitMoreThan := func(calls int) {
+		t.Helper()
+		n.eventually(func() error {
+			if got := accepted.of(podCIDRs); got <= calls {
+				return fmt.Errorf("the runtime was given %s %d times, want more than %d", podCIDRs, got, calls)
+			}
+			return nil
+		})
+	}
+	n.patchNode(`{"spec":{"podCIDR":"10.250.0.0/24","podCIDRs":["10.250.0.0/24","fd00:250::/64"]}}`)
+	awaitMoreThan(0)
+
+	// A new agent cannot know what the runtime remembers.
+	n.killAgent()
+	calls := accepted.of(podCIDRs)
+	n.startAgent()
+	awaitMoreThan(calls)
+}
+
+func TestExternalCloudProviderInitialisesTheNode(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Flags: []string{"--cloud-provider=external", "--provider-id=lab://cloud"}})
+	uninitialized := func(node *v1.Node) bool {
+		return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool {
+			return t.Key == "node.cloudprovider.kubernetes.io/uninitialized" && t.Effect == v1.TaintEffectNoSchedule
+		})
+	}
+	internal := v1.NodeAddress{Type: v1.NodeInternalIP, Address: lab.HostIP}
+	n.awaitNode("what a cloud controller goes by", func(node *v1.Node) bool {
+		return uninitialized(node) && node.Spec.ProviderID == "lab://cloud" &&
+			node.Annotations["alpha.kubernetes.io/provided-node-ip"] == lab.HostIP && slices.Contains(node.Status.Addresses, internal)
+	})
+	// The controller itself runs on such a node.
+	controller := n.server("controller", polite("app"))
+	controller.Spec.HostNetwork = true
+	before := n.run(controller)
+
+	// The test does its work. A new agent's status write must then leave that alone.
+	n.patchNode(`{"status":{"addresses":[{"type":"InternalDNS","address":"node.cloud.test"}]}}`, "status")
+	n.patchNode(`{"spec":{"taints":null}}`)
+	n.restartAgent()
+	n.patchNode(`{"status":{"conditions":[{"type":"Ready","status":"True","reason":"Damaged"}]}}`, "status")
+	after := n.awaitNode("its own reason", func(node *v1.Node) bool { return nodeCondition(node, v1.NodeReady).Reason != "Damaged" })
+	named := v1.NodeAddress{Type: v1.NodeInternalDNS, Address: "node.cloud.test"}
+	if addresses := after.Status.Addresses; uninitialized(after) || !slices.Contains(addresses, named) || !slices.Contains(addresses, internal) {
+		t.Errorf("the taints are %v and the addresses %v", after.Spec.Taints, addresses)
+	}
+	if before.Status.HostIP != lab.HostIP {
+		t.Errorf("the pod's host is %q", before.Status.HostIP)
+	}
+	n.untouched(before)
 }
 
 func TestOrdinaryPodCostsFourWrites(t *testing.T) {

@@ -192,9 +192,18 @@ func TestSwapIsRefusedForAPodThatNeedsWhatKeeletLacks(t *testing.T) {
 	n.writeFile(filepath.Join(drivers, "lab~bind", "bind"), fmt.Sprintf(flexDriver, data), 0o755)
 	n.writeFile(filepath.Join(data, "precious"), "", 0o644)
 	n.Agent.Argv = append(n.Agent.Argv, "--volume-plugin-dir="+drivers)
+	local := filepath.Join(n.Dir, "local")
+	n.writeFile(filepath.Join(local, "precious"), "", 0o644)
+	claim := n.claim("tuned", v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: local}}, false)
+	n.output(n.kubectl("patch", "persistentvolume", n.Name+"-tuned", "--patch", `{"spec":{"mountOptions":["noatime"]}}`))
 	n.must(n.StartAgent(n.ctx))
+	n.create(mount(n.server("claimant", polite("app")), "data", claim))
 	pod := n.run(mount(n.server("p", polite("app")), "data", v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: "lab/bind"}}))
-	obstacles := []string{n.Name + "/p: spec.volumes[data].flexVolume", n.Name + "/p: volume data: lab~bind"}
+	claimant := n.await("claimant", ready)
+	obstacles := []string{
+		n.Name + "/p: spec.volumes[data].flexVolume", n.Name + "/p: volume data: lab~bind",
+		n.Name + "/claimant: spec.volumes[data]: claim tuned is bound to persistentvolume " + n.Name + "-tuned: mountOptions",
+	}
 
 	out, err := n.checkNode()
 	if err == nil {
@@ -210,7 +219,7 @@ func TestSwapIsRefusedForAPodThatNeedsWhatKeeletLacks(t *testing.T) {
 	if code, err := n.Agent.Wait(patience); code != 1 {
 		t.Fatalf("keelet's exit code is %d (%v), want 1", code, err)
 	}
-	n.contains("keelet's last words", n.Agent.Tail(5), append(obstacles, "--force-takeover")...)
+	n.contains("keelet's last words", n.Agent.Tail(6), append(obstacles, "--force-takeover")...)
 	if after := files(); after != before {
 		t.Errorf("the node's files changed from\n%s\nto\n%s", before, after)
 	}
@@ -220,7 +229,37 @@ func TestSwapIsRefusedForAPodThatNeedsWhatKeeletLacks(t *testing.T) {
 	n.Agent.Argv = n.Agent.Argv[:len(n.Agent.Argv)-1]
 	n.restartAgent()
 	n.untouched(pod)
+	n.untouched(claimant)
 	n.drain()
-	_, err = os.Stat(filepath.Join(data, "precious"))
+	for _, dir := range []string{data, local} {
+		_, err = os.Stat(filepath.Join(dir, "precious"))
+		n.must(err)
+	}
+}
+
+// The lab's kubelets share one directory for device plugins, so the test leaves what
+// one of them would have.
+func TestSwapWithdrawsTheResourcesOfDevicePlugins(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{})
+	const gpu, licence = "vendor.test/gpu", "example.com/licence"
+	offers := func(gpus, licences int64) func(*v1.Node) bool {
+		return func(node *v1.Node) bool {
+			has := func(list v1.ResourceList) bool {
+				return list.Name(gpu, resource.DecimalSI).Value() == gpus && list.Name(licence, resource.DecimalSI).Value() == licences
+			}
+			return has(node.Status.Capacity) && has(node.Status.Allocatable)
+		}
+	}
+	n.patchNode(fmt.Sprintf(`{"status":{"capacity":{%q:"2",%q:"3"}}}`, gpu, licence), "status")
+	n.awaitNode("both resources", offers(2, 3))
+	n.killAgent()
+	n.writeFile(filepath.Join(n.RootDir, "device-plugins", "kubelet_internal_checkpoint"),
+		fmt.Sprintf(`{"Data":{"PodDeviceEntries":null,"RegisteredDevices":{%q:["0","1"]}},"Checksum":1}`, gpu), 0o600)
+
+	out, err := n.checkNode()
 	n.must(err)
+	n.contains("keelet check --node", out, "offers no "+gpu)
+	n.startAgent()
+	n.awaitNode("only the operator's resource", offers(0, 3))
 }
