@@ -50,7 +50,7 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 
 	for _, pod := range s.pods {
 		if !slices.ContainsFunc(pods, func(p *v1.Pod) bool { return p.UID == pod.UID }) {
-			s.leaving = append(s.leaving, pod)
+			s.leaving = append(s.leaving, deleted(pod, *pod.Spec.TerminationGracePeriodSeconds))
 		}
 	}
 	if !s.delivered {
@@ -63,7 +63,7 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	s.pods, s.problems, s.delivered = pods, problems, true
 	s.names.update(planned.Services, pods)
 	s.objects.update(planned.Objects, snapshot.Problems.Count(manifest.Error) == 0)
-	s.sink.Replace(pods)
+	s.sink.Replace(slices.Concat(pods, s.leaving))
 	s.statuses.hostsChanged()
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/manifest"
@@ -31,7 +32,8 @@ type session struct {
 	inlet    inlet
 	sink     source.Sink
 
-	// pods are the wanted ones, and leaving those that were wanted until an edit.
+	// pods are the wanted ones, and leaving those that were wanted until an edit. The
+	// latter stay listed until they have ended, so that an interrupt can still kill them.
 	pods, leaving []*v1.Pod
 	// problems have been shown.
 	problems manifest.Problems
@@ -51,12 +53,13 @@ func (s *session) run(ctx context.Context) (Outcome, error) {
 	case <-ctx.Done():
 		return Outcome{}, ctx.Err()
 	}
-	s.pods = s.sink.Known()
+	s.pods = liveFirst(s.sink.Known())
 	s.broken = s.display.Broken()
 	stopWatching := s.watch(ctx)
 	defer stopWatching()
 
-	if err := s.until(ctx, s.statuses.changed, s.allFinished); err != nil {
+	changes := s.agent.Changes(ctx)
+	if err := s.until(ctx, changes, func() bool { s.dropEnded(); return s.allFinished() }); err != nil {
 		return Outcome{}, err
 	}
 	s.snapshots = nil
@@ -73,10 +76,16 @@ func (s *session) run(ctx context.Context) (Outcome, error) {
 		return outcome, err
 	}
 	s.summarize()
-	gone := s.agent.Changes(ctx)
 	s.pods = nil
 	s.sink.Replace(nil)
-	return outcome, s.until(ctx, gone, s.agent.Idle)
+	return outcome, s.until(ctx, changes, s.agent.Idle)
+}
+
+// liveFirst lets a name find the pod that has it, and not the one that it replaced.
+func liveFirst(pods []*v1.Pod) []*v1.Pod {
+	isDeleted := func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil }
+	isLive := func(pod *v1.Pod) bool { return !isDeleted(pod) }
+	return append(slices.DeleteFunc(slices.Clone(pods), isDeleted), slices.DeleteFunc(pods, isLive)...)
 }
 
 // watch feeds s.snapshots. Nothing waits for its goroutine, which may be stuck
@@ -136,14 +145,37 @@ func (s *session) allFinished() bool {
 	if len(s.interrupts) > 0 && !s.delivered {
 		return true
 	}
-	s.leaving = slices.DeleteFunc(s.leaving, s.hasEnded)
 	return s.delivered && (len(s.pods) > 0 || len(s.interrupts) > 0) && len(s.leaving) == 0 &&
-		!slices.ContainsFunc(s.pods, func(pod *v1.Pod) bool { return !finished(s.statuses.of(pod)) })
+		!slices.ContainsFunc(s.pods, func(pod *v1.Pod) bool { return !s.hasEnded(pod) })
+}
+
+func (s *session) dropEnded() {
+	s.leaving = slices.DeleteFunc(s.leaving, func(pod *v1.Pod) bool {
+		ended := s.hasEnded(pod)
+		if ended {
+			s.sink.Gone(pod.UID)
+		}
+		return ended
+	})
 }
 
 func (s *session) hasEnded(pod *v1.Pod) bool {
 	status := s.statuses.of(pod)
-	return status == nil || finished(status)
+	if status != nil || pod.DeletionTimestamp == nil {
+		return finished(status)
+	}
+	// Nothing is published of a pod that was deleted before it was admitted.
+	known, ok := agentsPod(s.agent, pod.UID)
+	return ok && known.Pod.Status.StartTime == nil && finished(&known.Pod.Status)
+}
+
+func agentsPod(a *agent.Agent, uid types.UID) (agent.Pod, bool) {
+	for _, pod := range a.Pods() {
+		if pod.Pod.UID == uid {
+			return pod, true
+		}
+	}
+	return agent.Pod{}, false
 }
 
 func (s *session) interrupt(signal os.Signal) error {
@@ -153,8 +185,10 @@ func (s *session) interrupt(signal os.Signal) error {
 	case !s.delivered:
 	case len(s.interrupts) == 1:
 		s.display.Sayf("stopping; interrupt again to kill the pods at once")
-		for _, pod := range s.pods {
-			s.sink.Put(deleted(pod, *pod.Spec.TerminationGracePeriodSeconds))
+		s.pods = slices.Clone(s.pods) // Other goroutines read the list that apply made.
+		for i, pod := range s.pods {
+			s.pods[i] = deleted(pod, *pod.Spec.TerminationGracePeriodSeconds)
+			s.sink.Put(s.pods[i])
 		}
 	case len(s.interrupts) == 2:
 		s.display.Sayf("killing the pods; interrupt again not to wait for that")

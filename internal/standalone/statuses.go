@@ -16,8 +16,6 @@ type statuses struct {
 	names   *names
 	// rewriteHosts has every pod's /etc/hosts written again.
 	rewriteHosts func()
-	// changed has an element if a pod has finished or gone since it was last read.
-	changed chan struct{}
 
 	mu     sync.Mutex
 	newest map[types.UID]*v1.PodStatus
@@ -27,7 +25,7 @@ type statuses struct {
 
 func newStatuses(display *display.Display, names *names, rewriteHosts func()) *statuses {
 	return &statuses{
-		display: display, names: names, rewriteHosts: rewriteHosts, changed: make(chan struct{}, 1),
+		display: display, names: names, rewriteHosts: rewriteHosts,
 		newest: map[types.UID]*v1.PodStatus{}, adopted: map[types.UID]bool{},
 	}
 }
@@ -71,9 +69,6 @@ func (s *statuses) Publish(pod *v1.Pod, _ source.Kind, status *v1.PodStatus, _ b
 	s.mu.Lock()
 	s.newest[pod.UID] = status
 	s.mu.Unlock()
-	if finished(status) {
-		s.wake()
-	}
 }
 
 func (s *statuses) Forget(uid types.UID) {
@@ -85,18 +80,10 @@ func (s *statuses) Forget(uid types.UID) {
 	s.mu.Lock()
 	delete(s.newest, uid)
 	s.mu.Unlock()
-	s.wake()
 }
 
 func (*statuses) Listed(source.Kind)          {}
 func (*statuses) Expect(*v1.Pod, source.Kind) {}
-
-func (s *statuses) wake() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
 
 func (s *statuses) of(pod *v1.Pod) *v1.PodStatus {
 	s.mu.Lock()
