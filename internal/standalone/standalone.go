@@ -17,6 +17,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/credentials"
+	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/local"
 	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/record"
@@ -78,8 +79,13 @@ func Run(ctx context.Context, config Config) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, fmt.Errorf("cannot keep records: %w", err)
 	}
+	var s *session
 	screen := display.New(display.Config{
 		Out: config.Out, Terminal: config.Terminal, Backend: config.backendOf, Namespace: config.Manifests.Options.Namespace,
+		Exits: func(pod *v1.Pod) []lifecycle.Exit {
+			known, _ := agentsPod(s.agent, pod.UID)
+			return known.Why.Exits
+		},
 	})
 	defer screen.Close()
 
@@ -90,7 +96,7 @@ func Run(ctx context.Context, config Config) (Outcome, error) {
 		Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(), ExtraHosts: names.hostsFor,
 		Keyring: keyring, Events: screen, Log: config.Log,
 	})
-	s := &session{
+	s = &session{
 		config: config, nodeName: node.Name, display: screen, objects: objects, names: names,
 		statuses: newStatuses(screen, names, env.HostsChanged), inlet: make(inlet, 1),
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
 )
 
@@ -22,6 +24,8 @@ type Config struct {
 	Terminal Terminal
 	// Backend returns the backend that runs a pod.
 	Backend func(*v1.Pod) backend.Backend
+	// Exits returns how a pod's latest runs ended, oldest first.
+	Exits func(*v1.Pod) []lifecycle.Exit
 	// Namespace is left out of pods' names.
 	Namespace string
 }
@@ -111,7 +115,12 @@ func (d *Display) Expect(pods []*v1.Pod) {
 // Status shows how a pod's status has changed.
 func (d *Display) Status(pod *v1.Pod, status *v1.PodStatus) {
 	view := d.view(pod)
-	view.lane.do(func() { view.show(status) })
+	// The agent is asked now: it may have forgotten the run when the lane gets to it.
+	var exits []lifecycle.Exit
+	if slices.ContainsFunc(containerStatuses(status), hidesAnExit) {
+		exits = d.config.Exits(pod)
+	}
+	view.lane.do(func() { view.show(status, exits) })
 }
 
 // Pod shows an event, if it says something that the status does not.

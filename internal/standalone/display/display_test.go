@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/standalone/display"
 )
 
@@ -29,8 +30,12 @@ func (slowLogs) Logs(_ context.Context, key backend.ContainerKey, _ backend.LogO
 	return err
 }
 
-func open(out io.Writer, terminal display.Terminal) (*display.Display, *v1.Pod) {
-	d := display.New(display.Config{Out: out, Terminal: terminal, Backend: func(*v1.Pod) backend.Backend { return slowLogs{} }})
+func open(out io.Writer, terminal display.Terminal, exits ...lifecycle.Exit) (*display.Display, *v1.Pod) {
+	d := display.New(display.Config{
+		Out: out, Terminal: terminal,
+		Backend: func(*v1.Pod) backend.Backend { return slowLogs{} },
+		Exits:   func(*v1.Pod) []lifecycle.Exit { return exits },
+	})
 	pod := &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "p", UID: "1", CreationTimestamp: metav1.Now()},
 		Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "app", Image: "big:1"}}},
@@ -61,6 +66,52 @@ p/app  * exited with code 0
 p      * Succeeded
 `
 		if diff := cmp.Diff(want, out.String()); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func afterExit(restarts, code int32, state v1.ContainerState) *v1.PodStatus {
+	return &v1.PodStatus{Phase: v1.PodRunning, ContainerStatuses: []v1.ContainerStatus{{
+		Name: "app", RestartCount: restarts, State: state,
+		LastTerminationState: v1.ContainerState{Terminated: &v1.ContainerStateTerminated{ExitCode: code}},
+	}}}
+}
+
+func TestAnExitThatNoStatusHeldIsShown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		d, pod := open(&out, display.Terminal{},
+			lifecycle.Exit{Container: "another", Code: 9},
+			lifecycle.Exit{Container: "app", Code: 3, Detail: "oops"},
+			lifecycle.Exit{Container: "app", Attempt: 1, Code: 4})
+		status := afterExit(1, 4, v1.ContainerState{Waiting: &v1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}})
+		d.Status(pod, status)
+		d.Status(pod, status)
+		d.Close()
+		want := `p/app  * started
+p/app  | run 0
+p/app  * exited with code 3: oops
+p/app  * started again (restart 1)
+p/app  | run 1
+p/app  * exited with code 4
+`
+		if diff := cmp.Diff(want, out.String()); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func TestAnAdoptedContainersOldExitIsNotNews(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		d, pod := open(&out, display.Terminal{})
+		pod.CreationTimestamp.Time = time.Now().Add(-time.Hour)
+		status := afterExit(2, 1, v1.ContainerState{Running: &v1.ContainerStateRunning{}})
+		d.Status(pod, status)
+		d.Status(pod, status)
+		d.Close()
+		if diff := cmp.Diff("p/app  * adopted\np/app  | run 2\n", out.String()); diff != "" {
 			t.Error(diff)
 		}
 	})

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/termtext"
 )
@@ -52,15 +53,26 @@ func (v *podView) say(who label, s style, format string, args ...any) {
 	v.display.console.news(who, s, fmt.Sprintf(format, args...))
 }
 
-func (v *podView) show(status *v1.PodStatus) {
+func containerStatuses(status *v1.PodStatus) []v1.ContainerStatus {
+	return slices.Concat(status.InitContainerStatuses, status.ContainerStatuses)
+}
+
+// hidesAnExit reports whether a status has no room for the run before the latest.
+// That run's exit may have been in no earlier status either, if both were brief.
+func hidesAnExit(s v1.ContainerStatus) bool { return s.State.Waiting != nil && s.RestartCount > 0 }
+
+func (v *podView) show(status *v1.PodStatus, exits []lifecycle.Exit) {
 	if address := v.addressOf(status); address != "" && address != v.address {
 		v.address = address
 		v.say(v.label, plain, "address %s", address)
 	}
 	adopted := !v.seen && v.pod.CreationTimestamp.Time.Before(v.display.began)
 	v.seen = true
-	for _, s := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+	for _, s := range containerStatuses(status) {
 		if c := v.containers[s.Name]; c != nil {
+			if !adopted && hidesAnExit(s) {
+				v.showHidden(c, s.RestartCount, exits)
+			}
 			v.showContainer(c, s, adopted)
 		}
 	}
@@ -112,6 +124,15 @@ func (v *podView) addressOf(status *v1.PodStatus) string {
 	return strings.Join(addresses, ", ")
 }
 
+func (v *podView) showHidden(c *containerView, latest int32, exits []lifecycle.Exit) {
+	for _, exit := range exits {
+		if attempt := int32(exit.Attempt); exit.Container == c.spec.Name && attempt < latest {
+			v.started(c, attempt, false)
+			v.ended(c, attempt, &v1.ContainerStateTerminated{ExitCode: exit.Code, Reason: exit.Reason, Message: exit.Detail})
+		}
+	}
+}
+
 func (v *podView) showContainer(c *containerView, s v1.ContainerStatus, adopted bool) {
 	// The restart count is the attempt of the latest run, whatever has become of it.
 	latest, previous := s.State.Terminated, s.LastTerminationState.Terminated
@@ -139,6 +160,8 @@ func (v *podView) started(c *containerView, attempt int32, adopted bool) {
 		return
 	}
 	c.started, c.trouble = attempt, ""
+	// An earlier exit would now be out of order. For an adopted run it is old news.
+	c.ended = attempt - 1
 	options := backend.LogOptions{Follow: true}
 	switch {
 	case adopted:
