@@ -31,7 +31,7 @@ func (t Target) healthCheck(ctx context.Context, action *v1.GRPCAction) (backend
 	var dialErr atomic.Pointer[error]
 	conn, err := grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(security),
-		grpc.WithUserAgent("kube-probe/"+kubeVersion),
+		grpc.WithUserAgent(probeAgent),
 		grpc.WithNoProxy(),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 			conn, err := dial(ctx, "tcp", address)

@@ -20,7 +20,7 @@ import (
 const maxRedirects = 10
 
 func (t Target) httpGet(ctx context.Context, action *v1.HTTPGetAction) (backend.ProbeResult, error) {
-	request, err := t.request(ctx, action, "kube-probe/")
+	request, err := t.request(ctx, action, probeAgent)
 	if err != nil {
 		return backend.ProbeResult{}, err
 	}
@@ -41,7 +41,7 @@ func (t Target) httpGet(ctx context.Context, action *v1.HTTPGetAction) (backend.
 
 // httpHook succeeds on any response, whatever its status, as the kubelet's does.
 func (t Target) httpHook(ctx context.Context, action *v1.HTTPGetAction) error {
-	request, err := t.request(ctx, action, "kube-lifecycle/")
+	request, err := t.request(ctx, action, hookAgent)
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (t Target) request(ctx context.Context, action *v1.HTTPGetAction, agent str
 	}
 	// A header that is given as empty is not sent at all.
 	if header["User-Agent"] == nil {
-		header.Set("User-Agent", agent+kubeVersion)
+		header.Set("User-Agent", agent)
 	}
 	if header["Accept"] == nil {
 		header.Set("Accept", "*/*")

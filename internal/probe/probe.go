@@ -18,12 +18,14 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/version"
 )
 
 const (
 	maxOutput = 10 << 10
-	// kubeVersion ends the User-Agent, by which servers tell probes from users.
-	kubeVersion = "1.37"
+	// Servers tell probes and hooks from users by the User-Agent.
+	probeAgent = "kube-probe/" + version.KubernetesMinor
+	hookAgent  = "kube-lifecycle/" + version.KubernetesMinor
 )
 
 // Target is a running container.

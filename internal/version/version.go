@@ -4,7 +4,8 @@ package version
 const (
 	// Keelet is keelet's own release.
 	Keelet = "0"
-	// Kubernetes is the release whose kubelet keelet stands in for, in the form
-	// that kubeadm and the Node's status expect.
-	Kubernetes = "v1.37.2+keelet." + Keelet
+	// KubernetesMinor is the release whose kubelet keelet stands in for.
+	KubernetesMinor = "1.37"
+	// Kubernetes is that release in the form that kubeadm and the Node's status expect.
+	Kubernetes = "v" + KubernetesMinor + ".2+keelet." + Keelet
 )
