@@ -55,7 +55,7 @@ func (t Target) httpHook(ctx context.Context, action *v1.HTTPGetAction) error {
 	switch {
 	case code != 0:
 		return nil
-	case ctx.Err() != nil:
+	case gaveUp(ctx) != nil:
 		return err
 	}
 	return backend.Errorf(backend.ErrPermanent, "%w", err)

@@ -48,14 +48,23 @@ func Run(ctx context.Context, target Target, kind backend.ProbeKind, probe *v1.P
 	} else {
 		result, err = target.overNetwork(ctx, probe, timeout)
 	}
-	if err == nil && !result.Passed && ctx.Err() != nil {
-		err = backend.Errorf(backend.ErrRetry, "probe: %w", ctx.Err())
+	if ended := gaveUp(ctx); err == nil && !result.Passed && ended != nil {
+		err = backend.Errorf(backend.ErrRetry, "probe: %w", ended)
 	}
 	if err != nil {
 		return backend.ProbeResult{}, err
 	}
 	result.Output = bounded(result.Output)
 	return result, nil
+}
+
+// gaveUp is ctx.Err, but does not wait for the context's timer: a dial reads the
+// deadline itself, and may fail first.
+func gaveUp(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
 }
 
 func (t Target) overNetwork(ctx context.Context, probe *v1.Probe, timeout time.Duration) (backend.ProbeResult, error) {

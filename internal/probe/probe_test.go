@@ -78,6 +78,11 @@ func httpGet(path string, headers ...v1.HTTPHeader) v1.ProbeHandler {
 	return v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Port: web, Path: path, HTTPHeaders: headers}}
 }
 
+// overdue is a context whose deadline has passed, and whose timer has yet to fire.
+type overdue struct{ context.Context }
+
+func (overdue) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
+
 func TestHTTP(t *testing.T) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(serve))
 	server.Config.Protocols = new(http.Protocols)
@@ -109,6 +114,7 @@ func TestHTTP(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	expect(ctx, t, target, httpGet("/hang"), "none: probe")
+	expect(overdue{t.Context()}, t, target, httpGet("/hang"), "none: probe")
 
 	secure := httptest.NewTLSServer(http.HandlerFunc(serve))
 	defer secure.Close()
