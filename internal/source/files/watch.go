@@ -13,8 +13,10 @@ const (
 	// settle is the pause between an event and the look, which lets the steps of
 	// an ordinary save pass.
 	settle = 100 * time.Millisecond
-	// absence is how long an object must be missing to count as removed.
-	absence = time.Second
+	// absence is how many further looks, each after settle, must miss an object before
+	// it counts as removed. A clock would also count a stall of the whole machine,
+	// in which an editor cannot finish its save.
+	absence = int(time.Second / settle)
 	// fallback is how often the paths are read if they cannot be watched.
 	fallback = 2 * time.Second
 )
@@ -25,7 +27,7 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 	var notifier notifier
 	defer notifier.close()
 	var last *Snapshot
-	missing := map[manifest.Key]time.Time{}
+	missing := map[manifest.Key]int{}
 	for {
 		// Watching comes first, so that no change falls between the two.
 		watchErr := notifier.follow(l.Paths)
@@ -42,8 +44,8 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 			next = settle
 		}
 		// Additions wait with a removal, or a renamed pod would run beside itself.
-		if wait := l.untilRemoved(s, missing); wait > 0 {
-			next = min(wait, settle)
+		if l.mayReturn(s, missing) {
+			next = settle
 		} else if !s.same(last) {
 			l.accept(s)
 			last = s
@@ -55,9 +57,9 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 	}
 }
 
-// untilRemoved notes since when each object has been missing, and returns how
-// long it is until all of them count as removed.
-func (l *Loader) untilRemoved(s *Snapshot, missing map[manifest.Key]time.Time) time.Duration {
+// mayReturn counts the looks that have missed each object, and reports whether one
+// of them does not count as removed yet.
+func (l *Loader) mayReturn(s *Snapshot, missing map[manifest.Key]int) bool {
 	present := make(map[manifest.Key]bool, len(s.Objects))
 	for _, object := range s.Objects {
 		present[object.Key] = true
@@ -67,17 +69,14 @@ func (l *Loader) untilRemoved(s *Snapshot, missing map[manifest.Key]time.Time) t
 			delete(missing, key)
 		}
 	}
-	var wait time.Duration
+	recent := false
 	for key := range l.objects {
-		if present[key] {
-			continue
+		if !present[key] {
+			missing[key]++
+			recent = recent || missing[key] <= absence
 		}
-		if missing[key].IsZero() {
-			missing[key] = time.Now()
-		}
-		wait = max(wait, absence-time.Since(missing[key]))
 	}
-	return wait
+	return recent
 }
 
 func (s *Snapshot) same(other *Snapshot) bool {
