@@ -27,12 +27,15 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(settling{m}) }
 
 // settling outwaits the tests' SPDY clients, which take a second to give up
-// reporting that their connection is closed.
+// reporting that their connection is closed. That is longer than goleak waits.
 type settling struct{ *testing.M }
 
 func (m settling) Run() int {
-	defer time.Sleep(time.Second)
-	return m.M.Run()
+	code := m.M.Run()
+	for deadline := time.Now().Add(time.Minute); code == 0 && goleak.Find() != nil && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return code
 }
 
 func must(t testing.TB, err error) {

@@ -150,7 +150,7 @@ func TestASessionEndsWithItsClientOrItsServer(t *testing.T) {
 			screen, stdout := io.Pipe()
 			go func() {
 				defer close(done)
-				_ = n.stream(c.ctx, "/exec/ns/web/app?command=sleep&command=3600&output=1", client.StreamOptions{Stdout: stdout})
+				stdout.CloseWithError(n.stream(c.ctx, "/exec/ns/web/app?command=sleep&command=3600&output=1", client.StreamOptions{Stdout: stdout}))
 			}()
 			_, err := screen.Read(make([]byte, 1))
 			must(t, err)
