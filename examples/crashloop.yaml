@@ -19,6 +19,6 @@ spec:
         - |
           echo "connecting to the database"
           sleep 0.5
-          echo "connection refused" >&2
+          echo "connection refused"
           exit 3
       terminationMessagePolicy: FallbackToLogsOnError

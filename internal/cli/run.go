@@ -179,8 +179,8 @@ func catchInterrupts() (interrupts <-chan os.Signal, release func()) {
 			case received := <-caught:
 				// A closing terminal may hang up more than once.
 				if time.Since(last) > echo && (received != syscall.SIGHUP || count == 0) {
-					passed <- received
 					last = time.Now()
+					passed <- received
 					count++
 				}
 			}
