@@ -62,7 +62,7 @@ ends when every pod has finished, with status 0 only if all succeeded.`,
 	flags.root.register(cmd, stateDirHelp)
 	registerDefaultNamespace(cmd, &flags.namespace)
 	cmd.Flags().StringVar(&flags.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
-	cmd.Flags().StringVar(&flags.cgroupDriver, "cgroup-driver", "cgroupfs", "cgroupfs or systemd, for a runtime that does not name its own")
+	cmd.Flags().StringVar(&flags.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
 	cmd.Flags().BoolVar(&flags.verbose, "verbose", false, "write the agent's own log to standard error")
 	fixedCompletions(cmd, "cgroup-driver", "cgroupfs", "systemd")
 	return cmd
