@@ -1,0 +1,252 @@
+package files
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/keelet/keelet/internal/manifest"
+)
+
+type parsedFile struct {
+	sum      [sha256.Size]byte
+	once     bool
+	objects  []*manifest.Object
+	problems manifest.Problems
+	// unsound means that the objects may be fewer than the author meant.
+	unsound bool
+}
+
+// scanner makes one snapshot.
+type scanner struct {
+	*Snapshot
+	loader *Loader
+	parsed map[string]*parsedFile
+}
+
+func (l *Loader) scan() *Snapshot {
+	s := scanner{&Snapshot{unsound: map[string]bool{}}, l, map[string]*parsedFile{}}
+	for _, path := range l.Paths {
+		s.path(path)
+	}
+	l.parsed = s.parsed
+	s.keepLastGood()
+	s.dropDuplicates()
+	return s.Snapshot
+}
+
+func (s *scanner) path(path string) {
+	if earlier := s.loader.parsed[absolute(path)]; earlier != nil && earlier.once {
+		s.use(path, earlier)
+		return
+	}
+	if path == Stdin {
+		s.stream(path, stdinName, s.loader.Input)
+		return
+	}
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		s.Missing = append(s.Missing, path)
+	case err != nil:
+		s.failed(path, err)
+	case info.IsDir():
+		s.directory(path)
+	case info.Mode().IsRegular() || s.loader.Options.Static:
+		s.file(path, true)
+	default:
+		s.pipe(path)
+	}
+}
+
+func (s *scanner) directory(dir string) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		s.failed(dir, err)
+		return
+	}
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		info, err := os.Stat(path)
+		switch why := whyIgnored(entry.Name()); {
+		case err == nil && info.IsDir():
+			if why == "" {
+				s.report(manifest.Note, path, "ignored: a subdirectory")
+			}
+		case why != "":
+			s.report(manifest.Note, path, "ignored: "+why)
+		case errors.Is(err, fs.ErrNotExist):
+			if entry.Type()&fs.ModeSymlink != 0 {
+				s.report(manifest.Warning, path, "ignored: a link to nothing")
+			}
+		case err != nil:
+			s.failed(path, err)
+		case !info.Mode().IsRegular():
+			s.report(manifest.Note, path, "ignored: not a regular file")
+		default:
+			s.file(path, HasManifestExtension(path))
+		}
+	}
+}
+
+// file reads a regular file. One that need not be a manifest is ignored unless it
+// looks like one.
+func (s *scanner) file(path string, mustBeManifest bool) {
+	content, saving, err := readFile(path)
+	switch earlier := s.loader.parsed[absolute(path)]; {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		s.failed(path, err)
+	case !mustBeManifest && earlier == nil && !manifest.Resembles(content):
+		s.unsound[absolute(path)] = true
+		s.report(manifest.Note, path, "ignored: not a manifest")
+	case saving:
+		s.Saving = true
+		s.unsound[absolute(path)] = true
+		if earlier != nil {
+			s.use(path, earlier)
+		}
+	case earlier != nil && earlier.sum == sha256.Sum256(content):
+		s.use(path, earlier)
+	default:
+		s.use(path, s.parse(path, content))
+	}
+}
+
+func readFile(path string) (content []byte, saving bool, err error) {
+	// Not to block, should the file have become a pipe.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, false, err
+	}
+	defer f.Close()
+	before, err := f.Stat()
+	if err != nil {
+		return nil, false, err
+	}
+	if content, err = io.ReadAll(io.LimitReader(f, manifest.MaxSize+1)); err != nil {
+		return nil, false, err
+	}
+	open := hasWriter(f)
+	after, err := f.Stat()
+	if err != nil {
+		return nil, false, err
+	}
+	changed := before.Size() != after.Size() || !before.ModTime().Equal(after.ModTime())
+	return content, changed || open && time.Since(after.ModTime()).Abs() < patience, nil
+}
+
+func (s *scanner) pipe(path string) {
+	f, err := os.Open(path)
+	if err != nil {
+		s.failed(path, err)
+		return
+	}
+	defer f.Close()
+	s.stream(path, path, f)
+}
+
+func (s *scanner) stream(path, name string, r io.Reader) {
+	if s.parsed[absolute(path)] != nil {
+		return
+	}
+	content, err := io.ReadAll(io.LimitReader(r, manifest.MaxSize+1))
+	if err != nil {
+		s.failed(name, err)
+		return
+	}
+	parsed := s.parse(name, content)
+	parsed.once = true
+	s.unsound[absolute(name)] = parsed.unsound
+	s.use(path, parsed)
+}
+
+func (s *scanner) parse(name string, content []byte) *parsedFile {
+	parsed := &parsedFile{sum: sha256.Sum256(content)}
+	parsed.objects, parsed.problems = manifest.Read(name, content, s.loader.Options)
+	parsed.unsound = parsed.problems.Count(manifest.Error) > 0
+	if len(parsed.objects) == 0 && manifest.Blank(content) {
+		parsed.unsound = true
+		parsed.problems = manifest.Problems{{Severity: manifest.Warning, File: name, Cause: "empty, which changes nothing; to stop what a file held, delete it"}}
+	}
+	return parsed
+}
+
+func (s *scanner) use(path string, parsed *parsedFile) {
+	path = absolute(path)
+	if s.parsed[path] != nil {
+		return // It was named twice.
+	}
+	s.parsed[path] = parsed
+	s.unsound[path] = s.unsound[path] || parsed.unsound
+	s.Objects = append(s.Objects, parsed.objects...)
+	s.Problems = append(s.Problems, parsed.problems...)
+}
+
+func (s *scanner) report(severity manifest.Severity, path, cause string) {
+	s.Problems = append(s.Problems, manifest.Problem{Severity: severity, File: path, Cause: cause})
+}
+
+func (s *scanner) failed(path string, err error) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	s.unsound[absolute(path)] = true
+	s.report(manifest.Error, path, fmt.Sprintf("cannot be read: %v", err))
+}
+
+// keepLastGood adds the earlier objects that unsound files no longer yield.
+func (s *scanner) keepLastGood() {
+	type place struct {
+		key  manifest.Key
+		file string
+	}
+	present := map[place]bool{}
+	for _, object := range s.Objects {
+		present[place{object.Key, object.File}] = true
+	}
+	fresh := len(s.Objects)
+	for key, object := range s.loader.objects {
+		if s.Unsound(object.File) && !present[place{key, object.File}] {
+			s.Objects = append(s.Objects, object)
+		}
+	}
+	slices.SortFunc(s.Objects[fresh:], func(a, b *manifest.Object) int { return cmp.Compare(a.String(), b.String()) })
+}
+
+// dropDuplicates keeps one object of each key: that of the file which had it
+// last, or else that of the shortest file name, since copies have longer ones.
+func (s *scanner) dropDuplicates() {
+	rank := func(o *manifest.Object) int {
+		if s.loader.homes[o.Key] == absolute(o.File) {
+			return 0
+		}
+		return len(filepath.Base(o.File))
+	}
+	winners := map[manifest.Key]*manifest.Object{}
+	for _, object := range s.Objects {
+		if winner := winners[object.Key]; winner == nil || rank(object) < rank(winner) {
+			winners[object.Key] = object
+		}
+	}
+	s.Objects = slices.DeleteFunc(s.Objects, func(object *manifest.Object) bool {
+		winner := winners[object.Key]
+		if winner == object || object.Value == nil {
+			return false
+		}
+		s.Problems = append(s.Problems, object.Problemf(manifest.Error, "metadata.name", "already defined at %s:%d", winner.File, winner.Line))
+		return true
+	})
+	// After a restart the last good object is not at hand, but its name is still taken.
+	s.Objects = slices.DeleteFunc(s.Objects, func(object *manifest.Object) bool {
+		home := s.loader.homes[object.Key]
+		return s.loader.objects[object.Key] == nil && home != "" && home != absolute(object.File) && s.Unsound(home)
+	})
+}
