@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/keelet/keelet/backend"
 )
 
 const (
@@ -171,7 +173,12 @@ func (p *Pod) finish(res Result) {
 		p.calls.failed = append(p.calls.failed, f)
 	}
 	f.err, p.view.stale = err, true
-	f.retry.fail(p.now.Mono, firstRetry, maxRetry)
+	if c.key.verb == verbMount && backend.ReasonOf(err) == reasonPullError {
+		// An image volume must spare its registry as a container's image does.
+		f.retry.fail(p.now.Mono, firstBackOff, maxBackOff)
+	} else {
+		f.retry.fail(p.now.Mono, firstRetry, maxRetry)
+	}
 	if c.overtaken {
 		f.retry.Until = 0
 	}

@@ -232,9 +232,10 @@ func (s *stage) runOnCalls(verb, pattern string) bool {
 	case "fail":
 		pattern, fault, _ := strings.Cut(pattern, " with ")
 		class, message, _ := strings.Cut(fault, ": ")
+		class, reason, _ := strings.Cut(class, " ")
 		s.faults[pattern] = backend.Errorf(map[string]backend.Class{
 			"absent": backend.ErrAbsent, "retry": backend.ErrRetry, "permanent": backend.ErrPermanent, "unknown": backend.ErrUnknown,
-		}[class], "%s", message)
+		}[class], "%s", message).WithReason(reason)
 	case "mend":
 		delete(s.faults, pattern)
 	default:
