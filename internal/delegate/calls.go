@@ -16,6 +16,7 @@ import (
 
 	"github.com/keelet/keelet/internal/delegate/custody"
 	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/status/plan"
 )
 
 const (
@@ -48,7 +49,7 @@ func (p *pods) perform(ctx context.Context, call custody.Call, prepare preparati
 			return errors.New(err.Error()) // No class of it is the provider's.
 		}
 		// What the provider is not shown, it cannot echo.
-		pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return !custody.NodesCondition(c.Type) })
+		pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return !plan.NodesCondition(c.Type) })
 		pod.Status.Reason, pod.Status.Message = "", ""
 		return Recovered(p.log, func() error { return method(ctx, pod) })
 	}

@@ -8,6 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/status/plan"
 )
 
 const killedCode = 137
@@ -18,16 +20,6 @@ func hasRun(status *v1.PodStatus) bool {
 	started := func(c v1.ContainerStatus) bool { return c.State.Running != nil || c.State.Terminated != nil }
 	return status != nil && (status.Phase != "" && status.Phase != v1.PodPending ||
 		slices.ContainsFunc(status.InitContainerStatuses, started) || slices.ContainsFunc(status.ContainerStatuses, started))
-}
-
-// NodesCondition reports whether a kind of condition is a node's to write.
-func NodesCondition(kind v1.PodConditionType) bool {
-	switch kind {
-	case v1.PodInitialized, v1.PodReady, v1.ContainersReady, v1.PodReadyToStartContainers,
-		v1.PodResizePending, v1.PodResizeInProgress, v1.AllContainersRestarting:
-		return true
-	}
-	return false
 }
 
 func conditionIn(status *v1.PodStatus, kind v1.PodConditionType) *v1.PodCondition {
@@ -45,7 +37,7 @@ func (t *tenant) own(reported *v1.PodStatus) *v1.PodStatus {
 	status := reported.DeepCopy()
 	status.Conditions = slices.DeleteFunc(status.Conditions, func(c v1.PodCondition) bool {
 		held := conditionIn(&t.pod.Status, c.Type)
-		return !NodesCondition(c.Type) && held != nil && conditionIn(t.status, c.Type) == nil &&
+		return !plan.NodesCondition(c.Type) && held != nil && conditionIn(t.status, c.Type) == nil &&
 			!c.LastTransitionTime.Rfc3339Copy().After(held.LastTransitionTime.Time)
 	})
 	return status

@@ -56,8 +56,9 @@ func generation(ours, old int64, held *v1.Pod) int64 {
 	return ours
 }
 
-// agentOnly reports whether a condition must go when the agent does not set it.
-func agentOnly(kind v1.PodConditionType) bool {
+// NodesCondition reports whether a kind of condition is the node's alone, and so must
+// go when the agent does not set it.
+func NodesCondition(kind v1.PodConditionType) bool {
 	switch kind {
 	case v1.PodInitialized, v1.PodReady, v1.ContainersReady, v1.PodReadyToStartContainers,
 		v1.PodResizePending, v1.PodResizeInProgress, v1.AllContainersRestarting:
@@ -73,7 +74,7 @@ func mergeConditions(ours []v1.PodCondition, held *v1.Pod) (merged []v1.PodCondi
 	}
 	for _, old := range held.Status.Conditions {
 		switch i := index(ours, old.Type); {
-		case i < 0 && !agentOnly(old.Type):
+		case i < 0 && !NodesCondition(old.Type):
 			merged = append(merged, old)
 		case i >= 0 && index(merged, old.Type) < 0:
 			c := ours[i]
