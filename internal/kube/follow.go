@@ -19,11 +19,12 @@ const (
 	listTimeout = time.Minute
 	// A watch lasts between watchLife and twice that, so that renewals spread out.
 	watchLife = 5 * time.Minute
-	// A watch that ends sooner than this was no success, even without an error.
-	shortWatch = time.Second
+	// A watch is fruitless if it ends sooner than shortWatch and brings nothing.
+	shortWatch   = time.Second
+	maxFruitless = 3
 )
 
-var errShortWatch = errors.New("the watch ended at once")
+var errFruitless = errors.New("each watch ends at once")
 
 // Follower takes the changes to a set of objects, one call at a time.
 type Follower[T Object] struct {
@@ -59,9 +60,7 @@ func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
 		}
 		if err == nil {
 			began := time.Now()
-			for err == nil {
-				version, err = r.watch(ctx, f, version)
-			}
+			err = r.keepWatching(ctx, f, version)
 			if time.Since(began) > f.MaxRetry {
 				retry.Reset()
 			}
@@ -113,13 +112,29 @@ func (r Resource[T]) list(ctx context.Context, selector fields.Selector) (items 
 	return items, header.GetResourceVersion(), err
 }
 
+// keepWatching resumes each watch that ends without an error. A busy server drops
+// watches that fall behind, and a list would add to its load just then.
+func (r Resource[T]) keepWatching(ctx context.Context, f Follower[T], version string) error {
+	for fruitless := 0; fruitless < maxFruitless; {
+		began := time.Now()
+		reached, err := r.watch(ctx, f, version)
+		if err != nil {
+			return err
+		}
+		if fruitless++; reached != version || time.Since(began) >= shortWatch {
+			fruitless = 0
+		}
+		version = reached
+	}
+	return errFruitless
+}
+
 // watch runs one watch. Without an error, the next can go on from the version
 // that it returns.
 func (r Resource[T]) watch(ctx context.Context, f Follower[T], version string) (string, error) {
 	life := watchLife + rand.N(watchLife)
 	ctx, cancel := context.WithTimeout(ctx, life+requestTimeout)
 	defer cancel()
-	began := time.Now()
 	stream, err := r.selecting(f.Selector).MaxRetries(0).
 		Param("watch", "true").Param("allowWatchBookmarks", "true").Param("resourceVersion", version).
 		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).Watch(ctx)
@@ -142,9 +157,6 @@ func (r Resource[T]) watch(ctx context.Context, f Follower[T], version string) (
 		case watch.Deleted:
 			f.Delete(obj)
 		}
-	}
-	if time.Since(began) < shortWatch {
-		return "", errShortWatch
 	}
 	return version, ctx.Err()
 }

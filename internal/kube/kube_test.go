@@ -168,6 +168,35 @@ func TestRefusedWatchIsLoggedOnceAndListedAround(t *testing.T) {
 	})
 }
 
+func TestDroppedWatchIsResumedUnlessNoneLasts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := kubetest.New(t)
+		var lists, puts atomic.Int32
+		go s.Client.Pods("ns").Follow(t.Context(), kube.Follower[*v1.Pod]{
+			Selector: kube.Named("p"), MaxRetry: time.Second, Listed: func(error) {},
+			Replace: func([]*v1.Pod) { lists.Add(1) }, Put: func(*v1.Pod) { puts.Add(1) },
+		})
+		drop := func(times int) {
+			for range times {
+				synctest.Wait()
+				s.DropWatches()
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+		drop(0)
+		for range 10 {
+			kubetest.Put(s, "pods", &v1.Pod{ObjectMeta: named("p")})
+			drop(3)
+		}
+		if lists.Load() != 1 || puts.Load() != 10 {
+			t.Errorf("while watches brought news: %d lists and %d changes", lists.Load(), puts.Load())
+		}
+		if drop(1); lists.Load() != 2 {
+			t.Errorf("after three that brought none: %d lists", lists.Load())
+		}
+	})
+}
+
 func TestServicesClaimsAndBundles(t *testing.T) {
 	withObjects(t, func(t *testing.T, s *kubetest.Server, objects *kube.Objects) {
 		for name, ip := range map[string]string{"web": "10.0.0.1", "headless": "None", "gone": "10.0.0.2"} {

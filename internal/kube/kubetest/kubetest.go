@@ -41,6 +41,7 @@ type Server struct {
 	history   []change
 	changed   chan struct{}
 	watches   int
+	dropped   chan struct{}
 	logged    strings.Builder
 }
 
@@ -60,6 +61,7 @@ type change struct {
 // New starts a server that ends with the test.
 func New(t *testing.T) *Server {
 	s := &Server{codecs: kube.Codecs(), conns: make(chan net.Conn), objects: map[string]map[string]kube.Object{}, changed: make(chan struct{})}
+	s.dropped = make(chan struct{})
 	s.Log = slog.New(slog.NewTextHandler(logWriter{s}, nil))
 	server := &http.Server{Handler: http.HandlerFunc(s.serve)}
 	go func() { _ = server.Serve(listener{s.conns, t.Context()}) }()
@@ -121,6 +123,14 @@ func (s *Server) Logged(text string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return strings.Count(s.logged.String(), text)
+}
+
+// DropWatches ends every watch without an error, as a busy server does.
+func (s *Server) DropWatches() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.dropped)
+	s.dropped = make(chan struct{})
 }
 
 // SetDown breaks every connection and refuses new ones, or ends that.

@@ -184,7 +184,7 @@ func (s *Server) watch(w http.ResponseWriter, x *exchange, from int, end <-chan 
 	frames := x.wire.StreamSerializer.NewFrameWriter(w)
 	for {
 		s.mu.Lock()
-		news, changed := s.history[from:], s.changed
+		news, changed, dropped := s.history[from:], s.changed, s.dropped
 		s.mu.Unlock()
 		from += len(news)
 		for _, c := range news {
@@ -197,6 +197,8 @@ func (s *Server) watch(w http.ResponseWriter, x *exchange, from int, end <-chan 
 		w.(http.Flusher).Flush()
 		select {
 		case <-changed:
+		case <-dropped:
+			return
 		case <-end:
 			return
 		case <-x.Context.Done():
