@@ -20,11 +20,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 const (
-	// An event waits a moment, so that the status write beside it goes first.
-	delay = 100 * time.Millisecond
+	// Events wait for a lull, up to maxDelay, so that the starts and stops that they
+	// tell of have the API server and the processors first.
+	lull     = 400 * time.Millisecond
+	maxDelay = 3 * time.Second
 
 	maxQueued  = 2048
 	maxMessage = 4096
@@ -49,10 +52,11 @@ type Recorder struct {
 	cfg   Config
 	queue chan *series
 
-	mu       sync.Mutex
-	series   recent[key, *series]
-	limits   recent[topic, *rate.Limiter]
-	lastName int64
+	mu         sync.Mutex
+	series     recent[key, *series]
+	limits     recent[topic, *rate.Limiter]
+	lastName   int64
+	lastQueued time.Time
 }
 
 // topic is what is limited: one reason, about one container or object.
@@ -115,7 +119,7 @@ func (r *Recorder) record(k key) {
 	}
 	select {
 	case r.queue <- s:
-		s.queued = true
+		s.queued, r.lastQueued = true, now
 	default:
 	}
 }
@@ -127,21 +131,32 @@ func (r *Recorder) Run(ctx context.Context) {
 		limit = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
 	}
 	trouble := kube.Trouble{Log: r.cfg.Log, Task: "send events"}
-	for {
+	for backlog := false; ; backlog = len(r.queue) > 0 {
 		var s *series
 		select {
 		case s = <-r.queue:
-		default:
-			select {
-			case s = <-r.queue:
-				r.cfg.Client.Pause(ctx, delay)
-			case <-ctx.Done():
-			}
+		case <-ctx.Done():
+			return
+		}
+		if !backlog {
+			r.awaitLull(ctx)
 		}
 		if limit.Wait(ctx) != nil {
 			return
 		}
 		r.deliver(ctx, s, &trouble)
+	}
+}
+
+func (r *Recorder) awaitLull(ctx context.Context) {
+	giveUp := time.Now().Add(maxDelay)
+	for {
+		r.mu.Lock()
+		left := min(time.Until(r.lastQueued.Add(lull)), time.Until(giveUp))
+		r.mu.Unlock()
+		if left <= 0 || !wait.For(ctx, left) {
+			return
+		}
 	}
 }
 

@@ -77,12 +77,31 @@ func TestNoiseSilencesOnlyItself(t *testing.T) {
 	})
 }
 
+func TestEventsWaitForALullButNotForEver(t *testing.T) {
+	withRecorder(t, 0, func(t *testing.T, r rig) {
+		r.warn("alone", "Failed", "")
+		if early, late := len(r.after(399*time.Millisecond)), len(r.after(time.Millisecond)); early != 0 || late != 1 {
+			t.Errorf("a single event: sent %d, then %d", early, late)
+		}
+		for i := range 12 {
+			r.warn(fmt.Sprint("pod-", i), "Failed", "")
+			want := 1
+			if i == 11 {
+				want += 12
+			}
+			if got := len(r.after(250 * time.Millisecond)); got != want {
+				t.Fatalf("%d ms into a steady stream: sent %d, want %d", 250*(i+1), got, want)
+			}
+		}
+	})
+}
+
 func TestNodeWideLimit(t *testing.T) {
 	withRecorder(t, 5, func(t *testing.T, r rig) {
 		for i := range 20 {
 			r.warn(fmt.Sprint("pod-", i), "Failed", "")
 		}
-		if early, late := len(r.after(1100*time.Millisecond)), len(r.after(3*time.Second)); early != 10 || late != 20 {
+		if early, late := len(r.after(1400*time.Millisecond)), len(r.after(3*time.Second)); early != 10 || late != 20 {
 			t.Errorf("sent %d, then %d", early, late)
 		}
 	})
