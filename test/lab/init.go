@@ -81,6 +81,11 @@ func mountFilesystems(dir string) error {
 
 // shadowSysctls gives the kubelet copies of the machine-wide settings that it writes.
 func shadowSysctls(dir string) error {
+	// A pod with its own users may mount /proc only if some mount of it hides nothing.
+	const whole = "/run/whole-proc"
+	if err := errors.Join(os.Mkdir(whole, 0o700), mount("proc", whole, "proc", 0, "")); err != nil {
+		return err
+	}
 	for _, name := range []string{
 		"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops",
 		"kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
