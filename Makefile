@@ -5,8 +5,9 @@ export KEELET_CACHE
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-# The agent that the lab runs (keelet, kubelet or an absolute path), and a pattern
-# that picks tests. E2E, CONFORMANCE, BENCH and SOAK hold further flags for their targets.
+# The agent that the lab runs (keelet, kubelet or an absolute path; for conformance also
+# both), and a pattern that picks tests. E2E, CONFORMANCE, BENCH and SOAK hold further
+# flags for their targets.
 AGENT ?= keelet
 RUN ?= .
 # The part of the conformance specs to run: quick, standard, resize or all.
