@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // A call that changes something has this long from its start, even if its caller
@@ -115,19 +116,9 @@ func exclusivelyDo(ctx context.Context, b *Backend, k key, change func(context.C
 func (b *Backend) persist(ctx context.Context, call func() error) error {
 	giveUp := time.Now().Add(min(b.opts.RequestTimeout, 10*time.Second))
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		if err := call(); !isInProgress(err) || time.Now().After(giveUp) || !sleep(ctx, pause) {
+		if err := call(); !isInProgress(err) || time.Now().After(giveUp) || !wait.For(ctx, pause) {
 			return err
 		}
-	}
-}
-
-// sleep reports whether it slept to the end.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

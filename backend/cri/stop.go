@@ -13,6 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 const (
@@ -87,7 +88,7 @@ func (b *Backend) kill(ctx context.Context, id string) error {
 	helped := make(chan struct{})
 	go func() {
 		defer close(helped)
-		if !sleep(ctx, killPatience) {
+		if !wait.For(ctx, killPatience) {
 			return
 		}
 		if err := b.killProcess(ctx, id); err != nil && ctx.Err() == nil {

@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 const (
@@ -69,7 +70,7 @@ func (b *Backend) Watch(ctx context.Context, subscribed func(), changed func(bac
 			changed(change)
 			if doubt, ok := doubtAbout(change); ok {
 				helpers.Go(func() {
-					if sleep(ctx, oomDelay) {
+					if wait.For(ctx, oomDelay) {
 						send(ctx, secondLooks, doubt)
 					}
 				})

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // process is an entry of the system's process table.
@@ -55,10 +57,8 @@ func killAbandoned(ctx context.Context, marker string, session int, inUseJustNow
 		if killed, _ := killEach(ours); killed == 0 {
 			return true
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, pause) {
 			return false
-		case <-time.After(pause):
 		}
 	}
 }

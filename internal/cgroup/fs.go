@@ -17,6 +17,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // FS is the cgroup file system. A group is named by its path from the root,
@@ -172,10 +174,8 @@ func removeDir(ctx context.Context, dir string) error {
 		for _, pid := range processesBelow(dir) {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // If it fails, so does the removal.
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, pause) {
 			return ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }

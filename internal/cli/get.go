@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keelet/keelet/internal/local"
+	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/termtext"
 )
 
@@ -189,7 +190,7 @@ func isSidecar(pod *v1.Pod, name string) bool {
 // statusWord sums a pod up in the words that kubectl uses.
 func statusWord(of local.Pod) string {
 	pod, status := of.Pod, &of.Pod.Status
-	over := status.Phase == v1.PodSucceeded || status.Phase == v1.PodFailed
+	over := source.Terminal(status.Phase)
 	switch {
 	case !over && (pod.DeletionTimestamp != nil || of.Gone):
 		return "Terminating"

@@ -17,6 +17,7 @@ import (
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/takeover"
 	"github.com/keelet/keelet/internal/termtext"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 const forceFlag = "force-takeover"
@@ -36,10 +37,8 @@ func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Log
 		log.Error("cannot tell yet whether a kubelet has left pods here; trying again until it is known", "error", err)
 	}
 	for ; err != nil; report, err = takeover.Survey(ctx, node) {
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, 250*time.Millisecond) {
 			return report, ctx.Err()
-		case <-time.After(250 * time.Millisecond):
 		}
 	}
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // The kinds of fault.
@@ -61,12 +62,10 @@ func (f *Faults) inject(ctx context.Context, runtime *hollow.Backend, node uint6
 	defer away.end.Stop()
 	for {
 		// Every fault takes the same draws, so the sequence does not depend on the pods.
-		wait := time.Duration(chance.ExpFloat64() * float64(f.Interval))
+		gap := time.Duration(chance.ExpFloat64() * float64(f.Interval))
 		kind, lasts, pick := f.Kinds[chance.IntN(len(f.Kinds))], time.Duration(chance.Int64N(int64(longestSpell))), chance.Int()
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, gap) {
 			return
-		case <-time.After(wait):
 		}
 		switch kind {
 		case lostEvents:

@@ -276,8 +276,7 @@ func (l *Ledger) put(origin source.Kind, pod *v1.Pod) {
 	e.wanted = pod
 	l.resize(e, true)
 
-	phase := pod.Status.Phase
-	if pod.DeletionTimestamp != nil || origin == source.API && (phase == v1.PodSucceeded || phase == v1.PodFailed) {
+	if pod.DeletionTimestamp != nil || origin == source.API && source.Terminal(pod.Status.Phase) {
 		if e.claim == waiting && e.incumbent() {
 			l.admit(e)
 		}

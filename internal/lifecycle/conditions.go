@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/internal/source"
 )
 
 // conditions returns the conditions that the agent owns, and notes when each changed.
@@ -110,7 +112,7 @@ func (p *Pod) initializedCondition(phase v1.PodPhase, initialized bool) v1.PodCo
 }
 
 func (p *Pod) containersReady(phase v1.PodPhase) v1.PodCondition {
-	if terminal(phase) {
+	if source.Terminal(phase) {
 		return condition(v1.ContainersReady, false, Problem{Reason: finalReason(phase)})
 	}
 	var unready []string

@@ -64,10 +64,8 @@ func (p *Pod) heedSource() {
 }
 
 func (p *Pod) terminalInAPI() bool {
-	return p.fromAPI() && p.confirmed && terminal(p.spec.Status.Phase)
+	return p.fromAPI() && p.confirmed && source.Terminal(p.spec.Status.Phase)
 }
-
-func terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
 
 // judge ends an active pod that has nothing more to run, or has run out of time.
 func (p *Pod) judge() {

@@ -44,7 +44,7 @@ func (p *Pod) keepsName() bool { return p.Admitted || p.Ending.Cause == CauseRej
 
 // TornDown reports whether the status is terminal and only the record is left.
 func (p *Pod) TornDown() bool {
-	return p.state >= StateRemoved && p.view.status != nil && terminal(p.view.status.Phase)
+	return p.state >= StateRemoved && p.view.status != nil && source.Terminal(p.view.status.Phase)
 }
 
 func (p *Pod) show() {

@@ -17,6 +17,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 const (
@@ -67,18 +68,11 @@ func (s *Server) Run(ctx context.Context) error {
 		if conn, err := s.listener.Accept(); err == nil {
 			sessions.Go(func() { s.serve(ctx, conn) })
 		} else {
-			pause(ctx, acceptPause)
+			wait.For(ctx, acceptPause)
 		}
 	}
 	_ = os.Remove(s.path) // The next agent would.
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }
 
 // session is one request being served.
@@ -176,7 +170,7 @@ func (s *session) sendPods(ctx context.Context) error {
 		if err := s.wire.sendJSON(framePods, pods); err != nil || !s.request.Watch {
 			return err
 		}
-		pause(ctx, watchPace)
+		wait.For(ctx, watchPace)
 		select {
 		case <-changes:
 		case <-ctx.Done():
@@ -234,10 +228,8 @@ func (s *session) exec(ctx context.Context, pod agent.Pod) (int32, error) {
 // command that takes no input holds up the reader.
 func (s *session) awaitHangUp(ctx context.Context) {
 	for s.request.Stdin {
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, time.Second) {
 			return
-		case <-time.After(time.Second):
 		}
 		if s.wire.send(frameStdout, nil) != nil {
 			return

@@ -22,6 +22,9 @@ const (
 	Run Kind = "run"
 )
 
+// Terminal reports whether a pod in this phase has ended for good.
+func Terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
+
 // Source delivers pods.
 type Source interface {
 	Kind() Kind
@@ -39,6 +42,7 @@ type Sink interface {
 	Replace(pods []*v1.Pod)
 	// Put adds or updates one pod. Setting its deletion time and grace period
 	// ends it and keeps it listed; a later, shorter grace period shortens the wait.
+	// A UID that has gone is a new pod, which starts once the old one is torn down.
 	Put(pod *v1.Pod)
 	// Gone removes one pod. It stops within its own grace period.
 	Gone(uid types.UID)

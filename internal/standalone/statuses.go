@@ -57,7 +57,7 @@ func (s *statuses) heardOf(uid types.UID) bool {
 }
 
 func finished(status *v1.PodStatus) bool {
-	return status != nil && (status.Phase == v1.PodSucceeded || status.Phase == v1.PodFailed)
+	return status != nil && source.Terminal(status.Phase)
 }
 
 func (s *statuses) Publish(pod *v1.Pod, _ source.Kind, status *v1.PodStatus, _ bool) {

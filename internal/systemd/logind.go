@@ -13,6 +13,8 @@ import (
 
 	"github.com/godbus/dbus/v5"
 	"github.com/google/renameio/v2"
+
+	"github.com/keelet/keelet/internal/wait"
 )
 
 const (
@@ -144,18 +146,8 @@ func (l *logind) allowDelay(ctx context.Context, delay time.Duration, dropInDir 
 		if err != nil || allowed >= delay {
 			return err
 		}
-		if pause > time.Second || !sleep(ctx, pause) {
+		if pause > time.Second || !wait.For(ctx, pause) {
 			return fmt.Errorf("InhibitDelayMaxSec is still %v: does another file overrule %s?", allowed, dropInName)
 		}
-	}
-}
-
-// sleep reports whether the time passed before the context ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

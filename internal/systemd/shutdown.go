@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"os"
 	"time"
+
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // Shutdown holds up the machine's shutdown while pods stop.
@@ -43,7 +45,7 @@ func (s Shutdown) Run(ctx context.Context) {
 		if pause == firstPause {
 			s.Log.Warn("logind is out of reach, so a shutdown would not wait for the pods; retrying", "error", err)
 		}
-		if !sleep(ctx, pause) {
+		if !wait.For(ctx, pause) {
 			return
 		}
 	}

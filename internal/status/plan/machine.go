@@ -188,7 +188,7 @@ func (m *Machine) Next(now Time) (ops []Op, wake Time) {
 // Drained reports whether every API pod has ended and no request is owed.
 func (m *Machine) Drained() bool {
 	for k, s := range m.slots {
-		if !k.isMirror() && len(s.locals) > 0 && (s.locals[0].status == nil || !terminal(s.locals[0].status.Phase)) {
+		if !k.isMirror() && len(s.locals) > 0 && (s.locals[0].status == nil || !source.Terminal(s.locals[0].status.Phase)) {
 			return false
 		}
 	}

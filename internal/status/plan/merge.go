@@ -6,9 +6,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-)
 
-func terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
+	"github.com/keelet/keelet/internal/source"
+)
 
 // merge lays the agent's status over the server's copy. No restart count falls
 // below the one in restarts. It also names the containers that another writer
@@ -20,7 +20,7 @@ func merge(agents *v1.PodStatus, held *v1.Pod, restarts map[string]int32) (_ *v1
 	status := *old
 
 	// Whoever ended the pod also said why.
-	if !terminal(old.Phase) || ours.Phase == old.Phase && (ours.Reason != "" || old.Reason == "") {
+	if !source.Terminal(old.Phase) || ours.Phase == old.Phase && (ours.Reason != "" || old.Reason == "") {
 		status.Phase, status.Reason, status.Message = ours.Phase, ours.Reason, ours.Message
 	}
 	status.StartTime = cmp.Or(old.StartTime, ours.StartTime)

@@ -28,7 +28,7 @@ func (m *Machine) planMirror(s *slot) Op {
 		return remove
 	case l == nil || l.status == nil:
 		return nil
-	case terminal(s.held.Status.Phase) && s.held.Status.Phase != l.status.Phase:
+	case source.Terminal(s.held.Status.Phase) && s.held.Status.Phase != l.status.Phase:
 		// A terminal phase is never rewritten, so the truth needs a new mirror.
 		return remove
 	case s.showsEarlierPod(l.status):

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/internal/source"
 )
 
 // How long a status may wait for the one that is likely to follow it.
@@ -57,13 +59,13 @@ func (s *slot) planPod(now Time, crowd int) Op {
 func awaitsDelete(pod *v1.Pod) bool {
 	grace := pod.DeletionGracePeriodSeconds
 	onlyFinalizers := len(pod.Finalizers) > 0 && grace != nil && *grace == 0
-	return pod.DeletionTimestamp != nil && terminal(pod.Status.Phase) && !onlyFinalizers
+	return pod.DeletionTimestamp != nil && source.Terminal(pod.Status.Phase) && !onlyFinalizers
 }
 
 func holdFor(status *v1.PodStatus, held *v1.Pod) time.Duration {
 	containers := allContainers(status)
 	switch {
-	case terminal(status.Phase):
+	case source.Terminal(status.Phase):
 		return 0
 	case held.DeletionTimestamp != nil && (!slices.ContainsFunc(containers, running) || onlyGenerationDiffers(status, &held.Status)):
 		return endingHold
