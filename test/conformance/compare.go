@@ -40,7 +40,7 @@ func (r *run) compare(args []string) int {
 	for i, agent := range agents {
 		fmt.Printf("=== %s\n%s", agent, outputs[i])
 	}
-	if err := errors.Join(append(errs, sideBySide(os.Stdout, results[0], results[1], r.selection))...); err != nil {
+	if err := errors.Join(errs[0], errs[1], sideBySide(os.Stdout, results[0], results[1], r.selection)); err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		return 1
 	}
