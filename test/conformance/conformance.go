@@ -19,6 +19,8 @@ import (
 const (
 	nodeConformance = `\[NodeConformance\]`
 	resize          = `PLR Pod InPlace Resize`
+	// longWatches observe a container for four minutes each.
+	longWatches = `Probing .* should (\*not\* be restarted|have monotonically increasing)`
 	// backOffCap waits for half an hour.
 	backOffCap = "[sig-node] Pods should cap back-off at MaxContainerBackOff [NodeConformance] [Slow]"
 )
@@ -26,7 +28,7 @@ const (
 // suites gives the focus and skip patterns of each named part of the specs.
 func suites() map[string][2]string {
 	return map[string][2]string{
-		"quick":    {nodeConformance, `\[Slow\]`},
+		"quick":    {nodeConformance, `\[Slow\]|\[Serial\]|` + longWatches},
 		"standard": {nodeConformance, resize + "|" + regexp.QuoteMeta(backOffCap)},
 		"resize":   {resize, ""},
 		"all":      {nodeConformance, ""},
@@ -70,7 +72,7 @@ func Main(args []string) int {
 	var r run
 	flags := flag.NewFlagSet("lab conformance", flag.ExitOnError)
 	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet, a program's path, or both to compare the first two")
-	suite := flags.String("suite", "standard", "quick (no slow specs), standard (no pod-level resize or back-off cap), resize or all")
+	suite := flags.String("suite", "standard", "quick (no slow or serial specs), standard (no pod-level resize or back-off cap), resize or all")
 	focus := flags.String("focus", "", "a `pattern` that replaces the suite's, and can reach specs outside NodeConformance")
 	skip := flags.String("skip", "", "a `pattern` of further specs to leave out")
 	flags.IntVar(&r.procs, "procs", 32, "how many specs run at once; most of them only wait")
