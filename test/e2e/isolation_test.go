@@ -16,7 +16,7 @@ import (
 )
 
 func newRunc() lab.Tool {
-	return lab.Tool{Name: "runc-1.5", Module: "test/tools/runc", Package: "github.com/opencontainers/runc", Cgo: true}
+	return lab.Tool{Name: "runc-1.5", Module: "test/tools/runc", Package: "github.com/opencontainers/runc", Cgo: true, Flags: []string{"-tags=seccomp"}}
 }
 
 func TestHostPortCarriesTraffic(t *testing.T) {

@@ -42,6 +42,7 @@ func TestMain(m *testing.M) {
 	opts := lab.Options{
 		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),
 		Runtimes: runtimes(),
+		Packages: []string{"libseccomp-dev", "pkg-config"}, // To build runc.
 		Logs:     *logsFlag,
 	}
 	os.Exit(lab.Main(opts, func(_ context.Context, l *lab.Lab) error {
