@@ -97,6 +97,14 @@ func (r *Recorder) Node(eventType, reason, message string) {
 	r.record(key{topic{kind: "Node", name: r.cfg.Node, uid: types.UID(r.cfg.Node), reason: reason}, eventType, message})
 }
 
+// Forget drops the counts and limits of a pod that has gone. Its queued events are still sent.
+func (r *Recorder) Forget(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.series.forget(func(k key) bool { return k.uid == uid })
+	r.limits.forget(func(t topic) bool { return t.uid == uid })
+}
+
 func (r *Recorder) record(k key) {
 	if len(k.message) > maxMessage {
 		k.message = k.message[:maxMessage] + "…"

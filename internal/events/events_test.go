@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keelet/keelet/internal/events"
@@ -59,6 +60,24 @@ func TestRepeatsAreCounted(t *testing.T) {
 		r.warn("web", "BackOff", "again")
 		if got = r.after(time.Second); len(got) != 1 || got[0].Count != 4 {
 			t.Errorf("after the server dropped it: %v", got)
+		}
+	})
+}
+
+func TestOnlyAPodThatHasGoneIsForgotten(t *testing.T) {
+	withRecorder(t, 0, func(t *testing.T, r rig) {
+		for range 2 {
+			for _, name := range []string{"gone", "stays"} {
+				r.Pod(&v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID(name)}}, "", v1.EventTypeNormal, "Killing", "")
+			}
+			r.Forget("gone")
+		}
+		var got []string
+		for _, event := range r.after(time.Second) {
+			got = append(got, fmt.Sprint(event.InvolvedObject.Name, " ", event.Count))
+		}
+		if got := strings.Join(got, ", "); got != "gone 1, gone 1, stays 2" {
+			t.Errorf("got %s", got)
 		}
 	})
 }

@@ -1,5 +1,7 @@
 package events
 
+import "maps"
+
 // generation is the number of other keys that an unused key outlives at least.
 const generation = 512
 
@@ -22,4 +24,10 @@ func (r *recent[K, V]) get(key K, create func() V) V {
 	}
 	r.young[key] = value
 	return value
+}
+
+func (r *recent[K, V]) forget(unwanted func(K) bool) {
+	for _, entries := range []map[K]V{r.young, r.old} {
+		maps.DeleteFunc(entries, func(key K, _ V) bool { return unwanted(key) })
+	}
 }

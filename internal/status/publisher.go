@@ -26,6 +26,7 @@ const parallel = 32
 // Events takes the events of pods. It never blocks.
 type Events interface {
 	Pod(pod *v1.Pod, fieldPath, eventType, reason, message string)
+	Forget(uid types.UID)
 }
 
 // Publisher is the shell around a [plan.Machine]. No method but Run blocks.
@@ -72,8 +73,9 @@ func (p *Publisher) Expect(pod *v1.Pod, origin source.Kind) {
 	p.input(func() { p.machine.Expect(pod, origin) })
 }
 
-// Forget is [plan.Machine.Forget].
+// Forget is [plan.Machine.Forget]. It also frees what is kept of the pod's events.
 func (p *Publisher) Forget(uid types.UID) {
+	p.events.Forget(uid)
 	p.input(func() {
 		p.machine.Forget(uid)
 		delete(p.refusals, uid)

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/kube/kubetest"
@@ -27,10 +28,13 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type rig struct {
 	*kubetest.Server
 	*status.Publisher
-	events atomic.Int32
+	events eventCount
 }
 
-func (r *rig) Pod(*v1.Pod, string, string, string, string) { r.events.Add(1) }
+type eventCount struct{ atomic.Int32 }
+
+func (c *eventCount) Pod(*v1.Pod, string, string, string, string) { c.Add(1) }
+func (c *eventCount) Forget(types.UID)                            { c.Store(0) }
 
 func (r *rig) stored(name string) *v1.Pod {
 	synctest.Wait()
@@ -40,7 +44,7 @@ func (r *rig) stored(name string) *v1.Pod {
 func withPublisher(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{Server: kubetest.New(t)}
-		r.Publisher = status.New(r.Client, "node", r, r.Log)
+		r.Publisher = status.New(r.Client, "node", &r.events, r.Log)
 		var loops sync.WaitGroup
 		t.Cleanup(loops.Wait)
 		loops.Go(func() { r.Run(t.Context()) })
