@@ -109,6 +109,7 @@ func (f *hollowFlags) run(cmd *cobra.Command) error {
 	}
 	c.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 	klog.SetSlogLogger(c.Log)
+	keepHeapTight()
 	c.Progress = hollowProgress(out, c.Nodes)
 
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)

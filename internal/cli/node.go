@@ -73,10 +73,7 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	klog.SetSlogLogger(log)
-	// The heap is small and mostly at rest, so collections are cheap and its slack is not.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
-	}
+	keepHeapTight()
 
 	inherited, err := takeOver(ctx, cfg, force, log)
 	if ctx.Err() != nil {
@@ -111,5 +108,13 @@ func runtimeOptions(cfg *config.Config) cri.Options {
 		NoCPUQuota: !cfg.CPUCFSQuota, CPUQuotaPeriod: cfg.CPUCFSQuotaPeriod.Duration,
 		PodPidsLimit: cfg.PodPidsLimit, SingleProcessOOMKill: cfg.SingleProcessOOMKill,
 		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls, SeccompDefault: cfg.SeccompDefault,
+	}
+}
+
+// keepHeapTight collects garbage sooner, unless GOGC is set. A node's heap is mostly
+// at rest, so collections are cheap and its slack is not.
+func keepHeapTight() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
 	}
 }
