@@ -34,7 +34,7 @@ type rig struct {
 type eventCount struct{ atomic.Int32 }
 
 func (c *eventCount) Pod(*v1.Pod, string, string, string, string) { c.Add(1) }
-func (c *eventCount) Forget(types.UID)                            { c.Store(0) }
+func (c *eventCount) Forget(types.UID)                            {}
 
 func (r *rig) stored(name string) *v1.Pod {
 	synctest.Wait()
