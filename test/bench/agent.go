@@ -2,9 +2,12 @@ package bench
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -95,4 +98,26 @@ func (a *agent) await(ctx context.Context, name string, holds func(lab.Version) 
 		return time.Time{}, fmt.Errorf("pod %s: %w", name, err)
 	}
 	return v.At, nil
+}
+
+// calls returns what keelet's log and the audit log say that it has done.
+func (a *agent) calls() ([]call, error) {
+	var calls []call
+	for line := range strings.Lines(a.host.Agent.Output()) {
+		var entry struct {
+			Time   time.Time
+			Action string
+			Took   time.Duration
+		}
+		if json.Unmarshal([]byte(line), &entry) == nil && entry.Action != "" {
+			calls = append(calls, call{entry.Action, entry.Time.Add(-entry.Took), entry.Time})
+		}
+	}
+	requests, err := a.host.Requests()
+	for _, r := range requests {
+		if r.Verb != "watch" {
+			calls = append(calls, call{"API: " + r.Verb + " " + path.Join(r.Object.Resource, r.Object.Subresource), r.At, r.Answered})
+		}
+	}
+	return calls, err
 }

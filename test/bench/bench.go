@@ -11,6 +11,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -44,8 +45,9 @@ type run struct {
 	// rounds is the number of samples of the quickest measure.
 	rounds   int
 	idlePods []int
-	verbose  bool
 	results  results
+	// profile is nil unless one was asked for.
+	profile *profile
 }
 
 func (r *run) everyone() []contestant { return []contestant{r.floor, r.agents[0], r.agents[1]} }
@@ -60,7 +62,7 @@ func Main(args []string) int {
 	idlePods := flags.String("idle-pods", "110,400", "a rising `list` of the numbers of pods on an idle node")
 	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
-	flags.BoolVar(&r.verbose, "verbose", false, "have keelet log how long each call takes")
+	profiled := flags.Bool("profile", false, "also show where the time goes; keelet then logs each call")
 	flags.IntVar(&r.rounds, "rounds", 15, "samples of one pod's start and end; slower measures take fewer")
 	_ = flags.Parse(args) // It exits on an error.
 
@@ -75,6 +77,9 @@ func Main(args []string) int {
 	keelet.Name = keeletName
 	opts := lab.Options{Tools: []lab.Tool{keelet, lab.Agent(kubeletName)}, Runtimes: []lab.Runtime{kind}, Logs: *logs}
 	return lab.Main(opts, func(ctx context.Context, l *lab.Lab) error {
+		if *profiled {
+			r.profile = &profile{controlPlane: l.ControlPlane}
+		}
 		if err := r.setUp(ctx, l, kind); err != nil {
 			return err
 		}
@@ -84,7 +89,7 @@ func Main(args []string) int {
 				return fmt.Errorf("%s: %w", stage.name, err)
 			}
 		}
-		if err := r.results.print(os.Stdout); err != nil || *chart == "" {
+		if err := r.report(os.Stdout); err != nil || *chart == "" {
 			return err
 		}
 		if !filepath.IsAbs(*chart) {
@@ -92,6 +97,17 @@ func Main(args []string) int {
 		}
 		return os.WriteFile(*chart, r.results.chart(), 0o644)
 	})
+}
+
+func (r *run) report(w io.Writer) error {
+	if err := r.results.print(w); err != nil || r.profile == nil {
+		return err
+	}
+	calls, err := r.agents[1].calls()
+	if err != nil {
+		return err
+	}
+	return r.profile.print(w, map[string][]call{floorName: r.floor.calls, keeletName: calls})
 }
 
 type stage struct {
@@ -133,8 +149,8 @@ func (r *run) setUp(ctx context.Context, l *lab.Lab, runtime lab.Runtime) (err e
 	for _, name := range []string{kubeletName, keeletName} {
 		// The kubelet's cAdvisor looks for containerd at the usual socket only.
 		opts := lab.NodeOptions{Agent: name, Runtime: runtime, Standard: name == kubeletName}
-		if r.verbose && name == keeletName {
-			opts.Flags = []string{"-v=4"}
+		if r.profile != nil && name == keeletName {
+			opts.Config = map[string]any{"logging": map[string]any{"format": "json", "verbosity": 4}}
 		}
 		a, err := newAgent(ctx, l, opts)
 		if err != nil {

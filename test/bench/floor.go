@@ -17,8 +17,9 @@ import (
 type floor struct {
 	host *lab.Node
 
-	mu   sync.Mutex
-	pods map[string]floorPod
+	mu    sync.Mutex
+	pods  map[string]floorPod
+	calls []call
 }
 
 type floorPod struct{ sandbox, container string }
@@ -30,6 +31,15 @@ func newFloor(ctx context.Context, l *lab.Lab, runtime lab.Runtime) (*floor, err
 
 func (f *floor) name() string    { return floorName }
 func (f *floor) node() *lab.Node { return f.host }
+
+// note records a call that has just ended, and returns the time.
+func (f *floor) note(name string, began time.Time) time.Time {
+	now := time.Now()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.calls = append(f.calls, call{name, began, now})
+	return now
+}
 
 func (f *floor) start(ctx context.Context, name string) (time.Time, error) {
 	namespaces := &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
@@ -45,10 +55,12 @@ func (f *floor) start(ctx context.Context, name string) (time.Time, error) {
 	if err := os.MkdirAll(config.LogDirectory, 0o755); err != nil {
 		return time.Time{}, err
 	}
+	at := time.Now()
 	sandbox, err := f.host.CRI.RunPodSandbox(ctx, &cri.RunPodSandboxRequest{Config: config})
 	if err != nil {
 		return time.Time{}, err
 	}
+	at = f.note("run sandbox", at)
 	container, err := f.host.CRI.CreateContainer(ctx, &cri.CreateContainerRequest{
 		PodSandboxId: sandbox.PodSandboxId, SandboxConfig: config,
 		Config: &cri.ContainerConfig{
@@ -63,23 +75,27 @@ func (f *floor) start(ctx context.Context, name string) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, err
 	}
+	at = f.note("create", at)
 	f.mu.Lock()
 	f.pods[name] = floorPod{sandbox.PodSandboxId, container.ContainerId}
 	f.mu.Unlock()
 	_, err = f.host.CRI.StartContainer(ctx, &cri.StartContainerRequest{ContainerId: container.ContainerId})
-	return time.Now(), err
+	return f.note("start", at), err
 }
 
 func (f *floor) remove(ctx context.Context, name string) (time.Time, error) {
 	f.mu.Lock()
 	pod := f.pods[name]
 	f.mu.Unlock()
+	at := time.Now()
 	if _, err := f.host.CRI.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: pod.container, Timeout: 30}); err != nil {
 		return time.Time{}, err
 	}
+	at = f.note("stop", at)
 	if _, err := f.host.CRI.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: pod.sandbox}); err != nil {
 		return time.Time{}, err
 	}
+	at = f.note("stop sandbox", at)
 	_, err := f.host.CRI.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.sandbox})
-	return time.Now(), err
+	return f.note("remove sandbox", at), err
 }

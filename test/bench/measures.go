@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -48,10 +47,11 @@ func all(ctx context.Context, c contestant, take step, pods []string) (time.Time
 
 // time records how long a step takes with some pods.
 func (r *run) time(ctx context.Context, measure string, c contestant, take step, pods ...string) error {
+	finish := r.profile.begin(measure, c, len(pods))
 	began := time.Now()
 	ended, err := all(ctx, c, take, pods)
 	r.results.addDuration(measure, c.name(), ended.Sub(began))
-	return err
+	return errors.Join(err, finish(began, ended))
 }
 
 func numbered(prefix string, count int) (names []string) {
@@ -214,33 +214,4 @@ func (r *run) sampleIdle(c contestant, pods int) error {
 	}
 	add(runtimeCPU, runtimeAfter.millicoresSince(runtimeBefore))
 	return nil
-}
-
-// usage is what one process has used, without its children.
-type usage struct {
-	at       time.Time
-	cpu      time.Duration
-	resident int
-}
-
-func (u usage) millicoresSince(before usage) float64 {
-	return 1000 * float64(u.cpu-before.cpu) / float64(u.at.Sub(before.at))
-}
-
-// usageOf returns nothing for a process that does not run.
-func usageOf(p *lab.Process) (usage, error) {
-	if !p.Running() {
-		return usage{}, nil
-	}
-	// This is clock_getcpuclockid(3). The ticks in /proc are too coarse for an idle process.
-	var cpu unix.Timespec
-	if err := unix.ClockGettime(int32(^p.PID()<<3|2), &cpu); err != nil {
-		return usage{}, err
-	}
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.PID()))
-	if err != nil {
-		return usage{}, err
-	}
-	pages, err := strconv.Atoi(strings.Fields(string(statm))[1])
-	return usage{time.Now(), time.Duration(cpu.Nano()), pages * os.Getpagesize()}, err
 }

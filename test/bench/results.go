@@ -34,18 +34,27 @@ func (r *results) add(name, contestant string, value float64) {
 }
 
 func (r *results) addDuration(name, contestant string, d time.Duration) {
-	r.add(name, contestant, float64(d)/float64(time.Millisecond))
+	r.add(name, contestant, milliseconds(d))
 }
 
-// print writes a Markdown table.
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
 func (r *results) print(w io.Writer) error {
-	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
-	row := func(cells ...string) { fmt.Fprintf(table, "| %s\t|\n", strings.Join(cells, "\t| ")) }
-	row("Measure: median (p90)", "Samples", floorName, kubeletName, keeletName, "keelet / floor", "keelet / kubelet")
-	row(slices.Repeat([]string{"---"}, 7)...)
+	rows := [][]string{{"Measure: median (p90)", "Samples", floorName, kubeletName, keeletName, "keelet / floor", "keelet / kubelet"}}
 	for _, m := range *r {
-		row(m.name, strconv.Itoa(len(m.samples[keeletName])),
-			m.cell(floorName), m.cell(kubeletName), m.cell(keeletName), m.ratio(floorName), m.ratio(kubeletName))
+		rows = append(rows, []string{
+			m.name, strconv.Itoa(len(m.samples[keeletName])),
+			m.cell(floorName), m.cell(kubeletName), m.cell(keeletName), m.ratio(floorName), m.ratio(kubeletName),
+		})
+	}
+	return printTable(w, rows)
+}
+
+// printTable writes a Markdown table. The first row is its head.
+func printTable(w io.Writer, rows [][]string) error {
+	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
+	for _, cells := range slices.Insert(rows, 1, slices.Repeat([]string{"---"}, len(rows[0]))) {
+		fmt.Fprintf(table, "| %s\t|\n", strings.Join(cells, "\t| "))
 	}
 	return table.Flush()
 }

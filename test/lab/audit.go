@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -16,6 +17,7 @@ type Request struct {
 	} `json:"objectRef"`
 	Response struct{ Code int } `json:"responseStatus"`
 	At       time.Time          `json:"requestReceivedTimestamp"`
+	Answered time.Time          `json:"stageTimestamp"`
 }
 
 func (l *Lab) auditLog() string { return l.path("logs", "audit.log") }
@@ -26,11 +28,21 @@ func (n *Node) PodWrites() ([]Request, error) { return n.lab.PodWritesOf(n.user(
 
 // PodWritesOf is [Node.PodWrites] for any user in the group system:nodes.
 func (l *Lab) PodWritesOf(name string) ([]Request, error) {
+	requests, err := l.requestsOf(name)
+	return slices.DeleteFunc(requests, func(r Request) bool {
+		return r.Object.Resource != "pods" || r.Verb == "get" || r.Verb == "list" || r.Verb == "watch"
+	}), err
+}
+
+// Requests returns from the audit log all that the node has asked for.
+func (n *Node) Requests() ([]Request, error) { return n.lab.requestsOf(n.user()) }
+
+func (l *Lab) requestsOf(name string) ([]Request, error) {
 	log, err := os.ReadFile(l.auditLog())
 	if err != nil {
 		return nil, err
 	}
-	var writes []Request
+	var requests []Request
 	user := []byte(`"username":"` + name + `"`)
 	for line := range bytes.Lines(log) {
 		// The last line may be half written.
@@ -41,9 +53,7 @@ func (l *Lab) PodWritesOf(name string) ([]Request, error) {
 		if err := json.Unmarshal(line, &r); err != nil {
 			return nil, err
 		}
-		if r.Object.Resource == "pods" && r.Verb != "get" && r.Verb != "list" && r.Verb != "watch" {
-			writes = append(writes, r)
-		}
+		requests = append(requests, r)
 	}
-	return writes, nil
+	return requests, nil
 }

@@ -72,6 +72,7 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 		"--root-ca-file=" + l.CAFile(), "--service-account-private-key-file=" + tokens.Key,
 		"--flex-volume-plugin-dir=" + l.path("flex"),
 	}, common...)...)
+	l.ControlPlane = []*Process{etcd, l.APIServer, scheduler, controllers}
 	if err := errors.Join(scheduler.Start(), controllers.Start()); err != nil {
 		return err
 	}

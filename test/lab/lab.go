@@ -50,6 +50,8 @@ type Lab struct {
 	Client     kubernetes.Interface
 	// APIServer may be stopped. See [Lab.StartAPIServer].
 	APIServer *Process
+	// ControlPlane is etcd, the API server, the scheduler and the controller manager.
+	ControlPlane []*Process
 
 	ca    *authority
 	nodes atomic.Int32
