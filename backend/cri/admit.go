@@ -3,8 +3,6 @@ package cri
 import (
 	"encoding/json"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -73,12 +71,5 @@ func (b *Backend) isDevice(name v1.ResourceName) bool {
 	if !strings.Contains(string(name), "/") || strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix) {
 		return strings.HasPrefix(string(name), "deviceclass.resource.kubernetes.io/")
 	}
-	if b.isGuest() {
-		return true
-	}
-	var checkpoint struct {
-		Data struct{ RegisteredDevices map[v1.ResourceName][]string }
-	}
-	text, err := os.ReadFile(filepath.Join(b.opts.RootDir, "device-plugins", "kubelet_internal_checkpoint"))
-	return err == nil && json.Unmarshal(text, &checkpoint) == nil && checkpoint.Data.RegisteredDevices[name] != nil
+	return b.isGuest() || slices.Contains(b.ForeignDevices(), name)
 }

@@ -202,7 +202,8 @@ func TestAdmit(t *testing.T) {
 	}
 	sysctl := func(name string) string { return "securityContext: {sysctls: [{name: " + name + ", value: '1'}]}" }
 	inBubble(t, Options{AllowedUnsafeSysctls: []string{"kernel.msg*", "net/core/somaxconn"}}, func(t *testing.T, r *rig) {
-		r.write("root/device-plugins/kubelet_internal_checkpoint", `{"Data":{"RegisteredDevices":{"vendor.test/gpu":["0"]}}}`)
+		// A kubelet keeps it there whatever its --root-dir.
+		r.write("var/lib/kubelet/device-plugins/kubelet_internal_checkpoint", `{"Data":{"RegisteredDevices":{"vendor.test/gpu":["0"]}}}`)
 		for spec, field := range map[string]string{
 			uses("csi: {driver: d}"):                                    "spec.volumes[v].csi",
 			uses("nfs: {server: s, path: /}"):                           "spec.volumes[v].nfs",

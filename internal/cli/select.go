@@ -39,7 +39,7 @@ func (s *selection) register(cmd *cobra.Command) {
 }
 
 func (s *selection) registerContainer(cmd *cobra.Command) {
-	cmd.Flags().StringVarP(&s.container, "container", "c", "", "the container (default the pod's first)")
+	cmd.Flags().StringVarP(&s.container, "container", "c", "", "the container (default the one in kubectl's annotation, else the first)")
 	completeFlag(cmd, "container", s.complete(func(pod *v1.Pod, args []string) []string {
 		if len(args) > 0 && args[0] != pod.Name {
 			return nil

@@ -59,7 +59,7 @@ type Config struct {
 	RegisterWithTaints        Taints   `json:"registerWithTaints" flag:"register-with-taints" help:"Taints to register the node with; as a flag, key=value:effect,…"`
 	ProviderID                string   `json:"providerID" flag:"provider-id" help:"The ID to register the node with"`
 	NodeLeaseDurationSeconds  int32    `json:"nodeLeaseDurationSeconds" help:"The lease's length; it is renewed four times in that"`
-	NodeStatusUpdateFrequency Duration `json:"nodeStatusUpdateFrequency" flag:"node-status-update-frequency" help:"How often the runtime's health is read"`
+	NodeStatusUpdateFrequency Duration `json:"nodeStatusUpdateFrequency" flag:"node-status-update-frequency" help:"How often the runtime's health is read (10s)"`
 	NodeStatusReportFrequency Duration `json:"nodeStatusReportFrequency" help:"How often an unchanged status is written (5m, or nodeStatusUpdateFrequency if that is set)"`
 	NodeStatusMaxImages       int32    `json:"nodeStatusMaxImages" flag:"node-status-max-images" zero:"kept" help:"The most images to list in the status; -1 for all"`
 	EventRecordQPS            int32    `json:"eventRecordQPS" flag:"event-qps" zero:"kept" help:"Events sent per second; 0 for no limit"`
@@ -90,7 +90,7 @@ type Config struct {
 
 	ContainerRuntimeEndpoint string            `json:"containerRuntimeEndpoint" flag:"container-runtime-endpoint" help:"The runtime's socket; the usual ones are tried if not given"`
 	ImageServiceEndpoint     string            `json:"imageServiceEndpoint" flag:"image-service-endpoint" help:"The image service's socket, if it is not the runtime's"`
-	RuntimeRequestTimeout    Duration          `json:"runtimeRequestTimeout" flag:"runtime-request-timeout" help:"Bounds each runtime call but pulls and streams"`
+	RuntimeRequestTimeout    Duration          `json:"runtimeRequestTimeout" flag:"runtime-request-timeout" help:"Bounds each runtime call but pulls, stops, commands and streams; a sandbox's start gets twice as long"`
 	PodLogsDir               string            `json:"podLogsDir" path:"file" help:"Holds containers' logs"`
 	ContainerLogMaxSize      resource.Quantity `json:"containerLogMaxSize" flag:"container-log-max-size" help:"The size at which a log is rotated"`
 	ContainerLogMaxFiles     int32             `json:"containerLogMaxFiles" flag:"container-log-max-files" help:"The most log files for each container"`
@@ -110,7 +110,7 @@ type Config struct {
 	ResolvConf    string `json:"resolvConf" flag:"resolv-conf" zero:"kept" path:"file" help:"The host's resolver configuration; empty for none"`
 
 	SerializeImagePulls   bool     `json:"serializeImagePulls" flag:"serialize-image-pulls" help:"Pull one image at a time, unless maxParallelImagePulls is set"`
-	MaxParallelImagePulls int32    `json:"maxParallelImagePulls" help:"The most pulls at a time"`
+	MaxParallelImagePulls int32    `json:"maxParallelImagePulls" help:"The most pulls at a time (8)"`
 	PullVerification      string   `json:"imagePullCredentialsVerificationPolicy" help:"When a pod must show credentials for an image that is present"`
 	PreloadedImages       []string `json:"preloadedImagesVerificationAllowlist" help:"Images that need none, under NeverVerifyAllowlistedImages"`
 
@@ -119,7 +119,7 @@ type Config struct {
 	Port                    int32    `json:"port" flag:"port" help:"The port of the HTTPS API"`
 	TLSCertFile             string   `json:"tlsCertFile" flag:"tls-cert-file" path:"file" help:"The serving certificate; self-signed if not given"`
 	TLSPrivateKeyFile       string   `json:"tlsPrivateKeyFile" flag:"tls-private-key-file" path:"file" help:"Its key"`
-	TLSMinVersion           string   `json:"tlsMinVersion" flag:"tls-min-version" help:"VersionTLS12 or VersionTLS13"`
+	TLSMinVersion           string   `json:"tlsMinVersion" flag:"tls-min-version" help:"From VersionTLS10 to VersionTLS13"`
 	TLSCipherSuites         []string `json:"tlsCipherSuites" flag:"tls-cipher-suites" help:"The TLS 1.2 cipher suites to allow"`
 	EnableDebuggingHandlers bool     `json:"enableDebuggingHandlers" flag:"enable-debugging-handlers" help:"Serve logs, exec, attach and port-forward"`
 	HealthzBindAddress      IP       `json:"healthzBindAddress" flag:"healthz-bind-address" help:"The address of the plain /healthz"`
@@ -181,9 +181,8 @@ func defaults() Config {
 		PodPidsLimit:          -1,
 		OOMScoreAdj:           -999,
 
-		ResolvConf:          "/etc/resolv.conf",
-		SerializeImagePulls: true,
-		PullVerification:    "NeverVerifyPreloadedImages",
+		ResolvConf:       "/etc/resolv.conf",
+		PullVerification: "NeverVerifyPreloadedImages",
 
 		EnableServer:            true,
 		Address:                 mustIP("0.0.0.0"),

@@ -102,6 +102,20 @@ func TestFlagsOfK3sAndEKSWorkOrWarnOnce(t *testing.T) {
 	}
 }
 
+func TestPullsAreSerialOnlyOnRequest(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for fields, want := range map[string]int32{
+		"":                           8,
+		"serializeImagePulls: false": 8,
+		"serializeImagePulls: true":  1,
+		"maxParallelImagePulls: 20":  20,
+	} {
+		if c, _ := mustLoad(t, header+fields); c.MaxParallelImagePulls != want {
+			t.Errorf("with %q, %d pulls may run at once, want %d", fields, c.MaxParallelImagePulls, want)
+		}
+	}
+}
+
 func TestLayers(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "drop/10-a.conf", header+"maxPods: 20\nport: 2\nkubeReserved: {memory: 1Gi}")

@@ -44,6 +44,8 @@ func (l *loader) complete() {
 	if c.MaxParallelImagePulls == 0 && c.SerializeImagePulls {
 		c.MaxParallelImagePulls = 1
 	}
+	// The kubelet's default is 1, with which a stalled pull holds up every other pod's.
+	c.MaxParallelImagePulls = cmp.Or(c.MaxParallelImagePulls, 8)
 	c.SerializeImagePulls = c.MaxParallelImagePulls == 1
 
 	if count := c.ReservedSystemCPUs.Count(); count > 0 {

@@ -90,6 +90,19 @@ func TestFailedPullBacksOffAndRecovers(t *testing.T) {
 	}
 }
 
+func TestStalledPullHoldsUpNoOtherPull(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{})
+	stalled, healthy := n.registry(), n.registry()
+	resume := stalled.Stall()
+	n.create(n.pulling("stuck", n.push(stalled, "stuck:1")))
+	n.awaitDownloads(stalled, 1)
+	n.run(n.pulling("free", n.push(healthy, "free:1")))
+	n.never("stuck", ready)
+	resume()
+	n.await("stuck", ready)
+}
+
 func TestPullsAreSharedAndBounded(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, lab.NodeOptions{Config: map[string]any{"serializeImagePulls": false, "maxParallelImagePulls": 2}})
