@@ -5,11 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/version"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -139,123 +137,4 @@ func (b *Backend) Info(ctx context.Context) (backend.Info, error) {
 		}
 	}
 	return info, nil
-}
-
-func (b *Backend) checkHealth(ctx context.Context) (*runtimeapi.StatusResponse, error) {
-	health, err := b.runtime.Status(ctx, &runtimeapi.StatusRequest{})
-	if err != nil {
-		return nil, as(backend.ErrRetry, err)
-	}
-	b.health.Store(health)
-	return health, nil
-}
-
-// healthWhere returns the runtime's last account of itself if that satisfies
-// good, and otherwise asks again.
-func (b *Backend) healthWhere(ctx context.Context, good func(*runtimeapi.StatusResponse) bool) (*runtimeapi.StatusResponse, error) {
-	if health := b.health.Load(); health != nil && good(health) {
-		return health, nil
-	}
-	return b.checkHealth(ctx)
-}
-
-// offers reports whether the runtime has a feature.
-func (b *Backend) offers(ctx context.Context, feature func(*runtimeapi.StatusResponse) bool) (bool, error) {
-	health, err := b.healthWhere(ctx, feature)
-	return err == nil && feature(health), err
-}
-
-// require fails unless the runtime has a feature. A runtime ignores a field that
-// it does not know, and the pod would run without the protection it asked for.
-func (b *Backend) require(ctx context.Context, field, name string, feature func(*runtimeapi.StatusResponse) bool) error {
-	ok, err := b.offers(ctx, feature)
-	if err == nil && !ok {
-		return unsupported(field, "the container runtime does not support %s", name)
-	}
-	return err
-}
-
-func handlerFeatures(health *runtimeapi.StatusResponse, handler string) *runtimeapi.RuntimeHandlerFeatures {
-	for _, h := range health.RuntimeHandlers {
-		if h.Name == handler {
-			return h.Features
-		}
-	}
-	return nil
-}
-
-// requireImageVolumes goes by version, since runtimes do not announce them.
-func (b *Backend) requireImageVolumes(ctx context.Context, field string, subPath bool) error {
-	identity, err := b.version(ctx)
-	if err != nil {
-		return err
-	}
-	since := map[string]string{"containerd": "2.1", "cri-o": "1.31"}
-	if subPath {
-		since = map[string]string{"containerd": "2.2", "cri-o": "1.33"}
-	}
-	needed, known := since[identity.RuntimeName]
-	have, err := version.ParseGeneric(identity.RuntimeVersion)
-	if known && err == nil && have.LessThan(version.MustParseGeneric(needed)) {
-		return unsupported(field, "this image volume needs %s %s or later, not %s", identity.RuntimeName, needed, have)
-	}
-	return nil
-}
-
-// unmet says why a condition does not hold, or nothing if it does.
-func unmet(health *runtimeapi.StatusResponse, condition string) string {
-	for _, c := range health.GetStatus().GetConditions() {
-		switch {
-		case c.Type != condition:
-		case c.Status:
-			return ""
-		default:
-			return fmt.Sprintf("%s=false reason:%s message:%s", condition, c.Reason, c.Message)
-		}
-	}
-	return "the runtime does not report " + condition
-}
-
-func (b *Backend) networkProblem(health *runtimeapi.StatusResponse) string {
-	problem := unmet(health, runtimeapi.NetworkReady)
-	if problem == "" || !b.isGuest() {
-		return problem
-	}
-	return "the container runtime has no pod network: install the CNI plugins (package containernetworking-plugins) " +
-		"and put a CNI configuration in /etc/cni/net.d, or set hostNetwork: true (" + problem + ")"
-}
-
-// DescribeNode implements [backend.NodeDescriber].
-func (b *Backend) DescribeNode(ctx context.Context) (backend.NodeFacts, error) {
-	var facts backend.NodeFacts
-	health, err := b.healthWhere(ctx, func(*runtimeapi.StatusResponse) bool { return true })
-	if err != nil {
-		return facts, err
-	}
-	for _, h := range health.RuntimeHandlers {
-		facts.Handlers = append(facts.Handlers, v1.NodeRuntimeHandler{Name: h.Name, Features: &v1.NodeRuntimeHandlerFeatures{
-			RecursiveReadOnlyMounts: new(h.Features.GetRecursiveReadOnlyMounts()),
-			UserNamespaces:          new(h.Features.GetUserNamespaces()),
-		}})
-	}
-	if health.Features != nil {
-		facts.Features = &v1.NodeFeatures{SupplementalGroupsPolicy: new(health.Features.SupplementalGroupsPolicy)}
-	}
-	listed, err := b.images.ListImages(ctx, &runtimeapi.ListImagesRequest{})
-	for _, image := range listed.GetImages() {
-		facts.Images = append(facts.Images, v1.ContainerImage{
-			Names:     slices.Concat(image.RepoDigests, image.RepoTags),
-			SizeBytes: int64(image.Size),
-		})
-	}
-	return facts, err
-}
-
-// SetPodCIDRs implements [backend.PodCIDRSetter].
-func (b *Backend) SetPodCIDRs(ctx context.Context, cidrs []string) error {
-	network := &runtimeapi.NetworkConfig{PodCidr: strings.Join(cidrs, ",")}
-	_, err := b.runtime.UpdateRuntimeConfig(ctx, &runtimeapi.UpdateRuntimeConfigRequest{
-		RuntimeConfig: &runtimeapi.RuntimeConfig{NetworkConfig: network},
-	})
-	return err
 }

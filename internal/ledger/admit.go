@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
@@ -156,4 +157,24 @@ func (l *Ledger) refuse(e *entry, err error) {
 func (l *Ledger) reject(e *entry, why lifecycle.Problem) {
 	e.claim = released
 	l.tell(e, lifecycle.Rejected(why))
+}
+
+// unwelcome returns why the node takes no new pod like this one at present. Under
+// memory pressure alone, it takes those that say what they need.
+func (l *Ledger) unwelcome(e *entry) lifecycle.Problem {
+	conditions := l.pressure.holding
+	if len(conditions) == 0 || e.critical() {
+		return lifecycle.Problem{}
+	}
+	if len(conditions) == 1 && conditions[0] == v1.NodeMemoryPressure {
+		taint := &v1.Taint{Key: v1.TaintNodeMemoryPressure, Effect: v1.TaintEffectNoSchedule}
+		if backend.QOSClass(e.wanted) != v1.PodQOSBestEffort || tolerates(e.wanted, taint) {
+			return lifecycle.Problem{}
+		}
+	}
+	return lifecycle.Problem{Reason: "Evicted", Message: fmt.Sprintf("The node had condition: %v.", conditions)}
+}
+
+func tolerates(pod *v1.Pod, taint *v1.Taint) bool {
+	return slices.ContainsFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), taint, true) })
 }

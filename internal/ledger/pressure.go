@@ -2,13 +2,10 @@ package ledger
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
@@ -94,69 +91,6 @@ func firstIf(a, b bool) int {
 		return -1
 	}
 	return 1
-}
-
-func (s Signal) condition() v1.NodeConditionType {
-	switch s {
-	case MemoryAvailable, PodMemoryAvailable:
-		return v1.NodeMemoryPressure
-	case PIDAvailable:
-		return v1.NodePIDPressure
-	default:
-		return v1.NodeDiskPressure
-	}
-}
-
-func (s Signal) resource() v1.ResourceName {
-	switch s {
-	case MemoryAvailable, PodMemoryAvailable:
-		return v1.ResourceMemory
-	case PIDAvailable:
-		return "pids"
-	case NodeFSInodesFree, ImageFSInodesFree:
-		return "inodes"
-	default:
-		return v1.ResourceEphemeralStorage
-	}
-}
-
-func (s Signal) onImageFS() bool { return s == ImageFSAvailable || s == ImageFSInodesFree }
-
-func (s Signal) scope() Scope {
-	if s.condition() == v1.NodeDiskPressure {
-		return scopeDisk
-	}
-	return scopeMemory
-}
-
-// read returns what is left and the capacity, which is zero if it was not measured.
-func (s Signal) read(node *backend.NodeStats) (left, capacity int64) {
-	memory, fs := node.Memory, node.Filesystem
-	if s.onImageFS() {
-		fs = node.ImageFilesystem
-	}
-	switch s {
-	case PodMemoryAvailable:
-		memory = cmp.Or(node.AllPods, &backend.Usage{}).Memory
-		fallthrough
-	case MemoryAvailable:
-		if memory != nil {
-			return int64(memory.Limit) - int64(memory.WorkingSet), int64(memory.Limit)
-		}
-	case PIDAvailable:
-		if node.Processes != nil {
-			return int64(node.MaxProcesses) - int64(*node.Processes), int64(node.MaxProcesses)
-		}
-	case NodeFSAvailable, ImageFSAvailable:
-		if fs != nil {
-			return int64(fs.Available), int64(fs.Capacity)
-		}
-	case NodeFSInodesFree, ImageFSInodesFree:
-		if fs != nil {
-			return int64(fs.InodesFree), int64(fs.Inodes)
-		}
-	}
-	return 0, 0
 }
 
 // Protects reports whether [Ledger.Tick] has anything to do.
@@ -269,123 +203,4 @@ func (l *Ledger) shedFinished() (asked bool) {
 		}
 	}
 	return asked
-}
-
-// blind reports whether a round must be repeated because no writable layer was measured.
-// A runtime that never tells still cannot let the disk fill.
-func (p *pressure) blind(pods []backend.PodStats) bool {
-	measured := slices.ContainsFunc(pods, func(pod backend.PodStats) bool {
-		return slices.ContainsFunc(pod.Containers, func(c backend.ContainerStats) bool { return c.Rootfs != nil })
-	})
-	if measured || p.blindRounds == maxBlindRounds {
-		p.blindRounds = 0
-		return false
-	}
-	p.blindRounds++
-	return true
-}
-
-func oneDisk(node *backend.NodeStats) bool {
-	a, b := node.Filesystem, node.ImageFilesystem
-	return a == nil || b == nil || a.Device == b.Device && a.Capacity == b.Capacity
-}
-
-// victimStopped has the node measured again, since what is known of it is now too dark.
-func (l *Ledger) victimStopped() {
-	p := &l.pressure
-	p.victim, p.unsettled, p.outdated = nil, true, p.measuring
-	l.measure(scopeNode, backend.StatsOptions{OnlyNode: true})
-}
-
-// chooseVictim evicts one pod, in the kubelet's order: those that use more than they
-// asked for, then the lowest priority, then the greatest excess.
-func (l *Ledger) chooseVictim(now lifecycle.Instant, scope Scope, stats *backend.Stats) {
-	p, pods := &l.pressure, stats.Pods
-	a := p.firing(scope)
-	if a == nil || !p.mayEvict(now, a) {
-		return
-	}
-	// The cause may have gone since the alarm, and then the greatest user is innocent.
-	if left, capacity := a.Signal.read(&stats.Node); capacity > 0 && left >= a.threshold+a.MinReclaim.Of(capacity) {
-		return
-	}
-	if scope == scopeDisk && (a.Signal.onImageFS() || oneDisk(&p.node)) && p.blind(pods) {
-		return
-	}
-	name := a.Signal.resource()
-	type candidate struct {
-		*entry
-		used, asked int64
-	}
-	var candidates []candidate
-	for i := range pods {
-		e := l.byUID[pods[i].Ref.UID]
-		if e == nil || !e.holds() || e.granted == nil || e.critical() || e.evicted && (a.Soft || !e.evictedSoftly) {
-			continue
-		}
-		asked := e.requests[name]
-		candidates = append(candidates, candidate{e, usage(a.Signal, &pods[i], e.granted, oneDisk(&p.node)), asked.Value()})
-	}
-	l.orders = append(l.orders, Warn{Reason: "EvictionThresholdMet", Message: "Attempting to reclaim " + string(name)})
-	if len(candidates) == 0 {
-		return
-	}
-	victim := slices.MinFunc(candidates, func(x, y candidate) int {
-		return cmp.Or(
-			firstIf(x.used > x.asked, y.used > y.asked), cmp.Compare(x.priority(), y.priority()),
-			cmp.Compare(y.used-y.asked, x.used-x.asked), cmp.Compare(x.id.UID, y.id.UID))
-	})
-	var grace time.Duration
-	if a.Soft {
-		grace = l.config.Protection.MaxPodGrace
-	}
-	victim.evicted, victim.evictedSoftly = true, a.Soft
-	p.victim, p.patience, l.images.purge = victim.entry, now.Add(grace+victimPatience), noPurge
-	l.evict(victim.entry, lifecycle.CauseEvicted, grace, "Evicted", fmt.Sprintf(
-		"The node was low on resource: %s. Threshold quantity: %s, available: %s. The pod was using %s, request is %s.",
-		name, quantity(a.threshold), quantity(a.left), quantity(victim.used), quantity(victim.asked)))
-}
-
-func quantity(n int64) string { return resource.NewQuantity(n, resource.BinarySI).String() }
-
-// usage returns how much of a signal's resource a pod would give back.
-func usage(signal Signal, stats *backend.PodStats, pod *v1.Pod, oneDisk bool) int64 {
-	switch signal.condition() {
-	case v1.NodeMemoryPressure:
-		if stats.Memory != nil {
-			return int64(stats.Memory.WorkingSet)
-		}
-		var sum uint64
-		for _, c := range stats.Containers {
-			sum += cmp.Or(c.Memory, &backend.MemoryStats{}).WorkingSet
-		}
-		return int64(sum)
-	case v1.NodePIDPressure:
-		return int64(*cmp.Or(stats.Processes, new(uint64)))
-	}
-	used := diskUsage(stats, pod, oneDisk || signal.onImageFS(), oneDisk || !signal.onImageFS())
-	if signal.resource() == v1.ResourceEphemeralStorage {
-		return int64(used.Used)
-	}
-	return int64(used.InodesUsed)
-}
-
-// unwelcome returns why the node takes no new pod like this one at present. Under
-// memory pressure alone, it takes those that say what they need.
-func (l *Ledger) unwelcome(e *entry) lifecycle.Problem {
-	conditions := l.pressure.holding
-	if len(conditions) == 0 || e.critical() {
-		return lifecycle.Problem{}
-	}
-	if len(conditions) == 1 && conditions[0] == v1.NodeMemoryPressure {
-		taint := &v1.Taint{Key: v1.TaintNodeMemoryPressure, Effect: v1.TaintEffectNoSchedule}
-		if backend.QOSClass(e.wanted) != v1.PodQOSBestEffort || tolerates(e.wanted, taint) {
-			return lifecycle.Problem{}
-		}
-	}
-	return lifecycle.Problem{Reason: "Evicted", Message: fmt.Sprintf("The node had condition: %v.", conditions)}
-}
-
-func tolerates(pod *v1.Pod, taint *v1.Taint) bool {
-	return slices.ContainsFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), taint, true) })
 }

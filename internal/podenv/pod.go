@@ -2,9 +2,6 @@ package podenv
 
 import (
 	"context"
-	"fmt"
-	"maps"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -157,66 +154,6 @@ func (p *Pod) awaitChange(since uint64) bool {
 	p.missed = true
 	return true
 }
-
-// data returns the content of a ConfigMap or Secret, which is nil if it is
-// optional and known not to exist. A ConfigMap's binary part is for files only.
-func (p *Pod) data(ctx context.Context, ref Ref, optional *bool, forFiles bool) (map[string][]byte, error) {
-	if ref.Kind == Secret {
-		secret, err := p.secret(ctx, ref.Name)
-		if err != nil {
-			return nil, readError(ref, err, optional)
-		}
-		return secret.Data, nil
-	}
-	if err := p.watch(ref); err != nil {
-		return nil, err
-	}
-	configMap, err := p.env.cfg.Objects.ConfigMap(ctx, ref.Namespace, ref.Name)
-	if err != nil {
-		return nil, readError(ref, err, optional)
-	}
-	data := make(map[string][]byte, len(configMap.Data))
-	for key, value := range configMap.Data {
-		data[key] = []byte(value)
-	}
-	if forFiles {
-		maps.Copy(data, configMap.BinaryData)
-	}
-	return data, nil
-}
-
-func (p *Pod) secret(ctx context.Context, name string) (*v1.Secret, error) {
-	ref := p.ref(Secret, name)
-	if err := p.watch(ref); err != nil {
-		return nil, err
-	}
-	secret, err := p.env.cfg.Objects.Secret(ctx, ref.Namespace, name)
-	if err == nil {
-		p.remember(secret)
-	}
-	return secret, err
-}
-
-// readError words the failure to read an object. It is nil if the object is
-// optional and absent.
-func readError(ref Ref, err error, optional *bool) error {
-	kind := strings.ToLower(string(ref.Kind))
-	switch {
-	case backend.ClassOf(err) != backend.ErrAbsent:
-		return backend.Errorf(backend.ErrRetry, "cannot read %s %q: %w", kind, ref.Name, err)
-	case isSet(optional):
-		return nil
-	}
-	return missing("%s %q not found", kind, ref.Name)
-}
-
-// missingError is cured only by a change to an object, and not by time.
-type missingError struct{ text string }
-
-func missing(format string, args ...any) error { return missingError{fmt.Sprintf(format, args...)} }
-
-func (e missingError) Error() string { return e.text }
-func (e missingError) Unwrap() error { return backend.ErrRetry }
 
 func (p *Pod) warn(reason, message string) {
 	if events := p.env.cfg.Events; events != nil {
