@@ -188,5 +188,5 @@ func (c *Config) store() (record.Store, error) {
 	if c.StateDir == "" {
 		return record.NewMemory(), nil
 	}
-	return record.OpenDir(filepath.Join(c.StateDir, "records"))
+	return record.OpenDir(filepath.Join(c.StateDir, record.DirName))
 }

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Admit implements [backend.Admitter].
@@ -24,8 +25,7 @@ func (b *Backend) Admit(pod *v1.Pod) error {
 	if len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil {
 		lack(unsupported("spec.resourceClaims", "dynamic resource allocation (DRA) is not supported"))
 	}
-	used := map[string]bool{}
-	for field, c := range allContainers(pod) {
+	for field, c := range podspec.Fields(pod) {
 		if err := b.checkAppArmor(pod, c); err != nil {
 			return err
 		}
@@ -34,17 +34,9 @@ func (b *Backend) Admit(pod *v1.Pod) error {
 				lack(unsupported(field+".resources.limits["+string(name)+"]", "device plugins are not supported"))
 			}
 		}
-		for _, m := range c.VolumeMounts {
-			used[m.Name] = true
-		}
-		for _, d := range c.VolumeDevices {
-			used[d.Name] = true
-		}
 	}
-	// As with the kubelet, a volume that no container uses is not set up.
 	for _, v := range pod.Spec.Volumes {
-		resolvable := v.PersistentVolumeClaim != nil || v.Ephemeral != nil
-		if used[v.Name] && pluginOf(&v) == "" && v.HostPath == nil && v.Image == nil && !resolvable {
+		if pluginOf(&v) == "" && v.HostPath == nil && v.Image == nil && podspec.ClaimName(pod, &v) == "" && podspec.Uses(pod, v.Name) {
 			lack(unsupportedVolume("spec.volumes["+v.Name+"]", &v))
 		}
 	}
@@ -71,5 +63,5 @@ func (b *Backend) isDevice(name v1.ResourceName) bool {
 	if !strings.Contains(string(name), "/") || strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix) {
 		return strings.HasPrefix(string(name), "deviceclass.resource.kubernetes.io/")
 	}
-	return b.isGuest() || slices.Contains(b.ForeignDevices(), name)
+	return b.isGuest() || slices.Contains(b.devices(), name)
 }

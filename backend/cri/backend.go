@@ -9,10 +9,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/cgroup"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // Backend runs pods on a container runtime.
@@ -33,11 +35,13 @@ type Backend struct {
 	imageDir atomic.Pointer[string]
 
 	index   index
-	locks   locks
+	locks   wait.Locks[key]
 	rotator *rotator
 	// userRanges is held while a pod's user IDs are chosen.
 	userRanges sync.Mutex
 	shareRoot  func()
+	// devices is ForeignDevices, read once, since Admit must not wait on a disk.
+	devices func() []v1.ResourceName
 
 	// life ends at Close, which then waits for the background.
 	life       context.Context
@@ -94,6 +98,7 @@ func open(opts Options, m *machine) (*Backend, error) {
 	b.life, b.end = context.WithCancel(context.Background())
 	b.rotator = newRotator(opts, 2*time.Second, b.reopenLog)
 	b.background.Go(func() { b.rotator.run(b.life) })
+	b.devices = sync.OnceValue(b.ForeignDevices)
 	b.shareRoot = sync.OnceFunc(func() {
 		if b.isGuest() {
 			return
@@ -109,7 +114,7 @@ func open(opts Options, m *machine) (*Backend, error) {
 func (b *Backend) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), sandboxLinger)
 	defer cancel()
-	_ = b.locks.await(ctx, func(key) bool { return true }) // What outlasts this is cancelled.
+	_ = b.locks.Await(ctx, func(key) bool { return true }) // What outlasts this is cancelled.
 	b.end()
 	b.background.Wait()
 

@@ -2,7 +2,6 @@ package cri
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/keelet/keelet/backend"
@@ -20,68 +19,14 @@ const (
 	sandboxLinger   = 30 * time.Second
 )
 
-// locks has a lock for each key. The zero value has none held.
-type locks struct {
-	mu   sync.Mutex
-	held map[key]chan struct{}
-}
-
-func (l *locks) lock(ctx context.Context, k key) (unlock func(), err error) {
-	for ctx.Err() == nil {
-		l.mu.Lock()
-		released, taken := l.held[k]
-		if !taken {
-			if l.held == nil {
-				l.held = map[key]chan struct{}{}
-			}
-			released = make(chan struct{})
-			l.held[k] = released
-		}
-		l.mu.Unlock()
-		if !taken {
-			return func() {
-				l.mu.Lock()
-				defer l.mu.Unlock()
-				delete(l.held, k)
-				close(released)
-			}, nil
-		}
-		select {
-		case <-released:
-		case <-ctx.Done():
-		}
-	}
-	return nil, abandoned(ctx)
-}
-
-// await waits for those who now hold the matching keys.
-func (l *locks) await(ctx context.Context, matches func(key) bool) error {
-	var pending []chan struct{}
-	l.mu.Lock()
-	for k, released := range l.held {
-		if matches(k) {
-			pending = append(pending, released)
-		}
-	}
-	l.mu.Unlock()
-	for _, released := range pending {
-		select {
-		case <-released:
-		case <-ctx.Done():
-			return abandoned(ctx)
-		}
-	}
-	return nil
-}
-
 // exclusively runs change under the key's lock. It returns as soon as ctx ends,
 // while change lingers and keeps the lock. So a later call for the same key,
 // a removal above all, comes after it in the runtime too.
 func exclusively[T any](ctx context.Context, b *Backend, k key, linger time.Duration, change func(context.Context) (T, error)) (T, error) {
 	var none T
-	unlock, err := b.locks.lock(ctx, k)
+	unlock, err := b.locks.Lock(ctx, k)
 	if err != nil {
-		return none, err
+		return none, abandoned(ctx)
 	}
 	var (
 		result T

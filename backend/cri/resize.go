@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Resize implements [backend.Resizer]. The pod's cgroup grows before its
@@ -74,7 +75,7 @@ func (b *Backend) resourceUpdates(ctx context.Context, pod *v1.Pod, containers [
 		} else if err != nil {
 			return nil, err
 		}
-		for _, c := range allContainers(pod) {
+		for _, c := range podspec.Containers(pod) {
 			if c.Name == key.Name {
 				resources := b.containerResources(pod, c)
 				if resources.CpuQuota == 0 && resources.CpuPeriod != 0 { // In an update, zero means no change.

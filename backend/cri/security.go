@@ -2,7 +2,6 @@ package cri
 
 import (
 	"cmp"
-	"iter"
 	"math"
 	"path/filepath"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 func podSecurity(pod *v1.Pod) *v1.PodSecurityContext {
@@ -20,24 +20,6 @@ func podSecurity(pod *v1.Pod) *v1.PodSecurityContext {
 
 func ownSecurity(c *v1.Container) *v1.SecurityContext {
 	return cmp.Or(c.SecurityContext, &v1.SecurityContext{})
-}
-
-// allContainers yields a pod's containers of every kind, each with its field.
-func allContainers(pod *v1.Pod) iter.Seq2[string, *v1.Container] {
-	return func(yield func(string, *v1.Container) bool) {
-		ephemeral := make([]v1.Container, len(pod.Spec.EphemeralContainers))
-		for i, c := range pod.Spec.EphemeralContainers {
-			ephemeral[i] = v1.Container(c.EphemeralContainerCommon)
-		}
-		fields := []string{"initContainers", "containers", "ephemeralContainers"}
-		for kind, containers := range [][]v1.Container{pod.Spec.InitContainers, pod.Spec.Containers, ephemeral} {
-			for i := range containers {
-				if !yield("spec."+fields[kind]+"["+containers[i].Name+"]", &containers[i]) {
-					return
-				}
-			}
-		}
-	}
 }
 
 func sandboxSecurity(pod *v1.Pod, users *runtimeapi.UserNamespace) *runtimeapi.LinuxSandboxSecurityContext {
@@ -53,7 +35,7 @@ func sandboxSecurity(pod *v1.Pod, users *runtimeapi.UserNamespace) *runtimeapi.L
 	if wanted.RunAsUser != nil {
 		security.RunAsUser, security.RunAsGroup = int64Value(wanted.RunAsUser), int64Value(wanted.RunAsGroup)
 	}
-	for _, c := range allContainers(pod) {
+	for _, c := range podspec.Containers(pod) {
 		security.Privileged = security.Privileged || ptr.Deref(ownSecurity(c).Privileged, false)
 	}
 	return security

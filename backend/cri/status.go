@@ -3,8 +3,6 @@ package cri
 import (
 	"cmp"
 	"context"
-	"io"
-	"os"
 	"path"
 	"strconv"
 	"strings"
@@ -16,8 +14,6 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/crilog"
 )
-
-const maxTerminationMessage = 4096
 
 // sandboxFacts and containerFacts are what a listing and a status share.
 type (
@@ -159,7 +155,7 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 			}
 		}
 	}
-	if message := tailOf(file, maxTerminationMessage); message != "" {
+	if message := crilog.Message(file); message != "" {
 		return message
 	}
 	if status.ExitCode == 0 || status.Annotations[annotationMessagePolicy] != string(v1.TerminationMessageFallbackToLogsOnError) {
@@ -167,21 +163,6 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 	}
 	message, _ := crilog.Tail(b.life, b.logFile(o.ref, o.key)) // No log, no message.
 	return message
-}
-
-// tailOf returns the end of a file, or nothing if it cannot be read.
-func tailOf(name string, limit int64) string {
-	info, err := os.Lstat(name)
-	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
-		return ""
-	}
-	file, err := os.Open(name)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	text, _ := io.ReadAll(io.NewSectionReader(file, max(info.Size()-limit, 0), limit))
-	return string(text)
 }
 
 func timeOf(nanoseconds int64) time.Time {

@@ -29,9 +29,9 @@ const (
 func (b *Backend) StopContainer(ctx context.Context, key backend.ContainerKey, deadline time.Time) (backend.Container, error) {
 	k := containerKey(key)
 	// A stop that overtook a start would find nothing to stop.
-	unlock, err := b.locks.lock(ctx, k)
+	unlock, err := b.locks.Lock(ctx, k)
 	if err != nil {
-		return backend.Container{}, err
+		return backend.Container{}, abandoned(ctx)
 	}
 	unlock()
 	o, err := b.find(ctx, k)

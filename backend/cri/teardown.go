@@ -14,8 +14,8 @@ func (b *Backend) ReleasePod(ctx context.Context, pod backend.PodRef) error {
 	if err := checkNames(pod); err != nil {
 		return err
 	}
-	if err := b.locks.await(ctx, func(k key) bool { return k.pod == pod.UID }); err != nil {
-		return err
+	if err := b.locks.Await(ctx, func(k key) bool { return k.pod == pod.UID }); err != nil {
+		return abandoned(ctx)
 	}
 	return exclusivelyDo(ctx, b, podKey(pod.UID), func(ctx context.Context) error { return b.release(ctx, pod) })
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"os/signal"
@@ -210,24 +209,9 @@ func (s *supervisor) signalOnce() {
 }
 
 func (s *supervisor) terminationMessage() string {
-	message := readEnd(s.plan.MessageFile, 4096)
+	message := crilog.Message(s.plan.MessageFile)
 	if message == "" && s.plan.MessageFromLog && s.first.code != 0 {
 		message, _ = crilog.Tail(context.Background(), filepath.Join(s.dir, logFile))
 	}
 	return message
-}
-
-// readEnd returns the last bytes of a regular file, or "" if it cannot.
-func readEnd(path string, limit int64) string {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	end, _ := io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-limit), limit))
-	return string(end)
 }

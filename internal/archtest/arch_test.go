@@ -19,7 +19,7 @@ const (
 )
 
 // pure are the packages that decide. The simulator replays them from a seed.
-var pure = []string{"internal/lifecycle", "internal/ledger", "internal/status/plan", "internal/delegate/custody"}
+var pure = []string{"internal/lifecycle", "internal/ledger", "internal/status/plan", "internal/delegate/custody", "internal/podspec"}
 
 // rule forbids packages to import others. A name also stands for all below it.
 type rule struct {

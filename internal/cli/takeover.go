@@ -109,7 +109,7 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 // nodeToSurvey also returns what releases it.
 func nodeToSurvey(cfg *config.Config, runtime takeover.Runtime) (_ takeover.Node, release func()) {
 	node := takeover.Node{Name: cfg.NodeName, Runtime: runtime, StaticPodPath: cfg.StaticPodPath}
-	records, _ := record.Read(filepath.Join(cfg.RootDir, "records")) // A pod whose record is lost is surveyed.
+	records, _ := record.Read(filepath.Join(cfg.RootDir, record.DirName)) // A pod whose record is lost is surveyed.
 	for _, r := range records {
 		node.Recorded = append(node.Recorded, r.UID)
 	}

@@ -102,7 +102,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	if err != nil {
 		return err
 	}
-	store, err := record.OpenDir(filepath.Join(cfg.RootDir, "records"))
+	store, err := record.OpenDir(filepath.Join(cfg.RootDir, record.DirName))
 	if err != nil {
 		return err
 	}

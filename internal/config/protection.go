@@ -55,9 +55,6 @@ type ShutdownStage struct {
 	Seconds  int32 `json:"shutdownGracePeriodSeconds"`
 }
 
-// criticalPriority is the least priority of the system's own classes.
-const criticalPriority = 2_000_000_000
-
 // signals lists those that keelet measures, in a fixed order.
 func signals() []ledger.Signal {
 	return []ledger.Signal{
@@ -111,7 +108,7 @@ func (c *Config) Protection() ledger.Protection {
 	}
 	slices.SortFunc(p.Shutdown, func(a, b ledger.ShutdownStage) int { return cmp.Compare(a.Priority, b.Priority) })
 	if total, critical := c.ShutdownGracePeriod.Duration, c.ShutdownGracePeriodCriticalPods.Duration; total > 0 {
-		p.Shutdown = []ledger.ShutdownStage{{Grace: total - critical}, {Priority: criticalPriority, Grace: critical}}
+		p.Shutdown = []ledger.ShutdownStage{{Grace: total - critical}, {Priority: ledger.CriticalPriority, Grace: critical}}
 	}
 	return p
 }

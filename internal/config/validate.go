@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"crypto/tls"
 	"fmt"
 	"maps"
 	"os"
@@ -18,6 +17,7 @@ import (
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 
 	"github.com/keelet/keelet/internal/node/machine"
+	"github.com/keelet/keelet/internal/server"
 )
 
 // complete fills in the defaults that depend on other settings.
@@ -183,15 +183,8 @@ func (l *loader) validateTLS() {
 	l.require(c.TLSCertFile != "" || c.TLSPrivateKeyFile == "", &c.TLSPrivateKeyFile, "needs tlsCertFile too")
 	l.require(c.TLSCertFile == "" || c.TLSPrivateKeyFile != "", &c.TLSCertFile, "needs tlsPrivateKeyFile too")
 	l.require(c.BootstrapKubeconfig == "" || c.Kubeconfig != "", &c.BootstrapKubeconfig, "needs --kubeconfig, the file to write")
-	l.oneOf(&c.TLSMinVersion, "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13")
-	for _, name := range c.TLSCipherSuites {
-		l.require(isCipherSuite(name), &c.TLSCipherSuites, "unknown cipher suite %q", name)
-	}
-}
-
-func isCipherSuite(name string) bool {
-	return slices.ContainsFunc(append(tls.CipherSuites(), tls.InsecureCipherSuites()...), func(suite *tls.CipherSuite) bool {
-		// The ChaCha20 suites are also known without their hash.
-		return suite.Name == name || strings.HasSuffix(name, "POLY1305") && suite.Name == name+"_SHA256"
-	})
+	_, err := server.TLSVersion(c.TLSMinVersion)
+	l.require(err == nil, &c.TLSMinVersion, "%v", err)
+	_, err = server.CipherSuites(c.TLSCipherSuites)
+	l.require(err == nil, &c.TLSCipherSuites, "%v", err)
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/wait"
 )
 
 const pluginTimeout = time.Minute
@@ -24,9 +26,10 @@ type plugin struct {
 	providerConfig
 	program string
 
-	mu      sync.Mutex
-	cache   map[cacheKey]answer
-	running map[cacheKey]chan struct{}
+	running wait.Locks[cacheKey]
+
+	mu    sync.Mutex
+	cache map[cacheKey]answer
 }
 
 // cacheKey says for whom, and for which images, an answer holds.
@@ -73,7 +76,7 @@ func (p *plugin) provide(ctx context.Context, repository string, pod Workload) (
 	keys := map[string]cacheKey{"Image": {caller, repository}, "Registry": {caller, registry}, "Global": {caller, ""}}
 
 	// Pods that start together wait for one run, and then find its answer cached.
-	release, err := p.claim(ctx, keys["Image"])
+	release, err := p.running.Lock(ctx, keys["Image"])
 	if err != nil {
 		return nil, err
 	}
@@ -137,32 +140,6 @@ func (p *plugin) callerOf(req *request) string {
 		return digest([]byte(req.Token))
 	}
 	return fmt.Sprintf("%q %q", req.account, req.Annotations)
-}
-
-// claim waits until nobody else is asking for the key.
-func (p *plugin) claim(ctx context.Context, key cacheKey) (release func(), err error) {
-	for {
-		p.mu.Lock()
-		done, busy := p.running[key]
-		if !busy {
-			done = make(chan struct{})
-			p.running[key] = done
-		}
-		p.mu.Unlock()
-		if !busy {
-			return func() {
-				p.mu.Lock()
-				defer p.mu.Unlock()
-				delete(p.running, key)
-				close(done)
-			}, nil
-		}
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }
 
 func (p *plugin) cached(keys ...cacheKey) ([]entry, bool) {

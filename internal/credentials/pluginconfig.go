@@ -130,5 +130,5 @@ func newPlugin(c providerConfig, binDir string) (*plugin, error) {
 	if err != nil {
 		return nil, fmt.Errorf("name: %w", err)
 	}
-	return &plugin{providerConfig: c, program: program, cache: map[cacheKey]answer{}, running: map[cacheKey]chan struct{}{}}, nil
+	return &plugin{providerConfig: c, program: program, cache: map[cacheKey]answer{}}, nil
 }

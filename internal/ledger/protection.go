@@ -112,8 +112,8 @@ func (Pressure) order()     {}
 func (NoPressure) order()   {}
 func (Warn) order()         {}
 
-// criticalPriority is the least priority of the system's own classes.
-const criticalPriority = 2_000_000_000
+// CriticalPriority is the least priority of the system's own classes.
+const CriticalPriority = 2_000_000_000
 
 // anyGrace leaves a pod its own grace period.
 const anyGrace = time.Duration(math.MaxInt64)
@@ -127,7 +127,7 @@ func (e *entry) priority() int32 {
 
 // critical pods are never evicted, and others make room for them.
 func (e *entry) critical() bool {
-	return e.id.Origin == source.Static || e.priority() >= criticalPriority
+	return e.id.Origin == source.Static || e.priority() >= CriticalPriority
 }
 
 func (l *Ledger) evict(e *entry, cause lifecycle.Cause, grace time.Duration, reason, message string) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // diskUsage adds up a pod's writable layers, and its logs and volumes on the node's disk.
@@ -25,7 +26,7 @@ func diskUsage(stats *backend.PodStats, pod *v1.Pod, layers, files bool) (sum ba
 	}
 	for _, used := range stats.Volumes {
 		onDisk := slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
-			return v.Name == used.Name && (v.ConfigMap != nil || v.EmptyDir != nil && v.EmptyDir.Medium == v1.StorageMediumDefault)
+			return v.Name == used.Name && podspec.IsEphemeralStorage(&v)
 		})
 		add(files && onDisk, &used.FilesystemStats)
 	}

@@ -12,15 +12,16 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/source"
 )
 
 // resolveClaim replaces a claim with the host path behind it.
 func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (readOnly bool, err error) {
 	pod := spec.Pod
-	name := pod.Name + "-" + spec.Volume.Name
+	name := podspec.ClaimName(pod, spec.Volume)
 	if claimed := spec.Volume.PersistentVolumeClaim; claimed != nil {
-		name, readOnly = claimed.ClaimName, claimed.ReadOnly
+		readOnly = claimed.ReadOnly
 	}
 	claim, pv, err := p.env.cfg.Objects.Claim(ctx, pod.Namespace, name)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/source"
 )
 
@@ -163,23 +164,8 @@ func (p *Pod) warn(reason, message string) {
 
 func isSet(flag *bool) bool { return flag != nil && *flag }
 
-// containers returns the pod's containers of all three kinds.
-func containers(pod *v1.Pod) []*v1.Container {
-	var all []*v1.Container
-	for i := range pod.Spec.InitContainers {
-		all = append(all, &pod.Spec.InitContainers[i])
-	}
-	for i := range pod.Spec.Containers {
-		all = append(all, &pod.Spec.Containers[i])
-	}
-	for i := range pod.Spec.EphemeralContainers {
-		all = append(all, (*v1.Container)(&pod.Spec.EphemeralContainers[i].EphemeralContainerCommon))
-	}
-	return all
-}
-
 func findContainer(pod *v1.Pod, name string) (*v1.Container, error) {
-	for _, c := range containers(pod) {
+	for _, c := range podspec.Containers(pod) {
 		if c.Name == name {
 			return c, nil
 		}

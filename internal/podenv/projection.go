@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // rootCA is the ConfigMap that a cluster puts into every namespace.
@@ -191,7 +192,7 @@ func (pr *projection) add(name string, data []byte, mode *int32, user *int64) {
 // soleUser returns the user that every container runs as, if the spec names one.
 func soleUser(pod *v1.Pod) *int64 {
 	var sole *int64
-	for _, c := range containers(pod) {
+	for _, c := range podspec.Containers(pod) {
 		var user *int64
 		if pod.Spec.SecurityContext != nil {
 			user = pod.Spec.SecurityContext.RunAsUser

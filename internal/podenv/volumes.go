@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // volume is one volume of a pod, and what the backend has been told of it.
@@ -58,7 +59,7 @@ func (v *volume) reads(ref Ref) bool { return slices.Contains(v.refs, ref) }
 // touched, so what a running pod has stays.
 func (p *Pod) Mount(ctx context.Context) error {
 	var names []string
-	for _, c := range containers(p.spec.Load()) {
+	for _, c := range podspec.Containers(p.spec.Load()) {
 		names = append(names, volumesOf(c)...)
 		// Begun now, these watches are ready by the time that the sandbox is.
 		if err := p.watch(p.envRefs(c)...); err != nil {

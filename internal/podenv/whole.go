@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Resolved returns a copy of the pod in which each container's env and envFrom
@@ -27,7 +28,7 @@ func (p *Pod) Resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {
 
 func (p *Pod) resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {
 	pod := p.spec.Load().DeepCopy()
-	for _, c := range containers(pod) {
+	for _, c := range podspec.Containers(pod) {
 		env := map[string]v1.EnvVar{}
 		known := *c
 		known.Env = nil

@@ -17,6 +17,9 @@ import (
 
 const prefix, suffix = "pod-", ".json"
 
+// DirName is what an agent calls the directory of its records.
+const DirName = "records"
+
 // Dir is a [Store] with one file for each pod, readable only by its owner.
 type Dir struct{ path string }
 

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // measure takes one round of measurements, with each pod's usage filled in. Of
@@ -80,22 +80,12 @@ func (s *Server) claims() map[claimOf]string {
 	claims := map[claimOf]string{}
 	for _, pod := range s.config.Pods.Pods() {
 		for _, volume := range pod.Pod.Spec.Volumes {
-			if name := claimName(pod.Pod, volume); name != "" {
+			if name := podspec.ClaimName(pod.Pod, &volume); name != "" {
 				claims[claimOf{pod.Pod.UID, volume.Name}] = name
 			}
 		}
 	}
 	return claims
-}
-
-func claimName(pod *v1.Pod, volume v1.Volume) string {
-	switch {
-	case volume.PersistentVolumeClaim != nil:
-		return volume.PersistentVolumeClaim.ClaimName
-	case volume.Ephemeral != nil:
-		return pod.Name + "-" + volume.Name
-	}
-	return ""
 }
 
 // minRateWindow keeps two requests in quick succession from giving noise.

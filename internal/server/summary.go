@@ -10,6 +10,7 @@ import (
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 func (s *Server) serveSummary(w http.ResponseWriter, r *http.Request) error {
@@ -80,9 +81,9 @@ func (m summarizer) pod(pod backend.PodStats, nodeFS *backend.FilesystemStats) s
 		if spec := m.specs[pod.Ref]; spec != nil {
 			if i := slices.IndexFunc(spec.Spec.Volumes, func(v v1.Volume) bool { return v.Name == measured.Name }); i >= 0 {
 				volume := spec.Spec.Volumes[i]
-				if claim := claimName(spec, volume); claim != "" {
+				if claim := podspec.ClaimName(spec, &volume); claim != "" {
 					entry.PVCRef = &statsapi.PVCReference{Name: claim, Namespace: spec.Namespace}
-				} else if volume.ConfigMap != nil || volume.EmptyDir != nil && volume.EmptyDir.Medium == v1.StorageMediumDefault {
+				} else if podspec.IsEphemeralStorage(&volume) {
 					ephemeral = append(ephemeral, &measured.FilesystemStats)
 				}
 			}

@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -38,10 +39,10 @@ func newTLSConfig(config Config, clientCAs *reloading[*x509.CertPool]) (*tls.Con
 	opts := config.TLS
 	base := &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
 	var err error
-	if base.MinVersion, err = tlsVersion(cmp.Or(opts.MinVersion, "VersionTLS12")); err != nil {
+	if base.MinVersion, err = TLSVersion(cmp.Or(opts.MinVersion, "VersionTLS12")); err != nil {
 		return nil, err
 	}
-	if base.CipherSuites, err = cipherSuites(opts.CipherSuites); err != nil {
+	if base.CipherSuites, err = CipherSuites(opts.CipherSuites); err != nil {
 		return nil, err
 	}
 
@@ -89,22 +90,26 @@ func fromFiles(config Config) (func() (*tls.Certificate, error), error) {
 	return func() (*tls.Certificate, error) { return pair.get(), nil }, nil
 }
 
-func tlsVersion(name string) (uint16, error) {
+// TLSVersion parses the setting tlsMinVersion.
+func TLSVersion(name string) (uint16, error) {
 	i := slices.Index([]string{"VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"}, name)
 	if i < 0 {
-		return 0, fmt.Errorf("tlsMinVersion: %q is not one of VersionTLS10 to VersionTLS13", name)
+		return 0, fmt.Errorf("want one of VersionTLS10 to VersionTLS13, not %q", name)
 	}
 	return tls.VersionTLS10 + uint16(i), nil
 }
 
-func cipherSuites(names []string) ([]uint16, error) {
+// CipherSuites parses the setting tlsCipherSuites.
+func CipherSuites(names []string) ([]uint16, error) {
 	all := append(tls.CipherSuites(), tls.InsecureCipherSuites()...)
 	var ids []uint16
 	for _, name := range names {
 		// Hardening guides still give the ChaCha20 suites their old names.
-		i := slices.IndexFunc(all, func(suite *tls.CipherSuite) bool { return suite.Name == name || suite.Name == name+"_SHA256" })
+		i := slices.IndexFunc(all, func(suite *tls.CipherSuite) bool {
+			return suite.Name == name || strings.HasSuffix(name, "POLY1305") && suite.Name == name+"_SHA256"
+		})
 		if i < 0 {
-			return nil, fmt.Errorf("tlsCipherSuites: there is no suite %q", name)
+			return nil, fmt.Errorf("unknown cipher suite %q", name)
 		}
 		ids = append(ids, all[i].ID)
 	}

@@ -66,7 +66,7 @@ type Outcome struct {
 // it, it may be removed whenever none runs.
 func WorkDir(rootDir string) string { return filepath.Join(rootDir, "run") }
 
-func recordsDir(rootDir string) string { return filepath.Join(WorkDir(rootDir), "records") }
+func recordsDir(rootDir string) string { return filepath.Join(WorkDir(rootDir), record.DirName) }
 
 // Run runs the manifests' pods until all have finished, and removes them. If the
 // context ends first they are left running, for the next Run to adopt.

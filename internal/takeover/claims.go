@@ -5,17 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // claimLacks names the local PersistentVolumes of a pod that keelet could not give
 // to a new container. Those of other kinds show in the pod's directory.
 func (s *survey) claimLacks(ctx context.Context, pod *v1.Pod) (lacks []string) {
 	for _, v := range pod.Spec.Volumes {
-		name := claimName(pod, &v)
-		if name == "" || s.API == nil || !uses(pod, v.Name) {
+		name := podspec.ClaimName(pod, &v)
+		if name == "" || s.API == nil || !podspec.Uses(pod, v.Name) {
 			continue
 		}
 		var pv *v1.PersistentVolume
@@ -33,29 +34,6 @@ func (s *survey) claimLacks(ctx context.Context, pod *v1.Pod) (lacks []string) {
 		}
 	}
 	return lacks
-}
-
-// claimName returns "" for a volume that has no claim.
-func claimName(pod *v1.Pod, v *v1.Volume) string {
-	switch {
-	case v.PersistentVolumeClaim != nil:
-		return v.PersistentVolumeClaim.ClaimName
-	case v.Ephemeral != nil:
-		return pod.Name + "-" + v.Name
-	}
-	return ""
-}
-
-// uses reports whether a volume is set up at all.
-func uses(pod *v1.Pod, volume string) bool {
-	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	for _, c := range pod.Spec.EphemeralContainers {
-		containers = append(containers, v1.Container(c.EphemeralContainerCommon))
-	}
-	return slices.ContainsFunc(containers, func(c v1.Container) bool {
-		return slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume }) ||
-			slices.ContainsFunc(c.VolumeDevices, func(d v1.VolumeDevice) bool { return d.Name == volume })
-	})
 }
 
 // localLack says what a local volume needs beyond being passed on as it is.

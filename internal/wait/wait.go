@@ -1,4 +1,4 @@
-// Package wait holds the pause that a context can cut short.
+// Package wait holds the pause and the locks whose wait a context can cut short.
 package wait
 
 import (

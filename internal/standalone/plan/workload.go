@@ -12,14 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
 )
 
 const (
-	// backoffLimitAnnotation has the agent fail a pod after that many restarts.
-	backoffLimitAnnotation = "keelet.io/backoff-limit"
-	defaultBackoffLimit    = 6
-	helmHookAnnotation     = "helm.sh/hook"
+	defaultBackoffLimit = 6
+	helmHookAnnotation  = "helm.sh/hook"
 )
 
 func (p *Plan) addWorkload(object *manifest.Object, machine Machine) {
@@ -94,7 +93,7 @@ func remark(pod Pod) string {
 		remark = fmt.Sprintf(", though %s is %d", field, n)
 	}
 	if job, ok := pod.From.Value.(*batchv1.Job); ok && job.Spec.Template.Spec.RestartPolicy == v1.RestartPolicyNever && pod.Spec.RestartPolicy != v1.RestartPolicyNever {
-		remark += fmt.Sprintf("; a container that fails is tried again in that pod (backoffLimit %s)", pod.Annotations[backoffLimitAnnotation])
+		remark += fmt.Sprintf("; a container that fails is tried again in that pod (backoffLimit %s)", pod.Annotations[lifecycle.BackoffLimitAnnotation])
 	}
 	return remark
 }
@@ -147,7 +146,7 @@ func asJob(pod *v1.Pod, job *batchv1.Job) {
 	pod.Spec.RestartPolicy = v1.RestartPolicyNever
 	if limit := ptr.Deref(job.Spec.BackoffLimit, defaultBackoffLimit); limit > 0 {
 		pod.Spec.RestartPolicy = v1.RestartPolicyOnFailure
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, backoffLimitAnnotation, strconv.Itoa(int(limit)))
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, lifecycle.BackoffLimitAnnotation, strconv.Itoa(int(limit)))
 	}
 	if deadline := job.Spec.ActiveDeadlineSeconds; deadline != nil {
 		pod.Spec.ActiveDeadlineSeconds = new(max(1, min(*deadline, ptr.Deref(pod.Spec.ActiveDeadlineSeconds, *deadline))))
