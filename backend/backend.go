@@ -93,6 +93,7 @@ type Info struct {
 	// NotReady says why the runtime can run nothing. It is empty if it can.
 	NotReady string
 	// NetworkNotReady says why only pods on the host's network can run. It is
-	// empty if all can.
+	// empty if all can. It goes into the Node's condition; RunSandbox must itself
+	// fail for the other pods.
 	NetworkNotReady string
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -40,5 +41,19 @@ func TestClassAndReasonSurviveWrapping(t *testing.T) {
 	}
 	if !errors.Is(inner, backend.ErrAbsent) {
 		t.Error("errors.Is does not see the class")
+	}
+}
+
+func TestAnErrorHasOneClassAndKeepsItsCause(t *testing.T) {
+	missing := &fs.PathError{Op: "open", Path: "f", Err: fs.ErrNotExist}
+	err := backend.Errorf(backend.ErrRetry, "pull: %w", backend.Errorf(backend.ErrAbsent, "%w", missing))
+	if !errors.Is(err, backend.ErrRetry) || errors.Is(err, backend.ErrAbsent) {
+		t.Error("errors.Is does not see the outer class alone")
+	}
+	if cause, _ := errors.AsType[*fs.PathError](err); cause != missing || !errors.Is(err, fs.ErrNotExist) {
+		t.Error("the cause is hidden")
+	}
+	if got := (&backend.Error{Class: backend.ErrAbsent}).Error(); got != "not found" {
+		t.Errorf("without a cause it reads %q", got)
 	}
 }

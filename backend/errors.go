@@ -1,12 +1,14 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
 
 // Class sorts errors by the caller's next move. A Class is itself an error, so
-// it can be wrapped with %w and tested with [errors.Is].
+// it can be wrapped with %w. [ClassOf] finds it, and so does [errors.Is], except
+// that only ClassOf takes an error without a class for [ErrUnknown].
 type Class string //nolint:errname // It names a kind of error, as syscall.Errno does.
 
 // The classes of error. All but ErrUnknown promise that the call changed
@@ -45,11 +47,23 @@ func (e *Error) WithReason(reason string) *Error {
 	return &Error{Class: e.Class, Reason: reason, Err: e.Err}
 }
 
-func (e *Error) Error() string { return e.Err.Error() }
+func (e *Error) Error() string { return cmp.Or[error](e.Err, e.Class).Error() }
 
-// Unwrap puts the class first, so that it hides any class within Err from
-// [ClassOf].
-func (e *Error) Unwrap() []error { return []error{e.Class, e.Err} }
+// Unwrap gives the class and the cause. Any class within the cause is hidden, so
+// an error never has two.
+func (e *Error) Unwrap() []error { return []error{e.Class, causeError{e}} }
+
+// causeError shows all of an error's cause but its class.
+type causeError struct{ of *Error }
+
+func (c causeError) Error() string { return c.of.Error() }
+
+func (c causeError) Is(target error) bool {
+	_, isClass := target.(Class)
+	return !isClass && errors.Is(c.of.Err, target)
+}
+
+func (c causeError) As(target any) bool { return errors.As(c.of.Err, target) }
 
 // ClassOf returns the outermost class of a non-nil error.
 func ClassOf(err error) Class {

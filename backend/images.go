@@ -3,6 +3,7 @@ package backend
 import "context"
 
 // ImageCollector is optional. It lets the agent remove the images that nothing uses.
+// A library node does not use it.
 type ImageCollector interface {
 	ListImages(ctx context.Context) ([]StoredImage, error)
 	// RemoveImage removes an image by its ID. An absent image is a success.

@@ -63,7 +63,8 @@ type Image struct {
 	ID   string
 	Size uint64
 	// UID is the numeric user that the image runs as. If it names its user
-	// instead, UID is nil and Username is set.
+	// instead, UID is nil and Username is set. With neither, the agent cannot check
+	// the image against runAsNonRoot, and that is left to the backend.
 	UID      *int64
 	Username string
 }
@@ -90,8 +91,17 @@ type Prober interface {
 	// Probe runs a probe once. An error means that there is no verdict.
 	Probe(ctx context.Context, key ContainerKey, kind ProbeKind, probe *v1.Probe) (ProbeResult, error)
 	// Hook runs an exec or HTTP lifecycle hook.
-	Hook(ctx context.Context, key ContainerKey, hook *v1.LifecycleHandler) error
+	Hook(ctx context.Context, key ContainerKey, kind HookKind, hook *v1.LifecycleHandler) error
 }
+
+// HookKind names one of a container's two lifecycle hooks.
+type HookKind string
+
+// The kinds of hook.
+const (
+	PostStart HookKind = "PostStart"
+	PreStop   HookKind = "PreStop"
+)
 
 // ProbeKind names one of a container's three probes.
 type ProbeKind string
@@ -118,7 +128,8 @@ type Resizer interface {
 	Resize(ctx context.Context, pod *v1.Pod, containers []ContainerKey) error
 }
 
-// HostsSetter is optional. It changes /etc/hosts under running containers.
+// HostsSetter is optional. It changes /etc/hosts under running containers. Only
+// `keelet run` uses it.
 type HostsSetter interface {
 	// SetHosts replaces what the pod's containers were given as Hosts in their
 	// specs. If none was given any, it does nothing.

@@ -106,7 +106,7 @@ func prober(h *harness) {
 	probe := &v1.Probe{ProbeHandler: v1.ProbeHandler{Exec: action}, TimeoutSeconds: 30}
 	result, err := prober.Probe(h.ctx, p.key(0), backend.Readiness, probe)
 	h.require(err == nil && result.Passed, "a probe that must pass gave %+v and %v", result, err)
-	h.succeeds("Hook", prober.Hook(h.ctx, p.key(0), &v1.LifecycleHandler{Exec: action}))
+	h.succeeds("Hook", prober.Hook(h.ctx, p.key(0), backend.PostStart, &v1.LifecycleHandler{Exec: action}))
 	p.stop(time.Hour)
 	result, err = prober.Probe(h.ctx, p.key(0), backend.Readiness, probe)
 	h.require(err != nil || !result.Passed, "a probe of an exited container passed")

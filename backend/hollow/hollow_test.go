@@ -102,11 +102,12 @@ func TestProbesAndHooks(t *testing.T) {
 			t.Error("SetProbe did not overrule the script")
 		}
 
-		hooks, began := sandbox.Pod.Spec.Containers[0].Lifecycle, time.Now()
-		if err := b.Hook(t.Context(), key("a"), hooks.PostStart); !errors.Is(err, backend.ErrPermanent) {
+		// Both hooks may have the same handler.
+		hook, began := sandbox.Pod.Spec.Containers[0].Lifecycle.PostStart, time.Now()
+		if err := b.Hook(t.Context(), key("a"), backend.PostStart, hook); !errors.Is(err, backend.ErrPermanent) {
 			t.Errorf("postStart gave %v", err)
 		}
-		if err := b.Hook(t.Context(), key("a"), hooks.PreStop); err != nil || time.Since(began) != 3*time.Second {
+		if err := b.Hook(t.Context(), key("a"), backend.PreStop, hook); err != nil || time.Since(began) != 3*time.Second {
 			t.Errorf("preStop gave %v after %v", err, time.Since(began))
 		}
 	})

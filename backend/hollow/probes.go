@@ -2,7 +2,6 @@ package hollow
 
 import (
 	"context"
-	"reflect"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -39,14 +38,14 @@ func (s *script) probe(kind backend.ProbeKind) verdicts {
 }
 
 // Hook implements [backend.Prober]; see [PostStart].
-func (b *Backend) Hook(ctx context.Context, key backend.ContainerKey, hook *v1.LifecycleHandler) error {
+func (b *Backend) Hook(ctx context.Context, key backend.ContainerKey, kind backend.HookKind, _ *v1.LifecycleHandler) error {
 	c, err := b.lockRunning(ctx, key)
 	if err != nil {
 		return err
 	}
 	b.mu.Unlock()
 	work := c.script.preStop
-	if hooks := c.script.lifecycle; hooks != nil && hook != hooks.PreStop && reflect.DeepEqual(hook, hooks.PostStart) {
+	if kind == backend.PostStart {
 		work = c.script.postStart
 	}
 	if work.fails {

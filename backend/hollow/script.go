@@ -59,7 +59,6 @@ type script struct {
 	startError, stdout, stderr   string
 	startup, liveness, readiness verdicts
 	postStart, preStop           task
-	lifecycle                    *v1.Lifecycle
 }
 
 // task is something that takes a while, or fails.
@@ -100,7 +99,7 @@ func (*Backend) Admit(pod *v1.Pod) error {
 }
 
 func readScript(pod *v1.Pod, c *v1.Container) (*script, error) {
-	s := &script{runFor: never, lifecycle: c.Lifecycle}
+	s := &script{runFor: never}
 	named := func(other v1.Container) bool { return other.Name == c.Name }
 	sidecar := c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways
 	if !sidecar && slices.ContainsFunc(pod.Spec.InitContainers, named) {

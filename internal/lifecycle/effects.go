@@ -110,8 +110,7 @@ type (
 	// Hook runs an exec or HTTP hook.
 	Hook struct {
 		Target
-		// PreStop is false for a postStart hook.
-		PreStop bool
+		Kind    backend.HookKind
 		Handler *v1.LifecycleHandler
 	}
 	// Resize gives the pod and the listed containers the resources of Pod.
@@ -201,7 +200,7 @@ func (a Remove) key() key { return key{verb: verbRemove, run: a.RunID} }
 func (a Probe) key() key  { return key{verb: verbProbe, run: a.RunID, detail: string(a.Kind)} }
 
 func (a Hook) key() key {
-	if a.PreStop {
+	if a.Kind == backend.PreStop {
 		return key{verb: verbPreStop, run: a.RunID}
 	}
 	return key{verb: verbPostStart, run: a.RunID}

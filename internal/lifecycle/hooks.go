@@ -33,7 +33,7 @@ func (p *Pod) postStart(c *container, r *run) bool {
 			p.witness()
 		}
 	default:
-		p.want(Hook{Target: p.target(c, r), Handler: hook})
+		p.want(Hook{Target: p.target(c, r), Kind: backend.PostStart, Handler: hook})
 	}
 	return r.Hooked
 }
@@ -48,7 +48,7 @@ func (p *Pod) preStop(c *container, r *run) bool {
 	case hook.Sleep != nil:
 		return p.due(r.Stop.Began.Add(seconds(hook.Sleep.Seconds)))
 	}
-	p.want(Hook{Target: p.target(c, r), PreStop: true, Handler: hook})
+	p.want(Hook{Target: p.target(c, r), Kind: backend.PreStop, Handler: hook})
 	return false
 }
 
@@ -62,7 +62,7 @@ func (p *Pod) hooked(a Hook, err error) error {
 		class = backend.ClassOf(err)
 	}
 	switch {
-	case a.PreStop && class != backend.ErrRetry:
+	case a.Kind == backend.PreStop && class != backend.ErrRetry:
 		if err != nil {
 			p.warn(c, "FailedPreStopHook", "PreStopHook failed: %v", err)
 		}

@@ -79,7 +79,7 @@ func (s *stage) words(c *call) (verb, container, text string) {
 	case lifecycle.Probe:
 		return of(strings.ToLower(string(a.Kind)), a.RunID)
 	case lifecycle.Hook:
-		if a.PreStop {
+		if a.Kind == backend.PreStop {
 			return of("pre-stop", a.RunID)
 		}
 		return of("post-start", a.RunID)

@@ -83,9 +83,9 @@ func (t Target) overNetwork(ctx context.Context, probe *v1.Probe, timeout time.D
 
 // Hook runs an exec or HTTP hook until it ends or the context does. A hook that
 // ran and failed, or that can never run, gives [backend.ErrPermanent].
-func Hook(ctx context.Context, target Target, hook *v1.LifecycleHandler) error {
+func Hook(ctx context.Context, target Target, kind backend.HookKind, hook *v1.LifecycleHandler) error {
 	if prober, ok := target.Backend.(backend.Prober); ok {
-		return prober.Hook(ctx, target.Key, hook)
+		return prober.Hook(ctx, target.Key, kind, hook)
 	}
 	switch {
 	case hook.Exec != nil:

@@ -362,7 +362,7 @@ func (c *call) hook(a lifecycle.Hook) {
 		return
 	}
 	kind := c.member.postStart
-	if a.PreStop {
+	if a.Kind == backend.PreStop {
 		kind = c.member.preStop
 	} else {
 		r.postStarted = true
@@ -370,12 +370,12 @@ func (c *call) hook(a lifecycle.Hook) {
 	switch {
 	case w.strikes(&c.dice, hookFailed):
 		c.trouble("fails", 0)
-		if !a.PreStop {
+		if a.Kind == backend.PostStart {
 			r.accused = "its postStart hook"
 		}
 		c.fail(backend.ErrPermanent)
 		return
-	case kind == hungHook && a.PreStop:
+	case kind == hungHook && a.Kind == backend.PreStop:
 		c.back = forever
 	case kind == hungHook && w.period == storm:
 		c.back = max(w.schedule.lastCue()+aftermath-w.now, 0)

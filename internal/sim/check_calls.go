@@ -35,7 +35,7 @@ func (w *world) checkCall(c *call) {
 			r.stopAsked = cmp.Or(r.stopAsked, w.now)
 		}
 	case lifecycle.Hook:
-		if r != nil && a.PreStop {
+		if r != nil && a.Kind == backend.PreStop {
 			r.preStopped = true
 			w.checkCause(r)
 		}
@@ -70,7 +70,7 @@ func builds(action lifecycle.Action) bool {
 	case lifecycle.Mount, lifecycle.RunSandbox, lifecycle.FindImage, lifecycle.PullImage, lifecycle.Create, lifecycle.Start:
 		return true
 	case lifecycle.Hook:
-		return !a.PreStop
+		return a.Kind == backend.PostStart
 	}
 	return false
 }

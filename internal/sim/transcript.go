@@ -28,7 +28,7 @@ func (c *call) String() string {
 	case lifecycle.Probe:
 		return string(a.Kind) + named(a.RunID)
 	case lifecycle.Hook:
-		if a.PreStop {
+		if a.Kind == backend.PreStop {
 			return "PreStop" + named(a.RunID)
 		}
 		return "PostStart" + named(a.RunID)

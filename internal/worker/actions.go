@@ -45,7 +45,7 @@ func (h hands) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Res
 	case lifecycle.Probe:
 		r.Probe, r.Err = probe.Run(ctx, h.target(a.Target), a.Kind, a.Probe)
 	case lifecycle.Hook:
-		r.Err = probe.Hook(ctx, h.target(a.Target), a.Handler)
+		r.Err = probe.Hook(ctx, h.target(a.Target), a.Kind, a.Handler)
 	case lifecycle.Resize:
 		r.Err = h.resize(ctx, a)
 	case lifecycle.Release:
