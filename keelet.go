@@ -118,9 +118,16 @@ func (c *Config) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Disconnect()
-	engine := agent.Config{Backends: map[string]backend.Backend{"": c.Backend}, Log: self.Log}
-	if engine.Store, err = c.store(); err != nil {
-		return err
+	engine := agent.Config{Backends: map[string]backend.Backend{"": c.Backend}, Store: record.NewMemory(), Log: self.Log}
+	if c.StateDir != "" {
+		lock, err := self.LockState()
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
+		if engine.Store, err = record.OpenDir(filepath.Join(c.StateDir, record.DirName)); err != nil {
+			return err
+		}
 	}
 	var metrics *server.Metrics
 	if c.Metrics != nil || c.Server != nil {
@@ -145,7 +152,7 @@ func (c *Config) run(ctx context.Context) error {
 	joined := member.New(keeper, member.EventQPS, member.EventBurst)
 	objects := kube.NewObjects(client)
 	defer objects.Close()
-	env := podenv.Config{Objects: objects, Identity: objects, ClusterDomain: c.ClusterDomain, Events: joined.Events, Log: self.Log}
+	env := podenv.Config{Objects: objects, Identity: objects, Remote: true, ClusterDomain: c.ClusterDomain, Events: joined.Events, Log: self.Log}
 	for _, address := range c.ClusterDNS {
 		env.ClusterDNS = append(env.ClusterDNS, address.String())
 	}
@@ -182,11 +189,4 @@ func (c *Config) validate() error {
 		errs = append(errs, errors.New("no Backend is given"))
 	}
 	return errors.Join(errs...)
-}
-
-func (c *Config) store() (record.Store, error) {
-	if c.StateDir == "" {
-		return record.NewMemory(), nil
-	}
-	return record.OpenDir(filepath.Join(c.StateDir, record.DirName))
 }

@@ -247,3 +247,19 @@ func TestWrongConfigIsNamed(t *testing.T) {
 		})
 	}
 }
+
+func TestAStateDirServesOneNodeAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, dir := kubetest.New(t), t.TempDir()
+		node := func(name string) *keelet.Node {
+			return keelet.New(keelet.Config{Name: name, API: api.Config(), Backend: hollow.New(hollow.Options{}), StateDir: dir})
+		}
+		stop := start(t, node("one"))
+		synctest.Wait()
+		if err := node("two").Run(t.Context()); err == nil || !strings.Contains(err.Error(), "another node is using "+dir) {
+			t.Errorf("the second node gave %v", err)
+		}
+		stop()
+		start(t, node("two"))()
+	})
+}

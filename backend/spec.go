@@ -24,7 +24,8 @@ type SandboxSpec struct {
 	Handler string
 }
 
-// DNS is a pod's resolver configuration.
+// DNS is a pod's resolver configuration. Without Servers, the pod should get those
+// of the machine that it runs on.
 type DNS struct {
 	Servers, Searches, Options []string
 }

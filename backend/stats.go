@@ -20,8 +20,8 @@ type StatsOptions struct {
 	// OnlyCPUAndMemory lets the backend skip networks, disks and volumes.
 	OnlyCPUAndMemory bool
 	// OnlyNode lets it skip all but the memory, filesystems and processes of the
-	// node, and the memory of AllPods. That is asked for every ten seconds, so it
-	// must be cheap.
+	// node, and the memory of AllPods. A node that evicts asks for that every ten
+	// seconds, so it must be cheap.
 	OnlyNode bool
 	// Pods, if it is not nil, lets it skip the pods that are not listed.
 	Pods []types.UID

@@ -5,7 +5,6 @@ package cri
 import (
 	"cmp"
 	"context"
-	"math"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -108,36 +107,6 @@ func TestSeccompDefault(t *testing.T) {
 	} {
 		inBubble(t, Options{SeccompDefault: on}, func(t *testing.T, r *rig) {
 			equal(t, "profile", r.run(podOf(t, "")).config.Linux.SecurityContext.Seccomp.ProfileType, want)
-		})
-	}
-}
-
-func TestRunAsNonRoot(t *testing.T) {
-	for name, c := range map[string]struct {
-		own     string
-		image   backend.Image
-		refusal string
-	}{
-		"root image":         {image: backend.Image{UID: new(int64)}, refusal: "will run as root"},
-		"named user":         {image: backend.Image{Username: "www"}, refusal: "non-numeric user (www)"},
-		"wraps around to 0":  {image: backend.Image{UID: new(int64(math.MaxUint32 + 1))}, refusal: "invalid user ID"},
-		"root by the spec":   {own: "runAsUser: 0", image: backend.Image{UID: new(int64(7))}, refusal: "runAsUser is 0"},
-		"numeric user":       {image: backend.Image{UID: new(int64(7))}},
-		"user by the spec":   {own: "runAsUser: 7", image: backend.Image{UID: new(int64)}},
-		"container opts out": {own: "runAsNonRoot: false", image: backend.Image{UID: new(int64)}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			inBubble(t, Options{}, func(t *testing.T, r *rig) {
-				c.image.ID = "sha256:busybox"
-				pod := podOf(t, "{securityContext: {runAsNonRoot: true}, containers: [{securityContext: {"+c.own+"}}]}")
-				_, err := createFirst(t, r.Backend, pod, c.image)
-				if c.refusal == "" {
-					check(t, err)
-					return
-				}
-				fails(t, err, backend.ErrPermanent, c.refusal)
-				equal(t, "reason", backend.ReasonOf(err), "CreateContainerConfigError")
-			})
 		})
 	}
 }

@@ -51,13 +51,15 @@ func (b *Backend) PullImage(ctx context.Context, spec backend.ImageSpec) (backen
 		}
 	}
 	reply, err := b.images.PullImage(ctx, request)
-	if err != nil {
+	if is(err, backend.ErrUnknown) { // The image may have arrived.
+		return backend.Image{}, err
+	} else if err != nil {
 		return backend.Image{}, as(backend.ErrRetry, err)
 	}
 	// By reference, since the tag may have moved on already.
 	image.Image = reply.ImageRef
 	pulled, err := b.imageStatus(ctx, image)
-	return pulled, as(backend.ErrRetry, err)
+	return pulled, as(backend.ErrUnknown, err)
 }
 
 // imageRequest checks an image's name, and gives it the default tag. A short name

@@ -30,3 +30,16 @@ func TestFSGroupLeavesALocalVolumeInUseAlone(t *testing.T) {
 		[]bool{changes("first", shared), changes("second", shared), changes("kubelets", adopted), changes("other", t.TempDir())},
 		[]bool{true, false, false, true})
 }
+
+func TestALocalVolumeIsMeasuredAsItsFileSystem(t *testing.T) {
+	b, path := &Backend{opts: Options{RootDir: t.TempDir()}}, t.TempDir()
+	pod := &v1.Pod{}
+	pod.UID = "p"
+	source := v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: path}}
+	check(t, b.setHostPath(t.Context(), backend.VolumeSpec{Pod: pod, Volume: &v1.Volume{Name: "data", VolumeSource: source}, Local: true}))
+	check(t, b.setHostPath(t.Context(), backend.VolumeSpec{Pod: pod, Volume: &v1.Volume{Name: "plain", VolumeSource: source}}))
+	measured := (&metering{Backend: b}).volumes(t.Context(), "p")
+	if len(measured) != 1 || measured[0].Name != "data" || measured[0].Capacity != measureFilesystem(path).Capacity {
+		t.Errorf("measured %+v", measured)
+	}
+}

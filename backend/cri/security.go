@@ -2,7 +2,6 @@ package cri
 
 import (
 	"cmp"
-	"math"
 	"path/filepath"
 	"strings"
 
@@ -58,11 +57,6 @@ func (b *Backend) containerSecurity(spec backend.ContainerSpec, users *runtimeap
 	if security.RunAsUser == nil {
 		security.RunAsUsername = spec.Image.Username
 	}
-	if ptr.Deref(cmp.Or(own.RunAsNonRoot, inherited.RunAsNonRoot), false) {
-		if err := checkNonRoot(security, cmp.Or(own.RunAsUser, inherited.RunAsUser) != nil); err != nil {
-			return nil, err
-		}
-	}
 	if wanted := own.Capabilities; wanted != nil {
 		security.Capabilities = &runtimeapi.Capability{AddCapabilities: capabilities(wanted.Add), DropCapabilities: capabilities(wanted.Drop)}
 	}
@@ -83,21 +77,6 @@ func (b *Backend) containerSecurity(spec backend.ContainerSpec, users *runtimeap
 		security.ApparmorProfile = legacyAppArmor(profile) //nolint:staticcheck // containerd 1.6 and CRI-O before 1.30 read it.
 	}
 	return security, err
-}
-
-func checkNonRoot(security *runtimeapi.LinuxContainerSecurityContext, userInSpec bool) error {
-	switch user := security.RunAsUser; {
-	case user == nil:
-		return backend.Errorf(backend.ErrPermanent,
-			"container has runAsNonRoot and image has non-numeric user (%s): set runAsUser", security.RunAsUsername)
-	case user.Value == 0 && userInSpec:
-		return backend.Errorf(backend.ErrPermanent, "container has runAsNonRoot and runAsUser is 0")
-	case user.Value == 0:
-		return backend.Errorf(backend.ErrPermanent, "container has runAsNonRoot and image will run as root: set runAsUser")
-	case user.Value < 0 || user.Value > math.MaxInt32: // Cut to 32 bits, it could be 0.
-		return backend.Errorf(backend.ErrPermanent, "container has runAsNonRoot and an invalid user ID (%d)", user.Value)
-	}
-	return nil
 }
 
 func namespaces(pod *v1.Pod, users *runtimeapi.UserNamespace) *runtimeapi.NamespaceOption {

@@ -186,7 +186,7 @@ func reportedUsage(report *runtimeapi.ContainerStats) backend.Usage {
 	return usage
 }
 
-// volumes measures those that live in the pod's directory.
+// volumes measures those that live in the pod's directory, and its local claims.
 func (m *metering) volumes(ctx context.Context, uid types.UID) []backend.VolumeStats {
 	var all []backend.VolumeStats
 	plugins, _ := subdirectories(m.podDir(uid, volumesDir)) // What cannot be read is left out.
@@ -196,6 +196,12 @@ func (m *metering) volumes(ctx context.Context, uid types.UID) []backend.VolumeS
 			if stats := m.dir(ctx, m.podDir(uid, volumesDir, plugin, name)); stats != nil {
 				all = append(all, backend.VolumeStats{Name: name, FilesystemStats: *stats})
 			}
+		}
+	}
+	// As with the kubelet, a local volume counts as its whole file system.
+	for name, path := range m.localVolumes(uid) {
+		if stats := measureFilesystem(path); stats != nil {
+			all = append(all, backend.VolumeStats{Name: name, FilesystemStats: *stats})
 		}
 	}
 	return all

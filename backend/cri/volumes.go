@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"strings"
 
@@ -164,14 +165,25 @@ func (b *Backend) localInUse(pod types.UID, path string) bool {
 	}
 	uids, _ := b.podDirs() // What cannot be read marks nothing.
 	for _, uid := range uids {
-		names, _ := subdirectories(b.podDir(uid, pluginsDir, pluginLocal))
-		for _, name := range names {
-			if marked, err := os.ReadFile(b.readyMarker(uid, pluginLocal, name)); err == nil && string(marked) == path {
+		for _, marked := range b.localVolumes(uid) {
+			if marked == path {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// localVolumes yields the name and the path of each writable local volume of a pod.
+func (b *Backend) localVolumes(pod types.UID) iter.Seq2[string, string] {
+	return func(yield func(name, path string) bool) {
+		names, _ := subdirectories(b.podDir(pod, pluginsDir, pluginLocal)) // What cannot be read marks nothing.
+		for _, name := range names {
+			if path, err := os.ReadFile(b.readyMarker(pod, pluginLocal, name)); err == nil && !yield(name, string(path)) {
+				return
+			}
+		}
+	}
 }
 
 // ReadVolumeFile implements [backend.VolumeReader].

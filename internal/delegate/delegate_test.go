@@ -274,7 +274,7 @@ func TestEnvIsResolvedOnceItsSecretAppears(t *testing.T) {
 		for _, variable := range r.held("web").Spec.Containers[0].Env {
 			got += fmt.Sprintf("%s=%s,%t ", variable.Name, variable.Value, variable.ValueFrom != nil)
 		}
-		if want := "BOTH=word@192.0.2.1,false HOST=192.0.2.1,false IP=,true WORD=word,false "; got != want {
+		if want := "IP=,true BOTH=word@192.0.2.1,false HOST=192.0.2.1,false WORD=word,false "; got != want {
 			r.t.Errorf("the env is %q, want %q", got, want)
 		}
 	})

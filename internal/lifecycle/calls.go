@@ -173,15 +173,20 @@ func (p *Pod) finish(res Result) {
 		p.calls.failed = append(p.calls.failed, f)
 	}
 	f.err, p.view.stale = err, true
-	if c.key.verb == verbMount && backend.ReasonOf(err) == reasonPullError {
-		// An image volume must spare its registry as a container's image does.
-		f.retry.fail(p.now.Mono, firstBackOff, maxBackOff)
-	} else {
-		f.retry.fail(p.now.Mono, firstRetry, maxRetry)
-	}
+	first, limit := retryCurve(c.key.verb, err)
+	f.retry.fail(p.now.Mono, first, limit)
 	if c.overtaken {
 		f.retry.Until = 0
 	}
+}
+
+// retryCurve returns the first and the longest wait before a failed call is repeated.
+func retryCurve(v verb, err error) (first, limit time.Duration) {
+	if v == verbMount && backend.ReasonOf(err) == reasonPullError {
+		// An image volume must spare its registry as a container's image does.
+		return firstBackOff, maxBackOff
+	}
+	return firstRetry, maxRetry
 }
 
 // conclude draws the facts from a result. It returns an error if the call must

@@ -50,6 +50,9 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 	if err != nil {
 		return spec, err
 	}
+	if err := checkNonRoot(pod, c, request.Image); err != nil {
+		return spec, err
+	}
 	if pod.Spec.HostNetwork && len(request.IPs) == 0 {
 		request.IPs = request.HostIPs
 	}
@@ -79,6 +82,9 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 	}
 	if spec.Container, err = p.expandContainer(*c, variables); err != nil {
 		return spec, err
+	}
+	if await := p.env.cfg.AwaitHosts; await != nil {
+		await(ctx, pod.Namespace)
 	}
 	if !slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return path.Join("/", m.MountPath) == "/etc/hosts" }) {
 		spec.Hosts, err = p.hosts(request.IPs)

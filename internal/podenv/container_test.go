@@ -2,6 +2,7 @@ package podenv_test
 
 import (
 	"context"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -152,4 +153,48 @@ func TestVariablesFromFiles(t *testing.T) {
 		})
 	}
 	inWorld(t, func(w *world) { equal(w, w.variables(spec+", optional: true}}}]}]"), map[string]string{}) })
+}
+
+func TestRunAsNonRoot(t *testing.T) {
+	for name, c := range map[string]struct {
+		own     string
+		image   backend.Image
+		refusal string
+	}{
+		"root image":         {image: backend.Image{UID: new(int64)}, refusal: "will run as root"},
+		"named user":         {image: backend.Image{Username: "www"}, refusal: "non-numeric user (www)"},
+		"wraps around to 0":  {image: backend.Image{UID: new(int64(math.MaxUint32 + 1))}, refusal: "invalid user ID"},
+		"root by the spec":   {own: "runAsUser: 0", refusal: "runAsUser is 0"},
+		"numeric user":       {image: backend.Image{UID: new(int64(7))}},
+		"user by the spec":   {own: "runAsUser: 7", image: backend.Image{UID: new(int64)}},
+		"container opts out": {own: "runAsNonRoot: false", image: backend.Image{UID: new(int64)}},
+		"no image is known":  {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				pod := w.open(w.pod("securityContext: {runAsNonRoot: true}, containers: [{name: c, securityContext: {" + c.own + "}}]"))
+				_, err := pod.Container(w.Context(), podenv.ContainerRequest{Name: "c", Image: c.image})
+				if c.refusal == "" {
+					w.ok(err)
+					return
+				}
+				w.fails(err, backend.ErrPermanent, c.refusal)
+				equal(w, backend.ReasonOf(err), "CreateContainerConfigError")
+			})
+		})
+	}
+}
+
+func TestARemoteNodeLendsNoResolverAndNoHostsFile(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.config.Remote = true
+		spec, err := w.open(w.pod("hostNetwork: true, dnsPolicy: Default, containers: [{name: c}]")).Container(w.Context(), request)
+		w.ok(err)
+		equal(w, spec.Sandbox.DNS, backend.DNS{})
+		equal(w, spec.Hosts, nil)
+
+		spec, err = w.open(w.pod("hostNetwork: true, hostAliases: [{ip: 192.0.2.7, hostnames: [db]}], containers: [{name: c}]")).Container(w.Context(), request)
+		w.ok(err)
+		equal(w, string(spec.Hosts), "# Kubernetes-managed hosts file (host network).\n127.0.0.1\tlocalhost\n::1\tlocalhost\n\n# Entries added by HostAliases.\n192.0.2.7\tdb\n")
+	})
 }

@@ -42,7 +42,7 @@ func (p *Pod) dns(warn func(reason, message string)) (backend.DNS, error) {
 		if wantsCluster && p.origin != source.Run {
 			warn("MissingClusterDNS", "The node has no clusterDNS, so the pod gets the node's own resolver")
 		}
-		if cfg.ResolvConf == "" {
+		if cfg.ResolvConf == "" && !cfg.Remote {
 			// What a resolver does without a file. Left empty, the runtime would copy the host's.
 			dns = backend.DNS{Servers: p.env.loopbacks(), Searches: []string{"."}}
 		}

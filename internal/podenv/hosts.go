@@ -24,11 +24,16 @@ const (
 		"fe00::2\tip6-allrouters\n"
 )
 
-// hosts returns the pod's /etc/hosts, or nil if it has no address.
+// hosts returns the pod's /etc/hosts, or nil if there is nothing to put in it.
 func (p *Pod) hosts(ips []string) ([]byte, error) {
 	pod, cfg := p.spec.Load(), &p.env.cfg
 	var file bytes.Buffer
 	switch {
+	case pod.Spec.HostNetwork && cfg.Remote:
+		if len(pod.Spec.HostAliases) == 0 {
+			return nil, nil
+		}
+		file.WriteString(hostNetworkHeader + "127.0.0.1\tlocalhost\n::1\tlocalhost\n")
 	case pod.Spec.HostNetwork:
 		own, err := os.ReadFile(cfg.HostsFile)
 		if err != nil {

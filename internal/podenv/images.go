@@ -98,7 +98,7 @@ func (p *Pod) pullAs(ctx context.Context, request *imageRequest, login credentia
 		image, err = p.env.pulls.share(ctx, key, func(ctx context.Context) (backend.Image, error) {
 			return request.imager.PullImage(ctx, spec)
 		})
-		return image.ID, ctx.Err() != nil, err
+		return image.ID, ctx.Err() != nil || backend.ClassOf(err) == backend.ErrUnknown, err
 	})
 	return image, err
 }

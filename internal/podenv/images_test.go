@@ -121,6 +121,34 @@ func TestPrivateImageNeedsALogin(t *testing.T) {
 	})
 }
 
+func TestPrivateImageStaysPrivateIfThePullsAnswerIsLost(t *testing.T) {
+	inWorld(t, func(w *world) {
+		const name = "registry.test/x:1"
+		var err error
+		w.config.Grants, err = credentials.OpenGrants(w.TempDir(), "", nil)
+		w.ok(err)
+		w.runtime.pull = func(context.Context, backend.ImageSpec) error {
+			w.runtime.images[name] = true
+			return backend.Errorf(backend.ErrUnknown, "no answer")
+		}
+		w.pullSecret("ann")
+		_, err = w.open(w.pod("imagePullSecrets: [{name: ann}]")).PullImage(w.Context(), name)
+		w.fails(err, backend.ErrUnknown, "no answer")
+		_, err = w.open(w.pod("")).FindImage(w.Context(), name)
+		w.fails(err, backend.ErrAbsent, "has not shown")
+	})
+}
+
+func TestAFailedImageVolumeGivesTheMountItsReason(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.runtime.pull = func(context.Context, backend.ImageSpec) error { return backend.Errorf(backend.ErrRetry, "no such tag") }
+		err := w.open(w.pod(`volumes: [{name: a, configMap: {name: nope}}, {name: b, image: {reference: "registry.test/x:1"}}],
+			containers: [{name: c, volumeMounts: [{name: a, mountPath: /a}, {name: b, mountPath: /b}]}]`)).Mount(w.Context())
+		w.fails(err, backend.ErrRetry, `configmap "nope" not found`)
+		equal(w, backend.ReasonOf(err), "ErrImagePull")
+	})
+}
+
 func TestImageVolumesFollowTheirPolicy(t *testing.T) {
 	inWorld(t, func(w *world) {
 		mount := func(policy string) error {

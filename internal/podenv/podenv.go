@@ -8,6 +8,7 @@ package podenv
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"maps"
 	"slices"
@@ -35,9 +36,14 @@ type Config struct {
 	ResolvConf string
 	// HostsFile is what pods on the host's network start from. Default /etc/hosts.
 	HostsFile string
+	// Remote says that the pods' host may not be this machine. What they would take
+	// from its resolver and its hosts file is then left to the backend.
+	Remote bool
 	// ExtraHosts gives a pod further entries for its /etc/hosts. It must not
 	// block. See [Env.HostsChanged].
 	ExtraHosts func(pod *v1.Pod) []v1.HostAlias
+	// AwaitHosts may hold a container's creation back until ExtraHosts has more to say.
+	AwaitHosts func(ctx context.Context, namespace string)
 
 	// Keyring holds the node's own registry credentials.
 	Keyring *credentials.Keyring

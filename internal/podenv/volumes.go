@@ -1,6 +1,7 @@
 package podenv
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -124,8 +125,9 @@ func (p *Pod) place(ctx context.Context, names []string) error {
 		}
 		texts = append(texts, errs[i].Error())
 		if failure == nil {
-			failure = &backend.Error{Class: backend.ClassOf(errs[i]), Reason: backend.ReasonOf(errs[i])}
+			failure = &backend.Error{Class: backend.ClassOf(errs[i])}
 		}
+		failure.Reason = cmp.Or(failure.Reason, backend.ReasonOf(errs[i]))
 	}
 	if failure == nil {
 		return nil

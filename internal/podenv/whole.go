@@ -15,7 +15,7 @@ import (
 // Resolved returns a copy of the pod in which each container's env and envFrom
 // have become plain values, by name. It is for a runtime that takes whole pods.
 // Only that can know the pod's addresses and files, so variables that refer to
-// them stay as they are.
+// them stay as they are, and come first, for the others may refer to them.
 func (p *Pod) Resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {
 	for {
 		seen := p.noticeCount()
@@ -45,14 +45,14 @@ func (p *Pod) resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {
 		if err != nil {
 			return nil, err
 		}
-		for name, value := range values {
-			if _, left := env[name]; !left {
-				env[name] = v1.EnvVar{Name: name, Value: value}
-			}
-		}
 		c.Env, c.EnvFrom = nil, nil
 		for _, name := range slices.Sorted(maps.Keys(env)) {
 			c.Env = append(c.Env, env[name])
+		}
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			if _, left := env[name]; !left {
+				c.Env = append(c.Env, v1.EnvVar{Name: name, Value: values[name]})
+			}
 		}
 	}
 	return pod, nil

@@ -16,7 +16,6 @@ import (
 // objects serves the manifests' objects where a node would ask the API server.
 type objects struct {
 	rootDir string
-	names   *names
 	// loaded is closed by the first update.
 	loaded chan struct{}
 
@@ -32,8 +31,8 @@ type watcher struct {
 	changed func()
 }
 
-func newObjects(rootDir string, names *names) *objects {
-	return &objects{rootDir: rootDir, names: names, loaded: make(chan struct{}), watchers: map[*watcher]struct{}{}}
+func newObjects(rootDir string) *objects {
+	return &objects{rootDir: rootDir, loaded: make(chan struct{}), watchers: map[*watcher]struct{}{}}
 }
 
 func (o *objects) update(current map[manifest.Key]*manifest.Object, complete bool) {
@@ -93,11 +92,8 @@ func (o *objects) Secret(ctx context.Context, namespace, name string) (*v1.Secre
 }
 
 // Services returns none, since none has the cluster IP that a variable would
-// hold. It is asked as a container is made, which is when their names should resolve.
-func (o *objects) Services(ctx context.Context, namespace string) ([]*v1.Service, error) {
-	o.names.await(ctx, namespace)
-	return nil, nil
-}
+// hold.
+func (*objects) Services(context.Context, string) ([]*v1.Service, error) { return nil, nil }
 
 func (o *objects) Claim(_ context.Context, namespace, name string) (*v1.PersistentVolumeClaim, *v1.PersistentVolume, error) {
 	claim, err := claimNamed(o.rootDir, namespace, name)

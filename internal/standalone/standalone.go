@@ -91,10 +91,10 @@ func Run(ctx context.Context, config Config) (Outcome, error) {
 
 	node := describeNode(config.RootDir)
 	names := newNames(sync.OnceValue(machineIP))
-	objects := newObjects(config.RootDir, names)
+	objects := newObjects(config.RootDir)
 	env := podenv.New(podenv.Config{
-		Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(), ExtraHosts: names.hostsFor,
-		Keyring: keyring, Events: screen, Log: config.Log,
+		Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(),
+		ExtraHosts: names.hostsFor, AwaitHosts: names.await, Keyring: keyring, Events: screen, Log: config.Log,
 	})
 	s = &session{
 		config: config, nodeName: node.Name, display: screen, objects: objects, names: names,

@@ -31,10 +31,13 @@ type rig struct {
 	events eventCount
 }
 
-type eventCount struct{ atomic.Int32 }
+type eventCount struct {
+	atomic.Int32
+	forgotten []types.UID
+}
 
 func (c *eventCount) Pod(*v1.Pod, string, string, string, string) { c.Add(1) }
-func (c *eventCount) Forget(types.UID)                            {}
+func (c *eventCount) Forget(uid types.UID)                        { c.forgotten = append(c.forgotten, uid) }
 
 func (r *rig) stored(name string) *v1.Pod {
 	synctest.Wait()
@@ -160,6 +163,9 @@ func TestMirrorOutlastsRefusalAndOutage(t *testing.T) {
 			t.Errorf("got %+v", second)
 		}
 		r.Forget("static")
+		if got := r.events.forgotten; len(got) != 1 || got[0] != "static" {
+			t.Errorf("the events of %v were forgotten", got)
+		}
 		if r.stored("etcd") != nil {
 			t.Error("the mirror outlived its pod")
 		}

@@ -85,6 +85,10 @@ func (s *Static) Run(ctx context.Context, sink source.Sink) error {
 func (s *Static) suffix() string { return "-" + strings.ToLower(s.config.NodeName) }
 
 func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Sink) {
+	if snapshot.Saving && len(s.config.Inherited) > 0 {
+		// A kubelet's pod has no record to stand in for its manifest, and would be stopped.
+		return
+	}
 	problems := slices.Clone(snapshot.Problems)
 	for _, path := range snapshot.Missing {
 		problems = append(problems, manifest.Problem{Severity: manifest.Note, File: path, Cause: "does not exist yet"})

@@ -3,6 +3,9 @@ package files_test
 import (
 	"os"
 	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 )
 
 func TestASlowSaveCountsOnlyOnceItIsClosed(t *testing.T) {
@@ -22,4 +25,21 @@ func TestASlowSaveCountsOnlyOnceItIsClosed(t *testing.T) {
 	n.must(err)
 	n.must(f.Close())
 	n.expect("a=v11 b=v1", "a=v10")
+}
+
+func TestAKubeletsPodOutlivesASaveAtTheStart(t *testing.T) {
+	n := newNode(t)
+	n.write("a.yaml", "")
+	f, err := os.Create(n.path("a.yaml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = f.WriteString(pod("a", "v1"))
+	n.must(err)
+	time.AfterFunc(300*time.Millisecond, func() { n.must(f.Close()) })
+	n.inherited = map[types.NamespacedName]types.UID{{Namespace: "default", Name: "a-node1"}: "kubelets"}
+	n.start()
+	if pods := n.Known(); len(pods) != 1 || pods[0].UID != "kubelets" {
+		t.Errorf("the first list is %v", pods)
+	}
 }
