@@ -111,6 +111,28 @@ func TestSeccompDefault(t *testing.T) {
 	}
 }
 
+func TestSandboxIsConfinedIfItCanBeSeenOrAnyContainerIs(t *testing.T) {
+	const filtered = "securityContext: {seccompProfile: {type: RuntimeDefault}}"
+	for _, c := range []struct {
+		spec            string
+		byDefault, want bool
+	}{
+		{"", false, false},
+		{"", true, true},
+		{filtered, false, true},
+		{"containers: [{" + filtered + "}]", false, true},
+		{"initContainers: [{" + filtered + "}]", false, true},
+		{"shareProcessNamespace: true", false, true},
+		{"hostPID: true", false, true},
+	} {
+		b := &Backend{opts: Options{SeccompDefault: c.byDefault}}
+		profile := b.sandboxSecurity(podOf(t, c.spec), nil).Seccomp
+		if got := profile != nil && profile.ProfileType == runtimeapi.SecurityProfile_RuntimeDefault; got != c.want {
+			t.Errorf("%+v: the sandbox's profile is %v", c, profile)
+		}
+	}
+}
+
 // An old runtime would ignore each of these fields.
 func TestWhatTheRuntimeCannotEnforceDoesNotRun(t *testing.T) {
 	const mounted = "{volumes: [{name: v, emptyDir: {}}], containers: [{volumeMounts: [{name: v, mountPath: /v, readOnly: true, "

@@ -113,7 +113,7 @@ func (b *Backend) sandboxConfig(p *peer, spec backend.SandboxSpec, users *runtim
 		Labels:       b.labels(ref, pod.Labels),
 		Annotations:  sandboxAnnotations(spec),
 		Linux: &runtimeapi.LinuxPodSandboxConfig{
-			SecurityContext: sandboxSecurity(pod, users),
+			SecurityContext: b.sandboxSecurity(pod, users),
 			Sysctls:         sysctlsOf(pod),
 		},
 	}

@@ -3,6 +3,7 @@ package cri
 import (
 	"cmp"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -21,14 +22,16 @@ func ownSecurity(c *v1.Container) *v1.SecurityContext {
 	return cmp.Or(c.SecurityContext, &v1.SecurityContext{})
 }
 
-func sandboxSecurity(pod *v1.Pod, users *runtimeapi.UserNamespace) *runtimeapi.LinuxSandboxSecurityContext {
+func (b *Backend) sandboxSecurity(pod *v1.Pod, users *runtimeapi.UserNamespace) *runtimeapi.LinuxSandboxSecurityContext {
 	wanted := podSecurity(pod)
 	security := &runtimeapi.LinuxSandboxSecurityContext{
 		NamespaceOptions:         namespaces(pod, users),
 		SelinuxOptions:           selinuxOptions(wanted.SELinuxOptions),
 		SupplementalGroups:       supplementalGroups(pod),
 		SupplementalGroupsPolicy: groupsPolicy(pod),
-		Seccomp:                  &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault},
+	}
+	if b.confinesSandbox(pod) {
+		security.Seccomp = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault}
 	}
 	// Runtimes refuse a group without a user.
 	if wanted.RunAsUser != nil {
@@ -38,6 +41,15 @@ func sandboxSecurity(pod *v1.Pod, users *runtimeapi.UserNamespace) *runtimeapi.L
 		security.Privileged = security.Privileged || ptr.Deref(ownSecurity(c).Privileged, false)
 	}
 	return security
+}
+
+// confinesSandbox reports whether the sandbox's own process needs a seccomp filter,
+// which adds a fifth to the sandbox's start. That process only sleeps. The filter
+// guards nothing if no container can see the process and none has a filter itself.
+func (b *Backend) confinesSandbox(pod *v1.Pod) bool {
+	return b.opts.SeccompDefault || podSecurity(pod).SeccompProfile != nil ||
+		namespaces(pod, nil).Pid != runtimeapi.NamespaceMode_CONTAINER ||
+		slices.ContainsFunc(podspec.Containers(pod), func(c *v1.Container) bool { return ownSecurity(c).SeccompProfile != nil })
 }
 
 func (b *Backend) containerSecurity(spec backend.ContainerSpec, users *runtimeapi.UserNamespace) (*runtimeapi.LinuxContainerSecurityContext, error) {
