@@ -21,7 +21,7 @@ import (
 const (
 	burstPods  = 50
 	idleSettle = 10 * time.Second
-	idleWindow = 20 * time.Second
+	idleWindow = time.Minute
 )
 
 // The names of the idle measures.
@@ -151,7 +151,7 @@ func (r *run) measureInit(ctx context.Context) error {
 }
 
 func (r *run) measureBurst(ctx context.Context) error {
-	for _, round := range numbered("burst", r.rounds/15) {
+	for _, round := range numbered("burst", r.rounds/5) {
 		pods := numbered(round, burstPods)
 		err := inTurn(r.everyone(), func(c contestant) error {
 			if err := r.time(ctx, fmt.Sprint(burstPods, " pods at once, all Ready, ms"), c, contestant.start, pods...); err != nil {
