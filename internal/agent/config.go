@@ -56,7 +56,7 @@ type Publisher interface {
 	// Listed says that each pod of a source's first full list has been announced.
 	Listed(origin source.Kind)
 	// Publish replaces a pod's status. It is torn down once nothing of it is left.
-	Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, tornDown bool)
+	Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, deletable bool)
 	// Forget says that a pod has wholly gone from the node.
 	Forget(uid types.UID)
 }

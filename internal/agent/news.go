@@ -81,7 +81,7 @@ func (o *outlet) Event(pod *v1.Pod, e lifecycle.Event) {
 
 func (o *outlet) Show(view worker.View) {
 	if view.Publishable {
-		o.agent.config.Publisher.Publish(view.Spec, o.id.Origin, view.Status, view.TornDown)
+		o.agent.config.Publisher.Publish(view.Spec, o.id.Origin, view.Status, view.Deletable)
 	}
 	o.agent.changes.signal()
 	if view.Status == nil || view.Status.Phase == o.phase {

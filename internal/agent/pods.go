@@ -25,8 +25,6 @@ type Pod struct {
 	Why     lifecycle.Why
 	// Gone is set once the source has dropped the pod.
 	Gone bool
-	// TornDown is set once a deleted pod has a terminal phase and nothing of it is left.
-	TornDown bool
 
 	keys lifecycle.Keys
 }
@@ -100,7 +98,7 @@ func (a *Agent) read(wanted func(lifecycle.Identity) bool) []Pod {
 			pod.Status = *cmp.Or(p.Status(), &v1.PodStatus{})
 			pods = append(pods, Pod{
 				Pod: &pod, Origin: id.Origin, Backend: a.config.Backends[id.Backend],
-				Why: p.Why(), Gone: p.Gone, TornDown: p.TornDown(), keys: p.Keys(),
+				Why: p.Why(), Gone: p.Gone, keys: p.Keys(),
 			})
 		})
 	}

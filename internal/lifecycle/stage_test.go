@@ -207,7 +207,7 @@ func (s *stage) step(p *pod, in lifecycle.Input) {
 		}
 	}
 	if s.alive(p) && p.Publishable() {
-		s.agent.publisher.Publish(p.Spec(), id.Origin, p.status, p.TornDown())
+		s.agent.publisher.Publish(p.Spec(), id.Origin, p.status, p.Deletable())
 	}
 }
 

@@ -42,11 +42,6 @@ func (p *Pod) Publishable() bool {
 // keepsName reports whether a pod from a manifest has, or had, the use of its name.
 func (p *Pod) keepsName() bool { return p.Admitted || p.Ending.Cause == CauseRejected }
 
-// TornDown reports whether the status is terminal and only the record is left.
-func (p *Pod) TornDown() bool {
-	return p.state >= StateRemoved && p.view.status != nil && source.Terminal(p.view.status.Phase)
-}
-
 func (p *Pod) show() {
 	if p.state == StateLooking || p.orphan() || !p.view.stale && p.matches(p.view.record) {
 		return

@@ -1,6 +1,10 @@
 package lifecycle
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/keelet/keelet/internal/source"
+)
 
 // collect removes the runs and sandboxes that nobody needs. Each container keeps
 // its last two runs, for its status and its logs, and because a kubelet that found
@@ -91,6 +95,13 @@ func (p *Pod) tearDown() {
 	if p.state == StateRemoved && p.Gone && p.idle() {
 		p.want(Erase{})
 	}
+}
+
+// Deletable reports whether a deleted pod may leave the API server: its status is
+// terminal, and it has no process, network or volume. As with the kubelet, the removal
+// of what it leaves in the runtime holds nobody up.
+func (p *Pod) Deletable() bool {
+	return p.state >= StateRemoving && p.released && p.quiet() && p.view.status != nil && source.Terminal(p.view.status.Phase)
 }
 
 // quiet reports whether no process of the pod is left, and none can appear.

@@ -45,9 +45,9 @@ type worker struct {
 }
 
 type view struct {
-	spec                  *v1.Pod
-	status                *v1.PodStatus
-	publishable, tornDown bool
+	spec                   *v1.Pod
+	status                 *v1.PodStatus
+	publishable, deletable bool
 }
 
 func (w *world) startAgent() {
@@ -187,12 +187,12 @@ func (k *worker) work() {
 			return
 		}
 	}
-	if now := (view{m.Spec(), m.Status(), m.Publishable(), m.TornDown()}); now != k.shown {
+	if now := (view{m.Spec(), m.Status(), m.Publishable(), m.Deletable()}); now != k.shown {
 		if now.publishable {
 			if now.status != k.shown.status || !k.shown.publishable {
 				w.checkStatus(k, now.status)
 			}
-			a.publisher.Publish(now.spec, k.pod.origin(), now.status, now.tornDown)
+			a.publisher.Publish(now.spec, k.pod.origin(), now.status, now.deletable)
 			a.wakePublisher()
 		}
 		k.shown = now

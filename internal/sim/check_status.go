@@ -194,8 +194,9 @@ func (w *world) checkRequest(p *pod, op plan.Op) {
 			w.fail(WritesDiffer, "%v: a write changes nothing", p)
 		}
 	case plan.DeletePod:
-		if left := p.leftovers(); left != "" || p.wanted {
-			w.fail(TeardownOrder, "%v is deleted from the API server while it is wanted, or has %s", p, left)
+		networked := slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.stopped && !s.removed && !s.late })
+		if p.wanted || p.find((*run).alive) != nil || networked || p.mounted {
+			w.fail(TeardownOrder, "%v is deleted from the API server while it is wanted, or has a process, a network or a volume", p)
 		}
 	}
 }

@@ -64,8 +64,8 @@ func (p *Publisher) input(give func()) {
 }
 
 // Publish is [plan.Machine.Publish].
-func (p *Publisher) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, tornDown bool) {
-	p.input(func() { p.machine.Publish(pod, origin, status, tornDown) })
+func (p *Publisher) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, deletable bool) {
+	p.input(func() { p.machine.Publish(pod, origin, status, deletable) })
 }
 
 // Expect is [plan.Machine.Expect].

@@ -39,9 +39,9 @@ type Outlet interface {
 // View is a pod as others may see it.
 type View struct {
 	// Spec is nil for an orphan, and Status while nothing can be said.
-	Spec                  *v1.Pod
-	Status                *v1.PodStatus
-	Publishable, TornDown bool
+	Spec                   *v1.Pod
+	Status                 *v1.PodStatus
+	Publishable, Deletable bool
 }
 
 // Worker runs one pod.
@@ -219,7 +219,7 @@ func (w *Worker) drain() {
 
 func (w *Worker) show() {
 	p := w.pod
-	view := View{Spec: p.Spec(), Status: p.Status(), Publishable: p.Publishable(), TornDown: p.TornDown()}
+	view := View{Spec: p.Spec(), Status: p.Status(), Publishable: p.Publishable(), Deletable: p.Deletable()}
 	if view != w.shown {
 		w.shown = view
 		w.config.Outlet.Show(view)

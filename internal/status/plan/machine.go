@@ -57,9 +57,9 @@ func (m *Machine) Expect(pod *v1.Pod, origin source.Kind) {
 }
 
 // Publish gives the newest status of a pod. It holds only the agent's fields.
-func (m *Machine) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, tornDown bool) {
+func (m *Machine) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, deletable bool) {
 	if l := m.local(pod, origin); l != nil {
-		*l = local{pod: pod, status: status, tornDown: tornDown}
+		*l = local{pod: pod, status: status, deletable: deletable}
 	}
 }
 

@@ -34,7 +34,7 @@ func (s *slot) planPod(now Time, crowd int) Op {
 	status := s.owed(l)
 	// Status first, delete second; but a status that is refused must not keep a
 	// finished pod for ever.
-	if (status == nil || s.refused) && l.tornDown && awaitsDelete(s.held) {
+	if (status == nil || s.refused) && l.deletable && awaitsDelete(s.held) {
 		return DeletePod{request{s}, nameOf(s.held), s.held.UID}
 	}
 	if status == nil {

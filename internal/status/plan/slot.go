@@ -37,9 +37,9 @@ func versionOf(pod *v1.Pod) uint64 {
 
 // local is a pod on the node. Its status is nil until it is published.
 type local struct {
-	pod      *v1.Pod
-	status   *v1.PodStatus
-	tornDown bool
+	pod       *v1.Pod
+	status    *v1.PodStatus
+	deletable bool
 }
 
 // slot pairs what the node knows with one object in the API server.
