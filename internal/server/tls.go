@@ -40,10 +40,10 @@ func newTLSConfig(config Config, clientCAs *reloading[*x509.CertPool]) (*tls.Con
 	base := &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
 	var err error
 	if base.MinVersion, err = TLSVersion(cmp.Or(opts.MinVersion, "VersionTLS12")); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("tlsMinVersion: %w", err)
 	}
 	if base.CipherSuites, err = CipherSuites(opts.CipherSuites); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("tlsCipherSuites: %w", err)
 	}
 
 	certificate := opts.Certificate
