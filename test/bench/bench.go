@@ -63,7 +63,7 @@ func Main(args []string) int {
 	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
 	profiled := flags.Bool("profile", false, "also show where the time goes; keelet then logs each call")
-	flags.IntVar(&r.rounds, "rounds", 15, "samples of one pod's start and end; slower measures take fewer")
+	flags.IntVar(&r.rounds, "rounds", 30, "samples of one pod's start and end; slower measures take fewer")
 	_ = flags.Parse(args) // It exits on an error.
 
 	kind, runtimeErr := lab.ParseRuntime(*runtime)

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"sync"
@@ -20,6 +21,8 @@ type floor struct {
 	mu    sync.Mutex
 	pods  map[string]floorPod
 	calls []call
+	// removed names the pods whose cgroups are left.
+	removed []string
 }
 
 type floorPod struct{ sandbox, container string }
@@ -31,6 +34,10 @@ func newFloor(ctx context.Context, l *lab.Lab, runtime lab.Runtime) (*floor, err
 
 func (f *floor) name() string    { return floorName }
 func (f *floor) node() *lab.Node { return f.host }
+
+func (f *floor) cgroup(pod string) string {
+	return filepath.Join(f.host.Cgroup, "kubepods", "besteffort", "pod"+pod)
+}
 
 // note records a call that has just ended, and returns the time.
 func (f *floor) note(name string, began time.Time) time.Time {
@@ -48,7 +55,7 @@ func (f *floor) start(ctx context.Context, name string) (time.Time, error) {
 		Hostname:     name,
 		LogDirectory: filepath.Join(f.host.LogDir, name),
 		Linux: &cri.LinuxPodSandboxConfig{
-			CgroupParent:    filepath.Join(f.host.Cgroup, "kubepods", "besteffort", "pod"+name),
+			CgroupParent:    f.cgroup(name),
 			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces},
 		},
 	}
@@ -86,6 +93,7 @@ func (f *floor) start(ctx context.Context, name string) (time.Time, error) {
 func (f *floor) remove(ctx context.Context, name string) (time.Time, error) {
 	f.mu.Lock()
 	pod := f.pods[name]
+	f.removed = append(f.removed, name)
 	f.mu.Unlock()
 	at := time.Now()
 	if _, err := f.host.CRI.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: pod.container, Timeout: 30}); err != nil {
@@ -98,4 +106,14 @@ func (f *floor) remove(ctx context.Context, name string) (time.Time, error) {
 	at = f.note("stop sandbox", at)
 	_, err := f.host.CRI.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.sandbox})
 	return f.note("remove sandbox", at), err
+}
+
+// sweep removes the cgroups that the runtime leaves. It is no part of the floor's time,
+// but the kubelet's cAdvisor would watch each of them, at the kubelet's cost.
+func (f *floor) sweep() (err error) {
+	for _, name := range f.removed {
+		err = errors.Join(err, lab.RemoveCgroup(f.cgroup(name)))
+	}
+	f.removed = nil
+	return err
 }

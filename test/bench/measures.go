@@ -51,7 +51,7 @@ func (r *run) time(ctx context.Context, measure string, c contestant, take step,
 	began := time.Now()
 	ended, err := all(ctx, c, take, pods)
 	r.results.addDuration(measure, c.name(), ended.Sub(began))
-	return errors.Join(err, finish(began, ended))
+	return errors.Join(err, finish(began, ended), r.floor.sweep())
 }
 
 func numbered(prefix string, count int) (names []string) {
@@ -91,7 +91,7 @@ func (r *run) measurePod(ctx context.Context) error {
 
 // measureExit has a container read a FIFO, so that closing it is the moment of the exit.
 func (r *run) measureExit(ctx context.Context) error {
-	for _, name := range numbered("exit", r.rounds/3) {
+	for _, name := range numbered("exit", r.rounds/6) {
 		err := inTurn(r.agents, func(a *agent) error {
 			path := filepath.Join(hostDir(a.node()), name)
 			if err := unix.Mkfifo(path, 0o600); err != nil {
@@ -128,7 +128,7 @@ func (r *run) measureExit(ctx context.Context) error {
 }
 
 func (r *run) measureInit(ctx context.Context) error {
-	for _, name := range numbered("init", r.rounds/5) {
+	for _, name := range numbered("init", r.rounds/10) {
 		err := inTurn(r.agents, func(a *agent) error {
 			pod := a.pod(name)
 			for _, step := range numbered("step", 5) {
@@ -151,7 +151,7 @@ func (r *run) measureInit(ctx context.Context) error {
 }
 
 func (r *run) measureBurst(ctx context.Context) error {
-	for _, round := range numbered("burst", r.rounds/5) {
+	for _, round := range numbered("burst", r.rounds/10) {
 		pods := numbered(round, burstPods)
 		err := inTurn(r.everyone(), func(c contestant) error {
 			if err := r.time(ctx, fmt.Sprint(burstPods, " pods at once, all Ready, ms"), c, contestant.start, pods...); err != nil {

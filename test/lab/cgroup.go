@@ -205,13 +205,13 @@ func removeCgroups(dir string) error {
 		return nil
 	}
 	for _, h := range plan {
-		err = errors.Join(err, removeCgroup(h.Dir))
+		err = errors.Join(err, removeTree(h.Dir))
 	}
 	return err
 }
 
-// removeCgroup removes a tree. A cgroup stays busy for a moment after its last process has died.
-func removeCgroup(top string) error {
+// removeTree removes a tree of cgroups. A cgroup stays busy for a moment after its last process has died.
+func removeTree(top string) error {
 	return Poll(context.Background(), 30*time.Second, func(context.Context) error {
 		for _, dir := range slices.Backward(subdirectories(top)) {
 			if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -245,6 +245,14 @@ func CgroupDirs(path string) (dirs []string) {
 		}
 	}
 	return dirs
+}
+
+// RemoveCgroup removes one of the lab's cgroups, and those below it, from each hierarchy.
+func RemoveCgroup(path string) (err error) {
+	for _, dir := range CgroupDirs(path) {
+		err = errors.Join(err, removeTree(dir))
+	}
+	return err
 }
 
 // ShareCPUAsOne puts this program, and all that it starts from now on, in one cgroup that

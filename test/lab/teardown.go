@@ -123,9 +123,7 @@ func unmountBelow(dirs ...string) error {
 func (n *Node) Remove(ctx context.Context) error {
 	err := errors.Join(n.PowerOff(ctx), unmountBelow(n.RootDir))
 	if n.Name != standardNode {
-		for _, dir := range CgroupDirs(n.Cgroup) {
-			err = errors.Join(err, removeCgroup(dir))
-		}
+		err = errors.Join(err, RemoveCgroup(n.Cgroup))
 	}
 	if n.Proxy != nil {
 		n.Proxy.server.Stop()
