@@ -93,7 +93,10 @@ type tunnel struct {
 }
 
 func (t tunnel) PortForward(_ context.Context, _, _ string, port int32, stream io.ReadWriteCloser) error {
-	return t.backend.PortForward(t.ctx, t.key, port, stream)
+	err := t.backend.PortForward(t.ctx, t.key, port, stream)
+	// Bytes that nobody reads would block the connection's other streams for ever.
+	go func() { _, _ = io.Copy(io.Discard, stream) }()
+	return err
 }
 
 // upgraded runs a handler that takes over the connection, and ties that to the
@@ -128,14 +131,13 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 func (h hijacker) readAhead(conn io.Reader, chunks chan<- []byte) {
 	defer h.cancel()
 	buffer := make([]byte, 32<<10)
-	for {
+	for open := true; open; {
 		n, err := conn.Read(buffer)
 		select {
 		case chunks <- bytes.Clone(buffer[:n]):
+			open = err == nil
 		case <-h.ctx.Done():
-		}
-		if err != nil {
-			break
+			open = false
 		}
 	}
 	close(chunks)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -190,19 +191,40 @@ func TestPortForward(t *testing.T) {
 		conn, _, err := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, "POST", target).Dial(portforward.ProtocolV1Name)
 		must(t, err)
 		defer conn.Close()
-		var data io.Reader
-		for _, kind := range []string{v1.StreamTypeError, v1.StreamTypeData} {
-			headers := http.Header{}
-			headers.Set(v1.StreamType, kind)
-			headers.Set(v1.PortHeader, "8080")
-			headers.Set(v1.PortForwardRequestIDHeader, "0")
-			data, err = conn.CreateStream(headers)
-			must(t, err)
-		}
-		if got, err := io.ReadAll(data); string(got) != "web:8080" {
-			t.Errorf("got %q, %v", got, err)
+		for _, port := range []string{"8080", "9090"} {
+			var data io.ReadWriter
+			for _, kind := range []string{v1.StreamTypeError, v1.StreamTypeData} {
+				headers := http.Header{}
+				headers.Set(v1.StreamType, kind)
+				headers.Set(v1.PortHeader, port)
+				headers.Set(v1.PortForwardRequestIDHeader, port)
+				data, err = conn.CreateStream(headers)
+				must(t, err)
+			}
+			if got, err := io.ReadAll(data); string(got) != "web:"+port {
+				t.Errorf("got %q, %v", got, err)
+			}
+			// More frames than SPDY queues, for a port that has hung up, must not hold up the next.
+			for range 100 {
+				_, err := data.Write([]byte("too late"))
+				must(t, err)
+			}
 		}
 	})
+}
+
+// A gap would make nonsense of every frame after it.
+func TestAConnectionThatIsCutOffHasNoGaps(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	const sent = "0123456789abcdefghijklmnopqrstuvwxyz"
+	for range 100 {
+		chunks := make(chan []byte, len(sent)+1)
+		hijacker{ctx: ctx, cancel: cancel}.readAhead(iotest.OneByteReader(strings.NewReader(sent)), chunks)
+		if got, err := io.ReadAll(&tiedConn{chunks: chunks}); err != nil || !strings.HasPrefix(sent, string(got)) {
+			t.Fatalf("read %q, %v", got, err)
+		}
+	}
 }
 
 func TestSessionErrors(t *testing.T) {
