@@ -18,6 +18,7 @@ import (
 	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/keelet/keelet/internal/delegate"
+	"github.com/keelet/keelet/internal/tunnel"
 )
 
 // routes uses virtual-kubelet's own handlers, so that a provider gets its options
@@ -41,7 +42,9 @@ func routes(p nodeutil.Provider, pods *delegate.Cache[*v1.Pod], log *slog.Logger
 		// goroutine where a panic would end the program.
 		session := config
 		session.PortForward = func(_ context.Context, namespace, pod string, port int32, stream io.ReadWriteCloser) error {
-			return delegate.Recovered(log, func() error { return p.PortForward(r.Context(), namespace, pod, port, stream) })
+			return tunnel.Serve(stream, func(conn io.ReadWriteCloser) error {
+				return delegate.Recovered(log, func() error { return p.PortForward(r.Context(), namespace, pod, port, conn) })
+			})
 		}
 		api.PodHandler(session, true).ServeHTTP(w, r)
 	})

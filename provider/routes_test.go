@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -35,34 +36,51 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// forwardPort opens a port as kubectl does, and returns the stream of its errors.
-func forwardPort(t *testing.T, forward func(context.Context) error) (problems io.Reader, session io.Closer) {
+// forwardPorts connects as kubectl does. Each call of open opens a port.
+func forwardPorts(t *testing.T, forward func(context.Context) error) (open func() (problems, data io.ReadWriter), session io.Closer) {
 	t.Helper()
 	server := httptest.NewServer(routes(forwarder{bare(), forward}, delegate.NewPodCache(), slog.New(slog.DiscardHandler)))
 	t.Cleanup(server.Close)
 	transport, upgrader, err := spdy.RoundTripperFor(&rest.Config{Host: server.URL})
 	must(t, err)
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL+"/portForward/default/web", nil)
+	upgrade, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL+"/portForward/default/web", nil)
 	must(t, err)
-	conn, _, err := spdy.Negotiate(upgrader, &http.Client{Transport: transport}, request, "portforward.k8s.io")
+	conn, _, err := spdy.Negotiate(upgrader, &http.Client{Transport: transport}, upgrade, "portforward.k8s.io")
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	open := func(kind string) io.Reader {
+	request := 0
+	create := func(kind string) io.ReadWriter {
 		headers := http.Header{}
 		headers.Set(v1.StreamType, kind)
 		headers.Set(v1.PortHeader, "80")
-		headers.Set(v1.PortForwardRequestIDHeader, "0")
+		headers.Set(v1.PortForwardRequestIDHeader, strconv.Itoa(request))
 		stream, err := conn.CreateStream(headers)
 		must(t, err)
 		return stream
 	}
-	problems = open(v1.StreamTypeError)
-	open(v1.StreamTypeData)
-	return problems, conn
+	return func() (problems, data io.ReadWriter) {
+		request++
+		return create(v1.StreamTypeError), create(v1.StreamTypeData)
+	}, conn
+}
+
+func TestBytesForAPortThatHasHungUpHoldUpNoOther(t *testing.T) {
+	open, _ := forwardPorts(t, func(context.Context) error { return nil })
+	for range 2 {
+		_, data := open()
+		_, err := io.ReadAll(data)
+		must(t, err)
+		// More frames than SPDY queues.
+		for range 100 {
+			_, err := data.Write([]byte("too late"))
+			must(t, err)
+		}
+	}
 }
 
 func TestAPanicInPortForwardIsThatSessionsError(t *testing.T) {
-	problems, _ := forwardPort(t, func(context.Context) error { panic("oh no") })
+	open, _ := forwardPorts(t, func(context.Context) error { panic("oh no") })
+	problems, _ := open()
 	if text, err := io.ReadAll(problems); err != nil || !strings.Contains(string(text), "the provider panicked: oh no") {
 		t.Errorf("the client got %q and %v", text, err)
 	}
@@ -70,11 +88,12 @@ func TestAPanicInPortForwardIsThatSessionsError(t *testing.T) {
 
 func TestPortForwardsContextEndsWithItsSession(t *testing.T) {
 	given := make(chan context.Context)
-	_, session := forwardPort(t, func(ctx context.Context) error {
+	open, session := forwardPorts(t, func(ctx context.Context) error {
 		given <- ctx
 		<-ctx.Done()
 		return nil
 	})
+	open()
 	ctx := <-given
 	if ctx.Done() == nil || ctx.Err() != nil {
 		t.Fatalf("the context can never end, or has ended: %v", ctx.Err())

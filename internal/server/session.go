@@ -14,6 +14,7 @@ import (
 	utilexec "k8s.io/utils/exec"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/tunnel"
 )
 
 // The bounds of a session that the agent serves itself, as runtimes have them.
@@ -84,19 +85,16 @@ func (s session) streams(ctx context.Context, stdin io.Reader, stdout, stderr io
 	return streams
 }
 
-// tunnel adapts one sandbox to the protocols of port-forward.
-type tunnel struct {
+// forwarder adapts one sandbox to the protocols of port-forward.
+type forwarder struct {
 	// ctx is the request's. The protocols' own may never end.
 	ctx     context.Context
 	backend backend.PortForwarder
 	key     backend.SandboxKey
 }
 
-func (t tunnel) PortForward(_ context.Context, _, _ string, port int32, stream io.ReadWriteCloser) error {
-	err := t.backend.PortForward(t.ctx, t.key, port, stream)
-	// Bytes that nobody reads would block the connection's other streams for ever.
-	go func() { _, _ = io.Copy(io.Discard, stream) }()
-	return err
+func (f forwarder) PortForward(_ context.Context, _, _ string, port int32, stream io.ReadWriteCloser) error {
+	return tunnel.Serve(stream, func(conn io.ReadWriteCloser) error { return f.backend.PortForward(f.ctx, f.key, port, conn) })
 }
 
 // upgraded runs a handler that takes over the connection, and ties that to the

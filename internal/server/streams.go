@@ -108,7 +108,7 @@ func (s *Server) servePortForward(w http.ResponseWriter, r *http.Request) error 
 		return s.proxy(w, r)(b.PortForwardURL(r.Context(), key, opts.Ports))
 	case backend.PortForwarder:
 		upgraded(w, r, func(w http.ResponseWriter, r *http.Request) {
-			portforward.ServePortForward(w, r, tunnel{r.Context(), b, key}, key.Pod.String(), string(key.Pod.UID), opts, idleTimeout, creationTimeout, portforward.SupportedProtocols)
+			portforward.ServePortForward(w, r, forwarder{r.Context(), b, key}, key.Pod.String(), string(key.Pod.UID), opts, idleTimeout, creationTimeout, portforward.SupportedProtocols)
 		})
 		return nil
 	}

@@ -85,7 +85,7 @@ func (b proxied) AttachURL(_ context.Context, key backend.ContainerKey, opts bac
 
 func (b proxied) PortForwardURL(_ context.Context, key backend.SandboxKey, ports []int32) (*url.URL, error) {
 	return b.serve(func(w http.ResponseWriter, r *http.Request) {
-		portforward.ServePortForward(w, r, tunnel{r.Context(), b.interactive, key}, "", "", &portforward.V4Options{Ports: ports}, idleTimeout, creationTimeout, portforward.SupportedProtocols)
+		portforward.ServePortForward(w, r, forwarder{r.Context(), b.interactive, key}, "", "", &portforward.V4Options{Ports: ports}, idleTimeout, creationTimeout, portforward.SupportedProtocols)
 	})
 }
 
