@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -178,6 +179,28 @@ func TestNothingOnTheWayWaitsForTime(t *testing.T) {
 		records, _ := r.config.Store.Load()
 		if len(left)+len(records) != 0 || !slices.Equal(r.gone(), []types.UID{"web"}) || !r.agent.Idle() || time.Since(began) != 0 {
 			t.Errorf("after %v: pods %v, records %v, forgotten %v", time.Since(began), left, records, r.gone())
+		}
+	})
+}
+
+// clinging cannot remove a sandbox.
+type clinging struct{ *hollow.Backend }
+
+func (clinging) RemoveSandbox(context.Context, backend.SandboxKey) error {
+	return backend.Errorf(backend.ErrRetry, "device or resource busy")
+}
+
+func TestAFailedRemovalIsLogged(t *testing.T) {
+	test(t, func(t *testing.T, r *rig) {
+		r.stop()
+		var log strings.Builder
+		r.config.Backends[""], r.config.Log = clinging{r.backend}, slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		r.start()
+		r.add("web", "")
+		r.sink.Gone("web")
+		synctest.Wait()
+		if !strings.Contains(log.String(), "device or resource busy") {
+			t.Errorf("the log is %q", &log)
 		}
 	})
 }

@@ -55,7 +55,8 @@ type Publisher interface {
 	Expect(pod *v1.Pod, origin source.Kind)
 	// Listed says that each pod of a source's first full list has been announced.
 	Listed(origin source.Kind)
-	// Publish replaces a pod's status. It is torn down once nothing of it is left.
+	// Publish replaces a pod's status. It is deletable once its processes, network
+	// and volumes have gone.
 	Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, deletable bool)
 	// Forget says that a pod has wholly gone from the node.
 	Forget(uid types.UID)

@@ -248,6 +248,7 @@ func (p *Pod) sandboxStopped(a StopSandbox, err error) error {
 
 func (p *Pod) sandboxRemoved(a RemoveSandbox, err error) error {
 	if err != nil && backend.ClassOf(err) != backend.ErrAbsent {
+		p.warn(nil, "FailedKillPod", "Failed to remove the pod's sandbox: %v", err)
 		p.doubt()
 		return err
 	}
