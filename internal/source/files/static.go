@@ -85,8 +85,9 @@ func (s *Static) Run(ctx context.Context, sink source.Sink) error {
 func (s *Static) suffix() string { return "-" + strings.ToLower(s.config.NodeName) }
 
 func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Sink) {
-	if snapshot.Saving && len(s.config.Inherited) > 0 {
+	if name, missing := s.inheritedWithoutManifest(snapshot); missing && snapshot.Saving {
 		// A kubelet's pod has no record to stand in for its manifest, and would be stopped.
+		s.config.Log.InfoContext(ctx, "static pods wait for a manifest that is being saved, which may be this pod's", "pod", name.String())
 		return
 	}
 	problems := slices.Clone(snapshot.Problems)
@@ -124,6 +125,17 @@ func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Si
 	s.log(ctx, problems)
 	s.pods, s.config.Inherited = pods, nil
 	sink.Replace(pods)
+}
+
+func (s *Static) inheritedWithoutManifest(snapshot *Snapshot) (types.NamespacedName, bool) {
+	for name := range s.config.Inherited {
+		if !slices.ContainsFunc(snapshot.Objects, func(o *manifest.Object) bool {
+			return o.Namespace == name.Namespace && o.Name+s.suffix() == name.Name
+		}) {
+			return name, true
+		}
+	}
+	return types.NamespacedName{}, false
 }
 
 // incumbentsFirst lets a running pod keep a UID that a second manifest claims.

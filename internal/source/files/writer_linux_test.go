@@ -43,3 +43,20 @@ func TestAKubeletsPodOutlivesASaveAtTheStart(t *testing.T) {
 		t.Errorf("the first list is %v", pods)
 	}
 }
+
+func TestASaveHoldsUpNoKubeletsPodWhoseManifestIsSound(t *testing.T) {
+	n := newNode(t)
+	n.write("a.yaml", pod("a", "v1"))
+	f, err := os.Create(n.path("b.yaml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	_, err = f.WriteString(pod("b", "v1"))
+	n.must(err)
+	n.inherited = map[types.NamespacedName]types.UID{{Namespace: "default", Name: "a-node1"}: "kubelets"}
+	n.start()
+	if pods := n.Known(); len(pods) != 1 || pods[0].UID != "kubelets" {
+		t.Errorf("the first list is %v", pods)
+	}
+}
