@@ -40,7 +40,7 @@ func (p *Pod) dns(warn func(reason, message string)) (backend.DNS, error) {
 		}
 	} else if policy != v1.DNSNone {
 		if wantsCluster && p.origin != source.Run {
-			warn("MissingClusterDNS", "The node has no clusterDNS, so the pod gets the node's own resolver")
+			warn("MissingClusterDNS", "The node has no clusterDNS, so the pod is treated as if its dnsPolicy were Default")
 		}
 		if cfg.ResolvConf == "" && !cfg.Remote {
 			// What a resolver does without a file. Left empty, the runtime would copy the host's.

@@ -131,6 +131,8 @@ func (p *Pod) logins(ctx context.Context, request *imageRequest) (logins []crede
 	return append(logins, p.env.cfg.Keyring.Lookup(ctx, repository, workload{p})...), unread
 }
 
+const reasonPullError = "ErrImagePull"
+
 // resolveImageVolume makes a volume's image present, by its pull policy, and
 // replaces its name with its ID.
 func (p *Pod) resolveImageVolume(ctx context.Context, spec *backend.VolumeSpec) error {
@@ -144,7 +146,7 @@ func (p *Pod) resolveImageVolume(ctx context.Context, spec *backend.VolumeSpec) 
 		if policy == v1.PullNever {
 			reason, err = "ErrImageNeverPull", fmt.Errorf("image %q is not present with pull policy of Never", name)
 		} else {
-			reason = "ErrImagePull"
+			reason = reasonPullError
 			image, err = p.PullImage(ctx, name)
 		}
 	}

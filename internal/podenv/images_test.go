@@ -142,8 +142,9 @@ func TestPrivateImageStaysPrivateIfThePullsAnswerIsLost(t *testing.T) {
 func TestAFailedImageVolumeGivesTheMountItsReason(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.runtime.pull = func(context.Context, backend.ImageSpec) error { return backend.Errorf(backend.ErrRetry, "no such tag") }
-		err := w.open(w.pod(`volumes: [{name: a, configMap: {name: nope}}, {name: b, image: {reference: "registry.test/x:1"}}],
-			containers: [{name: c, volumeMounts: [{name: a, mountPath: /a}, {name: b, mountPath: /b}]}]`)).Mount(w.Context())
+		err := w.open(w.pod(`volumes: [{name: a, configMap: {name: nope}},
+			{name: b, image: {reference: "registry.test/y:1", pullPolicy: Never}}, {name: c, image: {reference: "registry.test/x:1"}}],
+			containers: [{name: c, volumeMounts: [{name: a, mountPath: /a}, {name: b, mountPath: /b}, {name: c, mountPath: /c}]}]`)).Mount(w.Context())
 		w.fails(err, backend.ErrRetry, `configmap "nope" not found`)
 		equal(w, backend.ReasonOf(err), "ErrImagePull")
 	})

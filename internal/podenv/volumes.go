@@ -1,7 +1,6 @@
 package podenv
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -127,7 +126,10 @@ func (p *Pod) place(ctx context.Context, names []string) error {
 		if failure == nil {
 			failure = &backend.Error{Class: backend.ClassOf(errs[i])}
 		}
-		failure.Reason = cmp.Or(failure.Reason, backend.ReasonOf(errs[i]))
+		// A failed pull's reason wins, since it is what spares the registry.
+		if reason := backend.ReasonOf(errs[i]); failure.Reason == "" || reason == reasonPullError {
+			failure.Reason = reason
+		}
 	}
 	if failure == nil {
 		return nil
