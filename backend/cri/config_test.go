@@ -101,6 +101,13 @@ containers:
 	})
 }
 
+func TestRunAsNonRootRefusesAnUnknownUser(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		_, err := createFirst(t, r.Backend, podOf(t, "securityContext: {runAsNonRoot: true}"), backend.Image{ID: "sha256:busybox"})
+		fails(t, err, backend.ErrPermanent, "user is not known")
+	})
+}
+
 func TestSeccompDefault(t *testing.T) {
 	for on, want := range map[bool]runtimeapi.SecurityProfile_ProfileType{
 		false: runtimeapi.SecurityProfile_Unconfined, true: runtimeapi.SecurityProfile_RuntimeDefault,

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/crilog"
 	"github.com/keelet/keelet/internal/volume"
 )
 
@@ -306,7 +307,7 @@ func TestRuntimeRotatesLogs(t *testing.T) {
 	log := p.logFile(backend.RefOf(p.pod), containerKey(firstKey(p.pod)))
 	eventually(t, "a compressed rotation beside a new log", func() bool {
 		compressed, _ := filepath.Glob(log + ".*.gz")
-		return len(compressed) > 0 && tailOf(log, 1) != ""
+		return len(compressed) > 0 && crilog.Message(log) != ""
 	})
 }
 

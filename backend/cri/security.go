@@ -67,6 +67,10 @@ func (b *Backend) containerSecurity(spec backend.ContainerSpec, users *runtimeap
 		SupplementalGroupsPolicy: groupsPolicy(pod),
 	}
 	if security.RunAsUser == nil {
+		if ptr.Deref(cmp.Or(own.RunAsNonRoot, inherited.RunAsNonRoot), false) {
+			// The agent has checked every user that it knows.
+			return nil, backend.Errorf(backend.ErrPermanent, "container has runAsNonRoot and its image's user is not known: set runAsUser")
+		}
 		security.RunAsUsername = spec.Image.Username
 	}
 	if wanted := own.Capabilities; wanted != nil {
