@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/test/lab"
 )
@@ -87,6 +88,22 @@ func (a *agent) remove(ctx context.Context, name string) (time.Time, error) {
 		return time.Time{}, err
 	}
 	return a.await(ctx, name, func(v lab.Version) bool { return v.Gone })
+}
+
+// settle waits until keelet has removed its stopped sandboxes. The kubelet leaves that
+// to a garbage collection once a minute, which no turn waits for.
+func (a *agent) settle(ctx context.Context) error {
+	if a.program == kubeletName {
+		return nil
+	}
+	stopped := &cri.PodSandboxFilter{State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_NOTREADY}}
+	return lab.Poll(ctx, time.Minute, func(ctx context.Context) error {
+		left, err := a.host.CRI.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: stopped})
+		if count := len(left.GetItems()); count > 0 {
+			return fmt.Errorf("%d stopped sandboxes are left", count)
+		}
+		return err
+	})
 }
 
 // await returns when the watch first showed a pod in a state.

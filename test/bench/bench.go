@@ -30,12 +30,14 @@ const (
 	keeletName  = "keelet"
 )
 
-// contestant runs pods. Each method returns once the pod has got there, and says when it did.
+// contestant runs pods. A step returns once the pod has got there, and says when it did.
 type contestant interface {
 	name() string
 	node() *lab.Node
 	start(ctx context.Context, pod string) (ready time.Time, err error)
 	remove(ctx context.Context, pod string) (gone time.Time, err error)
+	// settle sees to what a step has left over, so that it weighs on no other contestant.
+	settle(ctx context.Context) error
 }
 
 // run is one run of the benchmark.

@@ -108,9 +108,8 @@ func (f *floor) remove(ctx context.Context, name string) (time.Time, error) {
 	return f.note("remove sandbox", at), err
 }
 
-// sweep removes the cgroups that the runtime leaves. It is no part of the floor's time,
-// but the kubelet's cAdvisor would watch each of them, at the kubelet's cost.
-func (f *floor) sweep() (err error) {
+// settle removes the cgroups that the runtime leaves. The kubelet's cAdvisor would watch each of them.
+func (f *floor) settle(context.Context) (err error) {
 	for _, name := range f.removed {
 		err = errors.Join(err, lab.RemoveCgroup(f.cgroup(name)))
 	}

@@ -51,7 +51,7 @@ func (r *run) time(ctx context.Context, measure string, c contestant, take step,
 	began := time.Now()
 	ended, err := all(ctx, c, take, pods)
 	r.results.addDuration(measure, c.name(), ended.Sub(began))
-	return errors.Join(err, finish(began, ended), r.floor.sweep())
+	return errors.Join(err, finish(began, ended), c.settle(ctx))
 }
 
 func numbered(prefix string, count int) (names []string) {
