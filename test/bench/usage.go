@@ -47,7 +47,7 @@ func machineCPU() (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	var user, nice, system, idle, waiting, hard, soft time.Duration
+	var user, nice, system, idle, waiting, hard, soft int64
 	_, err = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &hard, &soft)
-	return (user + nice + system + hard + soft) * 10 * time.Millisecond, err
+	return time.Duration(user+nice+system+hard+soft) * 10 * time.Millisecond, err
 }
