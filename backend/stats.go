@@ -91,6 +91,25 @@ type Usage struct {
 	Memory    *MemoryStats
 	Disks     []DiskStats
 	Processes *uint64
+	// IOPressure is the time lost waiting for disks.
+	IOPressure *Pressure
+	// HugePages holds the bytes in use or reserved, by page size in bytes. They
+	// are no part of Memory.
+	HugePages map[int64]uint64
+}
+
+// Pressure is the kernel's pressure stall information for one resource.
+type Pressure struct {
+	// Some counts the time in which at least one process waited, and Full the
+	// time in which all did.
+	Some, Full Stall
+}
+
+// Stall is time spent waiting for a resource.
+type Stall struct {
+	Total time.Duration
+	// The averages are percentages of the last 10, 60 and 300 seconds.
+	Avg10, Avg60, Avg300 float64
 }
 
 // CPUStats counts processor time.
@@ -99,6 +118,7 @@ type CPUStats struct {
 	// Periods is the number of quota periods so far, and zero without a limit.
 	Periods, ThrottledPeriods uint64
 	Throttled                 time.Duration
+	Pressure                  *Pressure
 }
 
 // MemoryStats is in bytes, but for the faults.
@@ -107,6 +127,9 @@ type MemoryStats struct {
 	// Limit is zero if there is none.
 	Limit                       uint64
 	PageFaults, MajorPageFaults uint64
+	// SwapLimit is nil if there is none, and zero if swap is forbidden.
+	SwapLimit *uint64
+	Pressure  *Pressure
 }
 
 // DiskStats counts the traffic to one block device.
