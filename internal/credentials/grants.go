@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/renameio/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -35,6 +34,7 @@ const (
 // are the kubelet's, so the knowledge survives a change of agent. A nil Grants
 // allows everything.
 type Grants struct {
+	files           fileStore
 	pulling, pulled string
 	policy          string
 	allowlist       []string
@@ -71,8 +71,9 @@ type secretHolder struct {
 	Fingerprint string `json:"credentialHash"`
 }
 
-// OpenGrants keeps its records under the agent's root directory. The policy and
-// the allowlist are as in the kubelet's configuration, and may be empty.
+// OpenGrants keeps its records under the agent's root directory, or in memory if
+// that is empty. The policy and the allowlist are as in the kubelet's
+// configuration, and may be empty.
 func OpenGrants(rootDir, policy string, allowlist []string) (*Grants, error) {
 	switch policy {
 	case "":
@@ -87,6 +88,11 @@ func OpenGrants(rootDir, policy string, allowlist []string) (*Grants, error) {
 		pulling: filepath.Join(dir, "pulling"), pulled: filepath.Join(dir, "pulled"),
 		policy: policy, allowlist: allowlist, inFlight: map[string]int{}, doubtful: map[string]bool{},
 	}
+	if rootDir == "" {
+		g.files = &memoryFiles{contents: map[string][]byte{}}
+		return g, nil
+	}
+	g.files = diskFiles{}
 	return g, errors.Join(os.MkdirAll(g.pulling, 0o700), os.MkdirAll(g.pulled, 0o700))
 }
 
@@ -97,7 +103,7 @@ func (g *Grants) Allows(name, id string, logins func() []Login) bool {
 		return true
 	}
 	// The intent is read first, because it goes only after the record has come.
-	_, intentErr := os.Stat(fileFor(g.pulling, name))
+	_, intentErr := g.files.read(fileFor(g.pulling, name))
 	record, err := g.read(id)
 	if errors.Is(err, fs.ErrNotExist) {
 		return errors.Is(intentErr, fs.ErrNotExist) && g.trustsPreloaded(bareName(name))
@@ -157,7 +163,7 @@ func (g *Grants) Track(name string, login Login, pull func() (id string, unsure 
 		}
 	}
 	if g.inFlight[name] == 0 && !g.doubtful[name] && (err == nil || login.private()) {
-		_ = os.Remove(fileFor(g.pulling, name)) // One that stays only costs a pull.
+		_ = g.files.remove(fileFor(g.pulling, name)) // One that stays only costs a pull.
 	}
 	return err
 }
@@ -171,9 +177,9 @@ func (g *Grants) begin(name string, login Login) error {
 	defer g.mu.Unlock()
 	if g.inFlight[name] == 0 {
 		file := fileFor(g.pulling, name)
-		if _, err := os.Stat(file); err == nil {
+		if _, err := g.files.read(file); err == nil {
 			g.doubtful[name] = true
-		} else if err := writeJSON(file, map[string]string{"kind": "ImagePullIntent", "apiVersion": recordVersion, "image": name}); err != nil {
+		} else if err := g.writeJSON(file, map[string]string{"kind": "ImagePullIntent", "apiVersion": recordVersion, "image": name}); err != nil {
 			return err
 		}
 	}
@@ -204,13 +210,13 @@ func (g *Grants) grantLocked(name, id string, login Login) error {
 	record.Holders[bareName(name)] = h
 	record.TypeMeta = metav1.TypeMeta{Kind: "ImagePulledRecord", APIVersion: recordVersion}
 	record.Updated, record.ImageRef = metav1.Now(), id
-	return writeJSON(fileFor(g.pulled, id), record)
+	return g.writeJSON(fileFor(g.pulled, id), record)
 }
 
 // read returns an empty record with every error.
 func (g *Grants) read(id string) (pulledRecord, error) {
 	var record pulledRecord
-	data, err := os.ReadFile(fileFor(g.pulled, id))
+	data, err := g.files.read(fileFor(g.pulled, id))
 	if err == nil {
 		err = json.Unmarshal(data, &record)
 	}
@@ -220,12 +226,12 @@ func (g *Grants) read(id string) (pulledRecord, error) {
 	return record, nil
 }
 
-func writeJSON(file string, value any) error {
+func (g *Grants) writeJSON(file string, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(file, data, 0o600, renameio.WithTempDir(filepath.Dir(file)))
+	return g.files.write(file, data)
 }
 
 func fileFor(dir, key string) string { return filepath.Join(dir, filePrefix+digest([]byte(key))) }

@@ -2,7 +2,6 @@ package credentials
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"strings"
 )
@@ -12,8 +11,8 @@ import (
 func (g *Grants) Prune(list func() ([]string, error)) error {
 	g.pruning.Lock()
 	defer g.pruning.Unlock()
-	entries, err := os.ReadDir(g.pulled)
-	if len(entries) == 0 {
+	names, err := g.files.list(g.pulled)
+	if len(names) == 0 {
 		return err
 	}
 
@@ -34,9 +33,9 @@ func (g *Grants) Prune(list func() ([]string, error)) error {
 	for _, id := range ids {
 		spared[fileFor(g.pulled, id)] = true
 	}
-	for _, entry := range entries {
-		if file := filepath.Join(g.pulled, entry.Name()); !spared[file] && strings.HasPrefix(entry.Name(), filePrefix) {
-			err = errors.Join(err, os.Remove(file))
+	for _, name := range names {
+		if file := filepath.Join(g.pulled, name); !spared[file] && strings.HasPrefix(name, filePrefix) {
+			err = errors.Join(err, g.files.remove(file))
 		}
 	}
 	return err
