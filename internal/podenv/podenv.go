@@ -52,6 +52,8 @@ type Config struct {
 	Grants *credentials.Grants
 	// MaxParallelPulls bounds the pulls in progress. Zero means no bound.
 	MaxParallelPulls int
+	// PullQPS and PullBurst bound how fast pulls begin. A PullQPS of zero means no bound.
+	PullQPS, PullBurst int
 
 	Events Events
 	Log    *slog.Logger
@@ -75,7 +77,7 @@ func New(cfg Config) *Env {
 	}
 	cfg.HostsFile = cmp.Or(cfg.HostsFile, "/etc/hosts")
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	return &Env{cfg: cfg, pulls: newPulls(cfg.MaxParallelPulls), pods: map[*Pod]struct{}{}}
+	return &Env{cfg: cfg, pulls: newPulls(cfg.MaxParallelPulls, cfg.PullQPS, cfg.PullBurst), pods: map[*Pod]struct{}{}}
 }
 
 // SetNode gives the node, for its allocatable resources and its labels.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 
+	"golang.org/x/time/rate"
+
 	"github.com/keelet/keelet/backend"
 )
 
@@ -18,6 +20,7 @@ type pullKey struct {
 type pulls struct {
 	// slots is nil if there is no bound.
 	slots chan struct{}
+	pace  *rate.Limiter
 
 	mu     sync.Mutex
 	active map[pullKey]*pull
@@ -32,8 +35,11 @@ type pull struct {
 	err   error
 }
 
-func newPulls(limit int) *pulls {
-	ps := &pulls{active: map[pullKey]*pull{}}
+func newPulls(limit, qps, burst int) *pulls {
+	ps := &pulls{active: map[pullKey]*pull{}, pace: rate.NewLimiter(rate.Inf, 0)}
+	if qps > 0 {
+		ps.pace = rate.NewLimiter(rate.Limit(qps), max(burst, 1))
+	}
 	if limit > 0 {
 		ps.slots = make(chan struct{}, limit)
 	}
@@ -90,7 +96,9 @@ func (ps *pulls) run(ctx context.Context, key pullKey, p *pull, fetch func(conte
 			return
 		}
 	}
-	p.image, p.err = fetch(ctx)
+	if p.err = ps.pace.Wait(ctx); p.err == nil {
+		p.image, p.err = fetch(ctx)
+	}
 }
 
 func (ps *pulls) forgetLocked(key pullKey, p *pull) {
