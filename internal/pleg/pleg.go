@@ -41,17 +41,23 @@ type PLEG struct {
 	log     *slog.Logger
 
 	streaming atomic.Bool
+	listedAt  atomic.Pointer[time.Time]
 	// relist, hurry and redial each hold at most one wish.
 	relist, hurry, redial chan struct{}
 }
 
 // New returns a PLEG that does nothing until it is run.
 func New(b backend.Backend, sink Sink, log *slog.Logger) *PLEG {
-	return &PLEG{
+	p := &PLEG{
 		backend: b, sink: sink, log: log,
 		relist: make(chan struct{}, 1), hurry: make(chan struct{}, 1), redial: make(chan struct{}, 1),
 	}
+	p.listedAt.Store(new(time.Now()))
+	return p
 }
+
+// LastListed returns when a listing last succeeded, or else when the PLEG was made.
+func (p *PLEG) LastListed() time.Time { return *p.listedAt.Load() }
 
 // Hurry says that a container has just started, and so may soon exit. Without a
 // stream the polls then come faster for a while.
@@ -124,6 +130,7 @@ func (p *PLEG) list(ctx context.Context, wasDown bool) bool {
 		p.sink.Recovered()
 		wish(p.redial)
 	}
+	p.listedAt.Store(new(time.Now()))
 	p.sink.Listed(pods, time.Since(began))
 	return false
 }
