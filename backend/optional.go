@@ -81,6 +81,9 @@ type Commander interface {
 type CommandResult struct {
 	Code     int32
 	TimedOut bool
+	// Stalled is the longest that the runtime left a call unanswered while a command
+	// that timed out was running. It is zero if the backend does not measure that.
+	Stalled time.Duration
 	// Output is stdout and stderr, possibly cut short.
 	Output []byte
 }
@@ -119,6 +122,9 @@ type ProbeResult struct {
 	// Warning marks a pass that the user should hear about.
 	Warning bool
 	Output  string
+	// Stalled is as in [CommandResult]. A failure while the runtime was stalled for half
+	// a second or more does not count.
+	Stalled time.Duration
 }
 
 // Resizer is optional. It changes CPU and memory in place.

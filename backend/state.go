@@ -91,7 +91,10 @@ type Container struct {
 	User *v1.ContainerUser
 	// Grace is the pod's termination grace period when the container was
 	// created, or zero if it is not known. It serves when the spec is lost.
-	Grace     time.Duration
+	Grace time.Duration
+	// PreStop is the container's preStop hook, with a number for its port, or nil if
+	// it has none or the backend does not keep it. It serves when the spec is lost.
+	PreStop   *v1.LifecycleHandler
 	StartedAt time.Time
 	// Exit is set when State is Exited.
 	Exit *Exit
@@ -104,7 +107,14 @@ type Exit struct {
 	// the runtime's own.
 	Reason string
 	// Message is the runtime's, followed by the container's termination message.
-	Message    string
+	Message string
+	// MessageUnread is set if the termination message could not be read this time.
+	// The caller inspects the pod again later.
+	MessageUnread bool `json:",omitzero"`
+	// NeverRan is set if the start was interrupted, as by the death of its caller, and
+	// it is certain that the command never began. The caller removes the container,
+	// and may create another with the same key.
+	NeverRan   bool `json:",omitzero"`
 	FinishedAt time.Time
 }
 

@@ -20,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/crilog"
 	"github.com/keelet/keelet/internal/volume"
 )
 
@@ -307,7 +306,8 @@ func TestRuntimeRotatesLogs(t *testing.T) {
 	log := p.logFile(backend.RefOf(p.pod), containerKey(firstKey(p.pod)))
 	eventually(t, "a compressed rotation beside a new log", func() bool {
 		compressed, _ := filepath.Glob(log + ".*.gz")
-		return len(compressed) > 0 && crilog.Message(log) != ""
+		text, _ := os.ReadFile(log)
+		return len(compressed) > 0 && len(text) > 0
 	})
 }
 

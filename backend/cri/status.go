@@ -3,7 +3,9 @@ package cri
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/crilog"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // sandboxFacts and containerFacts are what a listing and a status share.
@@ -42,6 +45,10 @@ func sandboxOf(s sandboxFacts) backend.Sandbox {
 
 func detailedSandbox(status *runtimeapi.PodSandboxStatus) backend.Sandbox {
 	sandbox := sandboxOf(status)
+	// A sandbox that has lost its address is of no more use, and the kubelet replaces it too.
+	if !onHostNetwork(status) && status.Network != nil && status.Network.Ip == "" {
+		sandbox.Ready = false
+	}
 	// CRI-O goes on naming the address of a stopped sandbox, which may be another's by now.
 	if sandbox.Ready && !onHostNetwork(status) && status.Network.GetIp() != "" {
 		sandbox.IPs = []string{status.Network.Ip}
@@ -107,8 +114,9 @@ func outline(p *peer, o object, c containerFacts) backend.Container {
 		State:   backend.Unknown,
 		Hash:    c.GetAnnotations()[annotationHash],
 	}
-	if seconds, err := strconv.ParseInt(c.GetAnnotations()[annotationGrace], 10, 32); err == nil {
-		container.Grace = time.Duration(seconds) * time.Second
+	grace := cmp.Or(c.GetAnnotations()[annotationDeletionGrace], c.GetAnnotations()[annotationGrace])
+	if seconds, err := strconv.ParseInt(grace, 10, 64); err == nil {
+		container.Grace = podspec.Seconds(seconds)
 	}
 	switch c.GetState() {
 	case runtimeapi.ContainerState_CONTAINER_CREATED:
@@ -124,7 +132,7 @@ func outline(p *peer, o object, c containerFacts) backend.Container {
 func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus) backend.Container {
 	c := b.sight(o, status)
 	c.Image, c.ImageID = status.Image.GetImage(), status.ImageRef
-	c.StartedAt = timeOf(status.StartedAt)
+	c.StartedAt, c.PreStop = timeOf(status.StartedAt), preStopOf(status.Annotations)
 	if user := status.User.GetLinux(); user != nil {
 		c.User = &v1.ContainerUser{Linux: &v1.LinuxContainerUser{UID: user.Uid, GID: user.Gid, SupplementalGroups: user.SupplementalGroups}}
 	}
@@ -134,8 +142,14 @@ func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus
 			Reason:     cmp.Or(status.Reason, backend.ReasonFor(status.ExitCode)),
 			Message:    status.Message,
 			FinishedAt: timeOf(status.FinishedAt),
+			NeverRan:   neverRan(status),
 		}
-		if own := strings.ToValidUTF8(b.terminationMessage(o, status), "\uFFFD"); own != "" && status.Message != "" {
+		own, err := b.terminationMessage(o, status)
+		if err != nil {
+			c.Exit.MessageUnread = true
+			own = "The termination message could not be read yet: " + err.Error()
+		}
+		if own = strings.ToValidUTF8(own, "\uFFFD"); own != "" && status.Message != "" {
 			c.Exit.Message += ": " + own
 		} else {
 			c.Exit.Message += own
@@ -144,7 +158,7 @@ func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus
 	return c
 }
 
-func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatus) string {
+func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatus) (string, error) {
 	// The mount says where the file is, for the kubelet names its own at random.
 	// It is the last one at its path; a volume may have been mounted there too.
 	var file string
@@ -155,14 +169,42 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 			}
 		}
 	}
-	if message := crilog.Message(file); message != "" {
-		return message
+	var log string
+	if status.ExitCode != 0 && status.Annotations[annotationMessagePolicy] == string(v1.TerminationMessageFallbackToLogsOnError) {
+		log = b.logFile(o.ref, o.key)
 	}
-	if status.ExitCode == 0 || status.Annotations[annotationMessagePolicy] != string(v1.TerminationMessageFallbackToLogsOnError) {
-		return ""
+	return crilog.TerminationMessage(b.life, file, log)
+}
+
+// neverRan reports whether containerd gave up a start because its caller had gone, before
+// it told the task to run the command. It says so only in words, and the first of them
+// name the step. After "failed to start containerd task" the command may have run.
+func neverRan(status *runtimeapi.ContainerStatus) bool {
+	if status.Reason != "StartError" || status.StartedAt != 0 {
+		return false
 	}
-	message, _ := crilog.Tail(b.life, b.logFile(o.ref, o.key)) // No log, no message.
-	return message
+	earlySteps := []string{"failed to create containerd task", "failed to wait for containerd task", "failed to update container IO owner", "NRI container start failed"}
+	interruptions := []string{": context canceled", ": context deadline exceeded", ": ttrpc: closed", "= context canceled", "= context deadline exceeded"}
+	message := strings.TrimSuffix(status.Message, ": unknown")
+	// containerd kills the program that starts the shim when the call ends.
+	shimKilled := strings.Contains(message, "failed to start shim") && strings.HasSuffix(message, ": signal: killed")
+	return slices.ContainsFunc(earlySteps, func(step string) bool { return strings.HasPrefix(message, step) }) &&
+		(shimKilled || slices.ContainsFunc(interruptions, func(cause string) bool { return strings.HasSuffix(message, cause) }))
+}
+
+// preStopOf reads back the hook that keelet or the kubelet stored. One that cannot be
+// decoded is left out, since the container must stop all the same.
+func preStopOf(annotations map[string]string) *v1.LifecycleHandler {
+	stored, ok := annotations[annotationPreStop]
+	if !ok {
+		return nil
+	}
+	c := v1.Container{Lifecycle: &v1.Lifecycle{}}
+	if json.Unmarshal([]byte(stored), &c.Lifecycle.PreStop) != nil {
+		return nil
+	}
+	_ = json.Unmarshal([]byte(annotations[annotationPorts]), &c.Ports) // Only a named port needs them.
+	return podspec.PreStop(&c)
 }
 
 func timeOf(nanoseconds int64) time.Time {

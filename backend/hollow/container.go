@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Exit codes as a runtime gives them.
@@ -46,10 +47,10 @@ func (b *Backend) CreateContainer(ctx context.Context, spec backend.ContainerSpe
 	c := &container{pod: p, script: script, ended: make(chan struct{}), Container: backend.Container{
 		Name: spec.Key.Name, Attempt: spec.Key.Attempt, Sandbox: s.Attempt,
 		ID: "hollow://" + newID(), State: backend.Created, Hash: spec.Hash,
-		Image: spec.Container.Image, ImageID: spec.Image.ID,
+		Image: spec.Container.Image, ImageID: spec.Image.ID, PreStop: podspec.PreStop(spec.Container),
 	}}
 	if grace := spec.Sandbox.Pod.Spec.TerminationGracePeriodSeconds; grace != nil {
-		c.Grace = time.Duration(*grace) * time.Second
+		c.Grace = podspec.Seconds(*grace)
 	}
 	p.containers = append(p.containers, c)
 	b.announceContainer(c)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/volume"
 )
 
@@ -71,9 +72,10 @@ func (b *Backend) CreateContainer(_ context.Context, spec backend.ContainerSpec)
 	state := backend.Container{
 		Name: spec.Key.Name, Attempt: spec.Key.Attempt, Sandbox: spec.Sandbox.Key.Attempt,
 		ID: "host://" + newID(), State: backend.Created, Hash: spec.Hash, Image: spec.Container.Image,
+		PreStop: podspec.PreStop(spec.Container),
 	}
 	if seconds := spec.Sandbox.Pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
-		state.Grace = time.Duration(*seconds) * time.Second
+		state.Grace = podspec.Seconds(*seconds)
 	}
 	c := newContainer(p, state)
 	if err := b.prepare(c, spec); err != nil {

@@ -209,9 +209,14 @@ func (s *supervisor) signalOnce() {
 }
 
 func (s *supervisor) terminationMessage() string {
-	message := crilog.Message(s.plan.MessageFile)
-	if message == "" && s.plan.MessageFromLog && s.first.code != 0 {
-		message, _ = crilog.Tail(context.Background(), filepath.Join(s.dir, logFile))
+	var log string
+	if s.plan.MessageFromLog && s.first.code != 0 {
+		log = filepath.Join(s.dir, logFile)
+	}
+	message, err := crilog.TerminationMessage(context.Background(), s.plan.MessageFile, log)
+	if err != nil {
+		// The supervisor is about to exit, so there is no later try.
+		return "The termination message could not be read: " + err.Error()
 	}
 	return message
 }

@@ -168,7 +168,10 @@ func (a *Agent) background(task func(context.Context)) {
 
 func (a *Agent) newWorker(o ledger.Spawn) *worker.Worker {
 	c := &a.config
-	config := lifecycle.Config{Boot: c.Clock.Boot, MaxBackOff: c.Options.MaxBackOff, NoEarlyProbes: c.Options.NoEarlyProbes}
+	config := lifecycle.Config{
+		Boot: c.Clock.Boot, MaxBackOff: c.Options.MaxBackOff, NoEarlyProbes: c.Options.NoEarlyProbes,
+		PreferIPv6: c.Options.PreferIPv6, AwaitHostIP: c.Options.AwaitHostIP,
+	}
 	out := &outlet{agent: a, id: o.Identity, log: c.Log.With("pod", o.Ref().String(), "uid", o.UID)}
 	var pod *lifecycle.Pod
 	if o.Record != nil {

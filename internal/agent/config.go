@@ -2,6 +2,7 @@ package agent
 
 import (
 	"log/slog"
+	"net/netip"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -47,6 +48,11 @@ type Options struct {
 	MaxBackOff time.Duration
 	// NoEarlyProbes keeps startup and readiness probes to their periods.
 	NoEarlyProbes bool
+	// PreferIPv6 makes IPv6 the primary family of a pod that has both.
+	PreferIPv6 bool
+	// AwaitHostIP holds back a container that asks for the node's address until the
+	// Node has one.
+	AwaitHostIP bool
 }
 
 // Publisher takes the status of pods to the API server. No method may block.
@@ -91,3 +97,7 @@ func (nobody) Relisted(time.Duration)                            {}
 
 func (nobody) Probed(backend.ContainerKey, backend.ProbeKind, backend.ProbeResult, error, time.Duration) {
 }
+
+// PrefersIPv6 reports whether the addresses that a node was configured with make IPv6
+// its pods' primary family. With none it is IPv4, as with the kubelet.
+func PrefersIPv6(given []netip.Addr) bool { return len(given) > 0 && given[0].Unmap().Is6() }

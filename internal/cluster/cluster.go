@@ -111,8 +111,11 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 		Sources: []source.Source{files.NewStatic(files.StaticConfig{
 			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Inherited: legacy.StaticUIDs, Log: n.log,
 		})},
-		Store:      store,
-		Options:    agent.Options{MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes},
+		Store: store,
+		Options: agent.Options{
+			MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes,
+			PreferIPv6: agent.PrefersIPv6(cfg.NodeIPs.Addrs()), AwaitHostIP: true,
+		},
 		Protection: cfg.Protection(),
 		Metrics:    n.metrics,
 		Log:        n.log,

@@ -7,13 +7,13 @@ package ledger
 
 import (
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/source"
 )
 
@@ -349,18 +349,9 @@ func (l *Ledger) flush() []Order {
 	return orders
 }
 
-// factsOf returns what a pod's status needs of the Node: one address of each family,
-// internal ones first.
+// factsOf returns what a pod's status needs of the Node.
 func factsOf(node *v1.Node) lifecycle.Node {
-	var facts lifecycle.Node
-	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
-		for _, a := range node.Status.Addresses {
-			sameFamily := func(ip string) bool { return strings.Contains(ip, ":") == strings.Contains(a.Address, ":") }
-			if a.Type == kind && !slices.ContainsFunc(facts.IPs, sameFamily) {
-				facts.IPs = append(facts.IPs, a.Address)
-			}
-		}
-	}
+	facts := lifecycle.Node{IPs: podspec.HostIPs(node)}
 	for _, h := range node.Status.RuntimeHandlers {
 		if h.Name == "" && h.Features != nil && h.Features.RecursiveReadOnlyMounts != nil {
 			facts.RecursiveReadOnly = *h.Features.RecursiveReadOnlyMounts

@@ -20,6 +20,11 @@ type Config struct {
 	MaxBackOff time.Duration
 	// NoEarlyProbes keeps startup and readiness probes to their periods.
 	NoEarlyProbes bool
+	// PreferIPv6 makes IPv6 the primary family of a pod that has both.
+	PreferIPv6 bool
+	// AwaitHostIP holds back a container that asks for the node's address until the
+	// Node has one. An external cloud provider gives it some time after registration.
+	AwaitHostIP bool
 }
 
 // State is where a pod is in its life.

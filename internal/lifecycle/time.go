@@ -1,6 +1,10 @@
 package lifecycle
 
-import "time"
+import (
+	"time"
+
+	"github.com/keelet/keelet/internal/podspec"
+)
 
 // Time is a moment on both clocks. Every decision is taken by Mono; Wall is for
 // what people read.
@@ -27,12 +31,7 @@ func (t Time) age(stamp time.Time) time.Duration {
 	if stamp.IsZero() {
 		return 0
 	}
-	return min(max(t.Wall.Sub(stamp), 0), century)
+	return min(max(t.Wall.Sub(stamp), 0), podspec.MaxDuration)
 }
 
-// century bounds every span, so that sums of them cannot overflow.
-const century = 100 * 365 * 24 * time.Hour
-
-func seconds[N int32 | int64](n N) time.Duration {
-	return time.Duration(min(max(int64(n), 0), int64(century/time.Second))) * time.Second
-}
+func seconds[N int32 | int64](n N) time.Duration { return podspec.Seconds(n) }

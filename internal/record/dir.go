@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 	"k8s.io/apimachinery/pkg/types"
@@ -99,6 +100,10 @@ func (d *Dir) Save(r *lifecycle.Record) error {
 	}
 	file := filepath.Join(d.path, fileName(r.UID))
 	if err := renameio.WriteFile(file, data, 0o600, renameio.WithTempDir(d.path), renameio.WithStaticPermissions(0o600)); err != nil {
+		// The error names a temporary file, so one cause would read differently each time.
+		if errno, ok := errors.AsType[syscall.Errno](err); ok {
+			return &fs.PathError{Op: "write", Path: file, Err: errno}
+		}
 		return err
 	}
 	dir, err := os.Open(d.path)
