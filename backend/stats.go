@@ -25,7 +25,25 @@ type StatsOptions struct {
 	OnlyNode bool
 	// Pods, if it is not nil, lets it skip the pods that are not listed.
 	Pods []types.UID
+	// Files says how old a count of a pod's files may be.
+	Files FileCounts
 }
+
+// FileCounts says how old a count of files may be, since a pod decides how long one takes.
+type FileCounts int
+
+// The ages of counts.
+const (
+	// CachedCounts are for reports. They are as old as the backend's schedule allows,
+	// and one that is not complete is left out.
+	CachedCounts FileCounts = iota
+	// RecentCounts are for limits. They are new, unless counting is costly. One may be
+	// [FilesystemStats.Partial], and pods whose sandbox has stopped may be listed too.
+	RecentCounts
+	// FreshCounts are for the choice of a pod to evict. They are like RecentCounts, but
+	// are begun anew whatever that costs.
+	FreshCounts
+)
 
 // Stats is one round of measurements. Throughout, nil means not measured.
 type Stats struct {
@@ -47,6 +65,11 @@ type NodeStats struct {
 	// Filesystem holds volumes and logs. ImageFilesystem holds images and
 	// writable layers, and its Used counts only those.
 	Filesystem, ImageFilesystem *FilesystemStats
+	// ContainerFilesystem is set if writable layers are kept apart from the images.
+	ContainerFilesystem *FilesystemStats
+	// HugePagePool is the memory that is set aside as huge pages. It is part of
+	// Memory.Limit and never of the working set, yet it is not available.
+	HugePagePool uint64
 	// MaxProcesses is the machine's limit, or zero.
 	MaxProcesses uint64
 }
@@ -62,6 +85,9 @@ type PodStats struct {
 	// Containers holds the running ones.
 	Containers []ContainerStats
 	Volumes    []VolumeStats
+	// OtherFiles is the rest of what the pod has written to the node's disk, such as
+	// /etc/hosts and the logs of containers that have exited.
+	OtherFiles *FilesystemStats
 }
 
 // ContainerStats describes one running container.
@@ -157,4 +183,8 @@ type FilesystemStats struct {
 	Device                         string
 	Used, Available, Capacity      uint64
 	InodesUsed, InodesFree, Inodes uint64
+	// Time is when Used and InodesUsed were counted, if that was not just now.
+	Time time.Time
+	// Partial says that the count is not finished, so that they are lower bounds.
+	Partial bool
 }

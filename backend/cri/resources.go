@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/cgroup"
+	"github.com/keelet/keelet/internal/quantity"
 )
 
 // podRequests includes the pod's overhead.
@@ -28,7 +29,7 @@ func podLevel(pod *v1.Pod) v1.ResourceRequirements {
 func (b *Backend) podLimits(pod *v1.Pod) cgroup.Limits {
 	requests, sums := podRequests(pod), resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
 	limits := cgroup.Limits{
-		Shares:    cgroup.Shares(requests.Cpu().MilliValue()),
+		Shares:    cgroup.Shares(quantity.Milli(requests.Cpu())),
 		Pids:      max(b.opts.PodPidsLimit, 0),
 		HugePages: hugePages(requests),
 	}
@@ -40,7 +41,7 @@ func (b *Backend) podLimits(pod *v1.Pod) cgroup.Limits {
 		limits.Quota, limits.Period = b.cpuQuota(sums.Cpu())
 	}
 	if isBounded(pod, v1.ResourceMemory) {
-		limits.Memory = sums.Memory().Value()
+		limits.Memory = quantity.Value(sums.Memory())
 	}
 	return limits
 }
@@ -56,12 +57,16 @@ func amount(list v1.ResourceList, name v1.ResourceName) *resource.Quantity {
 	return list.Name(name, resource.DecimalSI)
 }
 
+// maxMilliCPU is a limit that no machine can reach, and whose quota the kernel and
+// systemd still accept.
+const maxMilliCPU = 1_000_000_000
+
 func (b *Backend) cpuQuota(limit *resource.Quantity) (quota, period int64) {
 	if b.opts.NoCPUQuota {
 		return 0, 0
 	}
 	period = b.opts.CPUQuotaPeriod.Microseconds()
-	return cgroup.Quota(limit.MilliValue(), period), period
+	return cgroup.Quota(min(quantity.Milli(limit), maxMilliCPU), period), period
 }
 
 // linuxResources converts CPU and memory. A CPU limit stands in for a missing request.
@@ -70,7 +75,7 @@ func (b *Backend) linuxResources(requests v1.ResourceList, cpuLimit, memoryLimit
 	if request, ok := requests[v1.ResourceCPU]; ok {
 		weight = &request
 	}
-	resources := &runtimeapi.LinuxContainerResources{CpuShares: cgroup.Shares(weight.MilliValue()), MemoryLimitInBytes: memoryLimit.Value()}
+	resources := &runtimeapi.LinuxContainerResources{CpuShares: cgroup.Shares(quantity.Milli(weight)), MemoryLimitInBytes: quantity.Value(memoryLimit)}
 	resources.CpuQuota, resources.CpuPeriod = b.cpuQuota(cpuLimit)
 	return resources
 }
@@ -133,7 +138,7 @@ func (b *Backend) oomScore(pod *v1.Pod, c *v1.Container) int64 {
 	case class == v1.PodQOSBestEffort:
 		return first
 	}
-	request := c.Resources.Requests.Memory().Value()
+	request := quantity.Value(c.Resources.Requests.Memory())
 	isSidecar := func(init v1.Container) bool {
 		return init.Name == c.Name && ptr.Deref(init.RestartPolicy, "") == v1.ContainerRestartPolicyAlways
 	}
@@ -142,12 +147,12 @@ func (b *Backend) oomScore(pod *v1.Pod, c *v1.Container) int64 {
 		smallest := slices.MinFunc(pod.Spec.Containers, func(a, b v1.Container) int {
 			return a.Resources.Requests.Memory().Cmp(*b.Resources.Requests.Memory())
 		})
-		request = max(request, smallest.Resources.Requests.Memory().Value())
+		request = max(request, quantity.Value(smallest.Resources.Requests.Memory()))
 	}
 	// What the pod asks for beyond its containers is shared out evenly.
 	claimed := resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{})
-	if spare := amount(podLevel(pod).Requests, v1.ResourceMemory).Value() - claimed.Memory().Value(); spare > 0 {
-		request += spare / int64(len(pod.Spec.InitContainers)+len(pod.Spec.Containers))
+	if spare := quantity.Value(amount(podLevel(pod).Requests, v1.ResourceMemory)) - quantity.Value(claimed.Memory()); spare > 0 {
+		request = quantity.Add(request, spare/int64(len(pod.Spec.InitContainers)+len(pod.Spec.Containers)))
 	}
 	capacity := max(b.machine.memory, 1)
 	return min(max(first-first*min(request, capacity)/capacity, first+spared), first-1)
@@ -156,9 +161,9 @@ func (b *Backend) oomScore(pod *v1.Pod, c *v1.Container) int64 {
 // hugePages returns bytes by page size.
 func hugePages(list v1.ResourceList) map[int64]int64 {
 	pages := map[int64]int64{}
-	for name, quantity := range list {
+	for name, bytes := range list {
 		if size, ok := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix); ok && pageSize(size) > 0 {
-			pages[pageSize(size)] += quantity.Value()
+			pages[pageSize(size)] = quantity.Add(pages[pageSize(size)], quantity.Value(&bytes))
 		}
 	}
 	return pages
@@ -167,5 +172,5 @@ func hugePages(list v1.ResourceList) map[int64]int64 {
 // pageSize parses a size such as 2Mi, or returns zero.
 func pageSize(text string) int64 {
 	size, _ := resource.ParseQuantity(text)
-	return size.Value()
+	return quantity.Value(&size)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/keelet/keelet/backend/cri"
 	"github.com/keelet/keelet/internal/cluster"
 	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/quantity"
 	"github.com/keelet/keelet/internal/version"
 )
 
@@ -103,7 +104,7 @@ func runtimeOptions(cfg *config.Config) cri.Options {
 	return cri.Options{
 		Endpoint: cfg.ContainerRuntimeEndpoint, ImageEndpoint: cfg.ImageServiceEndpoint, RequestTimeout: cfg.RuntimeRequestTimeout.Duration,
 		RootDir: cfg.RootDir, LogDir: cfg.PodLogsDir,
-		LogMaxSize: cfg.ContainerLogMaxSize.Value(), LogMaxFiles: int(cfg.ContainerLogMaxFiles),
+		LogMaxSize: quantity.Value(&cfg.ContainerLogMaxSize), LogMaxFiles: int(cfg.ContainerLogMaxFiles),
 		CgroupDriver: cfg.CgroupDriver, CgroupRoot: cfg.CgroupRoot, NoPodCgroups: !cfg.CgroupsPerQOS,
 		NoCPUQuota: !cfg.CPUCFSQuota, CPUQuotaPeriod: cfg.CPUCFSQuotaPeriod.Duration,
 		PodPidsLimit: cfg.PodPidsLimit, SingleProcessOOMKill: cfg.SingleProcessOOMKill,

@@ -12,6 +12,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/quantity"
 )
 
 // requestsOf returns what a pod takes of the node, its own place included.
@@ -85,9 +86,9 @@ func (l *Ledger) missingDevice(e *entry) v1.ResourceName {
 // amount is in the kubelet's units: thousandths of a CPU, and otherwise whole ones.
 func amount(name v1.ResourceName, q resource.Quantity) int64 {
 	if name == v1.ResourceCPU {
-		return q.MilliValue()
+		return quantity.Milli(&q)
 	}
-	return q.Value()
+	return quantity.Value(&q)
 }
 
 type hostPort struct {

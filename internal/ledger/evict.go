@@ -59,7 +59,7 @@ func (l *Ledger) chooseVictim(now lifecycle.Instant, scope Scope, stats *backend
 	p.victim, p.patience, l.images.purge = victim.entry, now.Add(grace+victimPatience), noPurge
 	l.evict(victim.entry, lifecycle.CauseEvicted, grace, "Evicted", fmt.Sprintf(
 		"The node was low on resource: %s. Threshold quantity: %s, available: %s. The pod was using %s, request is %s.",
-		name, quantity(a.threshold), quantity(a.left), quantity(victim.used), quantity(victim.asked)))
+		name, formatBytes(a.threshold), formatBytes(a.left), formatBytes(victim.used), formatBytes(victim.asked)))
 }
 
 // victimStopped has the node measured again, since what is known of it is now too dark.
@@ -88,7 +88,7 @@ func oneDisk(node *backend.NodeStats) bool {
 	return a == nil || b == nil || a.Device == b.Device && a.Capacity == b.Capacity
 }
 
-func quantity(n int64) string { return resource.NewQuantity(n, resource.BinarySI).String() }
+func formatBytes(n int64) string { return resource.NewQuantity(n, resource.BinarySI).String() }
 
 // usage returns how much of a signal's resource a pod would give back.
 func usage(signal Signal, stats *backend.PodStats, pod *v1.Pod, oneDisk bool) int64 {

@@ -107,7 +107,7 @@ func (l *Ledger) ImagesListed(now lifecycle.Instant, stored []backend.StoredImag
 	if excess > 0 {
 		l.orders = append(l.orders, Warn{
 			Reason:  "FreeDiskSpaceFailed",
-			Message: fmt.Sprintf("The image filesystem stays %s above its low threshold: no other image is unused", quantity(excess)),
+			Message: fmt.Sprintf("The image filesystem stays %s above its low threshold: no other image is unused", formatBytes(excess)),
 		})
 	}
 	if len(ids) == 0 {

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/quantity"
 )
 
 // envField returns a field that a variable can show.
@@ -93,9 +94,9 @@ func resourceField(pod *v1.Pod, node *v1.Node, ref *v1.ResourceFieldSelector, se
 		}
 	}
 	divisor := ref.Divisor
-	value, unit := amount.Value(), cmp.Or(divisor.Value(), 1)
+	value, unit := quantity.Value(&amount), cmp.Or(quantity.Value(&divisor), 1)
 	if name == v1.ResourceCPU {
-		value, unit = amount.MilliValue(), cmp.Or(divisor.MilliValue(), 1000)
+		value, unit = quantity.Milli(&amount), cmp.Or(quantity.Milli(&divisor), 1000)
 	}
 	units := value / unit
 	if value%unit > 0 {
