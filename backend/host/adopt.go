@@ -50,7 +50,8 @@ func (b *Backend) adoptContainer(p *pod, dir string) error {
 	attempt, notOurs := strconv.ParseUint(filepath.Base(dir), 10, 32)
 	state, unreadable := readJSON[backend.Container](filepath.Join(dir, containerFile))
 	b.warnOfDamage(unreadable)
-	if _, noSocket := os.Lstat(filepath.Join(dir, socketFile)); notOurs != nil || unreadable != nil && noSocket != nil {
+	_, noSocket := os.Lstat(filepath.Join(dir, socketFile))
+	if notOurs != nil || unreadable != nil && noSocket != nil {
 		return nil //nolint:nilerr // It is half made or half removed, and goes with its pod.
 	}
 	if unreadable != nil {
@@ -58,31 +59,48 @@ func (b *Backend) adoptContainer(p *pod, dir string) error {
 	}
 	state.Name, state.Attempt, state.State = filepath.Base(filepath.Dir(dir)), uint32(attempt), backend.Unknown
 	c := newContainer(p, state)
-	p.containers = append(p.containers, c)
-	if _, ok := p.sandbox(c.sandbox); !ok {
-		p.sandboxes = append(p.sandboxes, sandbox{Sandbox: backend.Sandbox{Attempt: c.sandbox, ID: newID()}})
-	}
 
-	// Ask first and read second: once the supervisor is gone, its file is final.
+	// Ask first and read second: once the supervisor is gone, its files are final.
 	conn, err := ask(c.dir, request{Verb: verbWatch})
 	if err != nil && !isGone(err) {
 		return err
 	}
+	supervised := err == nil
 	last, noStatus := readJSON[status](c.path(statusFile))
-	c.launched = true
-	switch {
-	case err == nil:
-		if !last.StartedAt.IsZero() {
-			b.update(c, last)
+	// No supervisor has run without a socket.
+	unstarted := last.Exit == nil && (c.isUnstarted() || errors.Is(noSocket, fs.ErrNotExist) && errors.Is(noStatus, fs.ErrNotExist))
+	s, recorded := p.sandbox(c.sandbox)
+	if unstarted && !supervised && s.Ready {
+		return nil // Its plan went with its supervisor, so it must be created again.
+	}
+	p.containers = append(p.containers, c)
+	if !recorded || supervised && s.BootID == "" {
+		// The sandbox's record is lost. A supervisor outlives neither a reboot nor a stop.
+		s.Attempt, s.ID, s.Ready = c.sandbox, newID(), supervised
+		if supervised {
+			s.BootID = b.bootID
 		}
+		p.sandboxes = append(p.sandboxesBut(s.Attempt), s)
+	}
+
+	c.launched = !unstarted
+	switch {
+	case unstarted:
+		c.state.State = backend.Created
+	case last.Exit != nil, supervised && !last.StartedAt.IsZero():
+		b.update(c, last)
+	}
+	switch {
+	case supervised:
 		c.control = conn
 		b.following.Go(func() { b.follow(c) })
-	case errors.Is(noStatus, fs.ErrNotExist):
-		c.launched, c.state.State = false, backend.Created
-	case last.Exit != nil:
-		b.update(c, last)
+	case unstarted, last.Exit != nil:
+		close(c.unsupervised)
 	default:
-		b.following.Go(func() { b.settle(c, false) })
+		b.following.Go(func() {
+			defer close(c.unsupervised)
+			b.settle(c, false)
+		})
 	}
 	return nil
 }

@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -98,17 +100,33 @@ func (r *refusals) container(at string, c *v1.Container, volumes map[string]*v1.
 		r.refuse(port.HostPort != 0 && port.HostPort != port.ContainerPort, at+".hostPort", "a host process listens on the host itself, so it must equal containerPort")
 		r.refuse(port.HostIP != "" && port.HostIP != "0.0.0.0", at+".hostIP", "a host process chooses its own addresses")
 	}
+	mounted := map[string]int{}
+	for _, mount := range c.VolumeMounts {
+		mounted[path.Join("/", mount.MountPath)]++
+	}
 	for i, mount := range c.VolumeMounts {
 		at, v := fmt.Sprintf("%s.volumeMounts[%d]", at, i), volumes[mount.Name]
 		r.refuse(v == nil || checkName("", mount.Name) != nil, at+".name", "no volume has this name")
 		// Files from the API are the pod's own copies, so a write to them harms nothing else.
 		r.refuse(mount.ReadOnly && v != nil && !holdsFiles(v), at+".readOnly", "a host process cannot be kept from writing")
-		others := &v1.Container{VolumeMounts: slices.Delete(slices.Clone(c.VolumeMounts), i, i+1)}
-		r.refuse(isWithin("/", mount.MountPath) || isMounted(others, mount.MountPath), at+".mountPath", "a host process's mount cannot be its root, or lie inside another mount")
+		r.refuse(isWithin("/", mount.MountPath) || isNested(mount.MountPath, mounted), at+".mountPath", "a host process's mount cannot be its root, or lie inside another mount")
 	}
 	if s := c.SecurityContext; s != nil {
 		r.security(at+".securityContext", s)
 	}
+}
+
+// isNested reports whether a mount lies at or below another. It is given the number
+// of mounts at each path.
+func isNested(mountPath string, mounted map[string]int) bool {
+	own := path.Join("/", mountPath)
+	// No directory has a longer path, and hashing each prefix of one would be slow.
+	for end := range min(len(own), unix.PathMax) {
+		if own[end] == '/' && mounted[own[:max(end, 1)]] > 0 {
+			return true
+		}
+	}
+	return mounted[own] > 1
 }
 
 func (r *refusals) limits(at string, resources v1.ResourceRequirements) {

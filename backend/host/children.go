@@ -31,7 +31,7 @@ func (s *supervisor) start(argv []string, stdio []*os.File, tty bool) (*child, e
 	if len(argv) == 0 || len(stdio) != 3 {
 		return nil, errors.New("no command given")
 	}
-	if info, err := os.Stat(s.plan.Dir); err != nil || !info.IsDir() {
+	if info, err := os.Stat(string(s.plan.Dir)); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("the working directory %q does not exist", s.plan.Dir)
 	}
 	program, err := s.plan.findProgram(argv[0])
@@ -43,7 +43,7 @@ func (s *supervisor) start(argv []string, stdio []*os.File, tty bool) (*child, e
 	if _, set := lookUp(env, "TERM"); tty && !set {
 		env = append(slices.Clone(env), "TERM=xterm")
 	}
-	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{Dir: s.plan.Dir, Env: env, Files: descriptors[uintptr](stdio), Sys: attributes})
+	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{Dir: string(s.plan.Dir), Env: env, Files: descriptors[uintptr](stdio), Sys: attributes})
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %q: %w", argv[0], err)
 	}
@@ -59,7 +59,7 @@ func (l launch) findProgram(name string) (string, error) {
 	path, _ := lookUp(l.Env, "PATH")
 	for _, dir := range filepath.SplitList(path) {
 		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(l.Dir, dir)
+			dir = filepath.Join(string(l.Dir), dir)
 		}
 		program := filepath.Join(dir, name)
 		if info, err := os.Stat(program); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {

@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -22,18 +23,22 @@ const (
 	lostCode       = 255
 )
 
+const noSupervisor = "the container's supervisor could not start, or was killed"
+
 type container struct {
 	pod              *pod
 	name, id, dir    string
 	attempt, sandbox uint32
 	// started is closed once the start has succeeded or failed, ended at the exit.
 	started, ended chan struct{}
+	// unsupervised is closed once no supervisor is left to report on the container.
+	unsupervised chan struct{}
+	// control leads to the supervisor, if there was one. It never changes.
+	control net.Conn
 
 	// Changing these takes the pod's files and Backend.mu; reading takes either.
 	// Once one is set, no start can begin.
 	launched, doomed bool
-	// control leads to the supervisor. It is set before launched, if at all.
-	control net.Conn
 
 	// state needs Backend.mu.
 	state backend.Container
@@ -43,13 +48,26 @@ func newContainer(p *pod, state backend.Container) *container {
 	return &container{
 		pod: p, name: state.Name, id: state.ID, attempt: state.Attempt, sandbox: state.Sandbox, state: state,
 		dir:     filepath.Join(p.dir, containersDir, state.Name, strconv.FormatUint(uint64(state.Attempt), 10)),
-		started: make(chan struct{}), ended: make(chan struct{}),
+		started: make(chan struct{}), ended: make(chan struct{}), unsupervised: make(chan struct{}),
 	}
 }
 
 func (c *container) path(entry string) string { return filepath.Join(c.dir, entry) }
 
 func (c *container) marker() string { return idEnv + "=" + c.id }
+
+// isUnstarted reports whether there is proof that nothing has run.
+func (c *container) isUnstarted() bool {
+	_, err := os.Lstat(c.path(unstartedFile))
+	return err == nil
+}
+
+// send ignores a supervisor that has gone, which follow is about to learn.
+func (c *container) send(req request) {
+	if c.control != nil {
+		_ = json.NewEncoder(c.control).Encode(req)
+	}
+}
 
 // CreateContainer implements [backend.Backend].
 func (b *Backend) CreateContainer(_ context.Context, spec backend.ContainerSpec) (backend.Container, error) {
@@ -87,9 +105,9 @@ func (b *Backend) CreateContainer(_ context.Context, spec backend.ContainerSpec)
 	return state, nil
 }
 
-// prepare makes a container's directory, in place of a half-made one.
+// prepare makes a container's directory, in place of a half-made one, and its supervisor.
 func (b *Backend) prepare(c *container, spec backend.ContainerSpec) error {
-	if err := volume.RemoveAll(c.dir); err != nil {
+	if err := errors.Join(c.removeSnapshots(), volume.RemoveAll(c.dir)); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(c.path(rootDir), privateDir); err != nil {
@@ -102,13 +120,15 @@ func (b *Backend) prepare(c *container, spec backend.ContainerSpec) error {
 	if err != nil {
 		return err
 	}
-	if err := writeJSON(c.path(launchFile), plan); err != nil {
+	for _, name := range []string{unstartedFile, logFile} {
+		if err := os.WriteFile(c.path(name), nil, privateFile); err != nil {
+			return err
+		}
+	}
+	if err := writeJSON(c.path(containerFile), c.state); err != nil {
 		return err
 	}
-	if err := os.WriteFile(c.path(logFile), nil, privateFile); err != nil {
-		return err
-	}
-	return writeJSON(c.path(containerFile), c.state)
+	return b.spawnSupervisor(c, plan)
 }
 
 // StartContainer implements [backend.Backend].
@@ -122,9 +142,21 @@ func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) 
 	}
 	select {
 	case <-c.started:
-		return b.stateOf(c), nil
+	case <-c.unsupervised:
+		if err := b.open.Err(); err != nil {
+			return backend.Container{}, err
+		}
+		b.failUnstarted(c, noSupervisor)
 	case <-ctx.Done():
 		return backend.Container{}, ctx.Err()
+	}
+	return b.stateOf(c), nil
+}
+
+// failUnstarted ends a container whose start was asked for and can no longer happen.
+func (b *Backend) failUnstarted(c *container, why string) {
+	if b.stateOf(c).State == backend.Created && c.isUnstarted() {
+		b.conclude(c, status{Exit: startError(why)})
 	}
 }
 
@@ -137,11 +169,9 @@ func (b *Backend) launchOnce(c *container) error {
 	case c.doomed:
 		return backend.Errorf(backend.ErrAbsent, "container %s of pod %s is being removed", c.name, c.pod.ref)
 	case !s.Ready:
-		b.conclude(c, status{Exit: startError("the sandbox has stopped")})
+		b.failUnstarted(c, "the sandbox has stopped")
 	default:
-		if err := b.spawnSupervisor(c); err != nil {
-			return retryable(err)
-		}
+		c.send(request{Verb: verbStart})
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -165,18 +195,24 @@ func (b *Backend) StopContainer(ctx context.Context, key backend.ContainerKey, d
 // stop returns once a container that was launched has ended.
 func (b *Backend) stop(ctx context.Context, c *container, within time.Duration) error {
 	b.mu.Lock()
-	alive := c.launched && c.state.State != backend.Exited
+	waiting := !c.launched && c.state.State == backend.Created
 	b.mu.Unlock()
-	if !alive {
+	if waiting {
 		return nil
 	}
-	// If the supervisor has gone, settle is about to end the container.
-	if c.control != nil {
-		_ = json.NewEncoder(c.control).Encode(request{Verb: verbStop, Within: within})
+	if err := b.endSupervisor(ctx, c, within); err != nil {
+		return err
 	}
+	b.failUnstarted(c, noSupervisor)
+	return nil
+}
+
+// endSupervisor returns once a container has no process, even one that waits for its start.
+func (b *Backend) endSupervisor(ctx context.Context, c *container, within time.Duration) error {
+	c.send(request{Verb: verbStop, Within: within})
 	select {
-	case <-c.ended:
-		return nil
+	case <-c.unsupervised:
+		return b.open.Err()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -194,7 +230,7 @@ func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey)
 	b.mu.Unlock()
 	c.pod.files.Unlock()
 
-	if err := b.stop(ctx, c, 0); err != nil {
+	if err := b.endSupervisor(ctx, c, 0); err != nil {
 		return err
 	}
 	c.pod.files.Lock()
@@ -213,6 +249,9 @@ func (b *Backend) erase(c *container) error {
 		if err := volume.RemoveAll(path); err != nil {
 			return err
 		}
+	}
+	if err := c.removeSnapshots(); err != nil {
+		return err
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -19,10 +19,13 @@ import (
 type verb string
 
 const (
-	// verbWatch is answered by a status now and another at the exit.
+	// verbWatch is answered by a status once the container runs, and another at the exit.
 	verbWatch verb = "watch"
+	// verbStart runs the container, unless it runs already.
+	verbStart verb = "start"
 	// verbStop sends the stop signal, and kills once Within has passed. It follows
 	// a watch on the same connection, so a stop needs no file or new descriptor.
+	// Before a start it ends the supervisor.
 	verbStop verb = "stop"
 	// verbExec runs Argv on three descriptors and is answered by an execResult.
 	// Closing the connection first kills the command's process group.
@@ -34,6 +37,15 @@ type request struct {
 	Within time.Duration `json:",omitzero"`
 	Argv   []string      `json:",omitzero"`
 	TTY    bool          `json:",omitzero"`
+	// ExactArgv is Argv with every byte kept. Supervisors of earlier releases read only Argv.
+	ExactArgv byteStrings `json:",omitzero"`
+}
+
+func (r request) command() []string {
+	if r.ExactArgv != nil {
+		return r.ExactArgv
+	}
+	return r.Argv
 }
 
 type execResult struct {

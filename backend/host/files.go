@@ -21,14 +21,15 @@ const (
 const (
 	podFile       = "pod.json" // a podRecord
 	volumesDir    = "volumes"
+	memoryLink    = "memory" // a link to the pod's directory on a tmpfs
 	containersDir = "containers"
 )
 
 // The entries of a container's directory.
 const (
 	containerFile = "container.json" // the backend.Container as created; written last
-	launchFile    = "launch.json"    // a launch; it may hold secrets, and goes at the start
-	statusFile    = "status.json"    // a status; while it is absent nothing has run
+	unstartedFile = "unstarted"      // empty; while it is there nothing has run
+	statusFile    = "status.json"    // a status
 	socketFile    = "control.sock"
 	logFile       = "output.log"
 	rootDir       = "root"
@@ -45,15 +46,16 @@ type sandbox struct {
 	BootID string
 }
 
-// launch tells a supervisor what to run.
+// launch tells a supervisor what to run. It may hold secrets, so it goes through a
+// pipe and is never stored.
 type launch struct {
-	Argv, Env  []string
-	Dir        string
+	Argv, Env  byteStrings
+	Dir        byteString
 	StopSignal syscall.Signal
 	// Marker is the entry of Env that identifies the container's processes.
 	Marker string
 
-	MessageFile string
+	MessageFile byteString
 	// MessageFromLog is the termination message policy FallbackToLogsOnError.
 	MessageFromLog bool
 	LogMaxSize     int64

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"syscall"
 	"time"
@@ -13,10 +12,11 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// spawnSupervisor starts a container's supervisor and follows it. The socket is
-// made here and handed over, so that it answers exactly while the supervisor
+// spawnSupervisor starts a container's supervisor and follows it. The supervisor
+// keeps the plan in memory until the start, which a later agent may ask for. The socket
+// is made here and handed over, so that it answers exactly while the supervisor
 // lives. If this fails, nothing runs.
-func (b *Backend) spawnSupervisor(c *container) error {
+func (b *Backend) spawnSupervisor(c *container, plan launch) error {
 	socket, err := listen(c.dir)
 	if err != nil {
 		return err
@@ -31,18 +31,26 @@ func (b *Backend) spawnSupervisor(c *container) error {
 	if err != nil {
 		return err
 	}
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer closeAll([]*os.File{theirs, ours})
 	conn, err := ask(c.dir, request{Verb: verbWatch})
 	if err != nil {
 		return err
 	}
 	child, err := os.StartProcess(binary, []string{supervisorName, c.dir}, &os.ProcAttr{
 		Dir: "/", Env: []string{"GOMAXPROCS=1"},
-		Files: []*os.File{0: null, 1: null, 2: null, socketFD: socket},
+		Files: []*os.File{0: theirs, 1: null, 2: null, socketFD: socket},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
 	if err != nil {
 		return errors.Join(fmt.Errorf("starting a supervisor: %w", err), conn.Close())
 	}
+	// With these closed, the death of the supervisor fails the write and ends the connection.
+	closeAll([]*os.File{theirs, socket})
+	_ = json.NewEncoder(ours).Encode(plan) // The start reports a supervisor that has died.
 	c.control = conn
 	b.following.Go(func() {
 		if b.follow(c) {
@@ -54,9 +62,10 @@ func (b *Backend) spawnSupervisor(c *container) error {
 	return nil
 }
 
-// follow takes a supervisor's reports until its container has ended, and reports
-// whether it has. Otherwise the backend was closed.
+// follow takes a supervisor's reports until it has no more, and reports whether
+// that is so. Otherwise the backend was closed.
 func (b *Backend) follow(c *container) bool {
+	defer close(c.unsupervised)
 	defer c.control.Close()
 	defer context.AfterFunc(b.open, func() { _ = c.control.Close() })()
 	for reports := json.NewDecoder(c.control); ; {
@@ -74,13 +83,13 @@ func (b *Backend) follow(c *container) bool {
 // settle ends a container whose supervisor has gone, just now or at some time
 // unknown. It reports false if the backend was closed first.
 func (b *Backend) settle(c *container, justNow bool) bool {
-	last, err := readJSON[status](c.path(statusFile))
+	last, _ := readJSON[status](c.path(statusFile)) // Without it the exit is lost.
 	switch {
 	case last.Exit != nil:
 		b.update(c, last)
 		return true
-	case errors.Is(err, fs.ErrNotExist) && b.stateOf(c).State != backend.Running:
-		last.Exit = startError("the container's supervisor could not start")
+	case c.isUnstarted():
+		return true
 	default:
 		if !killAbandoned(b.open, c.marker(), last.Session, justNow) {
 			return false

@@ -13,6 +13,7 @@
 //
 //	pods/UID/pod.json                 names and sandboxes
 //	pods/UID/volumes/NAME/
+//	pods/UID/memory                   a link to a tmpfs, for volumes with secrets
 //	pods/UID/containers/NAME/ATTEMPT/ see files.go
 package host
 

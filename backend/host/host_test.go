@@ -108,6 +108,13 @@ func launchOn(b *Backend, spec backend.ContainerSpec) error {
 	return err
 }
 
+func (r *rig) create() {
+	_, err := r.RunSandbox(r.t.Context(), r.spec.Sandbox)
+	must(r.t, err)
+	_, err = r.CreateContainer(r.t.Context(), r.spec)
+	must(r.t, err)
+}
+
 // restart opens the directory anew, after something has happened with no agent there.
 func (r *rig) restart(meanwhile func()) {
 	must(r.t, r.Close())
@@ -177,9 +184,6 @@ func TestEnvironmentAndPaths(t *testing.T) {
 		must(t, launchOn(r.Backend, spec))
 		if r.awaitExit(0); !strings.HasSuffix(r.output(), want+"\n") {
 			t.Errorf("workingDir %q: ran in %q, want %s", workingDir, r.output(), want)
-		}
-		if _, err := os.Stat(r.container().path(launchFile)); err == nil {
-			t.Error("the environment is still on disk")
 		}
 		// The next round needs the host path's file to have outlived this pod.
 		must(t, errors.Join(r.RemoveSandbox(t.Context(), spec.Sandbox.Key), r.ReleasePod(t.Context(), spec.Key.Pod), r.RemovePod(t.Context(), spec.Key.Pod)))

@@ -33,17 +33,20 @@ func (b *Backend) planLaunch(c *container, spec backend.ContainerSpec) (launch, 
 	}
 
 	// An absolute working directory is the host's, unless it is in a mount.
-	plan.Dir = expand(def.WorkingDir)
-	if !path.IsAbs(plan.Dir) || isMounted(def, def.WorkingDir) {
-		plan.Dir = under(root, plan.Dir)
-		if err := os.MkdirAll(plan.Dir, 0o755); err != nil {
+	dir := expand(def.WorkingDir)
+	if !path.IsAbs(dir) || isMounted(def, def.WorkingDir) {
+		dir = under(root, dir)
+		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return launch{}, err
 		}
 	}
+	plan.Dir = byteString(dir)
 
 	plan.Env = []string{RootEnv + "=" + root, plan.Marker}
+	set := map[string]bool{RootEnv: true, idEnv: true}
 	setDefault := func(name, value string) {
-		if _, set := lookUp(plan.Env, name); !set {
+		if !set[name] {
+			set[name] = true
 			plan.Env = append(plan.Env, name+"="+value)
 		}
 	}
@@ -62,9 +65,9 @@ func (b *Backend) planLaunch(c *container, spec backend.ContainerSpec) (launch, 
 	}
 
 	if file := def.TerminationMessagePath; file != "" {
-		plan.MessageFile = under(root, file)
+		plan.MessageFile = byteString(under(root, file))
 		if !isMounted(def, file) {
-			return plan, os.MkdirAll(filepath.Dir(plan.MessageFile), 0o755)
+			return plan, os.MkdirAll(filepath.Dir(under(root, file)), 0o755)
 		}
 	}
 	return plan, nil

@@ -159,7 +159,7 @@ func (b *Backend) stopSandbox(ctx context.Context, key backend.SandboxKey) ([]*c
 
 	var errs []error
 	for _, c := range inside {
-		errs = append(errs, b.stop(ctx, c, 0))
+		errs = append(errs, b.endSupervisor(ctx, c, 0))
 	}
 	return inside, errors.Join(errs...)
 }
@@ -191,9 +191,9 @@ func (b *Backend) ReleasePod(_ context.Context, ref backend.PodRef) error {
 		return nil
 	}
 	defer p.files.Unlock()
-	errs := []error{volume.RemoveAll(filepath.Join(p.dir, volumesDir))}
+	errs := []error{volume.RemoveAll(filepath.Join(p.dir, volumesDir)), p.removeMemoryDir()}
 	for _, c := range p.containers {
-		errs = append(errs, volume.RemoveAll(c.path(rootDir)), volume.RemoveAll(c.path(launchFile)))
+		errs = append(errs, volume.RemoveAll(c.path(rootDir)))
 	}
 	return errors.Join(errs...)
 }
@@ -207,6 +207,9 @@ func (b *Backend) RemovePod(_ context.Context, ref backend.PodRef) error {
 	defer p.files.Unlock()
 	if len(p.sandboxes) > 0 {
 		return backend.Errorf(backend.ErrRetry, "pod %s still has a sandbox", ref)
+	}
+	if err := p.removeMemoryDir(); err != nil {
+		return err
 	}
 	if err := volume.RemoveAll(p.dir); err != nil {
 		return err

@@ -211,7 +211,52 @@ func TestDamagedRecordsHideNoProcess(t *testing.T) {
 	if err != nil || len(pods) != 1 || len(pods[0].Sandboxes) != 1 || len(pods[0].Containers) != 1 {
 		t.Fatalf("got %+v, %v", pods, err)
 	}
+	if !pods[0].Sandboxes[0].Ready {
+		t.Error("the sandbox of a running process counts as stopped")
+	}
 	if err := r.StopSandbox(t.Context(), r.spec.Sandbox.Key); err != nil || isAlive(pid) {
 		t.Errorf("the process outlived its sandbox: %v", err)
 	}
+}
+
+func TestALostStatusNeverMeansNotStarted(t *testing.T) {
+	r := running(t, "echo $PPID")
+	r.awaitExit(0)
+	supervisor := r.printedPIDs()[0]
+	r.restart(func() {
+		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisor) })
+		must(t, os.Remove(r.container().path(statusFile)))
+	})
+	must(t, launchOn(r.Backend, r.spec))
+	if r.awaitExit(lostCode); strings.Count(r.output(), "\n") != 1 {
+		t.Errorf("the log is %q", r.output())
+	}
+}
+
+func TestACreatedContainerWhoseSupervisorIsLostIsCreatedAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{}, specOf("exit 5"))
+	r.create()
+	must(t, r.endSupervisor(t.Context(), r.container(), 0))
+	r.restart(func() {})
+	must(t, launchOn(r.Backend, r.spec))
+	r.awaitExit(5)
+}
+
+func TestAStoppedSandboxLeavesNoWaitingSupervisor(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Options{}, specOf("exit 5"))
+	r.create()
+	r.restart(func() {})
+	must(t, r.StopSandbox(t.Context(), r.spec.Sandbox.Key))
+	eventually(t, "the supervisor's socket closes", func() bool {
+		conn, err := ask(r.container().dir, request{})
+		if err == nil {
+			must(t, conn.Close())
+		}
+		return isGone(err)
+	})
+	_, err := r.StartContainer(t.Context(), r.spec.Key)
+	must(t, err)
+	r.awaitExit(startErrorCode)
 }

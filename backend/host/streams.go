@@ -43,7 +43,7 @@ func (b *Backend) Exec(ctx context.Context, key backend.ContainerKey, argv []str
 		return 0, retryable(err)
 	}
 	defer ends.finish()
-	conn, err := ask(c.dir, request{Verb: verbExec, Argv: argv, TTY: streams.TTY}, ends.theirs...)
+	conn, err := ask(c.dir, request{Verb: verbExec, Argv: argv, ExactArgv: argv, TTY: streams.TTY}, ends.theirs...)
 	// macOS may discard descriptors in flight once their sender has closed them.
 	defer closeAll(ends.theirs)
 	if isGone(err) {

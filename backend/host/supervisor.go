@@ -44,6 +44,9 @@ type supervisor struct {
 	// work carries what other goroutines need done.
 	work chan func()
 
+	// toStart and dismissed say what was asked of a supervisor that waits for the start.
+	toStart, dismissed bool
+
 	children  map[int]*child
 	first     *child
 	signalled bool
@@ -59,24 +62,34 @@ func supervise(dir string) {
 	}
 	socket := os.NewFile(socketFD, socketFile)
 	listener, err := net.FileListener(socket)
-	// From here on the container counts as started, so it is never started again.
-	if err != nil || socket.Close() != nil || s.save() != nil {
+	if err != nil || socket.Close() != nil || json.NewDecoder(os.Stdin).Decode(&s.plan) != nil || becomeSupervisor() != nil {
 		return
 	}
 	go s.accept(listener.(*net.UnixListener))
+	for !s.toStart && !s.dismissed {
+		(<-s.work)()
+	}
+	// Without the file the container counts as started, so it is never started again.
+	if s.dismissed || s.save() != nil || os.Remove(filepath.Join(dir, unstartedFile)) != nil {
+		return
+	}
 
 	if s.status.Exit, err = s.run(); err != nil {
 		s.status.Exit = startError(err.Error())
 	}
 	_ = s.save() // On a full disk, the watchers are still told.
-	for conn := range s.watchers {
-		s.report(conn)
-	}
+	s.reportToAll()
 }
 
 func (s *supervisor) save() error { return writeJSON(filepath.Join(s.dir, statusFile), s.status) }
 
 func (s *supervisor) report(conn net.Conn) { _ = json.NewEncoder(conn).Encode(s.status) }
+
+func (s *supervisor) reportToAll() {
+	for conn := range s.watchers {
+		s.report(conn)
+	}
+}
 
 // run runs the container until none of its processes is left. An error means
 // that it could not start.
@@ -92,6 +105,7 @@ func (s *supervisor) run() (*backend.Exit, error) {
 	}
 	s.status.StartedAt = time.Now()
 	_ = s.save() // The earlier status is enough to keep it from running twice.
+	s.reportToAll()
 
 	for !s.first.reaped {
 		select {
@@ -112,13 +126,6 @@ func (s *supervisor) run() (*backend.Exit, error) {
 
 // startFirst starts the container's command, with its output going to the log.
 func (s *supervisor) startFirst() (closeLog func(), err error) {
-	planFile := filepath.Join(s.dir, launchFile)
-	if s.plan, err = readJSON[launch](planFile); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(os.Remove(planFile), becomeSupervisor()); err != nil {
-		return nil, err
-	}
 	log, err := crilog.NewWriter(filepath.Join(s.dir, logFile), s.plan.LogMaxSize, s.plan.LogMaxFiles)
 	if err != nil {
 		return nil, err
@@ -161,7 +168,11 @@ func (s *supervisor) serve(conn *net.UnixConn) {
 			switch req.Verb {
 			case verbWatch:
 				s.watchers[conn] = true
-				s.report(conn)
+				if s.first != nil {
+					s.report(conn)
+				}
+			case verbStart:
+				s.toStart = true
 			case verbStop:
 				s.stop(req.Within)
 			case verbExec:
@@ -180,6 +191,10 @@ func (s *supervisor) serve(conn *net.UnixConn) {
 }
 
 func (s *supervisor) stop(within time.Duration) {
+	if s.first == nil {
+		s.dismissed = true
+		return
+	}
 	if within > 0 {
 		s.signalOnce()
 	}
@@ -190,7 +205,7 @@ func (s *supervisor) stop(within time.Duration) {
 func (s *supervisor) exec(req request, files []*os.File, conn net.Conn) *child {
 	defer closeAll(files)
 	reply := func(result execResult) { _ = json.NewEncoder(conn).Encode(result) }
-	command, err := s.start(req.Argv, files, req.TTY)
+	command, err := s.start(req.command(), files, req.TTY)
 	if err != nil {
 		reply(execResult{Failure: err.Error()})
 		return nil
@@ -213,7 +228,7 @@ func (s *supervisor) terminationMessage() string {
 	if s.plan.MessageFromLog && s.first.code != 0 {
 		log = filepath.Join(s.dir, logFile)
 	}
-	message, err := crilog.TerminationMessage(context.Background(), s.plan.MessageFile, log)
+	message, err := crilog.TerminationMessage(context.Background(), string(s.plan.MessageFile), log)
 	if err != nil {
 		// The supervisor is about to exit, so there is no later try.
 		return "The termination message could not be read: " + err.Error()

@@ -107,3 +107,6 @@ func (b *binary) path() (string, error) {
 }
 
 func (b *binary) close() error { return b.file.Close() }
+
+// isWritableMemory is false, since macOS gives a user no tmpfs.
+func isWritableMemory(string) bool { return false }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -22,8 +23,8 @@ func holdsFiles(v *v1.Volume) bool {
 
 func (p *pod) volumeDir(name string) string { return filepath.Join(p.dir, volumesDir, name) }
 
-// SetVolume implements [backend.Backend]. Secrets are written to disk, in a
-// directory that only the agent's user can enter.
+// SetVolume implements [backend.Backend]. Secrets are written to a tmpfs if the
+// agent's user has one, in a directory that only that user can enter.
 func (b *Backend) SetVolume(_ context.Context, spec backend.VolumeSpec) error {
 	v := spec.Volume
 	if err := checkName("volume name", v.Name); err != nil {
@@ -41,6 +42,11 @@ func (b *Backend) SetVolume(_ context.Context, spec backend.VolumeSpec) error {
 	}
 	defer p.files.Unlock()
 	dir := p.volumeDir(v.Name)
+	if holdsSecrets(v) {
+		if dir, err = b.placeInMemory(p, v.Name); err != nil {
+			return retryable(err)
+		}
+	}
 	if err := os.MkdirAll(dir, 0o755); err != nil || v.EmptyDir != nil {
 		return retryable(err)
 	}
@@ -49,15 +55,15 @@ func (b *Backend) SetVolume(_ context.Context, spec backend.VolumeSpec) error {
 
 // linkMounts makes each of a container's mounts appear under its root.
 func linkMounts(c *container, spec backend.ContainerSpec) error {
-	for _, mount := range spec.Container.VolumeMounts {
-		if err := linkMount(c, mount, spec.Volumes[mount.Name]); err != nil {
+	for i, mount := range spec.Container.VolumeMounts {
+		if err := linkMount(c, i, mount, spec.Volumes[mount.Name]); err != nil {
 			return fmt.Errorf("mounting volume %s at %s: %w", mount.Name, mount.MountPath, err)
 		}
 	}
 	return nil
 }
 
-func linkMount(c *container, mount v1.VolumeMount, v *v1.Volume) (err error) {
+func linkMount(c *container, index int, mount v1.VolumeMount, v *v1.Volume) (err error) {
 	source, target := c.pod.volumeDir(v.Name), under(c.path(rootDir), mount.MountPath)
 	if v.HostPath != nil {
 		source = v.HostPath.Path
@@ -67,15 +73,27 @@ func linkMount(c *container, mount v1.VolumeMount, v *v1.Volume) (err error) {
 	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
 		return err
 	}
-	if mount.SubPath != "" {
-		if source, err = volume.SubPath(source, mount.SubPath); err != nil {
-			return err
-		}
-		if holdsFiles(v) {
-			return snapshot(source, target)
-		}
+	if mount.SubPath == "" {
+		return os.Symlink(source, target)
 	}
-	return os.Symlink(source, target)
+	if source, err = volume.SubPath(source, mount.SubPath); err != nil {
+		return err
+	}
+	switch {
+	case !holdsFiles(v):
+		return os.Symlink(source, target)
+	case !isLink(c.pod.volumeDir(v.Name)):
+		return snapshot(source, target)
+	}
+	// The snapshot of a volume in memory stays in memory.
+	kept := filepath.Join(c.snapshotsDir(), strconv.Itoa(index))
+	if err := os.MkdirAll(c.snapshotsDir(), privateDir); err != nil {
+		return err
+	}
+	if err := snapshot(source, kept); err != nil {
+		return err
+	}
+	return os.Symlink(kept, target)
 }
 
 // snapshot keeps a part of a volume as it is now. An update removes the files
