@@ -40,7 +40,7 @@ func (b *Backend) meet(ctx context.Context) (*peer, error) {
 	}
 	p := &peer{name: identity.RuntimeName}
 	if !b.opts.NoPodCgroups {
-		driver, err := b.cgroupDriver(ctx)
+		driver, err := b.CgroupDriver(ctx)
 		if err != nil {
 			return nil, as(backend.ErrRetry, err)
 		}
@@ -61,7 +61,8 @@ func (b *Backend) version(ctx context.Context) (*runtimeapi.VersionResponse, err
 	return identity, as(backend.ErrRetry, err)
 }
 
-func (b *Backend) cgroupDriver(ctx context.Context) (string, error) {
+// CgroupDriver returns the runtime's driver, or the one of the options if it names none.
+func (b *Backend) CgroupDriver(ctx context.Context) (string, error) {
 	config, err := b.runtime.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})
 	switch {
 	case err != nil && !is(err, backend.ErrUnsupported):

@@ -207,7 +207,7 @@ func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent) (*server.Se
 			AlwaysAllow: authz.Mode == "AlwaysAllow",
 			TokenTTL:    authn.Webhook.CacheTTL.Duration, AllowTTL: authz.Webhook.AllowedTTL.Duration, DenyTTL: authz.Webhook.DeniedTTL.Duration,
 		},
-		Pods: pods, Metrics: n.metrics, Configz: cfg, NoDebuggingHandlers: !cfg.EnableDebuggingHandlers, Log: n.log,
+		Pods: pods, Metrics: n.metrics, Configz: configz{cfg, runtime}, NoDebuggingHandlers: !cfg.EnableDebuggingHandlers, Log: n.log,
 	}
 	if cfg.EnableServer {
 		c.Address = netip.AddrPortFrom(cfg.Address.Addr, uint16(cfg.Port)).String()

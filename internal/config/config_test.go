@@ -14,11 +14,14 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
+	"sigs.k8s.io/yaml"
 
 	"github.com/keelet/keelet/internal/ledger"
 )
 
 const header = "apiVersion: " + apiVersion + "\nkind: " + kind + "\n"
+
+const noSync = ": has no effect: keelet acts on each change as it comes, and has no periodic sync"
 
 func write(t *testing.T, path, text string) {
 	t.Helper()
@@ -72,7 +75,11 @@ func TestKubeadmsFileInEverySpelling(t *testing.T) {
 	for _, unit := range utf16.Encode([]rune("\uFEFF" + text)) {
 		wide = binary.LittleEndian.AppendUint16(wide, unit)
 	}
-	asJSON := `{"apiVersion": "` + apiVersion + `", "kind": "` + kind + `",` + encode(t, want)[1:]
+	compact, err := yaml.YAMLToJSON(data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	asJSON := strings.ReplaceAll(string(compact), `,"`, ",\n \"")
 	for name, spelling := range map[string]string{
 		"plain": text, "BOM and CRLF": "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n"), "UTF-16": string(wide),
 		"empty documents": "# comment\n---\n---\n" + text + "---\n", "JSON with tabs": strings.ReplaceAll(asJSON, "\n ", "\n\t"),
@@ -87,12 +94,11 @@ func TestKubeadmsFileInEverySpelling(t *testing.T) {
 func TestFlagsOfK3sAndEKSWorkOrWarnOnce(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "drop/00.conf", header+"maxPods: 17")
-	c, got := mustLoad(t, header, "--config-dir=drop", "--read-only-port=10255", "--root-dir=/data", "--cert-dir=/certs", "--node-ip=10.0.0.1",
-		"--node-labels=eks.amazonaws.com/nodegroup=a", "--cloud-provider=external", "--runtime-cgroups=/runtime.slice", "--feature-gates=A=true,B=false",
+	c, got := mustLoad(t, header, "--config-dir=drop", "--sync-frequency=30s", "--root-dir=/data", "--cert-dir=/certs", "--node-ip=10.0.0.1",
+		"--node-labels=eks.amazonaws.com/nodegroup=a", "--cloud-provider=external", "--feature-gates=RotateKubeletServerCertificate=true",
 		"--image-credential-provider-bin-dir=/plugins", "--image-credential-provider-config=/plugins.json",
 		"--kubeconfig=/kubelet.conf", "--bootstrap-kubeconfig=/bootstrap.conf")
-	const none = ": not implemented, so it has no effect"
-	if diff := cmp.Diff([]string{"--runtime-cgroups" + none, "--read-only-port" + none, "--feature-gates" + none}, got); diff != "" {
+	if diff := cmp.Diff([]string{"--sync-frequency" + noSync}, got); diff != "" {
 		t.Error(diff)
 	}
 	read := fmt.Sprintln(c.MaxPods, c.RootDir, c.CertDir, c.NodeIPs.Strings(), c.NodeLabels, c.Cloud,
@@ -140,7 +146,7 @@ maxParallelImagePulls: 3`,
 		"flags win":                c.Port == 3 && c.Authentication.Anonymous.Enabled && c.Logging.Verbosity == 4,
 		"zeros that are values":    c.HealthzPort == 0 && c.OOMScoreAdj == 0 && c.ResolvConf == "" && !c.EarlyProbes,
 		"zero duration":            c.RuntimeRequestTimeout.Duration == 2*time.Minute,
-		"paths follow their file":  c.StaticPodPath == "etc/manifests",
+		"paths follow their file":  filepath.IsAbs(c.StaticPodPath) && strings.HasSuffix(c.StaticPodPath, "/etc/manifests"),
 		"lists add up":             len(c.NodeLabels) == 3 && len(c.NodeIPs) == 2 && c.RegisterWithTaints[0].Value == "yes",
 		"thresholds replace":       len(c.EvictionHard) == 1 && c.EvictionHard["nodefs.available"].Percent == 5,
 		"defaults that follow":     c.NodeStatusReportFrequency.Duration == 4*time.Second && c.CertDir == "/var/lib/kubelet/pki" && !c.SerializeImagePulls,
@@ -192,15 +198,13 @@ syncFrequency: 1m
 reservedSystemCPUs: 0-1
 maxPod: 3
 port: 1
-port: 2`, "--sync-frequency=2m", "--feature-gates=A=true", "--read-only-port=0", "--runtime-cgroups=/runtime")
+port: 2`, "--sync-frequency=2m", "--read-only-port=0", "--hairpin-mode=promiscuous-bridge")
 	want := []string{
 		`etc/k.yaml: line 11: key "port" already set in map; the last value counts`,
 		`etc/k.yaml: unknown field "maxPod", ignored; did you mean maxPods?`,
 		"etc/k.yaml: reservedSystemCPUs: only partly implemented: so many CPUs are left out of allocatable, but pods may run on them",
-		"--runtime-cgroups: not implemented, so it has no effect",
-		"--sync-frequency: not implemented, so it has no effect",
-		"etc/k.yaml: cpuManagerPolicy: not implemented, so it has no effect",
-		"--feature-gates: not implemented, so it has no effect",
+		"--sync-frequency" + noSync,
+		"etc/k.yaml: cpuManagerPolicy: has no effect: keelet has no CPU manager, so no pod gets CPUs of its own",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -261,7 +265,7 @@ func TestErrorsNameFileFieldAndCause(t *testing.T) {
 		"--config=" + os.DevNull:                     os.DevNull + ": empty; want a KubeletConfiguration",
 		"--max-pods=1.5":                             `--max-pods: want a whole number (32 bits), not "1.5"`,
 		"--node-ip=10.0.0.1,10.0.0.2":                "--node-ip: want one address, or one IPv4 and one IPv6 address",
-		"--node-labels=a":                            `--node-labels: want key=value, not "a"`,
+		"--kube-reserved=cpu":                        `--kube-reserved: want key=value, not "cpu"`,
 		"--node-labels=node-role.kubernetes.io/w=":   `--node-labels: a node may not give itself the label "node-role.kubernetes.io/w"; set it with kubectl label`,
 		"--register-with-taints=a=b":                 `--register-with-taints: want key=value:effect, not "a=b"`,
 		"--hostname-override=my_node":                `--hostname-override: the node's name must be a DNS name, not "my_node"`,

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -61,27 +62,81 @@ func (v flagValue) Type() string {
 	return "string"
 }
 
-// text shows a value as a flag would give it, and a zero as nothing.
+// text shows the default that keelet uses, as a flag would give it.
 func (s *setting) text() string {
-	if s.value.IsZero() {
-		return ""
+	if text, ok := s.tag.Lookup("unset"); ok {
+		return text
 	}
-	text, _ := json.Marshal(s.value.Addr().Interface()) // Every setting encodes.
-	return strings.Trim(string(text), `[]"`)
+	if text := s.tag.Get("default"); text != "false" && text != "0" {
+		return text
+	}
+	return ""
 }
 
-// setFlag takes each use of a flag. Lists and maps add up; of the rest, the last wins.
-func (s *setting) setFlag(texts []string) error {
-	origin := "--" + s.flag
+func (f *Flags) last(flag string) string {
+	if texts := f.given[flag]; len(texts) > 0 {
+		return texts[len(texts)-1]
+	}
+	return ""
+}
+
+// parseFlag takes each use of a flag. Lists and maps add up unless their tag says
+// otherwise; of the rest, the last wins.
+func (s *setting) parseFlag(texts []string) (json.RawMessage, error) {
+	if s.tag.Get("repeat") == "replaces" {
+		texts = texts[len(texts)-1:]
+	}
+	switch s.flag {
+	case "manifest-url-header":
+		return parseHeaders(texts)
+	case "reserved-memory":
+		return parseMemoryReservations(texts)
+	case "node-labels":
+		// A label needs no value.
+		texts = splitList(texts)
+		for i, label := range texts {
+			if !strings.Contains(label, "=") {
+				texts[i] += "="
+			}
+		}
+		texts = append(texts, "")
+	}
 	value, err := fromFlag(texts, s.value.Type())
-	if err != nil {
-		return fmt.Errorf("%s: %w", origin, err)
+	return encodeJSON(value), err
+}
+
+// parseTag reads a default, which a test has shown to be readable.
+func (s *setting) parseTag(text string) json.RawMessage {
+	raw, _ := s.parseFlag([]string{text})
+	return raw
+}
+
+func parseHeaders(texts []string) (json.RawMessage, error) {
+	headers := map[string][]string{}
+	for _, text := range splitList(texts) {
+		name, value, ok := strings.Cut(text, ":")
+		if !ok {
+			return nil, errors.New("want name:value,…") // The text may be a secret.
+		}
+		name = strings.TrimSpace(name)
+		headers[name] = append(headers[name], strings.TrimSpace(value))
 	}
-	raw, err := json.Marshal(value)
-	if err != nil {
-		return fmt.Errorf("%s: %w", origin, err)
+	return encodeJSON(headers), nil
+}
+
+// parseMemoryReservations reads 0:memory=1Gi,hugepages-2Mi=4Mi;1:memory=2Gi.
+func parseMemoryReservations(texts []string) (json.RawMessage, error) {
+	list := []map[string]any{}
+	for text := range strings.FieldsFuncSeq(strings.Join(texts, ";"), func(r rune) bool { return r == ';' }) {
+		number, amounts, _ := strings.Cut(text, ":")
+		node, nodeErr := strconv.Atoi(number)
+		limits, err := fromFlag([]string{amounts}, reflect.TypeFor[v1.ResourceList]())
+		if nodeErr != nil || err != nil {
+			return nil, fmt.Errorf("want node:resource=quantity,…, not %q", text)
+		}
+		list = append(list, map[string]any{"numaNode": node, "limits": limits})
 	}
-	return s.set(raw, origin, true)
+	return encodeJSON(list), nil
 }
 
 // fromFlag returns what a file would hold in place of a flag. What it cannot
@@ -92,6 +147,13 @@ func fromFlag(texts []string, t reflect.Type) (any, error) {
 	case t == reflect.TypeFor[json.RawMessage]():
 	case t == reflect.TypeFor[v1.Taint]():
 		return ParseTaint(last)
+	case t == reflect.TypeFor[moduleVerbosity]():
+		pattern, number, _ := strings.Cut(last, "=")
+		level, err := strconv.ParseUint(number, 10, 31)
+		if err != nil {
+			return nil, fmt.Errorf("want pattern=level, not %q", last)
+		}
+		return moduleVerbosity{pattern, uint32(level)}, nil
 	case t.Kind() == reflect.Slice:
 		list := []any{}
 		for _, text := range splitList(texts) {
@@ -105,8 +167,8 @@ func fromFlag(texts []string, t reflect.Type) (any, error) {
 	case t.Kind() == reflect.Map:
 		entries := map[string]any{}
 		for _, text := range splitList(texts) {
-			// Thresholds are written memory.available<100Mi, and headers name:value.
-			i := strings.IndexAny(text, "=<:")
+			// Thresholds are written memory.available<100Mi.
+			i := strings.IndexAny(text, "=<")
 			if i < 0 {
 				return nil, fmt.Errorf("want key=value, not %q", text)
 			}
@@ -122,7 +184,7 @@ func fromFlag(texts []string, t reflect.Type) (any, error) {
 			return value, nil
 		}
 	case t.Kind() == reflect.Int32 || t.Kind() == reflect.Int64:
-		if value, err := strconv.ParseInt(last, 10, 64); err == nil {
+		if value, err := strconv.ParseInt(last, 0, 64); err == nil {
 			return value, nil
 		}
 	}

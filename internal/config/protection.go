@@ -68,15 +68,6 @@ func onContainerFS(signal ledger.Signal) bool {
 	return signal == "containerfs.available" || signal == "containerfs.inodesFree"
 }
 
-func defaultEvictionHard() Amounts {
-	percent := func(p float64) Amount { return Amount{ledger.Amount{Percent: p}} }
-	return Amounts{
-		ledger.MemoryAvailable: {ledger.Amount{Quantity: 100 << 20}},
-		ledger.NodeFSAvailable: percent(10), ledger.NodeFSInodesFree: percent(5),
-		ledger.ImageFSAvailable: percent(15), ledger.ImageFSInodesFree: percent(5),
-	}
-}
-
 // Protection returns the settings of eviction, image collection and shutdown.
 func (c *Config) Protection() ledger.Protection {
 	p := ledger.Protection{

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -19,14 +20,23 @@ type setting struct {
 	tag         reflect.StructTag
 	value       reflect.Value
 	implemented bool
-	// origin names the file and field, or the flag, that set it last.
+	// raw is the value as it was written, or nil if there is none.
+	raw json.RawMessage
+	// origin names the file and field, or the flag, that set it last. A default has none.
 	origin string
+	// unreadable means that raw is no value of the setting's type, and fault says why.
+	// The fault stays when a later layer mends the value.
+	unreadable bool
+	fault      error
 }
 
 // settingsOf lists the leaves of a struct, in order. Groups are the structs
 // without a type name.
 func settingsOf(group reflect.Value, prefix string, implemented bool) (all []*setting) {
 	for f, value := range group.Fields() {
+		if !f.IsExported() {
+			continue
+		}
 		name := f.Tag.Get("json")
 		if f.Type.Kind() == reflect.Struct && f.Type.Name() == "" {
 			all = append(all, settingsOf(value, prefix+name+".", implemented)...)
@@ -41,25 +51,59 @@ func settingsOf(group reflect.Value, prefix string, implemented bool) (all []*se
 	return all
 }
 
-// set takes a value from a file or a flag. A map is merged into the one that an
-// earlier file gave, unless it comes from a flag.
-func (s *setting) set(raw json.RawMessage, origin string, fromFlag bool) error {
+// store replaces the value. Null, like nil, removes it.
+func (s *setting) store(raw json.RawMessage, origin string) {
+	wasUnreadable := s.unreadable
+	s.value.SetZero()
+	s.raw, s.origin, s.unreadable = nil, "", false
+	if raw == nil || isNull(raw) {
+		return
+	}
+	s.raw, s.origin = raw, origin
+	if s.value.Type() == reflect.TypeFor[resource.Quantity]() && string(raw) == `""` {
+		return // The kubelet's field is a string, so this is its zero.
+	}
 	value, err := decode(raw, s.value.Type(), origin)
-	if err != nil {
-		return err
-	}
-	if value.IsZero() && value.Kind() != reflect.Bool && s.tag.Get("zero") != "kept" && (!fromFlag || value.Kind() == reflect.Struct) {
-		return nil
-	}
-	if value.Kind() == reflect.Map && !fromFlag && !s.value.IsNil() {
-		for key, item := range value.Seq2() {
-			s.value.SetMapIndex(key, item)
-		}
-	} else {
+	if err == nil {
 		s.value.Set(value)
+		return
 	}
-	s.origin = origin
-	return nil
+	s.unreadable = true
+	if s.tag.Get("secret") != "" {
+		err = fmt.Errorf("%s: want %s", origin, s.tag.Get("secret"))
+	}
+	// A bad entry that a patch has left in a map is still the earlier file's.
+	if !wasUnreadable || s.value.Kind() != reflect.Map {
+		s.fault = err
+	}
+}
+
+func (s *setting) keepsZero() bool { return s.tag.Get("zero") == "kept" }
+
+// isUnset reports whether the default applies. False, [] and {} are always values.
+func (s *setting) isUnset() bool {
+	switch s.value.Kind() {
+	case reflect.Bool, reflect.Map, reflect.Slice:
+		return s.raw == nil
+	default:
+		return s.raw == nil || s.value.IsZero() && !s.unreadable && !s.keepsZero()
+	}
+}
+
+func (s *setting) isEmptyCollection() bool {
+	return (s.value.Kind() == reflect.Map || s.value.Kind() == reflect.Slice) && s.value.Len() == 0 && !s.unreadable
+}
+
+func (s *setting) isRelativePath() bool {
+	return s.tag.Get("path") == "file" && s.value.Len() > 0 && !filepath.IsAbs(s.value.String())
+}
+
+func isNull(raw json.RawMessage) bool { return string(raw) == "null" }
+
+// encodeJSON is for settings and their parts, all of which encode.
+func encodeJSON[T any](value T) json.RawMessage {
+	text, _ := json.Marshal(value)
+	return text
 }
 
 // decode reads a value of the given type. It takes maps and lists apart itself,
@@ -106,9 +150,9 @@ func decode(raw json.RawMessage, t reflect.Type, where string) (reflect.Value, e
 
 func describe(t reflect.Type) string {
 	switch t {
-	case reflect.TypeFor[Duration]():
+	case reflect.TypeFor[Duration](), reflect.TypeFor[flushPeriod]():
 		return "a duration such as 30s or 5m"
-	case reflect.TypeFor[resource.Quantity]():
+	case reflect.TypeFor[resource.Quantity](), reflect.TypeFor[resource.QuantityValue]():
 		return "a quantity such as 500m or 100Mi"
 	case reflect.TypeFor[Amount]():
 		return "a quantity such as 100Mi, or a percentage"
@@ -116,6 +160,10 @@ func describe(t reflect.Type) string {
 		return "CPU numbers and ranges such as 0-1,4"
 	case reflect.TypeFor[ShutdownStage]():
 		return "a priority and its shutdownGracePeriodSeconds"
+	case reflect.TypeFor[memoryReservation]():
+		return "a numaNode and its limits"
+	case reflect.TypeFor[moduleVerbosity]():
+		return "a filePattern and its verbosity"
 	case reflect.TypeFor[IP]():
 		return "an IP address"
 	case reflect.TypeFor[v1.Taint]():
@@ -144,42 +192,4 @@ func abridge(raw json.RawMessage) string {
 		return strings.ToValidUTF8(string(raw[:60]), "") + "…"
 	}
 	return string(raw)
-}
-
-// warning says what keelet will not do of what the setting asks, if anything.
-func (s *setting) warning() string {
-	switch {
-	case s.origin == "":
-		return ""
-	case s.implemented && s.tag.Get("partial") != "" && s.value.Len() > 0:
-		return s.origin + ": only partly implemented: " + s.tag.Get("partial")
-	case s.implemented || s.asksNothing():
-		return ""
-	}
-	return s.origin + ": not implemented, so it has no effect"
-}
-
-func (s *setting) asksNothing() bool {
-	if quiet, ok := s.tag.Lookup("quiet"); ok {
-		return fmt.Sprint(s.value) == quiet
-	}
-	var plain any
-	text, err := json.Marshal(s.value.Interface())
-	return s.value.IsZero() || err == nil && json.Unmarshal(text, &plain) == nil && blank(plain)
-}
-
-// blank spots the empty structures that installers write out for defaults.
-func blank(value any) bool {
-	switch value := value.(type) {
-	case map[string]any:
-		for _, item := range value {
-			if !blank(item) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		return len(value) == 0
-	}
-	return value == nil || value == 0.0 || value == "" || value == "0" || value == "0s"
 }

@@ -1,80 +1,116 @@
 package config
 
-import "encoding/json"
+import (
+	"encoding/json"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+)
 
 // unimplemented holds the kubelet's other settings. Each is read, so that a
-// malformed one is still an error, and gets one warning unless it is zero or has
-// its quiet value.
+// malformed one is still an error, and gets one warning unless it is zero or the
+// default, or has its quiet value.
 type unimplemented struct {
-	RuntimeCgroups             string   `json:"-" flag:"runtime-cgroups"`
-	LockFile                   string   `json:"-" flag:"lock-file"`
-	ExitOnLockContention       bool     `json:"-" flag:"exit-on-lock-contention"`
-	MinimumContainerTTL        Duration `json:"-" flag:"minimum-container-ttl-duration"`
-	MaxDeadContainers          int32    `json:"-" flag:"maximum-dead-containers"`
-	MaxDeadPerContainer        int32    `json:"-" flag:"maximum-dead-containers-per-container"`
-	MounterPath                string   `json:"-" flag:"experimental-mounter-path"`
-	AllocatableIgnoresEviction bool     `json:"-" flag:"experimental-allocatable-ignore-eviction"`
-	PodInfraContainerImage     string   `json:"-" flag:"pod-infra-container-image"`
+	RuntimeCgroups             string   `json:"-" flag:"runtime-cgroups" why:"keelet does not measure the runtime's cgroup"`
+	LockFile                   string   `json:"-" flag:"lock-file" why:"it is not supported"`
+	ExitOnLockContention       bool     `json:"-" flag:"exit-on-lock-contention" why:"it is not supported"`
+	MinimumContainerTTL        Duration `json:"-" flag:"minimum-container-ttl-duration" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
+	MaxDeadContainers          int32    `json:"-" flag:"maximum-dead-containers" default:"-1" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
+	MaxDeadPerContainer        int32    `json:"-" flag:"maximum-dead-containers-per-container" default:"1" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
+	MounterPath                string   `json:"-" flag:"experimental-mounter-path" why:"keelet mounts with system calls, and runs no program for it"`
+	AllocatableIgnoresEviction bool     `json:"-" flag:"experimental-allocatable-ignore-eviction" why:"the hard thresholds are always left out of allocatable"`
+	PodInfraContainerImage     string   `json:"-" flag:"pod-infra-container-image" why:"the runtime chooses the pause image, and the kubelet has dropped this flag"`
+	CloudConfig                string   `json:"-" flag:"cloud-config" why:"cloud providers run outside the node agent, and the kubelet has dropped this flag"`
 
-	SyncFrequency                             Duration                   `json:"syncFrequency" flag:"sync-frequency"`
-	HTTPCheckFrequency                        Duration                   `json:"httpCheckFrequency" flag:"http-check-frequency"`
-	StaticPodURL                              string                     `json:"staticPodURL" flag:"manifest-url"`
-	StaticPodURLHeader                        map[string]json.RawMessage `json:"staticPodURLHeader" flag:"manifest-url-header"`
-	ReadOnlyPort                              int32                      `json:"readOnlyPort" flag:"read-only-port"`
-	TLSCurvePreferences                       []int32                    `json:"tlsCurvePreferences"`
-	RegistryPullQPS                           int32                      `json:"registryPullQPS" flag:"registry-qps"`
-	RegistryBurst                             int32                      `json:"registryBurst" flag:"registry-burst"`
-	EnableContentionProfiling                 bool                       `json:"enableContentionProfiling" flag:"contention-profiling"`
-	StreamingConnectionIdleTimeout            Duration                   `json:"streamingConnectionIdleTimeout" flag:"streaming-connection-idle-timeout"`
-	VolumeStatsAggPeriod                      Duration                   `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period"`
-	KubeletCgroups                            string                     `json:"kubeletCgroups" flag:"kubelet-cgroups"`
-	SystemCgroups                             string                     `json:"systemCgroups" flag:"system-cgroups"`
-	CPUManagerPolicy                          string                     `json:"cpuManagerPolicy" flag:"cpu-manager-policy" quiet:"none"`
-	CPUManagerPolicyOptions                   map[string]json.RawMessage `json:"cpuManagerPolicyOptions" flag:"cpu-manager-policy-options"`
-	CPUManagerReconcilePeriod                 Duration                   `json:"cpuManagerReconcilePeriod" flag:"cpu-manager-reconcile-period"`
-	MemoryManagerPolicy                       string                     `json:"memoryManagerPolicy" flag:"memory-manager-policy" quiet:"None"`
-	TopologyManagerPolicy                     string                     `json:"topologyManagerPolicy" flag:"topology-manager-policy" quiet:"none"`
-	TopologyManagerScope                      string                     `json:"topologyManagerScope" flag:"topology-manager-scope"`
-	TopologyManagerPolicyOptions              map[string]json.RawMessage `json:"topologyManagerPolicyOptions" flag:"topology-manager-policy-options"`
-	QOSReserved                               map[string]json.RawMessage `json:"qosReserved" flag:"qos-reserved"`
-	HairpinMode                               string                     `json:"hairpinMode" flag:"hairpin-mode"`
-	PodCIDR                                   string                     `json:"podCIDR" flag:"pod-cidr"`
-	RunOnce                                   bool                       `json:"runOnce" flag:"runonce"`
-	MaxOpenFiles                              int64                      `json:"maxOpenFiles" flag:"max-open-files"`
-	ContentType                               string                     `json:"contentType" flag:"kube-api-content-type" quiet:"application/vnd.kubernetes.protobuf"`
-	KubeAPIQPS                                int32                      `json:"kubeAPIQPS" flag:"kube-api-qps"`
-	KubeAPIBurst                              int32                      `json:"kubeAPIBurst" flag:"kube-api-burst"`
-	EnableControllerAttachDetach              bool                       `json:"enableControllerAttachDetach" flag:"enable-controller-attach-detach"`
-	ProtectKernelDefaults                     bool                       `json:"protectKernelDefaults" flag:"protect-kernel-defaults"`
-	MakeIPTablesUtilChains                    bool                       `json:"makeIPTablesUtilChains" flag:"make-iptables-util-chains"`
-	IPTablesMasqueradeBit                     int32                      `json:"iptablesMasqueradeBit"`
-	IPTablesDropBit                           int32                      `json:"iptablesDropBit"`
-	FeatureGates                              map[string]bool            `json:"featureGates" flag:"feature-gates"`
-	FailSwapOn                                bool                       `json:"failSwapOn" flag:"fail-swap-on"`
-	MemorySwap                                map[string]json.RawMessage `json:"memorySwap"`
-	ContainerLogMaxWorkers                    int32                      `json:"containerLogMaxWorkers"`
-	ContainerLogMonitorInterval               Duration                   `json:"containerLogMonitorInterval"`
-	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy"`
-	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion"`
-	SystemReservedCgroup                      string                     `json:"systemReservedCgroup" flag:"system-reserved-cgroup"`
-	KubeReservedCgroup                        string                     `json:"kubeReservedCgroup" flag:"kube-reserved-cgroup"`
-	DefaultPodSysctls                         map[string]json.RawMessage `json:"defaultPodSysctls"`
-	VolumePluginDir                           string                     `json:"volumePluginDir" flag:"volume-plugin-dir"`
-	KernelMemcgNotification                   bool                       `json:"kernelMemcgNotification" flag:"kernel-memcg-notification"`
-	EnableSystemLogHandler                    bool                       `json:"enableSystemLogHandler"`
-	EnableSystemLogQuery                      bool                       `json:"enableSystemLogQuery"`
-	ReservedMemory                            []json.RawMessage          `json:"reservedMemory" flag:"reserved-memory"`
-	EnableProfilingHandler                    bool                       `json:"enableProfilingHandler"`
-	EnableDebugFlagsHandler                   bool                       `json:"enableDebugFlagsHandler"`
-	MemoryThrottlingFactor                    float64                    `json:"memoryThrottlingFactor"`
-	MemoryReservationPolicy                   string                     `json:"memoryReservationPolicy"`
-	Tracing                                   map[string]json.RawMessage `json:"tracing"`
-	FailCgroupV1                              bool                       `json:"failCgroupV1" flag:"fail-cgroupv1"`
-	UserNamespaces                            map[string]json.RawMessage `json:"userNamespaces"`
+	// Kubelets before 1.37 take all of these flags of cAdvisor's.
+	HousekeepingInterval         Duration `json:"-" flag:"housekeeping-interval" why:"keelet has no cAdvisor"`
+	Containerd                   string   `json:"-" flag:"containerd" why:"keelet has no cAdvisor"`
+	ContainerdNamespace          string   `json:"-" flag:"containerd-namespace" why:"keelet has no cAdvisor"`
+	ApplicationMetricsCountLimit int32    `json:"-" flag:"application-metrics-count-limit" why:"keelet has no cAdvisor"`
+	BootIDFile                   string   `json:"-" flag:"boot-id-file" why:"keelet has no cAdvisor"`
+	ContainerHints               string   `json:"-" flag:"container-hints" why:"keelet has no cAdvisor"`
+	EnableLoadReader             bool     `json:"-" flag:"enable-load-reader" why:"keelet has no cAdvisor"`
+	EventStorageAgeLimit         string   `json:"-" flag:"event-storage-age-limit" why:"keelet has no cAdvisor"`
+	EventStorageEventLimit       string   `json:"-" flag:"event-storage-event-limit" why:"keelet has no cAdvisor"`
+	GlobalHousekeepingInterval   Duration `json:"-" flag:"global-housekeeping-interval" why:"keelet has no cAdvisor"`
+	LogCadvisorUsage             bool     `json:"-" flag:"log-cadvisor-usage" why:"keelet has no cAdvisor"`
+	MachineIDFile                string   `json:"-" flag:"machine-id-file" why:"keelet has no cAdvisor"`
+	StorageDriverUser            string   `json:"-" flag:"storage-driver-user" why:"keelet has no cAdvisor"`
+	StorageDriverPassword        string   `json:"-" flag:"storage-driver-password" why:"keelet has no cAdvisor"`
+	StorageDriverHost            string   `json:"-" flag:"storage-driver-host" why:"keelet has no cAdvisor"`
+	StorageDriverDB              string   `json:"-" flag:"storage-driver-db" why:"keelet has no cAdvisor"`
+	StorageDriverTable           string   `json:"-" flag:"storage-driver-table" why:"keelet has no cAdvisor"`
+	StorageDriverSecure          bool     `json:"-" flag:"storage-driver-secure" why:"keelet has no cAdvisor"`
+	StorageDriverBufferDuration  Duration `json:"-" flag:"storage-driver-buffer-duration" why:"keelet has no cAdvisor"`
 
+	SyncFrequency                             Duration                   `json:"syncFrequency" flag:"sync-frequency" default:"1m" why:"keelet acts on each change as it comes, and has no periodic sync"`
+	HTTPCheckFrequency                        Duration                   `json:"httpCheckFrequency" flag:"http-check-frequency" default:"20s" why:"it is not supported"`
+	StaticPodURL                              string                     `json:"staticPodURL" flag:"manifest-url" why:"it is not supported"`
+	StaticPodURLHeader                        map[string][]string        `json:"staticPodURLHeader" flag:"manifest-url-header" why:"it is not supported"`
+	ReadOnlyPort                              int32                      `json:"readOnlyPort" flag:"read-only-port" why:"it is not supported"`
+	TLSCurvePreferences                       []int32                    `json:"tlsCurvePreferences" why:"it is not supported"`
+	RegistryPullQPS                           int32                      `json:"registryPullQPS" flag:"registry-qps" default:"5" zero:"kept" why:"it is not supported"`
+	RegistryBurst                             int32                      `json:"registryBurst" flag:"registry-burst" default:"10" why:"it is not supported"`
+	EnableContentionProfiling                 bool                       `json:"enableContentionProfiling" flag:"contention-profiling" why:"it is not supported"`
+	StreamingConnectionIdleTimeout            Duration                   `json:"streamingConnectionIdleTimeout" flag:"streaming-connection-idle-timeout" default:"4h" why:"the runtime ends idle streams; the kubelet ignores it too"`
+	VolumeStatsAggPeriod                      Duration                   `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period" default:"1m" why:"it is not supported"`
+	KubeletCgroups                            string                     `json:"kubeletCgroups" flag:"kubelet-cgroups" why:"it is not supported"`
+	SystemCgroups                             string                     `json:"systemCgroups" flag:"system-cgroups" protects:"true" why:"keelet moves no process of the host's; the init system places them"`
+	CPUManagerPolicy                          string                     `json:"cpuManagerPolicy" flag:"cpu-manager-policy" default:"none" protects:"true" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
+	CPUManagerPolicyOptions                   map[string]json.RawMessage `json:"cpuManagerPolicyOptions" flag:"cpu-manager-policy-options" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
+	CPUManagerReconcilePeriod                 Duration                   `json:"cpuManagerReconcilePeriod" flag:"cpu-manager-reconcile-period" default:"10s" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
+	MemoryManagerPolicy                       string                     `json:"memoryManagerPolicy" flag:"memory-manager-policy" default:"None" protects:"true" why:"keelet has no memory manager, so no pod's memory is pinned to a NUMA node"`
+	TopologyManagerPolicy                     string                     `json:"topologyManagerPolicy" flag:"topology-manager-policy" default:"none" protects:"true" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
+	TopologyManagerScope                      string                     `json:"topologyManagerScope" flag:"topology-manager-scope" default:"container" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
+	TopologyManagerPolicyOptions              map[string]json.RawMessage `json:"topologyManagerPolicyOptions" flag:"topology-manager-policy-options" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
+	QOSReserved                               map[string]json.RawMessage `json:"qosReserved" flag:"qos-reserved" why:"it is not supported"`
+	HairpinMode                               string                     `json:"hairpinMode" flag:"hairpin-mode" default:"promiscuous-bridge" why:"the network plugin decides; the kubelet ignores it too"`
+	PodCIDR                                   string                     `json:"podCIDR" flag:"pod-cidr" why:"it is not supported"`
+	RunOnce                                   bool                       `json:"runOnce" flag:"runonce" why:"the kubelet has dropped this mode; use keelet run"`
+	MaxOpenFiles                              int64                      `json:"maxOpenFiles" flag:"max-open-files" default:"1000000" why:"it is not supported"`
+	ContentType                               string                     `json:"contentType" flag:"kube-api-content-type" default:"application/vnd.kubernetes.protobuf" why:"keelet chooses the encoding of each request"`
+	KubeAPIQPS                                int32                      `json:"kubeAPIQPS" flag:"kube-api-qps" default:"50" zero:"kept" why:"it is not supported"`
+	KubeAPIBurst                              int32                      `json:"kubeAPIBurst" flag:"kube-api-burst" default:"100" why:"it is not supported"`
+	EnableControllerAttachDetach              bool                       `json:"enableControllerAttachDetach" flag:"enable-controller-attach-detach" default:"true" why:"volumes that must be attached are not supported"`
+	ProtectKernelDefaults                     bool                       `json:"protectKernelDefaults" flag:"protect-kernel-defaults" why:"it is not supported"`
+	MakeIPTablesUtilChains                    bool                       `json:"makeIPTablesUtilChains" flag:"make-iptables-util-chains" default:"true" why:"it is not supported"`
+	IPTablesMasqueradeBit                     int32                      `json:"iptablesMasqueradeBit" default:"14" zero:"kept" why:"the kubelet ignores it too"`
+	IPTablesDropBit                           int32                      `json:"iptablesDropBit" default:"15" zero:"kept" why:"the kubelet ignores it too"`
+	FailSwapOn                                bool                       `json:"failSwapOn" flag:"fail-swap-on" default:"true" why:"it is not supported"`
+	ContainerLogMaxWorkers                    int32                      `json:"containerLogMaxWorkers" default:"1" why:"keelet schedules log rotation itself"`
+	ContainerLogMonitorInterval               Duration                   `json:"containerLogMonitorInterval" default:"10s" why:"keelet schedules log rotation itself"`
+	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy" default:"Watch" why:"ConfigMaps and Secrets are always watched"`
+	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion" why:"keelet hides no metric"`
+	SystemReservedCgroup                      string                     `json:"systemReservedCgroup" flag:"system-reserved-cgroup" why:"it is not supported"`
+	KubeReservedCgroup                        string                     `json:"kubeReservedCgroup" flag:"kube-reserved-cgroup" why:"it is not supported"`
+	DefaultPodSysctls                         map[string]json.RawMessage `json:"defaultPodSysctls" why:"it is not supported"`
+	VolumePluginDir                           string                     `json:"volumePluginDir" flag:"volume-plugin-dir" default:"/usr/libexec/kubernetes/kubelet-plugins/volume/exec/" path:"file" why:"FlexVolume drivers are not supported"`
+	KernelMemcgNotification                   bool                       `json:"kernelMemcgNotification" flag:"kernel-memcg-notification" why:"it is not supported"`
+	EnableSystemLogHandler                    bool                       `json:"enableSystemLogHandler" default:"true" why:"it is not supported"`
+	EnableSystemLogQuery                      bool                       `json:"enableSystemLogQuery" default:"false" why:"it is not supported"`
+	ReservedMemory                            []memoryReservation        `json:"reservedMemory" flag:"reserved-memory" why:"keelet has no memory manager, so no pod's memory is pinned to a NUMA node"`
+	EnableProfilingHandler                    bool                       `json:"enableProfilingHandler" default:"true" why:"it is not supported"`
+	EnableDebugFlagsHandler                   bool                       `json:"enableDebugFlagsHandler" default:"true" why:"it is not supported"`
+	MemoryThrottlingFactor                    float64                    `json:"memoryThrottlingFactor" zero:"kept" why:"it is not supported"`
+	MemoryReservationPolicy                   string                     `json:"memoryReservationPolicy" default:"None" why:"it is not supported"`
+	Tracing                                   map[string]json.RawMessage `json:"tracing" zero:"kept" why:"keelet exports no traces, since their library would be resident memory on every node"`
+	FailCgroupV1                              bool                       `json:"failCgroupV1" flag:"fail-cgroupv1" default:"true" why:"it is not supported"`
+	UserNamespaces                            map[string]json.RawMessage `json:"userNamespaces" why:"it is not supported"`
+
+	MemorySwap struct {
+		SwapBehavior string `json:"swapBehavior" quiet:"NoSwap" why:"it is not supported"`
+	} `json:"memorySwap"`
 	Logging struct {
-		FlushFrequency json.RawMessage   `json:"flushFrequency" flag:"log-flush-frequency"`
-		VModule        []json.RawMessage `json:"vmodule" flag:"vmodule"`
-		Options        json.RawMessage   `json:"options"`
+		FlushFrequency flushPeriod       `json:"flushFrequency" flag:"log-flush-frequency" default:"5s" why:"keelet writes each line to standard error at once"`
+		VModule        []moduleVerbosity `json:"vmodule" flag:"vmodule" why:"keelet has one verbosity for all its parts"`
+		Options        struct {
+			Text struct {
+				SplitStream    bool                   `json:"splitStream" flag:"log-text-split-stream" why:"keelet writes each line to standard error at once"`
+				InfoBufferSize resource.QuantityValue `json:"infoBufferSize" flag:"log-text-info-buffer-size" default:"0" why:"keelet writes each line to standard error at once"`
+			} `json:"text"`
+			JSON struct {
+				SplitStream    bool                   `json:"splitStream" flag:"log-json-split-stream" why:"keelet writes each line to standard error at once"`
+				InfoBufferSize resource.QuantityValue `json:"infoBufferSize" flag:"log-json-info-buffer-size" default:"0" why:"keelet writes each line to standard error at once"`
+			} `json:"json"`
+		} `json:"options"`
 	} `json:"logging"`
 }

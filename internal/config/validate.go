@@ -30,7 +30,7 @@ func (l *loader) complete() {
 	}
 	c.NodeName = strings.ToLower(c.NodeName)
 
-	c.RootDir = cmp.Or(c.RootDir, defaults().RootDir)
+	c.RootDir = cmp.Or(c.RootDir, l.settingOf(&c.RootDir).text())
 	c.CertDir = cmp.Or(c.CertDir, filepath.Join(c.RootDir, "pki"))
 	// Others are given these paths, and have another working directory.
 	for _, path := range []*string{&c.RootDir, &c.CertDir, &c.PodLogsDir} {
@@ -39,8 +39,15 @@ func (l *loader) complete() {
 		l.fail(err)
 	}
 
-	c.NodeStatusReportFrequency.Duration = cmp.Or(c.NodeStatusReportFrequency.Duration, c.NodeStatusUpdateFrequency.Duration, 5*time.Minute)
+	// A flag can make these zero, which would be a loop without a pause or a call that always fails.
 	c.NodeStatusUpdateFrequency.Duration = cmp.Or(c.NodeStatusUpdateFrequency.Duration, 10*time.Second)
+	c.RuntimeRequestTimeout.Duration = cmp.Or(c.RuntimeRequestTimeout.Duration, 2*time.Minute)
+	// These two are empty while their gates are off.
+	c.CrashLoopBackOff.Max.Duration = cmp.Or(c.CrashLoopBackOff.Max.Duration, 5*time.Minute)
+	c.PullVerification = cmp.Or(c.PullVerification, "NeverVerify")
+	c.TLSMinVersion = cmp.Or(c.TLSMinVersion, l.settingOf(&c.TLSMinVersion).text())
+	c.SeccompDefault = c.SeccompDefault || l.seccompFlag
+
 	if c.MaxParallelImagePulls == 0 && c.SerializeImagePulls {
 		c.MaxParallelImagePulls = 1
 	}
@@ -54,11 +61,6 @@ func (l *loader) complete() {
 			c.SystemReserved = v1.ResourceList{}
 		}
 		c.SystemReserved[v1.ResourceCPU] = *resource.NewQuantity(int64(count), resource.DecimalSI)
-	}
-	if c.EvictionHard == nil || c.MergeDefaultEvictionSettings {
-		thresholds := defaultEvictionHard()
-		maps.Copy(thresholds, c.EvictionHard)
-		c.EvictionHard = thresholds
 	}
 }
 
@@ -77,7 +79,7 @@ func (l *loader) ignore(field any, entries []string, why string) {
 }
 
 func (l *loader) originOf(field any) string {
-	s := l.settings[slices.IndexFunc(l.settings, func(s *setting) bool { return s.value.Addr().Interface() == field })]
+	s := l.settingOf(field)
 	return cmp.Or(s.origin, s.field, "--"+s.flag)
 }
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -71,4 +72,39 @@ func ParseTaint(text string) (v1.Taint, error) {
 	}
 	key, value, _ := strings.Cut(pair, "=")
 	return v1.Taint{Key: key, Value: value, Effect: v1.TaintEffect(effect)}, nil
+}
+
+// flushPeriod is a duration that may also be written as a number of nanoseconds.
+type flushPeriod struct {
+	period   Duration
+	asNumber bool
+}
+
+// UnmarshalJSON reads either form.
+func (p *flushPeriod) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, &p.period.Duration) == nil {
+		p.asNumber = p.period.Duration != 0
+		return nil
+	}
+	return p.period.UnmarshalJSON(data)
+}
+
+// MarshalJSON keeps the form.
+func (p flushPeriod) MarshalJSON() ([]byte, error) {
+	if p.asNumber {
+		return json.Marshal(p.period.Duration)
+	}
+	return p.period.MarshalJSON()
+}
+
+// moduleVerbosity is an entry of logging.vmodule.
+type moduleVerbosity struct {
+	FilePattern string `json:"filePattern"`
+	Verbosity   uint32 `json:"verbosity"`
+}
+
+// memoryReservation is an entry of reservedMemory.
+type memoryReservation struct {
+	NUMANode int32           `json:"numaNode"`
+	Limits   v1.ResourceList `json:"limits"`
 }

@@ -1,0 +1,176 @@
+package config
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/keelet/keelet/internal/manifest"
+)
+
+// Gate is the name of a feature gate.
+type Gate string
+
+// The gates that keelet honours.
+const (
+	ClusterTrustBundleProjection       Gate = "ClusterTrustBundleProjection"
+	ComponentFlagz                     Gate = "ComponentFlagz"
+	ComponentStatusz                   Gate = "ComponentStatusz"
+	ContainerRestartRules              Gate = "ContainerRestartRules"
+	CustomCPUCFSQuotaPeriod            Gate = "CustomCPUCFSQuotaPeriod"
+	DefaultPodSysctls                  Gate = "DefaultPodSysctls"
+	EnvFiles                           Gate = "EnvFiles"
+	ExtendWebSocketsToKubelet          Gate = "ExtendWebSocketsToKubelet"
+	GracefulNodeShutdown               Gate = "GracefulNodeShutdown"
+	ShutdownByPodPriority              Gate = "GracefulNodeShutdownBasedOnPodPriority"
+	HugepageAwareEviction              Gate = "HugepageAwareEviction"
+	PodLevelResize                     Gate = "InPlacePodLevelResourcesVerticalScaling"
+	KubeletCrashLoopBackOffMax         Gate = "KubeletCrashLoopBackOffMax"
+	KubeletEnsureSecretPulledImages    Gate = "KubeletEnsureSecretPulledImages"
+	KubeletInUserNamespace             Gate = "KubeletInUserNamespace"
+	TokensForCredentialProviders       Gate = "KubeletServiceAccountTokenForCredentialProviders"
+	MemoryQoS                          Gate = "MemoryQoS"
+	PodLevelResources                  Gate = "PodLevelResources"
+	PodsAPI                            Gate = "PodsAPI"
+	QOSReserved                        Gate = "QOSReserved"
+	ReloadKubeletClientCAFile          Gate = "ReloadKubeletClientCAFile"
+	ReloadKubeletServerCertificateFile Gate = "ReloadKubeletServerCertificateFile"
+	RestartAllContainers               Gate = "RestartAllContainersOnContainerExits"
+	RotateKubeletServerCertificate     Gate = "RotateKubeletServerCertificate"
+)
+
+// These two set each gate of their stage that is not named itself.
+const (
+	allAlpha Gate = "AllAlpha"
+	allBeta  Gate = "AllBeta"
+)
+
+// gateSpec is what the kubelet makes of a gate.
+type gateSpec struct {
+	on, locked bool
+	// stage is allAlpha, allBeta or nothing.
+	stage Gate
+	// needs is a gate without which this one is off.
+	needs Gate
+	// effect says what the value that is not the default does in keelet, if anything.
+	effect string
+}
+
+// gateSpecs lists the gates that the kubelet reads on Linux.
+func gateSpecs() map[Gate]gateSpec {
+	beta := func(effect string, needs Gate) gateSpec {
+		return gateSpec{on: true, stage: allBeta, needs: needs, effect: effect}
+	}
+	specs := map[Gate]gateSpec{
+		allAlpha:                        {effect: "Turns on the alpha gates of this table"},
+		allBeta:                         {on: true, effect: "Turns off the beta gates of this table"},
+		CustomCPUCFSQuotaPeriod:         {on: true, effect: "cpuCFSQuotaPeriod must be 100ms"},
+		GracefulNodeShutdown:            beta("shutdownGracePeriod is refused", ""),
+		ShutdownByPodPriority:           beta("shutdownGracePeriodByPodPriority is refused", GracefulNodeShutdown),
+		KubeletCrashLoopBackOffMax:      beta("crashLoopBackOff is refused", ""),
+		KubeletEnsureSecretPulledImages: beta("Any pod may use an image that is present", ""),
+		RotateKubeletServerCertificate:  beta("serverTLSBootstrap is refused", ""),
+		ClusterTrustBundleProjection:    {on: true, needs: "ClusterTrustBundle"},
+		ContainerRestartRules:           beta("", ""),
+		RestartAllContainers:            beta("", ContainerRestartRules),
+		PodLevelResources:               beta("", ""),
+		PodLevelResize:                  beta("", PodLevelResources),
+		"GitRepoVolumeDriver":           {locked: true},
+	}
+	add := func(spec gateSpec, names ...Gate) {
+		for _, name := range names {
+			specs[name] = spec
+		}
+	}
+	add(beta("", ""), ComponentFlagz, ComponentStatusz, EnvFiles, ExtendWebSocketsToKubelet, HugepageAwareEviction, KubeletInUserNamespace,
+		TokensForCredentialProviders, MemoryQoS, PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
+	add(gateSpec{stage: allAlpha}, DefaultPodSysctls, QOSReserved)
+
+	// keelet lacks the features of the rest, unless they are locked on.
+	add(beta("", ""), "ContainerCheckpoint", "CPUManagerPolicyBetaOptions", "KubeletSeparateDiskGC", "ResourceHealthStatus",
+		"ResourceHealthStatusMessage", "TopologyManagerPolicyBetaOptions")
+	add(gateSpec{on: true}, "ClusterTrustBundle", "KubeletPodResourcesListUseActivePods", "PodCertificateRequest", "SELinuxMount")
+	add(gateSpec{}, "AllowDNSOnlyNodeCSR", "ChangeContainerStatusOnKubeletRestart", "KubeletRegistrationGetOnExistsOnly")
+	add(gateSpec{stage: allBeta}, "DRAWorkloadResourceClaims", "LocalStorageCapacityIsolationFSQuotaMonitoring", "PodAndContainerStatsFromCRI",
+		"PodLevelResourceManagers")
+	add(gateSpec{stage: allAlpha}, "AtomicWriteVolumeUserFields", "CPUManagerPolicyAlphaOptions", "CRIListStreaming", "CSIVolumeHealth",
+		"ContainerStopSignals", "DRANodeAllocatableResources", "DRAOptionalNodeOperations", "EmptyDirVolumeMode", "EventedPLEG",
+		"GRPCContainerProbeTLS", "H2CContainerProbe", "ImageVolumeWithDigest", "InPlacePodVerticalScalingExclusiveCPUs",
+		"InPlacePodVerticalScalingExclusiveMemory", "InPlacePodVerticalScalingMemoryBackedVolumes",
+		"InPlacePodVerticalScalingSchedulerPreemption", "KubeletAllocatedPodsEndpoint", "PodLogsQuerySplitStreams",
+		"ReduceDefaultCrashLoopBackOffDecay", "TaintTolerationComparisonOperators", "TopologyManagerPolicyAlphaOptions")
+	add(gateSpec{on: true, locked: true}, "DRAExtendedResource", "DisableCPUQuotaWithExclusiveCPUs", "DisableNodeKubeProxyVersion",
+		"DynamicResourceAllocation", "ImageMaximumGCAge", "ImageVolume", "InPlacePodVerticalScaling", "InPlacePodVerticalScalingInitContainers",
+		"KubeletFineGrainedAuthz", "KubeletPSI", "KubeletPodResourcesGet", "MutableCSINodeAllocatableCount", "NodeDeclaredFeatures",
+		"NodeLogQuery", "NodeSwap", "PLEGOnDemandRelist", "PodReadyToStartContainersCondition", "RecoverVolumeExpansionFailure",
+		"RecursiveReadOnlyMounts", "SELinuxChangePolicy", "SELinuxMountReadWriteOncePod", "SupplementalGroupsPolicy",
+		"TopologyManagerPolicyOptions", "UserNamespacesSupport")
+	return specs
+}
+
+// FeatureGates holds the gates that were given.
+type FeatureGates map[Gate]bool
+
+// Enabled reports whether a gate is on, as given or by the kubelet's default.
+func (g FeatureGates) Enabled(gate Gate) bool {
+	spec := gateSpecs()[gate]
+	if spec.needs != "" && !g.Enabled(spec.needs) {
+		return false
+	}
+	if on, given := g[gate]; given {
+		return on
+	}
+	if on, given := g[spec.stage]; given && spec.stage != "" {
+		return on
+	}
+	return spec.on
+}
+
+// dropGatedDefaults removes the defaults that a gate which is off withholds.
+func (l *loader) dropGatedDefaults() {
+	c := &l.config
+	for gate, s := range map[Gate]*setting{
+		KubeletCrashLoopBackOffMax:      l.settingOf(&c.CrashLoopBackOff.Max),
+		KubeletEnsureSecretPulledImages: l.settingOf(&c.PullVerification),
+	} {
+		if !c.FeatureGates.Enabled(gate) && s.origin == "" {
+			s.store(nil, "")
+		}
+	}
+}
+
+func (l *loader) validateGates() {
+	c := &l.config
+	specs := gateSpecs()
+	var known []string
+	for name := range specs {
+		known = append(known, string(name))
+	}
+	slices.Sort(known)
+	origin := l.originOf(&c.FeatureGates)
+	for _, name := range slices.Sorted(maps.Keys(c.FeatureGates)) {
+		on := c.FeatureGates[name]
+		switch spec, isKnown := specs[name]; {
+		case !isKnown:
+			// It may be another component's: installers give one list to all of them.
+			l.warn("%s: %q is no gate of the node agent, and has no effect%s", origin, name, suggest(manifest.Nearest(string(name), known)))
+		case spec.locked:
+			l.require(on == spec.on, &c.FeatureGates, "%s is locked to %t", name, spec.on)
+		case on && !spec.on && spec.effect == "":
+			l.warn("%s: %s has no effect: keelet does not support this gate, which is off by default", origin, name)
+		case on && spec.needs != "":
+			l.require(c.FeatureGates.Enabled(spec.needs), &c.FeatureGates, "%s needs %s, which is off", name, spec.needs)
+		}
+	}
+
+	needs := func(gate Gate, used bool, field any) {
+		l.require(!used || c.FeatureGates.Enabled(gate), field, "needs the feature gate %s, which is off", gate)
+	}
+	given := func(field any) bool { return l.settingOf(field).origin != "" }
+	needs(CustomCPUCFSQuotaPeriod, c.CPUCFSQuotaPeriod.Milliseconds() != 100, &c.CPUCFSQuotaPeriod)
+	needs(GracefulNodeShutdown, c.ShutdownGracePeriod.Duration > 0, &c.ShutdownGracePeriod)
+	needs(ShutdownByPodPriority, len(c.ShutdownGracePeriodByPodPriority) > 0, &c.ShutdownGracePeriodByPodPriority)
+	needs(KubeletCrashLoopBackOffMax, given(&c.CrashLoopBackOff.Max), &c.CrashLoopBackOff.Max)
+	needs(KubeletEnsureSecretPulledImages, given(&c.PullVerification), &c.PullVerification)
+	needs(KubeletEnsureSecretPulledImages, len(c.PreloadedImages) > 0, &c.PreloadedImages)
+	needs(RotateKubeletServerCertificate, c.ServerTLSBootstrap, &c.ServerTLSBootstrap)
+}

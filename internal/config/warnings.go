@@ -1,0 +1,58 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+)
+
+// reportUnmet gives one warning for each setting that asks for what keelet will not
+// do, and lists those among them that protect the node or its pods.
+func (l *loader) reportUnmet() {
+	for _, s := range l.settings {
+		switch {
+		case s.origin == "":
+		case s.implemented && s.tag.Get("partial") != "" && s.value.Len() > 0:
+			l.warn("%s: only partly implemented: %s", s.origin, s.tag.Get("partial"))
+		case !s.implemented && !s.asksNothing():
+			warning := s.origin + ": has no effect: " + s.tag.Get("why")
+			l.warn("%s", warning)
+			if s.tag.Get("protects") != "" {
+				l.config.lostProtections = append(l.config.lostProtections, warning)
+			}
+		}
+	}
+}
+
+// LostProtections returns those of the warnings that are about a protection which a
+// kubelet gives and keelet does not.
+func (c *Config) LostProtections() []string { return c.lostProtections }
+
+// asksNothing reports whether a setting is zero or the default, or has its quiet value.
+func (s *setting) asksNothing() bool {
+	if quiet, ok := s.tag.Lookup("quiet"); ok && fmt.Sprint(s.value) == quiet {
+		return true
+	}
+	text := encodeJSON(s.value.Addr().Interface())
+	if usual, err := decode(s.defaultValue(), s.value.Type(), ""); err == nil && bytes.Equal(text, encodeJSON(usual.Addr().Interface())) {
+		return true
+	}
+	var plain any
+	return s.value.IsZero() || json.Unmarshal(text, &plain) == nil && blank(plain)
+}
+
+// blank spots the empty structures that installers write out for defaults.
+func blank(value any) bool {
+	switch value := value.(type) {
+	case map[string]any:
+		for _, item := range value {
+			if !blank(item) {
+				return false
+			}
+		}
+		return true
+	case []any:
+		return len(value) == 0
+	}
+	return value == nil || value == 0.0 || value == "" || value == "0" || value == "0s"
+}
