@@ -5,7 +5,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -25,27 +24,6 @@ func SetAccess(dir string, mode uint32, fsGroup *int64) error {
 		return &fs.PathError{Op: "chmod", Path: dir, Err: err}
 	}
 	return nil
-}
-
-// MakeMountPoint makes a directory or an empty file within the volume at dir, if
-// nothing has that name. A runtime cannot, once it has mounted the volume
-// read-only.
-func MakeMountPoint(dir, name string, isDir bool) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	if _, err := root.Lstat(name); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if isDir {
-		return root.MkdirAll(name, 0o755)
-	}
-	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
-		return err
-	}
-	return root.WriteFile(name, nil, 0o644)
 }
 
 // ReadFile returns at most limit bytes of a regular file within the volume at

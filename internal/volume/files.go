@@ -33,34 +33,47 @@ const (
 // them. A bad path fails with [backend.ErrPermanent] and changes nothing.
 //
 // Each version lies in a directory of its own, to which the link ..data points.
-// Each top-level name is a link through ..data.
+// Each top-level name is a link through ..data, unless [MakeMountPoint] needed it.
 func WriteFiles(dir string, files []backend.File, fsGroup *int64) error {
 	wanted, err := indexFiles(files, fsGroup)
 	if err != nil {
 		return err
 	}
-	root, err := os.OpenRoot(dir)
+	root, unlock, err := lockVolume(dir)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	lock, err := root.Open(".")
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return &fs.PathError{Op: "lock", Path: dir, Err: err}
-	}
+	defer unlock()
 
-	version, err := root.Readlink(dataLink)
+	previous, err := root.Readlink(dataLink)
+	version := previous
 	if err != nil || !holds(root, version, wanted) {
 		version = fmt.Sprintf("..%s.%d", time.Now().UTC().Format("2006_01_02_15_04_05"), rand.Uint32())
 		if err := publish(root, version, wanted, fsGroup); err != nil {
 			return errors.Join(fmt.Errorf("writing to %s: %w", dir, err), RemoveAll(path.Join(dir, version)))
 		}
 	}
-	return relink(root, version, wanted)
+	if err := (linker{root, version, previous}).link(".", "."); err != nil {
+		return err
+	}
+	return removeOtherVersions(root, version)
+}
+
+// lockVolume opens a volume, and keeps others from changing its files until unlock.
+func lockVolume(dir string) (root *os.Root, unlock func(), err error) {
+	if root, err = os.OpenRoot(dir); err != nil {
+		return nil, nil, err
+	}
+	lock, err := root.Open(".")
+	if err != nil {
+		return nil, nil, errors.Join(err, root.Close())
+	}
+	unlock = func() { _, _ = lock.Close(), root.Close() } // Nothing was written through either.
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		unlock()
+		return nil, nil, &fs.PathError{Op: "lock", Path: dir, Err: err}
+	}
+	return root, unlock, nil
 }
 
 // indexFiles keys files by their clean paths. Of two with one path, the later wins.
@@ -143,13 +156,14 @@ func publish(root *os.Root, version string, files map[string]backend.File, fsGro
 
 // makeDirs creates a directory and its parents, open to all whatever the umask.
 func makeDirs(root *os.Root, name string, fsGroup *int64) error {
-	if parent := path.Dir(name); parent != "." {
-		if err := makeDirs(root, parent, fsGroup); err != nil {
-			return err
+	mode := fs.FileMode(0o755)
+	err := root.Mkdir(name, mode)
+	if parent := path.Dir(name); parent != "." && errors.Is(err, fs.ErrNotExist) {
+		if err = makeDirs(root, parent, fsGroup); err == nil {
+			err = root.Mkdir(name, mode)
 		}
 	}
-	mode := fs.FileMode(0o755)
-	switch err := root.Mkdir(name, mode); {
+	switch {
 	case errors.Is(err, fs.ErrExist):
 		return nil
 	case err != nil:
@@ -186,28 +200,14 @@ func idOrKeep(id *int64) int {
 	return int(*id)
 }
 
-// relink gives each top-level name its link, and removes the links and versions
-// of earlier writes, also of one that was cut short.
-func relink(root *os.Root, version string, files map[string]backend.File) error {
-	visible := map[string]bool{}
-	for name := range files {
-		top, _, _ := strings.Cut(name, "/")
-		visible[top] = true
-	}
-	for name := range visible {
-		if err := root.Symlink(dataLink+"/"+name, name); err != nil && !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-	}
+// removeOtherVersions removes what earlier writes left, also one that was cut short.
+func removeOtherVersions(root *os.Root, version string) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		name := entry.Name()
-		// What is neither a version nor a link is the mount point of another volume.
-		ours := strings.HasPrefix(name, "..") || entry.Type() == fs.ModeSymlink
-		if ours && !visible[name] && name != version && name != dataLink {
+		if name := entry.Name(); strings.HasPrefix(name, "..") && name != version && name != dataLink {
 			if err := RemoveAll(path.Join(root.Name(), name)); err != nil {
 				return err
 			}

@@ -16,17 +16,49 @@ import (
 // kept out of swap where the kernel can do that. A size of 0 is the kernel's
 // default, half of all memory.
 func MountMemory(dir string, size int64) error {
-	var options string
+	return mountFirst(dir, memoryMounts(size, knowsNoSwap(), false))
+}
+
+// MountUnswappable is [MountMemory] for secrets. On a machine that has swap and
+// whose tmpfs would use it, it mounts a ramfs. That has no size, so containers
+// must not be able to write to it.
+func MountUnswappable(dir string, size int64) error {
+	return mountFirst(dir, memoryMounts(size, knowsNoSwap(), hasSwap()))
+}
+
+type memoryMount struct{ fileSystem, options string }
+
+// memoryMounts lists the mounts to try, best first. Even a kernel that knows noswap
+// refuses it in a user namespace, and some distributions add it to older kernels.
+func memoryMounts(size int64, knowsNoSwap, mustAvoidSwap bool) []memoryMount {
+	var sized string
 	if size > 0 {
-		options = fmt.Sprintf("size=%d,", size)
+		sized = fmt.Sprintf("size=%d,", size)
 	}
-	if knowsNoSwap() {
-		// It is still refused in a user namespace.
-		if err := mountOnce("tmpfs", dir, options+"noswap"); !errors.Is(err, unix.EINVAL) {
-			return err
+	unswapped, plain := memoryMount{"tmpfs", sized + "noswap"}, memoryMount{"tmpfs", strings.TrimSuffix(sized, ",")}
+	switch {
+	case mustAvoidSwap:
+		return []memoryMount{unswapped, {fileSystem: "ramfs"}}
+	case knowsNoSwap:
+		return []memoryMount{unswapped, plain}
+	}
+	return []memoryMount{plain}
+}
+
+// mountFirst makes the first of the mounts whose options the kernel accepts.
+func mountFirst(dir string, mounts []memoryMount) (err error) {
+	for _, m := range mounts {
+		if err = mountOnce(m.fileSystem, dir, m.options); !errors.Is(err, unix.EINVAL) {
+			break
 		}
 	}
-	return mountOnce("tmpfs", dir, strings.TrimSuffix(options, ","))
+	return err
+}
+
+// hasSwap errs towards yes.
+func hasSwap() bool {
+	var info unix.Sysinfo_t
+	return unix.Sysinfo(&info) != nil || info.Totalswap > 0
 }
 
 // knowsNoSwap goes by version, because an older kernel logs an error at each try.
@@ -148,6 +180,21 @@ func unmountAt(parent *os.File, name string) error {
 		return err
 	}
 	return unix.Unmount(path, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH)
+}
+
+// exchange swaps two entries of a volume in one step.
+func exchange(root *os.Root, a, b string) error {
+	aDir, err := root.Open(filepath.Dir(a))
+	if err != nil {
+		return err
+	}
+	defer aDir.Close()
+	bDir, err := root.Open(filepath.Dir(b))
+	if err != nil {
+		return err
+	}
+	defer bDir.Close()
+	return unix.Renameat2(int(aDir.Fd()), filepath.Base(a), int(bDir.Fd()), filepath.Base(b), unix.RENAME_EXCHANGE)
 }
 
 // chmodAt changes the mode of an entry of parent, unless it is a link.

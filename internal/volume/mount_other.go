@@ -15,6 +15,9 @@ var errNoMounts = backend.Errorf(backend.ErrUnsupported, "mounting needs Linux")
 // MountMemory needs Linux.
 func MountMemory(string, int64) error { return errNoMounts }
 
+// MountUnswappable needs Linux.
+func MountUnswappable(string, int64) error { return errNoMounts }
+
 // MountHugePages needs Linux.
 func MountHugePages(string, int64) error { return errNoMounts }
 
@@ -23,6 +26,8 @@ func BindSubPath(_, _, _ string) error { return errNoMounts }
 
 // Share needs Linux.
 func Share(string) error { return errNoMounts }
+
+func exchange(*os.Root, string, string) error { return errNoMounts }
 
 func unmountAt(*os.File, string) error { return ErrMounted }
 

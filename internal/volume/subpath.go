@@ -63,8 +63,7 @@ func openSubPath(dir, sub string) (*os.Root, string, error) {
 // the volume is allowed. It acts only through root, so a link swapped in
 // meanwhile still cannot lead outside.
 func resolveOrMake(root *os.Root, sub string) (string, error) {
-	name, err := resolve(root, sub)
-	if !errors.Is(err, fs.ErrNotExist) || sub == "." {
+	if name, err := resolve(root, sub); err == nil || sub == "." {
 		return name, err
 	}
 	parent, err := resolveOrMake(root, filepath.Dir(sub))
@@ -75,9 +74,9 @@ func resolveOrMake(root *os.Root, sub string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	name = filepath.Join(parent, filepath.Base(sub))
+	name := filepath.Join(parent, filepath.Base(sub))
 	switch err := root.Mkdir(name, volume.Mode().Perm()); {
-	case errors.Is(err, fs.ErrExist): // Another container's doing, or a dangling link.
+	case errors.Is(err, fs.ErrExist): // Another container's doing, or a link that cannot be followed.
 		return resolve(root, name)
 	case err != nil:
 		return "", err
@@ -90,14 +89,18 @@ func resolveOrMake(root *os.Root, sub string) (string, error) {
 	return name, made.Chmod(volume.Mode())
 }
 
+// errBadLink is the one answer for every link that cannot be followed. A pod makes
+// the links, so a precise cause would tell it which paths the host has.
+var errBadLink = errors.New("a symbolic link does not lead to anything within the volume")
+
 func resolve(root *os.Root, sub string) (string, error) {
 	path, err := filepath.EvalSymlinks(filepath.Join(root.Name(), sub))
 	if err != nil {
-		return "", err
+		return "", errBadLink
 	}
 	name, err := filepath.Rel(root.Name(), path)
 	if err != nil || !filepath.IsLocal(name) {
-		return "", errors.New("a symbolic link leads out of the volume")
+		return "", errBadLink
 	}
 	return name, nil
 }
