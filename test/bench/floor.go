@@ -55,8 +55,11 @@ func (f *floor) start(ctx context.Context, name string) (time.Time, error) {
 		Hostname:     name,
 		LogDirectory: filepath.Join(f.host.LogDir, name),
 		Linux: &cri.LinuxPodSandboxConfig{
-			CgroupParent:    f.cgroup(name),
-			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces},
+			CgroupParent: f.cgroup(name),
+			SecurityContext: &cri.LinuxSandboxSecurityContext{
+				NamespaceOptions: namespaces,
+				Seccomp:          &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault},
+			},
 		},
 	}
 	if err := os.MkdirAll(config.LogDirectory, 0o755); err != nil {
