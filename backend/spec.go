@@ -13,6 +13,7 @@ import (
 // SandboxSpec describes a sandbox to run.
 type SandboxSpec struct {
 	Key SandboxKey
+	// Pod has, among its supplementalGroups, those that its PersistentVolumes ask for.
 	Pod *v1.Pod
 	// Origin names the source of the pod: "api", "file" or "run". The backend
 	// keeps it with the sandbox.
@@ -48,6 +49,8 @@ type ContainerSpec struct {
 	// Volumes holds the volumes that the container mounts, by name, as they were
 	// given to SetVolume.
 	Volumes map[string]*v1.Volume
+	// PersistentVolumes names the PersistentVolume behind each of those that is a claim.
+	PersistentVolumes map[string]string
 	// Target is the container whose processes an ephemeral container shares.
 	Target *ContainerKey
 }
@@ -63,6 +66,8 @@ type VolumeSpec struct {
 	// Volume is the pod's, except that a claim has become the volume behind it,
 	// and an image's reference has become the ID of the image, which is present.
 	Volume *v1.Volume
+	// PersistentVolume names the PersistentVolume behind a claim.
+	PersistentVolume string
 	// Local marks a host path that stands for a local PersistentVolume which the
 	// pod may write. Unlike other host paths, it is subject to fsGroup.
 	Local bool

@@ -118,7 +118,12 @@ func TestSeccompDefault(t *testing.T) {
 	}
 }
 
-func TestSandboxIsConfinedIfItCanBeSeenOrAnyContainerIs(t *testing.T) {
+func TestSandboxIsConfinedByDefault(t *testing.T) {
+	equal(t, "profile", new(Backend).sandboxSecurity(podOf(t, ""), nil).Seccomp,
+		&runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault})
+}
+
+func TestSandboxStaysConfinedIfItCanBeSeenOrAnyContainerIs(t *testing.T) {
 	const filtered = "securityContext: {seccompProfile: {type: RuntimeDefault}}"
 	for _, c := range []struct {
 		spec            string
@@ -132,7 +137,7 @@ func TestSandboxIsConfinedIfItCanBeSeenOrAnyContainerIs(t *testing.T) {
 		{"shareProcessNamespace: true", false, true},
 		{"hostPID: true", false, true},
 	} {
-		b := &Backend{opts: Options{SeccompDefault: c.byDefault}}
+		b := &Backend{opts: Options{UnconfinedSandboxes: true, SeccompDefault: c.byDefault}}
 		profile := b.sandboxSecurity(podOf(t, c.spec), nil).Seccomp
 		if got := profile != nil && profile.ProfileType == runtimeapi.SecurityProfile_RuntimeDefault; got != c.want {
 			t.Errorf("%+v: the sandbox's profile is %v", c, profile)

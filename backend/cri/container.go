@@ -6,8 +6,11 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
+	"unicode/utf8"
 
+	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -77,6 +80,9 @@ func (b *Backend) explainCreate(ctx context.Context, sandbox object, image *runt
 // prepareContainer makes a container's files and mounts, and returns its configuration.
 func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSpec, users *runtimeapi.UserNamespace) (*runtimeapi.ContainerConfig, error) {
 	c, k := spec.Container, containerKey(spec.Key)
+	if err := checkText(c); err != nil {
+		return nil, err
+	}
 	security, err := b.containerSecurity(spec, users)
 	if err != nil {
 		return nil, err
@@ -120,6 +126,14 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 		mount.UidMappings, mount.GidMappings = users.Uids, users.Gids
 	}
 	return config, os.MkdirAll(filepath.Dir(b.logFile(spec.Key.Pod, k)), 0o755)
+}
+
+// checkText refuses what CRI has no way to carry. A variable can bring any bytes into a command.
+func checkText(c *v1.Container) error {
+	if slices.ContainsFunc(slices.Concat(c.Command, c.Args), func(word string) bool { return !utf8.ValidString(word) }) {
+		return backend.Errorf(backend.ErrRetry, "command or args holds a variable that is not UTF-8, and a runtime takes only text there")
+	}
+	return nil
 }
 
 // StartContainer implements [backend.Backend].

@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "crypto/sha256" // A digest in an image's name is valid only if its hash is linked.
 	"errors"
+	"strings"
 
 	"github.com/distribution/reference"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -54,12 +55,22 @@ func (b *Backend) PullImage(ctx context.Context, spec backend.ImageSpec) (backen
 	if is(err, backend.ErrUnknown) { // The image may have arrived.
 		return backend.Image{}, err
 	} else if err != nil {
-		return backend.Image{}, as(backend.ErrRetry, err)
+		return backend.Image{}, explainPull(as(backend.ErrRetry, err))
 	}
 	// By reference, since the tag may have moved on already.
 	image.Image = reply.ImageRef
 	pulled, err := b.imageStatus(ctx, image)
 	return pulled, as(backend.ErrUnknown, err)
+}
+
+// explainPull gives a refused pull the reason that CRI-O puts at the start of its message.
+func explainPull(err error) error {
+	for _, reason := range []string{"RegistryUnavailable", "SignatureValidationFailed"} {
+		if strings.HasPrefix(err.Error(), reason) {
+			return withReason(err, reason)
+		}
+	}
+	return err
 }
 
 // imageRequest checks an image's name, and gives it the default tag. A short name

@@ -24,19 +24,21 @@ type machine struct {
 	hugePageSizes []int64
 	maskedPaths   []string
 
-	dial        func(ctx context.Context, network, address string) (net.Conn, error)
-	mountMemory func(dir string, size int64) error
-	bindSubPath func(dir, sub, target string) error
-	share       func(dir string) error
+	dial             func(ctx context.Context, network, address string) (net.Conn, error)
+	mountMemory      func(dir string, size int64) error
+	mountUnswappable func(dir string, size int64) error
+	bindSubPath      func(dir, sub, target string) error
+	share            func(dir string) error
 }
 
 func inspectMachine(root string) *machine {
 	m := &machine{
-		root:        root,
-		dial:        new(net.Dialer).DialContext,
-		mountMemory: volume.MountMemory,
-		bindSubPath: volume.BindSubPath,
-		share:       volume.Share,
+		root:             root,
+		dial:             new(net.Dialer).DialContext,
+		mountMemory:      volume.MountMemory,
+		mountUnswappable: volume.MountUnswappable,
+		bindSubPath:      volume.BindSubPath,
+		share:            volume.Share,
 	}
 	m.cgroups = cgroup.OpenFS(m.path("sys/fs/cgroup"))
 	m.limitsSwap = m.cgroups.LimitsSwap()

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -68,7 +67,7 @@ func (b *Backend) volumeMount(ctx context.Context, spec backend.ContainerSpec, i
 	}
 	switch {
 	case v.Image != nil:
-		mount.Image, mount.ImageSubPath, mount.Readonly = &runtimeapi.ImageSpec{Image: v.Image.Reference}, m.SubPath, true
+		mount.Image, mount.ImageSubPath, mount.Readonly = volumeImage(spec.Sandbox.Pod, v), m.SubPath, true
 		return mount, b.requireImageVolumes(ctx, "image", m.SubPath != "")
 	case v.HostPath != nil:
 		mount.HostPath = v.HostPath.Path
@@ -91,10 +90,20 @@ func (b *Backend) volumeMount(ctx context.Context, spec backend.ContainerSpec, i
 			return nil, err
 		}
 	}
-	b.shareRoot()
-	dir := mount.HostPath
-	mount.HostPath = b.podDir(uid, subPathsDir, v.Name, spec.Key.Name, strconv.Itoa(i))
-	return mount, b.machine.bindSubPath(dir, m.SubPath, mount.HostPath)
+	mount.HostPath, err = b.mountSubPath(spec, i, mount.HostPath)
+	return mount, err
+}
+
+// volumeImage names an image by its ID, and as the pod wrote it. CRI-O needs the
+// second to choose a signature policy, and to report the mount.
+func volumeImage(pod *v1.Pod, v *v1.Volume) *runtimeapi.ImageSpec {
+	image := &runtimeapi.ImageSpec{Image: v.Image.Reference, Annotations: pod.Annotations}
+	for _, declared := range pod.Spec.Volumes {
+		if declared.Name == v.Name && declared.Image != nil {
+			image.UserSpecifiedImage = declared.Image.Reference
+		}
+	}
+	return image
 }
 
 // mountOptions returns a mount that lacks only its source.
@@ -137,15 +146,14 @@ func (b *Backend) mountOptions(ctx context.Context, m v1.VolumeMount, handler st
 // makeNestedMountPoints makes room for each mount that lies directly within a
 // volume that is read-only only because the agent writes its files.
 func makeNestedMountPoints(spec backend.ContainerSpec, mounts []*runtimeapi.Mount) error {
+	byPath := make(map[string]int, len(mounts))
+	for i, m := range mounts {
+		byPath[path.Clean(m.ContainerPath)] = i
+	}
+	volumeMounts := spec.Container.VolumeMounts
 	for _, inner := range mounts {
-		nearest, name := -1, ""
-		for i, outer := range mounts {
-			if rest, ok := strings.CutPrefix(inner.ContainerPath, outer.ContainerPath+"/"); ok && (nearest < 0 || len(rest) < len(name)) {
-				nearest, name = i, rest
-			}
-		}
-		volumeMounts := spec.Container.VolumeMounts
-		if nearest < 0 || nearest >= len(volumeMounts) || !holdsFiles(spec.Volumes[volumeMounts[nearest].Name]) {
+		nearest, name := enclosingMount(byPath, path.Clean(inner.ContainerPath))
+		if name == "" || nearest >= len(volumeMounts) || !holdsFiles(spec.Volumes[volumeMounts[nearest].Name]) {
 			continue
 		}
 		source, err := os.Stat(inner.HostPath)
@@ -154,6 +162,17 @@ func makeNestedMountPoints(spec backend.ContainerSpec, mounts []*runtimeapi.Moun
 		}
 	}
 	return nil
+}
+
+// enclosingMount returns the nearest mount above an absolute path, and the rest of
+// the path, which is empty if there is none.
+func enclosingMount(byPath map[string]int, inner string) (index int, rest string) {
+	for outer := path.Dir(inner); outer != "/"; outer = path.Dir(outer) {
+		if i, ok := byPath[outer]; ok {
+			return i, inner[len(outer)+1:]
+		}
+	}
+	return 0, ""
 }
 
 // devices returns a container's block volumes.

@@ -72,6 +72,16 @@ type Options struct {
 	AllowedUnsafeSysctls []string
 	// SeccompDefault confines containers that name no seccomp profile.
 	SeccompDefault bool
+	// UnconfinedSandboxes leaves the pause process without a seccomp filter, which
+	// starts a sandbox sooner. It holds only for pods that name no seccomp profile
+	// and share no process namespace, and not with SeccompDefault.
+	UnconfinedSandboxes bool
+	// DefaultSysctls are set in each pod that has the namespace which they belong to,
+	// unless the pod sets them itself.
+	DefaultSysctls map[string]string
+	// IDsPerPod is the size of a pod's own user namespace: a multiple of 65536,
+	// which is the default.
+	IDsPerPod uint32
 
 	// Observe, if set, is told of each call to the runtime, under the name that
 	// the kubelet's metrics give it, such as "run_podsandbox".
@@ -90,6 +100,7 @@ func (o Options) resolved() (Options, error) {
 	o.LogMaxSize = cmp.Or(o.LogMaxSize, 10<<20)
 	o.LogMaxFiles = cmp.Or(o.LogMaxFiles, 5)
 	o.CPUQuotaPeriod = cmp.Or(o.CPUQuotaPeriod, 100*time.Millisecond)
+	o.IDsPerPod = cmp.Or(o.IDsPerPod, idUnit)
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	if o.Owner == "" {
 		o.LogDir = cmp.Or(o.LogDir, "/var/log/pods")
@@ -123,8 +134,10 @@ func (o Options) check() error {
 		return fmt.Errorf("the cgroup root %q must not contain \"..\"", o.CgroupRoot)
 	case o.CPUQuotaPeriod != 0 && (o.CPUQuotaPeriod < time.Millisecond || o.CPUQuotaPeriod > time.Second):
 		return fmt.Errorf("the CPU quota period %v is not between 1ms and 1s", o.CPUQuotaPeriod)
+	case o.IDsPerPod%idUnit != 0:
+		return fmt.Errorf("the number of IDs for each pod, %d, is not a multiple of %d", o.IDsPerPod, idUnit)
 	case o.RequestTimeout < 0, o.LogMaxSize < 0, o.LogMaxFiles < 0:
 		return errors.New("the request timeout and the bounds on logs must not be negative")
 	}
-	return checkSysctlPatterns(o.AllowedUnsafeSysctls)
+	return errors.Join(checkSysctlPatterns(o.AllowedUnsafeSysctls), checkDefaultSysctls(o.DefaultSysctls))
 }

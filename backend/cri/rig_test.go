@@ -59,6 +59,7 @@ func (r *rig) open(opts Options) *Backend {
 		r.tmpfs[filepath.Base(dir)] = size
 		return nil
 	}
+	m.mountUnswappable = m.mountMemory
 	m.bindSubPath = func(dir, sub, _ string) error {
 		_, err := volume.SubPath(dir, sub)
 		return err

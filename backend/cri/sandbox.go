@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -52,7 +53,7 @@ func (b *Backend) prepareSandbox(ctx context.Context, spec backend.SandboxSpec) 
 	}
 	b.shareRoot()
 	pod := spec.Pod
-	if err := errors.Join(os.MkdirAll(b.podDir(pod.UID), 0o750), os.MkdirAll(b.logDir(spec.Key.Pod), 0o755)); err != nil {
+	if err := errors.Join(os.MkdirAll(b.podDir(pod.UID), 0o750), b.makeLogDir(spec.Key.Pod)); err != nil {
 		return nil, err
 	}
 	users, err := b.userNamespace(pod)
@@ -65,6 +66,17 @@ func (b *Backend) prepareSandbox(ctx context.Context, spec backend.SandboxSpec) 
 		}
 	}
 	return b.sandboxConfig(p, spec, users), nil
+}
+
+// makeLogDir keeps other users out of the directory of all logs, unless an operator has made that already.
+func (b *Backend) makeLogDir(pod backend.PodRef) error {
+	if err := os.MkdirAll(filepath.Dir(b.opts.LogDir), 0o755); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(b.opts.LogDir, 0o750); err != nil {
+		return err
+	}
+	return os.MkdirAll(b.logDir(pod), 0o755)
 }
 
 // checkSandbox fails unless the runtime can run the pod as it is specified.
@@ -114,7 +126,7 @@ func (b *Backend) sandboxConfig(p *peer, spec backend.SandboxSpec, users *runtim
 		Annotations:  sandboxAnnotations(spec),
 		Linux: &runtimeapi.LinuxPodSandboxConfig{
 			SecurityContext: b.sandboxSecurity(pod, users),
-			Sysctls:         sysctlsOf(pod),
+			Sysctls:         b.sysctlsOf(pod),
 		},
 	}
 	config.Linux.Resources, config.Linux.Overhead = b.sandboxResources(pod)

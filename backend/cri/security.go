@@ -43,11 +43,10 @@ func (b *Backend) sandboxSecurity(pod *v1.Pod, users *runtimeapi.UserNamespace) 
 	return security
 }
 
-// confinesSandbox reports whether the sandbox's own process needs a seccomp filter,
-// which adds a fifth to the sandbox's start. That process only sleeps. The filter
-// guards nothing if no container can see the process and none has a filter itself.
+// confinesSandbox reports whether the sandbox's own process gets a seccomp filter.
+// Even with UnconfinedSandboxes it does, if a container can see it or has a filter itself.
 func (b *Backend) confinesSandbox(pod *v1.Pod) bool {
-	return b.opts.SeccompDefault || podSecurity(pod).SeccompProfile != nil ||
+	return !b.opts.UnconfinedSandboxes || b.opts.SeccompDefault || podSecurity(pod).SeccompProfile != nil ||
 		namespaces(pod, nil).Pid != runtimeapi.NamespaceMode_CONTAINER ||
 		slices.ContainsFunc(podspec.Containers(pod), func(c *v1.Container) bool { return ownSecurity(c).SeccompProfile != nil })
 }

@@ -33,12 +33,26 @@ func checkSysctlPatterns(patterns []string) error {
 	return nil
 }
 
-func (b *Backend) checkSysctls(pod *v1.Pod) error {
-	shared := map[sysctl.Namespace]bool{
+func checkDefaultSysctls(values map[string]string) error {
+	for name := range values {
+		if namespace, _, isPattern := sysctl.GetNamespace(name); namespace == sysctl.UnknownNamespace || isPattern {
+			return fmt.Errorf("default sysctl %q is not known to be namespaced", name)
+		}
+	}
+	return nil
+}
+
+// hostNamespaces tells which namespaces a pod shares with the host.
+func hostNamespaces(pod *v1.Pod) map[sysctl.Namespace]bool {
+	return map[sysctl.Namespace]bool{
 		sysctl.NetNamespace:  pod.Spec.HostNetwork,
 		sysctl.IPCNamespace:  pod.Spec.HostIPC,
 		sysctl.UserNamespace: !hasOwnUsers(pod),
 	}
+}
+
+func (b *Backend) checkSysctls(pod *v1.Pod) error {
+	shared := hostNamespaces(pod)
 	for _, s := range podSecurity(pod).Sysctls {
 		name := sysctl.NormalizeName(s.Name)
 		var problem string
@@ -57,8 +71,15 @@ func (b *Backend) checkSysctls(pod *v1.Pod) error {
 	return nil
 }
 
-func sysctlsOf(pod *v1.Pod) map[string]string {
-	values := map[string]string{}
+func (b *Backend) sysctlsOf(pod *v1.Pod) map[string]string {
+	values, shared := map[string]string{}, hostNamespaces(pod)
+	// A pod on the host's network has the host's names too.
+	shared[sysctl.UTSNamespace] = pod.Spec.HostNetwork
+	for name, value := range b.opts.DefaultSysctls {
+		if namespace, name, _ := sysctl.GetNamespace(name); !shared[namespace] {
+			values[name] = value
+		}
+	}
 	for _, s := range podSecurity(pod).Sysctls {
 		values[sysctl.NormalizeName(s.Name)] = s.Value
 	}

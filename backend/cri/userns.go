@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -15,7 +16,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-const idsPerPod = 1 << 16
+// idUnit is the least number of IDs that a pod gets.
+const idUnit = 1 << 16
 
 // userRange is the file, in the kubelet's format, that reserves a pod's IDs for
 // as long as its directory exists.
@@ -70,7 +72,8 @@ func (b *Backend) readUserRange(uid types.UID) (userRange, error) {
 }
 
 func (b *Backend) reserveUserRange(uid types.UID) (userRange, error) {
-	first, end, err := b.machine.subordinateIDs()
+	size := uint64(b.opts.IDsPerPod)
+	first, end, err := b.machine.subordinateIDs(size)
 	if err != nil {
 		return userRange{}, err
 	}
@@ -78,21 +81,19 @@ func (b *Backend) reserveUserRange(uid types.UID) (userRange, error) {
 	if err != nil {
 		return userRange{}, err
 	}
-	taken := map[uint64]bool{}
+	// Ranges that were given out under another IDsPerPod have other sizes.
+	var taken []idMapping
 	for _, other := range pods {
 		ids, err := b.readUserRange(other)
 		if err := ignoreAbsent(err); err != nil {
 			return userRange{}, err
 		}
-		for _, m := range ids.UIDs {
-			for id := uint64(m.HostID); id < uint64(m.HostID)+uint64(m.Length); id += idsPerPod {
-				taken[id] = true
-			}
-		}
+		taken = append(taken, ids.UIDs...)
 	}
-	for id := first; id+idsPerPod <= end; id += idsPerPod {
-		if !taken[id] {
-			mapping := []idMapping{{HostID: uint32(id), Length: idsPerPod}}
+	for id := first; id+size <= end; id += size {
+		overlaps := func(m idMapping) bool { return uint64(m.HostID) < id+size && id < uint64(m.HostID)+uint64(m.Length) }
+		if !slices.ContainsFunc(taken, overlaps) {
+			mapping := []idMapping{{HostID: uint32(id), Length: b.opts.IDsPerPod}}
 			ids := userRange{UIDs: mapping, GIDs: mapping}
 			return ids, renameio.WriteFile(b.podDir(uid, userRangeFile), []byte(encode(ids)), 0o600, renameio.WithTempDir(b.podDir(uid)))
 		}
@@ -102,7 +103,7 @@ func (b *Backend) reserveUserRange(uid types.UID) (userRange, error) {
 
 // subordinateIDs returns the IDs that pods may have: those that /etc/subuid gives
 // to the user kubelet, or else all above the host's own.
-func (m *machine) subordinateIDs() (first, end uint64, err error) {
+func (m *machine) subordinateIDs(idsPerPod uint64) (first, end uint64, err error) {
 	for line := range strings.Lines(m.read("etc/subuid")) {
 		if span, ok := strings.CutPrefix(line, "kubelet:"); ok {
 			var count uint64

@@ -30,6 +30,7 @@ func (b *Backend) SetVolume(ctx context.Context, spec backend.VolumeSpec) error 
 		case holdsFiles(v):
 			return retryable(b.setFiles(spec))
 		case v.HostPath != nil:
+			b.removeMisnamedSubPaths(ctx, spec)
 			return retryable(b.setHostPath(ctx, spec))
 		case v.Image != nil: // The runtime mounts it.
 			return nil
@@ -51,7 +52,7 @@ func (b *Backend) setEmptyDir(pod *v1.Pod, v *v1.Volume) error {
 	case err != nil, medium == v1.StorageMediumDefault:
 	case medium == v1.StorageMediumMemory:
 		mode = memoryMode
-		err = b.mountMemory(dir, pod, v.EmptyDir.SizeLimit)
+		err = b.mountMemory(b.machine.mountMemory, dir, pod, v.EmptyDir.SizeLimit)
 	default:
 		var pageSize int64
 		if pageSize, err = hugePageSizeFor(pod, medium); err == nil {
@@ -74,8 +75,8 @@ func (b *Backend) setEmptyDir(pod *v1.Pod, v *v1.Volume) error {
 // memoryMode is that of a new tmpfs.
 const memoryMode = 0o1777
 
-// mountMemory mounts a tmpfs that is no larger than the pod could fill.
-func (b *Backend) mountMemory(dir string, pod *v1.Pod, limit *resource.Quantity) error {
+// mountMemory makes a mount that is no larger than the pod could fill.
+func (b *Backend) mountMemory(mount func(dir string, size int64) error, dir string, pod *v1.Pod, limit *resource.Quantity) error {
 	bounds := []int64{b.opts.Allocatable.Memory().Value(), b.podLimits(pod).Memory}
 	if limit != nil {
 		bounds = append(bounds, limit.Value())
@@ -87,7 +88,7 @@ func (b *Backend) mountMemory(dir string, pod *v1.Pod, limit *resource.Quantity)
 		}
 	}
 	b.shareRoot()
-	err := b.machine.mountMemory(dir, size)
+	err := mount(dir, size)
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w (a volume that is kept in memory needs keelet to run as root)", err)
 	}
@@ -122,7 +123,7 @@ func (b *Backend) setFiles(spec backend.VolumeSpec) error {
 	mode := uint32(0o777)
 	if v.ConfigMap == nil { // All others may hold secrets, which must not reach a disk.
 		mode = memoryMode
-		if err := b.mountMemory(dir, pod, nil); err != nil {
+		if err := b.mountMemory(b.machine.mountUnswappable, dir, pod, nil); err != nil {
 			return err
 		}
 	}
@@ -130,7 +131,12 @@ func (b *Backend) setFiles(spec backend.VolumeSpec) error {
 	if err := volume.SetAccess(dir, mode, fsGroup); err != nil {
 		return err
 	}
-	return volume.WriteFiles(dir, spec.Files, fsGroup)
+	if err := volume.WriteFiles(dir, spec.Files, fsGroup); err != nil {
+		return err
+	}
+	// A kubelet keeps these files in an emptyDir. Without its marker it would set that
+	// up again, and make them writable for the fsGroup.
+	return ensureFile(b.readyMarker(pod.UID, pluginEmptyDir, "wrapped_"+v.Name), 0o644)
 }
 
 func (b *Backend) setHostPath(ctx context.Context, spec backend.VolumeSpec) error {
@@ -143,7 +149,7 @@ func (b *Backend) setHostPath(ctx context.Context, spec backend.VolumeSpec) erro
 		return err
 	}
 	security := podSecurity(spec.Pod)
-	if group := security.FSGroup; group != nil && !b.localInUse(spec.Pod.UID, source.Path) {
+	if group := security.FSGroup; group != nil && !b.localInUse(spec) {
 		onMismatch := security.FSGroupChangePolicy != nil && *security.FSGroupChangePolicy == v1.FSGroupChangeOnRootMismatch
 		if !onMismatch || !volume.HasGroup(source.Path, *group) {
 			if err := volume.GiveToGroup(ctx, source.Path, *group); err != nil {
@@ -159,14 +165,17 @@ func (b *Backend) setHostPath(ctx context.Context, spec backend.VolumeSpec) erro
 
 // localInUse reports whether a kubelet has set up this pod's local volumes, or another
 // pod has this one. New modes and owners would then reach a running program.
-func (b *Backend) localInUse(pod types.UID, path string) bool {
-	if exists(b.podDir(pod, volumesDir, pluginLocal)) {
+func (b *Backend) localInUse(spec backend.VolumeSpec) bool {
+	if exists(b.podDir(spec.Pod.UID, volumesDir, pluginLocal)) {
 		return true
 	}
 	uids, _ := b.podDirs() // What cannot be read marks nothing.
 	for _, uid := range uids {
+		if spec.PersistentVolume != "" && exists(b.podDir(uid, volumesDir, pluginLocal, spec.PersistentVolume)) {
+			return true
+		}
 		for _, marked := range b.localVolumes(uid) {
-			if marked == path {
+			if marked == spec.Volume.HostPath.Path {
 				return true
 			}
 		}

@@ -1,0 +1,89 @@
+package cri
+
+import (
+	"context"
+	"encoding/json"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
+)
+
+var _ backend.Recaller = (*Backend)(nil)
+
+// Recall implements [backend.Recaller].
+func (b *Backend) Recall(ctx context.Context, pod *v1.Pod, key backend.ContainerKey) (backend.Given, error) {
+	o, err := b.find(ctx, containerKey(key))
+	if err != nil {
+		return backend.Given{}, err
+	}
+	reply, err := b.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: o.id, Verbose: true})
+	if err != nil {
+		return backend.Given{}, err
+	}
+	given := backend.Given{Files: map[int][]backend.File{}}
+	if given.Env, err = envOf(reply.Info["info"]); err != nil {
+		return backend.Given{}, err
+	}
+	for _, c := range podspec.Containers(pod) {
+		if c.Name != key.Name {
+			continue
+		}
+		for i := range c.VolumeMounts {
+			if given.Files[i], err = b.readSecretMount(pod, c, i); err != nil {
+				return backend.Given{}, retryable(err)
+			}
+		}
+	}
+	return given, nil
+}
+
+// envOf reads the OCI spec that containerd and CRI-O put in a verbose status.
+func envOf(info string) ([]backend.EnvVar, error) {
+	var dump struct {
+		RuntimeSpec struct{ Process struct{ Env []string } }
+	}
+	if json.Unmarshal([]byte(info), &dump) != nil || dump.RuntimeSpec.Process.Env == nil {
+		return nil, backend.Errorf(backend.ErrUnsupported, "the runtime does not show a container's environment")
+	}
+	var env []backend.EnvVar
+	for _, assignment := range dump.RuntimeSpec.Process.Env {
+		name, value, _ := strings.Cut(assignment, "=")
+		env = append(env, backend.EnvVar{Name: name, Value: value})
+	}
+	return env, nil
+}
+
+// readSecretMount returns the files of a mount, if it is of a Secret or projected volume.
+func (b *Backend) readSecretMount(pod *v1.Pod, c *v1.Container, i int) (files []backend.File, _ error) {
+	m := c.VolumeMounts[i]
+	found := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == m.Name && (v.Secret != nil || v.Projected != nil) })
+	if found < 0 {
+		return nil, nil
+	}
+	top := b.podDir(pod.UID, volumesDir, pluginOf(&pod.Spec.Volumes[found]), m.Name)
+	if m.SubPath != "" || m.SubPathExpr != "" {
+		top = b.subPathTarget(pod.UID, m.Name, c.Name, i)
+	}
+	if version, err := os.Readlink(filepath.Join(top, "..data")); err == nil {
+		top = filepath.Join(top, version)
+	} else if !exists(top) {
+		return nil, nil
+	}
+	err := filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		data, err := os.ReadFile(path)
+		files = append(files, backend.File{Path: filepath.Join(".", strings.TrimPrefix(path, top)), Data: data})
+		return err
+	})
+	return files, err
+}

@@ -1,0 +1,112 @@
+//go:build linux
+
+package cri
+
+import (
+	"errors"
+	"os"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/backend"
+)
+
+func TestAnImageVolumeCarriesTheNameThatThePodWrote(t *testing.T) {
+	pod := podOf(t, "volumes: [{name: other, emptyDir: {}}, {name: v, image: {reference: 'models:v1'}}]")
+	pod.Annotations = map[string]string{"a": "b"}
+	resolved := pod.Spec.Volumes[1].DeepCopy()
+	resolved.Image.Reference = "sha256:123"
+	equal(t, "image", volumeImage(pod, resolved), &runtimeapi.ImageSpec{Image: "sha256:123", UserSpecifiedImage: "models:v1", Annotations: pod.Annotations})
+}
+
+func TestARefusedPullHasTheRuntimesReason(t *testing.T) {
+	for message, want := range map[string]string{
+		"SignatureValidationFailed: no signature": "SignatureValidationFailed", "RegistryUnavailable": "RegistryUnavailable", "not found": "",
+	} {
+		equal(t, message, backend.ReasonOf(explainPull(as(backend.ErrRetry, errors.New(message)))), want)
+	}
+}
+
+func TestDefaultSysctlsStayOutOfTheHostsNamespaces(t *testing.T) {
+	b := &Backend{opts: Options{DefaultSysctls: map[string]string{
+		"net/core/somaxconn": "9", "kernel.shmmax": "8", "user.max_user_namespaces": "7", "kernel.domainname": "d",
+	}}}
+	check(t, checkDefaultSysctls(b.opts.DefaultSysctls))
+	for spec, want := range map[string]map[string]string{
+		"":                  {"net.core.somaxconn": "9", "kernel.shmmax": "8", "kernel.domainname": "d"},
+		"hostNetwork: true": {"kernel.shmmax": "8"},
+		"{hostIPC: true, hostUsers: false, securityContext: {sysctls: [{name: net.core.somaxconn, value: '1'}]}}": {
+			"net.core.somaxconn": "1", "user.max_user_namespaces": "7", "kernel.domainname": "d",
+		},
+	} {
+		equal(t, spec, b.sysctlsOf(podOf(t, spec)), want)
+	}
+	if checkDefaultSysctls(map[string]string{"vm.swappiness": "0"}) == nil {
+		t.Error("a setting of the whole machine passed as a default for pods")
+	}
+}
+
+func TestUserNamespacesOfDifferentSizesDoNotOverlap(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		r.modernise()
+		var got [][2]uint32
+		for i, units := range []uint32{1, 1, 2, 1, 1} {
+			r.Backend = r.open(Options{IDsPerPod: units * idUnit})
+			pod := podOf(t, "hostUsers: false")
+			pod.UID = types.UID(rune('a' + i))
+			m := r.run(pod).config.Linux.SecurityContext.NamespaceOptions.UsernsOptions.Uids[0]
+			got = append(got, [2]uint32{m.HostId / idUnit, m.Length / idUnit})
+		}
+		equal(t, "starts and lengths", got, [][2]uint32{{1, 1}, {2, 1}, {4, 2}, {3, 1}, {6, 1}})
+	})
+}
+
+func TestTheSubPathOfAClaimLiesUnderItsPersistentVolume(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		pod := podOf(t, "{volumes: [{name: data, hostPath: {path: "+r.path("disk")+"}}], containers: [{volumeMounts: [{name: data, mountPath: /d, subPath: s}]}]}")
+		claim := backend.VolumeSpec{Pod: pod, Volume: &pod.Spec.Volumes[0], PersistentVolume: "pv-1"}
+		spec := containerSpec(pod)
+		spec.PersistentVolumes = map[string]string{"data": "pv-1"}
+		mount, err := r.volumeMount(t.Context(), spec, 0)
+		check(t, err)
+		equal(t, "path", mount.HostPath, r.path("root/pods/1234-abcd/volume-subpaths/pv-1/app/0"))
+
+		const old = "root/pods/1234-abcd/volume-subpaths/data"
+		_, err = r.create(pod)
+		check(t, err)
+		r.write(old+"/app/0", "")
+		check(t, r.SetVolume(t.Context(), claim))
+		equal(t, "the old name, while a container awaits its start", exists(r.path(old+"/app/0")), true)
+		_, err = r.StartContainer(t.Context(), firstKey(pod))
+		check(t, errors.Join(err, r.SetVolume(t.Context(), claim)))
+		equal(t, "the old name afterwards", exists(r.path(old)), false)
+	})
+}
+
+func TestDirectoriesAreAsAKubeletLeavesThem(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		r.run(podOf(t, "volumes: [{name: v, secret: {}}]"))
+		info, err := os.Stat(r.path("logs"))
+		check(t, err)
+		equal(t, "what others may do with the logs", info.Mode().Perm()&0o007, 0)
+		equal(t, "the marker of a Secret", exists(r.path("root/pods/1234-abcd/plugins/kubernetes.io~empty-dir/wrapped_v/ready")), true)
+	})
+}
+
+func TestBytesReachAVariableUnchanged(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		const value = "p\xe4ss"
+		spec := containerSpec(podOf(t, ""))
+		spec.Env = []backend.EnvVar{{Name: "A", Value: value}}
+		config, err := r.prepareContainer(t.Context(), spec, &runtimeapi.UserNamespace{})
+		check(t, err)
+		equal(t, "value", config.Envs[0].Value, []byte(value))
+
+		spec.Container = &v1.Container{Args: []string{value}}
+		_, err = r.prepareContainer(t.Context(), spec, &runtimeapi.UserNamespace{})
+		fails(t, err, backend.ErrRetry, "not UTF-8")
+	})
+}
