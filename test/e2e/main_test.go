@@ -36,13 +36,12 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
 	}
-	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), newRunc(), backendTests()}
+	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), lab.Runc15(), backendTests()}
 	tools = append(tools, kubeadmTools()...)
 	tools = append(tools, libraryTools()...)
 	opts := lab.Options{
 		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),
 		Runtimes: runtimes(),
-		Packages: []string{"libseccomp-dev", "pkg-config"}, // To build runc.
 		Logs:     *logsFlag,
 	}
 	os.Exit(lab.Main(opts, func(_ context.Context, l *lab.Lab) error {

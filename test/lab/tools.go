@@ -34,6 +34,8 @@ type Tool struct {
 	Flags []string
 	// Cgo is for a program that cannot do without.
 	Cgo bool
+	// Packages are the Debian packages that its build needs.
+	Packages []string
 	// Fresh builds it for each lab, because its module uses the checkout's root module.
 	Fresh bool
 	// Path names a program that exists already, in place of a module.
@@ -58,6 +60,14 @@ func Agent(name string) Tool {
 		return KubernetesTool(name, "k8s.io/kubernetes/cmd/kubelet")
 	}
 	return Tool{Name: filepath.Base(name), Path: name}
+}
+
+// Runc15 returns a runc that has user namespaces and recursive read-only mounts, which Debian 12's lacks.
+func Runc15() Tool {
+	return Tool{
+		Name: "runc-1.5", Module: "test/tools/runc", Package: "github.com/opencontainers/runc",
+		Cgo: true, Flags: []string{"-tags=seccomp"}, Packages: []string{"libseccomp-dev", "pkg-config"},
+	}
 }
 
 func baseTools() []Tool {
@@ -97,7 +107,11 @@ func provide(ctx context.Context, opts Options, dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := install(ctx, slices.Concat(basePackages(), opts.Packages)); err != nil {
+	packages := slices.Concat(basePackages(), opts.Packages)
+	for _, tool := range opts.Tools {
+		packages = append(packages, tool.Packages...)
+	}
+	if err := install(ctx, packages); err != nil {
 		return err
 	}
 	if slices.Contains(opts.Runtimes, Containerd16) {
