@@ -13,7 +13,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/cgroup"
 	"github.com/keelet/keelet/internal/wait"
 )
 
@@ -21,7 +20,6 @@ import (
 type Backend struct {
 	opts    Options
 	machine *machine
-	systemd cgroup.Bus
 
 	conns   []*conn
 	runtime runtimeapi.RuntimeServiceClient
@@ -33,6 +31,8 @@ type Backend struct {
 	health atomic.Pointer[runtimeapi.StatusResponse]
 	// imageDir is on the file system that holds images, once that is known.
 	imageDir atomic.Pointer[string]
+	// moveFailure is the last cause that moveProcesses logged.
+	moveFailure atomic.Pointer[string]
 
 	index   index
 	locks   wait.Locks[key]
@@ -122,7 +122,6 @@ func (b *Backend) Close() error {
 	if p := b.met.Load(); p != nil && p.cgroups != nil && b.isGuest() {
 		err = p.cgroups.RemoveIfEmpty(ctx)
 	}
-	b.systemd.Close()
 	return errors.Join(err, b.hangUp())
 }
 

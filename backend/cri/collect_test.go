@@ -57,6 +57,7 @@ func TestNarrowStatsAskNoMoreThanTheyMust(t *testing.T) {
 		r.run(other)
 		r.write("sys/fs/cgroup/kubepods/memory.stat", "inactive_file 1")
 		r.write("sys/fs/cgroup/kubepods/memory.current", "5")
+		r.write("sys/fs/cgroup/kubepods/memory.max", "max")
 		r.fake.on("ImageFsInfo", func(context.Context, any, grpc.UnaryHandler) (any, error) {
 			return &runtimeapi.ImageFsInfoResponse{ImageFilesystems: []*runtimeapi.FilesystemUsage{{FsId: &runtimeapi.FilesystemIdentifier{Mountpoint: r.dir}}}}, nil
 		})

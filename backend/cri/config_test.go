@@ -269,7 +269,7 @@ func TestCgroupDriver(t *testing.T) {
 			r.fake.on("RuntimeConfig", func(context.Context, any, grpc.UnaryHandler) (any, error) {
 				return &runtimeapi.RuntimeConfigResponse{Linux: c.says}, nil
 			})
-			driver, err := r.cgroupDriver(t.Context())
+			driver, err := r.CgroupDriver(t.Context())
 			check(t, err)
 			equal(t, name, driver, c.want)
 		})
@@ -302,7 +302,7 @@ func TestResources(t *testing.T) {
 				equal(t, "container", r.run(podOf(t, cmp.Or(c.spec, "{}"))).config.Linux.Resources, &runtimeapi.LinuxContainerResources{
 					CpuShares: c.shares, CpuQuota: c.quota, CpuPeriod: 100000, MemoryLimitInBytes: c.memory, OomScoreAdj: c.oom,
 					HugepageLimits: []*runtimeapi.HugepageLimit{{PageSize: "2MB"}},
-					Unified:        map[string]string{"memory.oom.group": "1", "memory.swap.max": "0"},
+					Unified:        map[string]string{"memory.oom.group": "1", "memory.swap.max": "0", "memory.min": "0", "memory.low": "0"},
 				})
 				group := "sys/fs/cgroup/kubepods/" + c.cgroup + "/pod1234-abcd/"
 				equal(t, "pod", [3]string{r.machine.read(group + "cpu.weight"), r.machine.read(group + "cpu.max"), r.machine.read(group + "memory.max")}, c.pod)
@@ -337,6 +337,7 @@ func TestResizeKeepsThePodAtLeastAsLargeAsItsContainers(t *testing.T) {
 		pod.Spec.Containers[0].Resources.Limits = v1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("100M")}
 
 		r.write(group+"container-2/memory.stat", "anon 1")
+		r.write(group+"container-2/memory.max", "200000000")
 		r.write(group+"container-2/memory.current", "150000000")
 		err := r.Resize(t.Context(), pod, []backend.ContainerKey{firstKey(pod)})
 		fails(t, err, backend.ErrRetry, "memory limit (100000000) below current usage")

@@ -17,7 +17,7 @@ type machine struct {
 	// root is where /proc, /sys, /run and /etc are.
 	root              string
 	cgroups           *cgroup.FS
-	memory            int64
+	memory, swap      int64
 	selinux, appArmor bool
 	limitsSwap        bool
 	// hugePageSizes is empty if huge pages cannot be limited.
@@ -42,7 +42,8 @@ func inspectMachine(root string) *machine {
 	}
 	m.cgroups = cgroup.OpenFS(m.path("sys/fs/cgroup"))
 	m.limitsSwap = m.cgroups.LimitsSwap()
-	m.memory = int64(cgroup.Counters(m.path("proc/meminfo"))["MemTotal"]) << 10
+	kilobytes := cgroup.Counters(m.path("proc/meminfo"))
+	m.memory, m.swap = int64(kilobytes["MemTotal"])<<10, int64(kilobytes["SwapTotal"])<<10
 	m.selinux = exists(m.path("sys/fs/selinux/enforce"))
 	m.appArmor = m.read("sys/module/apparmor/parameters/enabled") == "Y" && exists(m.path("sys/kernel/security/apparmor"))
 	if m.cgroups.Has("hugetlb") {

@@ -67,6 +67,20 @@ type Options struct {
 	// Allocatable bounds the cpu, memory and pid of all pods together: capacity
 	// less what is reserved. A resource that is left out has no bound.
 	Allocatable v1.ResourceList
+	// Memory says how pods share memory and swap.
+	Memory MemoryOptions
+	// ReservedCgroups gives cgroups of the host's, by name, the cpu, memory and pid
+	// that are reserved for them. While one is missing the backend is not ready.
+	ReservedCgroups map[string]v1.ResourceList
+	// KubeletCgroups is a cgroup for the agent to move into, and SystemCgroups one
+	// for the host's processes that have none. RuntimeCgroups is only measured.
+	KubeletCgroups, SystemCgroups, RuntimeCgroups string
+	// Pods, if set, lists the node's pods. The requests of those that an earlier
+	// agent started are otherwise estimated from their cgroups.
+	Pods func() []*v1.Pod
+	// ObserveCgroup, if set, is told how long each "create", "update" and "destroy"
+	// of a cgroup took.
+	ObserveCgroup func(operation string, took time.Duration)
 
 	// AllowedUnsafeSysctls holds names, and prefixes that end in "*".
 	AllowedUnsafeSysctls []string
@@ -125,6 +139,9 @@ func (o Options) resolved() (Options, error) {
 }
 
 func (o Options) check() error {
+	if err := o.Memory.check(); err != nil {
+		return err
+	}
 	switch {
 	case o.RootDir == "":
 		return errors.New("a root directory is required")

@@ -81,6 +81,9 @@ func (b *Backend) resourceUpdates(ctx context.Context, pod *v1.Pod, containers [
 				if resources.CpuQuota == 0 && resources.CpuPeriod != 0 { // In an update, zero means no change.
 					resources.CpuQuota = -1
 				}
+				if b.hasMemoryQoS() && b.opts.Memory.ThrottlingFactor > 0 && resources.Unified["memory.high"] == "" {
+					resources.Unified["memory.high"] = "max" // Or the throttle of the old size would stay.
+				}
 				updates[c.Name] = &runtimeapi.UpdateContainerResourcesRequest{ContainerId: o.id, Linux: resources}
 			}
 		}

@@ -32,6 +32,7 @@ func (b *Backend) podLimits(pod *v1.Pod) cgroup.Limits {
 		Shares:    cgroup.Shares(quantity.Milli(requests.Cpu())),
 		Pids:      max(b.opts.PodPidsLimit, 0),
 		HugePages: hugePages(requests),
+		Requests:  cgroup.Requests{MilliCPU: quantity.Milli(requests.Cpu()), Memory: quantity.Value(requests.Memory())},
 	}
 	if backend.QOSClass(pod) == v1.PodQOSBestEffort {
 		limits.Shares = cgroup.Shares(0)
@@ -43,6 +44,7 @@ func (b *Backend) podLimits(pod *v1.Pod) cgroup.Limits {
 	if isBounded(pod, v1.ResourceMemory) {
 		limits.Memory = quantity.Value(sums.Memory())
 	}
+	b.addMemoryQoS(&limits, pod)
 	return limits
 }
 
@@ -77,6 +79,12 @@ func (b *Backend) linuxResources(requests v1.ResourceList, cpuLimit, memoryLimit
 	}
 	resources := &runtimeapi.LinuxContainerResources{CpuShares: cgroup.Shares(quantity.Milli(weight)), MemoryLimitInBytes: quantity.Value(memoryLimit)}
 	resources.CpuQuota, resources.CpuPeriod = b.cpuQuota(cpuLimit)
+	if b.machine.cgroups.Unified() {
+		resources.Unified = map[string]string{}
+		if !b.opts.SingleProcessOOMKill {
+			resources.Unified["memory.oom.group"] = "1"
+		}
+	}
 	return resources
 }
 
@@ -111,19 +119,10 @@ func (b *Backend) containerResources(pod *v1.Pod, c *v1.Container) *runtimeapi.L
 		resources.HugepageLimits = append(resources.HugepageLimits, &runtimeapi.HugepageLimit{PageSize: cgroup.PageSizeName(size), Limit: uint64(bytes)})
 	}
 
-	// Containers get no swap.
-	if !b.machine.cgroups.Unified() {
-		if b.machine.limitsSwap {
-			resources.MemorySwapLimitInBytes = resources.MemoryLimitInBytes
-		}
-		return resources
-	}
-	resources.Unified = map[string]string{}
-	if b.machine.limitsSwap {
-		resources.Unified["memory.swap.max"] = "0"
-	}
-	if !b.opts.SingleProcessOOMKill {
-		resources.Unified["memory.oom.group"] = "1"
+	if b.machine.cgroups.Unified() {
+		b.addMemoryFiles(resources.Unified, pod, c)
+	} else if b.machine.limitsSwap {
+		resources.MemorySwapLimitInBytes = resources.MemoryLimitInBytes // That is, no swap.
 	}
 	return resources
 }

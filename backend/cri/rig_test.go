@@ -16,10 +16,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/cgroup/cgrouptest"
 	"github.com/keelet/keelet/internal/volume"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	cgrouptest.AllowPlainFiles()
+	goleak.VerifyTestMain(m)
+}
 
 // rig is a backend on a fake runtime and a machine made of plain files.
 type rig struct {
@@ -54,6 +58,7 @@ func (r *rig) open(opts Options) *Backend {
 	r.t.Helper()
 	m := inspectMachine(r.dir)
 	m.dial = r.fake.dial
+	m.cgroups.Make = cgrouptest.Make
 	m.share = func(string) error { return nil }
 	m.mountMemory = func(dir string, size int64) error {
 		r.tmpfs[filepath.Base(dir)] = size

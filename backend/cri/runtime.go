@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -95,23 +94,6 @@ func (b *Backend) dumpConfig(ctx context.Context) (configDump, error) {
 	return dump, err
 }
 
-func (b *Backend) cgroupTree(driver string) *cgroup.Tree {
-	config := cgroup.Config{Root: b.opts.CgroupRoot, Name: "kubepods"}
-	if b.isGuest() {
-		config.Name = b.guestCgroup()
-	}
-	if driver == driverSystemd {
-		config.Systemd = &b.systemd
-	}
-	allocatable := b.opts.Allocatable
-	pids := allocatable["pid"]
-	config.Limits = cgroup.Limits{Memory: allocatable.Memory().Value(), Pids: pids.Value()}
-	if cpu, ok := allocatable[v1.ResourceCPU]; ok {
-		config.Limits.Shares = cgroup.Shares(cpu.MilliValue())
-	}
-	return cgroup.NewTree(b.machine.cgroups, config)
-}
-
 // Info implements [backend.Backend].
 func (b *Backend) Info(ctx context.Context) (backend.Info, error) {
 	p, err := b.meet(ctx)
@@ -132,8 +114,8 @@ func (b *Backend) Info(ctx context.Context) (backend.Info, error) {
 		NotReady:        unmet(health, runtimeapi.RuntimeReady),
 		NetworkNotReady: b.networkProblem(health),
 	}
-	if p.cgroups != nil && !b.isGuest() {
-		if err := p.cgroups.Prepare(ctx); err != nil {
+	if !b.isGuest() {
+		if err := b.prepareCgroups(ctx, p.cgroups); err != nil {
 			info.NotReady = cmp.Or(info.NotReady, "cannot set up the pods' cgroups: "+err.Error())
 		}
 	}

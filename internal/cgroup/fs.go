@@ -1,6 +1,7 @@
 // Package cgroup keeps the control groups that hold pods, and measures them.
 //
-// [FS] reads and writes groups on either version of the kernel's interface.
+// [FS] reads and writes groups on either version of the kernel's interface, through
+// opencontainers/cgroups.
 // [Tree] arranges them as the kubelet does, directly or through systemd. The
 // groups of containers, below those of pods, are the runtime's.
 package cgroup
@@ -24,10 +25,16 @@ import (
 // FS is the cgroup file system. A group is named by its path from the root,
 // such as /kubepods/burstable.
 type FS struct {
+	// Make, if it is set, makes a version 2 group's directory in place of the library,
+	// which makes them only below /sys/fs/cgroup.
+	Make func(dir string) error
+
 	mount   string
 	unified bool
 	// controllers are those that take limits and that the machine has.
 	controllers []string
+	// busy is held, by group, until the library's call has returned.
+	busy wait.Locks[string]
 }
 
 // OpenFS looks at what is mounted on a directory, usually /sys/fs/cgroup.
@@ -79,68 +86,47 @@ func (f *FS) Exists(group string) bool { return exists(f.path("cpu", group)) }
 // Processes returns the processes in a group and the groups below it.
 func (f *FS) Processes(group string) []int { return processesBelow(f.path("cpu", group)) }
 
+func processesIn(dir string) []int {
+	var pids []int
+	for field := range strings.FieldsSeq(readText(filepath.Join(dir, "cgroup.procs"))) {
+		// Version 2 lists a process of another PID namespace as 0.
+		if pid, _ := strconv.Atoi(field); pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 func processesBelow(dir string) []int {
 	var pids []int
 	// A group that vanishes meanwhile has no processes.
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
 		if entry != nil && entry.IsDir() {
-			for field := range strings.FieldsSeq(readText(filepath.Join(path, "cgroup.procs"))) {
-				// Version 2 lists a process of another PID namespace as 0.
-				if pid, _ := strconv.Atoi(field); pid > 0 {
-					pids = append(pids, pid)
-				}
-			}
+			pids = append(pids, processesIn(path)...)
 		}
 		return nil
 	})
 	return pids
 }
 
-// create makes a group where it can take limits, and reports whether it is new.
-// On version 1 the runtime makes it in the other hierarchies.
-func (f *FS) create(group string) (fresh bool, err error) {
-	if !f.Has("cpu") || !f.Has("memory") {
-		return false, fmt.Errorf("%s lacks the cpu or the memory controller", f.mount)
+// exclusively calls change once no other change of the group is under way. The library
+// takes no context and may wait for systemd, so the caller can leave before it returns.
+func (f *FS) exclusively(ctx context.Context, group string, change func() error) error {
+	unlock, err := f.busy.Lock(ctx, group)
+	if err != nil {
+		return err
 	}
-	fresh = !f.Exists(group)
-	if !f.unified {
-		for _, controller := range f.controllers {
-			if err := os.MkdirAll(f.path(controller, group), 0o755); err != nil {
-				return false, err
-			}
-		}
-		return fresh, nil
+	done := make(chan error, 1)
+	go func() {
+		defer unlock()
+		done <- change()
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	// systemd makes a slice with only the controllers that it knows.
-	if len(f.missingFrom(f.path("", group, "cgroup.controllers"))) == 0 {
-		return fresh, nil
-	}
-	if err := os.MkdirAll(f.path("", group), 0o755); err != nil {
-		return false, err
-	}
-	parent := "/"
-	for name := range strings.SplitSeq(strings.Trim(group, "/"), "/") {
-		if err := f.delegate(parent); err != nil {
-			return false, err
-		}
-		parent = filepath.Join(parent, name)
-	}
-	return fresh, nil
-}
-
-// delegate passes the controllers on to a version 2 group's children.
-func (f *FS) delegate(group string) error {
-	path := f.path("", group, "cgroup.subtree_control")
-	if missing := f.missingFrom(path); len(missing) > 0 {
-		return write(path, "+"+strings.Join(missing, " +"))
-	}
-	return nil
-}
-
-// missingFrom returns the controllers that a file does not list.
-func (f *FS) missingFrom(path string) []string {
-	listed := strings.Fields(readText(path))
-	return slices.DeleteFunc(slices.Clone(f.controllers), func(name string) bool { return slices.Contains(listed, name) })
 }
 
 // remove removes a group from every hierarchy, and kills what is left in it.
@@ -180,6 +166,9 @@ func removeDir(ctx context.Context, dir string) error {
 	}
 }
 
+// Path returns the directory in which a controller keeps a group.
+func (f *FS) Path(controller, group string) string { return f.path(controller, group) }
+
 // path returns where a controller keeps a group, or a file of it.
 func (f *FS) path(controller, group string, file ...string) string {
 	if f.unified {
@@ -191,13 +180,6 @@ func (f *FS) path(controller, group string, file ...string) string {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
-}
-
-func write(path, value string) error {
-	if err := os.WriteFile(path, []byte(value), 0o644); err != nil {
-		return fmt.Errorf("setting %q: %w", value, err)
-	}
-	return nil
 }
 
 // readText returns a file's content, or nothing if it cannot be read: which

@@ -1,8 +1,8 @@
 package cgroup
 
 import (
-	"cmp"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -12,20 +12,29 @@ const (
 	minShares     = 2
 	maxShares     = 262144
 	minQuota      = 1000
+	maxPids       = 1 << 22
 	defaultPeriod = 100000
 	// Version 1 shows "no memory limit" as a number just below 1<<63.
 	noMemoryLimit = 1 << 62
 )
 
-// Limits bounds a group. Zero means no bound, and for Shares no change.
+// Unbounded lifts a limit for which zero has another meaning.
+const Unbounded = math.MaxInt64
+
+// Limits bounds a group. Zero means no bound, and for Shares and MemoryHigh no change.
 type Limits struct {
 	// Shares is the group's weight against its siblings: 1024 for each CPU.
 	Shares int64
 	// Quota is the CPU time allowed in each Period, both in microseconds.
 	Quota, Period int64
 	Memory, Pids  int64
+	// Version 2 never reclaims a group below MemoryMin, does so last below MemoryLow,
+	// and throttles it above MemoryHigh. Version 1 ignores all three.
+	MemoryMin, MemoryLow, MemoryHigh int64
 	// HugePages holds bytes by page size in bytes.
 	HugePages map[int64]int64
+	// Requests is what a pod adds to its class.
+	Requests Requests
 }
 
 // Shares returns the weight for a CPU request.
@@ -67,6 +76,7 @@ func (l Limits) Union(other Limits) Limits {
 }
 
 // weightOf maps shares onto version 2's range of 1 to 10000.
+// It is the kubelet's line, and not the library's curve, which is for containers.
 func weightOf(shares int64) int64 {
 	return 1 + (min(shares, maxShares)-minShares)*9999/(maxShares-minShares)
 }
@@ -76,76 +86,12 @@ func sharesOf(weight int64) int64 {
 	return minShares + ((weight-1)*(maxShares-minShares)+9998)/9999
 }
 
-type setting struct {
-	controller, file, value string
-	// isDefault marks what a new group has already.
-	isDefault bool
-}
-
-func (f *FS) settings(l Limits) []setting {
-	none, hugeSuffix := "-1", "limit_in_bytes"
-	if f.unified {
-		none, hugeSuffix = "max", "max"
-	}
-	number := func(n int64) string { return strconv.FormatInt(n, 10) }
-	bound := func(n int64, none string) string {
-		if n == 0 {
-			return none
-		}
-		return number(n)
-	}
-	period := cmp.Or(l.Period, defaultPeriod)
-
-	var all []setting
-	if f.unified {
-		all = []setting{
-			{"cpu", "cpu.max", bound(l.Quota, none) + " " + number(period), l.Quota == 0},
-			{"memory", "memory.max", bound(l.Memory, none), l.Memory == 0},
-		}
-		if l.Shares != 0 {
-			all = append(all, setting{"cpu", "cpu.weight", number(weightOf(l.Shares)), false})
-		}
-	} else {
-		all = []setting{
-			{"cpu", "cpu.cfs_period_us", number(period), period == defaultPeriod},
-			{"cpu", "cpu.cfs_quota_us", bound(l.Quota, none), l.Quota == 0},
-			{"memory", "memory.limit_in_bytes", bound(l.Memory, none), l.Memory == 0},
-		}
-		if l.Shares != 0 {
-			all = append(all, setting{"cpu", "cpu.shares", number(min(l.Shares, maxShares)), false})
-		}
-	}
-	// The kernel refuses a number above its own limit on process IDs.
-	all = append(all, setting{"pids", "pids.max", bound(min(l.Pids, 1<<22), "max"), l.Pids == 0})
-	for size, limit := range l.HugePages {
-		all = append(all, setting{"hugetlb", "hugetlb." + PageSizeName(size) + "." + hugeSuffix, number(limit), false})
-	}
-	return all
-}
-
-// set creates a group if need be, and gives it the limits.
-func (f *FS) set(group string, limits Limits) error {
-	fresh, err := f.create(group)
-	if err != nil {
-		return err
-	}
-	for _, s := range f.settings(limits) {
-		path := f.path(s.controller, group, s.file)
-		// A kernel without the means for a limit is fine until one is asked for.
-		if s.isDefault && (fresh || !exists(path)) || s.controller == "hugetlb" && !f.Has("hugetlb") {
-			continue
-		}
-		if err := write(path, s.value); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Limits returns a group's CPU and memory limits.
 func (f *FS) Limits(group string) Limits {
 	limits := Limits{Memory: f.memoryLimit(group)}
 	if f.unified {
+		limits.MemoryMin = positive(readText(f.path("memory", group, "memory.min")))
+		limits.MemoryLow = positive(readText(f.path("memory", group, "memory.low")))
 		quota, period, _ := strings.Cut(readText(f.path("cpu", group, "cpu.max")), " ")
 		limits.Quota, limits.Period = positive(quota), positive(period)
 		if weight := positive(readText(f.path("cpu", group, "cpu.weight"))); weight > 0 {

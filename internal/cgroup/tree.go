@@ -1,12 +1,14 @@
 package cgroup
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -20,8 +22,20 @@ type Config struct {
 	Name string
 	// Limits bounds all pods together.
 	Limits Limits
-	// Systemd, if not nil, makes every group a slice.
-	Systemd Systemd
+	// Systemd makes every group a slice.
+	Systemd bool
+	// HugePageSizes lists the machine's. A pod gets none of a size that it does not name.
+	HugePageSizes []int64
+	// ProtectRequests gives the classes the memory protection that their pods need.
+	ProtectRequests bool
+	// ReservePercent of the memory that a class requests is kept from the classes
+	// below it, which share what is left of ReserveFrom bytes. With no ReserveFrom
+	// the classes have no limit.
+	ReservePercent, ReserveFrom int64
+	// Reserved holds limits for groups of the host's, which must exist, by name.
+	Reserved map[string]Limits
+	// Observe, if set, is told how long each "create", "update" and "destroy" took.
+	Observe func(operation string, took time.Duration)
 }
 
 // Tree is the groups of all pods. Guaranteed pods are directly in the top group,
@@ -32,18 +46,19 @@ type Tree struct {
 	top    []string
 
 	mu sync.Mutex
-	// burstable holds the shares of each pod of that class. It is nil until the
-	// tree is prepared.
-	burstable map[types.UID]int64
+	// pods is nil until the tree is prepared.
+	pods map[types.UID]podRequests
+	// applied holds the limits that each class's group is known to have.
+	applied map[v1.PodQOSClass]Limits
 }
 
 // NewTree returns a tree without touching it.
 func NewTree(fs *FS, config Config) *Tree {
 	root := strings.FieldsFunc(config.Root, func(r rune) bool { return r == '/' })
-	if last := len(root) - 1; last >= 0 && config.Systemd != nil && strings.HasSuffix(root[last], ".slice") {
+	if last := len(root) - 1; last >= 0 && config.Systemd && strings.HasSuffix(root[last], ".slice") {
 		root = strings.Split(strings.TrimSuffix(root[last], ".slice"), "-")
 	}
-	return &Tree{fs: fs, config: config, top: append(root, config.Name)}
+	return &Tree{fs: fs, config: config, top: append(root, config.Name), applied: map[v1.PodQOSClass]Limits{}}
 }
 
 var classes = []v1.PodQOSClass{v1.PodQOSGuaranteed, v1.PodQOSBurstable, v1.PodQOSBestEffort}
@@ -71,8 +86,12 @@ func (t *Tree) group(class v1.PodQOSClass, leaf ...string) string {
 	if class != v1.PodQOSGuaranteed {
 		names = append(names, strings.ToLower(string(class)))
 	}
-	names = append(names, leaf...)
-	if t.config.Systemd != nil {
+	return t.join(append(names, leaf...))
+}
+
+// join returns the group that has the given ancestors and name. It overwrites them.
+func (t *Tree) join(names []string) string {
+	if t.config.Systemd {
 		// A slice's name holds its ancestors', joined by dashes.
 		prefix := ""
 		for i, name := range names {
@@ -103,7 +122,7 @@ func (t *Tree) podsOf(class v1.PodQOSClass) ([]types.UID, error) {
 	var uids []types.UID
 	for _, child := range children {
 		uid, ok := strings.CutPrefix(child, prefix)
-		if t.config.Systemd != nil {
+		if t.config.Systemd {
 			uid = strings.ReplaceAll(strings.TrimSuffix(uid, ".slice"), "_", "-")
 		}
 		if ok && uid != "" {
@@ -113,33 +132,22 @@ func (t *Tree) podsOf(class v1.PodQOSClass) ([]types.UID, error) {
 	return uids, err
 }
 
-// Prepare makes the top group and those of the classes. After one success it
-// does nothing.
+// Prepare makes the top group and those of the classes, and limits the reserved
+// groups. Later calls only finish what an earlier one could not.
 func (t *Tree) Prepare(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.burstable != nil {
-		return nil
+	if t.pods == nil {
+		if err := t.limitReserved(ctx); err != nil {
+			return err
+		}
+		pods, err := t.estimateRequests()
+		if err != nil {
+			return err
+		}
+		t.pods = pods
 	}
-	if err := t.set(ctx, t.Top(), t.config.Limits); err != nil {
-		return err
-	}
-	if err := t.set(ctx, t.group(v1.PodQOSBestEffort), Limits{Shares: minShares}); err != nil {
-		return err
-	}
-	uids, err := t.podsOf(v1.PodQOSBurstable)
-	if err != nil {
-		return err
-	}
-	t.burstable = map[types.UID]int64{}
-	for _, uid := range uids {
-		t.burstable[uid] = t.fs.Limits(t.Pod(uid, v1.PodQOSBurstable)).Shares
-	}
-	if err := t.weighBurstableLocked(ctx); err != nil {
-		t.burstable = nil
-		return err
-	}
-	return nil
+	return t.limitClassesLocked(ctx)
 }
 
 // SetPod creates or changes the group of a pod.
@@ -147,13 +155,14 @@ func (t *Tree) SetPod(ctx context.Context, uid types.UID, class v1.PodQOSClass, 
 	if err := t.Prepare(ctx); err != nil {
 		return err
 	}
-	if err := t.set(ctx, t.Pod(uid, class), limits); err != nil || class != v1.PodQOSBurstable {
+	limits.HugePages = t.hugePages(limits.HugePages, 0)
+	if err := t.set(ctx, t.Pod(uid, class), limits, resetOthers); err != nil {
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.burstable[uid] = limits.Shares
-	return t.weighBurstableLocked(ctx)
+	t.pods[uid] = podRequests{Requests: limits.Requests, class: class}
+	return t.limitClassesLocked(ctx)
 }
 
 // RemovePod removes a pod's group, and kills what is left in it.
@@ -167,11 +176,11 @@ func (t *Tree) RemovePod(ctx context.Context, uid types.UID) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, ok := t.burstable[uid]; !ok {
+	if _, ok := t.pods[uid]; !ok {
 		return nil
 	}
-	delete(t.burstable, uid)
-	return t.weighBurstableLocked(ctx)
+	delete(t.pods, uid)
+	return t.limitClassesLocked(ctx)
 }
 
 // RemoveIfEmpty removes the whole tree, unless a pod is in it. The tree must not
@@ -183,31 +192,54 @@ func (t *Tree) RemoveIfEmpty(ctx context.Context) error {
 	return t.remove(ctx, t.Top())
 }
 
-// weighBurstableLocked gives the class as much weight as its pods have together.
-func (t *Tree) weighBurstableLocked(ctx context.Context) error {
-	var sum int64
-	for _, shares := range t.burstable {
-		sum += shares
+// hugePages returns a limit for each of the machine's page sizes.
+func (t *Tree) hugePages(named map[int64]int64, otherwise int64) map[int64]int64 {
+	limits := map[int64]int64{}
+	for _, size := range t.config.HugePageSizes {
+		limits[size] = cmp.Or(named[size], otherwise)
 	}
-	return t.set(ctx, t.group(v1.PodQOSBurstable), Limits{Shares: max(sum, minShares)})
+	return limits
 }
 
-// set tells systemd, which would otherwise undo the limits at its next reload,
-// and then writes them too, because systemd does not know them all.
-func (t *Tree) set(ctx context.Context, group string, limits Limits) error {
-	if systemd := t.config.Systemd; systemd != nil {
-		if err := systemd.SetSlice(ctx, path.Base(group), sliceProperties(limits, t.fs.unified)); err != nil {
-			return fmt.Errorf("setting up %s: %w", path.Base(group), err)
-		}
+// setMode says what becomes of the limits that a [Limits] leaves at zero.
+type setMode int
+
+const (
+	resetOthers setMode = iota
+	keepOthers
+)
+
+// set creates a group if need be, and gives it the limits.
+func (t *Tree) set(ctx context.Context, group string, limits Limits, mode setMode) error {
+	operation := "update"
+	if !t.fs.Exists(group) {
+		operation, mode = "create", keepOthers // A new group has nothing to reset.
 	}
-	return t.fs.set(group, limits)
+	defer t.observe(operation, time.Now())
+	err := t.fs.exclusively(ctx, group, func() error { return t.fs.set(group, t.config.Systemd, limits, mode) })
+	if err != nil {
+		return fmt.Errorf("setting up cgroup %s: %w", group, err)
+	}
+	return nil
 }
 
 func (t *Tree) remove(ctx context.Context, group string) error {
-	if systemd := t.config.Systemd; systemd != nil {
-		if err := systemd.StopSlice(ctx, path.Base(group)); err != nil {
-			return fmt.Errorf("stopping %s: %w", path.Base(group), err)
+	defer t.observe("destroy", time.Now())
+	return t.fs.exclusively(ctx, group, func() error {
+		var stopErr error
+		if t.config.Systemd {
+			// This also fails over processes that systemd does not know, which are killed next.
+			stopErr = t.fs.stopSlice(group)
 		}
+		if err := t.fs.remove(ctx, group); err != nil {
+			return errors.Join(stopErr, err)
+		}
+		return nil
+	})
+}
+
+func (t *Tree) observe(operation string, began time.Time) {
+	if t.config.Observe != nil {
+		t.config.Observe(operation, time.Since(began))
 	}
-	return t.fs.remove(ctx, group)
 }

@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"context"
+	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -13,7 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/cgroup/cgrouptest"
 )
+
+func TestMain(m *testing.M) {
+	cgrouptest.AllowPlainFiles()
+	m.Run()
+}
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -37,7 +44,9 @@ func plainFS(t *testing.T, files map[string]string) *FS {
 		check(t, os.MkdirAll(filepath.Join(mount, filepath.Dir(name)), 0o755))
 		check(t, os.WriteFile(filepath.Join(mount, name), []byte(text), 0o644))
 	}
-	return OpenFS(mount)
+	fs := OpenFS(mount)
+	fs.Make = cgrouptest.Make
+	return fs
 }
 
 func version1(t *testing.T) *FS {
@@ -55,36 +64,24 @@ func (f *FS) holds(t *testing.T, files map[string]string) {
 	}
 }
 
-type fakeSystemd map[string]map[string]uint64
-
-func (s fakeSystemd) SetSlice(_ context.Context, name string, properties map[string]uint64) error {
-	s[name] = properties
-	return nil
-}
-
-func (s fakeSystemd) StopSlice(_ context.Context, name string) error {
-	delete(s, name)
-	return nil
-}
-
 func TestPathsAreTheKubelets(t *testing.T) {
 	for _, c := range []struct {
 		root    string
-		systemd Systemd
+		systemd bool
 		class   v1.PodQOSClass
 		want    string
 	}{
-		{"", nil, v1.PodQOSGuaranteed, "/kubepods/poda-b"},
-		{"/", nil, v1.PodQOSBestEffort, "/kubepods/besteffort/poda-b"},
-		{"/x/y/", nil, v1.PodQOSBurstable, "/x/y/kubepods/burstable/poda-b"},
-		{"/", fakeSystemd{}, v1.PodQOSGuaranteed, "/kubepods.slice/kubepods-poda_b.slice"},
-		{"/", fakeSystemd{}, v1.PodQOSBurstable, "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_b.slice"},
-		{"/kubelet", fakeSystemd{}, v1.PodQOSGuaranteed, "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-poda_b.slice"},
-		{"/kubelet.slice", fakeSystemd{}, v1.PodQOSGuaranteed, "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-poda_b.slice"},
+		{"", false, v1.PodQOSGuaranteed, "/kubepods/poda-b"},
+		{"/", false, v1.PodQOSBestEffort, "/kubepods/besteffort/poda-b"},
+		{"/x/y/", false, v1.PodQOSBurstable, "/x/y/kubepods/burstable/poda-b"},
+		{"/", true, v1.PodQOSGuaranteed, "/kubepods.slice/kubepods-poda_b.slice"},
+		{"/", true, v1.PodQOSBurstable, "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_b.slice"},
+		{"/kubelet", true, v1.PodQOSGuaranteed, "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-poda_b.slice"},
+		{"/kubelet.slice", true, v1.PodQOSGuaranteed, "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-poda_b.slice"},
 	} {
 		for _, fs := range []*FS{version1(t), version2(t)} {
 			tree := NewTree(fs, Config{Root: c.root, Name: "kubepods", Systemd: c.systemd})
-			check(t, tree.SetPod(t.Context(), "a-b", c.class, Limits{Shares: 2}))
+			check(t, os.MkdirAll(fs.path("cpu", tree.Pod("a-b", c.class)), 0o755))
 			group, _ := tree.Find("a-b")
 			equal(t, "group", group, c.want)
 			pods, err := tree.Pods()
@@ -94,17 +91,20 @@ func TestPathsAreTheKubelets(t *testing.T) {
 	}
 }
 
-var someLimits = Limits{Shares: 1024, Quota: 25001, Period: 50000, Memory: 1 << 20, Pids: 9, HugePages: map[int64]int64{2 << 20: 4 << 20}}
+var someLimits = Limits{
+	Shares: 1024, Quota: 25001, Period: 50000, Memory: 1 << 20, Pids: 9,
+	MemoryMin: 1, MemoryLow: 2, MemoryHigh: 3, HugePages: map[int64]int64{2 << 20: 4 << 20},
+}
 
 func TestLimitsOnVersion1(t *testing.T) {
 	fs := version1(t)
-	check(t, fs.set("/pod", someLimits))
+	check(t, fs.set("/pod", false, someLimits, resetOthers))
 	fs.holds(t, map[string]string{
 		"cpu/pod/cpu.shares": "1024", "cpu/pod/cpu.cfs_quota_us": "25001", "cpu/pod/cpu.cfs_period_us": "50000",
 		"memory/pod/memory.limit_in_bytes": "1048576", "pids/pod/pids.max": "9", "hugetlb/pod/hugetlb.2MB.limit_in_bytes": "4194304",
 	})
 	equal(t, "read back", fs.Limits("/pod"), Limits{Shares: 1024, Quota: 25001, Period: 50000, Memory: 1 << 20})
-	check(t, fs.set("/pod", Limits{}))
+	check(t, fs.set("/pod", false, Limits{}, resetOthers))
 	fs.holds(t, map[string]string{
 		"cpu/pod/cpu.shares": "1024", "cpu/pod/cpu.cfs_quota_us": "-1", "memory/pod/memory.limit_in_bytes": "-1", "pids/pod/pids.max": "max",
 	})
@@ -112,57 +112,23 @@ func TestLimitsOnVersion1(t *testing.T) {
 
 func TestLimitsOnVersion2(t *testing.T) {
 	fs := version2(t)
-	check(t, fs.set("/top/pod", someLimits))
+	check(t, fs.set("/top/pod", false, someLimits, resetOthers))
 	fs.holds(t, map[string]string{
-		"cgroup.subtree_control": "+pids +hugetlb", "top/cgroup.subtree_control": "+cpu +memory +pids +hugetlb",
+		"top/pod/memory.min": "1", "top/pod/memory.low": "2", "top/pod/memory.high": "3",
 		"top/pod/cpu.weight": "39", "top/pod/cpu.max": "25001 50000", "top/pod/memory.max": "1048576",
 		"top/pod/pids.max": "9", "top/pod/hugetlb.2MB.max": "4194304",
 	})
-	equal(t, "read back", fs.Limits("/top/pod"), Limits{Shares: 999, Quota: 25001, Period: 50000, Memory: 1 << 20})
-	check(t, fs.set("/top/pod", Limits{}))
-	fs.holds(t, map[string]string{"top/pod/cpu.max": "max 100000", "top/pod/memory.max": "max"})
-}
-
-func TestASliceGetsTheControllersThatSystemdLeavesOut(t *testing.T) {
-	fs := plainFS(t, map[string]string{
-		"cgroup.controllers": "cpu memory pids hugetlb", "cgroup.subtree_control": "cpu memory pids",
-		"pod.slice/cgroup.controllers": "cpu memory pids", "pod.slice/cpu.weight": "100", "pod.slice/memory.max": "max",
+	equal(t, "read back", fs.Limits("/top/pod"), Limits{Shares: 999, Quota: 25001, Period: 50000, Memory: 1 << 20, MemoryMin: 1, MemoryLow: 2})
+	check(t, fs.set("/top/pod", false, Limits{}, resetOthers))
+	fs.holds(t, map[string]string{
+		"top/pod/cpu.max": "max 100000", "top/pod/memory.max": "max", "top/pod/memory.min": "0", "top/pod/memory.low": "0",
 	})
-	check(t, fs.set("/pod.slice", someLimits))
-	fs.holds(t, map[string]string{"cgroup.subtree_control": "+hugetlb"})
 }
 
 func TestAMachineWithoutControllersSaysSo(t *testing.T) {
-	if plainFS(t, map[string]string{"cgroup.controllers": ""}).set("/pod", someLimits) == nil {
+	if plainFS(t, map[string]string{"cgroup.controllers": ""}).set("/pod", false, someLimits, resetOthers) == nil {
 		t.Error("set limits that nothing enforces")
 	}
-}
-
-func TestSystemdIsToldTheLimits(t *testing.T) {
-	systemd := fakeSystemd{}
-	tree := NewTree(version2(t), Config{Name: "kubepods", Systemd: systemd})
-	check(t, tree.SetPod(t.Context(), "a", v1.PodQOSGuaranteed, someLimits))
-	equal(t, "on v2", systemd["kubepods-poda.slice"], map[string]uint64{
-		"CPUWeight": 39, "CPUQuotaPerSecUSec": 510000, "CPUQuotaPeriodUSec": 50000, "MemoryMax": 1 << 20, "TasksMax": 9,
-	})
-	equal(t, "on v1", sliceProperties(Limits{Shares: 2}, false), map[string]uint64{
-		"CPUShares": 2, "CPUQuotaPerSecUSec": math.MaxUint64, "MemoryLimit": math.MaxUint64, "TasksMax": math.MaxUint64,
-	})
-	check(t, tree.RemovePod(t.Context(), "a"))
-	equal(t, "after removal", systemd["kubepods-poda.slice"], nil)
-}
-
-func TestTheBurstableClassWeighsAsMuchAsItsPods(t *testing.T) {
-	fs, config := version1(t), Config{Name: "kubepods", Limits: Limits{Shares: 2048, Memory: 1 << 30}}
-	check(t, NewTree(fs, config).SetPod(t.Context(), "before", v1.PodQOSBurstable, Limits{Shares: 100}))
-	restarted := NewTree(fs, config)
-	check(t, restarted.SetPod(t.Context(), "after", v1.PodQOSBurstable, Limits{Shares: 50}))
-	fs.holds(t, map[string]string{
-		"cpu/kubepods/burstable/cpu.shares": "150", "cpu/kubepods/besteffort/cpu.shares": "2",
-		"cpu/kubepods/cpu.shares": "2048", "memory/kubepods/memory.limit_in_bytes": "1073741824",
-	})
-	check(t, restarted.RemovePod(t.Context(), "before"))
-	fs.holds(t, map[string]string{"cpu/kubepods/burstable/cpu.shares": "50"})
 }
 
 func TestRemovalCoversEveryHierarchy(t *testing.T) {
@@ -198,6 +164,8 @@ func TestBothVersionsMeasureAlike(t *testing.T) {
 			"cpu/g/cpu.stat":          "nr_periods 5\nnr_throttled 2\nthrottled_time 7000\n",
 			"cpuacct/g/cpuacct.usage": "30000000\n", "cpuacct/g/cpuacct.stat": "user 2\nsystem 1\n",
 			"memory/g/memory.usage_in_bytes": "100\n", "memory/g/memory.limit_in_bytes": "9223372036854771712\n",
+			"cpuacct/g/cpuacct.usage_percpu": "30000000\n", "memory/g/memory.max_usage_in_bytes": "100\n",
+			"memory/g/memory.failcnt": "0\n", "memory/g/memory.use_hierarchy": "1\n", "pids/g/pids.max": "max\n",
 			"memory/g/memory.stat":                              "rss 1\ntotal_rss 60\ntotal_cache 40\ntotal_inactive_file 30\ntotal_swap 4\ntotal_pgfault 9\ntotal_pgmajfault 8\n",
 			"pids/g/pids.current":                               "3\n",
 			"blkio/g/blkio.throttle.io_serviced_recursive":      "8:0 Read 1\n8:0 Write 2\n8:0 Total 3\n7:0 Read 0\nTotal 3\n",
@@ -207,7 +175,8 @@ func TestBothVersionsMeasureAlike(t *testing.T) {
 			"cgroup.controllers": "cpu memory pids",
 			"g/cpu.stat":         "usage_usec 30000\nuser_usec 20000\nsystem_usec 10000\nnr_periods 5\nnr_throttled 2\nthrottled_usec 7\n",
 			"g/memory.current":   "100\n", "g/memory.max": "max\n", "g/memory.swap.current": "4\n",
-			"g/memory.stat":  "anon 60\nfile 40\ninactive_file 30\npgfault 9\npgmajfault 8\n",
+			"g/memory.stat":     "anon 60\nfile 40\ninactive_file 30\npgfault 9\npgmajfault 8\n",
+			"g/memory.swap.max": "max\n", "g/pids.max": "max\n",
 			"g/pids.current": "3\n", "g/io.stat": "8:0 rbytes=10 wbytes=20 rios=1 wios=2 dbytes=0 dios=0\n",
 		}),
 	} {
@@ -224,4 +193,52 @@ func TestBothVersionsMeasureAlike(t *testing.T) {
 		absent := fs.Usage("/absent")
 		equal(t, "an absent group", absent, backend.Usage{Time: absent.Time, Cgroup: "/absent"})
 	}
+}
+
+func TestPressureAndSwapAreMeasured(t *testing.T) {
+	stalls := func(total string) string {
+		return "some avg10=1.50 avg60=2.00 avg300=3.00 total=" + total + "\nfull avg10=0.50 avg60=0.00 avg300=0.00 total=1\n"
+	}
+	want := func(total time.Duration) *backend.Pressure {
+		return &backend.Pressure{
+			Some: backend.Stall{Total: total * time.Microsecond, Avg10: 1.5, Avg60: 2, Avg300: 3},
+			Full: backend.Stall{Total: time.Microsecond, Avg10: 0.5},
+		}
+	}
+	fs := plainFS(t, map[string]string{
+		"cgroup.controllers": "cpu memory", "g/cpu.stat": "usage_usec 1\n",
+		"g/memory.stat": "anon 1\n", "g/memory.current": "9\n", "g/memory.max": "10\n",
+		"g/memory.swap.current": "4\n", "g/memory.swap.max": "5\n", "g/memory.events": "oom 3\noom_kill 2\n",
+		"g/cpu.pressure": stalls("10"), "g/memory.pressure": stalls("20"), "g/io.pressure": stalls("30"),
+	})
+	usage := fs.Usage("/g")
+	all := []*backend.Pressure{want(10), want(20), want(30)}
+	equal(t, "pressure in the usage", []*backend.Pressure{usage.CPU.Pressure, usage.Memory.Pressure, usage.IOPressure}, all)
+	cpu, memory, io := fs.Pressure("/g")
+	equal(t, "pressure alone", []*backend.Pressure{cpu, memory, io}, all)
+	equal(t, "swap and its limit", []uint64{usage.Memory.Swap, *usage.Memory.SwapLimit}, []uint64{4, 5})
+	equal(t, "OOM kills", fs.OOMKills("/g"), 2)
+}
+
+func TestACallerNeedNotWaitForTheLibrary(t *testing.T) {
+	fs, began, release := version2(t), make(chan struct{}), make(chan struct{})
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		<-began
+		cancel()
+	}()
+	var order []string
+	err := fs.exclusively(ctx, "/g", func() error {
+		close(began)
+		<-release
+		order = append(order, "abandoned")
+		return nil
+	})
+	equal(t, "cancelled", errors.Is(err, context.Canceled), true)
+	go close(release)
+	check(t, fs.exclusively(t.Context(), "/g", func() error {
+		order = append(order, "next")
+		return nil
+	}))
+	equal(t, "changes", order, []string{"abandoned", "next"})
 }
