@@ -47,13 +47,14 @@ not a record
 	}{
 		"all":                    {backend.LogOptions{}, "one\ntwo\n\ntorn", "oops\n"},
 		"since":                  {backend.LogOptions{Since: time.Date(2026, 1, 1, 0, 0, 4, 0, time.UTC)}, "wo\n\ntorn", ""},
-		"tail":                   {backend.LogOptions{TailLines: new(int64(3))}, "wo\n\n", "oops\n"},
+		"tail":                   {backend.LogOptions{TailLines: new(int64(3))}, "two\n\n", "oops\n"},
+		"tail of a split line":   {backend.LogOptions{TailLines: new(int64(2))}, "two\n\n", ""},
 		"tail none":              {backend.LogOptions{TailLines: new(int64(0))}, "", ""},
 		"tail more":              {backend.LogOptions{TailLines: new(int64(99))}, "one\ntwo\n\n", "oops\n"},
 		"limit":                  {backend.LogOptions{LimitBytes: new(int64(7))}, "one\nt", "oo"},
 		"a limit ends following": {backend.LogOptions{Follow: true, LimitBytes: new(int64(2))}, "on", ""},
 		"timestamps": {
-			backend.LogOptions{Timestamps: true, TailLines: new(int64(4))},
+			backend.LogOptions{Timestamps: true, TailLines: new(int64(3))},
 			"2026-01-01T00:00:02.500000000Z two\n2026-01-01T01:00:05.000000000+01:00 \n",
 			"2026-01-01T00:00:03.000000000Z oops\n",
 		},

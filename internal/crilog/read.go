@@ -2,12 +2,10 @@ package crilog
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 
 	"github.com/keelet/keelet/backend"
 )
@@ -32,19 +30,19 @@ func Read(ctx context.Context, path string, opts backend.LogOptions, exited <-ch
 	defer current.close()
 
 	var source io.Reader = current.file
+	var last tail
 	if opts.TailLines != nil {
-		start, end, err := lastLines(current.file, *opts.TailLines)
-		if err != nil {
+		if last, err = lastLines(current.file, *opts.TailLines); err != nil {
 			return err
 		}
-		if _, err := current.file.Seek(start, io.SeekStart); err != nil {
+		if _, err := current.file.Seek(last.start, io.SeekStart); err != nil {
 			return err
 		}
 		if !opts.Follow {
-			source = io.LimitReader(source, end-start)
+			source = io.LimitReader(source, last.end-last.start)
 		}
 	}
-	s := &scanner{in: bufio.NewReaderSize(source, 32<<10), out: NewPrinter(opts, stdout, stderr)}
+	s := &scanner{in: bufio.NewReaderSize(source, 32<<10), out: NewPrinter(opts, stdout, stderr), skip: last.skip}
 	if opts.Follow {
 		return follow(ctx, current, s, exited)
 	}
@@ -55,33 +53,9 @@ func Read(ctx context.Context, path string, opts backend.LogOptions, exited <-ch
 // FallbackToLogsOnError wants it: at most 80 lines and 2048 bytes.
 func Tail(ctx context.Context, path string) (string, error) {
 	const maxLines, maxBytes = 80, 2048
-	var out bytes.Buffer
+	out := lastBytes{limit: maxBytes}
 	err := Read(ctx, path, backend.LogOptions{TailLines: new(int64(maxLines))}, nil, &out, &out)
-	return string(out.Bytes()[max(0, out.Len()-maxBytes):]), err
-}
-
-// lastLines finds the last n whole lines of a file, reading backwards.
-func lastLines(file *os.File, n int64) (start, end int64, err error) {
-	info, err := file.Stat()
-	if err != nil {
-		return 0, 0, err
-	}
-	block := make([]byte, 32<<10)
-	for offset := info.Size(); offset > 0; {
-		chunk := block[:min(offset, int64(len(block)))]
-		offset -= int64(len(chunk))
-		if _, err := file.ReadAt(chunk, offset); err != nil {
-			return 0, 0, err
-		}
-		for i := bytes.LastIndexByte(chunk, '\n'); i >= 0; i = bytes.LastIndexByte(chunk[:i], '\n') {
-			start = offset + int64(i) + 1
-			end = max(end, start)
-			if n--; n == -1 {
-				return start, end, nil
-			}
-		}
-	}
-	return 0, end, nil
+	return string(out.kept), err
 }
 
 // scanner prints the records of a file that may still grow.
@@ -90,6 +64,8 @@ type scanner struct {
 	out *Printer
 	// held is the start of a line whose end has not been read.
 	held []byte
+	// skip counts the records of each stream that are to be left out first.
+	skip map[Stream]int
 }
 
 // drain prints each whole line that is there now.
@@ -128,7 +104,9 @@ func (s *scanner) finish(ctx context.Context) error {
 }
 
 func (s *scanner) print(line []byte) {
-	if record, ok := parse(line); ok {
+	if record, ok := parse(line); ok && s.skip[record.Stream] > 0 {
+		s.skip[record.Stream]--
+	} else if ok {
 		s.out.Print(record)
 	}
 	s.held = s.held[:0]
