@@ -131,9 +131,13 @@ func (f *flushingWriter) Write(p []byte) (int, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.begun = true
+	// The deadline is lifted again, since HTTP/2 would apply it to a quiet log too.
+	control := http.NewResponseController(f.w)
+	_ = control.SetWriteDeadline(time.Now().Add(idleTimeout))
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
 	n, err := f.w.Write(p)
 	if err != nil {
 		return n, err
 	}
-	return n, http.NewResponseController(f.w).Flush()
+	return n, control.Flush()
 }

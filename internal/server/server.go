@@ -16,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
 )
@@ -40,12 +42,17 @@ type Config struct {
 	// NoDebuggingHandlers turns off logs, exec, attach, port-forward and run.
 	NoDebuggingHandlers bool
 	Log                 *slog.Logger
+
+	// drainTick is shorter in tests.
+	drainTick time.Duration
 }
 
 // Pods is the part of [agent.Agent] that a server reads.
 type Pods interface {
 	Pods() []agent.Pod
 	Find(namespace, name string) (agent.Pod, bool)
+	FindUID(uid types.UID) (agent.Pod, bool)
+	Changes(ctx context.Context) <-chan struct{}
 }
 
 // Server is the node's HTTP endpoints.
@@ -66,6 +73,7 @@ type endpoint struct {
 // New checks the configuration and binds the ports, which [Server.Run] frees.
 func New(config Config) (*Server, error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	config.drainTick = cmp.Or(config.drainTick, drainTick)
 	s := &Server{config: config}
 	if config.Address != "" {
 		var err error

@@ -104,6 +104,7 @@ func runAgent(t *testing.T, b backend.Backend, metrics *Metrics) *agent.Agent {
 			},
 		},
 	}
+	pod.Spec.Containers[0].TTY = true
 	pod.Spec.Containers[0].ReadinessProbe = &v1.Probe{
 		ProbeHandler:   v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"true"}}},
 		TimeoutSeconds: 1, PeriodSeconds: 10, SuccessThreshold: 1, FailureThreshold: 3,
@@ -138,6 +139,7 @@ func serve(t *testing.T, b backend.Backend, edits ...func(*Config)) *node {
 	config := Config{
 		NodeName: "node1", Address: "127.0.0.1:0", TLS: TLS{CertDir: t.TempDir()},
 		Auth: Auth{Anonymous: true, AlwaysAllow: true}, Metrics: NewMetrics(), Meter: fixedStats{},
+		drainTick: time.Millisecond,
 	}
 	config.Pods = runAgent(t, b, config.Metrics)
 	for _, edit := range edits {

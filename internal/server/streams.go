@@ -15,42 +15,41 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 var errNoUpgrade = failure(http.StatusBadRequest, "this route needs an upgrade to SPDY or WebSocket")
 
 // findRunning returns the running container that a request's path names.
-func (s *Server) findRunning(r *http.Request) (backend.Backend, backend.ContainerKey, error) {
+func (s *Server) findRunning(r *http.Request) (agent.Pod, backend.ContainerKey, error) {
 	pod, err := s.findPod(r)
 	if err != nil {
-		return nil, backend.ContainerKey{}, err
+		return pod, backend.ContainerKey{}, err
 	}
 	name := r.PathValue("container")
 	key, err := pod.Container(name, false)
-	if err == nil && !slices.ContainsFunc(containerStatuses(pod), func(c v1.ContainerStatus) bool {
-		// During a postStart hook a container runs, though its status still says it waits.
-		return c.Name == name && c.State.Terminated == nil
-	}) {
+	if err == nil && !containerRuns(pod, key) {
 		err = backend.Errorf(backend.ErrAbsent, "container %q in pod %q is not running", name, pod.Pod.Name)
 	}
-	return pod.Backend, key, err
+	return pod, key, err
 }
 
 // sessionFor reads a request for exec or attach.
-func (s *Server) sessionFor(r *http.Request) (session, error) {
+func (s *Server) sessionFor(r *http.Request) (session, *v1.Pod, error) {
 	opts, err := remotecommand.NewOptions(r)
 	if err != nil {
-		return session{}, statusError{err, http.StatusBadRequest}
+		return session{}, nil, statusError{err, http.StatusBadRequest}
 	}
-	b, key, err := s.findRunning(r)
+	pod, key, err := s.findRunning(r)
 	if err == nil && !httpstream.IsUpgradeRequest(r) {
 		err = errNoUpgrade
 	}
-	return session{b, key, opts}, err
+	return session{pod.Backend, key, opts, opts.TTY}, pod.Pod, err
 }
 
 func (s *Server) serveExec(w http.ResponseWriter, r *http.Request) error {
-	session, err := s.sessionFor(r)
+	session, _, err := s.sessionFor(r)
 	if err != nil {
 		return err
 	}
@@ -60,9 +59,9 @@ func (s *Server) serveExec(w http.ResponseWriter, r *http.Request) error {
 	}
 	switch b := session.backend.(type) {
 	case backend.StreamServer:
-		return s.proxy(w, r)(b.ExecURL(r.Context(), session.key, argv, backend.StreamOptions(*session.opts)))
+		return s.proxy(w, r, containerSubject(session.key))(b.ExecURL(r.Context(), session.key, argv, backend.StreamOptions(*session.opts)))
 	case backend.Execer:
-		upgraded(w, r, func(w http.ResponseWriter, r *http.Request) {
+		s.serveSession(w, r, containerSubject(session.key), func(w http.ResponseWriter, r *http.Request) {
 			remotecommand.ServeExec(w, r, session, "", "", "", argv, session.opts, idleTimeout, creationTimeout, remotecommand.SupportedStreamingProtocols)
 		})
 		return nil
@@ -71,18 +70,24 @@ func (s *Server) serveExec(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) serveAttach(w http.ResponseWriter, r *http.Request) error {
-	session, err := s.sessionFor(r)
+	session, pod, err := s.sessionFor(r)
 	if err != nil {
 		return err
 	}
-	switch b := session.backend.(type) {
-	case backend.StreamServer:
-		return s.proxy(w, r)(b.AttachURL(r.Context(), session.key, backend.StreamOptions(*session.opts)))
-	case backend.Attacher:
-		upgraded(w, r, func(w http.ResponseWriter, r *http.Request) {
+	of := containerSubject(session.key)
+	session.terminal = slices.ContainsFunc(podspec.Containers(pod), func(c *v1.Container) bool { return c.Name == session.key.Name && c.TTY })
+	runtime, canProxy := session.backend.(backend.StreamServer)
+	_, canAttach := session.backend.(backend.Attacher)
+	switch {
+	// If the client is wrong about the terminal, it and the runtime expect different
+	// streams, and the runtime would wait for the end of one that does not exist.
+	case canAttach && (!canProxy || session.terminal != session.opts.TTY):
+		s.serveSession(w, r, of, func(w http.ResponseWriter, r *http.Request) {
 			remotecommand.ServeAttach(w, r, session, "", "", "", session.opts, idleTimeout, creationTimeout, remotecommand.SupportedStreamingProtocols)
 		})
 		return nil
+	case canProxy:
+		return s.proxy(w, r, of)(runtime.AttachURL(r.Context(), session.key, backend.StreamOptions(*session.opts)))
 	}
 	return unsupported("attach")
 }
@@ -105,9 +110,9 @@ func (s *Server) servePortForward(w http.ResponseWriter, r *http.Request) error 
 	}
 	switch b := pod.Backend.(type) {
 	case backend.StreamServer:
-		return s.proxy(w, r)(b.PortForwardURL(r.Context(), key, opts.Ports))
+		return s.proxy(w, r, sandboxSubject(key))(b.PortForwardURL(r.Context(), key, opts.Ports))
 	case backend.PortForwarder:
-		upgraded(w, r, func(w http.ResponseWriter, r *http.Request) {
+		s.serveSession(w, r, sandboxSubject(key), func(w http.ResponseWriter, r *http.Request) {
 			portforward.ServePortForward(w, r, forwarder{r.Context(), b, key}, key.Pod.String(), string(key.Pod.UID), opts, idleTimeout, creationTimeout, portforward.SupportedProtocols)
 		})
 		return nil
@@ -117,11 +122,11 @@ func (s *Server) servePortForward(w http.ResponseWriter, r *http.Request) error 
 
 // serveRun runs the words of the parameter cmd, and answers with the output.
 func (s *Server) serveRun(w http.ResponseWriter, r *http.Request) error {
-	b, key, err := s.findRunning(r)
+	pod, key, err := s.findRunning(r)
 	if err != nil {
 		return err
 	}
-	commander, ok := b.(backend.Commander)
+	commander, ok := pod.Backend.(backend.Commander)
 	if !ok {
 		return unsupported("run")
 	}
@@ -143,7 +148,7 @@ func (s *Server) serveRun(w http.ResponseWriter, r *http.Request) error {
 
 // proxy returns a function that passes the request, and then its bytes both
 // ways, to the URL that a runtime has given for it.
-func (s *Server) proxy(w http.ResponseWriter, r *http.Request) func(*url.URL, error) error {
+func (s *Server) proxy(w http.ResponseWriter, r *http.Request, of subject) func(*url.URL, error) error {
 	return func(target *url.URL, err error) error {
 		if err != nil {
 			return err
@@ -151,13 +156,15 @@ func (s *Server) proxy(w http.ResponseWriter, r *http.Request) func(*url.URL, er
 		proxy := httputil.ReverseProxy{
 			Rewrite: func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Host = target, "" },
 			// No proxy from the environment. A runtime that has TLS signs its own certificate.
-			Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
-			ErrorLog:  slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
+			Transport: &http.Transport{
+				DisableKeepAlives: true, ResponseHeaderTimeout: creationTimeout, TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
+			},
+			ErrorLog: slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 				http.Error(w, "the runtime's streaming server: "+err.Error(), http.StatusBadGateway)
 			},
 		}
-		upgraded(w, r, proxy.ServeHTTP)
+		s.serveSession(w, r, of, proxy.ServeHTTP)
 		return nil
 	}
 }

@@ -43,7 +43,11 @@ func (b interactive) Exec(ctx context.Context, key backend.ContainerKey, argv []
 }
 
 func (interactive) Attach(_ context.Context, key backend.ContainerKey, streams backend.Streams) error {
-	_, err := fmt.Fprint(streams.Stdout, key.Name, <-streams.Resize, streams.TTY, streams.Stdin == nil)
+	var size backend.TerminalSize
+	if streams.Resize != nil {
+		size = <-streams.Resize
+	}
+	_, err := fmt.Fprint(streams.Stdout, key.Name, size, streams.TTY, streams.Stdin == nil, streams.Stderr == nil)
 	return err
 }
 
@@ -70,14 +74,14 @@ func (b proxied) serve(handler http.HandlerFunc) (*url.URL, error) {
 }
 
 func (b proxied) ExecURL(_ context.Context, key backend.ContainerKey, argv []string, opts backend.StreamOptions) (*url.URL, error) {
-	s := session{b.interactive, key, new(remotecommand.Options(opts))}
+	s := session{b.interactive, key, new(remotecommand.Options(opts)), opts.TTY}
 	return b.serve(func(w http.ResponseWriter, r *http.Request) {
 		remotecommand.ServeExec(w, r, s, "", "", "", argv, s.opts, idleTimeout, creationTimeout, remotecommand.SupportedStreamingProtocols)
 	})
 }
 
 func (b proxied) AttachURL(_ context.Context, key backend.ContainerKey, opts backend.StreamOptions) (*url.URL, error) {
-	s := session{b.interactive, key, new(remotecommand.Options(opts))}
+	s := session{b.interactive, key, new(remotecommand.Options(opts)), opts.TTY}
 	return b.serve(func(w http.ResponseWriter, r *http.Request) {
 		remotecommand.ServeAttach(w, r, s, "", "", "", s.opts, idleTimeout, creationTimeout, remotecommand.SupportedStreamingProtocols)
 	})
@@ -176,7 +180,17 @@ func TestAttach(t *testing.T) {
 		err := n.stream(t.Context(), "/attach/ns/web/app?output=1&tty=1", client.StreamOptions{
 			Stdout: &out, Tty: true, TerminalSizeQueue: &oneSize{&client.TerminalSize{Width: 80, Height: 24}},
 		})
-		if want := "app{80 24} true true"; err != nil || out.String() != want {
+		if want := "app{80 24} true true true"; err != nil || out.String() != want {
+			t.Errorf("got %q, %v; want %q", &out, err, want)
+		}
+	})
+}
+
+func TestAttachWithoutATerminalToAContainerThatHasOne(t *testing.T) {
+	bothWays(t, func(t *testing.T, n *node, _ interactive) {
+		var out strings.Builder
+		err := n.stream(t.Context(), "/attach/ns/web/app?output=1&error=1", client.StreamOptions{Stdout: &out, Stderr: io.Discard})
+		if want := "app{0 0} true true true"; err != nil || out.String() != want {
 			t.Errorf("got %q, %v; want %q", &out, err, want)
 		}
 	})

@@ -1,0 +1,109 @@
+package server
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+)
+
+// lastWordsTimeout is how long the last bytes of a client that has left may take
+// to be passed on.
+const lastWordsTimeout = 500 * time.Millisecond
+
+// upgraded runs a handler that takes over the connection, and ties that to the
+// request's context: when either ends, so does the other. By itself, net/http
+// would notice neither a client that has left nor a server that is stopping.
+func upgraded(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+	h := newHijacker(w, r)
+	defer h.cancel()
+	serve(h, r.WithContext(h.ctx))
+}
+
+type hijacker struct {
+	http.ResponseWriter
+	ctx    context.Context
+	cancel context.CancelFunc
+	*output
+}
+
+// output counts the writes to a client that are in progress, and the bytes of the others.
+type output struct{ writing, written atomic.Int64 }
+
+func newHijacker(w http.ResponseWriter, r *http.Request) hijacker {
+	ctx, cancel := context.WithCancel(r.Context())
+	return hijacker{w, ctx, cancel, &output{}}
+}
+
+func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(h.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	context.AfterFunc(h.ctx, func() { _ = conn.Close() })
+	chunks := make(chan []byte, 8)
+	go h.readAhead(buffered, chunks)
+	tied := &tiedConn{Conn: conn, output: h.output, chunks: chunks}
+	return tied, bufio.NewReadWriter(bufio.NewReader(tied), bufio.NewWriter(tied)), nil
+}
+
+// readAhead sees the connection end even when its user has stopped reading, as
+// SPDY does after a client's farewell.
+func (h hijacker) readAhead(conn io.Reader, chunks chan<- []byte) {
+	defer h.cancel()
+	buffer := make([]byte, 32<<10)
+	for open := true; open; {
+		n, err := conn.Read(buffer)
+		select {
+		case chunks <- bytes.Clone(buffer[:n]):
+			open = err == nil
+		case <-h.ctx.Done():
+			open = false
+		}
+	}
+	close(chunks)
+	select {
+	case <-time.After(lastWordsTimeout):
+	case <-h.ctx.Done():
+	}
+}
+
+// tiedConn reads what readAhead has read.
+type tiedConn struct {
+	net.Conn
+	*output
+	chunks <-chan []byte
+	rest   []byte
+}
+
+func (c *tiedConn) Read(p []byte) (int, error) {
+	for len(c.rest) == 0 {
+		var open bool
+		if c.rest, open = <-c.chunks; !open {
+			return 0, io.EOF
+		}
+	}
+	n := copy(p, c.rest)
+	c.rest = c.rest[n:]
+	return n, nil
+}
+
+func (c *tiedConn) Write(p []byte) (int, error) {
+	c.writing.Add(1)
+	defer c.writing.Add(-1)
+	_ = c.SetWriteDeadline(time.Now().Add(idleTimeout)) // If that fails, so does the write.
+	n, err := c.Conn.Write(p)
+	c.written.Add(int64(n))
+	return n, err
+}
+
+// Close hides the error of a connection that has ended already. SPDY would keep a
+// goroutine waiting to tell somebody.
+func (c *tiedConn) Close() error {
+	_ = c.Conn.Close()
+	return nil
+}
