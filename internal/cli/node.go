@@ -108,6 +108,13 @@ func runtimeOptions(cfg *config.Config) cri.Options {
 		CgroupDriver: cfg.CgroupDriver, CgroupRoot: cfg.CgroupRoot, NoPodCgroups: !cfg.CgroupsPerQOS,
 		NoCPUQuota: !cfg.CPUCFSQuota, CPUQuotaPeriod: cfg.CPUCFSQuotaPeriod.Duration,
 		PodPidsLimit: cfg.PodPidsLimit, SingleProcessOOMKill: cfg.SingleProcessOOMKill,
+		ReservedCgroups: cfg.ReservedCgroups(),
+		KubeletCgroups:  cfg.KubeletCgroups, SystemCgroups: cfg.SystemCgroups, RuntimeCgroups: cfg.RuntimeCgroups,
+		Memory: cri.MemoryOptions{
+			LimitedSwap: cfg.MemorySwap.SwapBehavior == config.LimitedSwap, ReservePercent: cfg.QOSReservedPercent(),
+			NoQoS: !cfg.FeatureGates.Enabled(config.MemoryQoS), ThrottlingFactor: cfg.MemoryThrottlingFactor,
+			ProtectRequests: cfg.MemoryReservationPolicy == config.TieredReservation,
+		},
 		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls, SeccompDefault: cfg.SeccompDefault,
 	}
 }

@@ -73,8 +73,23 @@ type Config struct {
 	PodsPerCore            int32           `json:"podsPerCore" flag:"pods-per-core" help:"Lowers maxPods to so many for each CPU"`
 	SystemReserved         v1.ResourceList `json:"systemReserved" flag:"system-reserved" help:"Kept from pods for the system: cpu, memory, ephemeral-storage, pid"`
 	KubeReserved           v1.ResourceList `json:"kubeReserved" flag:"kube-reserved" help:"Kept from pods for the agent and the runtime"`
-	EnforceNodeAllocatable []string        `json:"enforceNodeAllocatable" flag:"enforce-node-allocatable" default:"pods" help:"With pods, a cgroup bounds all pods together; any other value but none gets a warning"`
+	EnforceNodeAllocatable []string        `json:"enforceNodeAllocatable" flag:"enforce-node-allocatable" default:"pods" help:"Which cgroups get limits: pods, system-reserved, kube-reserved, those two with -compressible for the CPU alone, or none"`
 	ReservedSystemCPUs     CPUList         `json:"reservedSystemCPUs" flag:"reserved-cpus" partial:"so many CPUs are left out of allocatable, but pods may run on them" help:"CPUs such as 0-1,4, whose number replaces the reserved cpu; pods may still run on them"`
+
+	SystemReservedCgroup string `json:"systemReservedCgroup" flag:"system-reserved-cgroup" help:"The existing cgroup that systemReserved is enforced on"`
+	KubeReservedCgroup   string `json:"kubeReservedCgroup" flag:"kube-reserved-cgroup" help:"The existing cgroup that kubeReserved is enforced on"`
+	KubeletCgroups       string `json:"kubeletCgroups" flag:"kubelet-cgroups" help:"A cgroup for the agent to move into"`
+	SystemCgroups        string `json:"systemCgroups" flag:"system-cgroups" help:"A cgroup to move the programs of the root cgroup into"`
+	RuntimeCgroups       string `json:"-" flag:"runtime-cgroups" help:"The runtime's cgroup, to measure"`
+	FailCgroupV1         bool   `json:"failCgroupV1" flag:"fail-cgroupv1" default:"true" unset:"false" help:"Refuse to start on cgroup v1"`
+
+	FailSwapOn bool `json:"failSwapOn" flag:"fail-swap-on" default:"true" unset:"false" help:"Refuse to start while swap is on"`
+	MemorySwap struct {
+		SwapBehavior string `json:"swapBehavior" help:"NoSwap, or on cgroup v2 LimitedSwap: Burstable containers get swap in proportion to their memory request"`
+	} `json:"memorySwap"`
+	QOSReserved             map[string]string `json:"qosReserved" flag:"qos-reserved" help:"memory=N% keeps that much of a QoS class's requests from lower classes; needs the gate QOSReserved"`
+	MemoryThrottlingFactor  float64           `json:"memoryThrottlingFactor" zero:"kept" help:"On cgroup v2, throttle a container this far from its memory request to its limit"`
+	MemoryReservationPolicy string            `json:"memoryReservationPolicy" default:"None" help:"On cgroup v2, TieredReservation protects memory requests from reclaim"`
 
 	EvictionHard                     Amounts                    `json:"evictionHard" flag:"eviction-hard" help:"Pods are evicted at once when less is left of a signal; as a flag, signal<amount,…"`
 	MergeDefaultEvictionSettings     bool                       `json:"mergeDefaultEvictionSettings" default:"false" help:"Keep the default thresholds that evictionHard leaves out"`

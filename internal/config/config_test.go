@@ -214,13 +214,11 @@ port: 2`, "--sync-frequency=2m", "--read-only-port=0", "--hairpin-mode=promiscuo
 func TestEntriesWithoutEffectWarnOnceForEachField(t *testing.T) {
 	t.Chdir(t.TempDir())
 	c, got := mustLoad(t, header+`
-enforceNodeAllocatable: [pods, system-reserved, kube-reserved]
 evictionHard: {containerfs.available: 5%, containerfs.inodesFree: 5%, imagefs.available: 7%}
 evictionSoft: {containerfs.available: 9%}
 evictionSoftGracePeriod: {containerfs.available: 1m}`, "--eviction-minimum-reclaim=containerfs.inodesFree=1")
 	const why = ": writable layers count as part of imagefs"
 	want := []string{
-		"etc/k.yaml: enforceNodeAllocatable: ignoring system-reserved and kube-reserved: only the pods' cgroup is bounded",
 		"etc/k.yaml: evictionHard: ignoring containerfs.available and containerfs.inodesFree" + why,
 		"etc/k.yaml: evictionSoft: ignoring containerfs.available" + why,
 		"--eviction-minimum-reclaim: ignoring containerfs.inodesFree" + why,

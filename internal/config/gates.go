@@ -74,6 +74,8 @@ func gateSpecs() map[Gate]gateSpec {
 		RestartAllContainers:            beta("", ContainerRestartRules),
 		PodLevelResources:               beta("", ""),
 		PodLevelResize:                  beta("", PodLevelResources),
+		MemoryQoS:                       beta("Memory is neither throttled nor protected from reclaim, and the settings that ask for it are refused", ""),
+		QOSReserved:                     {stage: allAlpha, effect: "qosReserved takes effect"},
 		"GitRepoVolumeDriver":           {locked: true},
 	}
 	add := func(spec gateSpec, names ...Gate) {
@@ -82,8 +84,8 @@ func gateSpecs() map[Gate]gateSpec {
 		}
 	}
 	add(beta("", ""), ComponentFlagz, ComponentStatusz, EnvFiles, ExtendWebSocketsToKubelet, HugepageAwareEviction, KubeletInUserNamespace,
-		TokensForCredentialProviders, MemoryQoS, PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
-	add(gateSpec{stage: allAlpha}, DefaultPodSysctls, QOSReserved)
+		TokensForCredentialProviders, PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
+	add(gateSpec{stage: allAlpha}, DefaultPodSysctls)
 
 	// keelet lacks the features of the rest, unless they are locked on.
 	add(beta("", ""), "ContainerCheckpoint", "CPUManagerPolicyBetaOptions", "KubeletSeparateDiskGC", "ResourceHealthStatus",

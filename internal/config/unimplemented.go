@@ -10,7 +10,6 @@ import (
 // malformed one is still an error, and gets one warning unless it is zero or the
 // default, or has its quiet value.
 type unimplemented struct {
-	RuntimeCgroups             string   `json:"-" flag:"runtime-cgroups" why:"keelet does not measure the runtime's cgroup"`
 	LockFile                   string   `json:"-" flag:"lock-file" why:"it is not supported"`
 	ExitOnLockContention       bool     `json:"-" flag:"exit-on-lock-contention" why:"it is not supported"`
 	MinimumContainerTTL        Duration `json:"-" flag:"minimum-container-ttl-duration" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
@@ -53,8 +52,6 @@ type unimplemented struct {
 	EnableContentionProfiling                 bool                       `json:"enableContentionProfiling" flag:"contention-profiling" why:"it is not supported"`
 	StreamingConnectionIdleTimeout            Duration                   `json:"streamingConnectionIdleTimeout" flag:"streaming-connection-idle-timeout" default:"4h" why:"the runtime ends idle streams; the kubelet ignores it too"`
 	VolumeStatsAggPeriod                      Duration                   `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period" default:"1m" why:"it is not supported"`
-	KubeletCgroups                            string                     `json:"kubeletCgroups" flag:"kubelet-cgroups" why:"it is not supported"`
-	SystemCgroups                             string                     `json:"systemCgroups" flag:"system-cgroups" protects:"true" why:"keelet moves no process of the host's; the init system places them"`
 	CPUManagerPolicy                          string                     `json:"cpuManagerPolicy" flag:"cpu-manager-policy" default:"none" protects:"true" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
 	CPUManagerPolicyOptions                   map[string]json.RawMessage `json:"cpuManagerPolicyOptions" flag:"cpu-manager-policy-options" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
 	CPUManagerReconcilePeriod                 Duration                   `json:"cpuManagerReconcilePeriod" flag:"cpu-manager-reconcile-period" default:"10s" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
@@ -62,7 +59,6 @@ type unimplemented struct {
 	TopologyManagerPolicy                     string                     `json:"topologyManagerPolicy" flag:"topology-manager-policy" default:"none" protects:"true" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
 	TopologyManagerScope                      string                     `json:"topologyManagerScope" flag:"topology-manager-scope" default:"container" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
 	TopologyManagerPolicyOptions              map[string]json.RawMessage `json:"topologyManagerPolicyOptions" flag:"topology-manager-policy-options" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
-	QOSReserved                               map[string]json.RawMessage `json:"qosReserved" flag:"qos-reserved" why:"it is not supported"`
 	HairpinMode                               string                     `json:"hairpinMode" flag:"hairpin-mode" default:"promiscuous-bridge" why:"the network plugin decides; the kubelet ignores it too"`
 	PodCIDR                                   string                     `json:"podCIDR" flag:"pod-cidr" why:"it is not supported"`
 	RunOnce                                   bool                       `json:"runOnce" flag:"runonce" why:"the kubelet has dropped this mode; use keelet run"`
@@ -75,13 +71,10 @@ type unimplemented struct {
 	MakeIPTablesUtilChains                    bool                       `json:"makeIPTablesUtilChains" flag:"make-iptables-util-chains" default:"true" why:"it is not supported"`
 	IPTablesMasqueradeBit                     int32                      `json:"iptablesMasqueradeBit" default:"14" zero:"kept" why:"the kubelet ignores it too"`
 	IPTablesDropBit                           int32                      `json:"iptablesDropBit" default:"15" zero:"kept" why:"the kubelet ignores it too"`
-	FailSwapOn                                bool                       `json:"failSwapOn" flag:"fail-swap-on" default:"true" why:"it is not supported"`
 	ContainerLogMaxWorkers                    int32                      `json:"containerLogMaxWorkers" default:"1" why:"keelet schedules log rotation itself"`
 	ContainerLogMonitorInterval               Duration                   `json:"containerLogMonitorInterval" default:"10s" why:"keelet schedules log rotation itself"`
 	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy" default:"Watch" why:"ConfigMaps and Secrets are always watched"`
 	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion" why:"keelet hides no metric"`
-	SystemReservedCgroup                      string                     `json:"systemReservedCgroup" flag:"system-reserved-cgroup" why:"it is not supported"`
-	KubeReservedCgroup                        string                     `json:"kubeReservedCgroup" flag:"kube-reserved-cgroup" why:"it is not supported"`
 	DefaultPodSysctls                         map[string]json.RawMessage `json:"defaultPodSysctls" why:"it is not supported"`
 	VolumePluginDir                           string                     `json:"volumePluginDir" flag:"volume-plugin-dir" default:"/usr/libexec/kubernetes/kubelet-plugins/volume/exec/" path:"file" why:"FlexVolume drivers are not supported"`
 	KernelMemcgNotification                   bool                       `json:"kernelMemcgNotification" flag:"kernel-memcg-notification" why:"it is not supported"`
@@ -90,15 +83,9 @@ type unimplemented struct {
 	ReservedMemory                            []memoryReservation        `json:"reservedMemory" flag:"reserved-memory" why:"keelet has no memory manager, so no pod's memory is pinned to a NUMA node"`
 	EnableProfilingHandler                    bool                       `json:"enableProfilingHandler" default:"true" why:"it is not supported"`
 	EnableDebugFlagsHandler                   bool                       `json:"enableDebugFlagsHandler" default:"true" why:"it is not supported"`
-	MemoryThrottlingFactor                    float64                    `json:"memoryThrottlingFactor" zero:"kept" why:"it is not supported"`
-	MemoryReservationPolicy                   string                     `json:"memoryReservationPolicy" default:"None" why:"it is not supported"`
 	Tracing                                   map[string]json.RawMessage `json:"tracing" zero:"kept" why:"keelet exports no traces, since their library would be resident memory on every node"`
-	FailCgroupV1                              bool                       `json:"failCgroupV1" flag:"fail-cgroupv1" default:"true" why:"it is not supported"`
 	UserNamespaces                            map[string]json.RawMessage `json:"userNamespaces" why:"it is not supported"`
 
-	MemorySwap struct {
-		SwapBehavior string `json:"swapBehavior" quiet:"NoSwap" why:"it is not supported"`
-	} `json:"memorySwap"`
 	Logging struct {
 		FlushFrequency flushPeriod       `json:"flushFrequency" flag:"log-flush-frequency" default:"5s" why:"keelet writes each line to standard error at once"`
 		VModule        []moduleVerbosity `json:"vmodule" flag:"vmodule" why:"keelet has one verbosity for all its parts"`

@@ -127,6 +127,7 @@ func (l *loader) validate() {
 		l.require(*endpoint == "" || filepath.IsAbs(strings.TrimPrefix(*endpoint, "unix://")), endpoint, "want a socket such as unix:///run/containerd/containerd.sock, not %q", *endpoint)
 	}
 	l.validateResources()
+	l.validateCgroups()
 	l.validateProtection()
 	l.validateNode()
 	l.validateTLS()
@@ -142,8 +143,6 @@ func (l *loader) validateResources() {
 			l.require(quantity.Sign() >= 0, reserved, "%q is negative", name)
 		}
 	}
-	unenforced := slices.DeleteFunc(slices.Clone(c.EnforceNodeAllocatable), func(what string) bool { return what == "pods" || what == "none" || what == "" })
-	l.ignore(&c.EnforceNodeAllocatable, unenforced, "only the pods' cgroup is bounded")
 }
 
 func (l *loader) validateNode() {
