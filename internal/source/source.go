@@ -18,9 +18,14 @@ const (
 	API Kind = "api"
 	// Static pods come from staticPodPath.
 	Static Kind = "file"
+	// URL pods come from staticPodURL, and are static pods too.
+	URL Kind = "http"
 	// Run pods come from the manifests given to `keelet run`.
 	Run Kind = "run"
 )
+
+// IsStatic reports whether the source's pods are static: the API server has only their mirrors.
+func (k Kind) IsStatic() bool { return k == Static || k == URL }
 
 // Terminal reports whether a pod in this phase has ended for good.
 func Terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }

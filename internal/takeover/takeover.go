@@ -6,6 +6,7 @@ package takeover
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -47,6 +48,7 @@ type Node struct {
 	// Recorded holds the pods that keelet has taken on already.
 	Recorded      []types.UID
 	StaticPodPath string
+	StaticPodURL  files.Endpoint
 	// API is nil without an API server.
 	API API
 }
@@ -69,6 +71,8 @@ type Legacy struct {
 	// StaticUIDs holds the UIDs of the kubelet's static pods. They cannot be worked
 	// out from the manifests.
 	StaticUIDs map[types.NamespacedName]types.UID
+	// URLUIDs holds the same for the pods of staticPodURL.
+	URLUIDs map[types.NamespacedName]types.UID
 }
 
 // Survey fails only if the runtime or the pods' directories cannot be read.
@@ -81,10 +85,14 @@ func Survey(ctx context.Context, node Node) (Report, error) {
 	// Of static pods with one name, the last wins: one that runs, or else the newest.
 	slices.SortFunc(pods, func(a, b backend.Pod) int { return compareSandboxes(newest(a), newest(b)) })
 	s := &survey{Node: node}
-	s.Legacy = Legacy{Devices: node.Runtime.ForeignDevices(), StaticUIDs: map[types.NamespacedName]types.UID{}}
+	s.Legacy = Legacy{Devices: node.Runtime.ForeignDevices(), StaticUIDs: map[types.NamespacedName]types.UID{}, URLUIDs: map[types.NamespacedName]types.UID{}}
 	for _, pod := range pods {
-		if source.Kind(newest(pod).Origin) == source.Static {
-			s.StaticUIDs[types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}] = pod.Ref.UID
+		switch name := (types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}); source.Kind(newest(pod).Origin) {
+		case source.Static:
+			s.StaticUIDs[name] = pod.Ref.UID
+		case source.URL:
+			s.URLUIDs[name] = pod.Ref.UID
+		default:
 		}
 		if newest(pod).Ready {
 			s.Running++
@@ -113,8 +121,8 @@ func compareSandboxes(a, b backend.Sandbox) int {
 type survey struct {
 	Node
 	Report
-	manifests *files.Snapshot
-	bound     map[types.UID]*v1.Pod
+	manifests, fetched *files.Snapshot
+	bound              map[types.UID]*v1.Pod
 	// silence is set once a claim got no answer, so that the next ones cost no time.
 	silence error
 }
@@ -130,8 +138,12 @@ func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
 		if spec = s.staticSpec(pod.Ref, sandbox.CreatedAt); spec == nil && s.manifests.Problems.Count(manifest.Error) > 0 {
 			lacks = append(lacks, "it would be stopped: keelet can read no manifest for it (see keelet check --static)")
 		}
-	case "http":
-		lacks = append(lacks, "it would be stopped: staticPodURL is not supported")
+	case source.URL:
+		if s.StaticPodURL.URL == "" {
+			lacks = append(lacks, "it would be stopped: staticPodURL is not set")
+		} else {
+			spec = s.fetchedSpec(ctx, pod.Ref)
+		}
 	default:
 		spec = s.boundSpec(ctx, pod.Ref.UID)
 	}
@@ -172,20 +184,51 @@ func (s *survey) staticSpec(ref backend.PodRef, started time.Time) *v1.Pod {
 			s.manifests = loader.Load()
 		}
 	}
-	for _, object := range s.manifests.Objects {
-		if object.Namespace != ref.Namespace || object.Name+"-"+strings.ToLower(s.Name) != ref.Name {
-			continue
+	object := s.manifestOf(ref, s.manifests)
+	if object == nil {
+		return nil
+	}
+	// A kubelet applies an edit within seconds, so mostly this is a rewrite of the same text.
+	if file, err := os.Stat(object.File); err == nil && file.ModTime().After(started) {
+		s.Doubts = append(s.Doubts, fmt.Sprintf("%s: %s was written after the pod started; "+
+			"if it changed while no agent ran, edit it again to have the pod replaced", ref, object.File))
+	}
+	return specOf(object, ref)
+}
+
+// fetchedSpec returns what staticPodURL gives for a pod. While that fails the pod runs
+// on, so a failure is no obstacle.
+func (s *survey) fetchedSpec(ctx context.Context, ref backend.PodRef) *v1.Pod {
+	if s.fetched == nil {
+		snapshot, err := s.StaticPodURL.Load(ctx)
+		if err == nil && snapshot.Problems.Count(manifest.Error) > 0 {
+			err = errors.New("its answer is not valid (see keelet check --static)")
 		}
-		// A kubelet applies an edit within seconds, so mostly this is a rewrite of the same text.
-		if file, err := os.Stat(object.File); err == nil && file.ModTime().After(started) {
-			s.Doubts = append(s.Doubts, fmt.Sprintf("%s: %s was written after the pod started; "+
-				"if it changed while no agent ran, edit it again to have the pod replaced", ref, object.File))
+		if err != nil {
+			s.Doubts = append(s.Doubts, fmt.Sprintf("the pods of staticPodURL were not checked, and no container of theirs restarts until it can be read: %v", err))
+			snapshot = &files.Snapshot{}
 		}
-		pod := object.Value.(*v1.Pod).DeepCopy()
-		pod.UID = cmp.Or(pod.UID, ref.UID)
-		return pod
+		s.fetched = snapshot
+	}
+	if object := s.manifestOf(ref, s.fetched); object != nil {
+		return specOf(object, ref)
 	}
 	return nil
+}
+
+func (s *survey) manifestOf(ref backend.PodRef, in *files.Snapshot) *manifest.Object {
+	for _, object := range in.Objects {
+		if object.Namespace == ref.Namespace && object.Name+"-"+strings.ToLower(s.Name) == ref.Name {
+			return object
+		}
+	}
+	return nil
+}
+
+func specOf(object *manifest.Object, ref backend.PodRef) *v1.Pod {
+	pod := object.Value.(*v1.Pod).DeepCopy()
+	pod.UID = cmp.Or(pod.UID, ref.UID)
+	return pod
 }
 
 // boundSpec returns the API server's copy of a pod, if it has one and answers.

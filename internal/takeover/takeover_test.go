@@ -3,6 +3,9 @@ package takeover
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/source/files"
 )
 
 // runtime holds a kubelet's pods. It lacks resource claims, and the volumes of any
@@ -137,6 +141,22 @@ func TestStaticPods(t *testing.T) {
 	write("etcd.yaml", etcd, 0)
 	write("other.yaml", "kind: [", 0)
 	surveyed(t, node, "default/other-node1: it would be stopped", "default/etcd-node1: "+node.StaticPodPath+"/etcd.yaml was written after")
+}
+
+func TestPodsOfTheURL(t *testing.T) {
+	origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, "{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: c, image: i}]}}")
+	}))
+	defer origin.Close()
+	web := found("web-node1", "kubelets", "http", true, time.Hour)
+	web.Containers = []backend.Container{{Name: "c", State: backend.Running, Hash: "of another image"}}
+	node := Node{Name: "node1", StaticPodURL: files.Endpoint{URL: origin.URL}, Runtime: runtime{web}}
+	uids := surveyed(t, node, "default/web-node1: container c would be restarted").URLUIDs
+	if uid := uids[types.NamespacedName{Namespace: "default", Name: "web-node1"}]; uid != "kubelets" {
+		t.Errorf("web inherits the UID %q", uid)
+	}
+	origin.Close()
+	surveyed(t, node, "the pods of staticPodURL were not checked")
 }
 
 // The Node offers them whether or not a pod of the kubelet's is left.

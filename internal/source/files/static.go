@@ -51,6 +51,8 @@ type StaticConfig struct {
 // Static is the source of static pods.
 type Static struct {
 	config StaticConfig
+	// kind is [source.URL] where it builds the pods of a [URL].
+	kind source.Kind
 	// pods are those last delivered.
 	pods     []*v1.Pod
 	problems manifest.Problems
@@ -59,7 +61,7 @@ type Static struct {
 // NewStatic returns the source of static pods.
 func NewStatic(config StaticConfig) *Static {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	return &Static{config: config}
+	return &Static{config: config, kind: source.Static}
 }
 
 // Kind implements [source.Source].
@@ -187,10 +189,15 @@ func (s *Static) build(object *manifest.Object) *v1.Pod {
 	pod.Name += s.suffix()
 	pod.OwnerReferences = nil
 	pod.Spec.NodeName = s.config.NodeName
-	stay := v1.Toleration{Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute}
-	pod.Spec.Tolerations = append(slices.DeleteFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.MatchToleration(&stay) }), stay)
+	if s.kind == source.Static {
+		stay := v1.Toleration{Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute}
+		pod.Spec.Tolerations = append(slices.DeleteFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.MatchToleration(&stay) }), stay)
+	}
 
 	content := Stamp(pod, object)
+	if s.kind == source.URL {
+		delete(pod.Annotations, FileAnnotation)
+	}
 	uid := types.UID(content)
 	if earlier := Named(s.pods, pod); earlier != nil && earlier.Annotations[ContentAnnotation] == content {
 		uid = earlier.UID
@@ -198,7 +205,7 @@ func (s *Static) build(object *manifest.Object) *v1.Pod {
 	pod.UID = cmp.Or(pod.UID, s.config.Inherited[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], uid)
 	pod.CreationTimestamp = metav1.Now().Rfc3339Copy()
 	pod.Annotations[hashAnnotation] = string(pod.UID)
-	pod.Annotations[sourceAnnotation] = string(source.Static)
+	pod.Annotations[sourceAnnotation] = string(s.kind)
 	pod.Annotations[seenAnnotation] = time.Now().UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
 	return pod
 }
