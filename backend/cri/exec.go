@@ -34,10 +34,12 @@ func (b *Backend) Command(ctx context.Context, key backend.ContainerKey, argv []
 		defer cancel()
 	}
 	began := time.Now()
+	endWatch := b.watchForStalls(ctx, o.id, timeout)
 	reply, err := b.runtime.ExecSync(call, &runtimeapi.ExecSyncRequest{ContainerId: o.id, Cmd: argv, Timeout: seconds})
+	timedOut := backend.CommandResult{Code: -1, TimedOut: true, Stalled: endWatch()}
 	if err == nil {
 		if reply.ExitCode == -1 && string(reply.Stderr) == "command timed out" { // CRI-O
-			return backend.CommandResult{Code: -1, TimedOut: true}, nil
+			return timedOut, nil
 		}
 		return backend.CommandResult{Code: reply.ExitCode, Output: append(reply.Stdout, reply.Stderr...)}, nil
 	}
@@ -55,7 +57,7 @@ func (b *Backend) Command(ctx context.Context, key backend.ContainerKey, argv []
 	case statusErr != nil:
 		return backend.CommandResult{}, as(backend.ErrUnknown, err)
 	case late:
-		return backend.CommandResult{Code: -1, TimedOut: true}, nil
+		return timedOut, nil
 	case is(err, backend.ErrUnknown):
 		return backend.CommandResult{}, err
 	}

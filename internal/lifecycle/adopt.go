@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Restore returns the pod that a record describes. It acts only after its first
@@ -16,7 +17,8 @@ import (
 func Restore(config Config, now Time, r *Record) *Pod {
 	p := New(config, r.Identity)
 	p.Progress, p.spec, p.recorded = r.Progress, r.Pod, true
-	p.ips, p.node.IPs, p.transitions = r.IPs, r.HostIPs, r.Transitions
+	p.node.IPs, p.transitions = podspec.OnePerFamily(r.HostIPs), r.Transitions
+	p.setIPs(r.IPs)
 	p.saves.onDisk = r
 	p.arrange()
 	for _, h := range r.Containers {
@@ -75,9 +77,9 @@ func (p *Pod) adopt(found backend.Pod) {
 		c, r := p.find(RunID{Name: name, Attempt: found.Traces[name]})
 		switch {
 		case c == nil || c.role == stray:
-		case c.nextAttempt() <= found.Traces[name]:
+		case r == nil && c.nextAttempt() <= found.Traces[name]:
 			p.recall(c, found.Traces[name])
-		case r != nil && r.Outcome.Basis == Void && !p.runsOnce(c):
+		case r != nil && r.removed && r.Outcome.Basis == Void && !p.runsOnce(c):
 			// It has a log, so it was started after the record was written.
 			r.Stage, r.Outcome, r.Since, r.vanished = StageRunning, Outcome{}, p.now.Mono, p.now.Mono
 		}
@@ -136,9 +138,11 @@ func (p *Pod) hearAPI() {
 	}
 	status := &p.spec.Status
 	if len(p.ips) == 0 && !p.spec.Spec.HostNetwork {
+		var published []string
 		for _, ip := range status.PodIPs {
-			p.ips = append(p.ips, ip.IP)
+			published = append(published, ip.IP)
 		}
+		p.setIPs(published)
 	}
 	for _, entries := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses} {
 		for i := range entries {

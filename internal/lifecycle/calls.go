@@ -218,7 +218,7 @@ func (p *Pod) conclude(c *call, res Result) error {
 	case Probe:
 		p.probed(a, res)
 	case Hook:
-		return p.hooked(a, res.Err)
+		return p.hooked(a, res)
 	case Resize:
 		return p.resized(a, res.Err)
 	case Release:

@@ -78,6 +78,16 @@ func (s *stage) runOnPods(verb string, args []string, body string) bool {
 	case "get":
 		pod := s.objects[name]
 		s.print("api", "%s %v generation %d: %s", pod.UID, pod.Labels, pod.Status.ObservedGeneration, summarize(&pod.Status))
+	case "fields":
+		status := &s.objects[name].Status
+		s.print("api", "pod %v, host %v", status.PodIPs, status.HostIPs)
+		for _, c := range status.ContainerStatuses {
+			if c.State.Terminated != nil {
+				s.print("api", "%s has the message %q", c.Name, c.State.Terminated.Message)
+			} else if c.State.Waiting != nil {
+				s.print("api", "%s has the message %q", c.Name, c.State.Waiting.Message)
+			}
+		}
 	case "why":
 		why := s.agent.pods[types.UID(args[0])].Why()
 		for _, w := range why.Waits {
@@ -172,6 +182,12 @@ func (s *stage) runOnContainers(verb string, args []string) bool {
 		exit := *newest().Exit
 		exit.Reason = "OOMKilled"
 		newest().Exit = &exit
+	case "message":
+		exit := *newest().Exit
+		exit.Message, exit.MessageUnread = args[2], false
+		newest().Exit = &exit
+	case "interrupt":
+		s.interrupt(uid, newest())
 	case "state":
 		newest().State = backend.State(args[2])
 		s.changed(uid, "")
@@ -253,8 +269,23 @@ func (s *stage) runOnNode(verb, arg, body string) bool {
 	case "node":
 		s.node = patched(s.node, body)
 		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(s.node) })
+	case "node-addresses":
+		s.node = s.node.DeepCopy()
+		s.node.Status.Addresses = nil
+		for address := range strings.FieldsSeq(arg) {
+			s.node.Status.Addresses = append(s.node.Status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: address})
+		}
+		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(s.node) })
 	case "no-early-probes":
 		s.config.NoEarlyProbes = true
+	case "prefer-ipv6":
+		s.config.PreferIPv6 = true
+	case "await-host-ip":
+		s.config.AwaitHostIP = true
+	case "addresses":
+		s.addresses = strings.Fields(arg)
+	case "refuse":
+		s.refuses = arg
 	case "kill-agent":
 		s.killAgent()
 	case "start-agent":

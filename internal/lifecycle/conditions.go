@@ -87,7 +87,7 @@ func (p *Pod) uninitialized() []string {
 	sandbox := p.newestSandbox()
 	reached := p.reached(sandbox)
 	for i, c := range p.containers {
-		if (c.role == initial || c.role == sidecar) && i >= reached && !c.passedIn(sandbox) {
+		if (c.role == initial || c.role == sidecar) && i >= reached && !p.passedIn(c, sandbox) {
 			names = append(names, c.name)
 		}
 	}

@@ -31,6 +31,8 @@ type container struct {
 	target string
 	Delays
 	image image
+	// interruptions spaces out starts that the runtime keeps giving up.
+	interruptions BackOff
 	// runs are in the order of their attempts.
 	runs []*run
 }
@@ -51,6 +53,8 @@ type run struct {
 	litter bool
 	// provisional marks a presumed outcome that has not been shown yet.
 	provisional bool
+	// startsAfter is a call that a look must follow before the run may start, or zero.
+	startsAfter CallID
 	// adopted marks a run that an earlier agent process started.
 	adopted bool
 	// marked and stopStored are the revisions of the record that hold the start's
@@ -58,6 +62,9 @@ type run struct {
 	marked, stopStored revision
 	verdict            *verdict
 	probers            probers
+	// hookFailure is why a hook failed, with its output. That may hold a credential, so it
+	// is never stored or published.
+	hookFailure string
 }
 
 // arrange matches the containers to the spec.

@@ -29,6 +29,12 @@ type Event struct {
 	FieldPath, Type, Reason, Message string
 }
 
+// Log is a line for the agent's log, which says why a container died or waits. It has
+// nothing that the container printed. Container is empty if it is about the whole pod.
+type Log struct {
+	Container, Reason, Message string
+}
+
 // Notice tells the ledger how far the pod's end has come.
 type Notice string
 
@@ -50,6 +56,7 @@ const (
 func (Call) effect()   {}
 func (Cancel) effect() {}
 func (Event) effect()  {}
+func (Log) effect()    {}
 func (Notice) effect() {}
 
 // Action is what a call does. Most are the backend's method of the same name.

@@ -113,7 +113,7 @@ func (p *Pod) finished(c *container) bool {
 func (p *Pod) completed() bool {
 	reached := p.reached(p.newestSandbox())
 	for i, c := range p.containers {
-		if c.role == initial && i >= reached && p.finished(c) && c.lastRan().Outcome.Code != 0 {
+		if c.role == initial && i >= reached && p.finished(c) && !p.succeeded(c, c.lastRan()) {
 			return true
 		}
 		if c.role == regular && !p.finished(c) {
@@ -159,7 +159,7 @@ func (p *Pod) overBackoffLimit() bool {
 	for _, c := range p.containers {
 		if r := c.lastRan(); r != nil && (c.role == initial || c.role == regular) {
 			restarts += uint64(r.Attempt - min(c.Excused, r.Attempt))
-			failed = failed || r.ended() && r.Outcome.Code != 0 && !r.replaced() && p.owed(c)
+			failed = failed || r.ended() && !p.succeeded(c, r) && !r.replaced() && p.owed(c)
 		}
 	}
 	return failed && restarts >= limit

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/keelet/keelet/backend"
 )
 
@@ -48,11 +50,18 @@ func (p *Pod) discover(c *container, found backend.Container) *run {
 
 // observe moves a run forward to where the runtime saw it.
 func (p *Pod) observe(c *container, r *run, found backend.Container) {
+	if c.role == stray && found.PreStop != nil {
+		c.spec.Lifecycle = &v1.Lifecycle{PreStop: found.PreStop}
+	}
 	r.Hash = cmp.Or(r.Hash, found.Hash)
 	r.Image = cmp.Or(r.Image, found.Image)
 	r.ImageID = cmp.Or(r.ImageID, found.ImageID)
 	r.User = cmp.Or(r.User, found.User)
 	if found.State != backend.Running && found.State != backend.Exited {
+		return
+	}
+	if found.Exit != nil && found.Exit.NeverRan {
+		p.voidInterrupted(c, r, found.Exit)
 		return
 	}
 	if r.Stage < StageRunning {
@@ -64,8 +73,8 @@ func (p *Pod) observe(c *container, r *run, found backend.Container) {
 }
 
 func (p *Pod) begin(c *container, r *run, found backend.Container) {
-	r.Stage, r.StartedAt, r.Since = StageRunning, found.StartedAt, p.now.Mono
-	c.ImageFailure, c.StartFailure = Problem{}, Problem{}
+	r.Stage, r.StartedAt, r.Since = StageRunning, storable(found.StartedAt), p.now.Mono
+	c.ImageFailure, c.StartFailure, c.interruptions = Problem{}, Problem{}, BackOff{}
 	switch {
 	case r.adopted && r.marked == 0:
 		r.Since = p.now.Mono.Add(-p.now.age(found.StartedAt))
@@ -84,20 +93,36 @@ func (p *Pod) begin(c *container, r *run, found backend.Container) {
 }
 
 func (p *Pod) observeExit(c *container, r *run, exit *backend.Exit) {
-	switch {
-	case !r.ended() || r.provisional:
-		p.conclusion(r, Outcome{
-			Basis: Observed, Code: exit.Code, Reason: exit.Reason, FinishedAt: exit.FinishedAt,
-			Message: clip(exit.Message, maxMessages/len(p.containers)),
-		})
-		// Runtimes learn of an OOM kill apart from the exit, and send no event for it.
-		if exit.Code == codeKilled && exit.Reason == reasonError && !p.deleted() && c.role != stray {
-			p.doubtAfter(50 * time.Millisecond)
-			p.doubtAfter(time.Second)
-		}
-	case r.Outcome.Reason == reasonError && exit.Reason == reasonOOM && exit.Code == r.Outcome.Code:
-		r.Outcome.Reason = reasonOOM
+	message := clip(exit.Message, maxMessages/len(p.containers))
+	if r.ended() && !r.provisional {
+		p.reviseExit(c, r, exit, message)
+		return
+	}
+	p.conclusion(r, Outcome{
+		Basis: Observed, Code: exit.Code, Reason: clip(exit.Reason, maxDetail), FinishedAt: storable(exit.FinishedAt),
+		Message: message, MessageUnread: exit.MessageUnread,
+	})
+	// Runtimes learn of an OOM kill apart from the exit, and send no event for it.
+	if exit.Code == codeKilled && exit.Reason == reasonError && !p.deleted() && c.role != stray {
+		p.doubtAfter(50 * time.Millisecond)
+		p.doubtAfter(time.Second)
+	}
+}
+
+// reviseExit adds what the runtime could not say when it first reported an exit.
+func (p *Pod) reviseExit(c *container, r *run, exit *backend.Exit, message string) {
+	known := &r.Outcome
+	if known.Basis != Observed || known.Code != exit.Code {
+		return
+	}
+	if exit.Reason == reasonOOM && (known.Reason == reasonError || known.Reason == reasonCompleted) {
+		known.Reason = reasonOOM
 		p.saveBeforeShowing()
+		p.logExit(c, r)
+	}
+	if known.MessageUnread && !exit.MessageUnread {
+		known.Message, known.MessageUnread = message, false
+		p.saveSoon()
 	}
 }
 

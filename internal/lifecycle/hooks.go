@@ -1,6 +1,8 @@
 package lifecycle
 
 import (
+	"strings"
+
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -52,7 +54,10 @@ func (p *Pod) preStop(c *container, r *run) bool {
 	return false
 }
 
-func (p *Pod) hooked(a Hook, err error) error {
+// hooked takes in the end of a hook. Events are widely readable, so as with the kubelet
+// they say only that it failed.
+func (p *Pod) hooked(a Hook, res Result) error {
+	err := res.Err
 	c, r := p.find(a.RunID)
 	if r == nil || !r.running() {
 		return nil
@@ -64,7 +69,7 @@ func (p *Pod) hooked(a Hook, err error) error {
 	switch {
 	case a.Kind == backend.PreStop && class != backend.ErrRetry:
 		if err != nil {
-			p.warn(c, "FailedPreStopHook", "PreStopHook failed: %v", err)
+			p.reportFailedHook(c, r, a.Kind, res)
 		}
 		r.Stop.Hooked = true
 		p.saveSoon()
@@ -73,7 +78,7 @@ func (p *Pod) hooked(a Hook, err error) error {
 		p.saveSoon()
 		p.witness()
 	case class == backend.ErrPermanent || class == backend.ErrUnsupported:
-		p.warn(c, "FailedPostStartHook", "PostStartHook failed: %v", err)
+		p.reportFailedHook(c, r, a.Kind, res)
 		p.failStart(c, "PostStartHookError", err.Error())
 		p.accuse(r, CausePostStart, err.Error(), p.grace())
 	default:
@@ -82,4 +87,17 @@ func (p *Pod) hooked(a Hook, err error) error {
 		return err
 	}
 	return nil
+}
+
+func (p *Pod) reportFailedHook(c *container, r *run, kind backend.HookKind, res Result) {
+	reason, failure := "Failed"+string(kind)+"Hook", res.Err.Error()
+	p.event(c, v1.EventTypeWarning, reason, string(kind)+"Hook failed")
+	p.log(c, reason, string(kind)+"Hook failed: "+failure)
+	if kind == backend.PreStop {
+		failure = "its preStop hook failed: " + failure
+	}
+	if output := strings.TrimSpace(res.HookOutput); output != "" {
+		failure += ": " + output
+	}
+	r.hookFailure = clip(failure, maxDetail)
 }

@@ -67,6 +67,8 @@ type Result struct {
 	Found backend.Pod
 	Image backend.Image
 	Probe backend.ProbeResult
+	// HookOutput is what a hook that failed has printed.
+	HookOutput string
 }
 
 // Tick says only that time has passed. One is owed at [Pod.Wake].

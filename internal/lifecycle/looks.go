@@ -7,6 +7,9 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
+// maxRereadWait is the longest wait between two tries to read a termination message.
+const maxRereadWait = 30 * time.Second
+
 // looks says when the pod must be inspected. A look is the only proof of absence,
 // because only of its own calls does the pod know when they began.
 type looks struct {
@@ -19,6 +22,8 @@ type looks struct {
 	first Instant
 	// adoptedSandbox is set if the first look found a ready sandbox.
 	adoptedSandbox bool
+	// reread spaces out the looks for a termination message that could not be read.
+	reread BackOff
 }
 
 // doubt asks for a look that begins after now.
@@ -36,9 +41,27 @@ func (p *Pod) look() {
 	if p.looks.planned = slices.DeleteFunc(p.looks.planned, p.due); len(p.looks.planned) < n {
 		p.doubt()
 	}
+	p.rereadMessages()
 	if p.looks.last <= p.looks.doubt && !p.calls.busy(verbErase) {
 		p.want(Look{})
 	}
+}
+
+// rereadMessages looks again for as long as a termination message is unread and can
+// still be had.
+func (p *Pod) rereadMessages() {
+	wait := &p.looks.reread
+	if !p.anyRun(func(_ *container, r *run) bool { return r.Outcome.MessageUnread && !r.removed }) {
+		*wait = BackOff{}
+		return
+	}
+	if wait.Until <= p.now.Mono {
+		if wait.Failures > 0 {
+			p.doubt()
+		}
+		wait.fail(p.now.Mono, time.Second, maxRereadWait)
+	}
+	p.due(wait.Until)
 }
 
 func (p *Pod) looked(id CallID, res Result) error {

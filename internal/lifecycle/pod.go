@@ -85,6 +85,7 @@ type Pod struct {
 	view        view
 	transitions []Transition
 	timeline    []Span
+	logged      []loggedCause
 
 	// These belong to the step in progress.
 	now     Time
@@ -266,8 +267,11 @@ func (p *Pod) inform(c *container, reason, format string, args ...any) {
 	p.event(c, v1.EventTypeNormal, reason, fmt.Sprintf(format, args...))
 }
 
+// warn raises an event and logs it, so its text must hold nothing that a container printed.
 func (p *Pod) warn(c *container, reason, format string, args ...any) {
-	p.event(c, v1.EventTypeWarning, reason, fmt.Sprintf(format, args...))
+	message := fmt.Sprintf(format, args...)
+	p.event(c, v1.EventTypeWarning, reason, message)
+	p.log(c, reason, message)
 }
 
 // event reports on a container, or on the whole pod if c is nil.

@@ -2,6 +2,8 @@ package lifecycle
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,9 +16,15 @@ const (
 	minEarlyGap     = 50 * time.Millisecond
 	minEarlyExecGap = time.Second
 
+	// maxStall is how long the runtime may leave a call unanswered during a try, before
+	// that try's timeout is put down to the runtime and not to the container.
+	maxStall = 500 * time.Millisecond
+
 	defaultPeriod           = 10
 	defaultFailureThreshold = 3
 )
+
+var errStalled = errors.New("it timed out while the container runtime was not answering")
 
 // probers belong to one run, so no result can outlive its container.
 type probers struct{ startup, liveness, readiness prober }
@@ -131,6 +139,9 @@ func (p *Pod) probed(a Probe, res Result) {
 		}
 		pr.early = p.after(max(gap, p.now.Mono.Sub(r.Since)/10))
 	}
+	if res.Err == nil && !res.Probe.Passed && res.Probe.Stalled >= maxStall {
+		res.Err = errStalled
+	}
 	switch {
 	case res.Err != nil:
 		// There is no verdict, so nothing is counted.
@@ -143,14 +154,14 @@ func (p *Pod) probed(a Probe, res Result) {
 		}
 	case res.Probe.Passed:
 		if res.Probe.Warning {
-			p.warn(c, "ProbeWarning", "%s probe warning: %s", a.Kind, res.Probe.Output)
+			p.event(c, v1.EventTypeWarning, "ProbeWarning", fmt.Sprintf("%s probe warning: %s", a.Kind, res.Probe.Output))
 		}
 		p.probePassed(c, r, a)
 	default:
 		pr.trouble = clip("failed: "+res.Probe.Output, maxDetail)
 		if pr.counted {
-			p.warn(c, "Unhealthy", "%s probe failed: %s", a.Kind, res.Probe.Output)
-			p.probeFailed(r, a, res.Probe.Output)
+			p.event(c, v1.EventTypeWarning, "Unhealthy", fmt.Sprintf("%s probe failed: %s", a.Kind, res.Probe.Output))
+			p.probeFailed(c, r, a, res.Probe.Output)
 		}
 	}
 }
@@ -181,7 +192,7 @@ func (p *Pod) probePassed(c *container, r *run, a Probe) {
 	}
 }
 
-func (p *Pod) probeFailed(r *run, a Probe, output string) {
+func (p *Pod) probeFailed(c *container, r *run, a Probe, output string) {
 	pr := r.probers.of(a.Kind)
 	threshold := failureThreshold(a.Probe)
 	pr.passes, pr.failures, pr.heard = 0, min(pr.failures+1, threshold), true
@@ -189,6 +200,7 @@ func (p *Pod) probeFailed(r *run, a Probe, output string) {
 		return
 	}
 	pr.decided = true
+	p.logFailedProbe(c, a, output)
 	grace := p.grace()
 	if own := a.Probe.TerminationGracePeriodSeconds; own != nil {
 		grace = seconds(*own)

@@ -201,6 +201,10 @@ type Outcome struct {
 	Reason     string    `json:"reason,omitzero"`
 	Message    string    `json:"message,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
+	// MessageUnread is set until the termination message has been read.
+	MessageUnread bool `json:"messageUnread,omitzero"`
+	// Interrupted marks a void run whose attempt is used again once it is removed.
+	Interrupted bool `json:"interrupted,omitzero"`
 }
 
 // Basis is the ground for an outcome.
@@ -212,7 +216,7 @@ const (
 	Observed Basis = "observed"
 	// Presumed: the run may have taken place, and the evidence has gone.
 	Presumed Basis = "presumed"
-	// Void: it went without ever being asked to start.
+	// Void: it is certain that its command never ran.
 	Void Basis = "void"
 )
 

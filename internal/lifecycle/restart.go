@@ -25,13 +25,34 @@ const (
 	restartAll
 )
 
-// policy returns what the spec asks for after an exit code. The container's rules
+// succeeded reports whether a run that has ended did its work. That is an exit code of 0,
+// but an init container has also failed if the kernel killed any of its processes for
+// lack of memory, or if it was stopped because the runtime had lost track of it.
+func (p *Pod) succeeded(c *container, r *run) bool {
+	if r.Outcome.Code != 0 {
+		return false
+	}
+	suspect := c.role == initial && (r.Outcome.Reason == reasonOOM || r.Stop.Cause == CauseUnknown)
+	return !suspect || p.hasSuccessor(c, r)
+}
+
+// hasSuccessor reports whether a container that follows an init container was started
+// after this run of it. It is then too late to call the run a failure.
+func (p *Pod) hasSuccessor(c *container, r *run) bool {
+	return slices.ContainsFunc(p.containers[slices.Index(p.containers, c)+1:], func(later *container) bool {
+		return later.role != ephemeral && later.role != stray && slices.ContainsFunc(later.runs, func(next *run) bool {
+			return next.Sandbox == r.Sandbox && next.Retired == r.Retired && (next.ran() || next.Stage == StageStarting)
+		})
+	})
+}
+
+// policy returns what the spec asks for after an exit. The container's rules
 // come first, then its own restart policy, then the pod's.
-func (p *Pod) policy(c *container, code int32) sequel {
+func (p *Pod) policy(c *container, code int32, succeeded bool) sequel {
 	if c.role == ephemeral || c.role == stray {
 		return stay
 	}
-	completed := c.role == initial && code == 0
+	completed := c.role == initial && succeeded
 	for _, rule := range c.spec.RestartPolicyRules {
 		codes := rule.ExitCodes
 		if codes == nil || slices.Contains(codes.Values, code) != (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
@@ -45,7 +66,7 @@ func (p *Pod) policy(c *container, code int32) sequel {
 		}
 	}
 	switch policy := p.restartPolicy(c); {
-	case completed, policy == v1.RestartPolicyNever, policy == v1.RestartPolicyOnFailure && code == 0:
+	case completed, policy == v1.RestartPolicyNever, policy == v1.RestartPolicyOnFailure && succeeded:
 		return stay
 	}
 	return restart
@@ -63,7 +84,7 @@ func (p *Pod) sequel(c *container, r *run) sequel {
 	if r.Retired || r.replaced() {
 		return restart
 	}
-	next := p.policy(c, r.Outcome.Code)
+	next := p.policy(c, r.Outcome.Code, p.succeeded(c, r))
 	// A container that keelet cut short has failed, however politely it left.
 	if next == stay && r.Stop.Cause.cutsShort() && c.role != initial && p.restartPolicy(c) == v1.RestartPolicyOnFailure {
 		return restart
@@ -77,7 +98,7 @@ func (r *run) replaced() bool {
 }
 
 func (c Cause) cutsShort() bool {
-	return c == CauseLiveness || c == CauseStartup || c == CausePostStart || c == CauseSandboxLost
+	return c == CauseLiveness || c == CauseStartup || c == CausePostStart || c == CauseSandboxLost || c == CauseUnknown
 }
 
 // countExits sets the wait that follows a container's newest exit: none at first,
@@ -98,6 +119,7 @@ func (p *Pod) countExit(c *container, r *run) {
 		c.Excused++
 	}
 	p.saveSoon()
+	p.logExit(c, r)
 	if r.Retired || r.replaced() || p.ending() || p.sequel(c, r) == stay || p.overBackoffLimit() {
 		return
 	}

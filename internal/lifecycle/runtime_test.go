@@ -13,6 +13,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
 )
 
@@ -34,6 +35,8 @@ type runtime struct {
 	missingImages, stubborn map[string]bool
 	// verdicts are by container and kind of probe. The default is a pass.
 	verdicts map[string]string
+	// addresses are what the network plugin gives each sandbox, if they are set.
+	addresses []string
 }
 
 func newRuntime() runtime {
@@ -68,7 +71,11 @@ func (s *stage) words(c *call) (verb, container, text string) {
 	case lifecycle.PullImage:
 		return "pull", a.Container, "pull " + a.Image
 	case lifecycle.Create:
-		return of("create", a.RunID)
+		verb, container, text = of("create", a.RunID)
+		if s.shown["addresses"] {
+			text += fmt.Sprintf(" with pod %v, host %v", a.IPs, a.HostIPs)
+		}
+		return verb, container, text
 	case lifecycle.Start:
 		return of("start", a.RunID)
 	case lifecycle.Remove:
@@ -197,12 +204,22 @@ func (s *stage) perform(c *call) (r lifecycle.Result) {
 		}
 		return returning(found)
 	case lifecycle.Remove:
+		if found := s.find(id.UID, a.RunID); found != nil && found.Exit != nil && found.Exit.NeverRan {
+			delete(s.held[id.UID].Traces, a.Name)
+		}
 		s.remove(id.UID, a.RunID)
 	case lifecycle.Probe:
 		verdict := s.verdicts[a.Name+" "+strings.ToLower(string(a.Kind))]
 		found := s.find(id.UID, a.RunID)
 		if r.Probe.Passed = verdict != "fail" && found != nil && found.State == backend.Running; !r.Probe.Passed {
 			r.Probe.Output = "connection refused"
+		}
+		if stall, err := time.ParseDuration(verdict); err == nil {
+			r.Probe = backend.ProbeResult{Output: "command timed out", Stalled: stall}
+		}
+	case lifecycle.Hook:
+		if s.verdicts[a.Name+" hook"] == "fail" {
+			r.HookOutput, r.Err = "token=hunter2\n", backend.Errorf(backend.ErrPermanent, "command exited with 1")
 		}
 	case lifecycle.RemovePod:
 		delete(s.held, id.UID)
@@ -262,6 +279,9 @@ func (s *stage) runSandbox(id lifecycle.Identity, attempt uint32) backend.Sandbo
 		return p.Sandboxes[i]
 	}
 	sandbox := backend.Sandbox{Attempt: attempt, ID: s.newID(), Ready: true, Origin: string(id.Origin), IPs: []string{fmt.Sprint("10.0.0.", s.lastID)}}
+	if s.addresses != nil {
+		sandbox.IPs = s.addresses
+	}
 	p.Sandboxes = append(p.Sandboxes, sandbox)
 	s.changed(id.UID, "")
 	return sandbox
@@ -304,7 +324,7 @@ func (s *stage) create(of *pod, a lifecycle.Create) *backend.Container {
 		}
 		for _, candidate := range slices.Concat(spec.InitContainers, spec.Containers) {
 			if candidate.Name == a.Name {
-				c.Hash = backend.Hash(&candidate)
+				c.Hash, c.PreStop = backend.Hash(&candidate), podspec.PreStop(&candidate)
 			}
 		}
 		s.held[uid].Containers = append(s.held[uid].Containers, c)
@@ -323,6 +343,10 @@ func (s *stage) start(uid types.UID, id lifecycle.RunID) *backend.Container {
 			s.t.Errorf("%s#%d of %s is started beside #%d", id.Name, id.Attempt, uid, other.Attempt)
 		}
 	}
+	if s.verdicts[id.Name+" start"] == "fail" {
+		s.interrupt(uid, c)
+		return c
+	}
 	c.State, c.StartedAt, s.held[uid].Traces[id.Name] = backend.Running, s.now.Wall, id.Attempt
 	if s.verdicts[id.Name+" command"] == "fail" {
 		s.exit(uid, c, 128, "StartError")
@@ -332,11 +356,20 @@ func (s *stage) start(uid types.UID, id lifecycle.RunID) *backend.Container {
 	return c
 }
 
+// interrupt does what containerd does when the caller of a start goes away. It sends no event.
+func (s *stage) interrupt(uid types.UID, c *backend.Container) {
+	c.State, s.held[uid].Traces[c.Name] = backend.Exited, c.Attempt
+	c.Exit = &backend.Exit{Code: 128, Reason: "StartError", Message: "context canceled", NeverRan: true, FinishedAt: s.now.Wall}
+}
+
 func (s *stage) exit(uid types.UID, c *backend.Container, code int32, reason string) {
 	if reason == "" {
 		reason = backend.ReasonFor(code)
 	}
 	c.State, c.Exit = backend.Exited, &backend.Exit{Code: code, Reason: reason, FinishedAt: s.now.Wall}
+	if s.verdicts[c.Name+" message"] == "fail" {
+		c.Exit.MessageUnread = true
+	}
 	s.changed(uid, "")
 }
 

@@ -32,6 +32,8 @@ type sandbox struct {
 	known CallID
 	// unasked marks one that landed beside a ready one, from a call long given up.
 	unasked bool
+	// onNodeNetwork marks one that has no network of its own.
+	onNodeNetwork bool
 }
 
 type sandboxes struct {
@@ -126,19 +128,6 @@ func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 		}
 	}
 	return s
-}
-
-// noteIPs keeps the pod's addresses. They stay in its status after the sandbox
-// has gone, until another has some.
-func (p *Pod) noteIPs(s *sandbox, found backend.Sandbox) {
-	switch {
-	case s != p.sandboxes.current() || !found.Ready:
-	case len(found.IPs) > 0:
-		p.ips = found.IPs
-	case len(p.ips) == 0:
-		// It has no network of its own.
-		p.ips = p.node.IPs
-	}
 }
 
 func (p *Pod) lookAtSandboxes(id CallID, all []backend.Sandbox) {

@@ -20,6 +20,8 @@ type server struct {
 	apiDown, watchLags bool
 	// backlog holds what the watch has yet to deliver.
 	backlog []func()
+	// refuses says which statuses it turns down: "all", or those with "addresses".
+	refuses string
 }
 
 func (s *stage) listPods() {
@@ -103,6 +105,10 @@ func (s *stage) serve(op plan.Op) (plan.Outcome, *v1.Pod) {
 		if held == nil || held.UID != op.Base.UID || held.ResourceVersion != op.Base.ResourceVersion {
 			s.print("api", "write to %s refused: conflict", op.Base.UID)
 			return plan.Conflict, nil
+		}
+		if s.refuses == "all" || s.refuses == "addresses" && op.Status.PodIP != "" {
+			s.print("api", "write of %s to %s refused", op.Status.Phase, op.Base.UID)
+			return plan.Refused, nil
 		}
 		text := "write to " + string(held.UID)
 		if p := s.agent.pods[plan.LocalUID(held)]; p == nil || summarize(op.Status) != p.summary {

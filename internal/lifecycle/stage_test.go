@@ -189,8 +189,12 @@ func (s *stage) step(p *pod, in lifecycle.Input) {
 		case lifecycle.Cancel:
 			s.cancel(p, e.ID)
 		case lifecycle.Event:
-			if e.Type == v1.EventTypeWarning || s.shown["events"] {
+			if e.Type == v1.EventTypeWarning && !s.shown["log"] || s.shown["events"] {
 				s.print(id.UID, "event %s: %s", e.Reason, e.Message)
+			}
+		case lifecycle.Log:
+			if s.shown["log"] {
+				s.print(id.UID, "log %s: %s", e.Reason, e.Message)
 			}
 		case lifecycle.Notice:
 			if e == lifecycle.Finished {

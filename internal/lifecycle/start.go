@@ -5,7 +5,10 @@ import (
 	"errors"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 var errNoContainer = errors.New("the runtime reported success, but not the container that was asked for")
@@ -37,8 +40,8 @@ func (p *Pod) advance() {
 			inTurn = inTurn && !p.holdsTurn(c, sandbox)
 		case c.role == sidecar:
 			p.launch(c, true)
-			initializing = i >= reached && !c.passedIn(sandbox)
-		case i >= reached && !c.passedIn(sandbox):
+			initializing = i >= reached && !p.passedIn(c, sandbox)
+		case i >= reached && !p.passedIn(c, sandbox):
 			p.launch(c, true)
 			initializing = true
 		}
@@ -62,7 +65,7 @@ func (c *container) ranIn(sandbox uint32) bool {
 }
 
 // passedIn reports whether an init container or a sidecar lets the next one start.
-func (c *container) passedIn(sandbox uint32) bool {
+func (p *Pod) passedIn(c *container, sandbox uint32) bool {
 	if !c.ranIn(sandbox) {
 		return false
 	}
@@ -70,7 +73,7 @@ func (c *container) passedIn(sandbox uint32) bool {
 	if c.role == sidecar {
 		return r.running() && r.Started
 	}
-	return r.ended() && r.Outcome.Code == 0 && !r.replaced() && c.newest().Stage != StageStarting
+	return r.ended() && p.succeeded(c, r) && !r.replaced() && c.newest().Stage != StageStarting
 }
 
 // holdsTurn reports whether the first starts of later containers wait for this
@@ -92,7 +95,7 @@ func (p *Pod) owed(c *container) bool {
 		return true
 	case !r.ended():
 		return false
-	case c.role == initial && r.Outcome.Code == 0:
+	case c.role == initial && p.succeeded(c, r):
 		sandbox := p.newestSandbox()
 		return !c.ranIn(sandbox) && slices.Index(p.containers, c) > p.reached(sandbox) || p.sequel(c, r) != stay
 	}
@@ -117,9 +120,16 @@ func (p *Pod) launch(c *container, inTurn bool) {
 	if !inTurn || p.awaitsResize() || slices.ContainsFunc(c.runs, (*run).open) {
 		return
 	}
+	if p.clearingInterrupted(c) || !p.due(c.interruptions.Until) {
+		return
+	}
+	if p.lacksHostIP(c) {
+		p.reportNoHostIP(c)
+		return
+	}
 	create := Create{
 		RunID:   RunID{Name: c.name, Attempt: c.nextAttempt()},
-		Sandbox: p.wantedSandbox(), IPs: p.podIPs(), HostIPs: p.node.IPs,
+		Sandbox: p.wantedSandbox(), IPs: podspec.PodIPs(p.podIPs(), p.config.PreferIPv6), HostIPs: p.node.IPs,
 		Image: c.image.found, Resources: &c.spec.Resources, PodResources: p.spec.Spec.Resources,
 	}
 	if target := p.container(c.target); target != nil {
@@ -133,21 +143,27 @@ func (p *Pod) launch(c *container, inTurn bool) {
 	p.want(create)
 }
 
+// nextAttempt gives the number of a start that was interrupted to the next one, so that
+// it does not count as a restart.
 func (c *container) nextAttempt() uint32 {
-	if r := c.newest(); r != nil {
+	switch r := c.newest(); {
+	case r == nil:
+		return 0
+	case r.Outcome.Interrupted:
+		return r.Attempt
+	default:
 		return r.Attempt + 1
 	}
-	return 0
 }
 
 // runsOnce reports whether a container whose exit is lost must not run again.
-func (p *Pod) runsOnce(c *container) bool { return p.policy(c, codeKilled) == stay }
+func (p *Pod) runsOnce(c *container) bool { return p.policy(c, codeKilled, false) == stay }
 
 func (p *Pod) start(c *container, r *run) {
 	if slices.ContainsFunc(c.runs, func(other *run) bool { return other != r && other.open() }) {
 		return
 	}
-	if r.marked == 0 && p.saveFailing() {
+	if r.marked == 0 && (p.saveFailing() || p.looks.last <= r.startsAfter) {
 		return
 	}
 	r.Stage = StageStarting
@@ -203,7 +219,7 @@ func (p *Pod) created(a Create, res Result) error {
 		}
 		return err
 	}
-	if r == nil {
+	if r == nil || r.Outcome.Interrupted && r.ID != found.ID {
 		r = p.discover(c, found)
 		r.Resources, r.PodResources = a.Resources, a.PodResources
 	}
@@ -214,9 +230,26 @@ func (p *Pod) created(a Create, res Result) error {
 		r.Stage = max(r.Stage, StageStarting)
 		p.doubt()
 	}
+	if p.mayFollowOOMKill(c) {
+		r.startsAfter = p.calls.last
+		p.doubt()
+	}
 	c.image, c.StartFailure = image{}, Problem{}
 	p.inform(c, "Created", "Container created")
 	return nil
+}
+
+// mayFollowOOMKill reports whether a container is next after an init container with a
+// memory limit, whose success the runtime could yet turn into an OOM kill with no event.
+func (p *Pod) mayFollowOOMKill(c *container) bool {
+	i := slices.Index(p.containers, c)
+	if i < 1 || p.containers[i-1].role != initial {
+		return false
+	}
+	before := p.containers[i-1]
+	own, shared := limitOf(&before.spec.Resources, v1.ResourceMemory), limitOf(p.spec.Spec.Resources, v1.ResourceMemory)
+	r := before.lastRan()
+	return (!own.IsZero() || !shared.IsZero()) && r != nil && !r.removed && !p.hasSuccessor(before, r)
 }
 
 func (p *Pod) started(a Start, res Result) error {

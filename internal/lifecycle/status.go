@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -128,13 +129,6 @@ func (p *Pod) phase() v1.PodPhase {
 	return v1.PodRunning
 }
 
-func (p *Pod) podIPs() []string {
-	if p.spec.Spec.HostNetwork {
-		return p.node.IPs
-	}
-	return p.ips
-}
-
 // shown reports whether a run appears in the status. As with the kubelet, one that
 // is in its postStart hook does not yet.
 func (r *run) shown() bool { return r.ran() && (r.ended() || r.Hooked) }
@@ -156,7 +150,7 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 		return s
 	}
 
-	s.ContainerID, s.RestartCount = r.ID, int32(r.Attempt)
+	s.ContainerID, s.RestartCount = r.ID, int32(min(r.Attempt, math.MaxInt32))
 	s.Image, s.ImageID, s.User = cmp.Or(r.Image, s.Image), r.ImageID, r.User
 	if c.role != ephemeral {
 		s.Resources = cmp.Or(r.Resources, &c.spec.Resources)
@@ -174,7 +168,7 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 		s.State.Waiting, s.LastTerminationState.Terminated = p.waiting(c, r), r.terminated()
 	default:
 		s.State.Terminated = r.terminated()
-		s.Ready = c.role == initial && r.Outcome.Code == 0
+		s.Ready = c.role == initial && p.succeeded(c, r)
 	}
 	return s
 }

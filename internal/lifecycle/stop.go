@@ -180,11 +180,16 @@ func (p *Pod) stopped(a Stop, res Result) error {
 }
 
 func (p *Pod) removed(a Remove, err error) error {
+	_, r := p.find(a.RunID)
 	if err != nil && backend.ClassOf(err) != backend.ErrAbsent {
+		if r != nil {
+			// The removal may never work, or may yet land, so its key is not used again.
+			r.Outcome.Interrupted = false
+		}
 		p.doubt()
 		return err
 	}
-	if _, r := p.find(a.RunID); r != nil {
+	if r != nil {
 		p.vanish(r)
 		r.known = p.calls.last
 	}

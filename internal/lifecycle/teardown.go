@@ -24,7 +24,9 @@ func (p *Pod) collect() {
 			if r.open() || kept && c.role != stray {
 				return false
 			}
-			if !r.removed {
+			// Until the record has it, only the container shows that its start was no run.
+			evidence := r.Outcome.Interrupted && !p.storedOrHopeless(p.saves.history)
+			if !r.removed && !evidence {
 				p.want(Remove{c.id(r)})
 			}
 			return forget && r.removed && r != newest
@@ -99,9 +101,10 @@ func (p *Pod) tearDown() {
 
 // Deletable reports whether a deleted pod may leave the API server: its status is
 // terminal, and it has no process, network or volume. As with the kubelet, the removal
-// of what it leaves in the runtime holds nobody up.
+// of what it leaves in the runtime holds nobody up. Whether the API server has taken that
+// status, or never will, is for the publisher to say.
 func (p *Pod) Deletable() bool {
-	return p.state >= StateRemoving && p.released && p.quiet() && p.view.status != nil && source.Terminal(p.view.status.Phase)
+	return p.state >= StateEnded && p.deleted() && p.released && p.quiet() && p.view.status != nil && source.Terminal(p.view.status.Phase)
 }
 
 // quiet reports whether no process of the pod is left, and none can appear.

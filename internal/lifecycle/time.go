@@ -35,3 +35,11 @@ func (t Time) age(stamp time.Time) time.Duration {
 }
 
 func seconds[N int32 | int64](n N) time.Duration { return podspec.Seconds(n) }
+
+// storable drops a runtime's time that has no JSON form, which a record needs.
+func storable(t time.Time) time.Time {
+	if year := t.Year(); year < 1 || year > 9999 {
+		return time.Time{}
+	}
+	return t
+}

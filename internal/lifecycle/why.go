@@ -44,7 +44,7 @@ type Exit struct {
 	At        time.Time `json:"at,omitzero"`
 	// Story says who ended it and why, as a clause: "it exited by itself".
 	Story string `json:"story"`
-	// Detail is the probe's output, the hook's error or the termination message.
+	// Detail is the probe's output, the hook's error and output, or the termination message.
 	Detail string `json:"detail,omitzero"`
 }
 
@@ -79,15 +79,25 @@ func (p *Pod) Why() Why {
 		if r.ended() && r.ran() {
 			why.Exits = append(why.Exits, Exit{
 				Container: c.name, Attempt: r.Attempt, Code: r.Outcome.Code, Reason: r.Outcome.Reason,
-				At: r.Outcome.FinishedAt, Story: r.story(), Detail: cmp.Or(r.Stop.Detail, r.Outcome.Message),
+				At: r.Outcome.FinishedAt, Story: r.story(), Detail: r.detail(),
 			})
 		}
 	}
 	return why
 }
 
+func (r *run) detail() string {
+	detail := cmp.Or(r.Stop.Detail, r.Outcome.Message)
+	if r.hookFailure != "" && detail != "" && r.Stop.Cause != CausePostStart {
+		return detail + "; " + r.hookFailure
+	}
+	return cmp.Or(r.hookFailure, detail)
+}
+
 func (r *run) story() string {
 	switch {
+	case r.Outcome.Reason == reasonOOM && r.Outcome.Code == 0:
+		return "the kernel killed one of its processes for lack of memory"
 	case r.Outcome.Reason == reasonOOM:
 		return "the kernel killed it for lack of memory"
 	case r.stopping():

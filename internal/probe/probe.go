@@ -82,22 +82,23 @@ func (t Target) overNetwork(ctx context.Context, probe *v1.Probe, timeout time.D
 }
 
 // Hook runs an exec or HTTP hook until it ends or the context does. A hook that
-// ran and failed, or that can never run, gives [backend.ErrPermanent].
-func Hook(ctx context.Context, target Target, kind backend.HookKind, hook *v1.LifecycleHandler) error {
+// ran and failed, or that can never run, gives [backend.ErrPermanent]. What a failed
+// command printed is returned apart from the error, which goes into the pod's status.
+func Hook(ctx context.Context, target Target, kind backend.HookKind, hook *v1.LifecycleHandler) (output string, err error) {
 	if prober, ok := target.Backend.(backend.Prober); ok {
-		return prober.Hook(ctx, target.Key, kind, hook)
+		return "", prober.Hook(ctx, target.Key, kind, hook)
 	}
 	switch {
 	case hook.Exec != nil:
 		ended, err := target.command(ctx, hook.Exec.Command, 0)
 		if err != nil || ended.Code == 0 && !ended.TimedOut {
-			return err
+			return "", err
 		}
-		return backend.Errorf(backend.ErrPermanent, "command %q exited with %d: %s", hook.Exec.Command, ended.Code, bounded(string(ended.Output)))
+		return bounded(string(ended.Output)), backend.Errorf(backend.ErrPermanent, "command %q exited with %d", hook.Exec.Command, ended.Code)
 	case hook.HTTPGet != nil:
-		return target.httpHook(ctx, hook.HTTPGet)
+		return "", target.httpHook(ctx, hook.HTTPGet)
 	}
-	return backend.Errorf(backend.ErrPermanent, "the hook is neither exec nor httpGet")
+	return "", backend.Errorf(backend.ErrPermanent, "the hook is neither exec nor httpGet")
 }
 
 // expand knows only the variables whose values are written in the spec.
@@ -112,7 +113,9 @@ func (t Target) expand(argv []string) []string {
 func (t Target) exec(ctx context.Context, argv []string, timeout time.Duration) (backend.ProbeResult, error) {
 	ended, err := t.command(ctx, argv, timeout)
 	if ended.TimedOut {
-		return failure("command timed out: %q timed out after %v", strings.Join(argv, " "), timeout), err
+		result := failure("command timed out: %q timed out after %v", strings.Join(argv, " "), timeout)
+		result.Stalled = ended.Stalled
+		return result, err
 	}
 	return backend.ProbeResult{Passed: ended.Code == 0, Output: string(ended.Output)}, err
 }

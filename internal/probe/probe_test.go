@@ -172,9 +172,14 @@ func TestExec(t *testing.T) {
 		expect(t.Context(), t, target, v1.ProbeHandler{Exec: &v1.ExecAction{Command: strings.Fields(command)}}, want)
 	}
 	for command, want := range map[string]error{"true": nil, "false": backend.ErrPermanent, "missing": backend.ErrPermanent, "outage": backend.ErrRetry} {
-		if err := probe.Hook(t.Context(), target, backend.PreStop, &v1.LifecycleHandler{Exec: &v1.ExecAction{Command: []string{command}}}); !errors.Is(err, want) {
+		if _, err := probe.Hook(t.Context(), target, backend.PreStop, &v1.LifecycleHandler{Exec: &v1.ExecAction{Command: []string{command}}}); !errors.Is(err, want) {
 			t.Errorf("hook %s: got %v, want %v", command, err, want)
 		}
+	}
+	// The fake prints its arguments, which the error names once, as the command.
+	output, err := probe.Hook(t.Context(), target, backend.PreStop, &v1.LifecycleHandler{Exec: &v1.ExecAction{Command: []string{"false", "token"}}})
+	if output != "false token" || strings.Contains(err.Error(), output) {
+		t.Errorf("a failed hook gave the output %q and the error %q, want the output apart", output, err)
 	}
 }
 
@@ -188,7 +193,7 @@ func TestHTTPHook(t *testing.T) {
 	hook := &v1.LifecycleHandler{HTTPGet: httpGet("/", v1.HTTPHeader{Name: "Authorization", Value: "hush"}).HTTPGet}
 	for scheme, want := range map[v1.URIScheme]string{v1.URISchemeHTTP: "kube-lifecycle/1.37 hush", v1.URISchemeHTTPS: "kube-lifecycle/1.37 "} {
 		hook.HTTPGet.Scheme = scheme
-		if err := probe.Hook(t.Context(), at(server.Listener), backend.PreStop, hook); err != nil {
+		if _, err := probe.Hook(t.Context(), at(server.Listener), backend.PreStop, hook); err != nil {
 			t.Fatal(err)
 		}
 		if got := <-seen; got != want {
@@ -196,7 +201,7 @@ func TestHTTPHook(t *testing.T) {
 		}
 	}
 	server.Close()
-	if err := probe.Hook(t.Context(), at(server.Listener), backend.PreStop, hook); !errors.Is(err, backend.ErrPermanent) {
+	if _, err := probe.Hook(t.Context(), at(server.Listener), backend.PreStop, hook); !errors.Is(err, backend.ErrPermanent) {
 		t.Errorf("with no server: %v", err)
 	}
 }
@@ -214,7 +219,7 @@ func (prober) Hook(_ context.Context, _ backend.ContainerKey, kind backend.HookK
 func TestProberTakesOver(t *testing.T) {
 	target, action := probe.Target{Backend: prober{}}, &v1.ExecAction{Command: []string{"true"}}
 	expect(t.Context(), t, target, v1.ProbeHandler{Exec: action}, "fail: Liveness")
-	if err := probe.Hook(t.Context(), target, backend.PreStop, &v1.LifecycleHandler{Exec: action}); !errors.Is(err, backend.ErrUnsupported) || err.Error() != "PreStop" {
+	if _, err := probe.Hook(t.Context(), target, backend.PreStop, &v1.LifecycleHandler{Exec: action}); !errors.Is(err, backend.ErrUnsupported) || err.Error() != "PreStop" {
 		t.Errorf("the hook did not go to the backend: %v", err)
 	}
 }

@@ -45,7 +45,7 @@ func (h hands) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Res
 	case lifecycle.Probe:
 		r.Probe, r.Err = probe.Run(ctx, h.target(a.Target), a.Kind, a.Probe)
 	case lifecycle.Hook:
-		r.Err = probe.Hook(ctx, h.target(a.Target), a.Kind, a.Handler)
+		r.HookOutput, r.Err = probe.Hook(ctx, h.target(a.Target), a.Kind, a.Handler)
 	case lifecycle.Resize:
 		r.Err = h.resize(ctx, a)
 	case lifecycle.Release:
@@ -67,7 +67,12 @@ func (h hands) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Res
 // they like, and runtimes quote commands in their errors.
 func (h hands) redact(r lifecycle.Result) lifecycle.Result {
 	if h.env == nil {
+		// An orphan's Secrets are not known, so they could not be found in its output.
+		r.HookOutput = ""
 		return r
+	}
+	if r.HookOutput != "" {
+		r.HookOutput = h.env.Redact(r.HookOutput)
 	}
 	if !r.Probe.Passed || r.Probe.Warning {
 		r.Probe.Output = h.env.Redact(r.Probe.Output)

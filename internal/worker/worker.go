@@ -169,6 +169,8 @@ func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 			w.calls[e.ID].cancel()
 		case lifecycle.Event:
 			w.config.Outlet.Event(w.spec, e)
+		case lifecycle.Log:
+			w.log(e)
 		case lifecycle.Notice:
 			// Finished waits until this worker has let go of everything.
 			if e != lifecycle.Finished {
@@ -176,6 +178,15 @@ func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 			}
 		}
 	}
+}
+
+// log keeps the text in an attribute, where every handler quotes it.
+func (w *Worker) log(line lifecycle.Log) {
+	if line.Container == "" {
+		w.config.Log.Warn("Pod problem", "reason", line.Reason, "message", line.Message)
+		return
+	}
+	w.config.Log.Warn("Container problem", "container", line.Container, "reason", line.Reason, "message", line.Message)
 }
 
 // followSpec keeps the pod's environment on the spec that its calls are about.

@@ -58,10 +58,19 @@ func (m *Machine) Expect(pod *v1.Pod, origin source.Kind) {
 
 // Publish gives the newest status of a pod. It holds only the agent's fields.
 func (m *Machine) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, deletable bool) {
-	if l := m.local(pod, origin); l != nil {
-		*l = local{pod: pod, status: status, deletable: deletable}
+	l := m.local(pod, origin)
+	if l == nil {
+		return
 	}
+	// The wait after a refusal of an earlier status must not delay the pod's end.
+	ends := deletable && !l.deletable || isTerminal(status) && !isTerminal(l.status)
+	if s := m.slots[key{uid: pod.UID}]; s != nil && s.refused && ends {
+		s.retryNow()
+	}
+	*l = local{pod: pod, status: status, deletable: deletable}
 }
+
+func isTerminal(status *v1.PodStatus) bool { return status != nil && source.Terminal(status.Phase) }
 
 // local returns the entry for a pod on the node, which the caller will change.
 func (m *Machine) local(pod *v1.Pod, origin source.Kind) *local {
@@ -188,7 +197,7 @@ func (m *Machine) Next(now Time) (ops []Op, wake Time) {
 // Drained reports whether every API pod has ended and no request is owed.
 func (m *Machine) Drained() bool {
 	for k, s := range m.slots {
-		if !k.isMirror() && len(s.locals) > 0 && (s.locals[0].status == nil || !source.Terminal(s.locals[0].status.Phase)) {
+		if !k.isMirror() && len(s.locals) > 0 && !isTerminal(s.locals[0].status) {
 			return false
 		}
 	}

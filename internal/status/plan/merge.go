@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/internal/source"
 )
@@ -15,7 +14,7 @@ import (
 // has terminated for good.
 func merge(agents *v1.PodStatus, held *v1.Pod, restarts map[string]int32) (_ *v1.PodStatus, stuck []string) {
 	ours, old := agents.DeepCopy(), &held.Status
-	truncate(ours)
+	makeValid(ours, held)
 	// Starting from the server's copy keeps every field that is not named below.
 	status := *old
 
@@ -113,29 +112,4 @@ func restartCounts(status *v1.PodStatus) (counts map[string]int32) {
 		}
 	}
 	return counts
-}
-
-// truncate cuts times to the whole seconds that the server stores.
-func truncate(status *v1.PodStatus) {
-	cut := func(times ...*metav1.Time) {
-		for _, t := range times {
-			if !t.IsZero() {
-				*t = t.Rfc3339Copy()
-			}
-		}
-	}
-	cut(status.StartTime)
-	for i := range status.Conditions {
-		cut(&status.Conditions[i].LastTransitionTime, &status.Conditions[i].LastProbeTime)
-	}
-	for _, c := range allContainers(status) {
-		for _, state := range []v1.ContainerState{c.State, c.LastTerminationState} {
-			if r := state.Running; r != nil {
-				cut(&r.StartedAt)
-			}
-			if t := state.Terminated; t != nil {
-				cut(&t.StartedAt, &t.FinishedAt)
-			}
-		}
-	}
 }

@@ -34,12 +34,18 @@ func (s *slot) planPod(now Time, crowd int) Op {
 	status := s.owed(l)
 	// Status first, delete second; but a status that is refused must not keep a
 	// finished pod for ever.
-	if (status == nil || s.refused) && l.deletable && awaitsDelete(s.held) {
+	phaseStored := source.Terminal(s.held.Status.Phase)
+	settled := phaseStored && (status == nil || s.refused) || s.refused && s.reduced
+	if settled && l.deletable && awaitsDelete(s.held) {
 		return DeletePod{request{s}, nameOf(s.held), s.held.UID}
 	}
 	if status == nil {
 		s.owedSince, s.touched = Never, false
 		return nil
+	}
+	// A Job waits for the terminal phase, which must not fail with the details.
+	if s.refused && same(l.status, s.from) && source.Terminal(status.Phase) && !phaseStored {
+		return s.writeEssentials(status)
 	}
 	if s.owedSince == Never {
 		s.owedSince, s.crowd = now, 0
@@ -59,7 +65,7 @@ func (s *slot) planPod(now Time, crowd int) Op {
 func awaitsDelete(pod *v1.Pod) bool {
 	grace := pod.DeletionGracePeriodSeconds
 	onlyFinalizers := len(pod.Finalizers) > 0 && grace != nil && *grace == 0
-	return pod.DeletionTimestamp != nil && source.Terminal(pod.Status.Phase) && !onlyFinalizers
+	return pod.DeletionTimestamp != nil && !onlyFinalizers
 }
 
 func holdFor(status *v1.PodStatus, held *v1.Pod) time.Duration {

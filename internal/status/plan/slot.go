@@ -59,9 +59,10 @@ type slot struct {
 	busy     bool
 	failures int
 	retryAt  Time
-	// refused is set while the server turns down the status.
-	refused bool
-	reports []Op
+	// refused is set if the server turned down the last write, and reduced if that
+	// write was only the essentials of a status.
+	refused, reduced bool
+	reports          []Op
 
 	queued, timed bool
 	wake          Time
@@ -202,8 +203,14 @@ func (s *slot) owed(l *local) *v1.PodStatus {
 }
 
 func (s *slot) write(l *local, status *v1.PodStatus) Op {
-	s.from, s.sent, s.echo = l.status, status, nil
+	s.from, s.sent, s.echo, s.reduced = l.status, status, nil, false
 	return WriteStatus{request{s}, s.held, status}
+}
+
+// writeEssentials writes no more than how the pod ended. The whole status stays owed.
+func (s *slot) writeEssentials(status *v1.PodStatus) Op {
+	s.from, s.sent, s.echo, s.reduced = nil, essentials(status, &s.held.Status), nil, true
+	return WriteStatus{request{s}, s.held, s.sent}
 }
 
 // same compares the wire forms, which is many times faster than reflection.
