@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"net/netip"
 	"slices"
 	"strconv"
 	"time"
@@ -189,6 +190,12 @@ func (w *world) finalDelete(name string, uid types.UID) plan.Outcome {
 	}
 	w.log(o.of, "API: %s is deleted by the agent", o.UID)
 	w.note(finalDelete)
+	if !plan.IsMirror(o.Pod) && !terminal(o.Status.Phase) {
+		w.note(deletedUnwritten)
+		if o.of.refusedUntil == 0 {
+			w.fail(TeardownOrder, "%v is deleted from the API server, which would have taken its terminal phase first", o.of)
+		}
+	}
 	w.deleteObject(o)
 	return plan.OK
 }
@@ -201,6 +208,10 @@ func (w *world) writeStatus(op plan.WriteStatus, from *agent) (plan.Outcome, *v1
 	case o.UID != op.Base.UID || o.ResourceVersion != op.Base.ResourceVersion:
 		w.note(writeConflict)
 		return plan.Conflict, nil
+	}
+	if p := o.of; w.now < p.refusedUntil || p.refusedUntil != 0 && !p.wanted {
+		w.log(p, "API: the status is refused")
+		return plan.Refused, nil
 	}
 	if w.tracing {
 		w.log(o.of, "API: %s", statusText(op.Status))
@@ -221,7 +232,7 @@ func (o *object) invalid(status *v1.PodStatus) string {
 	switch {
 	case status.QOSClass != o.Status.QOSClass:
 		return "qosClass may not change"
-	case len(status.PodIPs) > 1 || len(status.PodIPs) == 1 && status.PodIPs[0].IP != status.PodIP:
+	case !validIPs(status):
 		return "podIPs must hold one address of each family, and podIP first"
 	}
 	p := o.of
@@ -238,6 +249,18 @@ func (o *object) invalid(status *v1.PodStatus) string {
 		}
 	}
 	return ""
+}
+
+func validIPs(status *v1.PodStatus) bool {
+	var families []bool
+	for _, entry := range status.PodIPs {
+		ip, err := netip.ParseAddr(entry.IP)
+		if err != nil || slices.Contains(families, ip.Is4()) {
+			return false
+		}
+		families = append(families, ip.Is4())
+	}
+	return len(status.PodIPs) == 0 || status.PodIPs[0].IP == status.PodIP
 }
 
 func entries(s *v1.PodStatus) func(func(*v1.ContainerStatus) bool) {

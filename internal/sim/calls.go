@@ -14,6 +14,9 @@ import (
 // retryTime is the longest that the agent waits before it repeats a failed call.
 const retryTime = 10 * time.Second
 
+// probeTimeout is the API's default.
+const probeTimeout = time.Second
+
 // call is one of the agent's calls, on its way to the runtime or the disk and back.
 type call struct {
 	lifecycle.Call
@@ -138,14 +141,39 @@ func (c *call) send(there time.Duration) {
 		}
 	}
 	boot := w.boots
-	w.after(there, func() {
-		switch {
-		case boot != w.boots || c.abandoned() && !c.outlives:
-		case w.out(w.runtime.outage):
-			c.abort()
-		default:
-			c.land()
+	w.after(there, func() { c.arrive(boot) })
+}
+
+func (c *call) arrive(boot int) {
+	w := c.worker.agent.world
+	_, starts := c.Action.(lifecycle.Start)
+	switch {
+	case boot != w.boots:
+	case c.abandoned() && !c.outlives:
+		if r := c.run; starts && r != nil && !r.removed && r.state == backend.Created && c.dice.oneIn(2) {
+			w.interruptStart(r)
 		}
+	case w.out(w.runtime.outage):
+		c.abort()
+	case w.out(w.runtime.freeze):
+		c.awaitThaw(boot)
+	default:
+		c.land()
+	}
+}
+
+// awaitThaw holds a call while the runtime is frozen. A probe's timeout passes meanwhile.
+func (c *call) awaitThaw(boot int) {
+	w := c.worker.agent.world
+	stall := w.runtime.freeze.until - w.now
+	c.excuse(stall)
+	w.after(stall, func() {
+		if _, probes := c.Action.(lifecycle.Probe); !probes || stall < probeTimeout {
+			c.arrive(boot)
+			return
+		}
+		w.note(probeStalled)
+		c.answer(lifecycle.Result{Probe: backend.ProbeResult{Output: "command timed out", Stalled: stall}})
 	})
 }
 
@@ -301,7 +329,7 @@ func (c *call) create(a lifecycle.Create) lifecycle.Result {
 func (c *call) start() lifecycle.Result {
 	w, r := c.worker.agent.world, c.run
 	switch {
-	case r == nil || r.removed || r.ran():
+	case r == nil || r.removed || r.state != backend.Created:
 	case r.sandbox.removed:
 		// Only a create that landed late leaves a container without a sandbox.
 		r.state, r.exit = backend.Exited, &backend.Exit{Code: codeStartError, Reason: "StartError", FinishedAt: w.wall()}

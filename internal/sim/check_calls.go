@@ -163,6 +163,7 @@ func (w *world) checkRerun(r, last *run) {
 	switch {
 	case last.mayHaveEnded(restarts), last.replaceable != "", last.retirable():
 	case (last.accused != "" || last.outlivedSandbox) && cmp.Or(m.policy, p.plan.policy) == v1.RestartPolicyOnFailure:
+	case last.stoppedAsUnknown() && cmp.Or(m.policy, p.plan.policy) != v1.RestartPolicyNever:
 	case m.role == initial && last.sandbox != r.sandbox:
 	case p.plan.static && last.forgotten && last.removed && !last.logged:
 		// Nothing is left to say that it ran.
@@ -266,12 +267,15 @@ func (w *world) checkStop(r *run, deadline time.Duration) {
 	if deadline < p.graceEnds {
 		w.fail(GraceIsGiven, "%v: %v gets until %v, and its grace period ends at %v", p, r, deadline, p.graceEnds)
 	}
-	// An orphan has no spec to say what its hooks and sidecars are.
-	if w.now >= p.graceEnds || w.agent.worker(p.uid).machine.Spec() == nil || r.stopAsked != 0 {
+	if w.now >= p.graceEnds || r.stopAsked != 0 {
 		return
 	}
 	if m := r.member; (m.preStop == execHook || m.preStop == hungHook) && !r.preStopped && m.excused == 0 && w.excused == 0 {
 		w.fail(StopOrder, "%v: %v is signalled without its preStop hook", p, r)
+	}
+	// An orphan has no spec to say what its sidecars are.
+	if w.agent.worker(p.uid).machine.Spec() == nil {
+		return
 	}
 	for _, later := range p.members[slices.Index(p.members, r.member)+1:] {
 		if user := first(later.runs, (*run).alive); r.member.role == sidecar && later.role != ephemeral && user != nil {

@@ -131,7 +131,7 @@ func (w *world) checkExit(p *pod, m *member, t *v1.ContainerStateTerminated) {
 	switch {
 	case r != nil && r.alive():
 		w.fail(StatusIsTrue, "%v: %v is shown as terminated, and runs", p, r)
-	case r != nil && (r.exit != nil && r.exit.Code == t.ExitCode || r.removed && r.slandered):
+	case r != nil && (r.exit != nil && !r.interrupted && r.exit.Code == t.ExitCode || r.removed && r.slandered):
 	case r != nil && !r.lost():
 		w.fail(StatusIsTrue, "%v: %v is shown with the exit code %d, and the evidence says otherwise", p, r, t.ExitCode)
 	case t.ExitCode == codeKilled && t.Reason == reasonUnknown:

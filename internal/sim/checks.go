@@ -70,6 +70,9 @@ const (
 	resizePending      = "resize pending"
 	heldForOthers      = "pod waits for another"
 	orphanFound        = "orphan removed"
+	startInterrupted   = "start interrupted"
+	probeStalled       = "probe timed out in a frozen runtime"
+	deletedUnwritten   = "final delete after a refused status"
 	promiseKept        = "promise kept: "
 	victimOf           = "victim: "
 	endedBy            = "pod ended by "
@@ -81,6 +84,7 @@ func Kinds() []string {
 	kinds := []string{
 		nameReused, uidReturned, landedLate, killedAtDeadline, finalDelete, writeConflict, overriddenReported,
 		exitPresumed, oomShown, backedOff, resizePending, heldForOthers, orphanFound,
+		startInterrupted, probeStalled, deletedUnwritten,
 	}
 	for _, d := range allDeeds() {
 		kinds = append(kinds, d.name)

@@ -45,6 +45,8 @@ func allDeeds() []*deed {
 		{"graceful shutdown", (*world).powerOff},
 		{memoryHog, (*world).hog},
 		{"runtime outage", (*world).runtimeOutage},
+		{"runtime frozen", (*world).freezeRuntime},
+		{"status refused", (*world).refuseStatus},
 		{"API outage", (*world).apiOutage},
 		{"disk outage", (*world).diskOutage},
 		{"clock stepped", (*world).stepClock},
@@ -350,6 +352,27 @@ func (w *world) runtimeOutage(_ *pod, d *dice) bool {
 			a.relistAfter(0)
 		}
 	}
+	return true
+}
+
+func (w *world) freezeRuntime(_ *pod, d *dice) bool {
+	lasts := d.span(time.Second, 20*time.Second)
+	w.log("runtime", "FAULT: is frozen for %v", lasts)
+	w.excuse(&w.runtime.freeze.until, lasts)
+	w.excuse(&w.excused, lasts+retryTime)
+	return true
+}
+
+// refuseStatus is an admission webhook that turns down every status of an API pod.
+func (w *world) refuseStatus(p *pod, d *dice) bool {
+	if p.plan.static || w.objectOf(p) == nil {
+		return false
+	}
+	lasts := d.span(time.Second, 20*time.Second)
+	w.log(p, "FAULT: its status is refused for %v, and for good once it is deleted", lasts)
+	w.excuse(&p.refusedUntil, lasts)
+	w.excuse(&p.lastEcho, lasts+retryTime)
+	p.excused, w.objectOf(p).tampered = forever, true
 	return true
 }
 

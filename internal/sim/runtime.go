@@ -11,6 +11,8 @@ import (
 // runtimeModel is what the runtime has beside its pods.
 type runtimeModel struct {
 	outage
+	// freeze is a time during which it takes calls and answers none.
+	freeze outage
 	images []string
 	serial int
 }
@@ -23,13 +25,17 @@ func (s *sandbox) report(p *pod) backend.Sandbox {
 	if s.ready {
 		found.IPs = []string{s.ip}
 	}
+	if s.ready && s.surplusIPs {
+		found.IPs = []string{"FD00::1", "fd00::2", s.ip, "10.1.0.1"}
+	}
 	return found
 }
 
 func (r *run) report() backend.Container {
 	found := backend.Container{
 		Name: r.member.name, Attempt: r.attempt, Sandbox: r.sandbox.attempt, ID: r.id, State: r.state, Hash: r.hash,
-		Image: r.image, Grace: time.Duration(r.pod.plan.grace) * time.Second, StartedAt: r.startedWall, Exit: r.exit,
+		PreStop: r.member.preStop.build(),
+		Image:   r.image, Grace: time.Duration(r.pod.plan.grace) * time.Second, StartedAt: r.startedWall, Exit: r.exit,
 	}
 	if r.obscure {
 		found.State, found.Exit = backend.Unknown, nil
@@ -78,7 +84,7 @@ func (w *world) runSandbox(p *pod, attempt uint32, late bool) *sandbox {
 	}
 	w.runtime.serial++
 	n := strconv.Itoa(w.runtime.serial)
-	s := &sandbox{attempt: attempt, id: "s" + n, ip: "10.0.0." + n, ready: true, late: late}
+	s := &sandbox{attempt: attempt, id: "s" + n, ip: "10.0.0." + n, ready: true, late: late, surplusIPs: w.runtime.serial%4 == 0}
 	p.sandboxes, p.directory = append(p.sandboxes, s), true
 	if late {
 		w.log(p, "runtime: sandbox %d appears, after its call was given up", attempt)
@@ -137,6 +143,17 @@ func (w *world) start(r *run) {
 	if m := r.member; m.lifetime != 0 {
 		w.after(m.lifetime, func() { w.endOfWork(r) })
 	}
+}
+
+// interruptStart is what containerd makes of a start whose caller has gone. It sends no event.
+func (w *world) interruptStart(r *run) {
+	w.log(r.pod, "FAULT: the start of %v is given up before its command runs", r)
+	w.note(startInterrupted)
+	r.state, r.interrupted, r.logged = backend.Exited, true, true
+	r.exit = &backend.Exit{Code: codeStartError, Reason: "StartError", NeverRan: true, FinishedAt: w.wall()}
+	r.pod.irregular = true
+	w.excuse(&r.pod.excused, retryTime+relistPeriod)
+	w.excuse(&r.pod.lastEcho, relistPeriod+time.Second)
 }
 
 // endOfWork lets a container exit by itself. Once the storm is over, none crash-loops.

@@ -31,6 +31,9 @@ type pod struct {
 	directory, mounted bool
 	sandboxes          []*sandbox
 	record             *lifecycle.Record
+	// refusedUntil is until when the API server turns down its status. Once the pod is
+	// deleted, that is for good.
+	refusedUntil time.Duration
 	// unrecorded is set while the record lags because writes fail or hang.
 	unrecorded bool
 
@@ -88,6 +91,8 @@ type sandbox struct {
 	id, ip  string
 	// One that is not ready holds its network until it is stopped.
 	ready, stopped, removed bool
+	// surplusIPs is set if the network plugin gave it two addresses of each family.
+	surplusIPs bool
 	// late is set if it came to be after its call was given up, until the agent uses it.
 	late bool
 }
@@ -111,6 +116,8 @@ type run struct {
 	// obscure is set while the runtime reports its state as unknown.
 	obscure bool
 	removed bool
+	// interrupted is set if the runtime gave up its start, so that it exited without running.
+	interrupted bool
 	// logged is set while its log file exists.
 	logged bool
 	// late is as for a sandbox.
@@ -236,7 +243,11 @@ func (p *pod) find(test func(*run) bool) *run {
 }
 
 func (r *run) alive() bool { return r.state == backend.Running }
-func (r *run) ran() bool   { return r.state != backend.Created }
+func (r *run) ran() bool   { return r.state != backend.Created && !r.interrupted }
+
+// stoppedAsUnknown reports whether the agent may have decided to stop a run because the
+// runtime lost track of it. An exit code of 0 is then no success.
+func (r *run) stoppedAsUnknown() bool { return r.wasObscure && r.exit != nil }
 
 // lastRan returns the newest run that took place, or nil.
 func (m *member) lastRan() *run {
@@ -254,7 +265,7 @@ func (r *run) lost() bool { return r.removed && !r.exitKnown }
 
 // mayHaveEnded reports whether a run has an end, true or presumed, that passes a test.
 func (r *run) mayHaveEnded(test func(code int32) bool) bool {
-	return r.exit != nil && test(r.exit.Code) || r.lost() && test(codeKilled) || r.removed && r.slandered && r.adopted && test(0)
+	return r.exit != nil && !r.interrupted && test(r.exit.Code) || r.lost() && test(codeKilled) || r.removed && r.slandered && r.adopted && test(0)
 }
 
 // mayHaveEnded reports whether the agent may take a container's last run to have ended
@@ -293,7 +304,8 @@ func (r *run) retirable() bool {
 // reasonToEnd returns why a pod may end though nobody deleted it, or "".
 func (w *world) reasonToEnd(p *pod) string {
 	failedForGood := func(m *member) bool {
-		return m.role == initial && m.mayHaveEnded(func(code int32) bool { return code != 0 && p.leadsTo(m, rest)(code) })
+		cutShort := slices.ContainsFunc(m.runs, (*run).stoppedAsUnknown) && cmp.Or(m.policy, p.plan.policy) == v1.RestartPolicyNever
+		return m.role == initial && (cutShort || m.mayHaveEnded(func(code int32) bool { return code != 0 && p.leadsTo(m, rest)(code) }))
 	}
 	// The API server keeps a start time in whole seconds.
 	overdue := w.now+time.Second >= p.admittedAt+time.Duration(p.plan.deadline)*time.Second || p.wallTimed && w.clockStepped

@@ -88,7 +88,7 @@ func (w *world) witnessResult(c *call, result lifecycle.Result) {
 func (r *run) probed(kind backend.ProbeKind, result lifecycle.Result) {
 	pr := r.probing(kind)
 	switch pr.inFlight = false; {
-	case result.Err != nil:
+	case result.Err != nil, result.Probe.Stalled != 0:
 	case result.Probe.Passed:
 		pr.passed, pr.failures = true, 0
 		r.unreadyWritten = r.unreadyWritten && kind != backend.Readiness
