@@ -3,6 +3,7 @@
 package termtext
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"regexp"
@@ -20,7 +21,20 @@ func unsafe(r rune) bool {
 // as in Go.
 func Line(text string) string { return escape(text, "") }
 
+// isPlain is the quick test that most lines pass.
+func isPlain(text string) bool {
+	for i := range len(text) {
+		if text[i] < ' ' || text[i] > '~' {
+			return false
+		}
+	}
+	return true
+}
+
 func escape(text, allowed string) string {
+	if isPlain(text) {
+		return text
+	}
 	var safe strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
@@ -42,6 +56,9 @@ const Reset = "\x1b[0m"
 // Output is [Line] for a line of a program's output. It keeps tabs, and keeps or
 // drops the program's colours. Of a line that redraws itself it keeps the end.
 func Output(line string, colour bool) string {
+	if isPlain(line) {
+		return line
+	}
 	line = strings.TrimRight(line, "\r")
 	line = line[strings.LastIndexByte(line, '\r')+1:]
 	var safe strings.Builder
@@ -87,7 +104,14 @@ type lineWriter struct {
 func Lines(emit func(line string)) io.WriteCloser { return &lineWriter{emit: emit} }
 
 func (w *lineWriter) Write(p []byte) (int, error) {
-	for _, b := range p {
+	for rest := p; len(rest) > 0; rest = rest[1:] {
+		if end := bytes.IndexByte(rest[:min(len(rest), max(0, maxLine-len(w.partial)))], '\n'); end >= 0 {
+			w.partial, rest = append(w.partial, rest[:end]...), rest[end:]
+		} else {
+			fits := min(len(rest)-1, max(0, maxLine-len(w.partial)))
+			w.partial, rest = append(w.partial, rest[:fits]...), rest[fits:]
+		}
+		b := rest[0]
 		if b == '\n' || len(w.partial) >= maxLine && utf8.RuneStart(b) || len(w.partial) >= maxLine+utf8.UTFMax {
 			w.flush()
 		}

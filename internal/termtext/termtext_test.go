@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"sigs.k8s.io/yaml"
+
 	"github.com/keelet/keelet/internal/termtext"
 )
 
@@ -47,5 +49,22 @@ func TestLines(t *testing.T) {
 	}
 	if err := w.Close(); err != nil || !slices.Equal(got, []string{"one", "two", "", long, "rest"}) {
 		t.Errorf("got %.20q, %v", got, err)
+	}
+}
+
+func TestYAMLKeepsItsMeaning(t *testing.T) {
+	for _, text := range []string{"a\u202eb", "two\nlines \u2066x\n", "\u2028\u2029\u0085\u009b\x7f\x1b", "\\u202e \\x01 \x01\u200f", strings.Repeat("long \u202e ", 40)} {
+		encoded, err := json.Marshal(map[string]string{text: text})
+		if err != nil {
+			t.Fatal(err)
+		}
+		safe, err := termtext.YAML(encoded)
+		var back map[string]string
+		if err != nil || yaml.Unmarshal(safe, &back) != nil || back[text] != text {
+			t.Errorf("%q became %s, which means %q (%v)", text, safe, back, err)
+		}
+		if joined := strings.ReplaceAll(string(safe), "\n", ""); termtext.Line(joined) != joined {
+			t.Errorf("%q is not safe", safe)
+		}
 	}
 }
