@@ -22,6 +22,17 @@ type LogOptions struct {
 	Since      time.Time
 	TailLines  *int64
 	LimitBytes *int64
+	// Rotated also asks a follower without TailLines for the output that was rotated
+	// away before it began, as far as that is kept.
+	Rotated bool
+}
+
+// LossWriter is optional for the writers given to [Logger.Logs]. A backend that knows
+// of a gap in the output reports it to one of them, at the place of the gap.
+type LossWriter interface {
+	io.Writer
+	// Lost is given the number of missing lines, or zero if that is not known.
+	Lost(lines int64)
 }
 
 // Execer is optional. It runs interactive commands.
