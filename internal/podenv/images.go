@@ -30,12 +30,20 @@ func (p *Pod) requestImage(ctx context.Context, name string) (*imageRequest, err
 	if !ok {
 		return nil, nil
 	}
+	ref, err := parseImageName(name)
+	if err != nil {
+		return nil, err
+	}
+	sandbox, err := p.bareSandbox(ctx)
+	return &imageRequest{imager, backend.ImageSpec{Name: name, Sandbox: sandbox}, reference.TagNameOnly(ref)}, err
+}
+
+func parseImageName(name string) (reference.Named, error) {
 	ref, err := reference.ParseNormalizedNamed(name)
 	if err != nil {
 		return nil, backend.Errorf(backend.ErrPermanent, "cannot parse image name %q: %w", name, err).WithReason("InvalidImageName")
 	}
-	sandbox, err := p.bareSandbox(ctx)
-	return &imageRequest{imager, backend.ImageSpec{Name: name, Sandbox: sandbox}, reference.TagNameOnly(ref)}, err
+	return ref, nil
 }
 
 // FindImage fails with [backend.ErrAbsent] if the pod must pull the image: it is

@@ -17,6 +17,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/credentials"
 )
@@ -90,12 +91,14 @@ func (e *Env) SetNode(node *v1.Node) {
 	}
 }
 
-// HostsChanged rewrites the /etc/hosts of every running pod, and does not wait.
-// Call it when [Config.ExtraHosts] has a new answer, and when a container has
-// started, since that may have been described before the last call.
-func (e *Env) HostsChanged() {
+// HostsChanged rewrites the /etc/hosts of some running pods, and does not wait.
+// Call it when [Config.ExtraHosts] has a new answer, and for a pod whose container
+// has started, since that may have been described before the last call.
+func (e *Env) HostsChanged(of func(types.UID) bool) {
 	for _, p := range e.openPods() {
-		p.hostsJob.trigger()
+		if of(p.spec.Load().UID) {
+			p.hostsJob.trigger()
+		}
 	}
 }
 

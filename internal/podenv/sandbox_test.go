@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 )
@@ -90,7 +91,7 @@ func TestExtraHostsReachARunningPod(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.config.ExtraHosts = func(*v1.Pod) []v1.HostAlias { return []v1.HostAlias{{IP: "10.0.0.2", Hostnames: []string{"db"}}} }
 		w.open(w.pod(""))
-		w.env.HostsChanged()
+		w.env.HostsChanged(func(types.UID) bool { return true })
 		synctest.Wait()
 		if !strings.HasSuffix(w.runtime.hosts, "10.0.0.9\tweb\n\n# Entries added by keelet.\n10.0.0.2\tdb\n") {
 			w.Errorf("hosts file is\n%s", w.runtime.hosts)

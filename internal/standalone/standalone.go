@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
@@ -98,7 +99,7 @@ func Run(ctx context.Context, config Config) (Outcome, error) {
 	})
 	s = &session{
 		config: config, nodeName: node.Name, display: screen, objects: objects, names: names,
-		statuses: newStatuses(screen, names, env.HostsChanged), inlet: make(inlet, 1),
+		statuses: newStatuses(screen, names, func() { env.HostsChanged(func(types.UID) bool { return true }) }), inlet: make(inlet, 1),
 	}
 	s.agent, err = agent.New(agent.Config{
 		Backends: map[string]backend.Backend{"": config.Containers, plan.HostClass: config.Host},
