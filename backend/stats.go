@@ -86,7 +86,8 @@ type PodStats struct {
 	Containers []ContainerStats
 	Volumes    []VolumeStats
 	// OtherFiles is the rest of what the pod has written to the node's disk, such as
-	// /etc/hosts and the logs of containers that have exited.
+	// /etc/hosts and the logs of containers that have exited. Among [CachedCounts] it is
+	// Partial if another count was left out, so that no sum passes for the whole.
 	OtherFiles *FilesystemStats
 }
 

@@ -31,6 +31,10 @@ type Backend struct {
 	health atomic.Pointer[runtimeapi.StatusResponse]
 	// imageDir is on the file system that holds images, once that is known.
 	imageDir atomic.Pointer[string]
+	// layersDir is on the one that holds writable layers, if that is another.
+	layersDir  atomic.Pointer[string]
+	counts     *fileCounts
+	madeMounts mountCache
 	// moveFailure is the last cause that moveProcesses logged.
 	moveFailure atomic.Pointer[string]
 
@@ -58,8 +62,10 @@ var _ interface {
 	backend.ImageCollector
 	backend.Imager
 	backend.Logger
+	backend.MemoryWatcher
 	backend.Meter
 	backend.NodeDescriber
+	backend.OOMWatcher
 	backend.PodCIDRSetter
 	backend.Resizer
 	backend.StreamServer
@@ -81,7 +87,7 @@ func open(opts Options, m *machine) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{opts: opts, machine: m, meeting: make(chan struct{})}
+	b := &Backend{opts: opts, machine: m, meeting: make(chan struct{}), counts: newFileCounts(opts)}
 	endpoints := []string{opts.Endpoint}
 	if opts.ImageEndpoint != "" && opts.ImageEndpoint != opts.Endpoint {
 		endpoints = append(endpoints, opts.ImageEndpoint)
@@ -114,9 +120,15 @@ func open(opts Options, m *machine) (*Backend, error) {
 func (b *Backend) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), sandboxLinger)
 	defer cancel()
-	_ = b.locks.Await(ctx, func(key) bool { return true }) // What outlasts this is cancelled.
+	others, cancelOthers := context.WithTimeout(ctx, containerLinger)
+	defer cancelOthers()
+	// What outlasts these is cancelled.
+	_ = b.locks.Await(others, func(key) bool { return true })
+	_ = b.locks.Await(ctx, key.isSandbox)
 	b.end()
-	b.background.Wait()
+	if ended := wait.ForGroup(&b.background, linger); !ended {
+		b.opts.Log.Warn("leaving behind a call that hangs in the kernel, probably on a mount whose server does not answer")
+	}
 
 	var err error
 	if p := b.met.Load(); p != nil && p.cgroups != nil && b.isGuest() {

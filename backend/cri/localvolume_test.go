@@ -38,7 +38,10 @@ func TestALocalVolumeIsMeasuredAsItsFileSystem(t *testing.T) {
 	source := v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: path}}
 	check(t, b.setHostPath(t.Context(), backend.VolumeSpec{Pod: pod, Volume: &v1.Volume{Name: "data", VolumeSource: source}, Local: true}))
 	check(t, b.setHostPath(t.Context(), backend.VolumeSpec{Pod: pod, Volume: &v1.Volume{Name: "plain", VolumeSource: source}}))
-	measured := (&metering{Backend: b}).volumes(t.Context(), "p")
+	b.life, b.counts = t.Context(), newFileCounts(b.opts)
+	pods := []backend.PodStats{{Ref: backend.RefOf(pod)}}
+	(&metering{Backend: b}).addFiles(t.Context(), pods, []podFiles{{}})
+	measured := pods[0].Volumes
 	if len(measured) != 1 || measured[0].Name != "data" || measured[0].Capacity != measureFilesystem(path).Capacity {
 		t.Errorf("measured %+v", measured)
 	}

@@ -28,13 +28,16 @@ func (m *machine) vitalSigns() backend.NodeStats {
 			Swap:       (kilobytes["SwapTotal"] - kilobytes["SwapFree"]) << 10,
 			Limit:      kilobytes["MemTotal"] << 10,
 		}
+		// Before Linux 4.16 only the pool of the default size is shown.
+		stats.HugePagePool = max(kilobytes["Hugetlb"], kilobytes["HugePages_Total"]*kilobytes["Hugepagesize"]) << 10
 	}
 	// The fourth field is running/all.
 	if _, after, ok := strings.Cut(m.read("proc/loadavg"), "/"); ok {
 		all, _, _ := strings.Cut(after, " ")
 		stats.Processes = new(number(all))
 	}
-	stats.MaxProcesses = min(number(m.read("proc/sys/kernel/pid_max")), number(m.read("proc/sys/kernel/threads-max")))
+	pids, threads := number(m.read("proc/sys/kernel/pid_max")), number(m.read("proc/sys/kernel/threads-max"))
+	stats.MaxProcesses = min(cmp.Or(pids, threads), cmp.Or(threads, pids))
 	return stats
 }
 

@@ -42,6 +42,9 @@ type Options struct {
 	// LogMaxSize and LogMaxFiles bound each container's logs. Default 10 MiB, 5.
 	LogMaxSize  int64
 	LogMaxFiles int
+	// VolumeStatsPeriod is how long a report may repeat the count of a volume's files.
+	// Default 1 minute. If it is negative, reports leave volumes out.
+	VolumeStatsPeriod time.Duration
 
 	// Owner is empty on a cluster node. Otherwise it names a guest of the
 	// runtime, for example by its root directory. A guest labels what it makes,

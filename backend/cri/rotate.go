@@ -37,7 +37,9 @@ type rotator struct {
 type trackedLog struct {
 	id, path string
 	dropped  chan struct{}
-	// size and failing belong to the goroutine of run.
+	// pending is set while a measurement that was left behind may still run. It belongs
+	// to the goroutine of run, and size and failing to the measurement.
+	pending chan bool
 	size    int64
 	failing bool
 }
@@ -137,7 +139,7 @@ func (r *rotator) round(ctx context.Context, quiet *quietLogs) (busy bool) {
 			continue
 		}
 		// The second look finds a write that came just before the watch.
-		if r.measure(ctx, l) || !quiet.add(l) || r.measure(ctx, l) {
+		if r.measureBriefly(ctx, l) || !quiet.add(l) || r.measureBriefly(ctx, l) {
 			quiet.remove(path)
 			busy = true
 		}
@@ -145,10 +147,31 @@ func (r *rotator) round(ctx context.Context, quiet *quietLogs) (busy bool) {
 	return busy
 }
 
+// logPatience is how long one log holds up the others.
+const logPatience = 2 * time.Second
+
+// measureBriefly leaves a measurement behind if it is slow or hangs, and begins no other
+// of that log until it has ended.
+func (r *rotator) measureBriefly(ctx context.Context, l *trackedLog) (changed bool) {
+	if l.pending != nil && len(l.pending) == 0 || ctx.Err() != nil {
+		return true
+	}
+	done := make(chan bool, 1)
+	go func() { done <- r.measure(ctx, l) }()
+	select {
+	case changed = <-done:
+		l.pending = nil
+		return changed
+	case <-time.After(logPatience):
+		l.pending = done
+		return true
+	}
+}
+
 // measure rotates a log that is full, and reports whether it needs another look.
 func (r *rotator) measure(ctx context.Context, l *trackedLog) (changed bool) {
 	reopen := func() error {
-		ctx, cancel := context.WithTimeout(ctx, 10*time.Second) // The other logs wait.
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
 		return r.reopen(ctx, l.id)
 	}

@@ -1,21 +1,19 @@
 package cri
 
 import (
+	"cmp"
 	"context"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/volume"
 )
 
-// measurePatience keeps one huge directory or one stuck shim from costing a whole round.
+// measurePatience keeps one stuck shim from costing a whole round.
 const measurePatience = 3 * time.Second
 
 // Stats implements [backend.Meter]. CPU and memory come straight from the cgroups,
@@ -26,7 +24,7 @@ func (b *Backend) Stats(ctx context.Context, opts backend.StatsOptions) (backend
 	if err != nil {
 		return backend.Stats{}, err
 	}
-	m := &metering{Backend: b, peer: p, full: !opts.OnlyCPUAndMemory, patience: measurePatience}
+	m := &metering{Backend: b, peer: p, full: !opts.OnlyCPUAndMemory, selective: opts.Pods != nil, age: opts.Files}
 	if opts.OnlyNode {
 		return backend.Stats{Node: m.vitalSigns(ctx)}, nil
 	}
@@ -34,26 +32,36 @@ func (b *Backend) Stats(ctx context.Context, opts backend.StatsOptions) (backend
 	if err != nil {
 		return backend.Stats{}, err
 	}
-	if opts.Pods != nil {
-		// These are measured against their limits, so it has to be to the end.
-		m.patience, m.selective = time.Minute, true
-	}
 	stats := backend.Stats{Node: m.node(ctx)}
 	running := map[key][]listed[*runtimeapi.Container]{}
+	runningIDs, names := map[string]bool{}, map[types.UID][]string{}
 	for _, c := range l.containers {
+		if !slices.Contains(names[c.pod], c.name) {
+			names[c.pod] = append(names[c.pod], c.name)
+		}
 		if c.item.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
+			runningIDs[c.id] = true
 			sandbox := key{pod: c.pod, attempt: c.sandbox}
 			running[sandbox] = append(running[sandbox], c)
 		}
 	}
+	b.madeMounts.keepOnly(runningIDs)
+	var files []podFiles
 	measured := map[types.UID]bool{}
 	slices.SortFunc(l.sandboxes, func(a, b listed[*runtimeapi.PodSandbox]) int { return int(b.attempt) - int(a.attempt) })
 	for _, s := range l.sandboxes {
 		wanted := opts.Pods == nil || slices.Contains(opts.Pods, s.pod)
-		if wanted && s.item.State == runtimeapi.PodSandboxState_SANDBOX_READY && !measured[s.pod] {
+		// A pod that has lost its sandbox keeps its volumes.
+		alive := s.item.State == runtimeapi.PodSandboxState_SANDBOX_READY || opts.Files != backend.CachedCounts
+		if wanted && alive && !measured[s.pod] {
 			measured[s.pod] = true
-			stats.Pods = append(stats.Pods, m.pod(ctx, s, running[s.key]))
+			pod, found := m.pod(ctx, s, running[s.key])
+			found.names = names[s.pod]
+			stats.Pods, files = append(stats.Pods, pod), append(files, found)
 		}
+	}
+	if m.full {
+		m.addFiles(ctx, stats.Pods, files)
 	}
 	if ctx.Err() != nil {
 		return backend.Stats{}, abandoned(ctx)
@@ -69,15 +77,16 @@ type metering struct {
 	full bool
 	// selective is set if only some pods are measured.
 	selective bool
-	// patience bounds the measuring of each directory.
-	patience time.Duration
-	// imageFS is where writable layers are, if that is known.
-	imageFS *backend.FilesystemStats
+	age       backend.FileCounts
+	// layerFS is where writable layers are, if that is known.
+	layerFS *backend.FilesystemStats
+	// layersUsage is what the runtime says that all of them take.
+	layersUsage *runtimeapi.FilesystemUsage
 	// reported holds the runtime's own figures by ID, once it has been asked.
 	reported map[string]*runtimeapi.ContainerStats
 }
 
-func (m *metering) pod(ctx context.Context, sandbox listed[*runtimeapi.PodSandbox], containers []listed[*runtimeapi.Container]) backend.PodStats {
+func (m *metering) pod(ctx context.Context, sandbox listed[*runtimeapi.PodSandbox], containers []listed[*runtimeapi.Container]) (backend.PodStats, podFiles) {
 	stats := backend.PodStats{Ref: sandbox.ref, StartedAt: timeOf(sandbox.item.CreatedAt)}
 	var leaves []string
 	if m.peer.cgroups != nil {
@@ -86,13 +95,15 @@ func (m *metering) pod(ctx context.Context, sandbox listed[*runtimeapi.PodSandbo
 			leaves, _ = m.machine.cgroups.Children(group) // Without them the runtime is asked.
 		}
 	}
+	files := podFiles{sandbox: sandbox.object, leaves: leaves}
 	for _, c := range containers {
 		if container, ok := m.container(ctx, c.object, leaves); ok {
 			stats.Containers = append(stats.Containers, container)
+			files.running = append(files.running, c.object)
 		}
 	}
 	if !m.full {
-		return stats
+		return stats, files
 	}
 	// CRI-O's sandbox may have no process, but any of the pod's sees its network.
 	ids := []string{sandbox.id}
@@ -106,8 +117,7 @@ func (m *metering) pod(ctx context.Context, sandbox listed[*runtimeapi.PodSandbo
 			}
 		}
 	}
-	stats.Volumes = m.volumes(ctx, sandbox.pod)
-	return stats
+	return stats, files
 }
 
 func (m *metering) container(ctx context.Context, o object, leaves []string) (backend.ContainerStats, bool) {
@@ -121,15 +131,6 @@ func (m *metering) container(ctx context.Context, o object, leaves []string) (ba
 	} else {
 		stats.Usage = reportedUsage(m.report(ctx, o.id))
 	}
-	if !m.full {
-		return stats, true
-	}
-	if layer := m.report(ctx, o.id).GetWritableLayer(); layer != nil {
-		rootfs := ptr.Deref(m.imageFS, backend.FilesystemStats{})
-		rootfs.Used, rootfs.InodesUsed = layer.UsedBytes.GetValue(), layer.InodesUsed.GetValue()
-		stats.Rootfs = &rootfs
-	}
-	stats.Logs = m.dir(ctx, filepath.Dir(m.logFile(o.ref, o.key)))
 	return stats, true
 }
 
@@ -186,44 +187,6 @@ func reportedUsage(report *runtimeapi.ContainerStats) backend.Usage {
 	return usage
 }
 
-// volumes measures those that live in the pod's directory, and its local claims.
-func (m *metering) volumes(ctx context.Context, uid types.UID) []backend.VolumeStats {
-	var all []backend.VolumeStats
-	plugins, _ := subdirectories(m.podDir(uid, volumesDir)) // What cannot be read is left out.
-	for _, plugin := range plugins {
-		names, _ := subdirectories(m.podDir(uid, volumesDir, plugin))
-		for _, name := range names {
-			if stats := m.dir(ctx, m.podDir(uid, volumesDir, plugin, name)); stats != nil {
-				all = append(all, backend.VolumeStats{Name: name, FilesystemStats: *stats})
-			}
-		}
-	}
-	// As with the kubelet, a local volume counts as its whole file system.
-	for name, path := range m.localVolumes(uid) {
-		if stats := measureFilesystem(path); stats != nil {
-			all = append(all, backend.VolumeStats{Name: name, FilesystemStats: *stats})
-		}
-	}
-	return all
-}
-
-// dir measures a directory's share of its file system. If that cannot be done to
-// the end, what was counted so far is nearer the truth than nothing.
-func (m *metering) dir(ctx context.Context, dir string) *backend.FilesystemStats {
-	stats := measureFilesystem(dir)
-	if whole, err := volume.IsFileSystemRoot(dir); stats == nil || err != nil || whole {
-		return stats
-	}
-	ctx, cancel := context.WithTimeout(ctx, m.patience)
-	defer cancel()
-	usage, err := volume.Measure(ctx, dir)
-	if err != nil {
-		m.opts.Log.Debug("measured only part of a directory", "path", dir, "error", err)
-	}
-	stats.Used, stats.InodesUsed = usage.Bytes, usage.Inodes
-	return stats
-}
-
 // vitalSigns measures what the node's pressure is judged by. Once it has learnt
 // where the images are it makes no call, so it works while the runtime is down.
 func (m *metering) vitalSigns(ctx context.Context) backend.NodeStats {
@@ -240,10 +203,13 @@ func (m *metering) vitalSigns(ctx context.Context) backend.NodeStats {
 	if dir := m.imageDir.Load(); dir != nil {
 		stats.ImageFilesystem = m.machine.filesystem(*dir)
 	}
+	if dir := m.layersDir.Load(); dir != nil {
+		stats.ContainerFilesystem = m.machine.filesystem(*dir)
+	}
 	return stats
 }
 
-// imageUsage asks how much room images take, and notes where they are.
+// imageUsage asks how much room images take, and notes where they and the layers are.
 func (m *metering) imageUsage(ctx context.Context) *runtimeapi.FilesystemUsage {
 	ctx, cancel := context.WithTimeout(ctx, measurePatience)
 	defer cancel()
@@ -251,7 +217,14 @@ func (m *metering) imageUsage(ctx context.Context) *runtimeapi.FilesystemUsage {
 	if err != nil || len(reply.ImageFilesystems) == 0 {
 		return nil
 	}
-	m.imageDir.Store(new(reply.ImageFilesystems[0].FsId.GetMountpoint()))
+	images := reply.ImageFilesystems[0].FsId.GetMountpoint()
+	if len(reply.ContainerFilesystems) > 0 {
+		layers := reply.ContainerFilesystems[0]
+		if m.layersUsage = layers; layers.FsId.GetMountpoint() != images {
+			m.layersDir.Store(new(layers.FsId.GetMountpoint()))
+		}
+	}
+	m.imageDir.Store(&images)
 	return reply.ImageFilesystems[0]
 }
 
@@ -262,14 +235,18 @@ func (m *metering) node(ctx context.Context) backend.NodeStats {
 		stats.AllPods = new(m.usage(stats.AllPods.Cgroup))
 	}
 	if !m.full {
-		stats.Filesystem, stats.ImageFilesystem = nil, nil
+		stats.Filesystem, stats.ImageFilesystem, stats.ContainerFilesystem = nil, nil, nil
 		return stats
 	}
 	stats.Disks = m.machine.disks("/")
 	stats.Interfaces = m.machine.interfaces("self")
-	if m.imageFS = stats.ImageFilesystem; m.imageFS != nil {
+	if fs := stats.ImageFilesystem; fs != nil {
 		used := m.imageUsage(ctx)
-		m.imageFS.Used, m.imageFS.InodesUsed = used.GetUsedBytes().GetValue(), used.GetInodesUsed().GetValue()
+		fs.Used, fs.InodesUsed = used.GetUsedBytes().GetValue(), used.GetInodesUsed().GetValue()
 	}
+	if fs := stats.ContainerFilesystem; fs != nil {
+		fs.Used, fs.InodesUsed = m.layersUsage.GetUsedBytes().GetValue(), m.layersUsage.GetInodesUsed().GetValue()
+	}
+	m.layerFS = cmp.Or(stats.ContainerFilesystem, stats.ImageFilesystem)
 	return stats
 }

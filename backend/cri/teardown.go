@@ -30,8 +30,10 @@ func (b *Backend) release(ctx context.Context, pod backend.PodRef) error {
 			return retryable(err)
 		}
 	}
-	// The markers go before the volumes that they vouch for.
-	for _, name := range []string{pluginsDir, subPathsDir, volumesDir} {
+	b.counts.forget(pod.UID)
+	// The markers go before the volumes that they vouch for. The pod may have filled its
+	// hosts file too.
+	for _, name := range []string{pluginsDir, subPathsDir, volumesDir, hostsFile} {
 		if err := volume.UnmountAndRemove(b.podDir(pod.UID, name)); err != nil {
 			return retryable(err)
 		}

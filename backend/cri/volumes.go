@@ -14,7 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/quantity"
 	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // SetVolume implements [backend.Backend].
@@ -79,7 +81,7 @@ const memoryMode = 0o1777
 func (b *Backend) mountMemory(mount func(dir string, size int64) error, dir string, pod *v1.Pod, limit *resource.Quantity) error {
 	bounds := []int64{b.opts.Allocatable.Memory().Value(), b.podLimits(pod).Memory}
 	if limit != nil {
-		bounds = append(bounds, limit.Value())
+		bounds = append(bounds, quantity.Value(limit))
 	}
 	size := b.machine.memory
 	for _, bound := range bounds {
@@ -196,9 +198,15 @@ func (b *Backend) localVolumes(pod types.UID) iter.Seq2[string, string] {
 }
 
 // ReadVolumeFile implements [backend.VolumeReader].
-func (b *Backend) ReadVolumeFile(_ context.Context, pod backend.PodRef, name, path string, limit int64) ([]byte, error) {
+func (b *Backend) ReadVolumeFile(ctx context.Context, pod backend.PodRef, name, path string, limit int64) ([]byte, error) {
 	if err := checkNames(pod, name); err != nil {
 		return nil, err
 	}
-	return volume.ReadFile(b.podDir(pod.UID, volumesDir, pluginEmptyDir, name), path, limit)
+	data, err := wait.OrAbandon(ctx, func() ([]byte, error) {
+		return volume.ReadFile(b.podDir(pod.UID, volumesDir, pluginEmptyDir, name), path, limit)
+	})
+	if ctx.Err() != nil {
+		return nil, abandoned(ctx)
+	}
+	return data, err
 }

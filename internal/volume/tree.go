@@ -43,40 +43,12 @@ func HasGroup(dir string, group int64) bool {
 	return unix.Stat(dir, &stat) == nil && int64(stat.Gid) == group && stat.Mode&access == access
 }
 
-// Usage is the room that a tree takes up.
-type Usage struct {
-	Bytes, Inodes uint64
-}
-
-// Measure adds up dir and all below it on the same file system. A file with
-// several names counts once. What is nested too deep is an error, and the rest still counts.
-func Measure(ctx context.Context, dir string) (Usage, error) {
-	var usage Usage
-	counted := map[uint64]bool{}
-	w := walker{skipDeep: true}
-	err := w.walk(ctx, dir, func(_ *os.File, _ string, stat *unix.Stat_t) error {
-		if stat.Nlink > 1 && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
-			if counted[stat.Ino] {
-				return nil
-			}
-			counted[stat.Ino] = true
-		}
-		usage.Bytes += uint64(stat.Blocks) * 512
-		usage.Inodes++
-		return nil
-	})
-	return usage, errors.Join(err, w.skipped)
-}
-
 // maxWalkDepth bounds the descriptors and the memory that a pod's tree can tie up.
 const maxWalkDepth = 256
 
 type walker struct {
-	// skipDeep goes on past what is nested too deep, and leaves the error in skipped.
-	skipDeep bool
-	skipped  error
-	top      unix.Stat_t
-	visit    func(parent *os.File, name string, stat *unix.Stat_t) error
+	top   unix.Stat_t
+	visit func(parent *os.File, name string, stat *unix.Stat_t) error
 }
 
 // walk visits a tree through descriptors, each directory after its entries.
@@ -115,11 +87,7 @@ func (w *walker) entry(ctx context.Context, parent *os.File, name string, depth 
 
 func (w *walker) entries(ctx context.Context, parent *os.File, name string, depth int) error {
 	if depth > maxWalkDepth {
-		err := fmt.Errorf("directories are nested more than %d deep", maxWalkDepth)
-		if w.skipDeep {
-			w.skipped, err = err, nil
-		}
-		return err
+		return fmt.Errorf("directories are nested more than %d deep", maxWalkDepth)
 	}
 	dir, err := openDirAt(parent, name)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -224,23 +224,10 @@ func TestGroupAccess(t *testing.T) {
 	equal(t, "a directory", modeOf(t, data+"/dir"), fs.ModeDir|fs.ModeSetgid|0o775)
 }
 
-func TestMeasureCountsAFileOnce(t *testing.T) {
-	dir := tempDir(t)
-	put(t, dir+"/sub/file", strings.Repeat("data", 1<<14))
-	before, err := Measure(t.Context(), dir)
-	check(t, errors.Join(err, os.Link(dir+"/sub/file", dir+"/again")))
-	after, err := Measure(t.Context(), dir)
-	check(t, err)
-	equal(t, "inodes", []uint64{before.Inodes, after.Inodes}, []uint64{3, 3})
-	if after.Bytes == 0 {
-		t.Error("the file takes no room")
-	}
-}
-
 func TestAWalkIsBounded(t *testing.T) {
 	dir := tempDir(t)
 	check(t, os.MkdirAll(dir+strings.Repeat("/d", maxWalkDepth+1), 0o755))
-	if usage, err := Measure(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "nested") || usage.Inodes <= maxWalkDepth {
+	if err := GiveToGroup(t.Context(), dir, int64(os.Getgid())); err == nil || !strings.Contains(err.Error(), "nested") {
 		t.Errorf("got %v", err)
 	}
 }

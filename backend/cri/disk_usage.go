@@ -1,0 +1,203 @@
+package cri
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/keelet/keelet/backend"
+)
+
+// podFiles is what is needed to find the files of a pod that is being measured.
+type podFiles struct {
+	sandbox object
+	// running matches the pod's ContainerStats, and leaves are the cgroups below its own.
+	running []object
+	leaves  []string
+	// names holds those of all its containers that the runtime has, exited or not.
+	names []string
+}
+
+// addFiles fills in what pods have written: layers, logs, volumes and the rest.
+func (m *metering) addFiles(ctx context.Context, pods []backend.PodStats, files []podFiles) {
+	var (
+		sets   []fileSet
+		stores []func(*backend.FilesystemStats)
+		owners []*backend.PodStats
+	)
+	for i := range pods {
+		pod := &pods[i]
+		m.findFiles(ctx, pod, files[i], func(set fileSet, store func(*backend.FilesystemStats)) {
+			set.pod = pod.Ref.UID
+			sets, stores, owners = append(sets, set), append(stores, store), append(owners, pod)
+		})
+	}
+	for i, f := range m.counts.read(ctx, m.life, sets, m.age) {
+		if f.stats != nil {
+			stores[i](f.stats)
+		}
+		if !f.known && m.age == backend.CachedCounts && sets[i].kind != wholeFilesystem {
+			addOtherFiles(owners[i], &backend.FilesystemStats{Partial: true})
+		}
+	}
+}
+
+func addOtherFiles(pod *backend.PodStats, more *backend.FilesystemStats) {
+	if pod.OtherFiles == nil {
+		pod.OtherFiles = more
+		return
+	}
+	sum := pod.OtherFiles
+	sum.Used, sum.InodesUsed, sum.Partial = sum.Used+more.Used, sum.InodesUsed+more.InodesUsed, sum.Partial || more.Partial
+}
+
+// findFiles names each set of a pod's files, with the place for its figure.
+func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files podFiles, want func(fileSet, func(*backend.FilesystemStats))) {
+	uid, logs := pod.Ref.UID, m.logDir(pod.Ref)
+	// The termination messages come first, since they are there if any container is.
+	small := []string{m.podDir(uid, containersDir), m.podDir(uid, hostsFile)}
+	for _, name := range files.names {
+		if !slices.ContainsFunc(files.running, func(o object) bool { return o.name == name }) {
+			small = append(small, filepath.Join(logs, name))
+		}
+	}
+	var runtimeMade []string
+	for i, o := range files.running {
+		c := &pod.Containers[i]
+		want(fileSet{name: "logs/" + o.name, paths: []string{filepath.Join(logs, o.name)}}, func(s *backend.FilesystemStats) { c.Logs = s })
+		c.Rootfs = m.reportedLayer(ctx, o.id)
+		// The runtime's figure is some seconds old, and it has none for a tree that is too deep.
+		if c.Rootfs == nil || m.age == backend.FreshCounts {
+			if dir := m.layerDir(files.leaves, o.id); dir != "" {
+				want(fileSet{name: "layer/" + o.id, kind: manyFiles, paths: []string{dir}}, func(s *backend.FilesystemStats) {
+					if c.Rootfs == nil || !s.Partial || s.Used > c.Rootfs.Used {
+						c.Rootfs = s
+					}
+				})
+			}
+		}
+		runtimeMade = append(runtimeMade, m.runtimeMounts(ctx, o.id, files.sandbox.id)...)
+	}
+	addOther := func(s *backend.FilesystemStats) { addOtherFiles(pod, s) }
+	want(fileSet{name: "small", paths: small}, addOther)
+	if slices.Sort(runtimeMade); len(runtimeMade) > 0 {
+		want(fileSet{name: "runtime", kind: manyFiles, paths: slices.Compact(runtimeMade)}, addOther)
+	}
+
+	if m.age == backend.CachedCounts && m.opts.VolumeStatsPeriod < 0 {
+		return
+	}
+	wantVolume := func(name, path string, kind fileSetKind) {
+		want(fileSet{name: path, kind: kind, paths: []string{path}}, func(s *backend.FilesystemStats) {
+			pod.Volumes = append(pod.Volumes, backend.VolumeStats{Name: name, FilesystemStats: *s})
+		})
+	}
+	plugins, _ := subdirectories(m.podDir(uid, volumesDir)) // What cannot be read is left out.
+	for _, plugin := range plugins {
+		names, _ := subdirectories(m.podDir(uid, volumesDir, plugin))
+		for _, name := range names {
+			wantVolume(name, m.podDir(uid, volumesDir, plugin, name), volumeFiles)
+		}
+	}
+	// As with the kubelet, a local volume counts as its whole file system.
+	for name, path := range m.localVolumes(uid) {
+		wantVolume(name, path, wholeFilesystem)
+	}
+}
+
+// reportedLayer returns the runtime's figure for a writable layer. containerd reports
+// zeros with no time for one that it has not measured.
+func (m *metering) reportedLayer(ctx context.Context, id string) *backend.FilesystemStats {
+	layer := m.report(ctx, id).GetWritableLayer()
+	if layer.GetTimestamp() == 0 && layer.GetInodesUsed().GetValue() == 0 && layer.GetUsedBytes().GetValue() == 0 {
+		return nil
+	}
+	stats := ptr.Deref(m.layerFS, backend.FilesystemStats{})
+	stats.Used, stats.InodesUsed, stats.Time = layer.UsedBytes.GetValue(), layer.InodesUsed.GetValue(), timeOf(layer.Timestamp)
+	return &stats
+}
+
+// layerDir returns the directory of a container's writable layer, or "" unless its root
+// is an overlay.
+func (m *metering) layerDir(leaves []string, id string) string {
+	leaf, ok := leafOf(leaves, id)
+	if !ok {
+		return ""
+	}
+	pids := m.machine.cgroups.Processes(leaf)
+	if len(pids) == 0 {
+		return ""
+	}
+	for line := range strings.Lines(m.machine.read("proc/" + strconv.Itoa(slices.Min(pids)) + "/mountinfo")) {
+		// The fifth field is the mount point, and the last has the file system's options.
+		fields := strings.Fields(line)
+		if len(fields) < 10 || fields[4] != "/" {
+			continue
+		}
+		for option := range strings.SplitSeq(fields[len(fields)-1], ",") {
+			if dir, ok := strings.CutPrefix(option, "upperdir="); ok && filepath.IsAbs(dir) {
+				return dir
+			}
+		}
+	}
+	return ""
+}
+
+// mountCache holds, by container ID, the paths that the runtime has made for a container
+// and mounted in it. The zero value is empty.
+type mountCache struct {
+	mu    sync.Mutex
+	paths map[string][]string
+}
+
+// keepOnly drops the containers that no longer run.
+func (c *mountCache) keepOnly(running map[string]bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.paths, func(id string, _ []string) bool { return !running[id] })
+}
+
+// runtimeMounts returns what a container can write to beside its layer and the pod's
+// volumes: /etc/resolv.conf, /etc/hostname and the volumes that its image declares.
+func (m *metering) runtimeMounts(ctx context.Context, id, sandboxID string) []string {
+	cache := &m.madeMounts
+	cache.mu.Lock()
+	paths, known := cache.paths[id]
+	cache.mu.Unlock()
+	if known {
+		return paths
+	}
+	ctx, cancel := context.WithTimeout(ctx, measurePatience)
+	defer cancel()
+	reply, err := m.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id, Verbose: true})
+	if err != nil {
+		return nil
+	}
+	var info struct {
+		RuntimeSpec struct {
+			Mounts []struct{ Destination, Source string }
+		}
+	}
+	_ = json.Unmarshal([]byte(reply.Info["info"]), &info) // A runtime need not tell.
+	for _, mount := range info.RuntimeSpec.Mounts {
+		own := strings.Contains(mount.Source, "/"+id+"/") || strings.Contains(mount.Source, "/"+sandboxID+"/")
+		if own && filepath.IsAbs(mount.Source) && mount.Destination != "/dev/shm" {
+			paths = append(paths, mount.Source)
+		}
+	}
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if cache.paths == nil {
+		cache.paths = map[string][]string{}
+	}
+	cache.paths[id] = paths
+	return paths
+}
