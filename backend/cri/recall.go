@@ -49,14 +49,21 @@ func (b *Backend) Recall(ctx context.Context, pod *v1.Pod, key backend.Container
 func envOf(info string) ([]backend.EnvVar, error) {
 	var dump struct {
 		RuntimeSpec struct{ Process struct{ Env []string } }
+		// Config is the request, which only containerd shows. It has no variable of the image's.
+		Config struct{ Envs []struct{ Key string } }
 	}
 	if json.Unmarshal([]byte(info), &dump) != nil || dump.RuntimeSpec.Process.Env == nil {
 		return nil, backend.Errorf(backend.ErrUnsupported, "the runtime does not show a container's environment")
 	}
+	requested := map[string]bool{}
+	for _, variable := range dump.Config.Envs {
+		requested[variable.Key] = true
+	}
 	var env []backend.EnvVar
 	for _, assignment := range dump.RuntimeSpec.Process.Env {
-		name, value, _ := strings.Cut(assignment, "=")
-		env = append(env, backend.EnvVar{Name: name, Value: value})
+		if name, value, _ := strings.Cut(assignment, "="); requested[name] || len(requested) == 0 {
+			env = append(env, backend.EnvVar{Name: name, Value: value})
+		}
 	}
 	return env, nil
 }

@@ -2,11 +2,9 @@ package local
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"strings"
 	"time"
-
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/podenv"
@@ -51,8 +49,8 @@ func (r *redactor) redact(ctx context.Context, pods []Pod) {
 	}
 }
 
-func (r *redactor) replacer(ctx context.Context, pod *Pod) *strings.Replacer {
-	var secrets []*v1.Secret
+func (r *redactor) replacer(ctx context.Context, pod *Pod) *podenv.Redactor {
+	var secrets podenv.Redactor
 	for _, used := range manifest.References(&pod.Pod.Spec) {
 		ref := podenv.Ref{Kind: podenv.Kind(used.Kind), Namespace: pod.Pod.Namespace, Name: used.Name}
 		if ref.Kind != podenv.Secret {
@@ -63,10 +61,10 @@ func (r *redactor) replacer(ctx context.Context, pod *Pod) *strings.Replacer {
 		}
 		secret, err := r.objects.Secret(ctx, ref.Namespace, ref.Name)
 		if err == nil {
-			secrets = append(secrets, secret)
+			secrets.Add(maps.Values(secret.Data))
 		}
 	}
-	return podenv.Redactor(secrets)
+	return &secrets
 }
 
 // texts returns the places that may hold what the pod printed.

@@ -1,10 +1,13 @@
 package podenv
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,23 +20,23 @@ import (
 )
 
 // resolveClaim replaces a claim with the host path behind it.
-func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (readOnly bool, err error) {
+func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (placed placement, err error) {
 	pod := spec.Pod
 	name := podspec.ClaimName(pod, spec.Volume)
 	if claimed := spec.Volume.PersistentVolumeClaim; claimed != nil {
-		readOnly = claimed.ReadOnly
+		placed.readOnly = claimed.ReadOnly
 	}
 	claim, pv, err := p.env.cfg.Objects.Claim(ctx, pod.Namespace, name)
 	if err != nil {
-		return false, readError(p.ref("PersistentVolumeClaim", name), err, nil)
+		return placed, readError(p.ref("PersistentVolumeClaim", name), err, nil)
 	}
 	if pv == nil {
-		return false, backend.Errorf(backend.ErrRetry, "persistentvolumeclaim %q is not bound", name)
+		return placed, backend.Errorf(backend.ErrRetry, "persistentvolumeclaim %q is not bound", name)
 	}
 	// Manifests have no controllers to bind claims, and no tenants to keep apart.
 	if p.origin != source.Run {
 		if err := p.checkBinding(spec, claim, pv); err != nil {
-			return false, err
+			return placed, err
 		}
 	}
 	var path *v1.HostPathVolumeSource
@@ -41,18 +44,61 @@ func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (readO
 	case pv.Spec.HostPath != nil:
 		path = pv.Spec.HostPath
 	case pv.Spec.Local == nil:
-		return false, backend.Errorf(backend.ErrUnsupported,
+		return placed, backend.Errorf(backend.ErrUnsupported,
 			"persistentvolume %q is of type %s; only local and hostPath are supported", pv.Name, typeOf(pv))
 	case len(pv.Spec.MountOptions) > 0:
-		return false, backend.Errorf(backend.ErrUnsupported, "persistentvolume %q: mountOptions are not supported", pv.Name)
+		return placed, backend.Errorf(backend.ErrUnsupported, "persistentvolume %q: mountOptions are not supported", pv.Name)
 	case block:
 		path = &v1.HostPathVolumeSource{Path: pv.Spec.Local.Path, Type: new(v1.HostPathBlockDev)}
 	default:
 		path = &v1.HostPathVolumeSource{Path: pv.Spec.Local.Path, Type: new(v1.HostPathDirectory)}
-		spec.Local = !readOnly
+		spec.Local = !placed.readOnly
 	}
 	spec.Volume = &v1.Volume{Name: spec.Volume.Name, VolumeSource: v1.VolumeSource{HostPath: path}}
-	return readOnly, nil
+	spec.PersistentVolume, placed.persistentVolume, placed.group = pv.Name, pv.Name, groupOf(pv)
+	return placed, nil
+}
+
+// groupAnnotation names a group that the pods which use a PersistentVolume are put in.
+const groupAnnotation = "pv.beta.kubernetes.io/gid"
+
+// groupOf ignores what is no group ID. Cut to 32 bits, it could be root's.
+func groupOf(pv *v1.PersistentVolume) *int64 {
+	group, err := strconv.ParseInt(pv.Annotations[groupAnnotation], 10, 64)
+	if err != nil || group < 0 || group >= math.MaxUint32 {
+		return nil
+	}
+	return &group
+}
+
+// withVolumeGroups returns the pod with the groups that its PersistentVolumes ask for.
+func (p *Pod) withVolumeGroups(ctx context.Context, pod *v1.Pod) *v1.Pod {
+	security := *cmp.Or(pod.Spec.SecurityContext, &v1.PodSecurityContext{})
+	groups := slices.Clone(security.SupplementalGroups)
+	for i := range pod.Spec.Volumes {
+		if group := p.volumeGroup(ctx, pod, &pod.Spec.Volumes[i]); group != nil && !slices.Contains(groups, *group) {
+			groups = append(groups, *group)
+		}
+	}
+	if len(groups) == len(security.SupplementalGroups) {
+		return pod
+	}
+	changed := *pod
+	security.SupplementalGroups, changed.Spec.SecurityContext = groups, &security
+	return &changed
+}
+
+func (p *Pod) volumeGroup(ctx context.Context, pod *v1.Pod, v *v1.Volume) *int64 {
+	if podspec.ClaimName(pod, v) == "" || !podspec.Uses(pod, v.Name) {
+		return nil
+	}
+	if placed := p.volumes[v.Name].placed.Load(); placed != nil {
+		return placed.group
+	}
+	// A sandbox does not wait for the volumes. If the claim cannot be resolved the
+	// mount says so, and no container starts.
+	placed, _ := p.resolveClaim(ctx, &backend.VolumeSpec{Pod: pod, Volume: v})
+	return placed.group
 }
 
 // checkBinding makes sure that the volume is this pod's to use, and is here. A

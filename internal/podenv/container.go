@@ -3,6 +3,7 @@ package podenv
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -31,6 +32,7 @@ func (p *Pod) Container(ctx context.Context, request ContainerRequest) (backend.
 		seen := p.noticeCount()
 		spec, err := p.container(ctx, request)
 		if err == nil {
+			p.secrets.noteDescribed(request.Name, request.Attempt)
 			return spec, nil
 		}
 		if ctx.Err() != nil || !errors.Is(err, backend.ErrRetry) || p.awaitChange(seen) {
@@ -66,11 +68,15 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 		Hash:    backend.Hash(c),
 		Target:  request.Target,
 		Volumes: map[string]*v1.Volume{},
+
+		PersistentVolumes: map[string]string{},
 	}
 	if spec.Sandbox, err = p.sandbox(ctx, request.Sandbox, func(string, string) {}); err != nil {
 		return spec, err
 	}
-	variables, err := (&environment{pod: p, spec: pod, request: request}).variables(ctx, c)
+	cost := p.openAccount(c.Name)
+	defer func() { p.closeAccount(c.Name, cost, err == nil) }()
+	variables, err := (&environment{pod: p, spec: pod, request: request, cost: cost}).variables(ctx, c)
 	if err != nil {
 		return spec, err
 	}
@@ -78,9 +84,13 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 		spec.Env = append(spec.Env, backend.EnvVar{Name: name, Value: variables[name]})
 	}
 	for _, name := range volumesOf(c) {
-		spec.Volumes[name] = p.volumes[name].placed.Load().volume
+		placed := p.volumes[name].placed.Load()
+		spec.Volumes[name] = placed.volume
+		if placed.persistentVolume != "" {
+			spec.PersistentVolumes[name] = placed.persistentVolume
+		}
 	}
-	if spec.Container, err = p.expandContainer(*c, variables); err != nil {
+	if spec.Container, err = p.expandContainer(*c, variables, cost); err != nil {
 		return spec, err
 	}
 	if await := p.env.cfg.AwaitHosts; await != nil {
@@ -92,13 +102,18 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 	return spec, err
 }
 
-func (p *Pod) expandContainer(c v1.Container, variables map[string]string) (*v1.Container, error) {
-	c.Command, c.Args = ExpandAll(c.Command, variables), ExpandAll(c.Args, variables)
+func (p *Pod) expandContainer(c v1.Container, variables map[string]string, cost *account) (_ *v1.Container, err error) {
+	if c.Command, err = expandAll(c.Command, variables, cost); err != nil {
+		return nil, fmt.Errorf("command: %w", err)
+	}
+	if c.Args, err = expandAll(c.Args, variables, cost); err != nil {
+		return nil, fmt.Errorf("args: %w", err)
+	}
 	c.VolumeMounts = slices.Clone(c.VolumeMounts)
 	for i := range c.VolumeMounts {
 		mount := &c.VolumeMounts[i]
 		mount.ReadOnly = mount.ReadOnly || p.volumes[mount.Name].placed.Load().readOnly
-		if err := expandSubPath(mount, variables); err != nil {
+		if err := expandSubPath(mount, variables, cost); err != nil {
 			return nil, err
 		}
 	}
@@ -106,16 +121,22 @@ func (p *Pod) expandContainer(c v1.Container, variables map[string]string) (*v1.
 }
 
 // expandSubPath never quotes its result, which may come from a Secret.
-func expandSubPath(mount *v1.VolumeMount, variables map[string]string) error {
+func expandSubPath(mount *v1.VolumeMount, variables map[string]string, cost *account) error {
 	if mount.SubPathExpr != "" {
 		var unset []string
-		mount.SubPath = Expand(mount.SubPathExpr, func(name string) (string, bool) {
+		expanded, err := expand(mount.SubPathExpr, func(name string) (string, bool) {
 			if variables[name] == "" {
 				unset = append(unset, name)
 			}
 			return variables[name], true
-		})
-		mount.SubPathExpr = ""
+		}, cost)
+		if err != nil {
+			return fmt.Errorf("subPathExpr of volume %q: %w", mount.Name, err)
+		}
+		if len(expanded) > maxPath {
+			return backend.Errorf(backend.ErrRetry, "subPathExpr of volume %q: the path is longer than the limit of %d bytes", mount.Name, maxPath)
+		}
+		mount.SubPath, mount.SubPathExpr = expanded, ""
 		if unset != nil {
 			return backend.Errorf(backend.ErrRetry, "subPathExpr of volume %q: missing value for %s", mount.Name, strings.Join(unset, ", "))
 		}

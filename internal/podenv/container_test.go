@@ -33,8 +33,8 @@ func TestExpand(t *testing.T) {
 		"$(A)-$(A)": "1-1", "$(REF)": "$(A)", "$(EMPTY)": "", "$(NOPE)": "$(NOPE)", "$$(A)": "$(A)", "$$$(A)": "$1",
 		"$(A": "$(A", "$(A$$": "$(A$", "$A)": "$A)", "$": "$", "$()": "$()", "$($(A))": "$($(A))", "a$$b$": "a$b$", "$é$(A)": "$é1",
 	} {
-		if got := podenv.ExpandAll([]string{text}, variables)[0]; got != want {
-			t.Errorf("%q gives %q, want %q", text, got, want)
+		if got, err := podenv.ExpandAll([]string{text}, variables); err != nil || got[0] != want {
+			t.Errorf("%q gives %q (%v), want %q", text, got, err, want)
 		}
 	}
 }

@@ -11,22 +11,35 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-const maxEnvFile = 1 << 20
+// maxEnvFile is how far into a file a key is looked for.
+const maxEnvFile = 4 << 20
+
+// envFile is the file that was read last. Variables tend to come from the same one.
+type envFile struct {
+	volume, path, text string
+	// cut says that the file goes on beyond maxEnvFile.
+	cut bool
+}
 
 // fileVariable reads a variable from a file that an earlier container wrote.
-func (p *Pod) fileVariable(ctx context.Context, ref *v1.FileKeySelector) (value string, found bool, err error) {
-	reader, ok := p.backend.(backend.VolumeReader)
+func (e *environment) fileVariable(ctx context.Context, ref *v1.FileKeySelector) (value string, found bool, err error) {
+	reader, ok := e.pod.backend.(backend.VolumeReader)
 	if !ok {
 		return "", false, backend.Errorf(backend.ErrUnsupported, "fileKeyRef is not supported by this pod's backend")
 	}
-	text, err := reader.ReadVolumeFile(ctx, backend.RefOf(p.spec.Load()), ref.VolumeName, ref.Path, maxEnvFile+1)
+	if err = ctx.Err(); err == nil && (e.file.volume != ref.VolumeName || e.file.path != ref.Path) {
+		var text []byte
+		if text, err = reader.ReadVolumeFile(ctx, backend.RefOf(e.spec), ref.VolumeName, ref.Path, maxEnvFile+1); err == nil {
+			e.file = envFile{ref.VolumeName, ref.Path, string(text), len(text) > maxEnvFile}
+		}
+	}
 	switch {
 	case errors.Is(err, backend.ErrAbsent) && isSet(ref.Optional):
 		return "", false, nil
-	case err == nil && len(text) > maxEnvFile:
-		err = errors.New("larger than 1 MiB")
 	case err == nil:
-		value, err = parseEnvFile(string(text), ref.Key)
+		if value, err = parseEnvFile(e.file.text, ref.Key); value == "" && e.file.cut {
+			err = fmt.Errorf("key %q is not within the limit of the first %d MiB", ref.Key, maxEnvFile>>20)
+		}
 	}
 	if err == nil && value == "" && !isSet(ref.Optional) {
 		err = fmt.Errorf("environment variable key %q not found", ref.Key)
@@ -34,7 +47,8 @@ func (p *Pod) fileVariable(ctx context.Context, ref *v1.FileKeySelector) (value 
 	if err != nil {
 		return "", false, backend.Errorf(backend.ErrRetry, "file %q in volume %q: %w", ref.Path, ref.VolumeName, err)
 	}
-	return value, value != "", nil
+	// A copy, or the value would keep the whole file in memory.
+	return strings.Clone(value), value != "", nil
 }
 
 // parseEnvFile returns the first value of a key in lines of KEY='value', a

@@ -2,6 +2,7 @@ package podenv
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -55,12 +56,14 @@ type environment struct {
 	request ContainerRequest
 	// objects holds what has been read, so that two keys of one object, such as a
 	// user and a password, come from the same version.
-	objects map[Ref]map[string][]byte
+	objects map[Ref]content
+	file    envFile
+	cost    *account
 }
 
 // variables returns the services' variables, overlaid by envFrom and then env.
 func (e *environment) variables(ctx context.Context, c *v1.Container) (map[string]string, error) {
-	e.objects = map[Ref]map[string][]byte{}
+	e.objects = map[Ref]content{}
 	variables, err := e.pod.serviceVariables(ctx)
 	if err != nil {
 		return nil, err
@@ -74,16 +77,15 @@ func (e *environment) variables(ctx context.Context, c *v1.Container) (map[strin
 		if err != nil {
 			return nil, err
 		}
-		for key, value := range data {
-			variables[from.Prefix+key] = string(value)
+		for key, size := range data.sizes() {
+			if err := e.cost.charge(len(from.Prefix) + len(key) + size + wordCost); err != nil {
+				return nil, fmt.Errorf("envFrom %s %q: %w", ref.Kind, ref.Name, err)
+			}
+			variables[from.Prefix+key], _ = data.text(key)
 		}
 	}
 	for _, variable := range c.Env {
-		if variable.Value != "" || variable.ValueFrom == nil {
-			variables[variable.Name] = Expand(variable.Value, lookupIn(variables))
-			continue
-		}
-		value, found, err := e.valueFrom(ctx, variable.ValueFrom)
+		value, found, err := e.valueOf(ctx, variable, variables)
 		if err != nil {
 			return nil, err
 		}
@@ -100,23 +102,41 @@ func (e *environment) variables(ctx context.Context, c *v1.Container) (map[strin
 	return variables, nil
 }
 
-func (e *environment) read(ctx context.Context, ref Ref, optional *bool) (map[string][]byte, error) {
-	if data := e.objects[ref]; data != nil {
+func (e *environment) valueOf(ctx context.Context, variable v1.EnvVar, earlier map[string]string) (value string, found bool, err error) {
+	if variable.Value != "" || variable.ValueFrom == nil {
+		found = true
+		value, err = expand(variable.Value, lookupIn(earlier), e.cost)
+	} else {
+		if value, found, err = e.valueFrom(ctx, variable.ValueFrom); err != nil {
+			return "", false, err
+		}
+		err = e.cost.charge(len(value))
+	}
+	if err != nil {
+		return "", false, fmt.Errorf("variable %q: %w", variable.Name, err)
+	}
+	return value, found, nil
+}
+
+func (e *environment) read(ctx context.Context, ref Ref, optional *bool) (content, error) {
+	if data, ok := e.objects[ref]; ok {
 		return data, nil
 	}
 	data, err := e.pod.data(ctx, ref, optional, false)
-	e.objects[ref] = data
+	if data.exists {
+		e.objects[ref] = data
+	}
 	return data, err
 }
 
 func (e *environment) valueFrom(ctx context.Context, from *v1.EnvVarSource) (value string, found bool, err error) {
 	if ref, key, optional, ok := e.pod.keyRef(from); ok {
 		data, err := e.read(ctx, ref, optional)
-		raw, found := data[key]
+		text, found := data.text(key)
 		if err == nil && !found && !isSet(optional) {
 			err = missingKey(ref, key)
 		}
-		return string(raw), found, err
+		return text, found, err
 	}
 	switch {
 	case from.FieldRef != nil:
@@ -124,7 +144,7 @@ func (e *environment) valueFrom(ctx context.Context, from *v1.EnvVarSource) (val
 	case from.ResourceFieldRef != nil:
 		value, err = resourceField(e.spec, e.pod.env.node.Load(), from.ResourceFieldRef, e.request.Name)
 	case from.FileKeyRef != nil:
-		return e.pod.fileVariable(ctx, from.FileKeyRef)
+		return e.fileVariable(ctx, from.FileKeyRef)
 	}
 	return value, true, err
 }

@@ -1,41 +1,66 @@
 package podenv
 
-import "strings"
+import (
+	"iter"
+	"strings"
+)
 
-// Expand replaces each $(NAME) that lookup knows, in one pass, and each $$ with
+// expand replaces each $(NAME) that lookup knows, in one pass, and each $$ with
 // $. Everything else stays as it is written.
-func Expand(text string, lookup func(name string) (string, bool)) string {
-	if !strings.Contains(text, "$") {
-		return text
+func expand(text string, lookup func(name string) (string, bool), cost *account) (string, error) {
+	var pieces []string
+	for piece := range piecesOf(text, lookup) {
+		if err := cost.charge(len(piece)); err != nil {
+			return "", err
+		}
+		pieces = append(pieces, piece)
 	}
-	var out strings.Builder
-	for {
-		before, after, found := strings.Cut(text, "$")
-		out.WriteString(before)
-		if !found {
-			return out.String()
-		}
-		if name, rest, closed := strings.Cut(after, ")"); closed && strings.HasPrefix(name, "(") {
-			value, known := lookup(name[1:])
-			if !known {
-				value = "$" + name + ")"
+	return strings.Join(pieces, ""), nil
+}
+
+// piecesOf yields the expansion of a text without copying any of it.
+func piecesOf(text string, lookup func(name string) (string, bool)) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		// With this, no search for a parenthesis is in vain.
+		afterLast := len(text) - strings.LastIndexByte(text, ')') - 1
+		for {
+			before, after, found := strings.Cut(text, "$")
+			if !yield(before) || !found {
+				return
 			}
-			out.WriteString(value)
-			text = rest
-			continue
+			piece := "$"
+			text = strings.TrimPrefix(after, "$")
+			if strings.HasPrefix(after, "(") && len(after) > afterLast {
+				var name string
+				var known bool
+				name, text, _ = strings.Cut(after[1:], ")")
+				if piece, known = lookup(name); !known {
+					piece = "$(" + name + ")"
+				}
+			}
+			if !yield(piece) {
+				return
+			}
 		}
-		out.WriteByte('$')
-		text = strings.TrimPrefix(after, "$")
 	}
 }
 
-// ExpandAll applies [Expand] to each word, with the given variables.
-func ExpandAll(words []string, variables map[string]string) []string {
-	var expanded []string
+// ExpandAll replaces the $(NAME) of each given variable in a command line, and each
+// $$ with $. It fails if the result is larger than any program could be given.
+func ExpandAll(words []string, variables map[string]string) ([]string, error) {
+	return expandAll(words, variables, &account{own: containerEnvLimit, shared: &allowance{limit: containerEnvLimit}})
+}
+
+func expandAll(words []string, variables map[string]string, cost *account) ([]string, error) {
+	var all []string
 	for _, word := range words {
-		expanded = append(expanded, Expand(word, lookupIn(variables)))
+		expanded, err := expand(word, lookupIn(variables), cost)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, expanded)
 	}
-	return expanded
+	return all, nil
 }
 
 func lookupIn(variables map[string]string) func(string) (string, bool) {

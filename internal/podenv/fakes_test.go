@@ -252,11 +252,11 @@ func (r *runtime) SetHosts(_ context.Context, _ backend.PodRef, hosts []byte) er
 	return nil
 }
 
-func (r *runtime) ReadVolumeFile(context.Context, backend.PodRef, string, string, int64) ([]byte, error) {
+func (r *runtime) ReadVolumeFile(_ context.Context, _ backend.PodRef, _, _ string, limit int64) ([]byte, error) {
 	if r.envFile == "" {
 		return nil, backend.ErrAbsent
 	}
-	return []byte(r.envFile), nil
+	return []byte(r.envFile[:min(len(r.envFile), int(limit))]), nil
 }
 
 // world is a node under a fake clock.

@@ -23,6 +23,11 @@ type Pod struct {
 	// volumes never changes, since a pod's volumes cannot.
 	volumes  map[string]*volume
 	hostsJob *job
+	// subPaths holds the mounts of a part of each volume. It never changes either.
+	subPaths map[string][]*v1.VolumeMount
+
+	envAllowance, filesAllowance allowance
+	secrets                      secrets
 
 	// ctx ends with Close, which then waits for work.
 	ctx    context.Context
@@ -35,8 +40,8 @@ type Pod struct {
 
 	mu     sync.Mutex
 	tokens map[tokenKey]token
-	// given holds the Secrets that were read for the pod.
-	given []*v1.Secret
+	// envCosts holds what each container has taken of envAllowance.
+	envCosts map[string]int64
 	// notices counts the changes to watched objects.
 	notices uint64
 	// missed is set while a call that failed for want of an object awaits a change.
@@ -51,6 +56,8 @@ func (e *Env) Open(pod *v1.Pod, origin source.Kind, b backend.Backend, changed f
 	p := &Pod{
 		env: e, origin: origin, backend: b, changed: changed,
 		volumes: map[string]*volume{}, watches: map[Ref]func(){}, tokens: map[tokenKey]token{},
+		subPaths: map[string][]*v1.VolumeMount{}, envCosts: map[string]int64{},
+		envAllowance: allowance{limit: podEnvLimit}, filesAllowance: allowance{limit: podFilesLimit},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.spec.Store(pod)
@@ -58,6 +65,13 @@ func (e *Env) Open(pod *v1.Pod, origin source.Kind, b backend.Backend, changed f
 	for i := range pod.Spec.Volumes {
 		v := newVolume(p, pod.Spec.Volumes[i])
 		p.volumes[v.spec.Name] = v
+	}
+	for _, c := range podspec.Containers(pod) {
+		for i, m := range c.VolumeMounts {
+			if m.SubPath != "" || m.SubPathExpr != "" {
+				p.subPaths[m.Name] = append(p.subPaths[m.Name], &c.VolumeMounts[i])
+			}
+		}
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()

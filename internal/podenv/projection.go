@@ -3,6 +3,7 @@ package podenv
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io/fs"
 	"maps"
 	"path"
@@ -70,20 +71,40 @@ type projection struct {
 	files   map[string]backend.File
 	// renew is when the first of its tokens is due, or zero.
 	renew time.Time
+	// objects and values hold what has been read, so that all files of an object come
+	// from one version of it, and many files of one key share its bytes.
+	objects map[Ref]content
+	values  map[valueKey][]byte
+	// fileCost is what a file or a directory costs beside its content.
+	fileCost int
+	cost     *account
+}
+
+// valueKey names a key of an object, or without an object a field of the pod.
+type valueKey struct {
+	object Ref
+	key    string
 }
 
 // project returns a volume's files, sorted, and when it must be made again.
-func (p *Pod) project(ctx context.Context, content *v1.ProjectedVolumeSource) ([]backend.File, time.Time, error) {
-	pr := projection{pod: p, content: content, files: map[string]backend.File{}}
+func (v *volume) project(ctx context.Context, cost *account) ([]backend.File, time.Time, error) {
+	p := v.pod
+	pr := projection{
+		pod: p, content: v.content, files: map[string]backend.File{},
+		objects: map[Ref]content{}, values: map[valueKey][]byte{}, fileCost: memoryFileCost, cost: cost,
+	}
+	if v.spec.ConfigMap != nil {
+		pr.fileCost = diskFileCost
+	}
 	// Tokens are asked for first: the watches get ready in the meantime.
-	for _, s := range content.Sources {
+	for _, s := range v.content.Sources {
 		if s.ServiceAccountToken != nil && p.env.cfg.Identity != nil {
 			if _, err := p.token(ctx, tokenKeyOf(s.ServiceAccountToken)); err != nil {
 				return nil, time.Time{}, err
 			}
 		}
 	}
-	for _, s := range content.Sources {
+	for _, s := range v.content.Sources {
 		if err := pr.addSource(ctx, s); err != nil {
 			return nil, time.Time{}, err
 		}
@@ -95,7 +116,41 @@ func (p *Pod) project(ctx context.Context, content *v1.ProjectedVolumeSource) ([
 			return nil, time.Time{}, backend.Errorf(backend.ErrPermanent, "%q is not a path within the volume", file.Path)
 		}
 	}
+	if v.spec.ConfigMap == nil {
+		if err := pr.chargeSubPaths(v.spec.Name); err != nil {
+			return nil, time.Time{}, err
+		}
+	}
 	return files, pr.renew, nil
+}
+
+// chargeSubPaths counts the copy that each sub-path of a volume in memory gets.
+func (pr *projection) chargeSubPaths(volume string) error {
+	sizes := map[string]int{}
+	for name, file := range pr.files {
+		size := pr.costOf(name, file.Data)
+		for ; name != "."; name = path.Dir(name) {
+			sizes[name] += size
+		}
+	}
+	largest := 0
+	for _, size := range sizes {
+		largest = max(largest, size)
+	}
+	for _, m := range pr.pod.subPaths[volume] {
+		size, known := sizes[path.Clean(m.SubPath)]
+		if !known { // An expression, or a name of the volume's own such as ..data.
+			size = largest
+		}
+		if err := pr.cost.charge(size); err != nil {
+			return fmt.Errorf("the copy for the subPath at %s: %w", m.MountPath, err)
+		}
+	}
+	return nil
+}
+
+func (pr *projection) costOf(name string, data []byte) int {
+	return len(data) + pr.fileCost*(1+strings.Count(name, "/"))
 }
 
 func (pr *projection) addSource(ctx context.Context, s v1.VolumeProjection) error {
@@ -116,12 +171,10 @@ func (pr *projection) addSource(ctx context.Context, s v1.VolumeProjection) erro
 		if pr.renew.IsZero() || t.renew.Before(pr.renew) {
 			pr.renew = t.renew
 		}
-		pr.addIdentity(s.ServiceAccountToken.Path, []byte(t.value), s.ServiceAccountToken.User)
-		return err
+		return cmp.Or(err, pr.addIdentity(s.ServiceAccountToken.Path, []byte(t.value), s.ServiceAccountToken.User))
 	case s.ClusterTrustBundle != nil:
 		anchors, err := p.trustAnchors(ctx, s.ClusterTrustBundle)
-		pr.addIdentity(s.ClusterTrustBundle.Path, anchors, s.ClusterTrustBundle.User)
-		return err
+		return cmp.Or(err, pr.addIdentity(s.ClusterTrustBundle.Path, anchors, s.ClusterTrustBundle.User))
 	case s.PodCertificate != nil:
 		return backend.Errorf(backend.ErrUnsupported, "projected.sources.podCertificate is not supported")
 	}
@@ -129,23 +182,40 @@ func (pr *projection) addSource(ctx context.Context, s v1.VolumeProjection) erro
 }
 
 func (pr *projection) addObject(ctx context.Context, ref Ref, items []v1.KeyToPath, optional bool) error {
-	data, err := pr.pod.data(ctx, ref, &optional, true)
-	if err != nil {
-		return err
+	data := pr.objects[ref]
+	if !data.exists {
+		var err error
+		if data, err = pr.pod.data(ctx, ref, &optional, true); err != nil {
+			return err
+		}
+		pr.objects[ref] = data
 	}
 	if len(items) == 0 {
-		for key, value := range data {
-			pr.add(key, value, nil, nil)
+		for key := range data.sizes() {
+			items = append(items, v1.KeyToPath{Key: key, Path: key})
 		}
 	}
 	for _, item := range items {
-		if value, ok := data[item.Key]; ok {
-			pr.add(item.Path, value, item.Mode, item.User)
+		value, found := data.binary[item.Key]
+		if text, isText := data.texts[item.Key]; isText && !found {
+			value, found = pr.bytesOf(valueKey{ref, item.Key}, text), true
+		}
+		if found {
+			if err := pr.add(item.Path, value, item.Mode, item.User); err != nil {
+				return err
+			}
 		} else if !optional {
 			return missingKey(ref, item.Key)
 		}
 	}
 	return nil
+}
+
+func (pr *projection) bytesOf(key valueKey, text string) []byte {
+	if pr.values[key] == nil {
+		pr.values[key] = []byte(text)
+	}
+	return pr.values[key]
 }
 
 func missingKey(ref Ref, key string) error {
@@ -155,38 +225,50 @@ func missingKey(ref Ref, key string) error {
 func (pr *projection) addDownward(items []v1.DownwardAPIVolumeFile) error {
 	pod := pr.pod.spec.Load()
 	for _, item := range items {
-		var value string
-		var err error
-		switch {
-		case item.FieldRef != nil:
-			value, err = metadataField(pod, item.FieldRef.FieldPath)
-		case item.ResourceFieldRef != nil:
-			value, err = resourceField(pod, pr.pod.env.node.Load(), item.ResourceFieldRef, "")
-		}
+		value, err := pr.downwardValue(pod, item)
 		if err != nil {
 			return err
 		}
-		pr.add(item.Path, []byte(value), item.Mode, item.User)
+		if err := pr.add(item.Path, value, item.Mode, item.User); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
+func (pr *projection) downwardValue(pod *v1.Pod, item v1.DownwardAPIVolumeFile) ([]byte, error) {
+	switch {
+	case item.FieldRef != nil:
+		key := valueKey{key: item.FieldRef.FieldPath}
+		if value, ok := pr.values[key]; ok {
+			return value, nil
+		}
+		value, err := metadataField(pod, key.key)
+		return pr.bytesOf(key, value), err
+	case item.ResourceFieldRef != nil:
+		value, err := resourceField(pod, pr.pod.env.node.Load(), item.ResourceFieldRef, "")
+		return []byte(value), err
+	}
+	return nil, nil
+}
+
 // addIdentity adds a file that only its owner and fsGroup may read, if the pod
 // makes it plain who they are.
-func (pr *projection) addIdentity(name string, data []byte, user *int64) {
+func (pr *projection) addIdentity(name string, data []byte, user *int64) error {
 	pod := pr.pod.spec.Load()
 	user = cmp.Or(user, pr.content.DefaultUser, soleUser(pod))
 	var mode *int32
 	if user != nil || pod.Spec.SecurityContext != nil && pod.Spec.SecurityContext.FSGroup != nil {
 		mode = new(int32(0o600))
 	}
-	pr.add(name, data, mode, user)
+	return pr.add(name, data, mode, user)
 }
 
-func (pr *projection) add(name string, data []byte, mode *int32, user *int64) {
+func (pr *projection) add(name string, data []byte, mode *int32, user *int64) error {
 	mode = cmp.Or(mode, pr.content.DefaultMode, new(v1.ProjectedVolumeSourceDefaultMode))
 	name = path.Clean(name)
 	pr.files[name] = backend.File{Path: name, Data: data, Mode: fs.FileMode(*mode).Perm(), Owner: cmp.Or(user, pr.content.DefaultUser)}
+	return pr.cost.charge(pr.costOf(name, data))
 }
 
 // soleUser returns the user that every container runs as, if the spec names one.

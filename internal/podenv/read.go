@@ -3,6 +3,7 @@ package podenv
 import (
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"strings"
 
@@ -11,29 +12,57 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// data returns the content of a ConfigMap or Secret, which is nil if it is
+// content is what a ConfigMap or a Secret holds. It is shared with the object, so
+// that only what a pod takes of it is copied.
+type content struct {
+	exists bool
+	texts  map[string]string
+	binary map[string][]byte
+}
+
+func (c content) sizes() iter.Seq2[string, int] {
+	return func(yield func(key string, size int) bool) {
+		for key, value := range c.texts {
+			if !yield(key, len(value)) {
+				return
+			}
+		}
+		for key, value := range c.binary {
+			if !yield(key, len(value)) {
+				return
+			}
+		}
+	}
+}
+
+func (c content) text(key string) (string, bool) {
+	if value, ok := c.binary[key]; ok {
+		return string(value), true
+	}
+	value, ok := c.texts[key]
+	return value, ok
+}
+
+// data returns the content of a ConfigMap or Secret, which is empty if it is
 // optional and known not to exist. A ConfigMap's binary part is for files only.
-func (p *Pod) data(ctx context.Context, ref Ref, optional *bool, forFiles bool) (map[string][]byte, error) {
+func (p *Pod) data(ctx context.Context, ref Ref, optional *bool, forFiles bool) (content, error) {
 	if ref.Kind == Secret {
 		secret, err := p.secret(ctx, ref.Name)
 		if err != nil {
-			return nil, readError(ref, err, optional)
+			return content{}, readError(ref, err, optional)
 		}
-		return secret.Data, nil
+		return content{exists: true, binary: secret.Data}, nil
 	}
 	if err := p.watch(ref); err != nil {
-		return nil, err
+		return content{}, err
 	}
 	configMap, err := p.env.cfg.Objects.ConfigMap(ctx, ref.Namespace, ref.Name)
 	if err != nil {
-		return nil, readError(ref, err, optional)
+		return content{}, readError(ref, err, optional)
 	}
-	data := make(map[string][]byte, len(configMap.Data))
-	for key, value := range configMap.Data {
-		data[key] = []byte(value)
-	}
+	data := content{exists: true, texts: configMap.Data}
 	if forFiles {
-		maps.Copy(data, configMap.BinaryData)
+		data.binary = configMap.BinaryData
 	}
 	return data, nil
 }
@@ -45,7 +74,7 @@ func (p *Pod) secret(ctx context.Context, name string) (*v1.Secret, error) {
 	}
 	secret, err := p.env.cfg.Objects.Secret(ctx, ref.Namespace, name)
 	if err == nil {
-		p.remember(secret)
+		p.secrets.remember(maps.Values(secret.Data))
 	}
 	return secret, err
 }

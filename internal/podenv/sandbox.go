@@ -26,7 +26,7 @@ func (p *Pod) sandbox(ctx context.Context, attempt uint32, warn func(reason, mes
 	if err != nil {
 		return spec, err
 	}
-	spec.Key.Attempt = attempt
+	spec.Key.Attempt, spec.Pod = attempt, p.withVolumeGroups(ctx, spec.Pod)
 	if pod := spec.Pod; !pod.Spec.HostNetwork {
 		name, fqdn := p.env.hostname(pod)
 		if fqdn != "" && isSet(pod.Spec.SetHostnameAsFQDN) {

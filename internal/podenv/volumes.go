@@ -35,12 +35,17 @@ type volume struct {
 	turn      chan struct{}
 	digest    [sha256.Size]byte
 	complaint string
+	// cost is what the files that are in place have taken of the pod's allowance.
+	cost int64
 }
 
 // placement is what a container must know of a volume that is in place.
 type placement struct {
 	volume   *v1.Volume
 	readOnly bool
+	// persistentVolume is the one behind a claim, and group the one that it asks for.
+	persistentVolume string
+	group            *int64
 }
 
 func newVolume(p *Pod, spec v1.Volume) *volume {
@@ -85,16 +90,20 @@ func volumesOf(c *v1.Container) []string {
 	return names
 }
 
+// maxFailures is how many volumes an error names.
+const maxFailures = 10
+
 // place sets those of the named volumes that are not yet in place.
 func (p *Pod) place(ctx context.Context, names []string) error {
 	var owed []*volume
+	seen := map[*volume]bool{}
 	for _, name := range names {
 		v := p.volumes[name]
 		if v == nil {
 			return backend.Errorf(backend.ErrPermanent, "the pod has no volume %q", name)
 		}
-		if v.placed.Load() == nil && !slices.Contains(owed, v) {
-			owed = append(owed, v)
+		if v.placed.Load() == nil && !seen[v] {
+			owed, seen[v] = append(owed, v), true
 		}
 	}
 	if len(owed) == 0 {
@@ -133,6 +142,9 @@ func (p *Pod) place(ctx context.Context, names []string) error {
 	}
 	if failure == nil {
 		return nil
+	}
+	if more := len(texts) - maxFailures; more > 0 {
+		texts = append(texts[:maxFailures], fmt.Sprintf("and %d more volumes", more))
 	}
 	failure.Err = errors.New(strings.Join(texts, "; "))
 	return failure
@@ -202,19 +214,27 @@ func (v *volume) sync(ctx context.Context) (first bool, err error) {
 	return !wasPlaced, nil
 }
 
-func (v *volume) set(ctx context.Context) error {
+func (v *volume) set(ctx context.Context) (err error) {
 	p := v.pod
 	spec := backend.VolumeSpec{Pod: p.spec.Load(), Volume: &v.spec}
-	var readOnly bool
+	var placed placement
 	var renew time.Time
-	var err error
+	// The new files take the place of the old, unless this fails.
+	cost := &account{own: podFilesLimit, shared: &p.filesAllowance}
+	cost.shared.used.Add(-v.cost)
+	defer func() {
+		if err == nil {
+			v.cost = cost.used
+		}
+		cost.shared.used.Add(v.cost - cost.used)
+	}()
 	switch {
 	case v.content != nil:
 		if err = p.watch(v.refs...); err == nil {
-			spec.Files, renew, err = p.project(ctx, v.content)
+			spec.Files, renew, err = v.project(ctx, cost)
 		}
 	case v.spec.PersistentVolumeClaim != nil, v.spec.Ephemeral != nil:
-		readOnly, err = p.resolveClaim(ctx, &spec)
+		placed, err = p.resolveClaim(ctx, &spec)
 	case v.spec.Image != nil:
 		err = p.resolveImageVolume(ctx, &spec)
 	}
@@ -228,7 +248,8 @@ func (v *volume) set(ctx context.Context) error {
 			return err
 		}
 		v.digest = digest
-		v.placed.Store(&placement{spec.Volume, readOnly})
+		placed.volume = spec.Volume
+		v.placed.Store(&placed)
 	}
 	if !renew.IsZero() {
 		v.job.after(time.Until(renew))

@@ -28,6 +28,7 @@ func (p *Pod) Resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {
 
 func (p *Pod) resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {
 	pod := p.spec.Load().DeepCopy()
+	total := &allowance{limit: podEnvLimit}
 	for _, c := range podspec.Containers(pod) {
 		env := map[string]v1.EnvVar{}
 		known := *c
@@ -41,7 +42,7 @@ func (p *Pod) resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {
 			}
 		}
 		request := ContainerRequest{Name: c.Name, HostIPs: hostIPs}
-		values, err := (&environment{pod: p, spec: pod, request: request}).variables(ctx, &known)
+		values, err := (&environment{pod: p, spec: pod, request: request, cost: &account{own: containerEnvLimit, shared: total}}).variables(ctx, &known)
 		if err != nil {
 			return nil, err
 		}

@@ -44,7 +44,7 @@ func Run(ctx context.Context, target Target, kind backend.ProbeKind, probe *v1.P
 	if prober, ok := target.Backend.(backend.Prober); ok {
 		result, err = prober.Probe(ctx, target.Key, kind, probe)
 	} else if probe.Exec != nil {
-		result, err = target.exec(ctx, target.expand(probe.Exec.Command), timeout)
+		result, err = target.exec(ctx, probe.Exec.Command, timeout)
 	} else {
 		result, err = target.overNetwork(ctx, probe, timeout)
 	}
@@ -102,7 +102,7 @@ func Hook(ctx context.Context, target Target, kind backend.HookKind, hook *v1.Li
 }
 
 // expand knows only the variables whose values are written in the spec.
-func (t Target) expand(argv []string) []string {
+func (t Target) expand(argv []string) ([]string, error) {
 	variables := map[string]string{}
 	for _, variable := range t.Container.Env {
 		variables[variable.Name] = variable.Value
@@ -111,6 +111,10 @@ func (t Target) expand(argv []string) []string {
 }
 
 func (t Target) exec(ctx context.Context, argv []string, timeout time.Duration) (backend.ProbeResult, error) {
+	argv, err := t.expand(argv)
+	if err != nil {
+		return backend.ProbeResult{}, fmt.Errorf("the probe's command: %w", err)
+	}
 	ended, err := t.command(ctx, argv, timeout)
 	if ended.TimedOut {
 		result := failure("command timed out: %q timed out after %v", strings.Join(argv, " "), timeout)

@@ -60,29 +60,7 @@ func (h hands) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Res
 	case lifecycle.Erase:
 		r.Err = h.Store.Erase(h.ref.UID)
 	}
-	return h.redact(r)
-}
-
-// redact keeps Secrets out of events, logs and the record. Probes and hooks print what
-// they like, and runtimes quote commands in their errors.
-func (h hands) redact(r lifecycle.Result) lifecycle.Result {
-	if h.env == nil {
-		// An orphan's Secrets are not known, so they could not be found in its output.
-		r.HookOutput = ""
-		return r
-	}
-	if r.HookOutput != "" {
-		r.HookOutput = h.env.Redact(r.HookOutput)
-	}
-	if !r.Probe.Passed || r.Probe.Warning {
-		r.Probe.Output = h.env.Redact(r.Probe.Output)
-	}
-	if r.Err != nil {
-		if text := h.env.Redact(r.Err.Error()); text != r.Err.Error() {
-			r.Err = backend.Errorf(backend.ClassOf(r.Err), "%s", text).WithReason(backend.ReasonOf(r.Err))
-		}
-	}
-	return r
+	return h.redact(ctx, action, r)
 }
 
 func found(c backend.Container, err error) (backend.Pod, error) {

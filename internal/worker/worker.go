@@ -156,6 +156,9 @@ func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 	if result, ok := in.(lifecycle.Result); ok {
 		delete(w.calls, result.ID)
 	}
+	if event, ok := in.(lifecycle.Sighted); ok {
+		in = w.redactEvent(ctx, event)
+	}
 	w.podMu.Lock()
 	effects := w.pod.Step(w.config.Clock.Now(), in)
 	w.podMu.Unlock()
