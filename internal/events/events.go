@@ -29,6 +29,9 @@ const (
 	lull     = 400 * time.Millisecond
 	maxDelay = 3 * time.Second
 
+	// lastDelay is how long the events that were held may take once the agent stops.
+	lastDelay = time.Second
+
 	maxQueued  = 2048
 	maxMessage = 4096
 	// Each topic may send topicBurst events, then one each topicRefill.
@@ -57,6 +60,7 @@ type Recorder struct {
 	limits     recent[topic, *rate.Limiter]
 	lastName   int64
 	lastQueued time.Time
+	nodeUID    types.UID
 }
 
 // topic is what is limited: one reason, about one container or object.
@@ -93,8 +97,16 @@ func (r *Recorder) Pod(pod *v1.Pod, fieldPath, eventType, reason, message string
 
 // Node records an event of the node.
 func (r *Recorder) Node(eventType, reason, message string) {
-	// kubectl describe looks for a node's events with its name as the UID.
+	// kubectl describe also finds a node's events that have its name as the UID, which
+	// serves until the real one is known.
 	r.record(key{topic{kind: "Node", name: r.cfg.Node, uid: types.UID(r.cfg.Node), reason: reason}, eventType, message})
+}
+
+// SetNodeUID gives the UID for the node's events that are yet to be sent.
+func (r *Recorder) SetNodeUID(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.nodeUID = uid
 }
 
 // Forget drops the counts and limits of a pod that has gone. Its queued events are still sent.
@@ -132,8 +144,16 @@ func (r *Recorder) record(k key) {
 	}
 }
 
-// Run sends events, in order, until the context ends.
+// Run sends events, in order, until the context ends. It then tries once, briefly, to
+// send those that it still holds.
 func (r *Recorder) Run(ctx context.Context) {
+	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSending()
+	defer context.AfterFunc(ctx, func() {
+		wait.For(sending, lastDelay)
+		stopSending()
+	})()
+
 	limit := rate.NewLimiter(rate.Inf, 0)
 	if r.cfg.QPS > 0 {
 		limit = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
@@ -144,15 +164,18 @@ func (r *Recorder) Run(ctx context.Context) {
 		select {
 		case s = <-r.queue:
 		case <-ctx.Done():
-			return
+			if len(r.queue) == 0 {
+				return
+			}
+			s = <-r.queue
 		}
 		if !backlog {
 			r.awaitLull(ctx)
 		}
-		if limit.Wait(ctx) != nil {
+		if limit.Wait(sending) != nil {
 			return
 		}
-		r.deliver(ctx, s, &trouble)
+		r.deliver(ctx, sending, s, &trouble)
 	}
 }
 
@@ -168,7 +191,8 @@ func (r *Recorder) awaitLull(ctx context.Context) {
 	}
 }
 
-func (r *Recorder) deliver(ctx context.Context, s *series, trouble *kube.Trouble) {
+// deliver retries until ctx ends. Its requests end with sending.
+func (r *Recorder) deliver(ctx, sending context.Context, s *series, trouble *kube.Trouble) {
 	r.mu.Lock()
 	s.queued = false
 	event := r.eventLocked(s)
@@ -176,7 +200,7 @@ func (r *Recorder) deliver(ctx context.Context, s *series, trouble *kube.Trouble
 
 	retry := kube.Backoff{Max: 5 * time.Second}
 	for refusals := 0; refusals < maxRefusals; {
-		err := r.send(ctx, s, event)
+		err := r.send(sending, s, event)
 		// The events of a namespace that is being deleted are of no use to anyone.
 		if apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) || apierrors.IsNotFound(err) {
 			return
@@ -219,6 +243,9 @@ func (r *Recorder) eventLocked(s *series) *v1.Event {
 		// Tools select a node agent's events by this name.
 		Source:              v1.EventSource{Component: "kubelet", Host: r.cfg.Node},
 		ReportingController: "kubelet", ReportingInstance: r.cfg.Node,
+	}
+	if s.kind == "Node" && r.nodeUID != "" {
+		event.InvolvedObject.UID = r.nodeUID
 	}
 	if event.Namespace == "" {
 		event.Namespace = metav1.NamespaceDefault

@@ -1,6 +1,7 @@
 package events_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -157,4 +158,26 @@ func TestLongNamesAndMessagesFit(t *testing.T) {
 			t.Errorf("name: %v; a message of %d bytes", errs, len(event.Message))
 		}
 	})
+}
+
+func TestHeldEventsAreSentWhenTheAgentStops(t *testing.T) {
+	for hangs, want := range map[bool]int{false: 3, true: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			s := kubetest.New(t)
+			if hangs {
+				s.Intercept(func(r kubetest.Request) error { <-r.Context.Done(); return r.Context.Err() })
+			}
+			r := rig{s, events.New(events.Config{Client: s.Client, Node: "node", Log: s.Log})}
+			for _, pod := range []string{"a", "b", "c"} {
+				r.warn(pod, "Killing", "Stopping container app")
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+			defer cancel()
+			began := time.Now()
+			r.Run(ctx)
+			if took, got := time.Since(began), r.after(0); len(got) != want || took > 2*time.Second {
+				t.Errorf("with a server that hangs (%t): %d events after %v", hangs, len(got), took)
+			}
+		})
+	}
 }
