@@ -16,18 +16,19 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/assembly"
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/member"
 	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/server"
-	"github.com/keelet/keelet/internal/source"
 )
 
 // Config describes a node. Name, API and Backend are required. Nothing in it may
 // be modified while the node runs.
 type Config struct {
-	// Name is that of the Node, which is created if it does not exist.
+	// Name is that of the Node, which Run creates if it does not exist. One that is
+	// deleted stays so until the next Run.
 	Name string
 	// API reaches the API server, with a kubelet's rights or more. The node makes
 	// connections of its own, and reads the certificate files once.
@@ -35,7 +36,8 @@ type Config struct {
 	// Backend runs the pods. It stays the caller's to close.
 	Backend backend.Backend
 
-	// Labels and Taints are given to the Node when it is created. The labels
+	// Labels and Taints are given to the Node when it is created, and the well-known
+	// labels of host name, zone, region and instance type at each Run. The labels
 	// kubernetes.io/os and kubernetes.io/arch default to linux and this program's
 	// architecture.
 	Labels map[string]string
@@ -53,8 +55,14 @@ type Config struct {
 
 	// StateDir is a directory for this node alone. With it, deadlines, back-off and
 	// "this has run" survive a restart of the program exactly. Without it, a
-	// restart works them out from the backend and the pods' statuses.
+	// restart works them out from the backend and the pods' statuses, and forgets
+	// whose login pulled each image: any pod may then use those that are present.
 	StateDir string
+	// NoReclaim is for a machine that is not this node's to manage. Without it, a
+	// [backend.Meter] that shows memory or disk running out has pods evicted, and a
+	// [backend.ImageCollector] has unused images removed, at a kubelet's default
+	// thresholds. Pods are held to their own storage limits in any case.
+	NoReclaim bool
 	// Server, if set, serves the kubelet's HTTPS API.
 	Server *Server
 
@@ -142,27 +150,25 @@ func (c *Config) run(ctx context.Context) error {
 		defer registry.Unregister(metrics)
 	}
 
-	var pods *agent.Agent
+	engine.Options.PreferIPv6 = agent.PrefersIPv6(c.IPs)
+	parts := assembly.Config{Agent: engine, Env: podenv.Config{Remote: true, ClusterDomain: c.ClusterDomain}, StateDir: c.StateDir}
+	for _, address := range c.ClusterDNS {
+		parts.Env.ClusterDNS = append(parts.Env.ClusterDNS, address.String())
+	}
+	if c.NoReclaim {
+		parts.Protection = assembly.OnlyPodLimits()
+	}
 	keeper := self.NodeConfig(client, c.Backend)
 	keeper.DeclaredFeatures = member.DeclaredFeatures(c.Backend)
-	keeper.Changed = func(node *v1.Node) {
-		engine.Env.SetNode(node)
-		pods.SetNode(node)
-	}
-	joined := member.New(keeper, member.EventQPS, member.EventBurst)
 	objects := kube.NewObjects(client)
 	defer objects.Close()
-	env := podenv.Config{Objects: objects, Identity: objects, Remote: true, ClusterDomain: c.ClusterDomain, Events: joined.Events, Log: self.Log}
-	for _, address := range c.ClusterDNS {
-		env.ClusterDNS = append(env.ClusterDNS, address.String())
-	}
-	engine.Env, engine.Sources = podenv.New(env), []source.Source{joined.Source}
-	engine.Publisher, engine.Events = joined.Publisher, joined.Events
-	if pods, err = agent.New(engine); err != nil {
+	joined, err := member.Assemble(member.Config{Node: keeper, Agent: parts, Objects: objects, EventQPS: member.EventQPS, EventBurst: member.EventBurst})
+	if err != nil {
 		return err
 	}
 
-	loops := append(joined.Loops(), pods.Run)
+	pods := joined.Pods.Agent
+	loops := append(joined.Loops(), joined.Pods.Run)
 	if c.Server != nil {
 		meter, _ := c.Backend.(backend.Meter)
 		serve, err := self.Listen(client, server.Config{Pods: pods, Metrics: metrics, Meter: meter})

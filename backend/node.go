@@ -15,6 +15,9 @@ type NodeDescriber interface {
 type NodeFacts struct {
 	Handlers []v1.NodeRuntimeHandler
 	Features *v1.NodeFeatures
+	// BindMountOptions says that a mount's bindMountOptions are applied. The scheduler
+	// keeps pods that have any away from other nodes.
+	BindMountOptions bool
 	// Images lists each image's digests, then its tags.
 	Images []v1.ContainerImage
 }

@@ -27,6 +27,7 @@ func (b *Backend) DescribeNode(ctx context.Context) (backend.NodeFacts, error) {
 	if health.Features != nil {
 		facts.Features = &v1.NodeFeatures{SupplementalGroupsPolicy: new(health.Features.SupplementalGroupsPolicy)}
 	}
+	facts.BindMountOptions = health.Features.GetMountOptions()
 	listed, err := b.images.ListImages(ctx, &runtimeapi.ListImagesRequest{})
 	for _, image := range listed.GetImages() {
 		facts.Images = append(facts.Images, v1.ContainerImage{

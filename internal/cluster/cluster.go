@@ -16,6 +16,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/assembly"
 	"github.com/keelet/keelet/internal/certs"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/credentials"
@@ -45,17 +46,21 @@ type Node struct {
 
 	machine   machine.Machine
 	self      node.Description
-	podLimits v1.ResourceList
-	metrics   *server.Metrics
+	addresses machine.AddressFinder
+	// addressError is the last that was logged, until an address is found.
+	addressError string
+	podLimits    v1.ResourceList
+	metrics      *server.Metrics
 }
 
 // Open locks the root directory and reads the host. It touches no pod.
 func Open(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Node, error) {
-	return open(ctx, cfg, machine.Machine{Root: os.DirFS("/"), DataDir: cfg.RootDir}, log)
+	return open(ctx, cfg, machine.Machine{Root: os.DirFS("/"), DataDir: cfg.RootDir}, machine.HostNetwork{}, log)
 }
 
-func open(ctx context.Context, cfg *config.Config, host machine.Machine, log *slog.Logger) (_ *Node, err error) {
+func open(ctx context.Context, cfg *config.Config, host machine.Machine, network machine.Network, log *slog.Logger) (_ *Node, err error) {
 	n := &Node{cfg: cfg, log: log, metrics: server.NewMetrics(), machine: host}
+	n.addresses = machine.AddressFinder{Network: network, Name: cfg.NodeName, Given: cfg.NodeIPs.Addrs()}
 	if cfg.Kubeconfig != "" {
 		n.client, n.identity, err = certs.Connect(certs.ClientOptions{
 			Node: cfg.NodeName, Kubeconfig: cfg.Kubeconfig, Bootstrap: cfg.BootstrapKubeconfig,
@@ -116,42 +121,38 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 			MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes,
 			PreferIPv6: agent.PrefersIPv6(cfg.NodeIPs.Addrs()), AwaitHostIP: true,
 		},
-		Protection: cfg.Protection(),
-		Metrics:    n.metrics,
-		Log:        n.log,
+		Metrics: n.metrics,
+		Log:     n.log,
 	}
 
+	parts := assembly.Config{Agent: agentConfig, Env: envConfig, StateDir: cfg.RootDir, Protection: new(cfg.Protection()), Pulls: pulls(cfg)}
+
 	var (
-		loops  member.Loops
-		pods   *agent.Agent
-		joined *membership
+		loops     member.Loops
+		assembled *assembly.Node
+		joined    *member.Joined
+		setIPs    func([]netip.Addr)
 	)
-	setNode := func(node *v1.Node) {
-		agentConfig.Env.SetNode(node)
-		pods.SetNode(node)
-	}
 	if n.client != nil {
 		defer n.client.Disconnect()
 		objects := kube.NewObjects(n.client)
 		defer objects.Close()
-		envConfig.Objects, envConfig.Identity = objects, objects
-		joined = n.join(runtime, &agentConfig, setNode)
-		loops = joined.loops
-		envConfig.Events = agentConfig.Events
+		parts.Env.Objects = objects
+		if joined, loops, err = n.join(parts, objects); err != nil {
+			return err
+		}
+		assembled, setIPs = joined.Pods, joined.Keeper.SetIPs
 	} else {
 		n.log.Warn("no --kubeconfig: running static pods only")
-		loops.Add(func(context.Context) { setNode(n.self.Node()) })
+		if assembled, err = assembly.New(parts); err != nil {
+			return err
+		}
+		assembled.SetNode(n.self.Node())
+		setIPs = func(ips []netip.Addr) { assembled.SetNode(n.self.WithIPs(ips).Node()) }
 	}
-	if images, ok := runtime.(backend.ImageCollector); ok {
-		pruner := newPruner(envConfig.Grants, images, n.log)
-		agentConfig.ImagesRemoved = pruner.wake
-		loops.Add(pruner.run)
-	}
-	agentConfig.Env = podenv.New(envConfig)
-	if pods, err = agent.New(agentConfig); err != nil {
-		return err
-	}
-	socket, err := n.lock.Listen(pods, envConfig.Objects)
+	loops.Add(func(ctx context.Context) { n.followAddresses(ctx, setIPs) })
+	pods := assembled.Agent
+	socket, err := n.lock.Listen(pods, parts.Env.Objects)
 	if err != nil {
 		return err
 	}
@@ -162,10 +163,10 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 		cancel()
 		return errors.Join(err, socket.Run(ended))
 	}
-	loops = append(loops, pods.Run, api.Run, socket.Run)
+	loops = append(loops, assembled.Run, api.Run, socket.Run)
 	// Both calls take the agent's locks, so a deadlock starves the watchdog.
 	loops.Add(func(ctx context.Context) { systemd.Notify(ctx, func() { pods.Idle(); pods.Find("", "") }, n.log) })
-	if stages := agentConfig.Protection.Shutdown; len(stages) > 0 {
+	if stages := parts.Protection.Shutdown; len(stages) > 0 {
 		loops.Add(n.shutdown(stages, pods, joined).Run)
 	}
 
@@ -186,11 +187,18 @@ func (n *Node) envConfig() (podenv.Config, error) {
 	if err != nil {
 		return podenv.Config{}, err
 	}
-	grants, err := credentials.OpenGrants(cfg.RootDir, cfg.PullVerification, cfg.PreloadedImages)
 	return podenv.Config{
 		ClusterDNS: cfg.ClusterDNS.Strings(), ClusterDomain: cfg.ClusterDomain, ResolvConf: cfg.ResolvConf,
-		Keyring: keyring, Grants: grants, MaxParallelPulls: int(cfg.MaxParallelImagePulls), Log: n.log,
-	}, err
+		Keyring: keyring,
+	}, nil
+}
+
+// pulls returns the settings of pulls.
+func pulls(cfg *config.Config) *assembly.Pulls {
+	return &assembly.Pulls{
+		Parallel: int(cfg.MaxParallelImagePulls), QPS: int(cfg.RegistryPullQPS), Burst: int(cfg.RegistryBurst),
+		Verification: cfg.PullVerification, Preloaded: cfg.PreloadedImages,
+	}
 }
 
 func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent) (*server.Server, error) {

@@ -39,7 +39,7 @@ func openNode(t *testing.T, root string, args ...string) (*Node, error) {
 		"proc/meminfo":                  {Data: []byte("MemTotal: 4194304 kB\n")},
 		"sys/devices/system/cpu/online": {Data: []byte("0-3\n")},
 	}}
-	n, err := open(t.Context(), cfg, host, slog.New(slog.NewTextHandler(t.Output(), nil)))
+	n, err := open(t.Context(), cfg, host, newNetwork("192.0.2.1"), slog.New(slog.NewTextHandler(t.Output(), nil)))
 	if err == nil {
 		t.Cleanup(func() { n.Close() })
 	}

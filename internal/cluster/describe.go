@@ -3,9 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -50,19 +48,11 @@ func (n *Node) describe(ctx context.Context) error {
 		}
 	}
 
-	ips, err := machine.Addresses(ctx, cfg.NodeName, cfg.NodeIPs.Addrs())
-	if err != nil && n.client != nil {
-		return err
-	} else if err != nil {
-		ips = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
-	}
 	n.self = node.Description{
 		Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.RegisterWithTaints, ProviderID: cfg.ProviderID,
-		ExternalCloud: cfg.Cloud == "external", IPs: ips, Port: cfg.Port,
+		ExternalCloud: cfg.Cloud == "external", ControllerAttaches: cfg.EnableControllerAttachDetach, Port: cfg.Port,
 		Capacity: capacity, Allocatable: allocatable, System: n.machine.System(),
 	}
-	if slices.Equal(ips, cfg.NodeIPs.Addrs()) {
-		n.self.GivenIPs = strings.Join(cfg.NodeIPs.Strings(), ",")
-	}
+	n.describeAddresses(ctx)
 	return nil
 }

@@ -1,53 +1,54 @@
 package cluster
 
 import (
-	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/assembly"
 	"github.com/keelet/keelet/internal/certs"
+	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/member"
 	"github.com/keelet/keelet/internal/node"
 )
 
-// membership is the part of a node that needs an API server.
-type membership struct {
-	*member.Member
-	loops member.Loops
-	// reported overrules the Node's status, unless it is nil.
-	reported atomic.Pointer[v1.Node]
-}
-
-// join makes the parts that face the API server, and gives the agent its share.
-func (n *Node) join(runtime backend.Backend, agentConfig *agent.Config, setNode func(*v1.Node)) *membership {
+// join makes the agent with the parts that face the API server, and returns the loops
+// of those parts.
+func (n *Node) join(parts assembly.Config, objects *kube.Objects) (*member.Joined, member.Loops, error) {
 	cfg := n.cfg
 	self := n.self
-	self.DeclaredFeatures = member.DeclaredFeatures(runtime)
-	m := &membership{}
-	m.Member = member.New(node.Config{
-		Description: self, Client: n.client, Backend: runtime, Register: cfg.RegisterNode,
-		AwaitPressure: len(agentConfig.Protection.Thresholds) > 0, Reported: m.reported.Load,
+	self.DeclaredFeatures = member.DeclaredFeatures(parts.Agent.Backends[""])
+	keeper := node.Config{
+		Description: self, Client: n.client, Register: cfg.RegisterNode, EnforcesAllocatable: cfg.CgroupsPerQOS,
 		CheckEvery: cfg.NodeStatusUpdateFrequency.Duration, ReportEvery: cfg.NodeStatusReportFrequency.Duration,
 		LeaseDuration: time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second, MaxImages: int(cfg.NodeStatusMaxImages),
-		Changed: func(node *v1.Node) {
-			setNode(node)
-			if n.serving != nil {
-				n.serving.SetNode(node)
-			}
-		},
 		Log: n.log,
-	}, int(cfg.EventRecordQPS), int(cfg.EventBurst))
-	agentConfig.Publisher, agentConfig.Events, agentConfig.NodeEvent = m.Publisher, m.Events, m.Events.Node
-	agentConfig.Sources = append(agentConfig.Sources, m.Source)
-	agentConfig.Pressed = m.Keeper.SetPressure
-	m.loops = m.Loops()
+	}
+	if n.serving != nil {
+		keeper.Changed = n.serving.SetNode
+	}
+	joined, err := member.Assemble(member.Config{
+		Node: keeper, Agent: parts, Objects: objects, EventQPS: int(cfg.EventRecordQPS), EventBurst: int(cfg.EventBurst),
+		ListingThreshold: listingThreshold(cfg.RuntimeRequestTimeout.Duration),
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	if n.machine.HasCgroupV1() {
+		joined.Events.Node(v1.EventTypeWarning, "CgroupV1", "This host uses cgroup v1, which Kubernetes has deprecated. Move it to cgroup v2.")
+	}
+	loops := joined.Loops()
 	for _, rotor := range []*certs.Rotor{n.identity, n.serving} {
 		if rotor != nil {
-			m.loops.Add(rotor.Run)
+			loops.Add(rotor.Run)
 		}
 	}
-	return m
+	return joined, loops, nil
+}
+
+// listingThreshold lets one listing time out, and gives the next half as long. With the
+// default timeout that is the kubelet's three minutes. The least is what a runtime gets
+// to restart in.
+func listingThreshold(requestTimeout time.Duration) time.Duration {
+	return min(max(min(requestTimeout, assembly.ListingThreshold)*3/2, 30*time.Second), assembly.ListingThreshold)
 }

@@ -8,29 +8,28 @@ import (
 
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/member"
 	"github.com/keelet/keelet/internal/systemd"
 )
 
 // lastWords is how long a shutdown waits for the pods' last statuses to be stored.
 const lastWords = 2 * time.Second
 
-// shutdown stops the pods before the host goes down. The membership may be nil.
-func (n *Node) shutdown(stages []ledger.ShutdownStage, pods *agent.Agent, m *membership) systemd.Shutdown {
+// shutdown stops the pods before the host goes down. The member may be nil.
+func (n *Node) shutdown(stages []ledger.ShutdownStage, pods *agent.Agent, m *member.Joined) systemd.Shutdown {
 	s := systemd.Shutdown{Log: n.log}
 	for _, stage := range stages {
 		s.Delay += stage.Grace
 	}
-	report := func(node *v1.Node) {
+	report := func(down bool, message string) {
 		if m != nil {
-			m.reported.Store(node)
-			m.Keeper.Refresh()
+			m.SetShuttingDown(down)
+			m.Events.Node(v1.EventTypeNormal, "Shutdown", message)
 		}
 	}
 	s.Begin = func(ctx context.Context) {
 		began := time.Now()
-		report(&v1.Node{Status: v1.NodeStatus{Conditions: []v1.NodeCondition{
-			{Type: v1.NodeReady, Status: v1.ConditionFalse, Reason: "KubeletNotReady", Message: "node is shutting down"},
-		}}})
+		report(true, "Shutdown manager detected shutdown event")
 		pods.Shutdown(ctx)
 		if m != nil {
 			ctx, cancel := context.WithTimeout(ctx, min(lastWords, s.Delay-time.Since(began)))
@@ -40,7 +39,7 @@ func (n *Node) shutdown(stages []ledger.ShutdownStage, pods *agent.Agent, m *mem
 	}
 	s.Cancel = func() {
 		pods.CancelShutdown()
-		report(nil)
+		report(false, "Shutdown manager detected shutdown cancellation")
 	}
 	return s
 }

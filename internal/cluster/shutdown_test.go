@@ -12,8 +12,9 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/assembly"
+	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/kube/kubetest"
-	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/record"
 )
 
@@ -26,18 +27,19 @@ func TestShutdownIsToldToTheServerAndCanBeCalledOff(t *testing.T) {
 		s := kubetest.New(t)
 		n.client, n.cfg.ShutdownGracePeriod.Duration = s.Client, 30*time.Second
 		runtime := hollow.New(hollow.Options{})
-		config := agent.Config{
-			Backends: map[string]backend.Backend{"": runtime}, Env: podenv.New(podenv.Config{}),
-			Store: record.NewMemory(), Protection: n.cfg.Protection(),
+		parts := assembly.Config{
+			Agent:      agent.Config{Backends: map[string]backend.Backend{"": runtime}, Store: record.NewMemory()},
+			Protection: new(n.cfg.Protection()),
 		}
-		var pods *agent.Agent
-		joined := n.join(runtime, &config, func(node *v1.Node) { pods.SetNode(node) })
-		if pods, err = agent.New(config); err != nil {
+		objects := kube.NewObjects(s.Client)
+		defer objects.Close()
+		joined, loops, err := n.join(parts, objects)
+		if err != nil {
 			t.Fatal(err)
 		}
-		joined.loops = append(joined.loops, pods.Run)
+		loops = append(loops, joined.Pods.Run)
 		go func() {
-			if err := joined.loops.Run(t.Context()); err != nil {
+			if err := loops.Run(t.Context()); err != nil {
 				t.Error(err)
 			}
 		}()
@@ -57,7 +59,7 @@ func TestShutdownIsToldToTheServerAndCanBeCalledOff(t *testing.T) {
 		})
 		time.Sleep(time.Minute)
 		expect("before", v1.PodRunning, v1.ConditionTrue)
-		shutdown := n.shutdown(config.Protection.Shutdown, pods, joined)
+		shutdown := n.shutdown(parts.Protection.Shutdown, joined.Pods.Agent, joined)
 		shutdown.Begin(t.Context())
 		expect("as the host goes on", v1.PodFailed, v1.ConditionFalse)
 		shutdown.Cancel()

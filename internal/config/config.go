@@ -39,7 +39,7 @@ type Config struct {
 	DropIns    string            `json:"-" flag:"config-dir" help:"A directory of *.conf files, applied over the file in name order"`
 	Kubeconfig string            `json:"-" flag:"kubeconfig" help:"How to reach the API server; without it only static pods run"`
 	NodeName   string            `json:"-" flag:"hostname-override" help:"The node's name, if it is not the host's"`
-	NodeIPs    IPs               `json:"-" flag:"node-ip" repeat:"replaces" help:"The node's address, or one of each family; found if not given"`
+	NodeIPs    NodeIPs           `json:"-" flag:"node-ip" repeat:"replaces" help:"The node's address, or one of each family; found if not given"`
 	NodeLabels map[string]string `json:"-" flag:"node-labels" help:"Labels to register the node with, as key=value,…"`
 	RootDir    string            `json:"-" flag:"root-dir" default:"/var/lib/kubelet" help:"Holds pods' volumes, the agent's records and its local socket"`
 	CertDir    string            `json:"-" flag:"cert-dir" help:"Holds the node's certificates (default ROOT-DIR/pki)"`
@@ -59,15 +59,18 @@ type Config struct {
 		Max Duration `json:"maxContainerRestartPeriod" default:"5m" help:"The longest wait between restarts, from 1s to 5m"`
 	} `json:"crashLoopBackOff"`
 
-	RegisterNode              bool     `json:"registerNode" flag:"register-node" default:"true" help:"Create the Node if it does not exist"`
-	RegisterWithTaints        Taints   `json:"registerWithTaints" flag:"register-with-taints" repeat:"replaces" help:"Taints to register the node with; as a flag, key=value:effect,…"`
-	ProviderID                string   `json:"providerID" flag:"provider-id" help:"The ID to register the node with"`
-	NodeLeaseDurationSeconds  int32    `json:"nodeLeaseDurationSeconds" default:"40" help:"The lease's length; it is renewed four times in that"`
-	NodeStatusUpdateFrequency Duration `json:"nodeStatusUpdateFrequency" flag:"node-status-update-frequency" default:"10s" help:"How often the runtime's health is read"`
-	NodeStatusReportFrequency Duration `json:"nodeStatusReportFrequency" default:"5m" help:"How often an unchanged status is written; if the main file sets only nodeStatusUpdateFrequency, that"`
-	NodeStatusMaxImages       int32    `json:"nodeStatusMaxImages" flag:"node-status-max-images" default:"50" zero:"kept" help:"The most images to list in the status; -1 for all"`
-	EventRecordQPS            int32    `json:"eventRecordQPS" flag:"event-qps" default:"50" zero:"kept" help:"Events sent per second; 0 for no limit"`
-	EventBurst                int32    `json:"eventBurst" flag:"event-burst" default:"100" help:"Events sent in a burst"`
+	RegisterNode                 bool     `json:"registerNode" flag:"register-node" default:"true" help:"Create the Node if it does not exist"`
+	RegisterWithTaints           Taints   `json:"registerWithTaints" flag:"register-with-taints" repeat:"replaces" help:"Taints to register the node with; as a flag, key=value:effect,…"`
+	ProviderID                   string   `json:"providerID" flag:"provider-id" help:"The ID to register the node with"`
+	NodeLeaseDurationSeconds     int32    `json:"nodeLeaseDurationSeconds" default:"40" help:"The lease's length; it is renewed four times in that"`
+	NodeStatusUpdateFrequency    Duration `json:"nodeStatusUpdateFrequency" flag:"node-status-update-frequency" default:"10s" help:"How often the runtime's health is read"`
+	NodeStatusReportFrequency    Duration `json:"nodeStatusReportFrequency" default:"5m" help:"How often an unchanged status is written; if the main file sets only nodeStatusUpdateFrequency, that"`
+	NodeStatusMaxImages          int32    `json:"nodeStatusMaxImages" flag:"node-status-max-images" default:"50" zero:"kept" help:"The most images to list in the status; -1 for all"`
+	EventRecordQPS               int32    `json:"eventRecordQPS" flag:"event-qps" default:"50" zero:"kept" help:"Events sent per second; 0 for no limit"`
+	EventBurst                   int32    `json:"eventBurst" flag:"event-burst" default:"100" help:"Events sent in a burst"`
+	KubeAPIQPS                   int32    `json:"kubeAPIQPS" flag:"kube-api-qps" default:"50" unset:"0" zero:"kept" help:"Requests per second, besides watches, events, the lease and the Node; 0 for no limit"`
+	KubeAPIBurst                 int32    `json:"kubeAPIBurst" flag:"kube-api-burst" default:"100" help:"Requests in a burst, if kubeAPIQPS is set"`
+	EnableControllerAttachDetach bool     `json:"enableControllerAttachDetach" flag:"enable-controller-attach-detach" default:"true" help:"Annotate the Node for the attach and detach controller"`
 
 	MaxPods                int32           `json:"maxPods" flag:"max-pods" default:"110" help:"The most pods on the node"`
 	PodsPerCore            int32           `json:"podsPerCore" flag:"pods-per-core" help:"Lowers maxPods to so many for each CPU"`
@@ -130,6 +133,8 @@ type Config struct {
 
 	SerializeImagePulls   bool     `json:"serializeImagePulls" flag:"serialize-image-pulls" default:"true" unset:"false" help:"Pull one image at a time, unless maxParallelImagePulls is set"`
 	MaxParallelImagePulls int32    `json:"maxParallelImagePulls" help:"The most pulls at a time (8)"`
+	RegistryPullQPS       int32    `json:"registryPullQPS" flag:"registry-qps" default:"5" zero:"kept" help:"Pulls begun per second; further ones wait; 0 for no limit"`
+	RegistryBurst         int32    `json:"registryBurst" flag:"registry-burst" default:"10" help:"Pulls begun in a burst"`
 	PullVerification      string   `json:"imagePullCredentialsVerificationPolicy" default:"NeverVerifyPreloadedImages" help:"When a pod must show credentials for an image that is present"`
 	PreloadedImages       []string `json:"preloadedImagesVerificationAllowlist" help:"Images that need none, under NeverVerifyAllowlistedImages"`
 

@@ -47,8 +47,6 @@ type unimplemented struct {
 	StaticPodURLHeader                        map[string][]string        `json:"staticPodURLHeader" flag:"manifest-url-header" why:"it is not supported"`
 	ReadOnlyPort                              int32                      `json:"readOnlyPort" flag:"read-only-port" why:"it is not supported"`
 	TLSCurvePreferences                       []int32                    `json:"tlsCurvePreferences" why:"it is not supported"`
-	RegistryPullQPS                           int32                      `json:"registryPullQPS" flag:"registry-qps" default:"5" zero:"kept" why:"it is not supported"`
-	RegistryBurst                             int32                      `json:"registryBurst" flag:"registry-burst" default:"10" why:"it is not supported"`
 	EnableContentionProfiling                 bool                       `json:"enableContentionProfiling" flag:"contention-profiling" why:"it is not supported"`
 	StreamingConnectionIdleTimeout            Duration                   `json:"streamingConnectionIdleTimeout" flag:"streaming-connection-idle-timeout" default:"4h" why:"the runtime ends idle streams; the kubelet ignores it too"`
 	VolumeStatsAggPeriod                      Duration                   `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period" default:"1m" why:"it is not supported"`
@@ -64,9 +62,6 @@ type unimplemented struct {
 	RunOnce                                   bool                       `json:"runOnce" flag:"runonce" why:"the kubelet has dropped this mode; use keelet run"`
 	MaxOpenFiles                              int64                      `json:"maxOpenFiles" flag:"max-open-files" default:"1000000" why:"it is not supported"`
 	ContentType                               string                     `json:"contentType" flag:"kube-api-content-type" default:"application/vnd.kubernetes.protobuf" why:"keelet chooses the encoding of each request"`
-	KubeAPIQPS                                int32                      `json:"kubeAPIQPS" flag:"kube-api-qps" default:"50" zero:"kept" why:"it is not supported"`
-	KubeAPIBurst                              int32                      `json:"kubeAPIBurst" flag:"kube-api-burst" default:"100" why:"it is not supported"`
-	EnableControllerAttachDetach              bool                       `json:"enableControllerAttachDetach" flag:"enable-controller-attach-detach" default:"true" why:"volumes that must be attached are not supported"`
 	ProtectKernelDefaults                     bool                       `json:"protectKernelDefaults" flag:"protect-kernel-defaults" why:"it is not supported"`
 	MakeIPTablesUtilChains                    bool                       `json:"makeIPTablesUtilChains" flag:"make-iptables-util-chains" default:"true" why:"it is not supported"`
 	IPTablesMasqueradeBit                     int32                      `json:"iptablesMasqueradeBit" default:"14" zero:"kept" why:"the kubelet ignores it too"`

@@ -111,7 +111,8 @@ func (l *loader) validate() {
 	l.between(&c.Port, 1, 65535)
 	l.between(&c.HealthzPort, 0, 65535)
 	l.between(&c.OOMScoreAdj, -1000, 1000)
-	for _, count := range []*int32{&c.MaxPods, &c.PodsPerCore, &c.EventRecordQPS, &c.EventBurst, &c.MaxParallelImagePulls} {
+	for _, count := range []*int32{&c.MaxPods, &c.PodsPerCore, &c.EventRecordQPS, &c.EventBurst, &c.MaxParallelImagePulls,
+		&c.KubeAPIQPS, &c.KubeAPIBurst, &c.RegistryPullQPS, &c.RegistryBurst} {
 		l.atLeast(count, 0)
 	}
 	l.atLeast(&c.NodeLeaseDurationSeconds, 1)
@@ -148,9 +149,7 @@ func (l *loader) validateResources() {
 func (l *loader) validateNode() {
 	c := &l.config
 	l.require(len(validation.IsDNS1123Subdomain(c.NodeName)) == 0, &c.NodeName, "the node's name must be a DNS name, not %q", c.NodeName)
-	ips := c.NodeIPs.Addrs()
-	dual := len(ips) == 2 && ips[0].Is4() != ips[1].Is4() && !ips[0].IsUnspecified() && !ips[1].IsUnspecified()
-	l.require(len(ips) < 2 || dual, &c.NodeIPs, "want one address, or one IPv4 and one IPv6 address")
+	l.validateNodeIPs()
 
 	pair := func(field any, key, value string) {
 		for _, cause := range validation.IsQualifiedName(key) {

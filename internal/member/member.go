@@ -30,7 +30,10 @@ func New(cfg node.Config, eventQPS, eventBurst int) *Member {
 	cfg.Events, cfg.Changed = m.Events, func(node *v1.Node) {
 		changed(node)
 		m.Publisher.SetNodeUID(node.UID)
+		m.Events.SetNodeUID(node.UID)
 	}
+	// A mirror pod needs a Node as its owner.
+	cfg.Deleted = func() { m.Publisher.SetNodeUID("") }
 	m.Keeper = node.New(cfg)
 	m.Source = &apiserver.Source{Client: cfg.Client, Node: cfg.Name, NodeRead: m.Keeper.Read(), Observer: m.Publisher, Log: cfg.Log}
 	return m

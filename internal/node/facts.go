@@ -32,7 +32,9 @@ type facts struct {
 	// Away says why the runtime does not answer, and Lost that the grace is over.
 	Away string
 	Lost bool
-	// Reported may be nil.
+	// Unhealthy is the failure of the agent's own check, if any.
+	Unhealthy string
+	// Reported is nil but for a provider.
 	Reported *v1.Node
 }
 
@@ -43,27 +45,27 @@ type gatherer struct {
 	answered, described time.Time
 	cidrs               []string
 	cidrError           string
+	toldEnforced        bool
 }
 
 func (k *Keeper) gather(ctx context.Context) {
 	g := gatherer{cfg: &k.cfg, answered: time.Now()}
 	// A node that is not ready is looked at often, to be ready soon.
 	retry := kube.Backoff{Max: min(time.Second, k.cfg.CheckEvery)}
-	for {
+	for published := false; ; published = true {
 		k.mu.Lock()
 		held := k.held
 		k.mu.Unlock()
+		// The runtime may take long to answer, and a shutdown must show at once.
+		if g.readOwn(); published {
+			k.setFacts(g.facts)
+		}
 		g.read(ctx, held)
 		if ctx.Err() != nil {
 			return
 		}
 
-		k.mu.Lock()
-		if found := g.facts; !equality.Semantic.DeepEqual(k.facts, &found) {
-			k.facts = &found
-			wake(k.statusDue)
-		}
-		k.mu.Unlock()
+		k.setFacts(g.facts)
 
 		wait := k.cfg.CheckEvery
 		if g.facts.Away != "" || g.facts.notReady() != "" {
@@ -80,13 +82,34 @@ func (k *Keeper) gather(ctx context.Context) {
 	}
 }
 
-func (g *gatherer) read(ctx context.Context, held *v1.Node) {
-	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
-	defer cancel()
+func (k *Keeper) setFacts(found facts) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !equality.Semantic.DeepEqual(k.facts, &found) {
+		k.facts = &found
+		wake(k.statusDue)
+	}
+}
+
+// readOwn reads the facts that need no call to the runtime.
+func (g *gatherer) readOwn() {
 	if g.cfg.Reported != nil {
 		g.facts.Reported = g.cfg.Reported()
 	}
+	g.facts.Unhealthy = ""
+	if g.cfg.Health == nil {
+		return
+	}
+	if err := g.cfg.Health(); err != nil {
+		g.facts.Unhealthy = err.Error()
+	}
+}
+
+func (g *gatherer) read(ctx context.Context, held *v1.Node) {
+	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
+	defer cancel()
 	info, err := g.cfg.Backend.Info(ctx)
+	g.readOwn()
 	if err != nil {
 		// The first cause stays, or each new wording would cost a write.
 		g.facts.Away = cmp.Or(g.facts.Away, err.Error())
@@ -95,6 +118,10 @@ func (g *gatherer) read(ctx context.Context, held *v1.Node) {
 		return
 	}
 	g.facts.Info, g.facts.Away, g.facts.Lost, g.answered = &info, "", false, time.Now()
+	if g.cfg.EnforcesAllocatable && info.NotReady == "" && !g.toldEnforced {
+		g.toldEnforced = true
+		g.cfg.Events.Node(v1.EventTypeNormal, "NodeAllocatableEnforced", "Updated Node Allocatable limit across pods")
+	}
 
 	if setter, ok := g.cfg.Backend.(backend.PodCIDRSetter); ok && held != nil && len(held.Spec.PodCIDRs) > 0 && !slices.Equal(g.cidrs, held.Spec.PodCIDRs) {
 		if err := setter.SetPodCIDRs(ctx, held.Spec.PodCIDRs); err == nil {
@@ -130,7 +157,11 @@ func tidy(offers backend.NodeFacts, maxImages int) *backend.NodeFacts {
 // notReady says why the node is not ready, or nothing if it is.
 func (f *facts) notReady() string {
 	switch {
-	case f.Lost || f.Info == nil:
+	case f.Lost:
+		return "container runtime is down: " + f.Away
+	case f.Unhealthy != "":
+		return f.Unhealthy
+	case f.Info == nil:
 		return "container runtime is down: " + f.Away
 	case f.Info.NotReady != "":
 		return "container runtime not ready: " + f.Info.NotReady
@@ -140,21 +171,30 @@ func (f *facts) notReady() string {
 	return ""
 }
 
+// whyNotReady is notReady, except that a Node stays ready from the agent's last run
+// while the runtime is within its grace.
+func (f *facts) whyNotReady(held *v1.Node) string {
+	if f.Info == nil && !f.Lost && f.Unhealthy == "" && condition(held, v1.NodeReady).Status == v1.ConditionTrue {
+		return ""
+	}
+	return f.notReady()
+}
+
 // shortages holds the pressure conditions that are true.
 type shortages []v1.NodeConditionType
 
 // pressure has the kubelet's words for one condition.
 type pressure struct {
-	kind         v1.NodeConditionType
-	short, ample string
-	resource     string
+	kind                 v1.NodeConditionType
+	short, ample         string
+	shortText, ampleText string
 }
 
 func pressures() []pressure {
 	return []pressure{
-		{v1.NodeMemoryPressure, "HasInsufficientMemory", "HasSufficientMemory", "memory"},
-		{v1.NodeDiskPressure, "HasDiskPressure", "HasNoDiskPressure", "disk space"},
-		{v1.NodePIDPressure, "HasInsufficientPID", "HasSufficientPID", "process IDs"},
+		{v1.NodeMemoryPressure, "HasInsufficientMemory", "HasSufficientMemory", "has insufficient memory available", "has sufficient memory available"},
+		{v1.NodeDiskPressure, "HasDiskPressure", "HasNoDiskPressure", "has disk pressure", "has no disk pressure"},
+		{v1.NodePIDPressure, "HasInsufficientPID", "HasSufficientPID", "has insufficient PID available", "has sufficient PID available"},
 	}
 }
 
@@ -167,52 +207,49 @@ func (f *facts) apply(node *v1.Node, short *shortages, now time.Time) *v1.Node {
 	}
 	if f.Offers != nil {
 		status.RuntimeHandlers, status.Features, status.Images = f.Offers.Handlers, f.Offers.Features, f.Offers.Images
-	}
-	put := func(kind v1.NodeConditionType, value v1.ConditionStatus, reason, message string) {
-		i := slices.IndexFunc(status.Conditions, func(c v1.NodeCondition) bool { return c.Type == kind })
-		if i < 0 {
-			i, status.Conditions = len(status.Conditions), append(status.Conditions, v1.NodeCondition{Type: kind})
-		}
-		c := &status.Conditions[i]
-		if c.Status != value {
-			c.LastTransitionTime = metav1.NewTime(now)
-		}
-		c.Status, c.Reason, c.Message = value, reason, message
-	}
-	if f.Reported != nil {
-		overlay(node, f.Reported)
-	}
-	reported := f.reportedConditions()
-	for _, c := range reported {
-		put(c.Type, c.Status, c.Reason, c.Message)
+		status.DeclaredFeatures = withFeature(status.DeclaredFeatures, bindMountOptions, f.Offers.BindMountOptions)
 	}
 	set := func(kind v1.NodeConditionType, value v1.ConditionStatus, reason, message string) {
-		if !slices.ContainsFunc(reported, func(c v1.NodeCondition) bool { return c.Type == kind }) {
-			put(kind, value, "Kubelet"+reason, message)
-		}
+		putCondition(status, v1.NodeCondition{Type: kind, Status: value, Reason: "Kubelet" + reason, Message: message}, now)
 	}
 	for _, p := range pressures() {
 		switch {
 		case short == nil && condition(node, p.kind).Status != "":
 		case short != nil && slices.Contains(*short, p.kind):
-			set(p.kind, v1.ConditionTrue, p.short, "the node is short of "+p.resource)
+			set(p.kind, v1.ConditionTrue, p.short, "kubelet "+p.shortText)
 		default:
-			set(p.kind, v1.ConditionFalse, p.ample, "the node has enough "+p.resource)
+			set(p.kind, v1.ConditionFalse, p.ample, "kubelet "+p.ampleText)
 		}
 	}
-	inherited := f.Info == nil && !f.Lost && condition(node, v1.NodeReady).Status == v1.ConditionTrue
-	if cause := f.notReady(); cause == "" || inherited {
-		set(v1.NodeReady, v1.ConditionTrue, "Ready", "keelet is posting ready status")
+	if cause := f.whyNotReady(node); cause == "" {
+		set(v1.NodeReady, v1.ConditionTrue, "Ready", "kubelet is posting ready status")
 	} else {
 		set(v1.NodeReady, v1.ConditionFalse, "NotReady", cause)
 	}
 	return node
 }
 
-// beat stamps the agent's conditions, in place.
-func beat(node *v1.Node, now time.Time) *v1.Node {
+// putCondition sets a condition but for its times, which follow from the Node's.
+func putCondition(status *v1.NodeStatus, want v1.NodeCondition, now time.Time) {
+	i := slices.IndexFunc(status.Conditions, func(c v1.NodeCondition) bool { return c.Type == want.Type })
+	if i < 0 {
+		i, status.Conditions = len(status.Conditions), append(status.Conditions, v1.NodeCondition{Type: want.Type})
+	}
+	c := &status.Conditions[i]
+	if c.Status != want.Status {
+		c.LastTransitionTime = metav1.NewTime(now)
+	}
+	c.Status, c.Reason, c.Message = want.Status, want.Reason, want.Message
+}
+
+// beat stamps the agent's or the provider's conditions, in place.
+func (f *facts) beat(node *v1.Node, now time.Time) *v1.Node {
 	for i, c := range node.Status.Conditions {
-		if c.Type == v1.NodeReady || slices.ContainsFunc(pressures(), func(p pressure) bool { return p.kind == c.Type }) {
+		own := slices.ContainsFunc(pressures(), func(p pressure) bool { return p.kind == c.Type })
+		if f.Reported != nil {
+			own = condition(f.Reported, c.Type).Type != ""
+		}
+		if own || c.Type == v1.NodeReady {
 			node.Status.Conditions[i].LastHeartbeatTime = metav1.NewTime(now)
 		}
 	}

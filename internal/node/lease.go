@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"math/bits"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -23,7 +24,11 @@ func (k *Keeper) heartbeat(ctx context.Context) {
 	retry := kube.Backoff{Max: min(maxRetry, interval)}
 	trouble := kube.Trouble{Log: k.cfg.Log, Task: "renew the lease"}
 	var lease *coordinationv1.Lease
+	timeouts := 0
 	for wait := time.Duration(0); k.cfg.Client.Pause(ctx, wait); {
+		if k.awaitNode(ctx); ctx.Err() != nil {
+			return
+		}
 		began := time.Now()
 		var err error
 		if lease, err = k.renew(ctx, lease, interval); err == nil {
@@ -32,12 +37,33 @@ func (k *Keeper) heartbeat(ctx context.Context) {
 		} else {
 			wait = retry.Next()
 		}
-		if errors.Is(err, context.DeadlineExceeded) {
-			// A peer that vanished sends no reset, and the watches would wait with it.
+		if timeouts++; !errors.Is(err, context.DeadlineExceeded) {
+			timeouts = 0
+		}
+		// A peer that vanished sends no reset, and the watches would wait with it. But a
+		// server that is only slow gets a list for each, so this is done ever more rarely.
+		if isPowerOfTwo := bits.OnesCount(uint(timeouts)) == 1; isPowerOfTwo {
 			k.cfg.Client.Disconnect()
 		}
 		if !apierrors.IsConflict(err) {
 			trouble.Note(err)
+		}
+	}
+}
+
+// awaitNode waits while the Node is deleted. A lease that names it as its owner would
+// be collected as garbage after each renewal.
+func (k *Keeper) awaitNode(ctx context.Context) {
+	for ctx.Err() == nil {
+		k.mu.Lock()
+		deleted := k.deleted
+		k.mu.Unlock()
+		if !deleted {
+			return
+		}
+		select {
+		case <-k.leaseDue:
+		case <-ctx.Done():
 		}
 	}
 }

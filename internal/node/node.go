@@ -13,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/keelet/keelet/backend"
@@ -36,28 +37,8 @@ type Runtime interface {
 	Info(ctx context.Context) (backend.Info, error)
 }
 
-// Description is what does not change while the agent runs.
-type Description struct {
-	Name string
-	// Labels, Taints and ProviderID apply when the Node is created.
-	Labels     map[string]string
-	Taints     []v1.Taint
-	ProviderID string
-	// ExternalCloud leaves the Node's addresses to a cloud controller. GivenIPs is
-	// what the operator asked that to prefer.
-	ExternalCloud bool
-	GivenIPs      string
-	IPs           []netip.Addr
-	// Port is that of the HTTPS API.
-	Port                  int32
-	Capacity, Allocatable v1.ResourceList
-	System                v1.NodeSystemInfo
-	DeclaredFeatures      []string
-	// Withdrawn holds extended resources that nothing provides any more.
-	Withdrawn []v1.ResourceName
-}
-
-// Config configures a [Keeper]. All but AwaitPressure and Reported is required.
+// Config configures a [Keeper]. AwaitPressure, Health, Template, Reported and Deleted
+// are optional.
 type Config struct {
 	Description
 	Client  *kube.Client
@@ -65,10 +46,17 @@ type Config struct {
 	// AwaitPressure leaves the Node's pressure conditions as they are until the first
 	// [Keeper.SetPressure].
 	AwaitPressure bool
-	// Reported, if set, returns the runtime's own account of the Node, which
-	// overrules the description and is never modified. See [Keeper.Refresh].
+	// EnforcesAllocatable says that a runtime which is ready has bounded the pods' cgroup.
+	EnforcesAllocatable bool
+	// Health, if it fails, makes the node not ready. It must not block. See
+	// [Keeper.Refresh].
+	Health func() error
+	// Template and Reported are for a provider that describes its own Node. The Node is
+	// created from Template, and its labels, annotations and status follow Reported.
+	// Neither Node is modified. Of the description only Name and Port are then written.
+	Template *v1.Node
 	Reported func() *v1.Node
-	// Register lets the Keeper create the Node, again too if it is deleted.
+	// Register lets the Keeper create the Node, unless it has seen it deleted.
 	Register bool
 	// CheckEvery is how often the facts are read, and ReportEvery how often a
 	// status is written though nothing has changed.
@@ -81,6 +69,8 @@ type Config struct {
 	// addresses or resources change. If the server has none to show, it gets
 	// [Description.Node]. It must not block.
 	Changed func(*v1.Node)
+	// Deleted is called when the Node has gone. It must not block.
+	Deleted func()
 	Events  Events
 	Log     *slog.Logger
 }
@@ -90,11 +80,17 @@ type Keeper struct {
 	cfg  Config
 	read chan struct{}
 	// Each has room for one wake-up.
-	statusDue, factsDue chan struct{}
+	statusDue, factsDue, leaseDue chan struct{}
 	// short is nil while it is not known what the node is short of.
 	short atomic.Pointer[shortages]
 
-	mu sync.Mutex
+	mu   sync.Mutex
+	self *Description
+	// registering is set until the Node has what a start brings up to date.
+	registering bool
+	// lastUID is that of the last Node that was held, and deleted is set once it has gone.
+	lastUID types.UID
+	deleted bool
 	// held is the server's copy. It is nil if there is none, or none was listed.
 	held   *v1.Node
 	listed bool
@@ -104,7 +100,10 @@ type Keeper struct {
 
 // New returns a Keeper. It starts nothing.
 func New(cfg Config) *Keeper {
-	k := &Keeper{cfg: cfg, read: make(chan struct{}), statusDue: make(chan struct{}, 1), factsDue: make(chan struct{}, 1)}
+	k := &Keeper{
+		cfg: cfg, self: &cfg.Description, registering: cfg.Register, read: make(chan struct{}),
+		statusDue: make(chan struct{}, 1), factsDue: make(chan struct{}, 1), leaseDue: make(chan struct{}, 1),
+	}
 	if !cfg.AwaitPressure {
 		k.short.Store(new(shortages))
 	}
@@ -116,6 +115,19 @@ func New(cfg Config) *Keeper {
 func (k *Keeper) SetPressure(conditions []v1.NodeConditionType) {
 	k.short.Store(new(shortages(conditions)))
 	wake(k.statusDue)
+}
+
+// SetIPs gives the node's addresses, in place of those of the description.
+func (k *Keeper) SetIPs(ips []netip.Addr) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.self = k.self.WithIPs(ips)
+	wake(k.statusDue)
+	if k.held != nil {
+		k.showLocked(k.held, false)
+	} else if k.told != nil && !k.deleted {
+		k.showLocked(k.told, false)
+	}
 }
 
 // Read is closed once Changed has been given the Node that the server holds.
@@ -152,20 +164,12 @@ func (k *Keeper) watch(ctx context.Context) {
 				k.holdLocked(all[0])
 				return
 			}
-			if !k.cfg.Register {
+			if !k.cfg.Register && k.lastUID == "" {
 				k.cfg.Log.Warn("the Node does not exist and registerNode is false; waiting for it", "node", k.cfg.Name)
 			}
-			k.holdLocked(nil)
+			k.dropLocked()
 		},
-		Put: k.see,
-		Delete: func(node *v1.Node) {
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			if k.held != nil && k.held.UID == node.UID {
-				k.cfg.Log.Warn("the Node was deleted", "node", node.Name)
-				k.holdLocked(nil)
-			}
-		},
+		Put: k.see, Delete: k.seeDeleted,
 		Listed: func(err error) {
 			trouble.Note(err)
 			if err != nil {
@@ -180,7 +184,7 @@ func (k *Keeper) makeDo() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.told == nil {
-		k.told = k.cfg.Node()
+		k.told = k.self.Node()
 		k.cfg.Changed(k.told)
 	}
 }
@@ -189,6 +193,9 @@ func (k *Keeper) makeDo() {
 func (k *Keeper) see(node *v1.Node) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if k.deleted && node.UID == k.lastUID {
+		return // The answer to a write was overtaken by the deletion.
+	}
 	if k.held != nil {
 		if order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, k.held.ResourceVersion); err == nil && order <= 0 {
 			return
@@ -197,28 +204,62 @@ func (k *Keeper) see(node *v1.Node) {
 	k.holdLocked(node)
 }
 
-func (k *Keeper) holdLocked(node *v1.Node) {
-	old := k.held
-	k.held = node
+func (k *Keeper) seeDeleted(node *v1.Node) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.held != nil && k.held.UID == node.UID {
+		k.dropLocked()
+	}
+}
+
+// dropLocked notes that the server has no such Node.
+func (k *Keeper) dropLocked() {
 	wake(k.statusDue)
-	if node == nil {
+	if k.held == nil {
 		return
+	}
+	k.held, k.deleted = nil, true
+	k.cfg.Log.Warn("the Node was deleted; it is not registered again until a restart", "node", k.cfg.Name)
+	if k.cfg.Deleted != nil {
+		k.cfg.Deleted()
+	}
+}
+
+func (k *Keeper) holdLocked(node *v1.Node) {
+	old, returned := k.held, k.deleted
+	k.held, k.lastUID, k.deleted = node, node.UID, false
+	wake(k.statusDue)
+	if returned {
+		wake(k.leaseDue)
 	}
 	if old == nil || !equality.Semantic.DeepEqual(old.Spec.PodCIDRs, node.Spec.PodCIDRs) {
 		wake(k.factsDue)
 	}
-	if cordoned := node.Spec.Unschedulable; old != nil && old.Spec.Unschedulable != cordoned {
+	if was, cordoned := old != nil && old.Spec.Unschedulable, node.Spec.Unschedulable; was != cordoned {
 		k.announce(map[bool]string{true: "NodeNotSchedulable", false: "NodeSchedulable"}[cordoned])
 	}
+	k.showLocked(node, returned)
+}
 
+// describedLocked returns a copy of a Node with the description laid over it.
+func (k *Keeper) describedLocked(node *v1.Node) *v1.Node {
+	if k.registering {
+		node = k.self.registerAgain(node)
+	}
+	return k.self.apply(node)
+}
+
+// showLocked gives a Node to Changed, always or if it differs in a way that matters
+// to pods.
+func (k *Keeper) showLocked(node *v1.Node, always bool) {
 	// The server's status may be a previous run's, or missing.
-	view := k.cfg.apply(node)
+	view := k.describedLocked(node)
 	view.Status.Images = nil
 	if node.Status.NodeInfo.BootID != k.cfg.System.BootID {
 		view.Status.Conditions = nil // They are about another boot.
 	}
-	if k.told == nil || differsForPods(k.told, view) {
-		first := k.told == nil || k.told.UID == ""
+	if always || k.told == nil || differsForPods(k.told, view) {
+		first := view.UID != "" && (k.told == nil || k.told.UID == "")
 		k.told = view
 		k.cfg.Changed(view)
 		if first {

@@ -29,11 +29,12 @@ type rig struct {
 	keeper *node.Keeper
 	stop   func()
 
-	mu      sync.Mutex
-	info    func(context.Context) (backend.Info, error)
-	cidrs   []string
-	told    []*v1.Node
-	reasons []string
+	mu           sync.Mutex
+	info         func(context.Context) (backend.Info, error)
+	cidrs        []string
+	mountOptions bool
+	told         []*v1.Node
+	reasons      []string
 }
 
 func healthy(context.Context) (backend.Info, error) {
@@ -56,7 +57,9 @@ func (r *rig) Info(ctx context.Context) (backend.Info, error) {
 }
 
 func (r *rig) DescribeNode(context.Context) (backend.NodeFacts, error) {
-	return backend.NodeFacts{Images: []v1.ContainerImage{{SizeBytes: 1}, {SizeBytes: 3}, {SizeBytes: 2}}}, nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return backend.NodeFacts{BindMountOptions: r.mountOptions, Images: []v1.ContainerImage{{SizeBytes: 1}, {SizeBytes: 3}, {SizeBytes: 2}}}, nil
 }
 
 func (r *rig) SetPodCIDRs(_ context.Context, cidrs []string) error {
@@ -160,13 +163,6 @@ func TestOtherWriters(t *testing.T) {
 		}
 		if !slices.Equal(r.cidrs, n.Spec.PodCIDRs) || !slices.Contains(r.reasons, "NodeNotSchedulable") {
 			t.Errorf("CIDRs %v, events %v", r.cidrs, r.reasons)
-		}
-
-		r.Delete("nodes", "node")
-		r.Delete("leases", "node")
-		again := r.after(11 * time.Second)
-		if again.UID == n.UID || r.told[len(r.told)-1].UID != again.UID || r.lease().OwnerReferences[0].UID != again.UID {
-			t.Errorf("after a deletion: %v; lease %v", again, r.lease())
 		}
 	})
 }
@@ -306,5 +302,104 @@ func TestPressureStaysUntilItIsKnown(t *testing.T) {
 		if c := disk(0); c.Status != v1.ConditionFalse {
 			t.Errorf("with nothing to wait for: %+v", c)
 		}
+	})
+}
+
+func TestDeletedNodeStaysDeletedUntilARestart(t *testing.T) {
+	for name, unseen := range map[string]bool{"watched": false, "in an outage": true} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(t *testing.T, r *rig) {
+				r.start(t, nil)
+				first := r.after(0)
+				r.SetDown(unseen)
+				r.Delete("nodes", "node")
+				r.Delete("leases", "node")
+				r.after(time.Second)
+				r.SetDown(false)
+				if n := r.after(time.Hour); n != nil || r.lease() != nil || r.Logged("was deleted") != 1 {
+					t.Fatalf("an hour later there are the Node %v and the lease %v", n, r.lease())
+				}
+
+				// One that an operator creates is taken up.
+				first.UID, first.Status = "", v1.NodeStatus{}
+				made := kubetest.Put(r.Server, "nodes", first)
+				if n := r.after(time.Second); ready(n) != "True" || r.lease().OwnerReferences[0].UID != made.UID || r.told[len(r.told)-1].UID != made.UID {
+					t.Errorf("got %v, with the lease %v", n, r.lease())
+				}
+
+				r.Delete("nodes", "node")
+				r.stop()
+				r.start(t, nil)
+				if n := r.after(0); n == nil {
+					t.Error("a restart does not register the Node")
+				}
+			})
+		})
+	}
+}
+
+func TestStartBringsWellKnownLabelsUpToDate(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.start(t, func(c *node.Config) { c.Labels[v1.LabelInstanceTypeStable], c.ControllerAttaches = "small", true })
+		r.edit(func(n *v1.Node) {
+			n.Labels[v1.LabelTopologyRegion], n.Labels[v1.LabelHostname], n.Spec.Unschedulable = "north", "other", true
+		})
+		r.stop()
+		r.told, r.reasons = nil, nil
+		r.start(t, func(c *node.Config) {
+			c.Labels = map[string]string{"team": "b", v1.LabelTopologyZone: "z1", v1.LabelInstanceTypeStable: ""}
+		})
+		for _, n := range []*v1.Node{r.after(0), r.told[0]} {
+			_, typed := n.Labels[v1.LabelInstanceTypeStable]
+			if l := n.Labels; l["team"] != "a" || l[v1.LabelTopologyZone] != "z1" || l[v1.LabelTopologyRegion] != "north" || l[v1.LabelHostname] != "node" || typed || len(n.Annotations) > 0 {
+				t.Errorf("the labels are %v and the annotations %v", l, n.Annotations)
+			}
+		}
+		if !slices.Contains(r.reasons, "NodeNotSchedulable") {
+			t.Errorf("a start on a cordoned Node gives the events %v", r.reasons)
+		}
+
+		// A cloud controller may know better, but not about the operating system.
+		n := r.edit(func(n *v1.Node) { n.Labels[v1.LabelTopologyZone], n.Labels[v1.LabelOSStable] = "z2", "windows" })
+		if n.Labels[v1.LabelTopologyZone] != "z2" || n.Labels[v1.LabelOSStable] != "linux" {
+			t.Errorf("after an edit the labels are %v", n.Labels)
+		}
+	})
+}
+
+func TestStartBringsCapacityUpToDate(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		one := resource.MustParse("1")
+		r.start(t, func(c *node.Config) { c.Capacity["hugepages-1Gi"], c.Capacity[v1.ResourceCPU] = one, one })
+		r.edit(func(n *v1.Node) { n.Status.Capacity["attachable-volumes-disk"] = one })
+		r.stop()
+		r.start(t, nil)
+		status := r.after(0).Status
+		for _, list := range []v1.ResourceList{status.Capacity, status.Allocatable} {
+			if len(list) != 2 || list.Cpu().Value() != 2 || !list["attachable-volumes-disk"].Equal(one) {
+				t.Errorf("got %v", list)
+			}
+		}
+	})
+}
+
+func TestBindMountOptionsAreDeclaredWhileTheRuntimeHasThem(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		expect := func(when string, want ...string) {
+			t.Helper()
+			if got := r.after(time.Minute).Status.DeclaredFeatures; !slices.Equal(got, want) {
+				t.Errorf("%s: got %v, want %v", when, got, want)
+			}
+		}
+		declare := func(c *node.Config) { c.DeclaredFeatures = []string{"Z", "A"} }
+		r.mountOptions = true
+		r.start(t, declare)
+		expect("at first", "A", "VolumeBindMountOptions", "Z")
+		r.stop()
+		r.info = away
+		r.start(t, declare)
+		expect("before the runtime answers", "A", "VolumeBindMountOptions", "Z")
+		r.locked(func() { r.info, r.mountOptions = healthy, false })
+		expect("with an older runtime", "A", "Z")
 	})
 }

@@ -1,7 +1,6 @@
 package standalone
 
 import (
-	"context"
 	"os"
 	"runtime"
 	"strings"
@@ -55,8 +54,8 @@ func boundless(node *v1.Node) *v1.Node {
 }
 
 func machineIP() string {
-	if addresses, err := machine.Addresses(context.Background(), "", nil); err == nil && len(addresses) > 0 {
-		return addresses[0].String()
+	if address, ok := machine.AnyAddress(machine.HostNetwork{}); ok {
+		return address.String()
 	}
 	return hostIP
 }

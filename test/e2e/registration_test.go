@@ -34,7 +34,7 @@ func (n *node) patchNode(patch string, subresource ...string) {
 	n.must(err)
 }
 
-func TestNodeIsRegisteredRepairedAndRegisteredAgain(t *testing.T) {
+func TestNodeIsRegisteredRepairedAndRegisteredAgainAtARestart(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, lab.NodeOptions{
 		Flags:  []string{"--node-labels=team=a", "--register-with-taints=quiet=yes:PreferNoSchedule", "--provider-id=lab://one"},
@@ -67,6 +67,7 @@ func TestNodeIsRegisteredRepairedAndRegisteredAgain(t *testing.T) {
 	n.await("picky", ready)
 
 	n.must(cluster.Client.CoreV1().Nodes().Delete(n.ctx, n.Name, metav1.DeleteOptions{}))
+	n.restartAgent()
 	second := n.awaitNode("a new UID", func(node *v1.Node) bool { return node.UID != first.UID })
 	mirror := n.await(n.writeStatic(n.static("s", polite("app"))), ready)
 	if owner := mirror.OwnerReferences[0].UID; owner != second.UID {

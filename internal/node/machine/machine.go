@@ -48,6 +48,7 @@ func (m Machine) System() v1.NodeSystemInfo {
 		KubeletVersion:  version.Kubernetes,
 		OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,
 	}
+	info.RunningInUserNamespace = new(m.inUserNamespace())
 	info.SystemUUID = cmp.Or(m.text("sys/class/dmi/id/product_uuid"), info.MachineID)
 	for line := range strings.Lines(cmp.Or(m.text("etc/os-release"), m.text("usr/lib/os-release"))) {
 		if name, ok := strings.CutPrefix(line, "PRETTY_NAME="); ok {
@@ -55,6 +56,18 @@ func (m Machine) System() v1.NodeSystemInfo {
 		}
 	}
 	return info
+}
+
+// inUserNamespace goes by the ID map, which in the first namespace has every ID.
+func (m Machine) inUserNamespace() bool {
+	data, err := fs.ReadFile(m.Root, "proc/self/uid_map")
+	return err == nil && strings.Join(strings.Fields(string(data)), " ") != "0 0 4294967295"
+}
+
+// HasCgroupV1 reports whether the host's controllers are on cgroup v1.
+func (m Machine) HasCgroupV1() bool {
+	_, err := fs.Stat(m.Root, "sys/fs/cgroup/cgroup.controllers")
+	return err != nil
 }
 
 // Capacity returns the CPUs, memory, huge pages, storage and process IDs.
@@ -70,7 +83,7 @@ func (m Machine) Capacity() (v1.ResourceList, error) {
 	capacity := v1.ResourceList{
 		v1.ResourceCPU:              *resource.NewQuantity(m.cpus(), resource.DecimalSI),
 		v1.ResourceMemory:           *resource.NewQuantity(memory, resource.BinarySI),
-		v1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.BinarySI),
+		v1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.DecimalSI),
 		PID:                         *resource.NewQuantity(m.maxProcesses(), resource.DecimalSI),
 	}
 	pools, _ := fs.ReadDir(m.Root, "sys/kernel/mm/hugepages") // A kernel may have none.

@@ -1,7 +1,12 @@
 package machine
 
 import (
+	"context"
+	"fmt"
+	"net"
 	"net/netip"
+	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -46,25 +51,74 @@ func TestCapacityAndAllocatable(t *testing.T) {
 	}
 }
 
-func TestChooseAddress(t *testing.T) {
-	ips := func(texts ...string) (list []netip.Addr) {
-		for _, text := range texts {
-			list = append(list, netip.MustParseAddr(text))
+func TestUserNamespace(t *testing.T) {
+	for idMap, want := range map[string]bool{"         0          0 4294967295\n": false, "0 1000 1\n1 100000 65536\n": true, "": true} {
+		m := Machine{Root: fstest.MapFS{"proc/self/uid_map": {Data: []byte(idMap)}}}
+		if got := *m.System().RunningInUserNamespace; got != want {
+			t.Errorf("%q: got %t", idMap, got)
 		}
-		return list
 	}
-	local, routed := ips("2001:db8::1", "192.0.2.1", "192.0.2.2"), ips("::ffff:192.0.2.2")
-	for _, c := range []struct {
-		family string
-		named  []netip.Addr
-		want   string
-	}{
-		{"0.0.0.0", ips("2001:db8::1", "192.0.2.1"), "192.0.2.1"},
-		{"::", ips("192.0.2.1", "2001:db8::1"), "2001:db8::1"},
-		{"0.0.0.0", ips("127.0.1.1", "198.51.100.1"), "192.0.2.2"},
+}
+
+func ips(text string) (list []netip.Addr) {
+	for word := range strings.FieldsSeq(text) {
+		list = append(list, netip.MustParseAddr(word))
+	}
+	return list
+}
+
+type network struct {
+	named, routed string
+	lookupError   error
+}
+
+func (*network) Local() ([]netip.Addr, error) {
+	return ips("127.0.1.1 fe80::1 2001:db8::1 192.0.2.1 192.0.2.2"), nil
+}
+
+func (n *network) Lookup(context.Context, string) ([]netip.Addr, error) {
+	return ips(n.named), n.lookupError
+}
+
+func (n *network) Routed(netip.Addr) (netip.Addr, error) { return netip.ParseAddr(n.routed) }
+
+func TestFindAddress(t *testing.T) {
+	for _, c := range []struct{ name, given, named, routed, want string }{
+		{"node", "", "2001:db8::1 ::ffff:192.0.2.1", "192.0.2.2", "[192.0.2.1]"},
+		{"node", "::", "192.0.2.1 2001:db8::1", "192.0.2.2", "[2001:db8::1]"},
+		{"node", "0.0.0.0", "2001:db8::1", "192.0.2.2", "[2001:db8::1]"},
+		{"node", "", "127.0.1.1 fe80::1 198.51.100.1", "192.0.2.2", "[192.0.2.2]"},
+		{"198.51.100.1", "", "192.0.2.1", "192.0.2.2", "[198.51.100.1]"},
+		{"198.51.100.1", "192.0.2.1", "", "", "[192.0.2.1]"},
+		{"node", "", "", "", "give --node-ip"},
+		{"node", "198.51.100.1", "", "", "no interface"},
+		{"node", "127.0.1.1", "", "", "loopback"},
+		{"node", "224.0.0.1", "", "", "multicast"},
 	} {
-		if got, _ := choose(ips(c.family)[0], local, c.named, routed); got.String() != c.want {
-			t.Errorf("%v: got %v", c, got)
+		f := AddressFinder{Network: &network{named: c.named, routed: c.routed}, Name: c.name, Given: ips(c.given)}
+		if got := fmt.Sprint(f.Find(t.Context())); !strings.Contains(got, c.want) {
+			t.Errorf("%v: got %s", c, got)
 		}
+	}
+}
+
+func TestOutageOfDNSDoesNotMoveTheNode(t *testing.T) {
+	host := &network{routed: "192.0.2.2"}
+	f := AddressFinder{Network: host, Name: "node"}
+	for _, step := range []struct {
+		named string
+		err   error
+		want  string
+	}{{"192.0.2.1", nil, "192.0.2.1"}, {"", &net.DNSError{IsTimeout: true}, "192.0.2.1"}, {"", &net.DNSError{IsNotFound: true}, "192.0.2.2"}} {
+		host.named, host.lookupError = step.named, step.err
+		if got, err := f.Find(t.Context()); !slices.Equal(got, ips(step.want)) {
+			t.Errorf("%v: got %v, %v", step, got, err)
+		}
+	}
+}
+
+func TestAnyAddressNeedsNoRoute(t *testing.T) {
+	if got, _ := AnyAddress(&network{}); got.String() != "192.0.2.1" {
+		t.Errorf("got %v", got)
 	}
 }
