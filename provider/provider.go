@@ -41,8 +41,8 @@ type Config struct {
 	// API reaches the API server. Its certificate files are read once.
 	API *rest.Config
 	// NewProvider is what nodeutil.NewNode takes; see also [FromHandler]. It is
-	// called at the start of each Run, and may set the labels, annotations, taints,
-	// provider ID and status of the Node that it is given.
+	// called at the start of each Run, and may set the metadata, spec and status of
+	// the Node that it is given. No label, capacity or condition is added to those.
 	//
 	// Calls for different pods are concurrent, and calls for one are not.
 	NewProvider nodeutil.NewProviderFunc
@@ -131,6 +131,7 @@ func defaultNode(name string) *v1.Node {
 	n := &v1.Node{ObjectMeta: metav1.ObjectMeta{
 		Name: name, Labels: map[string]string{"type": "virtual-kubelet", "kubernetes.io/role": "agent", v1.LabelHostname: name},
 	}}
+	n.Status.Phase = v1.NodePending
 	for _, kind := range []v1.NodeConditionType{v1.NodeReady, v1.NodeDiskPressure, v1.NodeMemoryPressure, v1.NodePIDPressure, v1.NodeNetworkUnavailable} {
 		n.Status.Conditions = append(n.Status.Conditions, v1.NodeCondition{Type: kind})
 	}

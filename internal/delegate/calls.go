@@ -8,7 +8,6 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,12 +18,7 @@ import (
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
-const (
-	// lookupTimeout bounds the calls that change nothing. The others may rightly
-	// take as long as a pull or a grace period.
-	lookupTimeout = time.Minute
-	maxMessage    = 1024
-)
+const maxMessage = 1024
 
 // preparation returns a copy of a pod for the provider to keep.
 type preparation func(context.Context) (*v1.Pod, error)
@@ -62,13 +56,17 @@ func (p *pods) perform(ctx context.Context, call custody.Call, prepare preparati
 	case custody.Delete:
 		err = change(p.Provider.DeletePod)
 	case custody.Look:
-		result.Pod, err = guarded(ctx, p.log, func(ctx context.Context) (*v1.Pod, error) { return p.Provider.GetPod(ctx, pod.Namespace, pod.Name) })
+		err = Recovered(p.log, func() (err error) {
+			result.Pod, err = p.Provider.GetPod(ctx, pod.Namespace, pod.Name)
+			return err
+		})
 		if result.Pod = result.Pod.DeepCopy(); result.Pod == nil && err == nil {
 			result.Outcome = custody.NotFound
 		}
 	case custody.Poll:
-		result.Status, err = guarded(ctx, p.log, func(ctx context.Context) (*v1.PodStatus, error) {
-			return p.Provider.GetPodStatus(ctx, pod.Namespace, pod.Name)
+		err = Recovered(p.log, func() (err error) {
+			result.Status, err = p.Provider.GetPodStatus(ctx, pod.Namespace, pod.Name)
+			return err
 		})
 		if result.Status = result.Status.DeepCopy(); result.Status == nil && err == nil {
 			result.Outcome = custody.NotFound
@@ -107,17 +105,6 @@ func cause(err error) error {
 		return e.Cause()
 	}
 	return errors.Unwrap(err)
-}
-
-// guarded makes a call that changes nothing.
-func guarded[T any](ctx context.Context, log *slog.Logger, call func(context.Context) (T, error)) (answer T, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	err := Recovered(log, func() (err error) {
-		answer, err = call(ctx)
-		return err
-	})
-	return answer, err
 }
 
 // Recovered turns a panic into an error.

@@ -36,7 +36,11 @@ type pods struct {
 	log    *slog.Logger
 	// listed is closed once the API server's pods are known.
 	listed chan struct{}
-	work   sync.WaitGroup
+	// subscribed is closed once the provider has been given its callbacks.
+	subscribed chan struct{}
+	work       sync.WaitGroup
+	// Polls are many, so they have a list of their own.
+	changes, lookups linked
 
 	// mu is never held during a call to the provider, which may notify from within.
 	mu    sync.Mutex
@@ -54,6 +58,9 @@ type name struct {
 	// verb is that of the call in flight, which cancel ends.
 	verb   custody.Verb
 	cancel context.CancelFunc
+	// unlinkCreate is that of the last CreatePod, whose context stays linked to the
+	// node's for as long as the name is in use.
+	unlinkCreate func() bool
 	// lastError keeps a failure that repeats from being logged again.
 	lastError string
 }
@@ -97,26 +104,50 @@ func (p *pods) stepLocked(key types.NamespacedName, n *name) {
 	}
 	if n.Idle() {
 		delete(p.names, key)
+		p.replaceCreateLocked(n, nil)
 	} else if !wake.IsZero() {
 		n.timer = time.AfterFunc(time.Until(wake), func() { p.tell(key, func(*custody.Name) {}) })
 	}
 }
 
 func (p *pods) beginLocked(key types.NamespacedName, n *name, call custody.Call) {
-	ctx, cancel := context.WithCancel(p.ctx)
-	n.verb, n.cancel = call.Verb, cancel
+	c := newCallContext(p.ctx)
+	n.verb, n.cancel = call.Verb, c.cancel
 	prepare := p.prepareLocked(key, call)
 	p.work.Go(func() {
-		defer cancel()
-		result := p.perform(ctx, call, prepare)
+		var timeout *time.Timer
+		if call.Verb == custody.Look || call.Verb == custody.Poll {
+			timeout = time.AfterFunc(lookupTimeout, c.cancel)
+		}
+		result := p.perform(c.ctx, call, prepare)
+		timedOut := timeout != nil && !timeout.Stop()
 		p.tell(key, func(*custody.Name) {
-			if ctx.Err() == nil {
+			if timedOut || c.ctx.Err() == nil {
 				p.noteLocked(n, call, result)
 			}
+			p.keepLinkedLocked(n, call.Verb, c.unlink)
 			n.verb = ""
 			n.Done(time.Now(), result)
 		})
 	})
+}
+
+func (p *pods) keepLinkedLocked(n *name, verb custody.Verb, unlink func() bool) {
+	switch verb {
+	case custody.Create:
+		p.replaceCreateLocked(n, unlink)
+	case custody.Update, custody.Delete:
+		p.changes.add(unlink)
+	default:
+		p.lookups.add(unlink)
+	}
+}
+
+func (p *pods) replaceCreateLocked(n *name, unlink func() bool) {
+	if n.unlinkCreate != nil {
+		p.changes.add(n.unlinkCreate)
+	}
+	n.unlinkCreate = unlink
 }
 
 // SawAll implements [apiserver.Observer].
@@ -167,8 +198,9 @@ func (p *pods) SawGone(pod *v1.Pod) {
 	}
 }
 
-// run lets the calls begin once the API server's pods are known.
-func (p *pods) run(ctx context.Context) {
+// run lets the calls begin once the API server's pods are known. The order is
+// virtual-kubelet's: the pods' lister, NotifyPods, NotifyNodeStatus, and then Ping.
+func (p *pods) run(ctx context.Context, report func(*v1.Node)) {
 	select {
 	case <-p.listed:
 	case <-ctx.Done():
@@ -182,6 +214,8 @@ func (p *pods) run(ctx context.Context) {
 			}
 		})
 	}
+	p.subscribeToNode(ctx, report)
+	close(p.subscribed)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ctx = ctx
@@ -195,7 +229,11 @@ func (p *pods) run(ctx context.Context) {
 func (p *pods) findOrphans(ctx context.Context) {
 	retry := kube.Backoff{Max: 30 * time.Second}
 	for logged := false; ; logged = true {
-		all, err := guarded(ctx, p.log, p.Provider.GetPods)
+		var all []*v1.Pod
+		err := p.lookUp(ctx, func(ctx context.Context) (err error) {
+			all, err = p.Provider.GetPods(ctx)
+			return err
+		})
 		if err == nil {
 			for _, pod := range all {
 				// Several nodes may share what is behind a provider.
@@ -244,7 +282,7 @@ func (p *pods) close() error {
 		}
 	}
 	if hung == nil {
-		hung = []string{"GetPods or Ping"}
+		hung = []string{"GetPods, Ping or NotifyNodeStatus"}
 	}
 	slices.Sort(hung)
 	return fmt.Errorf("the provider ignores the end of its context in %s", strings.Join(hung, ", "))

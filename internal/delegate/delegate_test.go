@@ -307,7 +307,7 @@ func TestNodeFollowsItsProvider(t *testing.T) {
 				r.t.Errorf("the Node is %q, want %q", got, want)
 			}
 		}
-		expect(0, "True KubeletReady 110 ")
+		expect(0, "  0 ")
 		changed := <-provider.changed
 		for _, status := range []v1.ConditionStatus{v1.ConditionFalse, v1.ConditionTrue} {
 			changed(&v1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"zone": "a"}}, Status: v1.NodeStatus{

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,6 +18,8 @@ import (
 	"github.com/keelet/keelet/internal/server"
 	"github.com/keelet/keelet/internal/version"
 )
+
+const subscribeWait = time.Second
 
 // Provider is virtual-kubelet's PodLifecycleHandler.
 type Provider interface {
@@ -54,13 +57,23 @@ type Config struct {
 
 // Run runs the node until the context ends, and leaves its pods with the provider.
 func Run(ctx context.Context, c Config) error {
-	p := &pods{Config: &c, log: c.Self.Log, listed: make(chan struct{}), names: map[types.NamespacedName]*name{}, envs: map[types.UID]*podenv.Pod{}}
+	p := &pods{
+		Config: &c, log: c.Self.Log, listed: make(chan struct{}), subscribed: make(chan struct{}),
+		names: map[types.NamespacedName]*name{}, envs: map[types.UID]*podenv.Pod{},
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	var reported atomic.Pointer[v1.Node]
-	keeper := c.Self.NodeConfig(c.Client, &pinger{pods: p})
-	keeper.ProviderID, keeper.Reported = c.Node.Spec.ProviderID, reported.Load
-	keeper.Changed = func(*v1.Node) {}
+	ping := &pinger{pods: p, node: ctx}
+	keeper := c.Self.NodeConfig(c.Client, ping)
+	keeper.Template = &v1.Node{ObjectMeta: c.Node.ObjectMeta, Spec: c.Node.Spec}
+	keeper.Template.Name, keeper.Template.ResourceVersion = c.Self.Name, ""
+	keeper.Reported, keeper.Changed = reported.Load, func(*v1.Node) {}
 	p.joined = member.New(keeper, member.EventQPS, member.EventBurst)
-	p.joined.Source.Observer = p
+	// No pod is judged by the Node, so the provider can have its pods before that exists.
+	always := make(chan struct{})
+	close(always)
+	p.joined.Source.Observer, p.joined.Source.NodeRead = p, always
 
 	objects := kube.NewObjects(c.Client)
 	defer objects.Close()
@@ -68,17 +81,18 @@ func Run(ctx context.Context, c Config) error {
 	report := func(node *v1.Node) {
 		if node = node.DeepCopy(); node != nil {
 			reported.Store(node)
-			p.setNode(keeper.Node(), node)
+			p.setNode(node)
 			p.joined.Keeper.Refresh()
 		}
 	}
-	report(c.Node)
+	if c.NodeProvider == nil {
+		report(markedReady(c.Node))
+	} else {
+		report(c.Node)
+	}
 
 	loops := append(p.joined.Loops(), func(ctx context.Context) error { return p.joined.Source.Run(ctx, noSink{}) })
-	loops.Add(p.run)
-	if c.NodeProvider != nil {
-		loops.Add(func(ctx context.Context) { c.NodeProvider.NotifyNodeStatus(ctx, report) })
-	}
+	loops.Add(func(ctx context.Context) { p.run(ctx, report) })
 	if c.Self.Server != nil {
 		serve, err := c.Self.Listen(c.Client, server.Config{Handler: c.Handler})
 		if err != nil {
@@ -86,14 +100,48 @@ func Run(ctx context.Context, c Config) error {
 		}
 		loops = append(loops, serve)
 	}
-	return errors.Join(loops.Run(ctx), p.close())
+	err := loops.Run(ctx)
+	cancel()
+	return errors.Join(err, p.close())
+}
+
+// markedReady returns a copy that is ready, for a provider that has no NodeProvider to
+// say so. One that has removed the condition keeps it out.
+func markedReady(node *v1.Node) *v1.Node {
+	node = node.DeepCopy()
+	node.Status.Phase = v1.NodeRunning
+	for i, c := range node.Status.Conditions {
+		if c.Type == v1.NodeReady {
+			node.Status.Conditions[i] = v1.NodeCondition{Type: c.Type, Status: v1.ConditionTrue, Reason: "KubeletReady", Message: "Kubelet is ready"}
+		}
+	}
+	return node
+}
+
+// subscribeToNode waits for NotifyNodeStatus to return, but not long for one that
+// runs its loop in the caller's goroutine.
+func (p *pods) subscribeToNode(ctx context.Context, report func(*v1.Node)) {
+	if p.NodeProvider == nil {
+		return
+	}
+	returned := make(chan struct{})
+	p.work.Go(func() {
+		defer close(returned)
+		p.NodeProvider.NotifyNodeStatus(ctx, report)
+	})
+	select {
+	case <-returned:
+	case <-time.After(subscribeWait):
+	}
 }
 
 // setNode takes what variables can show of the node.
-func (p *pods) setNode(defaults, reported *v1.Node) {
-	maps.Copy(defaults.Status.Allocatable, reported.Status.Capacity)
-	maps.Copy(defaults.Status.Allocatable, reported.Status.Allocatable)
-	p.env.SetNode(defaults)
+func (p *pods) setNode(reported *v1.Node) {
+	shown := *reported
+	shown.Name, shown.Status.Allocatable = p.Self.Name, v1.ResourceList{}
+	maps.Copy(shown.Status.Allocatable, reported.Status.Capacity)
+	maps.Copy(shown.Status.Allocatable, reported.Status.Allocatable)
+	p.env.SetNode(&shown)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.hostIPs = nil
@@ -107,19 +155,26 @@ func (p *pods) setNode(defaults, reported *v1.Node) {
 // pinger shows a provider's health as a runtime's. It is not safe for concurrent use.
 type pinger struct {
 	*pods
+	// node is the context of the whole run. A ping may outlast the wait for it.
+	node context.Context
 	// answer is that of the ping in flight. One that hangs is not joined by more.
 	answer chan error
 }
 
 func (p *pinger) Info(ctx context.Context) (backend.Info, error) {
 	info := backend.Info{Name: "provider", Version: version.Keelet}
+	select {
+	case <-p.subscribed:
+	case <-ctx.Done():
+		return info, errors.New("the node's pods have not been listed yet")
+	}
 	if p.NodeProvider == nil {
 		return info, nil
 	}
 	if p.answer == nil {
 		answer := make(chan error, 1)
 		p.answer = answer
-		p.work.Go(func() { answer <- Recovered(p.log, func() error { return p.NodeProvider.Ping(ctx) }) })
+		p.work.Go(func() { answer <- p.lookUp(p.node, p.NodeProvider.Ping) })
 	}
 	select {
 	case err := <-p.answer:

@@ -32,6 +32,7 @@ type rig struct {
 	api      *kubetest.Server
 	notifies bool
 	node     NodeProvider
+	template *v1.Node
 	// stop ends the node that start began.
 	stop func() error
 
@@ -44,7 +45,11 @@ type rig struct {
 }
 
 func newRig(t *testing.T, notifies bool) *rig {
-	return &rig{t: t, api: kubetest.New(t), notifies: notifies, pods: map[string]*v1.Pod{}, notify: func(*v1.Pod) {}}
+	template := &v1.Node{Status: v1.NodeStatus{
+		Addresses:  []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "192.0.2.1"}},
+		Conditions: []v1.NodeCondition{{Type: v1.NodeReady}, {Type: v1.NodeNetworkUnavailable}},
+	}}
+	return &rig{t: t, template: template, api: kubetest.New(t), notifies: notifies, pods: map[string]*v1.Pod{}, notify: func(*v1.Pod) {}}
 }
 
 // onBothKinds runs a test on a provider that notifies and on one that is polled.
@@ -65,7 +70,7 @@ func onBothKinds(t *testing.T, test func(*rig)) {
 func (r *rig) start() {
 	config := Config{
 		Self: member.Virtual{Name: "node", Log: r.api.Log}, Client: r.api.Client, Pods: NewPodCache(), Provider: r, NodeProvider: r.node,
-		Node: &v1.Node{Status: v1.NodeStatus{Addresses: []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "192.0.2.1"}}}},
+		Node: r.template,
 	}
 	if r.notifies {
 		config.NotifyPods = func(_ context.Context, notify func(*v1.Pod)) {
