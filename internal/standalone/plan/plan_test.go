@@ -87,6 +87,32 @@ func TestWhatIsSkipped(t *testing.T) {
 	}
 }
 
+func TestOnlyHooksOfAnInstallRun(t *testing.T) {
+	for annotations, runs := range map[string]bool{
+		"helm.sh/hook: 'pre-upgrade, Post-Install'":                    true,
+		"helm.sh/hook: pre-delete":                                     false,
+		"helm.sh/hook: test-install":                                   false,
+		"argocd.argoproj.io/hook: PreSync":                             true,
+		"argocd.argoproj.io/hook: 'SyncFail,PostSync'":                 true,
+		"argocd.argoproj.io/hook: PostDelete":                          false,
+		"argocd.argoproj.io/hook: PreDelete":                           false,
+		"argocd.argoproj.io/hook: SyncFail":                            false,
+		"argocd.argoproj.io/hook: Skip":                                false,
+		"argocd.argoproj.io/hook: SyncFail, helm.sh/hook: pre-install": false,
+		"argocd.argoproj.io/hook-delete-policy: HookFailed":            true,
+		"werf.io/deploy-on: 'install,upgrade'":                         true,
+		"werf.io/deploy-on: 'rollback,delete'":                         false,
+		"kluctl.io/hook: post-deploy":                                  true,
+		"kluctl.io/hook: pre-deploy-upgrade":                           false,
+		"kluctl.io/delete: 'true'":                                     false,
+	} {
+		p := planOf(t, strings.Replace(job("", "Never"), "name: j", "name: j, annotations: {"+annotations+"}", 1))
+		if noted := strings.Contains(fmt.Sprint(p.Problems), "skipped"); (len(p.Pods) == 1) != runs || noted == runs {
+			t.Errorf("%s: %d pods, %v", annotations, len(p.Pods), p.Problems)
+		}
+	}
+}
+
 func TestTwoFixedNamesClash(t *testing.T) {
 	p := planOf(t, set, pod("db-0", ""))
 	if len(p.Pods) != 1 || p.Problems.Count(manifest.Error) != 1 || !strings.Contains(p.Problems[0].String(), "taken by Pod db-0 at f:5") {

@@ -16,10 +16,7 @@ import (
 	"github.com/keelet/keelet/internal/manifest"
 )
 
-const (
-	defaultBackoffLimit = 6
-	helmHookAnnotation  = "helm.sh/hook"
-)
+const defaultBackoffLimit = 6
 
 func (p *Plan) addWorkload(object *manifest.Object, machine Machine) {
 	pod := Pod{podOf(object), object}
@@ -35,8 +32,8 @@ func (p *Plan) addWorkload(object *manifest.Object, machine Machine) {
 }
 
 func (p *Plan) whySkipped(object *manifest.Object) (field, why string) {
-	if hooks := object.Value.GetAnnotations()[helmHookAnnotation]; hooks != "" && !strings.Contains(hooks, "-install") {
-		return "", fmt.Sprintf("a Helm hook for %s, not for an install", hooks)
+	if why := whyNotInstalled(object.Value.GetAnnotations()); why != "" {
+		return "", why
 	}
 	if job, ok := object.Value.(*batchv1.Job); ok {
 		switch {
