@@ -2,10 +2,10 @@ package display
 
 import (
 	"fmt"
-	"io"
 	"strings"
 	"sync"
 
+	"github.com/keelet/keelet/internal/standalone/spool"
 	"github.com/keelet/keelet/internal/termtext"
 )
 
@@ -42,11 +42,9 @@ type label struct {
 // console writes whole lines, above a last one that it redraws.
 type console struct {
 	terminal Terminal
-	// broken is closed when a write has failed.
-	broken chan struct{}
+	out      *spool.Spool
 
 	mu     sync.Mutex
-	out    io.Writer
 	width  int
 	footer string
 }
@@ -67,25 +65,30 @@ func (c *console) makeRoom(label string) {
 // news prints what keelet has to say of something.
 func (c *console) news(who label, s style, text string) {
 	for line := range strings.SplitSeq(strings.TrimSpace(text), "\n") {
-		c.labelled(who, "*", c.paint(s, termtext.Line(line)))
+		c.write(c.prefix(who, "*") + c.paint(s, termtext.Line(line)) + "\n")
 	}
 }
 
-// output prints a line that a container wrote.
-func (c *console) output(who label, line string) {
-	c.labelled(who, "|", termtext.Output(line, c.terminal.Colour))
-}
-
-func (c *console) labelled(who label, mark, safe string) {
+// prefix returns the start of a line, up to its text.
+func (c *console) prefix(who label, mark string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.writeLocked(c.paint(who.style, fmt.Sprintf("%-*s %s", c.width, termtext.Line(who.text), mark))+" "+safe+"\n", c.footer)
+	return c.paint(who.style, fmt.Sprintf("%-*s %s", c.width, termtext.Line(who.text), mark)) + " "
 }
 
-func (c *console) line(s style, text string) {
+func (c *console) line(s style, text string) { c.write(c.paint(s, termtext.Line(text)) + "\n") }
+
+func (c *console) write(lines string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.writeLocked(c.paint(s, termtext.Line(text))+"\n", c.footer)
+	_, _ = c.out.Write(c.aboveFooter([]byte(lines), c.footer)) // It never fails.
+}
+
+// writeOutput prints lines of containers, which a slow reader loses before any news.
+func (c *console) writeOutput(lines []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.out.WriteBulk(c.aboveFooter(lines, c.footer))
 }
 
 // setFooter needs a terminal that can redraw.
@@ -94,16 +97,15 @@ func (c *console) setFooter(text string) {
 	runes := []rune(termtext.Line(text))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.writeLocked("", string(runes[:min(len(runes), max(0, c.terminal.Width()-1))]))
+	footer := string(runes[:min(len(runes), max(0, c.terminal.Width()-1))])
+	_, _ = c.out.Write(c.aboveFooter(nil, footer)) // It never fails.
+	c.footer = footer
 }
 
-func (c *console) writeLocked(lines, footer string) {
+// aboveFooter erases the present footer before some lines, and draws one after them.
+func (c *console) aboveFooter(lines []byte, footer string) []byte {
 	if c.footer != "" {
-		lines = "\r\x1b[K" + lines
+		lines = append([]byte("\r\x1b[K"), lines...)
 	}
-	c.footer = footer
-	if _, err := io.WriteString(c.out, lines+footer); err != nil {
-		c.out = io.Discard
-		close(c.broken)
-	}
+	return append(lines, footer...)
 }

@@ -1,5 +1,5 @@
 // Package display shows the pods of `keelet run` as they live: their changes of
-// state, their output, and the images being pulled. No method blocks on the output.
+// state, their output, and the images being pulled. Only Close waits for the output.
 package display
 
 import (
@@ -16,12 +16,15 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/standalone/spool"
 )
 
 // Config configures a [Display].
 type Config struct {
 	Out      io.Writer
 	Terminal Terminal
+	// SpoolDir is where output waits for a slow reader.
+	SpoolDir string
 	// Backend returns the backend that runs a pod.
 	Backend func(*v1.Pod) backend.Backend
 	// Exits returns how a pod's latest runs ended, oldest first.
@@ -29,6 +32,9 @@ type Config struct {
 	// Namespace is left out of pods' names.
 	Namespace string
 }
+
+// spoolSize is how far the reader may fall behind before lines are dropped.
+const spoolSize = 256 << 20
 
 // Display shows pods.
 type Display struct {
@@ -53,7 +59,7 @@ func New(config Config) *Display {
 	d := &Display{
 		config:  config,
 		began:   time.Now(),
-		console: &console{terminal: config.Terminal, out: config.Out, broken: make(chan struct{})},
+		console: &console{terminal: config.Terminal, out: spool.New(config.Out, spool.Options{Dir: config.SpoolDir, FileSize: spoolSize})},
 		pods:    map[types.UID]*podView{},
 		colours: map[string]style{},
 	}
@@ -63,7 +69,8 @@ func New(config Config) *Display {
 	return d
 }
 
-// Close prints what is waiting, and stops following logs. No call may follow it.
+// Close prints what is waiting, and stops following logs. Only SkipBacklog and
+// Abandon may follow it.
 func (d *Display) Close() {
 	d.cancel()
 	d.mu.Lock()
@@ -72,14 +79,22 @@ func (d *Display) Close() {
 	}
 	d.mu.Unlock()
 	d.running.Wait()
+	<-d.console.out.Flushed()
 }
 
+// SkipBacklog gives up a long backlog of output, and says so in its place.
+func (d *Display) SkipBacklog() { d.console.out.Skip() }
+
+// Abandon gives up the output that waits for the reader, and returns its number of
+// lines. It may be called during Close.
+func (d *Display) Abandon() (lines int) { return d.console.out.Close() }
+
 // Broken is closed when the output can no longer be written to.
-func (d *Display) Broken() <-chan struct{} { return d.console.broken }
+func (d *Display) Broken() <-chan struct{} { return d.console.out.Broken() }
 
 // Sayf prints a line of keelet's own.
 func (d *Display) Sayf(format string, args ...any) {
-	d.own.doUnlessBehind(func() { d.console.news(label{"keelet", faint}, plain, fmt.Sprintf(format, args...)) })
+	d.own.do(func() { d.console.news(label{"keelet", faint}, plain, fmt.Sprintf(format, args...)) })
 }
 
 // Problems prints findings about the manifests.
@@ -117,7 +132,7 @@ func (d *Display) Status(pod *v1.Pod, status *v1.PodStatus) {
 	view := d.view(pod)
 	// The agent is asked now: it may have forgotten the run when the lane gets to it.
 	var exits []lifecycle.Exit
-	if slices.ContainsFunc(containerStatuses(status), hidesAnExit) {
+	if slices.ContainsFunc(containerStatuses(status), func(s v1.ContainerStatus) bool { return hidesAnExit(s) || mayNotHaveRun(s) }) {
 		exits = d.config.Exits(pod)
 	}
 	view.lane.do(func() { view.show(status, exits) })
@@ -126,7 +141,7 @@ func (d *Display) Status(pod *v1.Pod, status *v1.PodStatus) {
 // Pod shows an event, if it says something that the status does not.
 func (d *Display) Pod(pod *v1.Pod, fieldPath, eventType, reason, message string) {
 	view := d.view(pod)
-	view.lane.doUnlessBehind(func() { view.event(fieldPath, eventType, reason, message) })
+	view.lane.do(func() { view.event(fieldPath, eventType, reason, message) })
 }
 
 // Forget lets go of a pod that has gone.
@@ -139,8 +154,17 @@ func (d *Display) Forget(uid types.UID) {
 	}
 }
 
+// AfterOutput calls then once the logs of a pod's exited containers have been read.
+func (d *Display) AfterOutput(pod *v1.Pod, then func()) {
+	view := d.view(pod)
+	view.lane.do(func() {
+		view.awaitOutput()
+		then()
+	})
+}
+
 // CaughtUp returns a channel that is closed once all that is known so far has been
-// printed, with the whole output of the containers that have exited.
+// queued for printing, with the whole output of the containers that have exited.
 func (d *Display) CaughtUp() <-chan struct{} {
 	var pending sync.WaitGroup
 	d.mu.Lock()

@@ -117,6 +117,76 @@ func TestAnAdoptedContainersOldExitIsNotNews(t *testing.T) {
 	})
 }
 
+// shown returns what a display prints while it is told some things.
+func shown(t *testing.T, tell func(*display.Display, *v1.Pod), exits ...lifecycle.Exit) string {
+	var out strings.Builder
+	synctest.Test(t, func(*testing.T) {
+		d, pod := open(&out, display.Terminal{}, exits...)
+		tell(d, pod)
+		<-d.CaughtUp()
+		d.Close()
+	})
+	return out.String()
+}
+
+func TestNoStartOrExitCodeIsInvented(t *testing.T) {
+	ended := func(reason string) v1.ContainerState {
+		return v1.ContainerState{Terminated: &v1.ContainerStateTerminated{ExitCode: 137, Reason: reason, Message: "why"}}
+	}
+	const lost = "p/app  * started\np/app  | run 0\np/app  * ended, and its exit code is not known: why\n"
+	for name, c := range map[string]struct {
+		state v1.ContainerState
+		exits []lifecycle.Exit
+		want  string
+	}{
+		"the pod ended first":    {ended("ContainerStatusUnknown"), nil, "p/app  * never started\n"},
+		"it ended during init":   {v1.ContainerState{Waiting: &v1.ContainerStateWaiting{Reason: "PodInitializing"}}, nil, "p/app  * never started\n"},
+		"no such command":        {ended("StartError"), nil, "p/app  * could not start: why\n"},
+		"only its log is left":   {ended("ContainerStatusUnknown"), []lifecycle.Exit{{Container: "app"}}, lost},
+		"its supervisor is lost": {ended("Unknown"), nil, lost},
+	} {
+		got := shown(t, func(d *display.Display, pod *v1.Pod) {
+			for range 2 {
+				d.Status(pod, &v1.PodStatus{Phase: v1.PodFailed, ContainerStatuses: []v1.ContainerStatus{{Name: "app", State: c.state}}})
+			}
+		}, c.exits...)
+		if diff := cmp.Diff(c.want+"p      * Failed\n", got); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+}
+
+func TestACauseIsShownOnceHoweverOftenItIsMet(t *testing.T) {
+	got := shown(t, func(d *display.Display, pod *v1.Pod) {
+		waiting := func(reason, message string) {
+			state := v1.ContainerState{Waiting: &v1.ContainerStateWaiting{Reason: reason, Message: message}}
+			d.Status(pod, &v1.PodStatus{ContainerStatuses: []v1.ContainerStatus{{Name: "app", State: state}}})
+		}
+		for try := range 3 {
+			network := fmt.Sprintf("sandbox %064x: no network", try)
+			d.Pod(pod, "", v1.EventTypeWarning, "FailedCreatePodSandBox", "Failed to create pod sandbox: "+network)
+			d.Pod(pod, "", v1.EventTypeWarning, "FailedMount", "no volume")
+			waiting("ContainerCreating", network)
+			d.Pod(pod, "spec.containers{app}", v1.EventTypeNormal, "Pulling", "")
+			reset := fmt.Sprintf("read tcp 10.0.0.1:%d->10.0.0.2:443: reset", 40000+try)
+			waiting("ErrImagePull", reset)
+			waiting("ImagePullBackOff", "Back-off pulling image: ErrImagePull: "+reset)
+		}
+		waiting("ErrImagePull", "status 401")
+		waiting("ErrImagePull", "status 404")
+	})
+	want := `p      * Failed to create pod sandbox: sandbox ` + strings.Repeat("0", 64) + `: no network
+p      * no volume
+p/app  * pulling big:1
+p/app  * ErrImagePull: read tcp 10.0.0.1:40000->10.0.0.2:443: reset
+p/app  * ErrImagePull: status 401
+p/app  * ErrImagePull: status 404
+`
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestAPullRedrawsOneLineThatFits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder

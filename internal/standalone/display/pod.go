@@ -10,17 +10,20 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
-	"github.com/keelet/keelet/internal/termtext"
+	"github.com/keelet/keelet/internal/source"
 )
 
+// outputLag is how long the news of an exit waits for a container's output that has
+// stopped coming.
+const outputLag = time.Second
+
+// The reasons of exits whose code was made up by the agent or the runtime.
 const (
-	// outputLag is how long the news of an exit waits for the container's last words.
-	outputLag = time.Second
-	// adoptedLines is how much is shown of what a container wrote to an earlier agent.
-	adoptedLines = 10
+	reasonStartError = "StartError"
+	reasonUnknown    = "ContainerStatusUnknown"
+	reasonLost       = "Unknown"
 )
 
 // podView is what has been shown of one pod. Only its lane touches it.
@@ -35,7 +38,7 @@ type podView struct {
 	address  string
 	ready    bool
 	finished bool
-	trouble  string
+	troubles troubles
 }
 
 type containerView struct {
@@ -43,10 +46,11 @@ type containerView struct {
 	label label
 	// started and ended are the latest attempts shown as such, or -1.
 	started, ended int32
-	// reading is closed when the output of the started attempt has been printed.
-	reading chan struct{}
-	trouble string
-	pull    *pull
+	// output is that of the started attempt, or nil.
+	output *follower
+	pull   *pull
+	// pullShown is set from a pull that was announced until one succeeds.
+	pullShown bool
 }
 
 func (v *podView) say(who label, s style, format string, args ...any) {
@@ -61,6 +65,11 @@ func containerStatuses(status *v1.PodStatus) []v1.ContainerStatus {
 // That run's exit may have been in no earlier status either, if both were brief.
 func hidesAnExit(s v1.ContainerStatus) bool { return s.State.Waiting != nil && s.RestartCount > 0 }
 
+// mayNotHaveRun reports whether a status may be that of a container whose pod ended first.
+func mayNotHaveRun(s v1.ContainerStatus) bool {
+	return s.State.Terminated != nil && s.State.Terminated.Reason == reasonUnknown && s.ContainerID == ""
+}
+
 func (v *podView) show(status *v1.PodStatus, exits []lifecycle.Exit) {
 	if address := v.addressOf(status); address != "" && address != v.address {
 		v.address = address
@@ -69,12 +78,20 @@ func (v *podView) show(status *v1.PodStatus, exits []lifecycle.Exit) {
 	adopted := !v.seen && v.pod.CreationTimestamp.Time.Before(v.display.began)
 	v.seen = true
 	for _, s := range containerStatuses(status) {
-		if c := v.containers[s.Name]; c != nil {
-			if !adopted && hidesAnExit(s) {
-				v.showHidden(c, s.RestartCount, exits)
-			}
-			v.showContainer(c, s, adopted)
+		c := v.containers[s.Name]
+		if c == nil {
+			continue
 		}
+		ran := slices.ContainsFunc(exits, func(exit lifecycle.Exit) bool { return exit.Container == s.Name })
+		stillWaits := s.State.Waiting != nil && s.LastTerminationState.Terminated == nil && source.Terminal(status.Phase)
+		if c.started < 0 && (stillWaits || mayNotHaveRun(s) && !ran) {
+			v.neverStarted(c)
+			continue
+		}
+		if !adopted && hidesAnExit(s) {
+			v.showHidden(c, s.RestartCount, exits)
+		}
+		v.showContainer(c, s, adopted)
 	}
 	ready := slices.ContainsFunc(status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
 	switch {
@@ -86,11 +103,12 @@ func (v *podView) show(status *v1.PodStatus, exits []lifecycle.Exit) {
 		v.finished = true
 		v.say(v.label, bad, "%s", join("Failed", status.Reason, status.Message))
 	case ready && !v.ready:
+		v.troubles.forget("")
 		v.say(v.label, good, "Ready")
 	case !ready && v.ready && slices.ContainsFunc(status.ContainerStatuses, func(c v1.ContainerStatus) bool { return c.State.Terminated == nil }):
 		v.say(v.label, doubt, "not Ready")
 	case status.Message != "":
-		v.warn(v.label, &v.trouble, status.Message)
+		v.warn(nil, "", status.Message)
 	}
 	v.ready = ready
 }
@@ -127,8 +145,7 @@ func (v *podView) addressOf(status *v1.PodStatus) string {
 func (v *podView) showHidden(c *containerView, latest int32, exits []lifecycle.Exit) {
 	for _, exit := range exits {
 		if attempt := int32(exit.Attempt); exit.Container == c.spec.Name && attempt < latest {
-			v.started(c, attempt, false)
-			v.ended(c, attempt, &v1.ContainerStateTerminated{ExitCode: exit.Code, Reason: exit.Reason, Message: exit.Detail})
+			v.showRun(c, attempt, &v1.ContainerStateTerminated{ExitCode: exit.Code, Reason: exit.Reason, Message: exit.Detail}, false)
 		}
 	}
 }
@@ -140,92 +157,89 @@ func (v *podView) showContainer(c *containerView, s v1.ContainerStatus, adopted 
 		latest, previous = previous, nil
 	}
 	if previous != nil && !adopted {
-		v.started(c, s.RestartCount-1, false)
-		v.ended(c, s.RestartCount-1, previous)
+		v.showRun(c, s.RestartCount-1, previous, false)
 	}
 	if s.State.Running != nil || latest != nil {
-		v.started(c, s.RestartCount, adopted)
-	}
-	if latest != nil {
-		v.ended(c, s.RestartCount, latest)
+		v.showRun(c, s.RestartCount, latest, adopted)
 	}
 	if waiting := s.State.Waiting; waiting != nil && waiting.Message != "" {
 		v.endPull(c)
-		v.warn(c.label, &c.trouble, join(waiting.Reason, waiting.Message))
+		v.warn(c, waiting.Reason, waiting.Message)
 	}
 }
 
-func (v *podView) started(c *containerView, attempt int32, adopted bool) {
-	if attempt <= c.started {
-		return
+func (v *podView) neverStarted(c *containerView) {
+	if !v.finished {
+		v.endPull(c)
+		v.say(c.label, faint, "never started")
 	}
-	c.started, c.trouble = attempt, ""
-	// An earlier exit would now be out of order. For an adopted run it is old news.
-	c.ended = attempt - 1
-	options := backend.LogOptions{Follow: true}
+}
+
+// showRun shows what is new of one run. Its exit is nil while it runs.
+func (v *podView) showRun(c *containerView, attempt int32, exit *v1.ContainerStateTerminated, adopted bool) {
+	if attempt > c.started {
+		// An earlier exit would now be out of order. For an adopted run it is old news.
+		c.started, c.ended, c.output = attempt, attempt-1, nil
+		if exit == nil || exit.Reason != reasonStartError {
+			v.started(c, adopted)
+		}
+	}
+	if exit != nil && attempt > c.ended {
+		c.ended = attempt
+		v.ended(c, exit)
+	}
+}
+
+func (v *podView) started(c *containerView, adopted bool) {
+	v.troubles.forget(c.spec.Name)
 	switch {
 	case adopted:
-		options.TailLines = new(int64(adoptedLines))
 		v.say(c.label, faint, "adopted")
-	case attempt > 0:
-		v.say(c.label, faint, "started again (restart %d)", attempt)
+	case c.started > 0:
+		v.say(c.label, faint, "started again (restart %d)", c.started)
 	default:
 		v.say(c.label, faint, "started")
 	}
-	logger, ok := v.display.config.Backend(v.pod).(backend.Logger)
-	if !ok {
-		return
-	}
-	reading := make(chan struct{})
-	c.reading = reading
-	key := backend.ContainerKey{Pod: backend.RefOf(v.pod), Name: c.spec.Name, Attempt: uint32(attempt)}
-	v.display.running.Go(func() {
-		defer close(reading)
-		emit := func(line string) { v.display.console.output(c.label, line) }
-		stdout, stderr := termtext.Lines(emit), termtext.Lines(emit)
-		defer stderr.Close()
-		defer stdout.Close()
-		err := logger.Logs(v.display.ctx, key, options, stdout, stderr)
-		if err != nil && v.display.ctx.Err() == nil && backend.ClassOf(err) != backend.ErrAbsent {
-			v.say(c.label, doubt, "its output cannot be shown: %v", err)
-		}
-	})
+	c.output = v.follow(c, adopted)
 }
 
-func (v *podView) ended(c *containerView, attempt int32, exit *v1.ContainerStateTerminated) {
-	if attempt <= c.ended {
-		return
+func (v *podView) ended(c *containerView, exit *v1.ContainerStateTerminated) {
+	if c.output != nil {
+		c.output.awaitWhileFlowing(outputLag)
 	}
-	c.ended = attempt
-	if c.reading != nil {
-		select {
-		case <-c.reading:
-		case <-time.After(outputLag):
+	code := fmt.Sprintf("exited with code %d", exit.ExitCode)
+	switch exit.Reason {
+	case reasonStartError:
+		v.say(c.label, bad, "%s", join("could not start", exit.Message))
+	case reasonUnknown, reasonLost:
+		v.say(c.label, bad, "%s", join("ended, and its exit code is not known", exit.Message))
+	case "", "Completed", "Error":
+		s := bad
+		if exit.ExitCode == 0 {
+			s = faint
 		}
+		v.say(c.label, s, "%s", join(code, exit.Message))
+	default:
+		v.say(c.label, bad, "%s", join(code, exit.Reason, exit.Message))
 	}
-	s, reason := bad, exit.Reason
-	if exit.ExitCode == 0 {
-		s = faint
-	}
-	if reason == "Completed" || reason == "Error" {
-		reason = ""
-	}
-	v.say(c.label, s, "%s", join(fmt.Sprintf("exited with code %d", exit.ExitCode), reason, exit.Message))
 }
 
 func (v *podView) awaitOutput() {
 	for _, c := range v.containers {
-		if c.reading != nil && c.ended == c.started {
-			<-c.reading
+		if c.output != nil && c.ended == c.started {
+			<-c.output.done
 		}
 	}
 }
 
-// warn says a trouble once, however often it is met.
-func (v *podView) warn(who label, last *string, trouble string) {
-	if !strings.Contains(*last, trouble) {
-		v.say(who, doubt, "%s", trouble)
-		*last = trouble
+// warn says a trouble of a container, or of the pod if that is nil, once.
+func (v *podView) warn(c *containerView, reason, message string) {
+	who, container := v.label, ""
+	if c != nil {
+		who, container = c.label, c.spec.Name
+	}
+	if isNew := v.troubles.add(container, message); isNew {
+		v.say(who, doubt, "%s", join(reason, message))
 	}
 }
 
@@ -237,14 +251,18 @@ func (v *podView) event(fieldPath, eventType, reason, message string) {
 	switch warning := eventType == v1.EventTypeWarning; {
 	case c == nil:
 		if warning {
-			v.warn(v.label, &v.trouble, message)
+			v.warn(nil, "", message)
 		}
 	case reason == "Pulling":
 		v.endPull(c)
-		v.say(c.label, faint, "pulling %s", c.spec.Image)
+		if !c.pullShown {
+			c.pullShown = true
+			v.say(c.label, faint, "pulling %s", c.spec.Image)
+		}
 		c.pull = v.display.pulls.begin(c.spec.Image)
 	case reason == "Pulled" && c.pull != nil:
 		took := time.Since(c.pull.began)
+		c.pullShown = false
 		v.endPull(c)
 		v.say(c.label, faint, "pulled %s in %.1fs", c.spec.Image, took.Seconds())
 	case reason == "Killing" && !strings.HasPrefix(message, "Stopping"): // It has a cause to tell.
@@ -252,7 +270,7 @@ func (v *podView) event(fieldPath, eventType, reason, message string) {
 	case reason == "Failed", reason == "BackOff": // The status says the same.
 		v.endPull(c)
 	case warning:
-		v.warn(c.label, &c.trouble, message)
+		v.warn(c, "", message)
 	}
 }
 
