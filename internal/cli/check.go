@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/source/files"
@@ -75,11 +74,9 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 	} else {
 		planned := plan.New(snapshot.Objects, standalone.ThisMachine())
 		problems = append(problems, planned.Problems...)
+		problems = append(problems, backendChecks.Refusals(planned)...)
 		for _, pod := range planned.Pods {
 			names = append(names, pod.Name)
-			if plan.OnHost(pod.Pod) {
-				problems = append(problems, pod.Refusals(host.Check(pod.Pod))...)
-			}
 		}
 	}
 	problems.Sort()

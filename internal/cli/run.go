@@ -24,6 +24,7 @@ import (
 	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/standalone"
 	"github.com/keelet/keelet/internal/standalone/display"
+	"github.com/keelet/keelet/internal/standalone/spool"
 )
 
 const (
@@ -35,11 +36,17 @@ const (
 	// echo is the time within which a second signal is a copy of the first, sent
 	// to the process and then to its group.
 	echo = 20 * time.Millisecond
+	// lastWait bounds the wait for the reader of the log, and for anything at all after
+	// the last interrupt.
+	lastWait = time.Second
 )
+
+var backendChecks = standalone.Checks{Host: host.Check, Containers: cri.Check}
 
 type runFlags struct {
 	root         rootDir
 	namespace    string
+	project      string
 	endpoint     string
 	cgroupDriver string
 	verbose      bool
@@ -61,6 +68,7 @@ ends when every pod has finished, with status 0 only if all succeeded.`,
 	}
 	flags.root.register(cmd, stateDirHelp)
 	registerDefaultNamespace(cmd, &flags.namespace)
+	cmd.Flags().StringVar(&flags.project, "project", "", "a name for the project that volume claims belong to (default the manifests' directory)")
 	cmd.Flags().StringVar(&flags.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
 	cmd.Flags().StringVar(&flags.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
 	cmd.Flags().BoolVar(&flags.verbose, "verbose", false, "write the agent's own log to standard error")
@@ -84,6 +92,12 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
+	var project standalone.Project
+	if cmd.Flags().Changed("project") {
+		if project, err = standalone.ParseProject(f.project); err != nil {
+			return err
+		}
+	}
 	root, err := local.Lock(dir)
 	if err != nil {
 		return err
@@ -103,7 +117,15 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	if f.verbose {
 		level = slog.LevelDebug
 	}
-	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+	// The agent must not wait for a reader of its log.
+	logOutput := spool.New(cmd.ErrOrStderr(), spool.Options{})
+	defer func() {
+		select {
+		case <-logOutput.Flushed():
+		case <-time.After(lastWait):
+		}
+	}()
+	log := slog.New(slog.NewTextHandler(logOutput, &slog.HandlerOptions{Level: level}))
 	processes, err := host.New(host.Options{RootDir: filepath.Join(work, "host"), Log: log})
 	if err != nil {
 		return err
@@ -122,8 +144,8 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	defer release()
 	outcome, err := standalone.Run(cmd.Context(), standalone.Config{
 		Manifests: &files.Loader{Paths: paths, Input: cmd.InOrStdin(), Options: manifest.Options{Namespace: f.namespace}},
-		RootDir:   dir, Root: root,
-		Host: processes, Containers: containers,
+		Project:   project, RootDir: dir, Root: root,
+		Host: processes, Containers: containers, Checks: backendChecks,
 		CheckContainers: func(ctx context.Context) error { return checkAlone(ctx, containers) },
 		Out:             cmd.OutOrStdout(), Terminal: describeTerminal(cmd.OutOrStdout()),
 		Interrupts: interrupts, Log: log,
@@ -158,7 +180,8 @@ func describeTerminal(out io.Writer) display.Terminal {
 	return described
 }
 
-// catchInterrupts passes on three requests to stop. A fourth ends the process.
+// catchInterrupts passes on three requests to stop. The process ends soon after the
+// third, even if it cannot write its last words.
 func catchInterrupts() (interrupts <-chan os.Signal, release func()) {
 	const handled = 3
 	caught, passed, done := make(chan os.Signal, handled), make(chan os.Signal, handled), make(chan struct{})
@@ -185,6 +208,7 @@ func catchInterrupts() (interrupts <-chan os.Signal, release func()) {
 				}
 			}
 		}
+		time.AfterFunc(lastWait, func() { os.Exit(1) })
 	}()
 	return passed, func() {
 		close(done)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -16,12 +17,16 @@ import (
 )
 
 // Claim is the directory behind a volume claim: ROOT/claims/NAMESPACE/NAME. It
-// holds the pods' data and nothing else, and nothing is kept about it elsewhere.
-// That is all of the format, which later releases must keep.
+// holds the pods' data and nothing else. Later releases must keep that format, and
+// must open a claim of which nothing is kept elsewhere.
 type Claim struct {
 	Namespace, Name string
 	Dir             string
+	rootDir         string
 }
+
+// String returns NAMESPACE/NAME.
+func (c Claim) String() string { return c.Namespace + "/" + c.Name }
 
 func claimsDir(rootDir string) string { return filepath.Join(rootDir, "claims") }
 
@@ -30,7 +35,7 @@ func claimNamed(rootDir, namespace, name string) (Claim, error) {
 	if len(validation.IsDNS1123Label(namespace))+len(manifest.IsClaimName(name)) > 0 {
 		return Claim{}, fmt.Errorf("%q is not a claim's name", namespace+"/"+name)
 	}
-	return Claim{namespace, name, filepath.Join(claimsDir(rootDir), namespace, name)}, nil
+	return Claim{namespace, name, filepath.Join(claimsDir(rootDir), namespace, name), rootDir}, nil
 }
 
 // Claims lists the claims under a root directory.
@@ -72,26 +77,53 @@ func (c Claim) create() error {
 	return os.Chmod(c.Dir, 0o777)
 }
 
-func (c Claim) usedBy(pod *v1.Pod) bool {
+func claimsOf(rootDir string, pod *v1.Pod) []Claim {
+	var claims []Claim
 	for _, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == c.Name && pod.Namespace == c.Namespace {
-			return true
+		if v.PersistentVolumeClaim == nil {
+			continue
+		}
+		if claim, err := claimNamed(rootDir, pod.Namespace, v.PersistentVolumeClaim.ClaimName); err == nil {
+			claims = append(claims, claim)
 		}
 	}
-	return false
+	return claims
 }
 
-// RemoveClaim deletes a claim's data, but nothing through a mount or a link. It
-// refuses while a pod has the claim, even one that a dead agent left running.
-func RemoveClaim(rootDir string, claim Claim) error {
-	records, lost := record.Read(recordsDir(rootDir))
-	if len(lost) > 0 {
-		return fmt.Errorf("cannot tell whether claim %s is in use: %w", claim.Name, errors.Join(lost...))
+// Remove deletes a claim's data, but nothing through a mount or a link. It refuses
+// while a pod may have the claim, even one that a dead agent left running.
+func (c Claim) Remove() error {
+	if err := c.checkUnused(); err != nil {
+		return fmt.Errorf("%w: end that `keelet run` first (after a kill, run it again and interrupt it)", err)
+	}
+	if err := volume.RemoveAll(c.Dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(c.projectFile())
+}
+
+func (c Claim) checkUnused() error {
+	// A pod's directory goes before its record, so the directories are read first.
+	unrecorded, noDirs := podDirs(c.rootDir)
+	records, lost := record.Read(recordsDir(c.rootDir))
+	marked, noMarks := c.isMarkedInUse()
+	if err := errors.Join(append(lost, noDirs, noMarks)...); err != nil {
+		return fmt.Errorf("cannot tell whether claim %s is in use: %w", c.Name, err)
 	}
 	for _, r := range records {
-		if claim.usedBy(r.Pod) {
-			return fmt.Errorf("claim %s is in use by pod %s: end that `keelet run` first (after a kill, run it again and interrupt it)", claim.Name, r.Pod.Name)
+		if slices.Contains(claimsOf(c.rootDir, r.Pod), c) {
+			return fmt.Errorf("claim %s is in use by pod %s", c.Name, r.Pod.Name)
+		}
+		// The record of an orphan has no spec, and so names no claim.
+		if len(r.Pod.Spec.Containers) > 0 {
+			delete(unrecorded, r.UID)
 		}
 	}
-	return volume.RemoveAll(claim.Dir)
+	switch {
+	case marked:
+		return fmt.Errorf("claim %s is in use by a run that has not ended", c.Name)
+	case len(unrecorded) > 0:
+		return fmt.Errorf("cannot tell whether claim %s is in use, because a pod has no record", c.Name)
+	}
+	return nil
 }

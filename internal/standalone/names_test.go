@@ -30,11 +30,11 @@ func TestWhatAServicesNameResolvesTo(t *testing.T) {
 		}
 	}
 	expect("a")
-	n.observe(server.UID, addressed)
+	n.observe(server, addressed)
 	expect("a", v1.HostAlias{IP: "10.0.0.2", Hostnames: append(qualified, "db")})
 	expect("b", v1.HostAlias{IP: "10.0.0.2", Hostnames: qualified})
 	// A finished pod's address may be given to another.
-	n.observe(server.UID, &v1.PodStatus{Phase: v1.PodFailed, PodIPs: addressed.PodIPs})
+	n.observe(server, &v1.PodStatus{Phase: v1.PodFailed, PodIPs: addressed.PodIPs})
 	expect("a")
 	server.Spec.HostNetwork = true
 	expect("b", v1.HostAlias{IP: "192.0.2.1", Hostnames: qualified})
@@ -45,7 +45,7 @@ func TestContainersWaitBrieflyForAServicesAddress(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			n, server := namesOfOneService()
 			began := time.Now()
-			defer time.AfterFunc(arrives, func() { n.observe(server.UID, addressed) }).Stop()
+			defer time.AfterFunc(arrives, func() { n.observe(server, addressed) }).Stop()
 			n.await(t.Context(), "another")
 			n.await(t.Context(), "a")
 			n.await(t.Context(), "a")

@@ -15,7 +15,7 @@ import (
 
 // objects serves the manifests' objects where a node would ask the API server.
 type objects struct {
-	rootDir string
+	claims *runClaims
 	// loaded is closed by the first update.
 	loaded chan struct{}
 
@@ -31,8 +31,8 @@ type watcher struct {
 	changed func()
 }
 
-func newObjects(rootDir string) *objects {
-	return &objects{rootDir: rootDir, loaded: make(chan struct{}), watchers: map[*watcher]struct{}{}}
+func newObjects(claims *runClaims) *objects {
+	return &objects{claims: claims, loaded: make(chan struct{}), watchers: map[*watcher]struct{}{}}
 }
 
 func (o *objects) update(current map[manifest.Key]*manifest.Object, complete bool) {
@@ -95,10 +95,14 @@ func (o *objects) Secret(ctx context.Context, namespace, name string) (*v1.Secre
 // hold.
 func (*objects) Services(context.Context, string) ([]*v1.Service, error) { return nil, nil }
 
-func (o *objects) Claim(_ context.Context, namespace, name string) (*v1.PersistentVolumeClaim, *v1.PersistentVolume, error) {
-	claim, err := claimNamed(o.rootDir, namespace, name)
+func (o *objects) Claim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, *v1.PersistentVolume, error) {
+	select {
+	case <-o.loaded:
+	case <-ctx.Done():
+	}
+	claim, err := claimNamed(o.claims.rootDir, namespace, name)
 	if err == nil {
-		err = claim.create()
+		err = o.claims.open(claim)
 	}
 	if err != nil {
 		return nil, nil, backend.Errorf(backend.ErrRetry, "%w", err)

@@ -3,10 +3,12 @@ package standalone
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,7 +25,8 @@ import (
 // the last pod. One goroutine drives it.
 type session struct {
 	config   Config
-	nodeName string
+	node     *v1.Node
+	claims   *runClaims
 	agent    *agent.Agent
 	display  *display.Display
 	objects  *objects
@@ -35,6 +38,10 @@ type session struct {
 	// pods are the wanted ones, and leaving those that were wanted until an edit. The
 	// latter stay listed until they have ended, so that an interrupt can still kill them.
 	pods, leaving []*v1.Pod
+	// earlier holds the pods that an earlier run began. Until the first delivery,
+	// leftovers are those without a record that no manifest has been found for.
+	earlier   map[types.UID]bool
+	leftovers []leftover
 	// problems have been shown.
 	problems manifest.Problems
 	// delivered is set once the agent has had a list of pods.
@@ -45,6 +52,13 @@ type session struct {
 	interrupts []os.Signal
 }
 
+const (
+	// lastInterrupt is the one that waits for neither the pods nor the reader of the output.
+	lastInterrupt = 3
+	// lastOutputWait is what a reader that keeps up gets after that.
+	lastOutputWait = 200 * time.Millisecond
+)
+
 var errAbandoned = errors.New("some pods may still be running; the same command adopts them")
 
 func (s *session) run(ctx context.Context) (Outcome, error) {
@@ -54,6 +68,10 @@ func (s *session) run(ctx context.Context) (Outcome, error) {
 		return Outcome{}, ctx.Err()
 	}
 	s.pods = liveFirst(s.sink.Known())
+	s.earlier = map[types.UID]bool{}
+	for _, pod := range s.pods {
+		s.earlier[pod.UID] = true
+	}
 	s.broken = s.display.Broken()
 	stopWatching := s.watch(ctx)
 	defer stopWatching()
@@ -78,7 +96,38 @@ func (s *session) run(ctx context.Context) (Outcome, error) {
 	s.summarize()
 	s.pods = nil
 	s.sink.Replace(nil)
-	return outcome, s.until(ctx, changes, s.agent.Idle)
+	if err := s.until(ctx, changes, s.agent.Idle); err != nil {
+		return outcome, err
+	}
+	return outcome, s.claims.markInUse(nil)
+}
+
+// closeDisplay waits until the output has been read, or for the last interrupt.
+func (s *session) closeDisplay(ctx context.Context) error {
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		s.display.Close()
+	}()
+	for len(s.interrupts) < lastInterrupt && ctx.Err() == nil {
+		select {
+		case <-closed:
+			return nil
+		case <-ctx.Done():
+		case signal := <-s.config.Interrupts:
+			if s.interrupts = append(s.interrupts, signal); len(s.interrupts) == 2 {
+				s.display.SkipBacklog()
+			}
+		}
+	}
+	select {
+	case <-closed:
+	case <-time.After(lastOutputWait):
+	}
+	if lines := s.display.Abandon(); lines > 0 {
+		return fmt.Errorf("up to %d lines of output were not shown, because they were not read in time", lines)
+	}
+	return nil
 }
 
 // liveFirst lets a name find the pod that has it, and not the one that it replaced.
@@ -153,7 +202,8 @@ func (s *session) dropEnded() {
 	s.leaving = slices.DeleteFunc(s.leaving, func(pod *v1.Pod) bool {
 		ended := s.hasEnded(pod)
 		if ended {
-			s.sink.Gone(pod.UID)
+			// Its logs go with it.
+			s.display.AfterOutput(pod, func() { s.sink.Gone(pod.UID) })
 		}
 		return ended
 	})
@@ -165,14 +215,17 @@ func (s *session) hasEnded(pod *v1.Pod) bool {
 		return finished(status)
 	}
 	// Nothing is published of a pod that was deleted before it was admitted.
-	known, ok := agentsPod(s.agent, pod.UID)
+	known, ok := agentsPod(s.agent, pod)
 	return ok && known.Pod.Status.StartTime == nil && finished(&known.Pod.Status)
 }
 
-func agentsPod(a *agent.Agent, uid types.UID) (agent.Pod, bool) {
-	for _, pod := range a.Pods() {
-		if pod.Pod.UID == uid {
-			return pod, true
+func agentsPod(a *agent.Agent, pod *v1.Pod) (agent.Pod, bool) {
+	if known, ok := a.Find(pod.Namespace, pod.Name); !ok || known.Pod.UID == pod.UID {
+		return known, ok
+	}
+	for _, known := range a.Pods() {
+		if known.Pod.UID == pod.UID {
+			return known, true
 		}
 	}
 	return agent.Pod{}, false
@@ -191,6 +244,7 @@ func (s *session) interrupt(signal os.Signal) error {
 			s.sink.Put(s.pods[i])
 		}
 	case len(s.interrupts) == 2:
+		s.display.SkipBacklog()
 		s.display.Sayf("killing the pods; interrupt again not to wait for that")
 		for _, pod := range slices.Concat(s.pods, s.leaving) {
 			s.sink.Put(deleted(pod, 0))

@@ -13,7 +13,6 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
@@ -31,12 +30,15 @@ import (
 // Config configures [Run].
 type Config struct {
 	Manifests *files.Loader
+	// Project is the one that the user named, or empty.
+	Project Project
 	// RootDir is absolute, and Root is the lock on it.
 	RootDir string
 	Root    *local.Root
 
 	// Host runs the pods of the runtime class "host", and Containers all others.
 	Host, Containers backend.Backend
+	Checks           Checks
 	// CheckContainers says why Containers must not be used, if there is a reason.
 	CheckContainers func(context.Context) error
 
@@ -71,7 +73,7 @@ func recordsDir(rootDir string) string { return filepath.Join(WorkDir(rootDir), 
 
 // Run runs the manifests' pods until all have finished, and removes them. If the
 // context ends first they are left running, for the next Run to adopt.
-func Run(ctx context.Context, config Config) (Outcome, error) {
+func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	keyring, err := credentials.NewKeyring(credentials.Options{ConfigDirs: credentials.UserConfigDirs(), Log: config.Log})
 	if err != nil {
 		return Outcome{}, err
@@ -80,27 +82,26 @@ func Run(ctx context.Context, config Config) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, fmt.Errorf("cannot keep records: %w", err)
 	}
-	var s *session
+	node := describeNode(config.RootDir)
+	s := &session{config: config, node: node, claims: newRunClaims(config), inlet: make(inlet, 1)}
 	screen := display.New(display.Config{
-		Out: config.Out, Terminal: config.Terminal, Backend: config.backendOf, Namespace: config.Manifests.Options.Namespace,
+		Out: config.Out, Terminal: config.Terminal, SpoolDir: WorkDir(config.RootDir),
+		Backend: config.backendOf, Namespace: config.Manifests.Options.Namespace,
 		Exits: func(pod *v1.Pod) []lifecycle.Exit {
-			known, _ := agentsPod(s.agent, pod.UID)
+			known, _ := agentsPod(s.agent, pod)
 			return known.Why.Exits
 		},
 	})
-	defer screen.Close()
+	s.display = screen
+	defer func(ctx context.Context) { err = errors.Join(err, s.closeDisplay(ctx)) }(ctx)
 
-	node := describeNode(config.RootDir)
 	names := newNames(sync.OnceValue(machineIP))
-	objects := newObjects(config.RootDir)
+	objects := newObjects(s.claims)
 	env := podenv.New(podenv.Config{
 		Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(),
 		ExtraHosts: names.hostsFor, AwaitHosts: names.await, Keyring: keyring, Events: screen, Log: config.Log,
 	})
-	s = &session{
-		config: config, nodeName: node.Name, display: screen, objects: objects, names: names,
-		statuses: newStatuses(screen, names, func() { env.HostsChanged(func(types.UID) bool { return true }) }), inlet: make(inlet, 1),
-	}
+	s.objects, s.names, s.statuses = objects, names, newStatuses(screen, names, env.HostsChanged)
 	s.agent, err = agent.New(agent.Config{
 		Backends: map[string]backend.Backend{"": config.Containers, plan.HostClass: config.Host},
 		Sources:  []source.Source{s.inlet},

@@ -30,6 +30,9 @@ type Plan struct {
 	// Objects holds every object of the manifests.
 	Objects  map[manifest.Key]*manifest.Object
 	Problems manifest.Problems
+
+	// namespaces has the first namespace that holds an object, by its kind and name.
+	namespaces map[manifest.Key]string
 }
 
 // Pod is a pod that is to run. It has no UID or node yet.
@@ -71,9 +74,11 @@ func OnHost(pod *v1.Pod) bool {
 
 // New makes the plan for some objects, whose keys are distinct.
 func New(objects []*manifest.Object, machine Machine) *Plan {
-	p := &Plan{Objects: make(map[manifest.Key]*manifest.Object, len(objects))}
+	p := &Plan{Objects: make(map[manifest.Key]*manifest.Object, len(objects)), namespaces: map[manifest.Key]string{}}
 	for _, object := range objects {
 		p.Objects[object.Key] = object
+		anywhere := manifest.Key{Kind: object.Kind, Name: object.Name}
+		p.namespaces[anywhere] = min(object.Namespace, cmp.Or(p.namespaces[anywhere], object.Namespace))
 	}
 	var others []*manifest.Object
 	for _, object := range objects {
@@ -90,11 +95,7 @@ func New(objects []*manifest.Object, machine Machine) *Plan {
 		p.detach(pod)
 		p.checkReferences(pod)
 	}
-	for _, object := range objects {
-		if service, ok := object.Value.(*v1.Service); ok {
-			p.addService(object, service)
-		}
-	}
+	p.addServices(objects)
 	p.noteOthers(others)
 	return p
 }
@@ -178,16 +179,10 @@ func (p *Plan) checkReferences(pod Pod) {
 
 // elsewhere points to a namesake in another namespace.
 func (p *Plan) elsewhere(ref manifest.Reference) string {
-	var namespaces []string
-	for key := range p.Objects {
-		if key.Kind == ref.Kind && key.Name == ref.Name {
-			namespaces = append(namespaces, key.Namespace)
-		}
+	if namespace := p.namespaces[manifest.Key{Kind: ref.Kind, Name: ref.Name}]; namespace != "" {
+		return fmt.Sprintf(" (but for one in the namespace %s)", namespace)
 	}
-	if len(namespaces) == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" (but for one in the namespace %s)", slices.Min(namespaces))
+	return ""
 }
 
 func hasKey(object metav1.Object, key string) bool {

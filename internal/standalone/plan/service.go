@@ -11,20 +11,59 @@ import (
 	"github.com/keelet/keelet/internal/manifest"
 )
 
-// Selects reports whether a Service stands for a pod.
-func Selects(service *v1.Service, pod *v1.Pod) bool {
-	return service.Namespace == pod.Namespace && len(service.Spec.Selector) > 0 &&
-		labels.SelectorFromValidatedSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))
+// PodIndex finds the pods of a Service without looking at every pod.
+type PodIndex map[podLabel][]*v1.Pod
+
+type podLabel struct{ namespace, key, value string }
+
+// NewPodIndex indexes pods by their labels.
+func NewPodIndex(pods []*v1.Pod) PodIndex {
+	index := PodIndex{}
+	for _, pod := range pods {
+		for key, value := range pod.Labels {
+			label := podLabel{pod.Namespace, key, value}
+			index[label] = append(index[label], pod)
+		}
+	}
+	return index
+}
+
+// SelectedBy returns the pods that a Service stands for, in the order in which they were given.
+func (index PodIndex) SelectedBy(service *v1.Service) []*v1.Pod {
+	var fewest []*v1.Pod
+	for key, value := range service.Spec.Selector {
+		pods := index[podLabel{service.Namespace, key, value}]
+		if len(pods) == 0 {
+			return nil
+		}
+		if fewest == nil || len(pods) < len(fewest) {
+			fewest = pods
+		}
+	}
+	selector := labels.SelectorFromValidatedSet(service.Spec.Selector)
+	return slices.DeleteFunc(slices.Clone(fewest), func(pod *v1.Pod) bool { return !selector.Matches(labels.Set(pod.Labels)) })
+}
+
+func (p *Plan) addServices(objects []*manifest.Object) {
+	pods := make([]*v1.Pod, len(p.Pods))
+	for i, pod := range p.Pods {
+		pods[i] = pod.Pod
+	}
+	index, anyOnHost := NewPodIndex(pods), slices.ContainsFunc(pods, OnHost)
+	for _, object := range objects {
+		if service, ok := object.Value.(*v1.Service); ok {
+			p.addService(object, service, index.SelectedBy(service), anyOnHost)
+		}
+	}
 }
 
 // addService notes where a plain name falls short of a Service.
-func (p *Plan) addService(object *manifest.Object, service *v1.Service) {
+func (p *Plan) addService(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyOnHost bool) {
 	if service.Spec.Type == v1.ServiceTypeExternalName {
 		p.notef(object, "spec.type", "skipped: an ExternalName needs a cluster's DNS")
 		return
 	}
 	p.Services = append(p.Services, service)
-	selected := slices.DeleteFunc(slices.Clone(p.Pods), func(pod Pod) bool { return !Selects(service, pod.Pod) })
 	if len(selected) == 0 {
 		p.notef(object, "spec.selector", "selects no pod, so its name does not resolve")
 		return
@@ -33,12 +72,12 @@ func (p *Plan) addService(object *manifest.Object, service *v1.Service) {
 	if len(selected) > 1 {
 		p.notef(object, "spec.selector", "selects %d pods; its name resolves to all their addresses", len(selected))
 	}
-	if slices.ContainsFunc(p.Pods, func(pod Pod) bool { return OnHost(pod.Pod) }) {
+	if anyOnHost {
 		p.notef(object, "", "host processes cannot resolve its name; they can use the pod's address")
 	}
 	for i, port := range service.Spec.Ports {
 		field := fmt.Sprintf("spec.ports[%d]", i)
-		switch target := targetPort(port.TargetPort, pod.Pod); {
+		switch target := targetPort(port.TargetPort, pod); {
 		case target == 0:
 			p.notef(object, field+".targetPort", "pod %s has no port named %q", pod.Name, port.TargetPort.StrVal)
 		case target != port.Port:

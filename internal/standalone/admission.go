@@ -1,0 +1,81 @@
+package standalone
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/standalone/plan"
+	"github.com/keelet/keelet/internal/volume"
+)
+
+// Checks hold each backend's objections to a spec. They need no runtime.
+type Checks struct {
+	Host, Containers func(*v1.Pod) error
+}
+
+// Refusals returns why a run would turn planned pods away, or could never start them.
+func (c Checks) Refusals(planned *plan.Plan) manifest.Problems {
+	pods := make([]*v1.Pod, len(planned.Pods))
+	for i, p := range planned.Pods {
+		pods[i] = p.DeepCopy()
+		pods[i].UID = uuid.NewUUID()
+	}
+	refused := c.refuse(describeNode(os.TempDir()), pods)
+	var problems manifest.Problems
+	for i, p := range planned.Pods {
+		problems = append(problems, p.Refusals(refused[pods[i].UID])...)
+	}
+	return problems
+}
+
+// refuse plays the pods, oldest first, through a ledger of its own, so its answers
+// are those that the agent would give.
+func (c Checks) refuse(node *v1.Node, pods []*v1.Pod) map[types.UID]error {
+	traits := ledger.Backend{Admit: c.check}
+	l, _ := ledger.New(ledger.Config{Sources: []source.Kind{source.Run}, Backends: map[string]ledger.Backend{"": traits}}, nil)
+	refused := map[types.UID]error{}
+	for _, order := range slices.Concat(l.SetNode(boundless(node)), l.Listed("", nil), l.Replace(source.Run, pods)) {
+		tell, _ := order.(ledger.Tell)
+		switch verdict := tell.Input.(type) {
+		case lifecycle.Rejected:
+			refused[tell.UID] = errors.New(verdict.Message)
+		case lifecycle.Held:
+			if verdict.Reason != "" { // Without one, it only waits for its turn.
+				refused[tell.UID] = errors.New(verdict.Message)
+			}
+		}
+	}
+	return refused
+}
+
+// check adds to a backend's objections those that would come at a mount or a start.
+func (c Checks) check(pod *v1.Pod) error {
+	var errs []error
+	if plan.OnHost(pod) {
+		errs = append(errs, c.Host(pod))
+	} else {
+		errs = append(errs, c.Containers(pod), podenv.CheckImages(pod))
+	}
+	for i, v := range pod.Spec.Volumes {
+		if v.HostPath == nil {
+			continue
+		}
+		// Without a type it looks only at the spelling, and creates nothing.
+		if err := volume.PrepareHostPath(&v1.HostPathVolumeSource{Path: v.HostPath.Path}); err != nil && podspec.Uses(pod, v.Name) {
+			errs = append(errs, fmt.Errorf("spec.volumes[%d].hostPath.path: %w", i, err))
+		}
+	}
+	return errors.Join(errs...)
+}
