@@ -60,6 +60,8 @@ func (f *execFlags) exec(cmd *cobra.Command, args []string) error {
 			return fmt.Errorf("cannot set up the terminal: %w", err)
 		}
 		defer func() { _ = term.Restore(fd, cooked) }() // It fails if the terminal has gone.
+		// A write to the terminal may be stuck, so the next signal must end the process.
+		defer context.AfterFunc(ctx, func() { _ = term.Restore(fd, cooked); stop() })()
 		streams.TTY, streams.Resize = true, followSize(ctx, fd)
 	} else if f.tty {
 		cmd.PrintErrln("Not using a terminal: -t needs -i, and input that is a terminal.")

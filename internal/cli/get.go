@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/yaml"
 
 	"github.com/keelet/keelet/internal/local"
 	"github.com/keelet/keelet/internal/source"
@@ -187,6 +186,10 @@ func isSidecar(pod *v1.Pod, name string) bool {
 	})
 }
 
+func isInitialized(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodInitialized && c.Status == v1.ConditionTrue })
+}
+
 // statusWord sums a pod up in the words that kubectl uses.
 func statusWord(of local.Pod) string {
 	pod, status := of.Pod, &of.Pod.Status
@@ -199,7 +202,7 @@ func statusWord(of local.Pod) string {
 	case status.Phase == v1.PodSucceeded:
 		return "Completed"
 	}
-	initialized := slices.ContainsFunc(status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodInitialized && c.Status == v1.ConditionTrue })
+	initialized := isInitialized(pod)
 	for i, c := range status.InitContainerStatuses {
 		done := c.State.Terminated != nil && c.State.Terminated.ExitCode == 0 || isSidecar(pod, c.Name) && ptr.Deref(c.Started, false)
 		if !initialized && !done {
@@ -248,9 +251,10 @@ func (p *podPrinter) encode(object any) error {
 	if err != nil {
 		return err
 	}
-	text = append(termtext.JSON(text), '\n')
-	if p.output == "yaml" {
-		if text, err = yaml.JSONToYAML(text); err != nil {
+	if p.output == "json" {
+		text = append(termtext.JSON(text), '\n')
+	} else {
+		if text, err = termtext.YAML(text); err != nil {
 			return err
 		}
 		if p.begun {

@@ -2,9 +2,11 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/termtext"
@@ -40,7 +42,7 @@ func (f *logsFlags) logs(cmd *cobra.Command, args []string) error {
 	if len(args) == 2 { // kubectl takes the container there too.
 		f.container = args[1]
 	}
-	target, err := f.target(cmd, args[0])
+	target, err := f.targetOr(cmd, args[0], blockingInitContainer)
 	if err != nil {
 		return err
 	}
@@ -59,4 +61,21 @@ func (f *logsFlags) logs(cmd *cobra.Command, args []string) error {
 		out = lines
 	}
 	return f.client().Logs(cmd.Context(), target, f.previous, f.options, out)
+}
+
+// blockingInitContainer returns the latest init container to have started, if the given
+// container has not. Otherwise it returns "".
+func blockingInitContainer(pod *v1.Pod, container string) string {
+	hasStarted := func(s v1.ContainerStatus) bool { return s.ContainerID != "" }
+	if slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(s v1.ContainerStatus) bool {
+		return s.Name == container && hasStarted(s)
+	}) || isInitialized(pod) {
+		return ""
+	}
+	for _, s := range slices.Backward(pod.Status.InitContainerStatuses) {
+		if hasStarted(s) {
+			return s.Name
+		}
+	}
+	return ""
 }

@@ -146,22 +146,33 @@ func containerNames(pod *v1.Pod) []string {
 
 // target finds a container, and picks one as kubectl does if none was named.
 func (s *selection) target(cmd *cobra.Command, arg string) (local.Target, error) {
+	return s.targetOr(cmd, arg, func(*v1.Pod, string) string { return "" })
+}
+
+// targetOr is target, where instead may name an init container in place of the default.
+func (s *selection) targetOr(cmd *cobra.Command, arg string, instead func(pod *v1.Pod, container string) string) (local.Target, error) {
 	found, err := s.pod(cmd.Context(), arg)
 	if err != nil {
 		return local.Target{}, err
 	}
 	pod, target := found.Pod, local.Target{Pod: found.Pod.UID, Container: s.container}
-	switch names := containerNames(pod); {
-	case slices.Contains(names, s.container):
-	case s.container != "" || len(names) == 0:
+	names := containerNames(pod)
+	if slices.Contains(names, s.container) {
+		return target, nil
+	}
+	if s.container != "" || len(names) == 0 {
 		return target, fmt.Errorf("pod %s has no container %q; it has: %s", pod.Name, s.container, strings.Join(names, ", "))
-	case slices.Contains(names, pod.Annotations[defaultContainerAnnotation]):
+	}
+	target.Container = names[0]
+	annotated := slices.Contains(names, pod.Annotations[defaultContainerAnnotation])
+	if annotated {
 		target.Container = pod.Annotations[defaultContainerAnnotation]
-	default:
-		target.Container = names[0]
-		if len(names) > 1 {
-			cmd.PrintErrf("Defaulted container %q out of: %s\n", names[0], strings.Join(names, ", "))
-		}
+	}
+	if other := instead(pod, target.Container); other != "" {
+		cmd.PrintErrf("Defaulted to init container %q, since %q has not started\n", other, target.Container)
+		target.Container = other
+	} else if !annotated && len(names) > 1 {
+		cmd.PrintErrf("Defaulted container %q out of: %s\n", names[0], strings.Join(names, ", "))
 	}
 	return target, nil
 }

@@ -14,7 +14,7 @@ import (
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(), checkCommand(), claimsCommand(), hollowCommand(),
-		getCommand(), whyCommand(), logsCommand(), execCommand(), restartCommand(),
+		getCommand(), whyCommand(), logsCommand(), execCommand(), restartCommand(), versionCommand(),
 	}
 }
 
