@@ -6,6 +6,7 @@ go 1.26.0
 require (
 	github.com/creack/pty v1.1.24
 	github.com/moby/sys/mountinfo v0.7.2
+	golang.org/x/crypto v0.54.0
 	golang.org/x/sys v0.47.0
 	google.golang.org/grpc v1.82.1
 	google.golang.org/protobuf v1.36.12-0.20260120151049-f2248ac996af

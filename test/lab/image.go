@@ -130,9 +130,17 @@ func (i Image) blobs() (config, layer []byte, err error) {
 	return config, layer, err
 }
 
-// Import puts images into the node's runtime.
-func (n *Node) Import(ctx context.Context, images ...Image) error {
-	// The archive is in the format of "docker save".
+// BaseImageArchive returns the images that every node has, for "ctr images import".
+func BaseImageArchive() ([]byte, error) {
+	images, err := baseImages()
+	if err != nil {
+		return nil, err
+	}
+	return imageArchive(images)
+}
+
+// imageArchive packs images in the format of "docker save".
+func imageArchive(images []Image) ([]byte, error) {
 	type entry struct {
 		Config           string
 		Layers, RepoTags []string
@@ -147,16 +155,21 @@ func (n *Node) Import(ctx context.Context, images ...Image) error {
 	for _, image := range images {
 		config, layer, err := image.blobs()
 		if err != nil {
-			return err
+			return nil, err
 		}
 		entries = append(entries, entry{add(config), []string{add(layer)}, image.Names})
 	}
 	manifest, err := json.Marshal(entries)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	files["manifest.json"] = File{Data: manifest}
-	archive, err := files.archive()
+	return files.archive()
+}
+
+// Import puts images into the node's runtime.
+func (n *Node) Import(ctx context.Context, images ...Image) error {
+	archive, err := imageArchive(images)
 	if err != nil {
 		return err
 	}

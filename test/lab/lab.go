@@ -33,6 +33,8 @@ type Options struct {
 	Packages []string
 	// Runtimes are the other runtimes that nodes will ask for.
 	Runtimes []Runtime
+	// Prepare, if set, is called with the network still in reach, and may put files into the lab's directory.
+	Prepare func(ctx context.Context, checkout, dir string) error
 	// Logs is a directory that gets a copy of every log at the end. It may be empty.
 	Logs string
 }

@@ -128,6 +128,9 @@ func provide(ctx context.Context, opts Options, dir string) error {
 			return fmt.Errorf("%s: %w", tool.Name, err)
 		}
 	}
+	if opts.Prepare != nil {
+		return opts.Prepare(ctx, checkout, dir)
+	}
 	return nil
 }
 
@@ -189,6 +192,16 @@ func (t Tool) build(ctx context.Context, checkout, output string) error {
 		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
 	}
 	return run(cmd)
+}
+
+// Cached returns the path of a file beside the lab's tools, which fill makes if it is missing.
+func Cached(name string, fill func(partial string) error) (string, error) {
+	cache, err := cacheDir()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(cache, name)
+	return path, once(path, fill)
 }
 
 // once fills a path in the cache if it is missing. Other labs wait for it, and
