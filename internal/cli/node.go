@@ -17,8 +17,9 @@ import (
 	"github.com/keelet/keelet/backend/cri"
 	"github.com/keelet/keelet/internal/cluster"
 	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/hostsetup"
+	"github.com/keelet/keelet/internal/member"
 	"github.com/keelet/keelet/internal/quantity"
-	"github.com/keelet/keelet/internal/version"
 )
 
 func nodeCommand() *cobra.Command {
@@ -30,18 +31,24 @@ func nodeCommand() *cobra.Command {
 With the kubelet's flags and no subcommand, it is a cluster node. Stopping it
 leaves the pods running. To run manifests on one machine, use "keelet run".`,
 		Example: "  keelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf",
-		Version: version.Kubernetes,
 	}
-	// kubeadm parses this line.
-	cmd.SetVersionTemplate("Kubernetes {{.Version}}\n")
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	flags := config.AddFlags(cmd.Flags())
 	force := cmd.Flags().Bool(forceFlag, false, "take over from a kubelet even if a running pod needs what keelet lacks")
+	showVersion := cmd.Flags().String("version", "false", "print the version as the kubelet does: true or raw")
+	cmd.Flags().Lookup("version").NoOptDefVal = "true"
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		line, err := versionLine(*showVersion)
+		if err != nil {
+			return err
+		} else if line != "" {
+			fmt.Fprintln(cmd.OutOrStdout(), line)
+			return nil
+		}
 		// A node with no source of pods would only remove those that it finds.
-		if cmd.Flags().NFlag() == 0 {
+		if given := cmd.Flags().NFlag(); given == 0 || given == 1 && cmd.Flags().Changed("version") {
 			return cmd.Help()
 		}
 		cfg, warnings, err := flags.Load()
@@ -76,11 +83,17 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 	klog.SetSlogLogger(log)
 	keepHeapTight()
 
-	inherited, err := takeOver(ctx, cfg, force, log)
-	if ctx.Err() != nil {
-		return nil // It was told to stop while it waited.
-	} else if err != nil {
+	if err := checkHost(cfg); err != nil {
 		return err
+	}
+	release, err := holdLockFile(ctx, cfg, stop, log)
+	if err != nil {
+		return unlessStopped(ctx, err)
+	}
+	defer release()
+	inherited, err := takeOver(ctx, cfg, force, log)
+	if err != nil || ctx.Err() != nil {
+		return unlessStopped(ctx, err)
 	}
 	node, err := cluster.Open(ctx, cfg, log)
 	if err != nil {
@@ -90,6 +103,11 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 	if err := os.WriteFile("/proc/self/oom_score_adj", strconv.AppendInt(nil, int64(cfg.OOMScoreAdj), 10), 0); err != nil {
 		log.Warn("cannot set oomScoreAdj", "error", err)
 	}
+	if cfg.MaxOpenFiles > 0 {
+		if err := hostsetup.LimitOpenFiles(uint64(cfg.MaxOpenFiles)); err != nil {
+			log.Warn("cannot set maxOpenFiles", "error", err)
+		}
+	}
 	options := runtimeOptions(cfg)
 	options.Allocatable, options.Observe, options.Log = node.PodLimits(), node.RuntimeCalled, log
 	runtime, err := cri.New(options)
@@ -97,7 +115,23 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 		return err
 	}
 	defer runtime.Close()
-	return node.Run(ctx, runtime, inherited.Legacy)
+	loops := member.Loops{
+		func(ctx context.Context) error { return node.Run(ctx, runtime, inherited.Legacy) },
+		func(ctx context.Context) error { return setUpHost(ctx, cfg, runtime, log) },
+	}
+	if err := loops.Run(ctx); err != nil {
+		return err
+	}
+	remindOfHandBack(cfg, log)
+	return nil
+}
+
+// unlessStopped drops the error of a wait that a signal has ended.
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 func runtimeOptions(cfg *config.Config) cri.Options {

@@ -13,7 +13,7 @@ import (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
-		runCommand(), checkCommand(), claimsCommand(), hollowCommand(),
+		runCommand(), checkCommand(), handBackCommand(), claimsCommand(), hollowCommand(),
 		getCommand(), whyCommand(), logsCommand(), execCommand(), restartCommand(), versionCommand(),
 	}
 }

@@ -42,6 +42,9 @@ func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Log
 		}
 	}
 
+	if report.Running > 0 {
+		report.Obstacles = append(report.Obstacles, cfg.LostProtections()...)
+	}
 	if len(report.Obstacles) > 0 && !force {
 		lines := make([]string, len(report.Obstacles))
 		for i, obstacle := range report.Obstacles {
@@ -78,6 +81,17 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 	if err != nil {
 		return err
 	}
+	// What the settings alone show is said first, since the runtime may not answer.
+	lost := cfg.LostProtections()
+	for _, line := range warnings {
+		if !slices.Contains(lost, line) {
+			line = "warning: " + line
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), termtext.Line(line))
+	}
+	if err := checkHost(cfg); err != nil {
+		return err
+	}
 	runtime, err := cri.New(runtimeOptions(cfg))
 	if err != nil {
 		return err
@@ -93,14 +107,14 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 	if err != nil {
 		return err
 	}
-	for _, line := range slices.Concat(warnings, report.Doubts, deviceWarnings(report)) {
+	for _, line := range slices.Concat(report.Doubts, deviceWarnings(report)) {
 		fmt.Fprintln(cmd.OutOrStdout(), "warning:", termtext.Line(line))
 	}
 	for _, line := range report.Obstacles {
 		fmt.Fprintln(cmd.OutOrStdout(), termtext.Line(line))
 	}
-	if len(report.Obstacles) > 0 {
-		return errors.New(count(len(report.Obstacles), "obstacle") + " to taking over this node")
+	if obstacles := len(lost) + len(report.Obstacles); obstacles > 0 {
+		return errors.New(count(obstacles, "obstacle") + " to taking over this node")
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "keelet can take over %s under %s\n", count(report.Running, "running pod"), cfg.RootDir)
 	return nil

@@ -127,6 +127,12 @@ type Config struct {
 	SeccompDefault           bool              `json:"seccompDefault" flag:"seccomp-default" default:"false" help:"Confine containers that name no seccomp profile"`
 	OOMScoreAdj              int32             `json:"oomScoreAdj" flag:"oom-score-adj" default:"-999" zero:"kept" help:"The agent's own OOM score adjustment"`
 
+	ProtectKernelDefaults  bool   `json:"protectKernelDefaults" flag:"protect-kernel-defaults" help:"Refuse to start if a machine-wide sysctl lacks the kubelet's value, in place of setting it"`
+	MakeIPTablesUtilChains bool   `json:"makeIPTablesUtilChains" flag:"make-iptables-util-chains" default:"true" help:"Keep the chains KUBE-IPTABLES-HINT and KUBE-FIREWALL"`
+	MaxOpenFiles           int64  `json:"maxOpenFiles" flag:"max-open-files" default:"1000000" help:"The agent's own limit of open files"`
+	LockFile               string `json:"-" flag:"lock-file" help:"A file to lock while the agent runs; it waits for the lock before it does anything"`
+	ExitOnLockContention   bool   `json:"-" flag:"exit-on-lock-contention" help:"Exit when another process opens that file"`
+
 	ClusterDNS    IPs    `json:"clusterDNS" flag:"cluster-dns" help:"The cluster's name servers"`
 	ClusterDomain string `json:"clusterDomain" flag:"cluster-domain" help:"The cluster's DNS domain"`
 	ResolvConf    string `json:"resolvConf" flag:"resolv-conf" default:"/etc/resolv.conf" zero:"kept" path:"file" help:"The host's resolver configuration; empty for none"`

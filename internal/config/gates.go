@@ -76,6 +76,7 @@ func gateSpecs() map[Gate]gateSpec {
 		PodLevelResize:                  beta("", PodLevelResources),
 		MemoryQoS:                       beta("Memory is neither throttled nor protected from reclaim, and the settings that ask for it are refused", ""),
 		QOSReserved:                     {stage: allAlpha, effect: "qosReserved takes effect"},
+		KubeletInUserNamespace:          beta("A machine-wide sysctl that cannot be set stops the agent", ""),
 		"GitRepoVolumeDriver":           {locked: true},
 	}
 	add := func(spec gateSpec, names ...Gate) {
@@ -83,7 +84,7 @@ func gateSpecs() map[Gate]gateSpec {
 			specs[name] = spec
 		}
 	}
-	add(beta("", ""), ComponentFlagz, ComponentStatusz, EnvFiles, ExtendWebSocketsToKubelet, HugepageAwareEviction, KubeletInUserNamespace,
+	add(beta("", ""), ComponentFlagz, ComponentStatusz, EnvFiles, ExtendWebSocketsToKubelet, HugepageAwareEviction,
 		TokensForCredentialProviders, PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
 	add(gateSpec{stage: allAlpha}, DefaultPodSysctls)
 

@@ -10,8 +10,6 @@ import (
 // malformed one is still an error, and gets one warning unless it is zero or the
 // default, or has its quiet value.
 type unimplemented struct {
-	LockFile                   string   `json:"-" flag:"lock-file" why:"it is not supported"`
-	ExitOnLockContention       bool     `json:"-" flag:"exit-on-lock-contention" why:"it is not supported"`
 	MinimumContainerTTL        Duration `json:"-" flag:"minimum-container-ttl-duration" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
 	MaxDeadContainers          int32    `json:"-" flag:"maximum-dead-containers" default:"-1" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
 	MaxDeadPerContainer        int32    `json:"-" flag:"maximum-dead-containers-per-container" default:"1" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
@@ -60,10 +58,7 @@ type unimplemented struct {
 	HairpinMode                               string                     `json:"hairpinMode" flag:"hairpin-mode" default:"promiscuous-bridge" why:"the network plugin decides; the kubelet ignores it too"`
 	PodCIDR                                   string                     `json:"podCIDR" flag:"pod-cidr" why:"it is not supported"`
 	RunOnce                                   bool                       `json:"runOnce" flag:"runonce" why:"the kubelet has dropped this mode; use keelet run"`
-	MaxOpenFiles                              int64                      `json:"maxOpenFiles" flag:"max-open-files" default:"1000000" why:"it is not supported"`
 	ContentType                               string                     `json:"contentType" flag:"kube-api-content-type" default:"application/vnd.kubernetes.protobuf" why:"keelet chooses the encoding of each request"`
-	ProtectKernelDefaults                     bool                       `json:"protectKernelDefaults" flag:"protect-kernel-defaults" why:"it is not supported"`
-	MakeIPTablesUtilChains                    bool                       `json:"makeIPTablesUtilChains" flag:"make-iptables-util-chains" default:"true" why:"it is not supported"`
 	IPTablesMasqueradeBit                     int32                      `json:"iptablesMasqueradeBit" default:"14" zero:"kept" why:"the kubelet ignores it too"`
 	IPTablesDropBit                           int32                      `json:"iptablesDropBit" default:"15" zero:"kept" why:"the kubelet ignores it too"`
 	ContainerLogMaxWorkers                    int32                      `json:"containerLogMaxWorkers" default:"1" why:"keelet schedules log rotation itself"`

@@ -127,6 +127,8 @@ func (l *loader) validate() {
 	for _, endpoint := range []*string{&c.ContainerRuntimeEndpoint, &c.ImageServiceEndpoint} {
 		l.require(*endpoint == "" || filepath.IsAbs(strings.TrimPrefix(*endpoint, "unix://")), endpoint, "want a socket such as unix:///run/containerd/containerd.sock, not %q", *endpoint)
 	}
+	l.require(c.MaxOpenFiles >= 0, &c.MaxOpenFiles, "want at least 0, not %d", c.MaxOpenFiles)
+	l.require(c.LockFile != "" || !c.ExitOnLockContention, &c.ExitOnLockContention, "needs --lock-file")
 	l.validateResources()
 	l.validateCgroups()
 	l.validateProtection()

@@ -1,4 +1,4 @@
-package takeover
+package handback
 
 import (
 	"path/filepath"
@@ -17,15 +17,15 @@ import (
 
 // UnknownToKubelet returns the records of the static pods that a kubelet would not
 // know by their UIDs, and so would kill without their grace periods and hooks.
-func UnknownToKubelet(records []*lifecycle.Record, nodeName string) []*lifecycle.Record {
+func UnknownToKubelet(records []*lifecycle.Record) []*lifecycle.Record {
 	return slices.DeleteFunc(slices.Clone(records), func(r *lifecycle.Record) bool {
-		return !r.Origin.IsStatic() || !r.Gone && knownToKubelet(r.Pod, r.Origin, nodeName)
+		return !r.Origin.IsStatic() || !r.Gone && knownToKubelet(r.Pod, r.Origin)
 	})
 }
 
 // knownToKubelet holds if a pod's manifest fixes its UID, or if the UID is a kubelet's
 // and the file has not been touched since. A kubelet derives it from the file's path too.
-func knownToKubelet(pod *v1.Pod, origin source.Kind, nodeName string) bool {
+func knownToKubelet(pod *v1.Pod, origin source.Kind) bool {
 	derived := string(pod.UID) == pod.Annotations[files.ContentAnnotation]
 	if origin == source.URL {
 		return !derived
@@ -37,7 +37,7 @@ func knownToKubelet(pod *v1.Pod, origin source.Kind, nodeName string) bool {
 	loader := files.Loader{Paths: []string{path}, Options: manifest.Options{Static: true}}
 	// A kubelet reads one pod from each file.
 	objects := loader.Load().Objects
-	if len(objects) == 0 || objects[0].Namespace != pod.Namespace || objects[0].Name+"-"+strings.ToLower(nodeName) != pod.Name {
+	if len(objects) == 0 || objects[0].Namespace != pod.Namespace || objects[0].Name+"-"+strings.ToLower(pod.Spec.NodeName) != pod.Name {
 		return false
 	}
 	if fixed := objects[0].Value.GetUID(); fixed != "" {

@@ -1,4 +1,4 @@
-package takeover
+package handback
 
 import (
 	"os"
@@ -32,7 +32,7 @@ func TestOnlyThePodsThatAKubeletWouldKillAreHandedBackStopped(t *testing.T) {
 		r := &lifecycle.Record{Pod: &v1.Pod{ObjectMeta: metav1.ObjectMeta{
 			Name: name + "-node", Namespace: "default", UID: uid, CreationTimestamp: metav1.NewTime(time.Now().Add(-age)),
 			Annotations: map[string]string{files.FileAnnotation: path, files.ContentAnnotation: "derived"},
-		}}}
+		}, Spec: v1.PodSpec{NodeName: "Node"}}}
 		r.Identity = lifecycle.Identity{Name: name, Origin: origin}
 		records = append(records, r)
 		return r
@@ -53,7 +53,7 @@ func TestOnlyThePodsThatAKubeletWouldKillAreHandedBackStopped(t *testing.T) {
 	add("stopping", source.Static, "mine", text("stopping", "mine"), 0).Gone = true
 
 	var got []string
-	for _, r := range UnknownToKubelet(records, "Node") {
+	for _, r := range UnknownToKubelet(records) {
 		got = append(got, r.Identity.Name)
 	}
 	if diff := cmp.Diff([]string{"keelets", "keelets-url", "moved", "refixed", "second", "broken", "deleted", "stopping"}, got); diff != "" {
