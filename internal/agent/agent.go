@@ -34,6 +34,8 @@ type Agent struct {
 	workers map[types.UID]*worker.Worker
 	// launch runs a task. It is nil outside Run, when workers only gather mail.
 	launch func(task func(context.Context))
+	// endMemoryWatch is nil until the first watch of memory.
+	endMemoryWatch context.CancelFunc
 }
 
 // New reads the records and returns an agent that does nothing until it is run.
@@ -98,6 +100,9 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	if a.ledger.Protects() {
 		a.launch(a.watchPressure)
+	}
+	if a.config.Protection.ReportOOMs {
+		a.launch(a.reportSystemOOMs)
 	}
 	a.mu.Unlock()
 

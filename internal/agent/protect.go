@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -40,9 +41,11 @@ func (a *Agent) protect(order ledger.Order) {
 			stats := a.measure(ctx, o.Options)
 			a.tell(func(l *ledger.Ledger) []ledger.Order { return l.Measured(a.config.Clock.Now().Mono, o.Scope, stats) })
 		})
+	case ledger.WatchMemory:
+		a.watchMemory(o.Headroom)
 	case ledger.ListImages:
 		a.background(func(ctx context.Context) {
-			images, err := b.(backend.ImageCollector).ListImages(ctx)
+			images, err := listImages(ctx, b, o.Needed)
 			a.tell(func(l *ledger.Ledger) []ledger.Order {
 				return l.ImagesListed(a.config.Clock.Now().Mono, images, err != nil)
 			})
@@ -61,6 +64,61 @@ func (a *Agent) protect(order ledger.Order) {
 			}
 			a.tell((*ledger.Ledger).ImagesRemoved)
 		})
+	}
+}
+
+// listImages marks the images that have the needed names as in use.
+func listImages(ctx context.Context, b backend.Backend, needed []string) ([]backend.StoredImage, error) {
+	images, err := b.(backend.ImageCollector).ListImages(ctx)
+	imager, ok := b.(backend.Imager)
+	if err != nil || !ok {
+		return images, err
+	}
+	ids := map[string]bool{}
+	for _, name := range needed {
+		image, err := imager.FindImage(ctx, backend.ImageSpec{Name: name})
+		if class := backend.ClassOf(err); err != nil && class != backend.ErrAbsent && class != backend.ErrPermanent {
+			return nil, err
+		}
+		ids[image.ID] = true
+	}
+	for i := range images {
+		images[i].InUse = images[i].InUse || ids[images[i].ID]
+	}
+	return images, nil
+}
+
+// watchMemory replaces the last watch. The caller holds mu.
+func (a *Agent) watchMemory(headroom backend.MemoryHeadroom) {
+	watcher, ok := a.config.Backends[""].(backend.MemoryWatcher)
+	if !ok {
+		return
+	}
+	if a.endMemoryWatch != nil {
+		a.endMemoryWatch()
+	}
+	watch, end := context.WithCancel(context.Background())
+	a.endMemoryWatch = end
+	a.background(func(ctx context.Context) {
+		defer context.AfterFunc(ctx, end)()
+		if err := watcher.AwaitMemoryGrowth(watch, headroom); err == nil {
+			a.tell((*ledger.Ledger).MemoryGrew)
+		}
+	})
+}
+
+// reportSystemOOMs makes an event of each kill for which the whole machine was short of memory.
+func (a *Agent) reportSystemOOMs(ctx context.Context) {
+	watcher, ok := a.config.Backends[""].(backend.OOMWatcher)
+	if !ok {
+		return
+	}
+	err := watcher.WatchSystemOOMs(ctx, func(process string, pid int) {
+		a.config.Log.Warn("The machine ran out of memory, and the kernel killed a process", "process", process, "pid", pid)
+		a.config.NodeEvent(v1.EventTypeWarning, "SystemOOM", fmt.Sprintf("System OOM encountered, victim process: %s, pid: %d", process, pid))
+	})
+	if ctx.Err() == nil {
+		a.config.Log.Warn("The kernel's log cannot be read, so there will be no SystemOOM events", "error", err)
 	}
 }
 

@@ -2,112 +2,152 @@ package ledger
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/quantity"
 )
 
-// chooseVictim evicts one pod, in the kubelet's order: those that use more than they
-// asked for, then the lowest priority, then the greatest excess.
+// candidate is a pod that could be evicted, with its use and its request of the
+// resource that is short.
+type candidate struct {
+	*entry
+	// stats is nil for a pod that has no sandbox.
+	stats       *backend.PodStats
+	used, asked int64
+}
+
+// chooseVictim evicts one pod, unless the cause has gone.
 func (l *Ledger) chooseVictim(now lifecycle.Instant, scope Scope, stats *backend.Stats) {
-	p, pods := &l.pressure, stats.Pods
+	p := &l.pressure
 	a := p.firing(scope)
 	if a == nil || !p.mayEvict(now, a) {
 		return
 	}
-	// The cause may have gone since the alarm, and then the greatest user is innocent.
-	if left, capacity := a.Signal.read(&stats.Node); capacity > 0 && left >= a.threshold+a.MinReclaim.Of(capacity) {
+	if left, capacity := a.Signal.read(&stats.Node); capacity > 0 && left >= quantity.Add(a.threshold, a.MinReclaim.Of(capacity)) {
 		return
 	}
-	if scope == scopeDisk && (a.Signal.onImageFS() || oneDisk(&p.node)) && p.blind(pods) {
-		return
-	}
-	name := a.Signal.resource()
-	type candidate struct {
-		*entry
-		used, asked int64
-	}
-	var candidates []candidate
-	for i := range pods {
-		e := l.byUID[pods[i].Ref.UID]
-		if e == nil || !e.holds() || e.granted == nil || e.critical() || e.evicted && (a.Soft || !e.evictedSoftly) {
-			continue
+	candidates := l.candidates(a, stats.Pods)
+	if scope == scopeDisk {
+		// A runtime that never tells, or a count that never ends, cannot let the disk fill.
+		if p.blindRounds < maxBlindRounds && isIncomplete(candidates, a.Signal.contents(&p.node)) {
+			p.blindRounds++
+			return
 		}
-		asked := e.requests[name]
-		candidates = append(candidates, candidate{e, usage(a.Signal, &pods[i], e.granted, oneDisk(&p.node)), asked.Value()})
+		p.blindRounds = 0
+	} else {
+		l.warnOfThreshold(a)
 	}
-	l.orders = append(l.orders, Warn{Reason: "EvictionThresholdMet", Message: "Attempting to reclaim " + string(name)})
 	if len(candidates) == 0 {
 		return
 	}
-	victim := slices.MinFunc(candidates, func(x, y candidate) int {
-		return cmp.Or(
-			firstIf(x.used > x.asked, y.used > y.asked), cmp.Compare(x.priority(), y.priority()),
-			cmp.Compare(y.used-y.asked, x.used-x.asked), cmp.Compare(x.id.UID, y.id.UID))
-	})
+	victim := slices.MinFunc(candidates, func(x, y candidate) int { return compareCandidates(a.Signal, x, y) })
 	var grace time.Duration
 	if a.Soft {
 		grace = l.config.Protection.MaxPodGrace
 	}
 	victim.evicted, victim.evictedSoftly = true, a.Soft
-	p.victim, p.patience, l.images.purge = victim.entry, now.Add(grace+victimPatience), noPurge
-	l.evict(victim.entry, lifecycle.CauseEvicted, grace, "Evicted", fmt.Sprintf(
-		"The node was low on resource: %s. Threshold quantity: %s, available: %s. The pod was using %s, request is %s.",
-		name, formatBytes(a.threshold), formatBytes(a.left), formatBytes(victim.used), formatBytes(victim.asked)))
+	p.victim, p.patience = victim.entry, now.Add(grace).Add(victimPatience)
+	l.resetReclaim()
+	message, annotations := explainEviction(a, victim)
+	l.evict(victim.entry, lifecycle.Evict{
+		Cause: lifecycle.CauseEvicted, MaxGrace: grace, Signal: string(a.Signal), Annotations: annotations,
+		Problem: lifecycle.Problem{Reason: "Evicted", Message: message},
+	})
 }
 
-// victimStopped has the node measured again, since what is known of it is now too dark.
+func (l *Ledger) warnOfThreshold(a *alarm) {
+	l.orders = append(l.orders, Warn{Reason: "EvictionThresholdMet", Message: "Attempting to reclaim " + string(a.Signal.resource())})
+}
+
+func (l *Ledger) candidates(a *alarm, pods []backend.PodStats) (all []candidate) {
+	measured := make(map[types.UID]*backend.PodStats, len(pods))
+	for i := range pods {
+		measured[pods[i].Ref.UID] = &pods[i]
+	}
+	for _, e := range l.entries {
+		// A hard threshold may cut short the grace period that a soft one gave.
+		if !e.holds() || e.granted == nil || e.critical() || e.evicted && (a.Soft || !e.evictedSoftly) {
+			continue
+		}
+		c := candidate{entry: e, stats: measured[e.id.UID], asked: requestOf(e.granted, a.Signal.resource())}
+		if c.stats != nil {
+			c.used = quantity.FromCounter(usage(a.Signal, c.stats, e.granted, &l.pressure.node))
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+// requestOf counts the pod's overhead only if it asks for the resource, as the kubelet does.
+func requestOf(pod *v1.Pod, name v1.ResourceName) int64 {
+	request := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true})[name]
+	if request.IsZero() {
+		return 0
+	}
+	overhead := pod.Spec.Overhead[name]
+	return quantity.Add(quantity.Value(&request), quantity.Value(&overhead))
+}
+
+// compareCandidates gives the kubelet's order: those that use more than they asked for,
+// then the lowest priority, then the greatest excess. Nobody can ask for processes, so
+// there the first does not count. A pod without a sandbox frees little, and comes last.
+func compareCandidates(signal Signal, x, y candidate) int {
+	exceeds := func(c candidate) bool { return signal != PIDAvailable && c.used > c.asked }
+	return cmp.Or(
+		firstIf(x.stats != nil, y.stats != nil), firstIf(exceeds(x), exceeds(y)), cmp.Compare(x.priority(), y.priority()),
+		cmp.Compare(y.used-y.asked, x.used-x.asked), cmp.Compare(x.id.UID, y.id.UID))
+}
+
+// victimStopped has the node measured again, since what is known of it is out of date.
 func (l *Ledger) victimStopped() {
 	p := &l.pressure
 	p.victim, p.unsettled, p.outdated = nil, true, p.measuring
 	l.measure(scopeNode, backend.StatsOptions{OnlyNode: true})
 }
 
-// blind reports whether a round must be repeated because no writable layer was measured.
-// A runtime that never tells still cannot let the disk fill.
-func (p *pressure) blind(pods []backend.PodStats) bool {
-	measured := slices.ContainsFunc(pods, func(pod backend.PodStats) bool {
-		return slices.ContainsFunc(pod.Containers, func(c backend.ContainerStats) bool { return c.Rootfs != nil })
-	})
-	if measured || p.blindRounds == maxBlindRounds {
-		p.blindRounds = 0
-		return false
+// isIncomplete reports whether the wrong pod might be chosen, because a count is not
+// finished or no writable layer was measured.
+func isIncomplete(candidates []candidate, on contents) bool {
+	var running, measured bool
+	for _, c := range candidates {
+		if c.stats == nil {
+			continue
+		}
+		if diskUsage(c.stats, c.granted, on).Partial {
+			return true
+		}
+		for _, container := range c.stats.Containers {
+			running, measured = true, measured || container.Rootfs != nil
+		}
 	}
-	p.blindRounds++
-	return true
+	return on.layers && running && !measured
 }
-
-func oneDisk(node *backend.NodeStats) bool {
-	a, b := node.Filesystem, node.ImageFilesystem
-	return a == nil || b == nil || a.Device == b.Device && a.Capacity == b.Capacity
-}
-
-func formatBytes(n int64) string { return resource.NewQuantity(n, resource.BinarySI).String() }
 
 // usage returns how much of a signal's resource a pod would give back.
-func usage(signal Signal, stats *backend.PodStats, pod *v1.Pod, oneDisk bool) int64 {
+func usage(signal Signal, stats *backend.PodStats, pod *v1.Pod, node *backend.NodeStats) uint64 {
 	switch signal.condition() {
 	case v1.NodeMemoryPressure:
 		if stats.Memory != nil {
-			return int64(stats.Memory.WorkingSet)
+			return stats.Memory.WorkingSet
 		}
 		var sum uint64
 		for _, c := range stats.Containers {
 			sum += cmp.Or(c.Memory, &backend.MemoryStats{}).WorkingSet
 		}
-		return int64(sum)
+		return sum
 	case v1.NodePIDPressure:
-		return int64(*cmp.Or(stats.Processes, new(uint64)))
+		return *cmp.Or(stats.Processes, new(uint64))
 	}
-	used := diskUsage(stats, pod, oneDisk || signal.onImageFS(), oneDisk || !signal.onImageFS())
+	used := diskUsage(stats, pod, signal.contents(node))
 	if signal.resource() == v1.ResourceEphemeralStorage {
-		return int64(used.Used)
+		return used.Used
 	}
-	return int64(used.InodesUsed)
+	return used.InodesUsed
 }

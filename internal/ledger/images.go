@@ -3,11 +3,14 @@ package ledger
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"slices"
 	"time"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/quantity"
 )
 
 // imagePeriod is how often images are listed, to learn which are in use.
@@ -52,8 +55,26 @@ func (l *Ledger) tickImages(now lifecycle.Instant) {
 func (l *Ledger) listImages() {
 	if !l.images.busy {
 		l.images.busy = true
-		l.orders = append(l.orders, ListImages{})
+		l.orders = append(l.orders, ListImages{Needed: l.neededImages()})
 	}
+}
+
+func (l *Ledger) neededImages() (names []string) {
+	for _, e := range l.entries {
+		if e.claim > holding || e.wanted == nil {
+			continue
+		}
+		for _, c := range podspec.Containers(e.wanted) {
+			names = append(names, c.Image)
+		}
+		for _, v := range e.wanted.Spec.Volumes {
+			if v.Image != nil {
+				names = append(names, v.Image.Reference)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (l *Ledger) purgeImages() {
@@ -98,10 +119,14 @@ func (l *Ledger) ImagesListed(now lifecycle.Instant, stored []backend.StoredImag
 		return cmp.Or(cmp.Compare(ages[a.ID].used, ages[b.ID].used), cmp.Compare(ages[a.ID].came, ages[b.ID].came), cmp.Compare(a.ID, b.ID))
 	})
 	excess := l.imageExcess()
-	var ids []string
+	var removal RemoveImages
 	for _, image := range unused {
-		if im.purge == purging || excess > 0 || policy.MaxAge > 0 && now.Sub(ages[image.ID].used) >= policy.MaxAge {
-			ids, excess = append(ids, image.ID), excess-int64(image.Size)
+		expired := policy.MaxAge > 0 && now.Sub(ages[image.ID].used) >= policy.MaxAge
+		if expired {
+			removal.Expired++
+		}
+		if expired || im.purge == purging || excess > 0 {
+			removal.IDs, excess = append(removal.IDs, image.ID), max(excess-quantity.FromCounter(image.Size), 0)
 		}
 	}
 	if excess > 0 {
@@ -110,10 +135,10 @@ func (l *Ledger) ImagesListed(now lifecycle.Instant, stored []backend.StoredImag
 			Message: fmt.Sprintf("The image filesystem stays %s above its low threshold: no other image is unused", formatBytes(excess)),
 		})
 	}
-	if len(ids) == 0 {
+	if len(removal.IDs) == 0 {
 		return l.ImagesRemoved()
 	}
-	l.orders = append(l.orders, RemoveImages{IDs: ids})
+	l.orders = append(l.orders, removal)
 	return l.flush()
 }
 
@@ -121,11 +146,22 @@ func (l *Ledger) ImagesListed(now lifecycle.Instant, stored []backend.StoredImag
 func (l *Ledger) imageExcess() int64 {
 	policy := l.config.Protection.Images
 	left, capacity := ImageFSAvailable.read(&l.pressure.node)
-	used := capacity - left
-	if !policy.byUsage() || capacity <= 0 || used*100 < capacity*int64(policy.HighPercent) {
+	if !policy.byUsage() || capacity <= 0 {
 		return 0
 	}
-	return used - capacity*int64(policy.LowPercent)/100
+	// As with the kubelet, the percentage in use is rounded up.
+	left = min(left, capacity)
+	if 100-scale(left, 100, capacity) < int64(policy.HighPercent) {
+		return 0
+	}
+	return scale(capacity, int64(100-policy.LowPercent), 100) - left
+}
+
+// scale returns n*times/over, where only the product may overflow.
+func scale(n, times, over int64) int64 {
+	high, low := bits.Mul64(uint64(n), uint64(times))
+	result, _ := bits.Div64(high, low, uint64(over))
+	return int64(result)
 }
 
 // ImagesRemoved says that a [RemoveImages] has ended, however well.
@@ -138,8 +174,7 @@ func (l *Ledger) ImagesRemoved() []Order {
 		l.listImages()
 	case purging:
 		im.purge = purged
-		l.pressure.outdated[scopeNode] = l.pressure.measuring[scopeNode]
-		l.measure(scopeNode, backend.StatsOptions{OnlyNode: true})
+		l.remeasure()
 	}
 	return l.flush()
 }

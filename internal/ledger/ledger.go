@@ -118,8 +118,9 @@ type entry struct {
 	// evicted is set once it was chosen for the node's sake, and evictedSoftly while a
 	// hard threshold could still cut its grace period short.
 	evicted, evictedSoftly bool
-	// shed is set once it was asked for its exited containers.
-	shed bool
+	// shedding is set while it owes the answer to a [lifecycle.Shed], and awaited if an
+	// eviction waits for that.
+	shedding, awaited bool
 	// suspended marks a static pod that a shutdown ended. It starts anew afterwards.
 	suspended bool
 	// held and resize are what the pod was last told.
@@ -132,7 +133,7 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 	l := &Ledger{
 		config: config, byUID: map[types.UID]*entry{},
 		listed: map[source.Kind]bool{}, runtimes: map[string]bool{},
-		pressure: newPressure(config.Protection.Thresholds),
+		pressure: newPressure(config.Protection),
 	}
 	for _, r := range records {
 		if _, ok := config.Backends[r.Backend]; !ok {
@@ -224,6 +225,8 @@ func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 		if e == l.pressure.victim {
 			l.victimStopped()
 		}
+	case lifecycle.ShedSomething, lifecycle.ShedNothing:
+		l.noteShed(e, notice == lifecycle.ShedSomething)
 	case lifecycle.TornDown:
 		e.tornDown = true
 	case lifecycle.Finished:

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -38,8 +39,12 @@ func (l *Ledger) preempt(e *entry, stays func(*entry) bool) bool {
 			victims = without
 		}
 	}
+	lacking := strings.TrimPrefix(l.shortage(e, e.wanted, stays).Reason, "OutOf")
 	for _, victim := range victims {
-		l.evict(victim, lifecycle.CausePreempted, anyGrace, "Preempting", "Preempted in order to admit critical pod")
+		l.evict(victim, lifecycle.Evict{
+			Cause: lifecycle.CausePreempted, MaxGrace: anyGrace, Signal: lacking,
+			Problem: lifecycle.Problem{Reason: "Preempting", Message: "Preempted in order to admit critical pod"},
+		})
 	}
 	return true
 }

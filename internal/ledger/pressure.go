@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/quantity"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 	victimPatience = 30 * time.Second
 	// diskSettle is how long an evicted pod's files are given to go.
 	diskSettle = 5 * time.Second
-	// maxBlindRounds is how often a failed measurement of the disk is repeated.
+	// maxBlindRounds is how often an incomplete measurement of the disk is repeated.
 	maxBlindRounds = 3
 )
 
@@ -53,6 +54,7 @@ type pressure struct {
 	unsettled   bool
 	diskAt      lifecycle.Instant
 	blindRounds int
+	reclaim     reclaim
 }
 
 // alarm is the state of one threshold.
@@ -67,14 +69,23 @@ type alarm struct {
 
 // newPressure orders the alarms as they are answered: memory first, and hard ones
 // before soft.
-func newPressure(thresholds []Threshold) pressure {
+func newPressure(protection Protection) pressure {
 	p := pressure{conditions: conditions{until: map[v1.NodeConditionType]lifecycle.Instant{}}}
-	for _, t := range thresholds {
+	for _, t := range protection.Thresholds {
+		// As with the kubelet, a threshold without a grace period is a hard one.
+		t.Soft = t.Soft && t.Grace > 0
 		p.alarms = append(p.alarms, &alarm{Threshold: t})
-		if t.Signal == MemoryAvailable {
+		switch {
+		case t.Signal == MemoryAvailable && !t.Soft && !protection.IgnoreAllocatable:
 			t.Signal = PodMemoryAvailable
-			p.alarms = append(p.alarms, &alarm{Threshold: t})
+		case t.Signal == NodeFSAvailable:
+			t.Signal = ContainerFSAvailable
+		case t.Signal == NodeFSInodesFree:
+			t.Signal = ContainerFSInodesFree
+		default:
+			continue
 		}
+		p.alarms = append(p.alarms, &alarm{Threshold: t})
 	}
 	slices.SortStableFunc(p.alarms, func(a, b *alarm) int {
 		return cmp.Or(firstIf(a.Signal.condition() == v1.NodeMemoryPressure, b.Signal.condition() == v1.NodeMemoryPressure), firstIf(!a.Soft, !b.Soft))
@@ -106,7 +117,7 @@ func (l *Ledger) Tick(now lifecycle.Instant) []Order {
 		l.measure(scopeNode, backend.StatsOptions{OnlyNode: true})
 	}
 	if limited := l.limitedPods(); p.StorageLimits && len(limited) > 0 {
-		l.measure(scopeLimits, backend.StatsOptions{Pods: limited})
+		l.measure(scopeLimits, backend.StatsOptions{Pods: limited, Files: backend.RecentCounts})
 	}
 	l.tickImages(now)
 	return l.flush()
@@ -123,6 +134,10 @@ func (l *Ledger) measure(scope Scope, options backend.StatsOptions) {
 func (l *Ledger) Measured(now lifecycle.Instant, scope Scope, stats *backend.Stats) []Order {
 	p := &l.pressure
 	p.measuring[scope] = false
+	if stats != nil && l.config.Protection.CountHugePagesAsFree {
+		stats = new(*stats)
+		stats.Node.HugePagePool = 0
+	}
 	switch {
 	case stats == nil:
 	case scope == scopeLimits:
@@ -132,9 +147,14 @@ func (l *Ledger) Measured(now lifecycle.Instant, scope Scope, stats *backend.Sta
 	case scope == scopeNode:
 		p.node = stats.Node
 		l.readAlarms(now)
+		l.watchMemory()
 		l.answerAlarms(now)
 	case !p.unsettled:
 		l.chooseVictim(now, scope, stats)
+	}
+	if scope == scopeDisk {
+		// More may have died by the next round.
+		l.resetReclaim()
 	}
 	return l.settle()
 }
@@ -149,7 +169,7 @@ func (l *Ledger) readAlarms(now lifecycle.Instant) {
 		a.left, a.threshold = left, a.Least.Of(capacity)
 		goal := a.threshold
 		if a.firing {
-			goal += a.MinReclaim.Of(capacity)
+			goal = quantity.Add(goal, a.MinReclaim.Of(capacity))
 		}
 		if capacity <= 0 || a.threshold == 0 || left >= goal {
 			a.since, a.firing = 0, false
@@ -174,33 +194,51 @@ func (p *pressure) mayEvict(now lifecycle.Instant, a *alarm) bool {
 	return p.victim == nil || now >= p.patience || !a.Soft && p.victim.evictedSoftly
 }
 
-// answerAlarms asks what the pods use. The containers of finished pods go before any
-// running pod does, and then the unused images.
+// answerAlarms asks what the pods use, if one of them may have to go.
 func (l *Ledger) answerAlarms(now lifecycle.Instant) {
 	p := &l.pressure
 	if a := p.firing(scopeMemory); a != nil && p.mayEvict(now, a) {
 		l.measure(scopeMemory, backend.StatsOptions{OnlyCPUAndMemory: true})
 	}
-	switch a := p.firing(scopeDisk); {
-	case a == nil:
-		l.images.purge = noPurge
-	case !p.mayEvict(now, a) || now < p.diskAt:
-	case l.shedFinished():
-		p.diskAt = now.Add(diskSettle)
-	case l.config.Backends[""].CollectsImages && l.images.purge != purged && (a.Signal.onImageFS() || oneDisk(&p.node)):
-		l.purgeImages()
-	default:
-		l.measure(scopeDisk, backend.StatsOptions{})
+	a := p.firing(scopeDisk)
+	if a == nil {
+		l.resetReclaim()
+		return
+	}
+	if !p.mayEvict(now, a) || now < p.diskAt {
+		return
+	}
+	if done := l.reclaimDisk(now, a); done {
+		l.measure(scopeDisk, backend.StatsOptions{Files: backend.FreshCounts})
 	}
 }
 
-// shedFinished reports whether any finished pod had not been asked yet.
-func (l *Ledger) shedFinished() (asked bool) {
-	for _, e := range l.entries {
-		if e.claim == released && e.admitted && !e.evicted && !e.shed && !e.gone {
-			e.shed, asked = true, true
-			l.tell(e, lifecycle.Shed{})
-		}
+// watchMemory asks to be told when the next threshold of memory may have been crossed.
+func (l *Ledger) watchMemory() {
+	if !l.config.Protection.WatchMemory {
+		return
 	}
-	return asked
+	headroom := func(signal Signal) (least uint64) {
+		for _, a := range l.pressure.alarms {
+			if a.Signal == signal && a.since == 0 && a.threshold > 0 && a.left >= a.threshold {
+				room := uint64(a.left-a.threshold) + 1
+				least = min(cmp.Or(least, room), room)
+			}
+		}
+		return least
+	}
+	l.orders = append(l.orders, WatchMemory{backend.MemoryHeadroom{Node: headroom(MemoryAvailable), AllPods: headroom(PodMemoryAvailable)}})
+}
+
+// MemoryGrew takes the answer to a [WatchMemory].
+func (l *Ledger) MemoryGrew() []Order {
+	l.remeasure()
+	return l.flush()
+}
+
+// remeasure has the node measured, and distrusts a measurement that has begun already.
+func (l *Ledger) remeasure() {
+	p := &l.pressure
+	p.outdated[scopeNode] = p.measuring[scopeNode]
+	l.measure(scopeNode, backend.StatsOptions{OnlyNode: true})
 }

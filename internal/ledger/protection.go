@@ -18,6 +18,15 @@ type Protection struct {
 	MaxPodGrace time.Duration
 	// Transition is how long a pressure condition outlasts its cause.
 	Transition time.Duration
+	// IgnoreAllocatable keeps the hard threshold of [MemoryAvailable] from applying to
+	// the bound on all pods together.
+	IgnoreAllocatable bool
+	// CountHugePagesAsFree leaves the pool of huge pages in [MemoryAvailable].
+	CountHugePagesAsFree bool
+	// WatchMemory has memory watched between ticks.
+	WatchMemory bool
+	// ReportOOMs makes events of the kernel's kills when the machine runs out of memory.
+	ReportOOMs bool
 	// StorageLimits evicts pods that pass their own ephemeral-storage or emptyDir limits.
 	StorageLimits bool
 	Images        ImagePolicy
@@ -28,17 +37,21 @@ type Protection struct {
 // Signal names something that can run out, as the kubelet does.
 type Signal string
 
-// The signals. Writable layers count as part of the image filesystem.
+// The signals.
 const (
 	MemoryAvailable Signal = "memory.available"
-	// PodMemoryAvailable is what is left of the bound on all pods together. The
-	// thresholds of MemoryAvailable apply to it too.
+	// PodMemoryAvailable is what is left of the bound on all pods together. The hard
+	// threshold of MemoryAvailable applies to it too.
 	PodMemoryAvailable Signal = "allocatableMemory.available"
 	NodeFSAvailable    Signal = "nodefs.available"
 	NodeFSInodesFree   Signal = "nodefs.inodesFree"
 	ImageFSAvailable   Signal = "imagefs.available"
 	ImageFSInodesFree  Signal = "imagefs.inodesFree"
 	PIDAvailable       Signal = "pid.available"
+	// These two are about a filesystem that holds writable layers and no images. The
+	// thresholds of the node's filesystem apply to it.
+	ContainerFSAvailable  Signal = "containerfs.available"
+	ContainerFSInodesFree Signal = "containerfs.inodesFree"
 )
 
 // Threshold is the least that should be left of something.
@@ -94,9 +107,20 @@ type (
 		Options backend.StatsOptions
 	}
 	// ListImages owes a call of [Ledger.ImagesListed].
-	ListImages struct{}
+	ListImages struct {
+		// Needed names the images that pods may still start containers from. They count
+		// as in use, since one that is removed may be impossible to pull again.
+		Needed []string
+	}
+	// WatchMemory replaces the last order of its kind. It is answered with
+	// [Ledger.MemoryGrew], if the headroom is ever used up.
+	WatchMemory struct{ Headroom backend.MemoryHeadroom }
 	// RemoveImages owes a call of [Ledger.ImagesRemoved].
-	RemoveImages struct{ IDs []string }
+	RemoveImages struct {
+		IDs []string
+		// Expired is how many of the first go for their age. The others go for space.
+		Expired int
+	}
 	// Pressure gives the pressure conditions that hold, whenever that changes.
 	Pressure struct{ Conditions []v1.NodeConditionType }
 	// NoPressure says that the first measurement found none, and none was inherited.
@@ -106,6 +130,7 @@ type (
 )
 
 func (Measure) order()      {}
+func (WatchMemory) order()  {}
 func (ListImages) order()   {}
 func (RemoveImages) order() {}
 func (Pressure) order()     {}
@@ -130,7 +155,7 @@ func (e *entry) critical() bool {
 	return e.id.Origin == source.Static || e.priority() >= CriticalPriority
 }
 
-func (l *Ledger) evict(e *entry, cause lifecycle.Cause, grace time.Duration, reason, message string) {
+func (l *Ledger) evict(e *entry, in lifecycle.Evict) {
 	e.leave()
-	l.tell(e, lifecycle.Evict{Cause: cause, MaxGrace: grace, Problem: lifecycle.Problem{Reason: reason, Message: message}})
+	l.tell(e, in)
 }

@@ -23,8 +23,10 @@ func (l *Ledger) Shutdown(stage int) []Order {
 	for _, e := range l.entries {
 		if e.holds() && l.stageOf(e) == stage {
 			e.suspended = e.id.Origin == source.Static
-			l.evict(e, lifecycle.CauseShutdown, l.config.Protection.Shutdown[stage].Grace,
-				"Terminated", "Pod was terminated in response to imminent node shutdown.")
+			l.evict(e, lifecycle.Evict{
+				Cause: lifecycle.CauseShutdown, MaxGrace: l.config.Protection.Shutdown[stage].Grace,
+				Problem: lifecycle.Problem{Reason: "Terminated", Message: "Pod was terminated in response to imminent node shutdown."},
+			})
 		}
 	}
 	return l.settle()

@@ -11,24 +11,30 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/quantity"
 )
 
-// diskUsage adds up a pod's writable layers, and its logs and volumes on the node's disk.
-func diskUsage(stats *backend.PodStats, pod *v1.Pod, layers, files bool) (sum backend.FilesystemStats) {
+// everything is what counts against a limit, wherever it is kept.
+var everything = contents{files: true, layers: true}
+
+// diskUsage adds up what a pod has written to a filesystem.
+func diskUsage(stats *backend.PodStats, pod *v1.Pod, on contents) (sum backend.FilesystemStats) {
 	add := func(counts bool, fs *backend.FilesystemStats) {
 		if counts && fs != nil {
 			sum.Used, sum.InodesUsed = sum.Used+fs.Used, sum.InodesUsed+fs.InodesUsed
+			sum.Partial = sum.Partial || fs.Partial
 		}
 	}
 	for _, c := range stats.Containers {
-		add(layers, c.Rootfs)
-		add(files, c.Logs)
+		add(on.layers, c.Rootfs)
+		add(on.files, c.Logs)
 	}
+	add(on.files, stats.OtherFiles)
 	for _, used := range stats.Volumes {
 		onDisk := slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
 			return v.Name == used.Name && podspec.IsEphemeralStorage(&v)
 		})
-		add(files && onDisk, &used.FilesystemStats)
+		add(on.files && onDisk, &used.FilesystemStats)
 	}
 	return sum
 }
@@ -41,7 +47,10 @@ func (l *Ledger) limitedPods() (uids []types.UID) {
 			continue
 		}
 		spec := &e.granted.Spec
-		limited := func(c v1.Container) bool { return !c.Resources.Limits.StorageEphemeral().IsZero() }
+		limited := func(c v1.Container) bool {
+			_, ok := c.Resources.Limits[v1.ResourceEphemeralStorage]
+			return ok
+		}
 		if slices.ContainsFunc(spec.Containers, limited) || slices.ContainsFunc(spec.InitContainers, limited) ||
 			slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool { return sizeLimit(&v) > 0 }) {
 			uids = append(uids, e.id.UID)
@@ -54,7 +63,7 @@ func sizeLimit(v *v1.Volume) int64 {
 	if v.EmptyDir == nil || v.EmptyDir.SizeLimit == nil {
 		return 0
 	}
-	return v.EmptyDir.SizeLimit.Value()
+	return quantity.Value(v.EmptyDir.SizeLimit)
 }
 
 func (l *Ledger) enforceLimits(pods []backend.PodStats) {
@@ -63,29 +72,34 @@ func (l *Ledger) enforceLimits(pods []backend.PodStats) {
 		if e == nil || e.claim != holding || e.granted == nil || e.critical() {
 			continue
 		}
-		if message := overLimit(&pods[i], e.granted); message != "" {
-			l.evict(e, lifecycle.CauseOverLimit, 0, "Evicted", message)
+		if signal, message := overLimit(&pods[i], e.granted); signal != "" {
+			l.evict(e, lifecycle.Evict{Cause: lifecycle.CauseOverLimit, Signal: signal, Problem: lifecycle.Problem{Reason: "Evicted", Message: message}})
 		}
 	}
 }
 
-// overLimit says which of its limits a pod has passed, if any.
-func overLimit(stats *backend.PodStats, pod *v1.Pod) string {
+// overLimit says which of its limits a pod has passed, if any. A count that is not
+// finished is a lower bound, and so it is proof enough.
+func overLimit(stats *backend.PodStats, pod *v1.Pod) (signal, message string) {
 	for _, v := range pod.Spec.Volumes {
 		limit := sizeLimit(&v)
-		if limit > 0 && slices.ContainsFunc(stats.Volumes, func(s backend.VolumeStats) bool { return s.Name == v.Name && int64(s.Used) > limit }) {
-			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q.", v.Name, v.EmptyDir.SizeLimit)
+		over := func(s backend.VolumeStats) bool { return s.Name == v.Name && quantity.FromCounter(s.Used) > limit }
+		if limit > 0 && slices.ContainsFunc(stats.Volumes, over) {
+			return "emptydirfs.limit", fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q. ", v.Name, v.EmptyDir.SizeLimit)
 		}
 	}
-	limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
-	if limit := limits.StorageEphemeral(); !limit.IsZero() && int64(diskUsage(stats, pod, true, true).Used) > limit.Value() {
-		return fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %v.", limit)
+	limit, limited := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})[v1.ResourceEphemeralStorage]
+	if limited && quantity.FromCounter(diskUsage(stats, pod, everything).Used) > quantity.Value(&limit) {
+		return "ephemeralpodfs.limit", fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %v. ", &limit)
 	}
-	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		own := backend.PodStats{Containers: slices.DeleteFunc(slices.Clone(stats.Containers), func(s backend.ContainerStats) bool { return s.Name != c.Name })}
-		if limit := c.Resources.Limits.StorageEphemeral(); !limit.IsZero() && int64(diskUsage(&own, pod, true, true).Used) > limit.Value() {
-			return fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q.", c.Name, limit)
+	// As with the kubelet, an init container that is no sidecar has only the pod's limit.
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c v1.Container) bool {
+		return c.RestartPolicy == nil || *c.RestartPolicy != v1.ContainerRestartPolicyAlways
+	})
+	for _, c := range slices.Concat(sidecars, pod.Spec.Containers) {
+		if limit := c.Resources.Limits.StorageEphemeral(); !limit.IsZero() && containerUsage(stats, c.Name, v1.ResourceEphemeralStorage) > quantity.Value(limit) {
+			return "ephemeralcontainerfs.limit", fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q. ", c.Name, limit)
 		}
 	}
-	return ""
+	return "", ""
 }

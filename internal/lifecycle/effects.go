@@ -27,6 +27,7 @@ type Cancel struct{ ID CallID }
 // Event is a Kubernetes event about the pod or one of its containers.
 type Event struct {
 	FieldPath, Type, Reason, Message string
+	Annotations                      map[string]string
 }
 
 // Log is a line for the agent's log, which says why a container died or waits. It has
@@ -45,12 +46,18 @@ const (
 	// Released: no process is left. The ledger must have taken this in before the
 	// terminal phase is published.
 	Released Notice = "released"
-	// Vacated: its volumes have gone too, and so have the containers of an evicted pod.
+	// Vacated: its volumes have gone too, and so have the containers and sandboxes of an evicted pod.
 	Vacated Notice = "vacated"
 	// TornDown: nothing but the record is left.
 	TornDown Notice = "torn down"
 	// Finished: the record has gone too, and no call is in flight.
 	Finished Notice = "finished"
+)
+
+// The answers to a [Shed], which come once nothing dead is left.
+const (
+	ShedSomething Notice = "rid of what was dead"
+	ShedNothing   Notice = "free of anything dead"
 )
 
 func (Call) effect()   {}

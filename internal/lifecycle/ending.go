@@ -92,8 +92,8 @@ func (p *Pod) fail(cause Cause, reason, message string) {
 }
 
 func (p *Pod) evict(in Evict) {
-	if !p.ending() {
-		p.warn(nil, in.Reason, "%s", in.Message)
+	if !p.ending() && !p.orphan() {
+		p.emit(Event{Type: v1.EventTypeWarning, Reason: in.Reason, Message: clip(in.Message, maxDetail), Annotations: in.Annotations})
 	}
 	p.end(Ending{Cause: in.Cause, Phase: v1.PodFailed, Problem: in.Problem}, min(p.grace(), in.MaxGrace))
 }

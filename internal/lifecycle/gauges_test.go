@@ -82,6 +82,9 @@ func (s *stage) stats() *backend.Stats {
 		if len(p.Containers) > 0 {
 			disk.Available -= use("disk")
 		}
+		for _, c := range p.Containers {
+			disk.Available -= use("layer/" + c.Name)
+		}
 		if !slices.ContainsFunc(p.Containers, func(c backend.Container) bool { return c.State == backend.Running }) {
 			continue
 		}

@@ -39,10 +39,14 @@ type Evict struct {
 	Problem
 	// MaxGrace bounds the pod's own grace period.
 	MaxGrace time.Duration
+	// Signal names what ran short, for the metrics.
+	Signal string
+	// Annotations go on the event.
+	Annotations map[string]string
 }
 
-// Shed asks a pod that has ended to give up its exited containers, and with them its
-// logs, because the disk is filling.
+// Shed asks a pod to give up its exited containers, and with them their logs, because
+// the disk is filling. It is answered with [ShedSomething] or [ShedNothing].
 type Shed struct{}
 
 // Node gives the facts about the node that show in a pod's status.

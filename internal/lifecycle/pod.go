@@ -76,8 +76,9 @@ type Pod struct {
 	ips        []string
 	// mounted and released are about the volumes.
 	mounted, released bool
-	// shedding is set by [Shed], and vacated once [Vacated] is sent.
-	shedding, vacated bool
+	// vacated is set once [Vacated] is sent.
+	vacated  bool
+	shedding shedRequest
 
 	calls       calls
 	looks       looks
@@ -160,7 +161,7 @@ func (p *Pod) take(in Input) {
 	case Evict:
 		p.evict(in)
 	case Shed:
-		p.shedding = true
+		p.shedding.open = true
 	case Node:
 		p.node = in
 		p.view.stale = true
@@ -187,6 +188,7 @@ func (p *Pod) plan() {
 		}
 		p.collect()
 		p.tearDown()
+		p.reclaimDisk()
 	}
 	p.look()
 }

@@ -45,21 +45,6 @@ func (p *Pod) collect() {
 	})
 }
 
-// shed removes the containers of an evicted pod, whose layers and logs may be what
-// fills the disk. That cannot wait for the API server, or more pods would be evicted
-// in their place. Those of any other finished pod do wait for it.
-func (p *Pod) shed() {
-	asked := p.shedding && (!p.fromAPI() || p.terminalInAPI())
-	if !p.evicted() && !asked || !p.storedOrHopeless(p.saves.history) {
-		return
-	}
-	for c, r := range p.runs {
-		if !r.removed {
-			p.want(Remove{c.id(r)})
-		}
-	}
-}
-
 func (p *Pod) evicted() bool {
 	return p.Ending.Cause == CauseEvicted || p.Ending.Cause == CauseOverLimit
 }
@@ -84,10 +69,7 @@ func (p *Pod) tearDown() {
 	if (p.state == StateEnded || p.state == StateRemoving) && !p.released && p.quiet() {
 		p.want(Release{})
 	}
-	if p.state == StateEnded {
-		p.shed()
-	}
-	if p.released && !p.vacated && (!p.evicted() || !p.anyRun(func(_ *container, r *run) bool { return !r.removed })) {
+	if p.released && !p.vacated && (!p.evicted() || p.empty()) {
 		p.vacated = true
 		p.emit(Vacated)
 	}
