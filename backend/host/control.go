@@ -30,6 +30,8 @@ const (
 	// verbExec runs Argv on three descriptors and is answered by an execResult.
 	// Closing the connection first kills the command's process group.
 	verbExec verb = "exec"
+	// verbEnvironment is answered by the container's variables, as byteStrings.
+	verbEnvironment verb = "environment"
 )
 
 type request struct {

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -119,13 +120,16 @@ func (s *supervisor) run() (*backend.Exit, error) {
 	}
 	finished := time.Now()
 	s.killRest()
-	closeLog()
-	code := s.first.code
-	return &backend.Exit{Code: code, Reason: backend.ReasonFor(code), Message: s.terminationMessage(), FinishedAt: finished}, nil
+	unlogged := closeLog()
+	code, message := s.first.code, s.terminationMessage()
+	if unlogged != nil {
+		message = strings.TrimSuffix(unlogged.Error()+": "+message, ": ")
+	}
+	return &backend.Exit{Code: code, Reason: backend.ReasonFor(code), Message: message, FinishedAt: finished}, nil
 }
 
 // startFirst starts the container's command, with its output going to the log.
-func (s *supervisor) startFirst() (closeLog func(), err error) {
+func (s *supervisor) startFirst() (closeLog func() error, err error) {
 	log, err := crilog.NewWriter(filepath.Join(s.dir, logFile), s.plan.LogMaxSize, s.plan.LogMaxFiles)
 	if err != nil {
 		return nil, err
@@ -139,9 +143,10 @@ func (s *supervisor) startFirst() (closeLog func(), err error) {
 	if s.first, err = s.start(s.plan.Argv, streams.theirs, false); err != nil {
 		return nil, err
 	}
-	return func() {
+	return func() error {
 		streams.finish()
-		_ = errors.Join(stdout.Close(), stderr.Close(), log.Close()) // There is nobody to tell.
+		_ = errors.Join(stdout.Close(), stderr.Close()) // The log counts what they lose.
+		return log.Close()
 	}, nil
 }
 
@@ -175,6 +180,8 @@ func (s *supervisor) serve(conn *net.UnixConn) {
 				s.toStart = true
 			case verbStop:
 				s.stop(req.Within)
+			case verbEnvironment:
+				_ = json.NewEncoder(conn).Encode(s.plan.Env)
 			case verbExec:
 				command = s.exec(req, files, conn)
 			}

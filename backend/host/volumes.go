@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -76,39 +74,22 @@ func linkMount(c *container, index int, mount v1.VolumeMount, v *v1.Volume) (err
 	if mount.SubPath == "" {
 		return os.Symlink(source, target)
 	}
-	if source, err = volume.SubPath(source, mount.SubPath); err != nil {
-		return err
-	}
 	switch {
 	case !holdsFiles(v):
-		return os.Symlink(source, target)
-	case !isLink(c.pod.volumeDir(v.Name)):
-		return snapshot(source, target)
-	}
-	// The snapshot of a volume in memory stays in memory.
-	kept := filepath.Join(c.snapshotsDir(), strconv.Itoa(index))
-	if err := os.MkdirAll(c.snapshotsDir(), privateDir); err != nil {
-		return err
-	}
-	if err := snapshot(source, kept); err != nil {
-		return err
-	}
-	return os.Symlink(kept, target)
-}
-
-// snapshot keeps a part of a volume as it is now. An update removes the files
-// that a sub-path led to, and in Kubernetes a sub-path does not follow updates.
-func snapshot(source, target string) error {
-	return filepath.WalkDir(source, func(path string, entry fs.DirEntry, err error) error {
-		to := target + strings.TrimPrefix(path, source)
-		switch {
-		case err != nil:
-			return err
-		case entry.IsDir():
-			return os.Mkdir(to, 0o755)
+		source, err = volume.SubPath(source, mount.SubPath)
+	case isLink(source):
+		// The snapshot of a volume in memory stays in memory.
+		kept := filepath.Join(c.snapshotsDir(), strconv.Itoa(index))
+		if err = os.MkdirAll(c.snapshotsDir(), privateDir); err == nil {
+			source, err = kept, volume.Snapshot(source, mount.SubPath, kept)
 		}
-		return os.Link(path, to)
-	})
+	default:
+		return volume.Snapshot(source, mount.SubPath, target)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Symlink(source, target)
 }
 
 // ReadVolumeFile implements [backend.VolumeReader].

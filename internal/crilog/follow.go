@@ -1,15 +1,16 @@
 package crilog
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
-
-	"github.com/fsnotify/fsnotify"
 )
 
 // pollInterval serves only when the system has no watch to spare.
@@ -64,50 +65,89 @@ func (c *currentFile) advance(ctx context.Context, s *scanner) error {
 	if err != nil {
 		return err
 	}
-	missed := stampsAfter(c.path, c.after)
+	missed := stampsBetween(c.path, c.after, next.after)
+	// The first is the file just finished, unless that has been removed, and maybe more with it.
+	if len(missed) > 0 && isRotationOf(c.file, c.path+"."+missed[0]) {
+		missed = missed[1:]
+	} else {
+		s.suspectGap()
+	}
 	c.close()
 	*c = *next
-	for i, stamp := range missed {
-		// The first is the file just finished.
-		if i > 0 && stamp <= next.after {
-			if err := printRotation(ctx, s, c.path+"."+stamp); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
+	return c.printRotations(ctx, s, missed)
+}
+
+// printRotations prints older files, and leaves the scanner at the current one.
+func (c *currentFile) printRotations(ctx context.Context, s *scanner, stamps []string) error {
+	for _, stamp := range stamps {
+		rotation, err := openRotation(c.path + "." + stamp)
+		if errors.Is(err, fs.ErrNotExist) {
+			s.suspectGap()
+			continue
+		} else if err != nil {
+			return err
+		}
+		s.in.Reset(rotation)
+		if err := errors.Join(s.finish(ctx), rotation.Close()); err != nil {
+			return err
 		}
 	}
 	s.in.Reset(c.file)
 	return nil
 }
 
-func printRotation(ctx context.Context, s *scanner, path string) error {
-	if file, err := os.Open(path); err == nil {
-		defer file.Close()
-		s.in.Reset(file)
-		return s.finish(ctx)
+func stampsBetween(path, after, upTo string) []string {
+	return slices.DeleteFunc(stampsAfter(path, after), func(stamp string) bool { return stamp > upTo })
+}
+
+// openRotation opens a rotation, whether it has been compressed or not.
+func openRotation(path string) (io.ReadCloser, error) {
+	if file, err := os.Open(path); !errors.Is(err, fs.ErrNotExist) {
+		return file, err
 	}
 	file, err := os.Open(path + gzipSuffix)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer file.Close()
 	plain, err := gzip.NewReader(file)
 	if err != nil {
-		return err
+		return nil, errors.Join(err, file.Close())
 	}
-	s.in.Reset(plain)
-	return s.finish(ctx)
+	return struct {
+		io.Reader
+		io.Closer
+	}{plain, file}, nil
+}
+
+// isRotationOf goes by how the two begin, which is with a time in nanoseconds, since
+// a compressed rotation is another file.
+func isRotationOf(file *os.File, path string) bool {
+	const headSize = 128
+	rotation, err := openRotation(path)
+	if err != nil {
+		return false
+	}
+	defer rotation.Close()
+	mine, _ := io.ReadAll(io.NewSectionReader(file, 0, headSize))
+	theirs, _ := io.ReadAll(io.LimitReader(rotation, headSize))
+	return bytes.Equal(mine, theirs)
 }
 
 func follow(ctx context.Context, current *currentFile, s *scanner, exited <-chan struct{}) error {
 	dir := filepath.Dir(current.path)
-	changes := watch(dir)
-	defer changes.close()
+	changes, stop := watches.subscribe(dir)
+	defer stop()
+	var ticks <-chan time.Time
+	if changes == nil {
+		ticks = time.Tick(pollInterval)
+	}
 	for last := false; ; {
 		if err := s.drain(ctx); err != nil || s.out.Done() {
 			return err
 		}
 		if current.superseded() {
 			if err := current.advance(ctx, s); errors.Is(err, fs.ErrNotExist) {
+				s.reportGap(0)
 				return nil
 			} else if err != nil {
 				return err
@@ -122,28 +162,8 @@ func follow(ctx context.Context, current *currentFile, s *scanner, exited <-chan
 			return ctx.Err()
 		case <-exited:
 			last = true
-		case <-changes.events:
-		case <-changes.errors: //nolint:errcheck // An overflow is as good a hint as any.
-		case <-changes.ticks:
+		case <-changes:
+		case <-ticks:
 		}
 	}
-}
-
-// dirChanges has channels that fire when a directory's files may have changed.
-type dirChanges struct {
-	events <-chan fsnotify.Event
-	errors <-chan error
-	ticks  <-chan time.Time
-	close  func()
-}
-
-func watch(dir string) dirChanges {
-	if w, err := fsnotify.NewWatcher(); err == nil {
-		if w.Add(dir) == nil {
-			return dirChanges{events: w.Events, errors: w.Errors, close: func() { _ = w.Close() }}
-		}
-		_ = w.Close()
-	}
-	ticker := time.NewTicker(pollInterval)
-	return dirChanges{ticks: ticker.C, close: ticker.Stop}
 }

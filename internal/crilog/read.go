@@ -16,6 +16,7 @@ const maxRecord = 16 << 20
 
 // Read writes the output that a log file holds. As with the kubelet, that
 // excludes files rotated away earlier. Lines that are not records are skipped.
+// A [backend.LossWriter] is told of gaps.
 // It fails with [backend.ErrAbsent] if there is no file.
 //
 // With opts.Follow it goes on, across rotations, until exited is closed and the
@@ -43,6 +44,14 @@ func Read(ctx context.Context, path string, opts backend.LogOptions, exited <-ch
 		}
 	}
 	s := &scanner{in: bufio.NewReaderSize(source, 32<<10), out: NewPrinter(opts, stdout, stderr), skip: last.skip}
+	s.gaps = gaps{to: lossWriterOf(stdout, stderr), exact: opts.TailLines == nil && opts.Since.IsZero()}
+	if opts.Follow && opts.Rotated && opts.TailLines == nil {
+		if err := current.printRotations(ctx, s, stampsBetween(path, "", current.after)); err != nil {
+			return err
+		}
+	} else if s.gaps.exact && current.after != "" {
+		s.suspectGap()
+	}
 	if opts.Follow {
 		return follow(ctx, current, s, exited)
 	}
@@ -66,6 +75,7 @@ type scanner struct {
 	held []byte
 	// skip counts the records of each stream that are to be left out first.
 	skip map[Stream]int
+	gaps gaps
 }
 
 // drain prints each whole line that is there now.
@@ -104,7 +114,9 @@ func (s *scanner) finish(ctx context.Context) error {
 }
 
 func (s *scanner) print(line []byte) {
-	if record, ok := parse(line); ok && s.skip[record.Stream] > 0 {
+	record, ok := parse(line)
+	s.noteLine(line, record, ok)
+	if ok && s.skip[record.Stream] > 0 {
 		s.skip[record.Stream]--
 	} else if ok {
 		s.out.Print(record)

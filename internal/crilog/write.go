@@ -2,6 +2,8 @@ package crilog
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -23,6 +25,11 @@ type Writer struct {
 	mu   sync.Mutex
 	file *os.File
 	size int64
+	// lines counts the lines that were given, written or not.
+	lines int64
+	// lost counts those since the last write that succeeded, and failure says why.
+	lost    int64
+	failure error
 }
 
 // NewWriter appends to a log file, which it makes if need be. Once the file has
@@ -41,10 +48,14 @@ func (w *Writer) Stream(stream Stream) io.WriteCloser {
 	return &streamWriter{log: w, stream: stream}
 }
 
-// Close closes the file. Close the streams first.
+// Close closes the file. Close the streams first. It fails if output was lost, and
+// the log could not be made to say so.
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.failure != nil && w.appendRecords(nil) != nil {
+		return errors.Join(fmt.Errorf("the last %d lines of output could not be logged: %w", max(w.lost, 1), w.failure), w.file.Close())
+	}
 	return w.file.Close()
 }
 
@@ -61,7 +72,7 @@ func (w *Writer) reopen() error {
 	return err
 }
 
-func (w *Writer) write(records []byte) error {
+func (w *Writer) write(records []byte, lines int64) error {
 	if len(records) == 0 {
 		return nil
 	}
@@ -70,6 +81,19 @@ func (w *Writer) write(records []byte) error {
 	if w.size >= w.maxSize {
 		// If this fails the file grows on, and the next write tries again.
 		_ = Rotate(w.path, w.maxFiles, w.reopen)
+	}
+	if w.failure = w.appendRecords(records); w.failure == nil {
+		w.lost = 0
+	} else {
+		w.lost += lines
+	}
+	w.lines += lines
+	return w.failure
+}
+
+func (w *Writer) appendRecords(records []byte) error {
+	if w.failure != nil || w.size == 0 && w.lines > 0 {
+		records = append(appendCount(nil, w.lines), records...)
 	}
 	n, err := w.file.Write(records)
 	if err != nil && w.file.Truncate(w.size) == nil {
@@ -90,7 +114,7 @@ func (s *streamWriter) Write(output []byte) (int, error) {
 	record := Record{Time: time.Now(), Stream: s.stream}
 	s.records = s.records[:0]
 	s.held = append(s.held, output...)
-	rest := s.held
+	rest, lines := s.held, int64(0)
 	for {
 		end := bytes.IndexByte(rest[:min(len(rest), maxText+1)], '\n')
 		if end < 0 && len(rest) <= maxText {
@@ -100,11 +124,12 @@ func (s *streamWriter) Write(output []byte) (int, error) {
 			record.Text, rest = rest[:maxText], rest[maxText:]
 		} else {
 			record.Text, rest = rest[:end], rest[end+1:]
+			lines++
 		}
 		s.records = record.appendTo(s.records)
 	}
 	s.held = append(s.held[:0], rest...)
-	if err := s.log.write(s.records); err != nil {
+	if err := s.log.write(s.records, lines); err != nil {
 		return 0, err
 	}
 	return len(output), nil
@@ -116,5 +141,5 @@ func (s *streamWriter) Close() error {
 	}
 	last := Record{Time: time.Now(), Stream: s.stream, Text: s.held, Partial: true}
 	s.held = nil
-	return s.log.write(last.appendTo(nil))
+	return s.log.write(last.appendTo(nil), 0)
 }
