@@ -24,6 +24,7 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
@@ -127,6 +128,11 @@ func Codecs() apiruntime.NegotiatedSerializer {
 	s.AddKnownTypes(authorizationv1.SchemeGroupVersion, &authorizationv1.SubjectAccessReview{})
 	s.AddKnownTypes(certificatesv1.SchemeGroupVersion, &certificatesv1.ClusterTrustBundle{}, &certificatesv1.ClusterTrustBundleList{},
 		&certificatesv1.CertificateSigningRequest{}, &certificatesv1.CertificateSigningRequestList{})
+	// One type reads them all, where the older ones would add to the binary.
+	for _, version := range trustBundleVersions[1:] {
+		older := schema.GroupVersion{Group: certificatesv1.GroupName, Version: version}
+		s.AddKnownTypes(older, &certificatesv1.ClusterTrustBundle{}, &certificatesv1.ClusterTrustBundleList{})
+	}
 	s.AddKnownTypes(coordinationv1.SchemeGroupVersion, &coordinationv1.Lease{})
 	s.AddKnownTypes(nodev1.SchemeGroupVersion, &nodev1.RuntimeClass{})
 	metav1.AddToGroupVersion(s, v1.SchemeGroupVersion)

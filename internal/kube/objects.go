@@ -48,16 +48,24 @@ func (o *Objects) Close() {
 	o.running.Wait()
 }
 
-// Watch implements [podenv.Objects]. All who want an object share one watch.
+// Watch implements [podenv.Objects]. All who want an object share one watch. An
+// immutable one is not watched, but read again for each newcomer: it may have been
+// deleted and made anew.
 func (o *Objects) Watch(ref podenv.Ref, changed func()) (release func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	w := o.watches[ref]
 	if w == nil {
-		ctx, cancel := context.WithCancel(o.ctx)
-		w = newShared(cancel)
+		w = newShared()
 		o.watches[ref] = w
-		o.running.Go(func() { o.follow(ctx, ref, w) })
+	}
+	if asleep := w.wake(); asleep {
+		ctx, cancel := context.WithCancel(o.ctx)
+		w.cancel = cancel
+		o.running.Go(func() {
+			defer cancel()
+			o.follow(ctx, ref, w)
+		})
 	}
 	w.subscribe(&changed)
 	return sync.OnceFunc(func() {
@@ -73,11 +81,28 @@ func (o *Objects) Watch(ref podenv.Ref, changed func()) (release func()) {
 func (o *Objects) follow(ctx context.Context, ref podenv.Ref, w *shared) {
 	switch ref.Kind {
 	case podenv.ConfigMap:
-		fill(ctx, w, Resource[*v1.ConfigMap]{o.client, core, "configmaps", ref.Namespace}, Named(ref.Name))
+		_ = fill(ctx, w, Resource[*v1.ConfigMap]{o.client, core, "configmaps", ref.Namespace}, Named(ref.Name), false)
 	case podenv.Secret:
-		fill(ctx, w, Resource[*v1.Secret]{o.client, core, "secrets", ref.Namespace}, Named(ref.Name))
+		_ = fill(ctx, w, Resource[*v1.Secret]{o.client, core, "secrets", ref.Namespace}, Named(ref.Name), false)
 	case podenv.TrustBundles:
-		fill(ctx, w, o.client.trustBundles(), fields.Everything())
+		o.followTrustBundles(ctx, w)
+	}
+}
+
+// followTrustBundles uses the newest version that the server has, and looks for another
+// when an upgrade takes that away.
+func (o *Objects) followTrustBundles(ctx context.Context, w *shared) {
+	for retry := (Backoff{Max: time.Minute}); ; {
+		var unserved error
+		for _, version := range trustBundleVersions {
+			if unserved = fill(ctx, w, o.client.trustBundles(version), fields.Everything(), true); unserved == nil {
+				return
+			}
+		}
+		w.fail(fmt.Errorf("the API server does not serve ClusterTrustBundles: %w", unserved))
+		if live := o.client.Pause(ctx, retry.Next()); !live {
+			return
+		}
 	}
 }
 

@@ -70,8 +70,11 @@ func (c *Client) runtimeClasses() Resource[*nodev1.RuntimeClass] {
 	return Resource[*nodev1.RuntimeClass]{c, "/apis/node.k8s.io/v1", "runtimeclasses", ""}
 }
 
-func (c *Client) trustBundles() Resource[*certificatesv1.ClusterTrustBundle] {
-	return Resource[*certificatesv1.ClusterTrustBundle]{c, "/apis/certificates.k8s.io/v1", "clustertrustbundles", ""}
+// trustBundleVersions are the versions of ClusterTrustBundle, newest first. All have the same fields.
+var trustBundleVersions = []string{"v1", "v1beta1", "v1alpha1"}
+
+func (c *Client) trustBundles(version string) Resource[*certificatesv1.ClusterTrustBundle] {
+	return Resource[*certificatesv1.ClusterTrustBundle]{c, "/apis/certificates.k8s.io/" + version, "clustertrustbundles", ""}
 }
 
 // ReviewToken asks who holds a bearer token.

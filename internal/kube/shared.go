@@ -1,12 +1,14 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 )
@@ -16,21 +18,40 @@ const maxObjectRetry = 5 * time.Second
 
 // shared holds what one watch has shown, for all its subscribers.
 type shared struct {
+	// cancel ends the watch. It is guarded by the lock of [Objects].
 	cancel context.CancelFunc
+
+	mu sync.Mutex
 	// answered is closed once there is something to tell, if only an error.
 	answered chan struct{}
-	answer   func()
-
-	mu          sync.Mutex
-	objects     map[string]Object // nil until the first list
-	err         error
+	objects  map[string]Object // nil until the first list
+	err      error
+	// resting is set while nothing is watched, because the object is immutable.
+	resting     bool
 	subscribers map[*func()]struct{}
 }
 
-func newShared(cancel context.CancelFunc) *shared {
-	w := &shared{cancel: cancel, answered: make(chan struct{}), subscribers: map[*func()]struct{}{}}
-	w.answer = sync.OnceFunc(func() { close(w.answered) })
-	return w
+func newShared() *shared {
+	return &shared{resting: true, subscribers: map[*func()]struct{}{}}
+}
+
+// wake reports whether a watch must be begun, and if so makes reads wait for it.
+func (w *shared) wake() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.resting {
+		return false
+	}
+	w.resting, w.answered = false, make(chan struct{})
+	return true
+}
+
+func (w *shared) answerLocked() {
+	select {
+	case <-w.answered:
+	default:
+		close(w.answered)
+	}
 }
 
 func (w *shared) subscribe(changed *func()) {
@@ -50,9 +71,9 @@ func (w *shared) unsubscribe(changed *func()) (left int) {
 func (w *shared) update(change func()) {
 	w.mu.Lock()
 	change()
+	w.answerLocked()
 	subscribers := slices.Collect(maps.Keys(w.subscribers))
 	w.mu.Unlock()
-	w.answer()
 	for _, changed := range subscribers {
 		(*changed)()
 	}
@@ -60,46 +81,81 @@ func (w *shared) update(change func()) {
 
 func (w *shared) fail(err error) {
 	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.err = err
-	w.mu.Unlock()
-	w.answer()
+	w.answerLocked()
 }
 
-// fill keeps w current until the context ends.
-func fill[T Object](ctx context.Context, w *shared, r Resource[T], selector fields.Selector) {
-	began := time.Now()
+// fill keeps w current until the context ends, or it holds an immutable object. With
+// stopIfUnserved it also stops if the server has no such resource, and reports that.
+func fill[T Object](ctx context.Context, w *shared, r Resource[T], selector fields.Selector, stopIfUnserved bool) (unserved error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	began, resting := time.Now(), false
+	// Once it rests, w belongs to the next watch.
+	update := func(change func()) {
+		if !resting {
+			w.update(change)
+		}
+	}
+	put := func(obj T) {
+		w.objects[obj.GetName()] = obj
+		if isImmutable(obj) {
+			w.resting, resting = true, true
+			stop()
+		}
+	}
 	r.Follow(ctx, Follower[T]{
 		Selector: selector,
 		MaxRetry: maxObjectRetry,
 		Replace: func(all []T) {
-			w.update(func() {
+			update(func() {
 				w.objects = make(map[string]Object, len(all))
 				for _, obj := range all {
-					w.objects[obj.GetName()] = obj
+					put(obj)
 				}
 			})
 		},
-		Put:    func(obj T) { w.update(func() { w.objects[obj.GetName()] = obj }) },
-		Delete: func(obj T) { w.update(func() { delete(w.objects, obj.GetName()) }) },
+		Put:    func(obj T) { update(func() { put(obj) }) },
+		Delete: func(obj T) { update(func() { delete(w.objects, obj.GetName()) }) },
 		Listed: func(err error) {
-			if err != nil && (!apierrors.IsForbidden(err) || time.Since(began) > permissionLag) {
+			switch {
+			case err == nil, resting:
+			case stopIfUnserved && apierrors.IsNotFound(err):
+				unserved = err
+				stop()
+			case !apierrors.IsForbidden(err) || time.Since(began) > permissionLag:
 				w.fail(err)
 			}
 		},
 	})
-	w.fail(ctx.Err())
+	if !resting && unserved == nil {
+		w.fail(ctx.Err())
+	}
+	return unserved
+}
+
+func isImmutable(obj Object) bool {
+	switch obj := obj.(type) {
+	case *v1.ConfigMap:
+		return obj.Immutable != nil && *obj.Immutable
+	case *v1.Secret:
+		return obj.Immutable != nil && *obj.Immutable
+	}
+	return false
 }
 
 // contents returns the last known objects, by name. It fails only if there has
 // never been a list.
 func contents[T Object](ctx context.Context, w *shared) (all []T, _ error) {
-	if err := await(ctx, w.answered); err != nil {
-		return nil, err
-	}
+	w.mu.Lock()
+	answered := w.answered
+	w.mu.Unlock()
+	err := await(ctx, answered)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.objects == nil {
-		return nil, w.err
+		return nil, cmp.Or(err, w.err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.objects)) {
 		all = append(all, w.objects[name].(T))
