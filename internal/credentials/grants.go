@@ -97,19 +97,61 @@ func OpenGrants(rootDir, policy string, allowlist []string) (*Grants, error) {
 }
 
 // Allows reports whether a pod may use an image that is present without pulling
-// it again. It asks for the pod's logins only if they matter.
-func (g *Grants) Allows(name, id string, logins func() []Login) bool {
+// it again. It asks for the pod's logins only if they matter, and likewise for the ID of
+// another name, which is empty if no such image is present.
+func (g *Grants) Allows(name, id string, logins func() []Login, idOf func(name string) (string, error)) bool {
 	if g == nil || g.policy == neverVerify {
 		return true
 	}
-	// The intent is read first, because it goes only after the record has come.
-	_, intentErr := g.files.read(fileFor(g.pulling, name))
+	// The intents are read first, because each goes only after its record has come.
+	intents, intentErr := g.intents(name)
 	record, err := g.read(id)
 	if errors.Is(err, fs.ErrNotExist) {
-		return errors.Is(intentErr, fs.ErrNotExist) && g.trustsPreloaded(bareName(name))
+		mayHaveBrought := func(intent string) bool {
+			if intent == name || isID(name, id) {
+				return true
+			}
+			// An image has many names: with and without its registry or tag, and by its digest.
+			other, err := idOf(intent)
+			return err != nil || other == id
+		}
+		return intentErr == nil && g.trustsPreloaded(bareName(name)) && !slices.ContainsFunc(intents, mayHaveBrought)
 	}
 	h := record.Holders[bareName(name)]
 	return h.Everyone || len(h.Secrets)+len(h.Accounts) > 0 && slices.ContainsFunc(logins(), h.include)
+}
+
+// intents returns the images of the private pulls that are in progress, or were cut short.
+// One that is damaged still counts for own, if that is what its file is named after.
+func (g *Grants) intents(own string) (images []string, _ error) {
+	names, err := g.files.list(g.pulling)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if !strings.HasPrefix(name, filePrefix) {
+			continue
+		}
+		data, err := g.files.read(filepath.Join(g.pulling, name))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		var intent struct{ Image string }
+		if filepath.Join(g.pulling, name) == fileFor(g.pulling, own) {
+			images = append(images, own)
+		} else if json.Unmarshal(data, &intent) == nil && intent.Image != "" {
+			images = append(images, intent.Image)
+		}
+	}
+	return images, nil
+}
+
+// isID reports whether a name is an image's ID, or the start of it. A runtime knows an
+// image by that before the pull has given it any other name.
+func isID(name, id string) bool {
+	return strings.HasPrefix(strings.TrimPrefix(id, "sha256:"), strings.TrimPrefix(name, "sha256:"))
 }
 
 func (g *Grants) trustsPreloaded(name string) bool {

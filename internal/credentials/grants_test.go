@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/keelet/keelet/backend"
@@ -25,8 +26,16 @@ func openGrants(t *testing.T, dir, policy string, allowlist ...string) *credenti
 	return grants
 }
 
+// idOf knows the image under each name that has its repository.
+func idOf(name string) (string, error) {
+	if strings.Contains(name, "/x") {
+		return imageID, nil
+	}
+	return "", nil
+}
+
 func allows(g *credentials.Grants, name string, logins ...credentials.Login) bool {
-	return g.Allows(name, imageID, func() []credentials.Login { return logins })
+	return g.Allows(name, imageID, func() []credentials.Login { return logins }, idOf)
 }
 
 func pull(t *testing.T, g *credentials.Grants, login credentials.Login) {
@@ -132,4 +141,26 @@ func TestRecordsGoWithTheirImages(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPullInProgressCoversEveryNameOfItsImage(t *testing.T) {
+	g := openGrants(t, t.TempDir(), "")
+	during := func(pulled string, check func()) {
+		_ = g.Track(pulled, secretLogin("s", "p"), func() (string, bool, error) {
+			check()
+			return "", false, backend.ErrRetry
+		})
+	}
+	during(image, func() {
+		for _, name := range []string{image, "reg.test:5000/x@sha256:00", "mirror.test/x", imageID} {
+			if allows(g, name) {
+				t.Errorf("%s passes for a preloaded image", name)
+			}
+		}
+	})
+	during("reg.test:5000/other", func() {
+		if !allows(g, image) {
+			t.Error("the pull of another image holds back a preloaded one")
+		}
+	})
 }

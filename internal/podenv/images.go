@@ -61,7 +61,14 @@ func (p *Pod) FindImage(ctx context.Context, name string) (backend.Image, error)
 		logins, _ := p.logins(ctx, request)
 		return logins
 	}
-	if !p.env.cfg.Grants.Allows(name, image.ID, logins) {
+	idOf := func(name string) (string, error) {
+		other, err := request.imager.FindImage(ctx, backend.ImageSpec{Name: name, Sandbox: request.spec.Sandbox})
+		if errors.Is(err, backend.ErrAbsent) {
+			return "", nil
+		}
+		return other.ID, err
+	}
+	if !p.env.cfg.Grants.Allows(name, image.ID, logins, idOf) {
 		return backend.Image{}, backend.Errorf(backend.ErrAbsent, "image %q is present, but the pod has not shown that it may pull it", name)
 	}
 	return image, nil
@@ -155,7 +162,10 @@ func (p *Pod) resolveImageVolume(ctx context.Context, spec *backend.VolumeSpec) 
 			reason, err = "ErrImageNeverPull", fmt.Errorf("image %q is not present with pull policy of Never", name)
 		} else {
 			reason = reasonPullError
-			image, err = p.PullImage(ctx, name)
+			// Whatever the runtime's reason, only this one makes the next try back off.
+			if image, err = p.PullImage(ctx, name); err != nil && backend.ClassOf(err) != backend.ErrPermanent {
+				return &backend.Error{Class: backend.ErrRetry, Reason: reason, Err: err}
+			}
 		}
 	}
 	if err != nil {
