@@ -25,6 +25,10 @@ type StatsOptions struct {
 	OnlyNode bool
 	// Pods, if it is not nil, lets it skip the pods that are not listed.
 	Pods []types.UID
+	// Details asks for [Usage.Details] too.
+	Details bool
+	// OnlyLogsAndClaims lets it skip all but those files of pods, and the node's CgroupVersion.
+	OnlyLogsAndClaims bool
 	// Files says how old a count of a pod's files may be.
 	Files FileCounts
 }
@@ -60,6 +64,11 @@ type NodeStats struct {
 	Cores uint64
 	// AllPods is the usage of all pods together.
 	AllPods *Usage
+	// Services holds what runs beside the pods, under the Summary API's names:
+	// "kubelet" for the agent, "runtime" and "misc".
+	Services []ContainerStats
+	// CgroupVersion is 1 or 2, or zero if it is not known.
+	CgroupVersion int
 	// Interfaces has the default one first.
 	Interfaces []InterfaceStats
 	// Filesystem holds volumes and logs. ImageFilesystem holds images and
@@ -123,6 +132,21 @@ type Usage struct {
 	// HugePages holds the bytes in use or reserved, by page size in bytes. They
 	// are no part of Memory.
 	HugePages map[int64]uint64
+	Details   *GroupDetails
+}
+
+// GroupDetails holds a cgroup's settings, and the figures that only monitoring reads.
+type GroupDetails struct {
+	// CPUShares is on cgroup v1's scale. CPUQuota is zero without a limit.
+	CPUShares           uint64
+	CPUQuota, CPUPeriod time.Duration
+	// These are bytes of memory. Reservation is zero if there is none.
+	Reservation, Peak, Kernel, MappedFile, ActiveFile, InactiveFile uint64
+	// LimitHits counts the times that memory reached its limit, and OOMKills the
+	// processes that the kernel killed for want of it.
+	LimitHits, OOMKills uint64
+	// Processes leaves out threads and the groups below. MaxThreads is zero without a limit.
+	Processes, MaxThreads uint64
 }
 
 // Pressure is the kernel's pressure stall information for one resource.

@@ -110,7 +110,7 @@ func (c *conn) timeoutFor(request any) time.Duration {
 	switch request.(type) {
 	case *runtimeapi.RunPodSandboxRequest: // It may pull the sandbox's image.
 		return 2 * c.timeout
-	case *runtimeapi.PullImageRequest, *runtimeapi.StopContainerRequest, *runtimeapi.ExecSyncRequest:
+	case *runtimeapi.PullImageRequest, *runtimeapi.StopContainerRequest, *runtimeapi.ExecSyncRequest, *runtimeapi.CheckpointContainerRequest:
 		return 0 // Their callers know how long they may take.
 	}
 	return c.timeout

@@ -211,7 +211,7 @@ func TestStats(t *testing.T) {
 		const group = "/kubepods/besteffort/pod1234-abcd"
 		r.run(podOf(t, "volumes: [{name: v, configMap: {}}]"))
 		r.write("proc/stat", "cpu  100 100 50 9999 9 25 25 0\ncpu0 1 1 1 1 1 1 1\nbtime 1700000000\n")
-		r.write("proc/meminfo", "MemTotal: 100 kB\nActive: 30 kB\nInactive: 20 kB\nInactive(file): 10 kB\n")
+		r.write("proc/meminfo", "MemTotal: 100 kB\nActive: 30 kB\nInactive: 20 kB\nInactive(file): 10 kB\nSwapTotal: 8 kB\nSwapFree: 6 kB\n")
 		r.write("proc/42/net/dev", "head\nline\n lo: 9 9 0 0 0 0 0 0 9 9 0 0\n eth0: 1 2 3 4 0 0 0 0 5 6 7 8\n")
 		r.write("sys/fs/cgroup"+group+"/sandbox-1/cgroup.procs", "42\n")
 		r.write("sys/fs/cgroup"+group+"/crio-conmon-container-2/cpu.stat", "usage_usec 9\n")
@@ -220,7 +220,7 @@ func TestStats(t *testing.T) {
 		stats, err := r.Stats(t.Context(), backend.StatsOptions{})
 		check(t, err)
 		equal(t, "the node's CPU", stats.Node.CPU, &backend.CPUStats{Total: 3 * time.Second, User: 2 * time.Second, System: time.Second})
-		equal(t, "the node's memory", stats.Node.Memory, &backend.MemoryStats{Usage: 50 << 10, WorkingSet: 40 << 10, Limit: 100 << 10})
+		equal(t, "the node's memory", stats.Node.Memory, &backend.MemoryStats{Usage: 50 << 10, WorkingSet: 40 << 10, Limit: 100 << 10, Swap: 2 << 10, SwapLimit: new(uint64(8 << 10))})
 		equal(t, "cores", stats.Node.Cores, 1)
 		pod := stats.Pods[0]
 		equal(t, "the container's CPU", pod.Containers[0].CPU.Total, 1500*time.Microsecond)

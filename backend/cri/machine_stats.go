@@ -27,6 +27,7 @@ func (m *machine) vitalSigns() backend.NodeStats {
 			Cache:      (kilobytes["Cached"] + kilobytes["Buffers"]) << 10,
 			Swap:       (kilobytes["SwapTotal"] - kilobytes["SwapFree"]) << 10,
 			Limit:      kilobytes["MemTotal"] << 10,
+			SwapLimit:  new(kilobytes["SwapTotal"] << 10),
 		}
 		// Before Linux 4.16 only the pool of the default size is shown.
 		stats.HugePagePool = max(kilobytes["Hugetlb"], kilobytes["HugePages_Total"]*kilobytes["Hugepagesize"]) << 10

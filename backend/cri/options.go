@@ -103,6 +103,8 @@ type Options struct {
 	// Observe, if set, is told of each call to the runtime, under the name that
 	// the kubelet's metrics give it, such as "run_podsandbox".
 	Observe func(operation string, took time.Duration, err error)
+	// ObserveVolumes may be nil.
+	ObserveVolumes VolumeObserver
 	// Log defaults to no logging.
 	Log *slog.Logger
 }

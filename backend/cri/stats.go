@@ -24,13 +24,16 @@ func (b *Backend) Stats(ctx context.Context, opts backend.StatsOptions) (backend
 	if err != nil {
 		return backend.Stats{}, err
 	}
-	m := &metering{Backend: b, peer: p, full: !opts.OnlyCPUAndMemory, selective: opts.Pods != nil, age: opts.Files}
+	m := &metering{Backend: b, peer: p, full: !opts.OnlyCPUAndMemory, selective: opts.Pods != nil, age: opts.Files, details: opts.Details}
 	if opts.OnlyNode {
 		return backend.Stats{Node: m.vitalSigns(ctx)}, nil
 	}
 	l, err := b.list(ctx, "")
 	if err != nil {
 		return backend.Stats{}, err
+	}
+	if opts.OnlyLogsAndClaims {
+		return m.logsAndClaims(ctx, l), nil
 	}
 	stats := backend.Stats{Node: m.node(ctx)}
 	running := map[key][]listed[*runtimeapi.Container]{}
@@ -75,6 +78,8 @@ type metering struct {
 	peer *peer
 	// full adds networks, disks and volumes.
 	full bool
+	// details adds the settings and lesser figures of cgroups.
+	details bool
 	// selective is set if only some pods are measured.
 	selective bool
 	age       backend.FileCounts
@@ -138,6 +143,9 @@ func (m *metering) usage(group string) backend.Usage {
 	usage := m.machine.cgroups.Usage(group)
 	if m.full {
 		usage.Disks = m.machine.disks(group)
+	}
+	if m.details {
+		usage.Details = m.machine.cgroups.Details(group)
 	}
 	return usage
 }
@@ -231,6 +239,7 @@ func (m *metering) imageUsage(ctx context.Context) *runtimeapi.FilesystemUsage {
 func (m *metering) node(ctx context.Context) backend.NodeStats {
 	stats := m.vitalSigns(ctx)
 	m.machine.addActivity(&stats)
+	m.addHost(&stats)
 	if stats.AllPods != nil {
 		stats.AllPods = new(m.usage(stats.AllPods.Cgroup))
 	}

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/volume"
 )
 
 // ReleasePod implements [backend.Backend].
-func (b *Backend) ReleasePod(ctx context.Context, pod backend.PodRef) error {
+func (b *Backend) ReleasePod(ctx context.Context, pod backend.PodRef) (err error) {
+	if observer, began := b.opts.ObserveVolumes, time.Now(); observer != nil {
+		defer func() { observer.VolumesReleased(pod.UID, time.Since(began), err) }()
+	}
 	if err := checkNames(pod); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"os"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -20,7 +21,10 @@ import (
 )
 
 // SetVolume implements [backend.Backend].
-func (b *Backend) SetVolume(ctx context.Context, spec backend.VolumeSpec) error {
+func (b *Backend) SetVolume(ctx context.Context, spec backend.VolumeSpec) (err error) {
+	if observer, began := b.opts.ObserveVolumes, time.Now(); observer != nil {
+		defer func() { observer.VolumeSet(spec, time.Since(began), err) }()
+	}
 	pod, v := spec.Pod, spec.Volume
 	if err := checkNames(backend.RefOf(pod), v.Name); err != nil {
 		return err
