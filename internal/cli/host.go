@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/keelet/keelet/backend/cri"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/hostsetup"
+	"github.com/keelet/keelet/internal/node/machine"
 	"github.com/keelet/keelet/internal/wait"
 )
 
@@ -19,6 +21,9 @@ func checkHost(cfg *config.Config) error {
 	var errs []error
 	if cfg.FailCgroupV1 {
 		errs = append(errs, kernel.CheckCgroupV2())
+	}
+	if cfg.FailSwapOn && (machine.Machine{Root: os.DirFS("/")}).SwapIsOn() {
+		errs = append(errs, errors.New("swap is on, and failSwapOn is true: turn swap off, or set failSwapOn to false"))
 	}
 	if cfg.ProtectKernelDefaults {
 		errs = append(errs, kernel.CheckSysctls())

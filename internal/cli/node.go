@@ -110,6 +110,7 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 	}
 	options := runtimeOptions(cfg)
 	options.Allocatable, options.Observe, options.Log = node.PodLimits(), node.RuntimeCalled, log
+	options.Memory.Unreserved, options.Pods = node.UnreservedMemory(), node.Pods
 	runtime, err := cri.New(options)
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -49,8 +50,11 @@ type Node struct {
 	addresses machine.AddressFinder
 	// addressError is the last that was logged, until an address is found.
 	addressError string
-	podLimits    v1.ResourceList
-	metrics      *server.Metrics
+	// capacity and unreserved also count process IDs.
+	capacity, unreserved v1.ResourceList
+	// agent is set once the node runs.
+	agent   atomic.Pointer[agent.Agent]
+	metrics *server.Metrics
 }
 
 // Open locks the root directory and reads the host. It touches no pod.
@@ -90,9 +94,6 @@ func open(ctx context.Context, cfg *config.Config, host machine.Machine, network
 
 // Close gives up the root directory.
 func (n *Node) Close() error { return n.lock.Close() }
-
-// PodLimits returns the bounds on all pods together, or nil if there are none.
-func (n *Node) PodLimits() v1.ResourceList { return n.podLimits }
 
 // RuntimeCalled counts a call to the runtime in the node's metrics.
 func (n *Node) RuntimeCalled(operation string, took time.Duration, err error) {
@@ -152,6 +153,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	}
 	loops.Add(func(ctx context.Context) { n.followAddresses(ctx, setIPs) })
 	pods := assembled.Agent
+	n.agent.Store(pods)
 	socket, err := n.lock.Listen(pods, parts.Env.Objects)
 	if err != nil {
 		return err

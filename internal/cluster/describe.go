@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -26,10 +25,7 @@ func (n *Node) describe(ctx context.Context) error {
 			return fmt.Errorf("systemReserved and kubeReserved take %v of %s, but the node has only %v", &reserved, name, &has)
 		}
 	}
-	unreserved := machine.Less(capacity, cfg.SystemReserved, cfg.KubeReserved)
-	if slices.Contains(cfg.EnforceNodeAllocatable, "pods") {
-		n.podLimits = unreserved
-	}
+	n.capacity, n.unreserved = capacity.DeepCopy(), machine.Less(capacity, cfg.SystemReserved, cfg.KubeReserved)
 
 	pods := int64(cfg.MaxPods)
 	if cfg.PodsPerCore > 0 {
@@ -39,7 +35,7 @@ func (n *Node) describe(ctx context.Context) error {
 		v1.ResourceMemory:           *resource.NewQuantity(cfg.EvictionHard[ledger.MemoryAvailable].Of(capacity.Memory().Value()), resource.BinarySI),
 		v1.ResourceEphemeralStorage: *resource.NewQuantity(cfg.EvictionHard[ledger.NodeFSAvailable].Of(capacity.StorageEphemeral().Value()), resource.BinarySI),
 	}
-	allocatable := machine.Less(unreserved, thresholds, machine.HugePages(capacity))
+	allocatable := machine.Less(n.unreserved, thresholds, machine.HugePages(capacity))
 	for _, list := range []v1.ResourceList{capacity, allocatable} {
 		list[v1.ResourcePods] = *resource.NewQuantity(pods, resource.DecimalSI)
 		delete(list, machine.PID)

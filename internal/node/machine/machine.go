@@ -44,6 +44,7 @@ func (m Machine) System() v1.NodeSystemInfo {
 		MachineID:       cmp.Or(m.text("etc/machine-id"), m.text("var/lib/dbus/machine-id")),
 		BootID:          m.text("proc/sys/kernel/random/boot_id"),
 		KernelVersion:   m.text("proc/sys/kernel/osrelease"),
+		Swap:            m.swap(),
 		OSImage:         "Unknown",
 		KubeletVersion:  version.Kubernetes,
 		OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,
