@@ -63,6 +63,7 @@ func DefaultProtection() *ledger.Protection {
 		},
 		Transition:    5 * time.Minute,
 		StorageLimits: true,
+		ReportOOMs:    true,
 		Images:        ledger.ImagePolicy{HighPercent: 85, LowPercent: 80, MinAge: 2 * time.Minute},
 	}
 }

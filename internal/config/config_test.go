@@ -217,7 +217,7 @@ func TestEntriesWithoutEffectWarnOnceForEachField(t *testing.T) {
 evictionHard: {containerfs.available: 5%, containerfs.inodesFree: 5%, imagefs.available: 7%}
 evictionSoft: {containerfs.available: 9%}
 evictionSoftGracePeriod: {containerfs.available: 1m}`, "--eviction-minimum-reclaim=containerfs.inodesFree=1")
-	const why = ": writable layers count as part of imagefs"
+	const why = ": as with the kubelet, containerfs has the thresholds of nodefs or of imagefs"
 	want := []string{
 		"etc/k.yaml: evictionHard: ignoring containerfs.available and containerfs.inodesFree" + why,
 		"etc/k.yaml: evictionSoft: ignoring containerfs.available" + why,

@@ -77,6 +77,7 @@ func gateSpecs() map[Gate]gateSpec {
 		MemoryQoS:                       beta("Memory is neither throttled nor protected from reclaim, and the settings that ask for it are refused", ""),
 		QOSReserved:                     {stage: allAlpha, effect: "qosReserved takes effect"},
 		KubeletInUserNamespace:          beta("A machine-wide sysctl that cannot be set stops the agent", ""),
+		HugepageAwareEviction:           beta("Eviction counts the pool of huge pages as available memory", ""),
 		"GitRepoVolumeDriver":           {locked: true},
 	}
 	add := func(spec gateSpec, names ...Gate) {
@@ -84,7 +85,7 @@ func gateSpecs() map[Gate]gateSpec {
 			specs[name] = spec
 		}
 	}
-	add(beta("", ""), ComponentFlagz, ComponentStatusz, EnvFiles, ExtendWebSocketsToKubelet, HugepageAwareEviction,
+	add(beta("", ""), ComponentFlagz, ComponentStatusz, EnvFiles, ExtendWebSocketsToKubelet,
 		TokensForCredentialProviders, PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
 	add(gateSpec{stage: allAlpha}, DefaultPodSysctls)
 

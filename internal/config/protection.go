@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/quantity"
 )
 
 // Amount is a quantity such as "100Mi", or a share such as "10%".
@@ -30,11 +31,11 @@ func (a *Amount) UnmarshalJSON(data []byte) error {
 		a.Amount = ledger.Amount{Percent: percent}
 		return nil
 	}
-	quantity, err := resource.ParseQuantity(text)
-	if err != nil || quantity.Sign() < 0 {
+	parsed, err := resource.ParseQuantity(text)
+	if err != nil || parsed.Sign() < 0 {
 		return errors.New("not a quantity")
 	}
-	a.Amount = ledger.Amount{Quantity: quantity.Value()}
+	a.Amount = ledger.Amount{Quantity: quantity.Value(&parsed)}
 	return nil
 }
 
@@ -65,15 +66,19 @@ func signals() []ledger.Signal {
 
 // onContainerFS spots the signals that are accepted and have no thresholds of their own.
 func onContainerFS(signal ledger.Signal) bool {
-	return signal == "containerfs.available" || signal == "containerfs.inodesFree"
+	return signal == ledger.ContainerFSAvailable || signal == ledger.ContainerFSInodesFree
 }
 
 // Protection returns the settings of eviction, image collection and shutdown.
 func (c *Config) Protection() ledger.Protection {
 	p := ledger.Protection{
-		MaxPodGrace:   time.Duration(c.EvictionMaxPodGracePeriod) * time.Second,
-		Transition:    c.EvictionPressureTransitionPeriod.Duration,
-		StorageLimits: c.LocalStorageCapacityIsolation,
+		MaxPodGrace:          time.Duration(c.EvictionMaxPodGracePeriod) * time.Second,
+		Transition:           c.EvictionPressureTransitionPeriod.Duration,
+		StorageLimits:        c.LocalStorageCapacityIsolation,
+		IgnoreAllocatable:    c.AllocatableIgnoresEviction || !slices.Contains(c.EnforceNodeAllocatable, "pods"),
+		CountHugePagesAsFree: !c.FeatureGates.Enabled(HugepageAwareEviction),
+		WatchMemory:          c.KernelMemcgNotification,
+		ReportOOMs:           true,
 		Images: ledger.ImagePolicy{
 			HighPercent: int(c.ImageGCHighThresholdPercent), LowPercent: int(c.ImageGCLowThresholdPercent),
 			MinAge: c.ImageMinimumGCAge.Duration, MaxAge: c.ImageMaximumGCAge.Duration,
@@ -104,6 +109,12 @@ func (c *Config) Protection() ledger.Protection {
 	return p
 }
 
+// VolumeStatsPeriod returns volumeStatsAggPeriod, or a negative time if volumes are left
+// out of the stats. As with the kubelet, a flag of zero does that too.
+func (c *Config) VolumeStatsPeriod() time.Duration {
+	return cmp.Or(c.VolumeStatsAggPeriod.Duration, -1)
+}
+
 func (l *loader) validateSignals(field any, given []ledger.Signal) {
 	var ignored []string
 	for _, signal := range given {
@@ -113,7 +124,7 @@ func (l *loader) validateSignals(field any, given []ledger.Signal) {
 			l.require(slices.Contains(signals(), signal), field, "unknown signal %q", signal)
 		}
 	}
-	l.ignore(field, ignored, "writable layers count as part of imagefs")
+	l.ignore(field, ignored, "as with the kubelet, containerfs has the thresholds of nodefs or of imagefs")
 }
 
 func (l *loader) validateProtection() {

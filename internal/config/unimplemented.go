@@ -10,13 +10,12 @@ import (
 // malformed one is still an error, and gets one warning unless it is zero or the
 // default, or has its quiet value.
 type unimplemented struct {
-	MinimumContainerTTL        Duration `json:"-" flag:"minimum-container-ttl-duration" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
-	MaxDeadContainers          int32    `json:"-" flag:"maximum-dead-containers" default:"-1" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
-	MaxDeadPerContainer        int32    `json:"-" flag:"maximum-dead-containers-per-container" default:"1" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
-	MounterPath                string   `json:"-" flag:"experimental-mounter-path" why:"keelet mounts with system calls, and runs no program for it"`
-	AllocatableIgnoresEviction bool     `json:"-" flag:"experimental-allocatable-ignore-eviction" why:"the hard thresholds are always left out of allocatable"`
-	PodInfraContainerImage     string   `json:"-" flag:"pod-infra-container-image" why:"the runtime chooses the pause image, and the kubelet has dropped this flag"`
-	CloudConfig                string   `json:"-" flag:"cloud-config" why:"cloud providers run outside the node agent, and the kubelet has dropped this flag"`
+	MinimumContainerTTL    Duration `json:"-" flag:"minimum-container-ttl-duration" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
+	MaxDeadContainers      int32    `json:"-" flag:"maximum-dead-containers" default:"-1" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
+	MaxDeadPerContainer    int32    `json:"-" flag:"maximum-dead-containers-per-container" default:"1" why:"keelet keeps the last run of each container until its pod goes, or the disk runs low"`
+	MounterPath            string   `json:"-" flag:"experimental-mounter-path" why:"keelet mounts with system calls, and runs no program for it"`
+	PodInfraContainerImage string   `json:"-" flag:"pod-infra-container-image" why:"the runtime chooses the pause image, and the kubelet has dropped this flag"`
+	CloudConfig            string   `json:"-" flag:"cloud-config" why:"cloud providers run outside the node agent, and the kubelet has dropped this flag"`
 
 	// Kubelets before 1.37 take all of these flags of cAdvisor's.
 	HousekeepingInterval         Duration `json:"-" flag:"housekeeping-interval" why:"keelet has no cAdvisor"`
@@ -47,7 +46,6 @@ type unimplemented struct {
 	TLSCurvePreferences                       []int32                    `json:"tlsCurvePreferences" why:"it is not supported"`
 	EnableContentionProfiling                 bool                       `json:"enableContentionProfiling" flag:"contention-profiling" why:"it is not supported"`
 	StreamingConnectionIdleTimeout            Duration                   `json:"streamingConnectionIdleTimeout" flag:"streaming-connection-idle-timeout" default:"4h" why:"the runtime ends idle streams; the kubelet ignores it too"`
-	VolumeStatsAggPeriod                      Duration                   `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period" default:"1m" why:"it is not supported"`
 	CPUManagerPolicy                          string                     `json:"cpuManagerPolicy" flag:"cpu-manager-policy" default:"none" protects:"true" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
 	CPUManagerPolicyOptions                   map[string]json.RawMessage `json:"cpuManagerPolicyOptions" flag:"cpu-manager-policy-options" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
 	CPUManagerReconcilePeriod                 Duration                   `json:"cpuManagerReconcilePeriod" flag:"cpu-manager-reconcile-period" default:"10s" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
@@ -67,7 +65,6 @@ type unimplemented struct {
 	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion" why:"keelet hides no metric"`
 	DefaultPodSysctls                         map[string]json.RawMessage `json:"defaultPodSysctls" why:"it is not supported"`
 	VolumePluginDir                           string                     `json:"volumePluginDir" flag:"volume-plugin-dir" default:"/usr/libexec/kubernetes/kubelet-plugins/volume/exec/" path:"file" why:"FlexVolume drivers are not supported"`
-	KernelMemcgNotification                   bool                       `json:"kernelMemcgNotification" flag:"kernel-memcg-notification" why:"it is not supported"`
 	EnableSystemLogHandler                    bool                       `json:"enableSystemLogHandler" default:"true" why:"it is not supported"`
 	EnableSystemLogQuery                      bool                       `json:"enableSystemLogQuery" default:"false" why:"it is not supported"`
 	ReservedMemory                            []memoryReservation        `json:"reservedMemory" flag:"reserved-memory" why:"keelet has no memory manager, so no pod's memory is pinned to a NUMA node"`
