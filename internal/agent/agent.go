@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -146,6 +145,7 @@ func (a *Agent) obey(orders []ledger.Order) {
 			spawned = append(spawned, a.workers[o.UID])
 		case ledger.Tell:
 			a.workers[o.UID].Send(o.Input)
+			countVerdict(a.config.Metrics, o.Input)
 		case ledger.Expect:
 			a.config.Publisher.Expect(o.Pod, o.Origin)
 		case ledger.SourceListed:
@@ -178,13 +178,14 @@ func (a *Agent) newWorker(o ledger.Spawn) *worker.Worker {
 		PreferIPv6: c.Options.PreferIPv6, AwaitHostIP: c.Options.AwaitHostIP,
 	}
 	out := &outlet{agent: a, id: o.Identity, log: c.Log.With("pod", o.Ref().String(), "uid", o.UID)}
+	out.metrics = newPodMetrics(c.Metrics, o.Record != nil)
 	var pod *lifecycle.Pod
 	if o.Record != nil {
 		pod = lifecycle.Restore(config, c.Clock.Now(), o.Record)
 	} else {
-		pod, out.seen = lifecycle.New(config, o.Identity), time.Now()
+		pod = lifecycle.New(config, o.Identity)
 	}
 	return worker.New(worker.Config{
-		Backend: c.Backends[o.Backend], Env: c.Env, Store: c.Store, Clock: c.Clock, Outlet: out, Log: out.log,
+		Backend: c.Backends[o.Backend], Env: c.Env, Store: c.Store, Clock: c.Clock, Outlet: out, Worked: c.Metrics.PodWorked, Log: out.log,
 	}, pod)
 }

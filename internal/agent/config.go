@@ -73,17 +73,6 @@ type Events interface {
 	Pod(pod *v1.Pod, fieldPath, eventType, reason, message string)
 }
 
-// Metrics takes measurements. No method may block.
-type Metrics interface {
-	// PodStarted gives the time from the first sight of a new pod until it was Running.
-	PodStarted(took time.Duration)
-	// Probed reports one try of a probe. With an error there was no verdict.
-	Probed(key backend.ContainerKey, kind backend.ProbeKind, result backend.ProbeResult, err error, took time.Duration)
-	Relisted(took time.Duration)
-	// Forget drops the series of a pod that has gone.
-	Forget(uid types.UID)
-}
-
 // nobody stands in for the parts that are left out.
 type nobody struct{}
 
@@ -92,11 +81,6 @@ func (nobody) Listed(source.Kind)                                {}
 func (nobody) Publish(*v1.Pod, source.Kind, *v1.PodStatus, bool) {}
 func (nobody) Forget(types.UID)                                  {}
 func (nobody) Pod(*v1.Pod, string, string, string, string)       {}
-func (nobody) PodStarted(time.Duration)                          {}
-func (nobody) Relisted(time.Duration)                            {}
-
-func (nobody) Probed(backend.ContainerKey, backend.ProbeKind, backend.ProbeResult, error, time.Duration) {
-}
 
 // PrefersIPv6 reports whether the addresses that a node was configured with make IPv6
 // its pods' primary family. With none it is IPv4, as with the kubelet.

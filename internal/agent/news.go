@@ -61,12 +61,11 @@ func (r runtimeNews) Recovered() {
 
 // outlet is the [worker.Outlet] of one pod.
 type outlet struct {
-	agent *Agent
-	id    lifecycle.Identity
-	log   *slog.Logger
-	// seen is when a pod without a record arrived, until it has been timed.
-	seen  time.Time
-	phase v1.PodPhase
+	agent   *Agent
+	id      lifecycle.Identity
+	log     *slog.Logger
+	metrics *podMetrics
+	phase   v1.PodPhase
 }
 
 func (o *outlet) Notice(notice lifecycle.Notice) {
@@ -82,6 +81,7 @@ func (o *outlet) Event(pod *v1.Pod, e lifecycle.Event) {
 }
 
 func (o *outlet) Show(view worker.View) {
+	o.metrics.show(view.Spec, view.Status)
 	if view.Publishable {
 		o.agent.config.Publisher.Publish(view.Spec, o.id.Origin, view.Status, view.Deletable)
 	}
@@ -89,14 +89,12 @@ func (o *outlet) Show(view worker.View) {
 	if view.Status == nil || view.Status.Phase == o.phase {
 		return
 	}
-	if o.phase == v1.PodPending && view.Status.Phase == v1.PodRunning && !o.seen.IsZero() {
-		o.agent.config.Metrics.PodStarted(time.Since(o.seen))
-	}
 	o.phase = view.Status.Phase
 	o.log.Info("Pod phase", "phase", o.phase)
 }
 
 func (o *outlet) Called(action lifecycle.Action, result lifecycle.Result, took time.Duration) {
+	o.metrics.called(action, result, took)
 	switch a := action.(type) {
 	case lifecycle.Probe:
 		o.agent.config.Metrics.Probed(a.Key(o.id.Ref()), a.Kind, result.Probe, result.Err, took)

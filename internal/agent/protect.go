@@ -52,11 +52,12 @@ func (a *Agent) protect(order ledger.Order) {
 		})
 	case ledger.RemoveImages:
 		a.background(func(ctx context.Context) {
-			for _, id := range o.IDs {
+			for i, id := range o.IDs {
 				if err := b.(backend.ImageCollector).RemoveImage(ctx, id); err != nil {
 					log.Warn("An unused image could not be removed", "image", id, "error", err)
 				} else {
 					log.Info("Removed an unused image", "image", id)
+					a.config.Metrics.ImageCollected(collectionReason(o, i))
 				}
 			}
 			if a.config.ImagesRemoved != nil {

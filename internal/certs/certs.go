@@ -50,8 +50,12 @@ type Rotor struct {
 
 	current atomic.Pointer[tls.Certificate]
 	// unsaved is set while the current certificate is not on disk.
-	unsaved bool
+	unsaved  bool
+	failures atomic.Uint64
 }
+
+// Failures counts the tries to get or store a certificate that have failed.
+func (r *Rotor) Failures() uint64 { return r.failures.Load() }
 
 // Certificate returns the current certificate, or says why there is none.
 func (r *Rotor) Certificate() (*tls.Certificate, error) {
@@ -80,6 +84,7 @@ func (r *Rotor) Run(ctx context.Context) {
 	retry := kube.Backoff{Max: maxRetry}
 	var lastProblem string
 	complain := func(err error) time.Duration {
+		r.failures.Add(1)
 		if ctx.Err() == nil && err.Error() != lastProblem {
 			lastProblem = err.Error()
 			r.log.Warn("cannot get the "+r.kind+" certificate; retrying", "error", err)

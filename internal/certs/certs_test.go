@@ -215,6 +215,9 @@ func TestUnhappyAnswers(t *testing.T) {
 		if r.rotor.store.load(r.Log) == nil || r.Logged("who are you") != 1 || r.Logged("cannot be stored") != 1 {
 			t.Error("the certificate was not stored in the end, or a fault was not logged once")
 		}
+		if failures := r.rotor.Failures(); failures < 3 {
+			t.Errorf("%d failures were counted", failures)
+		}
 		r.expect(time.Second, 1)
 	})
 }

@@ -21,8 +21,9 @@ import (
 // Auth says who may call the API. The zero value admits nobody.
 type Auth struct {
 	// ClientCAFile holds the authorities of client certificates. It is read
-	// again when it changes.
+	// again when it changes, unless NoReload is set.
 	ClientCAFile string
+	NoReload     bool
 	// Tokens accepts the bearer tokens that pass a TokenReview.
 	Tokens bool
 	// Anonymous takes a request without credentials for system:anonymous.
@@ -31,7 +32,7 @@ type Auth struct {
 	AlwaysAllow bool
 	// Reviewer is nil without an API server. Every review then fails.
 	Reviewer Reviewer
-	// The TTLs say how long the answers of reviews are kept.
+	// The TTLs say how long the answers of reviews are kept. Zero keeps none.
 	TokenTTL, AllowTTL, DenyTTL time.Duration
 }
 
@@ -69,6 +70,9 @@ func newGuard(config Config) (*guard, error) {
 		g.clientCAs, err = newReloading(g.log, func() (*x509.CertPool, error) { return cert.NewPool(g.ClientCAFile) }, g.ClientCAFile)
 		if err != nil {
 			return nil, fmt.Errorf("authentication.x509.clientCAFile: %w", err)
+		}
+		if g.NoReload {
+			g.clientCAs.freeze()
 		}
 	}
 	return g, nil

@@ -88,7 +88,7 @@ func writeCA(t *testing.T, path string, ca tls.Certificate) {
 func guarded(t *testing.T, anonymous bool) (*node, *tls.Certificate) {
 	api, ca, path := &apiServer{}, issue(t, nil, "ca"), filepath.Join(t.TempDir(), "ca.crt")
 	writeCA(t, path, ca)
-	return serve(t, newHollow(), func(c *Config) {
+	return serve(t, newHollow(), withDebug, func(c *Config) {
 		c.Auth = Auth{ClientCAFile: path, Tokens: true, Anonymous: anonymous, Reviewer: api}
 	}), &ca
 }
@@ -133,12 +133,19 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 		400 GET  /portForward/ns/web/uid proxy
 		400 POST /portForward/ns/web/uid proxy
 		404 GET  /stats/other stats
-		404 GET  /metrics/slis metrics
-		404 GET  /logs/syslog log
-		404 POST /checkpoint/ns/web/app checkpoint
-		404 GET  /statusz statusz
-		404 GET  /flagz configz
-		404 GET  /debug/pprof/ proxy`
+		200 GET  /metrics/slis metrics
+		404 GET  /metrics/other metrics
+		200 GET  /logs/syslog log
+		404 POST /logs/syslog log
+		501 POST /checkpoint/ns/web/app checkpoint
+		404 GET  /checkpoint/ns/web/app checkpoint
+		200 GET  /statusz statusz
+		404 POST /statusz statusz
+		200 GET  /flagz configz
+		404 POST /flagz configz
+		200 GET  /debug/pprof/ proxy
+		400 PUT  /debug/flags/v proxy
+		404 GET  /other proxy`
 	for row := range strings.Lines(strings.TrimSpace(table)) {
 		cells := strings.Fields(row)
 		served, method, path, subresources := cells[0], cells[1], cells[2], cells[3:]
@@ -150,7 +157,7 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 				t.Errorf("%s %s with %s: got %d %.80q, want %s", method, path, who, code, body, want)
 			}
 		}
-		verb := map[string]string{"GET": "get", "POST": "create"}[method]
+		verb := map[string]string{"GET": "get", "POST": "create", "PUT": "update"}[method]
 		allElse := "except " + verb + " " + strings.Join(subresources, " ")
 		check("nothing", caller{}, "401")
 		check("a wrong token", caller{token: "guess"}, "401")
@@ -285,13 +292,14 @@ func TestTheServingCertificateIsKeptUntilItIsReplaced(t *testing.T) {
 func TestBadSettingsAreNamed(t *testing.T) {
 	taken := serve(t, newHollow()).api.listener.Addr().String()
 	for want, edit := range map[string]func(*Config){
-		"tlsMinVersion":     func(c *Config) { c.TLS.MinVersion = "1.2" },
-		"TLS_NONE":          func(c *Config) { c.TLS.CipherSuites = []string{"TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305", "TLS_NONE"} },
-		"tlsPrivateKeyFile": func(c *Config) { c.TLS.CertFile = "a.crt" },
-		"missing.crt":       func(c *Config) { c.TLS.CertFile, c.TLS.KeyFile = "missing.crt", "missing.key" },
-		"clientCAFile":      func(c *Config) { c.Auth.ClientCAFile = os.DevNull },
-		"the HTTPS API":     func(c *Config) { c.Address = taken },
-		"the health port":   func(c *Config) { c.HealthzAddress = taken },
+		"tlsMinVersion":      func(c *Config) { c.TLS.MinVersion = "1.2" },
+		"TLS_NONE":           func(c *Config) { c.TLS.CipherSuites = []string{"TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305", "TLS_NONE"} },
+		"tlsPrivateKeyFile":  func(c *Config) { c.TLS.CertFile = "a.crt" },
+		"missing.crt":        func(c *Config) { c.TLS.CertFile, c.TLS.KeyFile = "missing.crt", "missing.key" },
+		"clientCAFile":       func(c *Config) { c.Auth.ClientCAFile = os.DevNull },
+		"the HTTPS API":      func(c *Config) { c.Address = taken },
+		"the read-only port": func(c *Config) { c.ReadOnlyAddress = taken },
+		"the health port":    func(c *Config) { c.HealthzAddress = taken },
 	} {
 		config := Config{NodeName: "node1", Address: "127.0.0.1:0", TLS: TLS{CertDir: t.TempDir()}}
 		edit(&config)

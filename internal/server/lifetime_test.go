@@ -50,7 +50,8 @@ func TestASessionEndsWithItsContainerAndLosesNoOutput(t *testing.T) {
 		_, err = b.StopContainer(t.Context(), webKey(), time.Now())
 		must(t, err)
 		time.Sleep(2 * drainTicks * n.config.drainTick)
-		if rest, err := io.Copy(io.Discard, screen); rest != dots-1 || err != nil {
+		// An exec that is cut off may or may not learn that it was killed.
+		if rest, err := io.Copy(io.Discard, screen); rest != dots-1 || err != nil && !strings.Contains(err.Error(), "exit code 137") {
 			t.Errorf("%s: got %d of %d bytes, %v", path, rest+1, dots, err)
 		}
 	}

@@ -1,11 +1,8 @@
 package server
 
 import (
-	"context"
-	"net/http"
 	"regexp"
-	"runtime"
-	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,54 +11,43 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
-	"github.com/keelet/keelet/internal/version"
 )
 
-// Metrics counts what the agent does, under the kubelet's names.
+// Metrics counts what the agent does, with the kubelet's names, labels and buckets.
 type Metrics struct {
-	process, general, probes *prometheus.Registry
+	process, general, probes registry
 
-	podStarts, relists, relistIntervals prometheus.Histogram
-	lastRelist                          atomic.Pointer[time.Time]
-	calls, failedCalls, probeResults    *prometheus.CounterVec
-	callDurations, probeDurations       *prometheus.HistogramVec
+	podSeries
+	*probeSeries
+	*volumeSeries
+	served requestSeries
+
+	relists, relistIntervals     prometheus.Histogram
+	lastRelist                   atomic.Pointer[time.Time]
+	calls, failedCalls           *prometheus.CounterVec
+	callDurations, cgroupChanges *prometheus.HistogramVec
 }
 
 var _ agent.Metrics = (*Metrics)(nil)
 
 // NewMetrics returns metrics with registries of their own.
 func NewMetrics() *Metrics {
-	m := &Metrics{process: prometheus.NewRegistry(), general: prometheus.NewRegistry(), probes: prometheus.NewRegistry()}
+	process, r, probes := newRegistry(), newRegistry(), newRegistry()
 	liveHeap := collectors.WithGoCollectorRuntimeMetrics(collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile("^/gc/heap/live:bytes$")})
-	m.process.MustRegister(collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	general, probes := promauto.With(m.general), promauto.With(m.probes)
+	process.MustRegister(collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return &Metrics{
+		process: process, general: r, probes: probes,
+		podSeries: newPodSeries(r), probeSeries: newProbeSeries(probes), volumeSeries: newVolumeSeries(r), served: newRequestSeries(r),
 
-	m.podStarts = general.NewHistogram(prometheus.HistogramOpts{
-		Name: "kubelet_pod_start_duration_seconds", Help: "Time from the first sight of a pod until it runs.",
-		Buckets: []float64{0.1, 0.25, 0.5, 1, 2, 3, 4, 5, 6, 8, 10, 20, 30, 45, 60, 120, 180, 240, 300, 360, 480, 600, 900, 1200, 1800, 2700, 3600},
-	})
-	m.relists = general.NewHistogram(prometheus.HistogramOpts{
-		Name: "kubelet_pleg_relist_duration_seconds", Help: "Time taken to list the runtime's pods.",
-	})
-	m.relistIntervals = general.NewHistogram(prometheus.HistogramOpts{
-		Name: "kubelet_pleg_relist_interval_seconds", Help: "Time between two listings of the runtime's pods.",
-		Buckets: append(slices.Clone(prometheus.DefBuckets), 20, 60),
-	})
-
-	operation := []string{"operation_type"}
-	m.calls = general.NewCounterVec(prometheus.CounterOpts{Name: "kubelet_runtime_operations_total", Help: "Calls to the runtime."}, operation)
-	m.failedCalls = general.NewCounterVec(prometheus.CounterOpts{Name: "kubelet_runtime_operations_errors_total", Help: "Calls to the runtime that failed."}, operation)
-	m.callDurations = general.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "kubelet_runtime_operations_duration_seconds", Help: "Time taken by calls to the runtime.",
-		Buckets: prometheus.ExponentialBuckets(0.005, 2.5, 14),
-	}, operation)
-
-	probe := []string{"probe_type", "container", "pod", "namespace", "pod_uid"}
-	m.probeDurations = probes.NewHistogramVec(prometheus.HistogramOpts{Name: "prober_probe_duration_seconds", Help: "Time taken by tries of a probe."}, probe)
-	m.probeResults = probes.NewCounterVec(prometheus.CounterOpts{Name: "prober_probe_total", Help: "Tries of a probe, by result."}, append(probe, "result"))
-	return m
+		relists:         r.histogram("kubelet_pleg_relist_duration_seconds", "Time taken to list the runtime's pods.", nil),
+		relistIntervals: r.histogram("kubelet_pleg_relist_interval_seconds", "Time between two listings of the runtime's pods.", nil),
+		calls:           r.counters("kubelet_runtime_operations_total", "Calls to the runtime.", "operation_type"),
+		failedCalls:     r.counters("kubelet_runtime_operations_errors_total", "Calls to the runtime that failed.", "operation_type"),
+		callDurations: r.histograms("kubelet_runtime_operations_duration_seconds", "Time taken by calls to the runtime.",
+			prometheus.ExponentialBuckets(0.005, 2.5, 14), "operation_type"),
+		cgroupChanges: r.histograms("kubelet_cgroup_manager_duration_seconds", "Time taken to change a cgroup.", nil, "operation_type"),
+	}
 }
 
 // Describe implements [prometheus.Collector]. It and Collect leave out the
@@ -77,9 +63,6 @@ func (m *Metrics) Collect(to chan<- prometheus.Metric) {
 	m.probes.Collect(to)
 }
 
-// PodStarted implements [agent.Metrics].
-func (m *Metrics) PodStarted(took time.Duration) { m.podStarts.Observe(took.Seconds()) }
-
 // Relisted implements [agent.Metrics].
 func (m *Metrics) Relisted(took time.Duration) {
 	m.relists.Observe(took.Seconds())
@@ -89,24 +72,10 @@ func (m *Metrics) Relisted(took time.Duration) {
 	}
 }
 
-// Probed implements [agent.Metrics].
-func (m *Metrics) Probed(key backend.ContainerKey, kind backend.ProbeKind, result backend.ProbeResult, err error, took time.Duration) {
-	outcome := "failed"
-	if err != nil {
-		outcome = "unknown"
-	} else if result.Passed {
-		outcome = "successful"
-	}
-	labels := []string{string(kind), key.Name, key.Pod.Name, key.Pod.Namespace, string(key.Pod.UID), outcome}
-	m.probeResults.WithLabelValues(labels...).Inc()
-	m.probeDurations.WithLabelValues(labels[:len(labels)-1]...).Observe(took.Seconds())
-}
-
 // Forget implements [agent.Metrics].
 func (m *Metrics) Forget(uid types.UID) {
-	ofPod := prometheus.Labels{"pod_uid": string(uid)}
-	m.probeResults.DeletePartialMatch(ofPod)
-	m.probeDurations.DeletePartialMatch(ofPod)
+	m.probeSeries.forget(uid)
+	m.volumeSeries.forget(uid)
 }
 
 // RuntimeCalled counts one call to the container runtime.
@@ -118,64 +87,35 @@ func (m *Metrics) RuntimeCalled(operation string, took time.Duration, err error)
 	}
 }
 
-func (s *Server) serveProbeMetrics(w http.ResponseWriter, r *http.Request) error {
-	s.expose(w, r, s.config.Metrics.probes)
-	return nil
+// CgroupChanged counts one "create", "update" or "destroy" of a cgroup.
+func (m *Metrics) CgroupChanged(operation string, took time.Duration) {
+	m.cgroupChanges.WithLabelValues(operation).Observe(took.Seconds())
 }
 
-func (s *Server) serveAgentMetrics(w http.ResponseWriter, r *http.Request) error {
-	all := series{scrape: scrape{}}
-	all.with("node", s.config.NodeName).add("kubelet_node_name", "The node's name, as a label.", 1)
-	all.with("git_version", version.Kubernetes, "go_version", runtime.Version(), "platform", runtime.GOOS+"/"+runtime.GOARCH).
-		add("kubernetes_build_info", "This build, as labels.", 1)
+// registry makes series and holds them. Nil buckets are Prometheus's default ones.
+type registry struct{ *prometheus.Registry }
 
-	var pods, running, exited uint64
-	for _, pod := range s.config.Pods.Pods() {
-		if _, err := pod.Sandbox(); err == nil {
-			pods++
-		}
-		for _, c := range containerStatuses(pod) {
-			if c.State.Running != nil {
-				running++
-			} else if c.State.Terminated != nil || c.LastTerminationState.Terminated != nil {
-				exited++
-			}
-		}
-	}
-	all.count("kubelet_running_pods", "Pods that have a ready sandbox.", pods)
-	for state, n := range map[string]uint64{"running": running, "exited": exited} {
-		all.with("container_state", state).count("kubelet_running_containers", "Containers, by the state of their newest run.", n)
-	}
-	s.addClaims(r.Context(), all)
-	s.expose(w, r, s.config.Metrics.process, s.config.Metrics.general, all.scrape)
-	return nil
+func newRegistry() registry { return registry{prometheus.NewRegistry()} }
+
+func (r registry) counter(name, help string) prometheus.Counter {
+	return promauto.With(r).NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 }
 
-// addClaims measures only if some pod has a claim.
-func (s *Server) addClaims(ctx context.Context, all series) {
-	claims := s.claims()
-	if len(claims) == 0 {
-		return
-	}
-	stats, err := s.measure(ctx, backend.StatsOptions{})
-	if err != nil {
-		s.config.Log.Debug("cannot measure volumes", "error", err)
-	}
-	seen := map[types.NamespacedName]bool{}
-	for _, pod := range stats.Pods {
-		for _, v := range pod.Volumes {
-			claim := types.NamespacedName{Namespace: pod.Ref.Namespace, Name: claims[claimOf{pod.Ref.UID, v.Name}]}
-			if claim.Name == "" || seen[claim] {
-				continue
-			}
-			seen[claim] = true
-			ofClaim := all.with("namespace", claim.Namespace, "persistentvolumeclaim", claim.Name)
-			ofClaim.count("kubelet_volume_stats_capacity_bytes", "The size of a claim's volume.", v.Capacity)
-			ofClaim.count("kubelet_volume_stats_available_bytes", "Free bytes of a claim's volume.", v.Available)
-			ofClaim.count("kubelet_volume_stats_used_bytes", "Used bytes of a claim's volume.", v.Used)
-			ofClaim.count("kubelet_volume_stats_inodes", "All inodes of a claim's volume.", v.Inodes)
-			ofClaim.count("kubelet_volume_stats_inodes_free", "Free inodes of a claim's volume.", v.InodesFree)
-			ofClaim.count("kubelet_volume_stats_inodes_used", "Used inodes of a claim's volume.", v.InodesUsed)
-		}
-	}
+func (r registry) counters(name, help string, labels ...string) *prometheus.CounterVec {
+	return promauto.With(r).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 }
+
+func (r registry) gauges(name, help string, labels ...string) *prometheus.GaugeVec {
+	return promauto.With(r).NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+}
+
+func (r registry) histogram(name, help string, buckets []float64) prometheus.Histogram {
+	return promauto.With(r).NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
+}
+
+func (r registry) histograms(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
+	return promauto.With(r).NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
+}
+
+// label makes a backend's text fit to be a label's value. Prometheus panics on any other.
+func label(text string) string { return strings.ToValidUTF8(text, "?") }

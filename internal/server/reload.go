@@ -41,6 +41,9 @@ func (r *reloading[T]) get() T {
 	return r.value
 }
 
+// freeze keeps the value as it is. It must come before any use.
+func (r *reloading[T]) freeze() { r.paths, r.seen = nil, nil }
+
 // stat gives nil for a file that is missing.
 func (r *reloading[T]) stat() []os.FileInfo {
 	infos := make([]os.FileInfo, len(r.paths))

@@ -2,7 +2,6 @@ package server
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
 
 	"k8s.io/streaming/pkg/httpstream"
@@ -16,37 +15,50 @@ type route struct {
 	handler      handlerFunc
 }
 
-func (s *Server) routes() []route {
+// readOnlyRoutes only tell of the node. The read-only port serves them to anyone.
+func (s *Server) readOnlyRoutes() []route {
 	var (
-		proxy   = []string{"proxy"}
 		pods    = []string{"pods", "proxy"}
 		healthz = []string{"healthz", "proxy"}
 		metrics = []string{"metrics"}
 	)
-	routes := []route{
+	return []route{
 		{"GET /pods", pods, s.servePods},
 		{"GET /pods/{$}", pods, s.servePods},
-		{"GET /runningpods/{$}", pods, s.debugging(s.serveRunningPods)},
 		{"GET /healthz", healthz, s.serveHealth},
 		{"GET /healthz/{check}", healthz, s.serveHealth},
-		{"GET /configz", []string{"configz", "proxy"}, s.serveConfig},
 		{"GET /stats/summary", []string{"stats"}, s.serveSummary},
 		{"POST /stats/summary", []string{"stats"}, s.serveSummary},
 		{"GET /metrics", metrics, s.serveAgentMetrics},
 		{"GET /metrics/probes", metrics, s.serveProbeMetrics},
 		{"GET /metrics/resource", metrics, s.serveResourceMetrics},
 		{"GET /metrics/cadvisor", metrics, s.serveCadvisorMetrics},
-		{"GET /containerLogs/{namespace}/{pod}/{container}", proxy, s.debugging(s.serveLogs)},
+		{"GET /metrics/slis", metrics, s.serveHealthMetrics},
+	}
+}
 
-		// What keelet lacks is guarded as the kubelet guards it.
+func (s *Server) routes() []route {
+	proxy := []string{"proxy"}
+	routes := append(s.readOnlyRoutes(), []route{
+		{"GET /configz", []string{"configz", "proxy"}, s.serveConfig},
+		{"GET /runningpods/{$}", []string{"pods", "proxy"}, s.debugging(s.serveRunningPods)},
+		{"GET /containerLogs/{namespace}/{pod}/{container}", proxy, s.debugging(s.serveLogs)},
+		{"GET /logs/", []string{"log"}, s.debugging(s.serveNodeLogs)},
+		{"POST /checkpoint/{namespace}/{pod}/{container}", []string{"checkpoint"}, s.debugging(s.serveCheckpoint)},
+		{"GET /debug/pprof/", proxy, s.debugging(s.serveProfiles)},
+		{"/debug/flags/v", proxy, s.debugging(s.serveVerbosity)},
+		{"GET /statusz", []string{"statusz"}, s.debugging(s.serveStatus)},
+		{"GET /flagz", []string{"configz"}, s.debugging(s.serveFlags)},
+
+		// Any other request is guarded as the kubelet guards it.
 		{"/stats/", []string{"stats"}, serveNothing},
-		{"/metrics/", metrics, serveNothing},
+		{"/metrics/", []string{"metrics"}, serveNothing},
 		{"/logs/", []string{"log"}, serveNothing},
 		{"/checkpoint/", []string{"checkpoint"}, serveNothing},
 		{"/statusz", []string{"statusz"}, serveNothing},
 		{"/flagz", []string{"configz"}, serveNothing},
 		{"/", proxy, serveNothing},
-	}
+	}...)
 	for _, pod := range []string{"/{namespace}/{pod}", "/{namespace}/{pod}/{uid}"} {
 		routes = append(routes, route{"POST /run" + pod + "/{container}", proxy, s.debugging(s.serveRun)})
 		for _, method := range []string{"GET ", "POST "} {
@@ -69,7 +81,20 @@ func (s *Server) handler() http.Handler {
 		}
 		mux.Handle(route.pattern, s.guard.authorized(route.subresources, route.handler))
 	}
-	return s.guard.authenticated(mux)
+	return s.counted("readwrite", s.guard.authenticated(mux))
+}
+
+func (s *Server) readOnlyHandler() http.Handler {
+	mux := http.NewServeMux()
+	for _, route := range s.readOnlyRoutes() {
+		mux.Handle(route.pattern, route.handler)
+	}
+	for _, root := range []string{"run", "exec", "attach", "portForward", "containerLogs", "runningpods", "logs", "debug/pprof"} {
+		mux.Handle("/"+root+"/", handlerFunc(func(http.ResponseWriter, *http.Request) error {
+			return failure(http.StatusMethodNotAllowed, "this port is read-only")
+		}))
+	}
+	return s.counted("readonly", mux)
 }
 
 func (s *Server) serveByHandler(w http.ResponseWriter, r *http.Request) error {
@@ -81,39 +106,15 @@ func (s *Server) serveByHandler(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (s *Server) healthHandler() http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", handlerFunc(s.serveHealth))
-	mux.Handle("GET /healthz/{check}", handlerFunc(s.serveHealth))
-	return mux
-}
-
 func (s *Server) debugging(handler handlerFunc) handlerFunc {
 	if !s.config.NoDebuggingHandlers {
 		return handler
 	}
-	return func(http.ResponseWriter, *http.Request) error {
-		return failure(http.StatusMethodNotAllowed, "this route is turned off by enableDebuggingHandlers")
-	}
+	return func(http.ResponseWriter, *http.Request) error { return turnedOff("enableDebuggingHandlers") }
 }
 
 func serveNothing(_ http.ResponseWriter, r *http.Request) error {
 	return failure(http.StatusNotFound, "keelet does not serve %s %q", r.Method, r.URL.Path)
-}
-
-// serveHealth says nothing of the runtime or the API server: a restart of the
-// agent would cure neither.
-func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) error {
-	switch check := r.PathValue("check"); check {
-	case "", "syncloop":
-		s.config.Pods.Find("", "") // This hangs if any pod's worker is stuck.
-	case "ping", "log":
-	default:
-		return failure(http.StatusNotFound, "there is no health check %q", check)
-	}
-	w.Header().Set("Content-Type", plainText)
-	_, _ = fmt.Fprint(w, "ok")
-	return nil
 }
 
 func (s *Server) serveConfig(w http.ResponseWriter, _ *http.Request) error {

@@ -14,7 +14,7 @@ import (
 )
 
 // scrape holds series that are made for one request. A name that ends in
-// "_total" is a counter, and any other a gauge.
+// "_total" is a counter, and any other a gauge, but for two of cAdvisor's.
 type scrape map[string]*dto.MetricFamily
 
 // series is a set of labels and, unless that is zero, the time of a measurement.
@@ -36,7 +36,7 @@ func (s series) with(pairs ...string) series {
 
 func (s series) add(name, help string, value float64) {
 	metric, kind := &dto.Metric{Label: s.labels}, dto.MetricType_GAUGE
-	if strings.HasSuffix(name, "_total") {
+	if strings.HasSuffix(name, "_total") && name != "container_fs_inodes_total" || name == "container_memory_failcnt" {
 		metric.Counter, kind = &dto.Counter{Value: &value}, dto.MetricType_COUNTER
 	} else {
 		metric.Gauge = &dto.Gauge{Value: &value}

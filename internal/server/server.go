@@ -1,8 +1,8 @@
 // Package server serves the kubelet's HTTPS API: logs, exec, attach and
 // port-forward, the list of pods, health, stats and metrics.
 //
-// Every request is authenticated and then authorized. Nothing is measured until
-// somebody asks.
+// Every request over HTTPS is authenticated and then authorized. Nothing is measured
+// until somebody asks.
 package server
 
 import (
@@ -13,9 +13,11 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
@@ -25,11 +27,12 @@ import (
 // Config configures a [Server]. It needs Pods and Metrics, or else Handler.
 type Config struct {
 	NodeName string
-	// Address is host:port for the HTTPS API. HealthzAddress is for /healthz
-	// alone, over plain HTTP and open to all. An empty one is not served.
-	Address, HealthzAddress string
-	TLS                     TLS
-	Auth                    Auth
+	// Address is host:port for the HTTPS API. HealthzAddress is for /healthz alone, and
+	// ReadOnlyAddress for that, the pods, stats and metrics: both are plain HTTP and open
+	// to all. An empty one is not served.
+	Address, HealthzAddress, ReadOnlyAddress string
+	TLS                                      TLS
+	Auth                                     Auth
 
 	Pods    Pods
 	Metrics *Metrics
@@ -37,10 +40,14 @@ type Config struct {
 	Handler http.Handler
 	// Meter may be nil; the routes for stats then answer 501.
 	Meter backend.Meter
+	// System gives the machine's IDs, which label its series.
+	System v1.NodeSystemInfo
 	// Configz is served as JSON on /configz.
 	Configz any
-	// NoDebuggingHandlers turns off logs, exec, attach, port-forward and run.
+	// NoDebuggingHandlers turns off logs, sessions, run, checkpoints and all of Debug.
 	NoDebuggingHandlers bool
+	NoCheckpoints       bool
+	Debug               Debug
 	Log                 *slog.Logger
 
 	// drainTick is shorter in tests.
@@ -57,12 +64,14 @@ type Pods interface {
 
 // Server is the node's HTTP endpoints.
 type Server struct {
-	config Config
-	guard  *guard
-	rates  cpuRates
+	config  Config
+	guard   *guard
+	rates   cpuRates
+	health  healthSeries
+	started time.Time
 
-	// api and healthz may be nil.
-	api, healthz *endpoint
+	// Each may be nil.
+	api, healthz, readOnly *endpoint
 }
 
 type endpoint struct {
@@ -74,7 +83,7 @@ type endpoint struct {
 func New(config Config) (*Server, error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	config.drainTick = cmp.Or(config.drainTick, drainTick)
-	s := &Server{config: config}
+	s := &Server{config: config, health: newHealthSeries(), started: time.Now()}
 	if config.Address != "" {
 		var err error
 		if s.guard, err = newGuard(config); err != nil {
@@ -92,13 +101,28 @@ func New(config Config) (*Server, error) {
 	if config.HealthzAddress != "" {
 		var err error
 		if s.healthz, err = s.listen(config.HealthzAddress, s.healthHandler()); err != nil {
-			if s.api != nil {
-				_ = s.api.listener.Close()
-			}
+			s.unbind()
 			return nil, fmt.Errorf("the health port: %w", err)
 		}
 	}
+	if config.ReadOnlyAddress != "" {
+		var err error
+		if s.readOnly, err = s.listen(config.ReadOnlyAddress, s.readOnlyHandler()); err != nil {
+			s.unbind()
+			return nil, fmt.Errorf("the read-only port: %w", err)
+		}
+	}
 	return s, nil
+}
+
+func (s *Server) endpoints() []*endpoint {
+	return slices.DeleteFunc([]*endpoint{s.api, s.healthz, s.readOnly}, func(e *endpoint) bool { return e == nil })
+}
+
+func (s *Server) unbind() {
+	for _, e := range s.endpoints() {
+		_ = e.listener.Close()
+	}
 }
 
 func (s *Server) listen(address string, handler http.Handler) (*endpoint, error) {
@@ -122,10 +146,8 @@ func (s *Server) Run(ctx context.Context) error {
 	serving, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var endpoints sync.WaitGroup
-	for _, e := range []*endpoint{s.api, s.healthz} {
-		if e != nil {
-			endpoints.Go(func() { stop(e.serve(serving)) })
-		}
+	for _, e := range s.endpoints() {
+		endpoints.Go(func() { stop(e.serve(serving)) })
 	}
 	<-serving.Done()
 	endpoints.Wait()

@@ -104,7 +104,7 @@ func TestMetrics(t *testing.T) {
 		"resource_scrape_error 0")
 
 	const app = `id="/poduid/app",image="odd\"image",name="a",namespace="ns",pod="web"}`
-	n.expect("GET", "/metrics/cadvisor", 200, "machine_cpu_cores 4",
+	n.expect("GET", "/metrics/cadvisor", 200, `machine_cpu_cores{boot_id="",machine_id="",system_uuid=""} 4`,
 		`container_cpu_usage_seconds_total{container="app",cpu="total",`+app+" 5 ",
 		`container_cpu_cfs_throttled_periods_total{container="app",`+app+" 7 ",
 		`container_fs_writes_total{container="app",device="/dev/sda",`+app+" 3 ",

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"time"
@@ -45,11 +46,14 @@ func (m summarizer) summary(nodeName string, stats backend.Stats) statsapi.Summa
 func (m summarizer) node(name string, node backend.NodeStats) statsapi.NodeStats {
 	out := statsapi.NodeStats{
 		NodeName: name, StartTime: metav1.NewTime(node.BootedAt),
-		CPU: m.cpu("node", node.BootedAt, node.Usage), Memory: memoryOf(node.Usage), Swap: swapOf(node.Usage),
+		CPU: m.cpu("node", node.BootedAt, node.Usage), Memory: memoryOf(node.Usage), Swap: swapOf(node.Usage), IO: ioOf(node.Usage),
 		Network: m.network(node.Interfaces), Fs: m.filesystem(node.Filesystem),
 	}
 	if images := m.filesystem(node.ImageFilesystem); images != nil {
-		out.Runtime = &statsapi.RuntimeStats{ImageFs: images, ContainerFs: images}
+		out.Runtime = &statsapi.RuntimeStats{ImageFs: images, ContainerFs: cmp.Or(m.filesystem(node.ContainerFilesystem), images)}
+	}
+	if out.Memory != nil && out.Memory.AvailableBytes != nil {
+		*out.Memory.AvailableBytes -= min(*out.Memory.AvailableBytes, node.HugePagePool)
 	}
 	if node.MaxProcesses > 0 && node.Processes != nil {
 		out.Rlimit = &statsapi.RlimitStats{Time: m.now, MaxPID: new(int64(node.MaxProcesses)), NumOfRunningProcesses: new(int64(*node.Processes))}
@@ -58,6 +62,10 @@ func (m summarizer) node(name string, node backend.NodeStats) statsapi.NodeStats
 		all := backend.ContainerStats{Name: statsapi.SystemContainerPods, ID: "pods", Usage: *node.AllPods, StartedAt: node.BootedAt}
 		out.SystemContainers = append(out.SystemContainers, m.container(all))
 	}
+	for _, service := range node.Services {
+		service.ID = "service/" + service.Name
+		out.SystemContainers = append(out.SystemContainers, m.container(service))
+	}
 	return out
 }
 
@@ -65,13 +73,13 @@ func (m summarizer) pod(pod backend.PodStats, nodeFS *backend.FilesystemStats) s
 	out := statsapi.PodStats{
 		PodRef:    statsapi.PodReference{Name: pod.Ref.Name, Namespace: pod.Ref.Namespace, UID: string(pod.Ref.UID)},
 		StartTime: metav1.NewTime(pod.StartedAt), Containers: []statsapi.ContainerStats{},
-		CPU: m.cpu(string(pod.Ref.UID), pod.StartedAt, pod.Usage), Memory: memoryOf(pod.Usage), Swap: swapOf(pod.Usage),
+		CPU: m.cpu(string(pod.Ref.UID), pod.StartedAt, pod.Usage), Memory: memoryOf(pod.Usage), Swap: swapOf(pod.Usage), IO: ioOf(pod.Usage),
 		Network: m.network(pod.Interfaces),
 	}
 	if pod.Processes != nil {
 		out.ProcessStats = &statsapi.ProcessStats{ProcessCount: pod.Processes}
 	}
-	var ephemeral []*backend.FilesystemStats
+	ephemeral := []*backend.FilesystemStats{pod.OtherFiles}
 	for _, c := range pod.Containers {
 		out.Containers = append(out.Containers, m.container(c))
 		ephemeral = append(ephemeral, c.Rootfs, c.Logs)
@@ -90,7 +98,8 @@ func (m summarizer) pod(pod backend.PodStats, nodeFS *backend.FilesystemStats) s
 		}
 		out.VolumeStats = append(out.VolumeStats, entry)
 	}
-	if nodeFS != nil {
+	// Part of a count must not pass for the whole.
+	if nodeFS != nil && (pod.OtherFiles == nil || !pod.OtherFiles.Partial) {
 		share := *nodeFS
 		share.Used, share.InodesUsed = 0, 0
 		for _, part := range ephemeral {
@@ -107,7 +116,7 @@ func (m summarizer) pod(pod backend.PodStats, nodeFS *backend.FilesystemStats) s
 func (m summarizer) container(c backend.ContainerStats) statsapi.ContainerStats {
 	return statsapi.ContainerStats{
 		Name: c.Name, StartTime: metav1.NewTime(c.StartedAt),
-		CPU: m.cpu(c.ID, c.StartedAt, c.Usage), Memory: memoryOf(c.Usage), Swap: swapOf(c.Usage),
+		CPU: m.cpu(c.ID, c.StartedAt, c.Usage), Memory: memoryOf(c.Usage), Swap: swapOf(c.Usage), IO: ioOf(c.Usage),
 		Rootfs: m.filesystem(c.Rootfs), Logs: m.filesystem(c.Logs),
 	}
 }
@@ -117,7 +126,7 @@ func (m summarizer) cpu(id string, started time.Time, usage backend.Usage) *stat
 		return nil
 	}
 	return &statsapi.CPUStats{
-		Time:           metav1.NewTime(usage.Time),
+		Time: metav1.NewTime(usage.Time), PSI: stallsOf(usage.CPU.Pressure),
 		UsageNanoCores: m.rates.nanoCores(id, started, usage), UsageCoreNanoSeconds: new(uint64(usage.CPU.Total)),
 	}
 }
@@ -129,7 +138,7 @@ func memoryOf(usage backend.Usage) *statsapi.MemoryStats {
 	}
 	out := &statsapi.MemoryStats{
 		Time: metav1.NewTime(usage.Time), UsageBytes: &m.Usage, WorkingSetBytes: &m.WorkingSet, RSSBytes: &m.RSS,
-		PageFaults: &m.PageFaults, MajorPageFaults: &m.MajorPageFaults,
+		PageFaults: &m.PageFaults, MajorPageFaults: &m.MajorPageFaults, PSI: stallsOf(m.Pressure),
 	}
 	if m.Limit > 0 {
 		out.AvailableBytes = new(m.Limit - min(m.Limit, m.WorkingSet))
@@ -141,7 +150,29 @@ func swapOf(usage backend.Usage) *statsapi.SwapStats {
 	if usage.Memory == nil {
 		return nil
 	}
-	return &statsapi.SwapStats{Time: metav1.NewTime(usage.Time), SwapUsageBytes: &usage.Memory.Swap}
+	out := &statsapi.SwapStats{Time: metav1.NewTime(usage.Time), SwapUsageBytes: &usage.Memory.Swap}
+	if limit := usage.Memory.SwapLimit; limit != nil {
+		out.SwapAvailableBytes = new(*limit - min(*limit, usage.Memory.Swap))
+	}
+	return out
+}
+
+func ioOf(usage backend.Usage) *statsapi.IOStats {
+	if usage.IOPressure == nil {
+		return nil
+	}
+	return &statsapi.IOStats{Time: metav1.NewTime(usage.Time), PSI: stallsOf(usage.IOPressure)}
+}
+
+func stallsOf(p *backend.Pressure) *statsapi.PSIStats {
+	if p == nil {
+		return nil
+	}
+	// The kubelet passes on the kernel's microseconds, whatever the API's comment says.
+	data := func(s backend.Stall) statsapi.PSIData {
+		return statsapi.PSIData{Total: uint64(s.Total.Microseconds()), Avg10: s.Avg10, Avg60: s.Avg60, Avg300: s.Avg300}
+	}
+	return &statsapi.PSIStats{Some: data(p.Some), Full: data(p.Full)}
 }
 
 func (m summarizer) network(interfaces []backend.InterfaceStats) *statsapi.NetworkStats {
@@ -163,6 +194,9 @@ func (m summarizer) filesystem(fs *backend.FilesystemStats) *statsapi.FsStats {
 		return nil
 	}
 	out := &statsapi.FsStats{Time: m.now, UsedBytes: &fs.Used, InodesUsed: &fs.InodesUsed}
+	if !fs.Time.IsZero() {
+		out.Time = metav1.NewTime(fs.Time)
+	}
 	if fs.Capacity > 0 {
 		out.CapacityBytes, out.AvailableBytes, out.Inodes, out.InodesFree = &fs.Capacity, &fs.Available, &fs.Inodes, &fs.InodesFree
 	}

@@ -33,6 +33,10 @@ type TLS struct {
 	MinVersion string
 	// CipherSuites are names from package crypto/tls. Default Go's.
 	CipherSuites []string
+	// Curves are the numbers of the key exchanges to allow. Default Go's.
+	Curves []int32
+	// NoReload keeps what the files held at the start.
+	NoReload bool
 }
 
 func newTLSConfig(config Config, clientCAs *reloading[*x509.CertPool]) (*tls.Config, error) {
@@ -44,6 +48,9 @@ func newTLSConfig(config Config, clientCAs *reloading[*x509.CertPool]) (*tls.Con
 	}
 	if base.CipherSuites, err = CipherSuites(opts.CipherSuites); err != nil {
 		return nil, fmt.Errorf("tlsCipherSuites: %w", err)
+	}
+	if base.CurvePreferences, err = Curves(opts.Curves); err != nil {
+		return nil, fmt.Errorf("tlsCurvePreferences: %w", err)
 	}
 
 	certificate := opts.Certificate
@@ -87,6 +94,9 @@ func fromFiles(config Config) (func() (*tls.Certificate, error), error) {
 	if err != nil {
 		return nil, fmt.Errorf("the serving certificate %s with the key %s: %w", opts.CertFile, opts.KeyFile, err)
 	}
+	if opts.NoReload {
+		pair.freeze()
+	}
 	return func() (*tls.Certificate, error) { return pair.get(), nil }, nil
 }
 
@@ -112,6 +122,23 @@ func CipherSuites(names []string) ([]uint16, error) {
 			return nil, fmt.Errorf("unknown cipher suite %q", name)
 		}
 		ids = append(ids, all[i].ID)
+	}
+	return ids, nil
+}
+
+// Curves parses the setting tlsCurvePreferences.
+func Curves(numbers []int32) ([]tls.CurveID, error) {
+	var ids []tls.CurveID
+	for _, number := range numbers {
+		id := tls.CurveID(number)
+		// Go has a name for each that it supports.
+		if int32(id) != number || strings.HasPrefix(id.String(), "CurveID(") {
+			return nil, fmt.Errorf("%d is not the number of a supported key exchange, such as 23 for P-256 or 29 for X25519", number)
+		}
+		if slices.Contains(ids, id) {
+			return nil, fmt.Errorf("%d is listed twice", number)
+		}
+		ids = append(ids, id)
 	}
 	return ids, nil
 }

@@ -23,7 +23,9 @@ type Config struct {
 	Store   record.Store
 	Clock   Clock
 	Outlet  Outlet
-	Log     *slog.Logger
+	// Worked, if set, is told of each stretch of calls as it ends. It may not block.
+	Worked func(operation string, took time.Duration)
+	Log    *slog.Logger
 }
 
 // Outlet takes what a pod tells the rest of the agent. No method may block.
@@ -64,6 +66,7 @@ type Worker struct {
 	calls map[lifecycle.CallID]inFlight
 	wg    sync.WaitGroup
 	shown View
+	work  work
 }
 
 type inFlight struct {
@@ -138,6 +141,7 @@ func (w *Worker) loop(ctx context.Context) (finished bool) {
 			w.step(ctx, in)
 		}
 		w.show()
+		w.timeWork()
 
 		// Only this goroutine changes the pod, so it needs no lock to read it.
 		if w.pod.State() == lifecycle.StateForgotten {
