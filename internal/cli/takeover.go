@@ -15,6 +15,7 @@ import (
 	"github.com/keelet/keelet/backend/cri"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/record"
+	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/takeover"
 	"github.com/keelet/keelet/internal/termtext"
 	"github.com/keelet/keelet/internal/wait"
@@ -123,6 +124,7 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 // nodeToSurvey also returns what releases it.
 func nodeToSurvey(cfg *config.Config, runtime takeover.Runtime) (_ takeover.Node, release func()) {
 	node := takeover.Node{Name: cfg.NodeName, Runtime: runtime, StaticPodPath: cfg.StaticPodPath}
+	node.StaticPodURL = files.Endpoint{URL: cfg.StaticPodURL, Header: cfg.StaticPodURLHeader}
 	records, _ := record.Read(filepath.Join(cfg.RootDir, record.DirName)) // A pod whose record is lost is surveyed.
 	for _, r := range records {
 		node.Recorded = append(node.Recorded, r.UID)

@@ -29,8 +29,6 @@ import (
 	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/server"
-	"github.com/keelet/keelet/internal/source"
-	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/systemd"
 	"github.com/keelet/keelet/internal/takeover"
 	"github.com/keelet/keelet/internal/version"
@@ -114,10 +112,8 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	}
 	agentConfig := agent.Config{
 		Backends: map[string]backend.Backend{"": runtime},
-		Sources: []source.Source{files.NewStatic(files.StaticConfig{
-			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Inherited: legacy.StaticUIDs, Log: n.log,
-		})},
-		Store: store,
+		Sources:  n.staticSources(legacy),
+		Store:    store,
 		Options: agent.Options{
 			MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes,
 			PreferIPv6: agent.PrefersIPv6(cfg.NodeIPs.Addrs()), AwaitHostIP: true,
@@ -149,6 +145,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 			return err
 		}
 		assembled.SetNode(n.self.Node())
+		loops.Add(func(ctx context.Context) { n.givePodCIDRs(ctx, runtime) })
 		setIPs = func(ips []netip.Addr) { assembled.SetNode(n.self.WithIPs(ips).Node()) }
 	}
 	loops.Add(func(ctx context.Context) { n.followAddresses(ctx, setIPs) })
@@ -185,13 +182,15 @@ func (n *Node) envConfig() (podenv.Config, error) {
 	keyring, err := credentials.NewKeyring(credentials.Options{
 		ConfigDirs:     credentials.NodeConfigDirs(cfg.RootDir),
 		ProviderConfig: cfg.CredentialProviderConfig, ProviderBinDir: cfg.CredentialProviderBinDir, Log: n.log,
+		NoTokens: cfg.FeatureGates.TurnedOff(config.TokensForCredentialProviders),
 	})
 	if err != nil {
 		return podenv.Config{}, err
 	}
 	return podenv.Config{
 		ClusterDNS: cfg.ClusterDNS.Strings(), ClusterDomain: cfg.ClusterDomain, ResolvConf: cfg.ResolvConf,
-		Keyring: keyring,
+		Keyring:    keyring,
+		NoEnvFiles: cfg.FeatureGates.TurnedOff(config.EnvFiles), NoTrustBundles: cfg.FeatureGates.TurnedOff(config.ClusterTrustBundleProjection),
 	}, nil
 }
 

@@ -1,12 +1,14 @@
 package cluster
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/internal/assembly"
 	"github.com/keelet/keelet/internal/certs"
+	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/member"
 	"github.com/keelet/keelet/internal/node"
@@ -17,12 +19,14 @@ import (
 func (n *Node) join(parts assembly.Config, objects *kube.Objects) (*member.Joined, member.Loops, error) {
 	cfg := n.cfg
 	self := n.self
-	self.DeclaredFeatures = member.DeclaredFeatures(parts.Agent.Backends[""])
+	self.DeclaredFeatures = slices.DeleteFunc(member.DeclaredFeatures(parts.Agent.Backends[""]), func(name string) bool {
+		return cfg.FeatureGates.TurnedOff(config.Gate(name))
+	})
 	keeper := node.Config{
 		Description: self, Client: n.client, Register: cfg.RegisterNode, EnforcesAllocatable: cfg.CgroupsPerQOS,
 		CheckEvery: cfg.NodeStatusUpdateFrequency.Duration, ReportEvery: cfg.NodeStatusReportFrequency.Duration,
 		LeaseDuration: time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second, MaxImages: int(cfg.NodeStatusMaxImages),
-		Log: n.log,
+		PodCIDRs: cfg.PodCIDRs(), Log: n.log,
 	}
 	if n.serving != nil {
 		keeper.Changed = n.serving.SetNode

@@ -23,6 +23,8 @@
 package config
 
 import (
+	"net/http"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -52,9 +54,12 @@ type Config struct {
 	CredentialProviderConfig string `json:"-" flag:"image-credential-provider-config" help:"A CredentialProviderConfig file, or a directory of them"`
 	CredentialProviderBinDir string `json:"-" flag:"image-credential-provider-bin-dir" help:"Holds the credential provider plugins"`
 
-	StaticPodPath      string   `json:"staticPodPath" flag:"pod-manifest-path" path:"file" help:"A manifest, or a directory of them, to run as static pods"`
-	FileCheckFrequency Duration `json:"fileCheckFrequency" flag:"file-check-frequency" default:"20s" help:"How often static manifests are read again, besides on each change"`
-	EarlyProbes        bool     `json:"earlyProbes" default:"true" own:"true" help:"Also try startup and readiness probes early, until they first pass (keelet only)"`
+	StaticPodPath      string      `json:"staticPodPath" flag:"pod-manifest-path" path:"file" help:"A manifest, or a directory of them, to run as static pods"`
+	FileCheckFrequency Duration    `json:"fileCheckFrequency" flag:"file-check-frequency" default:"20s" help:"How often static manifests are read again, besides on each change"`
+	StaticPodURL       string      `json:"staticPodURL" flag:"manifest-url" help:"A URL that serves a Pod or a PodList, to run as static pods"`
+	StaticPodURLHeader http.Header `json:"staticPodURLHeader" flag:"manifest-url-header" secret:"a list of values for each name" help:"Headers to send to it; as a flag, name:value,…"`
+	HTTPCheckFrequency Duration    `json:"httpCheckFrequency" flag:"http-check-frequency" default:"20s" help:"How often it is read"`
+	EarlyProbes        bool        `json:"earlyProbes" default:"true" own:"true" help:"Also try startup and readiness probes early, until they first pass (keelet only)"`
 	CrashLoopBackOff   struct {
 		Max Duration `json:"maxContainerRestartPeriod" default:"5m" help:"The longest wait between restarts, from 1s to 5m"`
 	} `json:"crashLoopBackOff"`
@@ -136,6 +141,7 @@ type Config struct {
 	LockFile               string `json:"-" flag:"lock-file" help:"A file to lock while the agent runs; it waits for the lock before it does anything"`
 	ExitOnLockContention   bool   `json:"-" flag:"exit-on-lock-contention" help:"Exit when another process opens that file"`
 
+	PodCIDR       string `json:"podCIDR" flag:"pod-cidr" help:"Pod address ranges for the runtime, parted by commas, while the Node has none"`
 	ClusterDNS    IPs    `json:"clusterDNS" flag:"cluster-dns" help:"The cluster's name servers"`
 	ClusterDomain string `json:"clusterDomain" flag:"cluster-domain" help:"The cluster's DNS domain"`
 	ResolvConf    string `json:"resolvConf" flag:"resolv-conf" default:"/etc/resolv.conf" zero:"kept" path:"file" help:"The host's resolver configuration; empty for none"`

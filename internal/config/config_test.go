@@ -174,7 +174,7 @@ shutdownGracePeriodCriticalPods: 10s`, "--eviction-soft-grace-period=memory.avai
 			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: 1 << 30}, MinReclaim: reclaim},
 			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Percent: 20}, MinReclaim: reclaim, Soft: true, Grace: time.Minute},
 		},
-		MaxPodGrace: 7 * time.Second, Transition: 5 * time.Minute, StorageLimits: true,
+		MaxPodGrace: 7 * time.Second, Transition: 5 * time.Minute, StorageLimits: true, ReportOOMs: true,
 		Images:   ledger.ImagePolicy{HighPercent: 85, LowPercent: 80, MinAge: 2 * time.Minute, MaxAge: 24 * time.Hour},
 		Shutdown: []ledger.ShutdownStage{{Grace: 20 * time.Second}, {Priority: 2e9, Grace: 10 * time.Second}},
 	}

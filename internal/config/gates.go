@@ -69,15 +69,17 @@ func gateSpecs() map[Gate]gateSpec {
 		KubeletCrashLoopBackOffMax:      beta("crashLoopBackOff is refused", ""),
 		KubeletEnsureSecretPulledImages: beta("Any pod may use an image that is present", ""),
 		RotateKubeletServerCertificate:  beta("serverTLSBootstrap is refused", ""),
-		ClusterTrustBundleProjection:    {on: true, needs: "ClusterTrustBundle"},
+		ClusterTrustBundleProjection:    {on: true, needs: "ClusterTrustBundle", effect: "A pod that projects a trust bundle does not start"},
 		ContainerRestartRules:           beta("", ""),
 		RestartAllContainers:            beta("", ContainerRestartRules),
 		PodLevelResources:               beta("", ""),
-		PodLevelResize:                  beta("", PodLevelResources),
+		PodLevelResize:                  beta("The Node does not declare it, so the API server refuses to resize a pod's own resources", PodLevelResources),
 		MemoryQoS:                       beta("Memory is neither throttled nor protected from reclaim, and the settings that ask for it are refused", ""),
 		QOSReserved:                     {stage: allAlpha, effect: "qosReserved takes effect"},
 		KubeletInUserNamespace:          beta("A machine-wide sysctl that cannot be set stops the agent", ""),
 		HugepageAwareEviction:           beta("Eviction counts the pool of huge pages as available memory", ""),
+		EnvFiles:                        beta("A variable with a fileKeyRef is empty", ""),
+		TokensForCredentialProviders:    beta("A credential provider with tokenAttributes is refused", ""),
 		"GitRepoVolumeDriver":           {locked: true},
 	}
 	add := func(spec gateSpec, names ...Gate) {
@@ -85,8 +87,8 @@ func gateSpecs() map[Gate]gateSpec {
 			specs[name] = spec
 		}
 	}
-	add(beta("", ""), ComponentFlagz, ComponentStatusz, EnvFiles, ExtendWebSocketsToKubelet,
-		TokensForCredentialProviders, PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
+	add(beta("", ""), ComponentFlagz, ComponentStatusz, ExtendWebSocketsToKubelet,
+		PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
 	add(gateSpec{stage: allAlpha}, DefaultPodSysctls)
 
 	// keelet lacks the features of the rest, unless they are locked on.
@@ -128,6 +130,9 @@ func (g FeatureGates) Enabled(gate Gate) bool {
 	}
 	return spec.on
 }
+
+// TurnedOff reports whether a gate that is on by default is off.
+func (g FeatureGates) TurnedOff(gate Gate) bool { return gateSpecs()[gate].on && !g.Enabled(gate) }
 
 // dropGatedDefaults removes the defaults that a gate which is off withholds.
 func (l *loader) dropGatedDefaults() {

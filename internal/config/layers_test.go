@@ -150,6 +150,9 @@ func TestAFaultNamesTheLayerThatMadeIt(t *testing.T) {
 	for layers, want := range map[string]string{
 		"kubeReserved: {cpu: x} | kubeReserved: {pid: '1'}": `etc/k.yaml: kubeReserved["cpu"]: want a quantity such as 500m or 100Mi, not "x"`,
 		"maxPods: 1 | maxPods: [] | port: 1":                "drop/0.conf: maxPods: want a whole number (32 bits), not []",
+		"staticPodURLHeader: {Authorization: hunter2}":      "etc/k.yaml: staticPodURLHeader: want a list of values for each name",
+		"staticPodURL: me:hunter2@host/pods":                "etc/k.yaml: staticPodURL: want an http or https URL",
+		" | --pod-cidr=10.0.0.0/24,fd00::":                  `--pod-cidr: want a range such as 10.244.0.0/24, not "fd00::"`,
 		" | --config-dir=absent":                            "--config-dir absent: no such file or directory",
 		" | --manifest-url-header=hunter2":                  "--manifest-url-header: want name:value,…",
 	} {
@@ -189,7 +192,7 @@ func TestEveryDefaultCanBeRead(t *testing.T) {
 
 func TestAnUnusedFlagGetsOneWarning(t *testing.T) {
 	t.Chdir(t.TempDir())
-	special := map[string]string{"vmodule": "a=1", "reserved-memory": "0:memory=1", "manifest-url-header": "a:b", "log-flush-frequency": "7s"}
+	special := map[string]string{"vmodule": "a=1", "reserved-memory": "0:memory=1", "log-flush-frequency": "7s"}
 	for _, s := range newLoader().settings {
 		if s.implemented || s.flag == "" {
 			continue

@@ -39,9 +39,6 @@ type unimplemented struct {
 	StorageDriverBufferDuration  Duration `json:"-" flag:"storage-driver-buffer-duration" why:"keelet has no cAdvisor"`
 
 	SyncFrequency                             Duration                   `json:"syncFrequency" flag:"sync-frequency" default:"1m" why:"keelet acts on each change as it comes, and has no periodic sync"`
-	HTTPCheckFrequency                        Duration                   `json:"httpCheckFrequency" flag:"http-check-frequency" default:"20s" why:"it is not supported"`
-	StaticPodURL                              string                     `json:"staticPodURL" flag:"manifest-url" why:"it is not supported"`
-	StaticPodURLHeader                        map[string][]string        `json:"staticPodURLHeader" flag:"manifest-url-header" why:"it is not supported"`
 	ReadOnlyPort                              int32                      `json:"readOnlyPort" flag:"read-only-port" why:"it is not supported"`
 	TLSCurvePreferences                       []int32                    `json:"tlsCurvePreferences" why:"it is not supported"`
 	EnableContentionProfiling                 bool                       `json:"enableContentionProfiling" flag:"contention-profiling" why:"it is not supported"`
@@ -54,7 +51,6 @@ type unimplemented struct {
 	TopologyManagerScope                      string                     `json:"topologyManagerScope" flag:"topology-manager-scope" default:"container" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
 	TopologyManagerPolicyOptions              map[string]json.RawMessage `json:"topologyManagerPolicyOptions" flag:"topology-manager-policy-options" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
 	HairpinMode                               string                     `json:"hairpinMode" flag:"hairpin-mode" default:"promiscuous-bridge" why:"the network plugin decides; the kubelet ignores it too"`
-	PodCIDR                                   string                     `json:"podCIDR" flag:"pod-cidr" why:"it is not supported"`
 	RunOnce                                   bool                       `json:"runOnce" flag:"runonce" why:"the kubelet has dropped this mode; use keelet run"`
 	ContentType                               string                     `json:"contentType" flag:"kube-api-content-type" default:"application/vnd.kubernetes.protobuf" why:"keelet chooses the encoding of each request"`
 	IPTablesMasqueradeBit                     int32                      `json:"iptablesMasqueradeBit" default:"14" zero:"kept" why:"the kubelet ignores it too"`

@@ -129,6 +129,8 @@ func (l *loader) validate() {
 	}
 	l.require(c.MaxOpenFiles >= 0, &c.MaxOpenFiles, "want at least 0, not %d", c.MaxOpenFiles)
 	l.require(c.LockFile != "" || !c.ExitOnLockContention, &c.ExitOnLockContention, "needs --lock-file")
+	l.validateStaticPodURL()
+	l.validatePodCIDR()
 	l.validateResources()
 	l.validateCgroups()
 	l.validateProtection()

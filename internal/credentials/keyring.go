@@ -3,6 +3,7 @@ package credentials
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,7 +17,9 @@ type Options struct {
 	ProviderConfig string
 	// ProviderBinDir holds the plugins that ProviderConfig names.
 	ProviderBinDir string
-	Log            *slog.Logger
+	// NoTokens refuses the providers that ask for a pod's token.
+	NoTokens bool
+	Log      *slog.Logger
 }
 
 // Keyring holds a node's own credentials. A nil Keyring holds none.
@@ -43,6 +46,12 @@ func NewKeyring(opts Options) (*Keyring, error) {
 	var err error
 	if k.plugins, err = loadPlugins(opts.ProviderConfig, opts.ProviderBinDir); err != nil {
 		return nil, err
+	}
+	for _, p := range k.plugins {
+		if opts.NoTokens && p.TokenAttributes != nil {
+			return nil, fmt.Errorf("%s: provider %s: tokenAttributes needs the feature gate KubeletServiceAccountTokenForCredentialProviders, which is off",
+				opts.ProviderConfig, p.Name)
+		}
 	}
 	return k, nil
 }

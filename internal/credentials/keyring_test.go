@@ -190,12 +190,13 @@ func TestBadProviderConfigNamesTheField(t *testing.T) {
 		{"defaultCacheDuration: 1h,", "", "providers[0].defaultCacheDuration"},
 		{"args:", "argz:", "argz"},
 		{"args:", "tokenAttributes: {}, args:", "serviceAccountTokenAudience"},
+		{"args:", asAccount + ", args:", "KubeletServiceAccountTokenForCredentialProviders"},
 		{"kind: Cred", "kind: Other", "kind"},
 	} {
 		dir := t.TempDir()
 		write(t, dir, "plugin", "")
 		file := write(t, dir, "config", strings.Replace(good, c.old, c.new, 1))
-		_, err := credentials.NewKeyring(credentials.Options{ProviderConfig: file, ProviderBinDir: dir})
+		_, err := credentials.NewKeyring(credentials.Options{ProviderConfig: file, ProviderBinDir: dir, NoTokens: true})
 		if err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), file) {
 			t.Errorf("%s: got %v, want %q", c.new, err, c.want)
 		}

@@ -123,9 +123,13 @@ func (g *gatherer) read(ctx context.Context, held *v1.Node) {
 		g.cfg.Events.Node(v1.EventTypeNormal, "NodeAllocatableEnforced", "Updated Node Allocatable limit across pods")
 	}
 
-	if setter, ok := g.cfg.Backend.(backend.PodCIDRSetter); ok && held != nil && len(held.Spec.PodCIDRs) > 0 && !slices.Equal(g.cidrs, held.Spec.PodCIDRs) {
-		if err := setter.SetPodCIDRs(ctx, held.Spec.PodCIDRs); err == nil {
-			g.cidrs, g.cidrError = held.Spec.PodCIDRs, ""
+	cidrs := g.cfg.PodCIDRs
+	if held != nil && len(held.Spec.PodCIDRs) > 0 {
+		cidrs = held.Spec.PodCIDRs
+	}
+	if setter, ok := g.cfg.Backend.(backend.PodCIDRSetter); ok && len(cidrs) > 0 && !slices.Equal(g.cidrs, cidrs) {
+		if err := setter.SetPodCIDRs(ctx, cidrs); err == nil {
+			g.cidrs, g.cidrError = cidrs, ""
 		} else if err.Error() != g.cidrError {
 			g.cidrError = err.Error()
 			g.cfg.Log.Warn("cannot give the runtime its pod CIDRs; retrying", "error", err)

@@ -64,6 +64,8 @@ type Config struct {
 	LeaseDuration           time.Duration
 	// MaxImages bounds the images in the status, unless it is negative.
 	MaxImages int
+	// PodCIDRs are given to the runtime while the Node has none.
+	PodCIDRs []string
 
 	// Changed is given the Node at first, and when its identity, labels, taints,
 	// addresses or resources change. If the server has none to show, it gets

@@ -143,7 +143,7 @@ func (e *environment) valueFrom(ctx context.Context, from *v1.EnvVarSource) (val
 		value, err = envField(e.spec, from.FieldRef.FieldPath, e.request.IPs, e.request.HostIPs)
 	case from.ResourceFieldRef != nil:
 		value, err = resourceField(e.spec, e.pod.env.node.Load(), from.ResourceFieldRef, e.request.Name)
-	case from.FileKeyRef != nil:
+	case from.FileKeyRef != nil && !e.pod.env.cfg.NoEnvFiles:
 		return e.fileVariable(ctx, from.FileKeyRef)
 	}
 	return value, true, err

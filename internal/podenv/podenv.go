@@ -56,6 +56,9 @@ type Config struct {
 	// PullQPS and PullBurst bound how fast pulls begin. A PullQPS of zero means no bound.
 	PullQPS, PullBurst int
 
+	// NoEnvFiles and NoTrustBundles are set by the feature gates that turn those off.
+	NoEnvFiles, NoTrustBundles bool
+
 	Events Events
 	Log    *slog.Logger
 }

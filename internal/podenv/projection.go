@@ -48,7 +48,7 @@ func (p *Pod) refsOf(content *v1.ProjectedVolumeSource) []Ref {
 			refs = append(refs, p.ref(ConfigMap, s.ConfigMap.Name))
 		case s.Secret != nil:
 			refs = append(refs, p.ref(Secret, s.Secret.Name))
-		case s.ClusterTrustBundle != nil && p.env.cfg.Identity != nil:
+		case s.ClusterTrustBundle != nil && p.env.cfg.Identity != nil && !p.env.cfg.NoTrustBundles:
 			refs = append(refs, Ref{Kind: TrustBundles})
 		}
 	}
@@ -172,6 +172,8 @@ func (pr *projection) addSource(ctx context.Context, s v1.VolumeProjection) erro
 			pr.renew = t.renew
 		}
 		return cmp.Or(err, pr.addIdentity(s.ServiceAccountToken.Path, []byte(t.value), s.ServiceAccountToken.User))
+	case s.ClusterTrustBundle != nil && p.env.cfg.NoTrustBundles:
+		return backend.Errorf(backend.ErrUnsupported, "clusterTrustBundle: the feature gate ClusterTrustBundleProjection is off")
 	case s.ClusterTrustBundle != nil:
 		anchors, err := p.trustAnchors(ctx, s.ClusterTrustBundle)
 		return cmp.Or(err, pr.addIdentity(s.ClusterTrustBundle.Path, anchors, s.ClusterTrustBundle.User))

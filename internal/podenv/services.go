@@ -14,14 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/source"
 )
 
 // serviceVariables describes the API server's Service and, unless the pod
 // declines, those of its namespace.
 func (p *Pod) serviceVariables(ctx context.Context) (map[string]string, error) {
 	pod := p.spec.Load()
-	if p.origin == source.Static {
+	if p.origin.IsStatic() {
 		// A static pod takes what is at hand: it may be the API server.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
@@ -30,7 +29,7 @@ func (p *Pod) serviceVariables(ctx context.Context) (map[string]string, error) {
 	byName := map[string]*v1.Service{}
 	collect := func(namespace, only string) error {
 		services, err := p.env.cfg.Objects.Services(ctx, namespace)
-		if err != nil && p.origin != source.Static {
+		if err != nil && !p.origin.IsStatic() {
 			return backend.Errorf(backend.ErrRetry, "services have not been read yet: %w", err)
 		}
 		for _, s := range services {

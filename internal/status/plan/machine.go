@@ -32,13 +32,15 @@ type Machine struct {
 	queue, timed []*slot
 	inFlight     int
 
-	apiListed, staticsListed bool
+	apiListed bool
+	// listed holds the sources of static pods that have given their lists.
+	listed map[source.Kind]bool
 }
 
 // New returns a machine for the named node that keeps at most parallel requests
 // in flight.
 func New(node string, parallel int) *Machine {
-	return &Machine{node: node, parallel: parallel, slots: map[key]*slot{}, statics: map[types.UID]key{}}
+	return &Machine{node: node, parallel: parallel, slots: map[key]*slot{}, statics: map[types.UID]key{}, listed: map[source.Kind]bool{}}
 }
 
 // SetNodeUID gives the UID of the Node. No mirror is made without it.
@@ -78,7 +80,7 @@ func (m *Machine) local(pod *v1.Pod, origin source.Kind) *local {
 	switch origin {
 	case source.API:
 		k.uid = pod.UID
-	case source.Static:
+	case source.Static, source.URL:
 		k.mirror = nameOf(pod)
 		m.statics[pod.UID] = k
 	default:
@@ -117,8 +119,8 @@ func (m *Machine) Forget(uid types.UID) {
 // Listed says that each pod of a source's first full list has been announced.
 // Until then a mirror without a static pod is left alone.
 func (m *Machine) Listed(origin source.Kind) {
-	if origin == source.Static && !m.staticsListed {
-		m.staticsListed = true
+	if origin.IsStatic() && !m.listed[origin] {
+		m.listed[origin] = true
 		m.retryAll()
 	}
 }

@@ -10,6 +10,16 @@ import (
 	"github.com/keelet/keelet/internal/source"
 )
 
+const sourceAnnotation = "kubernetes.io/config.source"
+
+// sourceOf returns the source of a static pod, or of the pod behind a mirror.
+func sourceOf(pod *v1.Pod) source.Kind {
+	if source.Kind(pod.Annotations[sourceAnnotation]) == source.URL {
+		return source.URL
+	}
+	return source.Static
+}
+
 // planMirror returns the next request for a static pod's name, if one is due.
 func (m *Machine) planMirror(s *slot) Op {
 	if s.held == nil {
@@ -24,7 +34,7 @@ func (m *Machine) planMirror(s *slot) Op {
 	switch {
 	case uid == s.outdated || s.held.DeletionTimestamp != nil:
 		return remove
-	case l == nil && m.staticsListed:
+	case l == nil && m.listed[sourceOf(s.held)]:
 		return remove
 	case l == nil || l.status == nil:
 		return nil
@@ -58,7 +68,7 @@ func (s *slot) showsEarlierPod(status *v1.PodStatus) bool {
 func (m *Machine) mirrorOf(static *v1.Pod) *v1.Pod {
 	annotations := map[string]string{}
 	maps.Copy(annotations, static.Annotations)
-	annotations["kubernetes.io/config.source"] = string(source.Static)
+	annotations[sourceAnnotation] = string(sourceOf(static))
 	annotations["kubernetes.io/config.hash"] = string(static.UID)
 	annotations[v1.MirrorPodAnnotationKey] = string(static.UID)
 	mirror := &v1.Pod{

@@ -491,6 +491,18 @@ func TestMirrorAcrossARestart(t *testing.T) {
 	w.expect(0, "unmirror")
 }
 
+func TestMirrorOfAURLsPodWaitsForThatSource(t *testing.T) {
+	w, pod := newWorld(t), newPod("static", v1.RestartPolicyAlways)
+	pod.Annotations = map[string]string{"kubernetes.io/config.source": "http"}
+	w.Publish(pod, source.URL, status(v1.PodRunning, running()), false)
+	w.expect(0, "create Running")
+	w.restart()
+	w.Listed(source.Static)
+	w.expect(time.Hour, "")
+	w.Listed(source.URL)
+	w.expect(0, "unmirror")
+}
+
 func TestMirrorOfAnEarlierPodWithTheUIDIsReplaced(t *testing.T) {
 	w, pod := withMirror(t)
 	w.edit(func(p *v1.Pod) { p.Status.ContainerStatuses[0].RestartCount = 3 })
