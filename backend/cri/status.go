@@ -176,12 +176,15 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 	return crilog.TerminationMessage(b.life, file, log)
 }
 
-// neverRan reports whether containerd gave up a start because its caller had gone, before
-// it told the task to run the command. It says so only in words, and the first of them
-// name the step. After "failed to start containerd task" the command may have run.
+// neverRan reports whether containerd gave up a start because its caller or the sandbox
+// had gone, before it told the task to run the command. It says so only in words, and the
+// first of them name the step. After "failed to start containerd task" the command may have run.
 func neverRan(status *runtimeapi.ContainerStatus) bool {
 	if status.Reason != "StartError" || status.StartedAt != 0 {
 		return false
+	}
+	if strings.HasPrefix(status.Message, "sandbox container ") && strings.HasSuffix(status.Message, " is not running") {
+		return true
 	}
 	earlySteps := []string{"failed to create containerd task", "failed to wait for containerd task", "failed to update container IO owner", "NRI container start failed"}
 	interruptions := []string{": context canceled", ": context deadline exceeded", ": ttrpc: closed", "= context canceled", "= context deadline exceeded"}

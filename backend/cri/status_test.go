@@ -23,6 +23,7 @@ func TestOnlyAnInterruptionBeforeTheCommandIsNoRun(t *testing.T) {
 		"failed to create containerd task: failed to create shim task: context deadline exceeded":                    true,
 		"failed to create containerd task: failed to start shim: start failed: : signal: killed":                     true,
 		"failed to wait for containerd task: ttrpc: closed":                                                          true,
+		`sandbox container "s1" is not running`:                                                                      true,
 		`failed to start containerd task "c1": context canceled`:                                                     false,
 		"failed to create containerd task: failed to create shim task: OCI runtime create failed: signal: killed":    false,
 		`failed to create containerd task: exec: "x: context canceled": executable file not found in $PATH: unknown`: false,
