@@ -356,7 +356,7 @@ func (w *world) runtimeOutage(_ *pod, d *dice) bool {
 }
 
 func (w *world) freezeRuntime(_ *pod, d *dice) bool {
-	lasts := d.span(time.Second, 20*time.Second)
+	lasts := d.span(2*probePeriod, 20*time.Second)
 	w.log("runtime", "FAULT: is frozen for %v", lasts)
 	w.excuse(&w.runtime.freeze.until, lasts)
 	w.excuse(&w.excused, lasts+retryTime)
