@@ -4,7 +4,9 @@ package cri
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -108,5 +110,17 @@ func TestBytesReachAVariableUnchanged(t *testing.T) {
 		spec.Container = &v1.Container{Args: []string{value}}
 		_, err = r.prepareContainer(t.Context(), spec, &runtimeapi.UserNamespace{})
 		fails(t, err, backend.ErrRetry, "not UTF-8")
+	})
+}
+
+func TestAFileThatFSGroupCannotReachStopsNoPod(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		r.write("disk/"+strings.Repeat("d/", 300)+"file", "")
+		r.write("disk/shallow", "")
+		pod := podOf(t, fmt.Sprintf("{securityContext: {fsGroup: %d}, volumes: [{name: v, hostPath: {path: %s}}]}", os.Getgid(), r.path("disk")))
+		check(t, r.SetVolume(t.Context(), backend.VolumeSpec{Pod: pod, Volume: &pod.Spec.Volumes[0], Local: true}))
+		info, err := os.Stat(r.path("disk/shallow"))
+		check(t, err)
+		equal(t, "the mode of another file", info.Mode(), 0o664)
 	})
 }

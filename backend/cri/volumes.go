@@ -158,7 +158,10 @@ func (b *Backend) setHostPath(ctx context.Context, spec backend.VolumeSpec) erro
 	if group := security.FSGroup; group != nil && !b.localInUse(spec) {
 		onMismatch := security.FSGroupChangePolicy != nil && *security.FSGroupChangePolicy == v1.FSGroupChangeOnRootMismatch
 		if !onMismatch || !volume.HasGroup(source.Path, *group) {
-			if err := volume.GiveToGroup(ctx, source.Path, *group); err != nil {
+			// As under the kubelet, a read-only file system or an immutable file stops no pod.
+			if err := volume.GiveToGroup(ctx, source.Path, *group); errors.Is(err, volume.ErrIncomplete) {
+				b.opts.Log.Warn("fsGroup was not fully applied", "pod", backend.RefOf(spec.Pod), "volume", spec.Volume.Name, "error", err)
+			} else if err != nil {
 				return fmt.Errorf("applying fsGroup: %w", err)
 			}
 		}

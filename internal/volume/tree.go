@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,9 +18,13 @@ const (
 	directoryAccess = 0o110 | unix.S_ISGID
 )
 
+// ErrIncomplete says that [GiveToGroup] had to leave some entries as they were.
+var ErrIncomplete = errors.New("not every file could be given to the group")
+
 // GiveToGroup makes a group the owner of dir and all below it, with leave to
 // read and write. New files inherit the group. It follows no link and stays on
 // dir's file system. dir itself comes last, so [HasGroup] means that all is done.
+// It goes on past what it cannot change, and then fails with [ErrIncomplete].
 func GiveToGroup(ctx context.Context, dir string, group int64) error {
 	return new(walker).walk(ctx, dir, func(parent *os.File, name string, stat *unix.Stat_t) error {
 		if err := unix.Fchownat(int(parent.Fd()), name, -1, int(group), unix.AT_SYMLINK_NOFOLLOW); err != nil {
@@ -47,8 +52,10 @@ func HasGroup(dir string, group int64) bool {
 const maxWalkDepth = 256
 
 type walker struct {
-	top   unix.Stat_t
-	visit func(parent *os.File, name string, stat *unix.Stat_t) error
+	top unix.Stat_t
+	// skipped is why the first entry that was left out was.
+	skipped error
+	visit   func(parent *os.File, name string, stat *unix.Stat_t) error
 }
 
 // walk visits a tree through descriptors, each directory after its entries.
@@ -62,7 +69,13 @@ func (w *walker) walk(ctx context.Context, path string, visit func(parent *os.Fi
 	if err := unix.Fstat(int(top.Fd()), &w.top); err != nil {
 		return &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	return w.entry(ctx, top, ".", 0)
+	if err := w.entry(ctx, top, ".", 0); err != nil {
+		return err
+	}
+	if w.skipped != nil {
+		return fmt.Errorf("%w: %w", ErrIncomplete, w.skipped)
+	}
+	return nil
 }
 
 func (w *walker) entry(ctx context.Context, parent *os.File, name string, depth int) error {
@@ -79,18 +92,23 @@ func (w *walker) entry(ctx context.Context, parent *os.File, name string, depth 
 		}
 		err = w.visit(parent, name, &stat)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return &fs.PathError{Op: "visit", Path: parent.Name() + "/" + name, Err: err}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && w.skipped == nil {
+		w.skipped = &fs.PathError{Op: "visit", Path: parent.Name() + "/" + name, Err: err}
 	}
 	return nil
 }
 
 func (w *walker) entries(ctx context.Context, parent *os.File, name string, depth int) error {
 	if depth > maxWalkDepth {
-		return fmt.Errorf("directories are nested more than %d deep", maxWalkDepth)
+		w.skipped = cmp.Or(w.skipped, fmt.Errorf("directories are nested more than %d deep", maxWalkDepth))
+		return nil
 	}
 	dir, err := openDirAt(parent, name)
 	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		w.skipped = cmp.Or(w.skipped, err)
 		return nil
 	}
 	if err != nil {
