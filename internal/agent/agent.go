@@ -60,7 +60,7 @@ func New(config Config) (*Agent, error) {
 	}
 
 	a := &Agent{config: config, plegs: map[string]*pleg.PLEG{}, workers: map[types.UID]*worker.Worker{}}
-	known := ledger.Config{Backends: map[string]ledger.Backend{}, Protection: config.Protection}
+	known := ledger.Config{Backends: map[string]ledger.Backend{}, Protection: config.Protection, RereadsNode: config.RereadNode != nil}
 	for name, b := range config.Backends {
 		a.plegs[name] = pleg.New(b, runtimeNews{a, name}, config.Log)
 		var traits ledger.Backend
@@ -150,6 +150,12 @@ func (a *Agent) obey(orders []ledger.Order) {
 			a.config.Publisher.Expect(o.Pod, o.Origin)
 		case ledger.SourceListed:
 			a.config.Publisher.Listed(o.Origin)
+		case ledger.ReadNode:
+			a.background(func(ctx context.Context) {
+				if a.config.RereadNode(ctx); ctx.Err() == nil {
+					a.tell((*ledger.Ledger).NodeRead)
+				}
+			})
 		case ledger.Forget:
 			delete(a.workers, o.UID)
 			a.config.Publisher.Forget(o.UID)

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"log/slog"
 	"net/netip"
 	"time"
@@ -37,6 +38,9 @@ type Config struct {
 	NodeEvent func(eventType, reason, message string)
 	// ImagesRemoved, if set, is called after each removal of unused images. It may not block.
 	ImagesRemoved func()
+	// RereadNode, if set, reads the Node from the server and, if it has changed, gives it
+	// to [Agent.SetNode] before it returns. It must return soon even without an answer.
+	RereadNode func(ctx context.Context)
 	// Clock defaults to the machine's.
 	Clock worker.Clock
 	Log   *slog.Logger

@@ -66,14 +66,16 @@ func (l *Ledger) decide(e *entry) {
 		l.turnAway(e)
 		return
 	}
-	if name := l.missingDevice(e); name != "" {
-		l.refuse(e, backend.Errorf(backend.ErrUnsupported, "resources: the node offers no %s, and keelet runs no device plugins", name))
+	if l.misplaced(e).Reason != "" && l.mayHaveStaleNode(e) {
+		l.requestNodeRead(e)
+		l.hold(e, lifecycle.Problem{Message: "the Node is being read again, since the pod does not fit its labels or taints"})
 		return
 	}
 	if why := cmp.Or(l.misplaced(e), l.unwelcome(e)); why.Reason != "" {
 		l.reject(e, why)
 		return
 	}
+	e.nodeRead = 0
 	stays := staysBefore(e, l.entries)
 	if why := l.shortage(e, e.wanted, stays); why.Reason != "" && !l.preempt(e, stays) {
 		l.reject(e, why)
@@ -91,7 +93,7 @@ func (l *Ledger) decide(e *entry) {
 func staysBefore(e *entry, entries []*entry) func(*entry) bool {
 	earlier := entries[:slices.Index(entries, e)]
 	return func(other *entry) bool {
-		return other.claim == holding || other.claim == waiting && other.held.Reason == "" && slices.Contains(earlier, other)
+		return other.claim == holding || other.claim == waiting && other.held.Reason == "" && other.nodeRead == 0 && slices.Contains(earlier, other)
 	}
 }
 

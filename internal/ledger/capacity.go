@@ -25,13 +25,15 @@ func requestsOf(pod *v1.Pod) v1.ResourceList {
 func (e *entry) grant(pod *v1.Pod) { e.granted, e.requests = pod, requestsOf(pod) }
 
 // shortage returns what a pod lacks beside the other pods that count. A resource
-// that the node does not name has no bound.
+// that the node does not name has no bound, since a scheduler extender may count it.
+// Only Kubernetes' own domain is closed to that.
 func (l *Ledger) shortage(e *entry, pod *v1.Pod, counts func(*entry) bool) lifecycle.Problem {
 	others := l.others(e, counts)
 	requests := requestsOf(pod)
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		capacity, bounded := l.node.Status.Allocatable[name]
 		asked := requests[name]
+		bounded = bounded || strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix)
 		if !bounded || asked.IsZero() {
 			continue
 		}
@@ -69,18 +71,6 @@ func (l *Ledger) portClash(e *entry, counts func(*entry) bool) lifecycle.Problem
 		}
 	}
 	return lifecycle.Problem{}
-}
-
-// missingDevice returns an extended resource that a pod asks for and the node does
-// not name, or "".
-func (l *Ledger) missingDevice(e *entry) v1.ResourceName {
-	for _, name := range slices.Sorted(maps.Keys(e.requests)) {
-		_, offered := l.node.Status.Allocatable[name]
-		if asked := e.requests[name]; !offered && !asked.IsZero() && strings.Contains(string(name), "/") {
-			return name
-		}
-	}
-	return ""
 }
 
 // amount is in the kubelet's units: thousandths of a CPU, and otherwise whole ones.

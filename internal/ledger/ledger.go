@@ -23,6 +23,8 @@ type Config struct {
 	// Backends are by runtime class. "" serves the classes that are not named.
 	Backends   map[string]Backend
 	Protection Protection
+	// RereadsNode says that the caller carries out [ReadNode].
+	RereadsNode bool
 }
 
 // Backend is what the ledger must know of a backend.
@@ -82,6 +84,8 @@ type Ledger struct {
 	pressure     pressure
 	images       images
 	shuttingDown bool
+	// nodeReads counts the [ReadNode] orders.
+	nodeReads struct{ begun, ended int }
 
 	orders []Order
 }
@@ -123,6 +127,8 @@ type entry struct {
 	shedding, awaited bool
 	// suspended marks a static pod that a shutdown ended. It starts anew afterwards.
 	suspended bool
+	// nodeRead is the number of the [ReadNode] that must end before the pod is rejected, or 0.
+	nodeRead int
 	// held and resize are what the pod was last told.
 	held, resize lifecycle.Problem
 }

@@ -100,7 +100,9 @@ func TestAdmission(t *testing.T) {
 		{"", "nodeSelector: {disk: fast}", "rejected NodeAffinity"},
 		{"", "hostname: forbidden", "rejected SysctlForbidden"},
 		{"", "hostname: lacking", "held Unsupported"},
-		{"", "containers: [{name: app, resources: {requests: {example.com/gpu: 1}}}]", "held Unsupported"},
+		{"", "containers: [{name: app, resources: {requests: {example.com/licence: 1}}}]", "admitted"},
+		{"", "initContainers: [{name: init, resources: {requests: {example.com/licence: 1}}}]", "admitted"},
+		{"", "containers: [{name: app, resources: {requests: {kubernetes.io/x: 1}}}]", "rejected OutOfkubernetes.io/x"},
 	} {
 		t.Run(c.second, func(t *testing.T) {
 			l := ready(node())

@@ -59,6 +59,7 @@ func Assemble(c Config) (_ *Joined, err error) {
 
 	pods := &c.Agent.Agent
 	pods.Publisher, pods.Events, pods.NodeEvent, pods.Pressed = j.Publisher, j.Events, j.Events.Node, j.Keeper.SetPressure
+	pods.RereadNode = j.Keeper.Reread
 	pods.Sources = append(pods.Sources, j.Source)
 	c.Agent.Env.Objects, c.Agent.Env.Identity = c.Objects, c.Objects
 	if j.Pods, err = assembly.New(c.Agent); err != nil {
