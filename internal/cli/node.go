@@ -152,6 +152,7 @@ func runtimeOptions(cfg *config.Config) cri.Options {
 			ProtectRequests: cfg.MemoryReservationPolicy == config.TieredReservation,
 		},
 		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls, SeccompDefault: cfg.SeccompDefault,
+		UnconfinedSandboxes: !cfg.SandboxSeccomp, DefaultSysctls: cfg.DefaultPodSysctls, IDsPerPod: uint32(cfg.UserNamespaces.IDsPerPod),
 	}
 }
 

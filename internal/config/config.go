@@ -133,7 +133,12 @@ type Config struct {
 	SingleProcessOOMKill     bool              `json:"singleProcessOOMKill" zero:"kept" help:"On cgroup v2, let the kernel kill one process of a container and not all"`
 	AllowedUnsafeSysctls     []string          `json:"allowedUnsafeSysctls" flag:"allowed-unsafe-sysctls" help:"Sysctls that pods may set besides the safe ones; a prefix ends in *"`
 	SeccompDefault           bool              `json:"seccompDefault" flag:"seccomp-default" default:"false" help:"Confine containers that name no seccomp profile"`
-	OOMScoreAdj              int32             `json:"oomScoreAdj" flag:"oom-score-adj" default:"-999" zero:"kept" help:"The agent's own OOM score adjustment"`
+	SandboxSeccomp           bool              `json:"sandboxSeccomp" default:"true" own:"true" help:"Give every pause process the runtime's seccomp filter; false spares pods that name no profile and share no process namespace (keelet only)"`
+	DefaultPodSysctls        map[string]string `json:"defaultPodSysctls" help:"Sysctls for each pod that has their namespace to itself, unless it sets them; needs the gate DefaultPodSysctls"`
+	UserNamespaces           struct {
+		IDsPerPod int64 `json:"idsPerPod" zero:"kept" unset:"65536" help:"The IDs of a pod with hostUsers: false, a multiple of 65536"`
+	} `json:"userNamespaces"`
+	OOMScoreAdj int32 `json:"oomScoreAdj" flag:"oom-score-adj" default:"-999" zero:"kept" help:"The agent's own OOM score adjustment"`
 
 	ProtectKernelDefaults  bool   `json:"protectKernelDefaults" flag:"protect-kernel-defaults" help:"Refuse to start if a machine-wide sysctl lacks the kubelet's value, in place of setting it"`
 	MakeIPTablesUtilChains bool   `json:"makeIPTablesUtilChains" flag:"make-iptables-util-chains" default:"true" help:"Keep the chains KUBE-IPTABLES-HINT and KUBE-FIREWALL"`

@@ -89,7 +89,7 @@ func gateSpecs() map[Gate]gateSpec {
 	}
 	add(beta("", ""), ComponentFlagz, ComponentStatusz, ExtendWebSocketsToKubelet,
 		PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
-	add(gateSpec{stage: allAlpha}, DefaultPodSysctls)
+	add(gateSpec{stage: allAlpha, effect: "defaultPodSysctls is accepted"}, DefaultPodSysctls)
 
 	// keelet lacks the features of the rest, unless they are locked on.
 	add(beta("", ""), "ContainerCheckpoint", "CPUManagerPolicyBetaOptions", "KubeletSeparateDiskGC", "ResourceHealthStatus",

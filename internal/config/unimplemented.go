@@ -55,11 +55,10 @@ type unimplemented struct {
 	ContentType                               string                     `json:"contentType" flag:"kube-api-content-type" default:"application/vnd.kubernetes.protobuf" why:"keelet chooses the encoding of each request"`
 	IPTablesMasqueradeBit                     int32                      `json:"iptablesMasqueradeBit" default:"14" zero:"kept" why:"the kubelet ignores it too"`
 	IPTablesDropBit                           int32                      `json:"iptablesDropBit" default:"15" zero:"kept" why:"the kubelet ignores it too"`
-	ContainerLogMaxWorkers                    int32                      `json:"containerLogMaxWorkers" default:"1" why:"keelet schedules log rotation itself"`
-	ContainerLogMonitorInterval               Duration                   `json:"containerLogMonitorInterval" default:"10s" why:"keelet schedules log rotation itself"`
-	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy" default:"Watch" why:"ConfigMaps and Secrets are always watched"`
+	ContainerLogMaxWorkers                    int32                      `json:"containerLogMaxWorkers" default:"1" why:"keelet checks a growing log more often than the least interval that the kubelet takes"`
+	ContainerLogMonitorInterval               Duration                   `json:"containerLogMonitorInterval" default:"10s" why:"keelet checks a growing log more often than the least interval that the kubelet takes"`
+	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy" default:"Watch" why:"ConfigMaps and Secrets are watched unless they are immutable, so a pod gets the same data, no later"`
 	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion" why:"keelet hides no metric"`
-	DefaultPodSysctls                         map[string]json.RawMessage `json:"defaultPodSysctls" why:"it is not supported"`
 	VolumePluginDir                           string                     `json:"volumePluginDir" flag:"volume-plugin-dir" default:"/usr/libexec/kubernetes/kubelet-plugins/volume/exec/" path:"file" why:"FlexVolume drivers are not supported"`
 	EnableSystemLogHandler                    bool                       `json:"enableSystemLogHandler" default:"true" why:"it is not supported"`
 	EnableSystemLogQuery                      bool                       `json:"enableSystemLogQuery" default:"false" why:"it is not supported"`
@@ -67,7 +66,6 @@ type unimplemented struct {
 	EnableProfilingHandler                    bool                       `json:"enableProfilingHandler" default:"true" why:"it is not supported"`
 	EnableDebugFlagsHandler                   bool                       `json:"enableDebugFlagsHandler" default:"true" why:"it is not supported"`
 	Tracing                                   map[string]json.RawMessage `json:"tracing" zero:"kept" why:"keelet exports no traces, since their library would be resident memory on every node"`
-	UserNamespaces                            map[string]json.RawMessage `json:"userNamespaces" why:"it is not supported"`
 
 	Logging struct {
 		FlushFrequency flushPeriod       `json:"flushFrequency" flag:"log-flush-frequency" default:"5s" why:"keelet writes each line to standard error at once"`

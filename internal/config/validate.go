@@ -133,6 +133,7 @@ func (l *loader) validate() {
 	l.validatePodCIDR()
 	l.validateResources()
 	l.validateCgroups()
+	l.validateIsolation()
 	l.validateProtection()
 	l.validateNode()
 	l.validateTLS()
