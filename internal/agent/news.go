@@ -74,9 +74,18 @@ func (o *outlet) Notice(notice lifecycle.Notice) {
 	o.agent.changes.signal()
 }
 
+// annotatedEvents are [Events] that have a place for annotations.
+type annotatedEvents interface {
+	AnnotatedPod(pod *v1.Pod, fieldPath, eventType, reason, message string, annotations map[string]string)
+}
+
 func (o *outlet) Event(pod *v1.Pod, e lifecycle.Event) {
 	o.log.Debug("Pod event", "field", e.FieldPath, "reason", e.Reason, "message", e.Message)
-	o.agent.config.Events.Pod(pod, e.FieldPath, e.Type, e.Reason, e.Message)
+	if events, ok := o.agent.config.Events.(annotatedEvents); ok {
+		events.AnnotatedPod(pod, e.FieldPath, e.Type, e.Reason, e.Message, e.Annotations)
+	} else {
+		o.agent.config.Events.Pod(pod, e.FieldPath, e.Type, e.Reason, e.Message)
+	}
 	o.agent.changes.signal()
 }
 

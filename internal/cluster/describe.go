@@ -35,6 +35,9 @@ func (n *Node) describe(ctx context.Context) error {
 		v1.ResourceMemory:           *resource.NewQuantity(cfg.EvictionHard[ledger.MemoryAvailable].Of(capacity.Memory().Value()), resource.BinarySI),
 		v1.ResourceEphemeralStorage: *resource.NewQuantity(cfg.EvictionHard[ledger.NodeFSAvailable].Of(capacity.StorageEphemeral().Value()), resource.BinarySI),
 	}
+	if cfg.AllocatableIgnoresEviction {
+		thresholds = nil
+	}
 	allocatable := machine.Less(n.unreserved, thresholds, machine.HugePages(capacity))
 	for _, list := range []v1.ResourceList{capacity, allocatable} {
 		list[v1.ResourcePods] = *resource.NewQuantity(pods, resource.DecimalSI)

@@ -78,8 +78,9 @@ type key struct {
 // series is an event and its repeats.
 type series struct {
 	key
-	id    int64
-	first time.Time
+	id          int64
+	first       time.Time
+	annotations map[string]string
 	// stored belongs to Run, and the rest to Recorder.mu.
 	stored bool
 	last   time.Time
@@ -92,14 +93,19 @@ func New(cfg Config) *Recorder { return &Recorder{cfg: cfg, queue: make(chan *se
 
 // Pod records an event of a pod, or of the container at fieldPath.
 func (r *Recorder) Pod(pod *v1.Pod, fieldPath, eventType, reason, message string) {
-	r.record(key{topic{"Pod", pod.Namespace, pod.Name, fieldPath, pod.UID, reason}, eventType, message})
+	r.AnnotatedPod(pod, fieldPath, eventType, reason, message, nil)
+}
+
+// AnnotatedPod is [Recorder.Pod] with annotations, which must not be modified afterwards.
+func (r *Recorder) AnnotatedPod(pod *v1.Pod, fieldPath, eventType, reason, message string, annotations map[string]string) {
+	r.record(key{topic{"Pod", pod.Namespace, pod.Name, fieldPath, pod.UID, reason}, eventType, message}, annotations)
 }
 
 // Node records an event of the node.
 func (r *Recorder) Node(eventType, reason, message string) {
 	// kubectl describe also finds a node's events that have its name as the UID, which
 	// serves until the real one is known.
-	r.record(key{topic{kind: "Node", name: r.cfg.Node, uid: types.UID(r.cfg.Node), reason: reason}, eventType, message})
+	r.record(key{topic{kind: "Node", name: r.cfg.Node, uid: types.UID(r.cfg.Node), reason: reason}, eventType, message}, nil)
 }
 
 // SetNodeUID gives the UID for the node's events that are yet to be sent.
@@ -117,7 +123,7 @@ func (r *Recorder) Forget(uid types.UID) {
 	r.limits.forget(func(t topic) bool { return t.uid == uid })
 }
 
-func (r *Recorder) record(k key) {
+func (r *Recorder) record(k key, annotations map[string]string) {
 	if len(k.message) > maxMessage {
 		k.message = k.message[:maxMessage] + "…"
 	}
@@ -128,7 +134,7 @@ func (r *Recorder) record(k key) {
 	now := time.Now()
 	s := r.series.get(k, func() *series {
 		r.lastName = max(r.lastName+1, now.UnixNano())
-		return &series{key: k, id: r.lastName, first: now}
+		return &series{key: k, id: r.lastName, first: now, annotations: annotations}
 	})
 	// A repeat that is not sent still counts, and shows in the next that is.
 	s.count++
@@ -236,7 +242,7 @@ func (r *Recorder) eventLocked(s *series) *v1.Event {
 	suffix := fmt.Sprintf(".%x", s.id)
 	stem := strings.TrimRight(s.name[:min(len(s.name), 253-len(suffix))], ".-")
 	event := &v1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: s.namespace, Name: stem + suffix},
+		ObjectMeta:     metav1.ObjectMeta{Namespace: s.namespace, Name: stem + suffix, Annotations: s.annotations},
 		InvolvedObject: v1.ObjectReference{APIVersion: "v1", Kind: s.kind, Namespace: s.namespace, Name: s.name, UID: s.uid, FieldPath: s.fieldPath},
 		Type:           s.eventType, Reason: s.reason, Message: s.message,
 		Count: s.count, FirstTimestamp: metav1.NewTime(s.first), LastTimestamp: metav1.NewTime(s.last),

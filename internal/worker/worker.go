@@ -14,6 +14,7 @@ import (
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/record"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // Config is what a worker works with.
@@ -101,7 +102,7 @@ func (w *Worker) Read(f func(*lifecycle.Pod)) {
 }
 
 // Run works until the pod is forgotten or the context ends, which leaves the pod
-// running. When it returns, no call is in flight.
+// running. When it returns, no call is in flight but one that ignores its context.
 func (w *Worker) Run(ctx context.Context) {
 	finished := w.loop(ctx)
 	w.drain()
@@ -224,12 +225,18 @@ func (w *Worker) begin(ctx context.Context, call lifecycle.Call) {
 	})
 }
 
+// drainPatience is how long calls are waited for when the agent exits. No context ends
+// one that is blocked in the kernel.
+const drainPatience = 10 * time.Second
+
 func (w *Worker) drain() {
 	var timers []*time.Timer
 	for _, call := range w.calls {
 		timers = append(timers, time.AfterFunc(lifecycle.Linger(call.action), call.cancel))
 	}
-	w.wg.Wait()
+	if ended := wait.ForGroup(&w.wg, drainPatience); !ended {
+		w.config.Log.Warn("Leaving behind a call that does not end, perhaps on a mount whose server does not answer")
+	}
 	for _, timer := range timers {
 		timer.Stop()
 	}
