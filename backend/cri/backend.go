@@ -69,6 +69,7 @@ var _ interface {
 	backend.PodCIDRSetter
 	backend.Resizer
 	backend.StreamServer
+	backend.Swapper
 	backend.VolumeReader
 	backend.Watcher
 } = (*Backend)(nil)

@@ -57,7 +57,7 @@ func (b *Backend) unreservedMemory() int64 {
 	return b.machine.memory
 }
 
-// Swaps reports whether a container may use swap.
+// Swaps implements [backend.Swapper].
 func (b *Backend) Swaps(pod *v1.Pod, c *v1.Container) bool {
 	if !b.opts.Memory.LimitedSwap || !b.machine.limitsSwap || !b.machine.cgroups.Unified() {
 		return false

@@ -67,6 +67,9 @@ func New(config Config) (*Agent, error) {
 		if admitter, ok := b.(backend.Admitter); ok {
 			traits.Admit = admitter.Admit
 		}
+		if swapper, ok := b.(backend.Swapper); ok {
+			traits.Swaps = swapper.Swaps
+		}
 		_, traits.CanResize = b.(backend.Resizer)
 		_, traits.CollectsImages = b.(backend.ImageCollector)
 		known.Backends[name] = traits

@@ -138,6 +138,8 @@ func (l *Ledger) objection(e *entry) lifecycle.Problem {
 	switch {
 	case !l.config.Backends[e.id.Backend].CanResize:
 		return lifecycle.Problem{Reason: v1.PodReasonInfeasible, Message: "the pod's runtime cannot change resources in place"}
+	case l.config.Backends[e.id.Backend].changesSwap(e.granted, e.wanted):
+		return lifecycle.Problem{Reason: v1.PodReasonInfeasible, Message: "a container that may use swap cannot change its memory request without a restart"}
 	case l.node == nil || e.claim != holding:
 		return lifecycle.Problem{Reason: v1.PodReasonDeferred, Message: "the node's capacity is not known, or the pod is stopping"}
 	}

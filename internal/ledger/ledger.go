@@ -30,7 +30,9 @@ type Config struct {
 // Backend is what the ledger must know of a backend.
 type Backend struct {
 	// Admit is the backend's [backend.Admitter], or nil.
-	Admit                     func(*v1.Pod) error
+	Admit func(*v1.Pod) error
+	// Swaps is the backend's [backend.Swapper], or nil.
+	Swaps                     func(*v1.Pod, *v1.Container) bool
 	CanResize, CollectsImages bool
 }
 
