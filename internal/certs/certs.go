@@ -85,8 +85,8 @@ func (r *Rotor) Run(ctx context.Context) {
 	var lastProblem string
 	complain := func(err error) time.Duration {
 		r.failures.Add(1)
-		if ctx.Err() == nil && err.Error() != lastProblem {
-			lastProblem = err.Error()
+		if ctx.Err() == nil && kube.Cause(err) != lastProblem {
+			lastProblem = kube.Cause(err)
 			r.log.Warn("cannot get the "+r.kind+" certificate; retrying", "error", err)
 		}
 		if errors.Is(err, errDenied) {

@@ -102,7 +102,7 @@ func (r *Rotor) await(ctx context.Context, client *kube.Client, name string) (ch
 			finish(nil)
 		}
 	}
-	trouble := kube.Trouble{Log: r.log, Task: "watch the signing request"}
+	trouble := kube.Trouble{Log: r.log, Task: "watch the signing request", Outages: true}
 	client.SigningRequests().Follow(ctx, kube.Follower[*request]{
 		Selector: kube.Named(name),
 		MaxRetry: maxRetry,

@@ -27,7 +27,8 @@ func Serving(client *kube.Client, dir string, log *slog.Logger) *Rotor {
 }
 
 // SetNode gives the addresses that a serving certificate must name. Approvers
-// check them against the Node, so one that is not registered is ignored.
+// check them against the Node, so one that is not registered is ignored. So is
+// one without an IP address, whose cloud controller has yet to give it one.
 func (r *Rotor) SetNode(node *v1.Node) {
 	template := &x509.CertificateRequest{Subject: subject(node.Name)}
 	for _, address := range node.Status.Addresses {
@@ -37,7 +38,7 @@ func (r *Rotor) SetNode(node *v1.Node) {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		}
 	}
-	if node.UID == "" || reflect.DeepEqual(template, r.template.Load()) {
+	if node.UID == "" || len(template.IPAddresses) == 0 || reflect.DeepEqual(template, r.template.Load()) {
 		return
 	}
 	r.template.Store(template)

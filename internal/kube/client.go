@@ -2,7 +2,8 @@
 //
 // It speaks protobuf through one REST client whose scheme has only the groups
 // that a node uses; client-go's typed clients would link every group. It has no
-// client-side rate limit: the server's own priority and fairness does that job.
+// client-side rate limit unless it is given one, but slows down as soon as the server
+// says that it is overloaded.
 package kube
 
 import (
@@ -14,8 +15,10 @@ import (
 	"net"
 	"net/http"
 	"runtime"
+	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -48,6 +51,11 @@ type Client struct {
 	dialer *connrotation.Dialer
 	link   *link
 	log    *slog.Logger
+	// limiter may be nil.
+	limiter *rate.Limiter
+
+	mu        sync.Mutex
+	throttles map[requestKind]*throttle
 }
 
 // LoadConfig reads a kubeconfig file.
@@ -74,7 +82,7 @@ func New(config *rest.Config, log *slog.Logger) (*Client, error) {
 // NewWithCertificate is [New], except that a certificate function, unless it is
 // nil, replaces the configuration's credentials. It is called for each connection.
 func NewWithCertificate(config *rest.Config, certificate func() (*tls.Certificate, error), log *slog.Logger) (*Client, error) {
-	c := &Client{link: newLink(config.Host, log), log: log}
+	c := &Client{link: newLink(config.Host, log), log: log, throttles: map[requestKind]*throttle{}}
 	config = rest.CopyConfig(config)
 	dial := config.Dial
 	if dial == nil {
@@ -87,7 +95,6 @@ func NewWithCertificate(config *rest.Config, certificate func() (*tls.Certificat
 			return nil, fmt.Errorf("client for %s: %w", config.Host, err)
 		}
 	}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return observed{next, c.link} })
 
 	config.GroupVersion = &v1.SchemeGroupVersion
 	config.NegotiatedSerializer = Codecs()
@@ -97,8 +104,12 @@ func NewWithCertificate(config *rest.Config, certificate func() (*tls.Certificat
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 	config.QPS, config.RateLimiter, config.Timeout = -1, nil, 0
 
-	var err error
-	if c.rest, err = rest.RESTClientFor(config); err != nil {
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("client for %s: %w", config.Host, err)
+	}
+	// The link is outermost, so that it also sees a credential plugin fail.
+	if c.rest, err = rest.RESTClientForConfigAndClient(config, &http.Client{Transport: observed{transport, c.link}}); err != nil {
 		return nil, fmt.Errorf("client for %s: %w", config.Host, err)
 	}
 	return c, nil

@@ -4,15 +4,19 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"net/http"
 	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+
+	"github.com/keelet/keelet/internal/wait"
 )
 
 const (
@@ -30,7 +34,7 @@ var errFruitless = errors.New("each watch ends at once")
 type Follower[T Object] struct {
 	// Selector picks the objects by their fields.
 	Selector fields.Selector
-	// MaxRetry is the longest wait between tries.
+	// MaxRetry is the longest wait between tries, unless the server itself fails.
 	MaxRetry time.Duration
 
 	// Replace gives the whole set. It comes first, and again after each failure.
@@ -45,8 +49,9 @@ type Follower[T Object] struct {
 // Every list is a consistent read. So none is older than anything seen before,
 // whichever server answers it and whatever that server's cache holds.
 func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
-	retry := Backoff{Max: f.MaxRetry}
-	for denied := false; ; {
+	// A list costs the server much, so it is repeated slowly where it is the server that fails.
+	quick, slow := Backoff{Max: f.MaxRetry}, Backoff{Max: maxFollowWait}
+	for watchRefused := false; ; {
 		items, version, err := r.list(ctx, f.Selector)
 		if ctx.Err() != nil {
 			return
@@ -55,24 +60,49 @@ func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
 			f.Replace(items)
 		}
 		// A list that works is no good news while the watch is refused.
-		if err != nil || !denied {
+		if err != nil || !watchRefused {
 			f.Listed(err)
 		}
+		serverFails := isServerError(err)
 		if err == nil {
 			began := time.Now()
 			err = r.keepWatching(ctx, f, version)
-			if time.Since(began) > f.MaxRetry {
-				retry.Reset()
+			if ctx.Err() != nil {
+				return
 			}
-			if denied = apierrors.IsForbidden(err); denied {
+			if time.Since(began) > f.MaxRetry {
+				quick.Reset()
+			}
+			if time.Since(began) > maxFollowWait {
+				slow.Reset()
+			}
+			if watchRefused = Refused(err) && !isOutdated(err) && !isCutOff(err); watchRefused {
 				f.Listed(err)
 			}
+			serverFails = watchRefused || isOutdated(err) || errors.Is(err, errFruitless)
+		}
+		retry := &quick
+		if serverFails {
+			retry = &slow
 		}
 		if !r.client.Pause(ctx, retry.Next()) {
 			return
 		}
 	}
 }
+
+func isServerError(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && status.ErrStatus.Code >= http.StatusInternalServerError
+}
+
+// isOutdated reports whether a watch asked for a version that the server does not have.
+func isOutdated(err error) bool {
+	return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
+}
+
+// isCutOff spots a broken connection, which client-go words as an error of the server.
+func isCutOff(err error) bool { return apierrors.HasStatusCause(err, "ClientWatchDecoding") }
 
 func (r Resource[T]) selecting(selector fields.Selector) *rest.Request {
 	req := r.request("GET")
@@ -89,13 +119,11 @@ func (r Resource[T]) List(ctx context.Context, selector fields.Selector) ([]T, e
 }
 
 func (r Resource[T]) list(ctx context.Context, selector fields.Selector) (items []T, version string, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	result := r.selecting(selector).Do(ctx)
-	if err := result.Error(); err != nil {
+	result, err := r.exchange(ctx, listing, listTimeout, r.selecting(selector))
+	if err != nil {
 		return nil, "", err
 	}
-	list, err := result.Get()
+	list, err := decode(result)
 	if err != nil {
 		return nil, "", err
 	}
@@ -112,15 +140,26 @@ func (r Resource[T]) list(ctx context.Context, selector fields.Selector) (items 
 	return items, header.GetResourceVersion(), err
 }
 
-// keepWatching resumes each watch that ends without an error. A busy server drops
-// watches that fall behind, and a list would add to its load just then.
+// keepWatching resumes each watch that ends without an error, or with a 429. A busy
+// server drops watches that fall behind, and a list would add to its load just then.
 func (r Resource[T]) keepWatching(ctx context.Context, f Follower[T], version string) error {
+	shed := Backoff{Max: maxFollowWait}
 	for fruitless := 0; fruitless < maxFruitless; {
 		began := time.Now()
 		reached, err := r.watch(ctx, f, version)
+		if apierrors.IsTooManyRequests(err) {
+			seconds, _ := apierrors.SuggestsClientDelay(err)
+			asked := min(time.Duration(seconds)*time.Second, maxRetryAfter)
+			if !wait.For(ctx, max(jittered(asked), firstOverloadWait+shed.Next())) {
+				return ctx.Err()
+			}
+			version = reached
+			continue
+		}
 		if err != nil {
 			return err
 		}
+		shed.Reset()
 		if fruitless++; reached != version || time.Since(began) >= shortWatch {
 			fruitless = 0
 		}
@@ -129,22 +168,34 @@ func (r Resource[T]) keepWatching(ctx context.Context, f Follower[T], version st
 	return errFruitless
 }
 
-// watch runs one watch. Without an error, the next can go on from the version
-// that it returns.
+// watch runs one watch. Without an error or with a 429, the next can go on from the
+// version that it returns.
 func (r Resource[T]) watch(ctx context.Context, f Follower[T], version string) (string, error) {
-	life := watchLife + rand.N(watchLife)
-	ctx, cancel := context.WithTimeout(ctx, life+requestTimeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := r.selecting(f.Selector).MaxRetries(0).
-		Param("watch", "true").Param("allowWatchBookmarks", "true").Param("resourceVersion", version).
-		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).Watch(ctx)
+	life := watchLife + rand.N(watchLife)
+	req := r.selecting(f.Selector).Param("watch", "true").Param("allowWatchBookmarks", "true").
+		Param("resourceVersion", version).Param("timeoutSeconds", strconv.Itoa(int(life.Seconds())))
+	var (
+		stream watch.Interface
+		// overdue is for a server that never ends the watch.
+		overdue *time.Timer
+	)
+	err := r.client.send(ctx, requestKind{r.name, watching}, func(ctx context.Context) (err error) {
+		overdue = time.AfterFunc(life+requestTimeout, cancel)
+		if stream, err = req.Watch(ctx); err != nil {
+			overdue.Stop()
+		}
+		return err
+	})
 	if err != nil {
-		return "", err
+		return version, err
 	}
+	defer overdue.Stop()
 	defer stream.Stop()
 	for event := range stream.ResultChan() {
 		if event.Type == watch.Error {
-			return "", apierrors.FromObject(event.Object)
+			return version, apierrors.FromObject(event.Object)
 		}
 		obj, err := as[T](event.Object)
 		if err != nil {

@@ -7,10 +7,21 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"regexp"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	maxCauses        = 32
+	overloadLogEvery = time.Minute
+)
+
+var (
+	errNoAnswer   = errors.New("no answer in time, from the server or from the kubeconfig's credential plugin")
+	errUnreadable = errors.New("the API server's answer cannot be read")
 )
 
 type linkState int
@@ -21,7 +32,8 @@ const (
 	unauthorized
 )
 
-// link follows whether the server can be used at all, and logs each change.
+// link follows whether the server can be used at all, and logs each change and
+// each new cause.
 type link struct {
 	host string
 	log  *slog.Logger
@@ -29,10 +41,14 @@ type link struct {
 	mu    sync.Mutex
 	state linkState
 	back  chan struct{}
+	// causes holds those that were logged in this outage.
+	causes map[string]bool
+	// overloadLogged is when an overload was last logged.
+	overloadLogged time.Time
 }
 
 func newLink(host string, log *slog.Logger) *link {
-	return &link{host: host, log: log, back: make(chan struct{})}
+	return &link{host: host, log: log, back: make(chan struct{}), causes: map[string]bool{}}
 }
 
 // recovery returns a channel that is closed when the next outage ends.
@@ -45,10 +61,20 @@ func (l *link) recovery() <-chan struct{} {
 func (l *link) set(state linkState, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if state == l.state {
-		return
+	was, cause := l.state, ""
+	if err != nil {
+		cause = Cause(err)
 	}
 	l.state = state
+	if state == up && was == up || state != up && l.causes[cause] {
+		return
+	}
+	if state == up || len(l.causes) >= maxCauses {
+		clear(l.causes)
+	}
+	if state != up {
+		l.causes[cause] = true
+	}
 	switch state {
 	case up:
 		l.log.Info("the API server is back", "server", l.host)
@@ -61,6 +87,24 @@ func (l *link) set(state linkState, err error) {
 	}
 }
 
+func (l *link) noteOverload(resource string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.overloadLogged) >= overloadLogEvery {
+		l.overloadLogged = time.Now()
+		l.log.Warn("the API server is overloaded; slowing down", "server", l.host, "resource", resource, "error", err)
+	}
+}
+
+// incidental matches what differs between two failures of one cause: the local end of a
+// connection, the time, and the number of an HTTP/2 stream.
+var incidental = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\S+->|current time \S+|(?i:stream ?ID)[ =]\d+`)
+})
+
+// Cause returns a text that is the same for failures that have the same cause.
+func Cause(err error) string { return incidental().ReplaceAllString(err.Error(), "") }
+
 // observed tells a link how each request fared.
 type observed struct {
 	next http.RoundTripper
@@ -68,25 +112,35 @@ type observed struct {
 }
 
 func (o observed) RoundTrip(req *http.Request) (*http.Response, error) {
+	// A credential plugin that hangs does not return when the request's time is up.
+	defer context.AfterFunc(req.Context(), func() {
+		if errors.Is(req.Context().Err(), context.DeadlineExceeded) {
+			o.link.set(unreachable, errNoAnswer)
+		}
+	})()
 	resp, err := o.next.RoundTrip(req)
 	switch {
 	case errors.Is(req.Context().Err(), context.Canceled) || errors.Is(err, net.ErrClosed):
 		// The client itself ended the request.
+	case err != nil && req.Context().Err() != nil:
+		o.link.set(unreachable, errNoAnswer)
 	case err != nil:
 		o.link.set(unreachable, err)
 	case resp.StatusCode == http.StatusUnauthorized:
 		o.link.set(unauthorized, nil)
 	default:
 		o.link.set(up, nil)
+		noteRetryAfter(req, resp)
 	}
 	return resp, err
 }
 
-// Refused reports whether the server answered a request and turned it down. The
-// client itself logs every other failure, as an outage.
+// Refused reports whether the server answered a request and turned it down, or
+// answered with something unreadable. The client itself logs every other failure, as an
+// outage.
 func Refused(err error) bool {
 	var status apierrors.APIStatus
-	return errors.As(err, &status) && status.Status().Code != http.StatusUnauthorized
+	return errors.Is(err, errUnreadable) || errors.As(err, &status) && status.Status().Code != http.StatusUnauthorized
 }
 
 // Trouble logs the refusals of one repeated request, once per change of cause.
@@ -95,7 +149,9 @@ type Trouble struct {
 	Log *slog.Logger
 	// Task completes "cannot …".
 	Task string
-	last string
+	// Outages has every failure logged, for a client whose own log is off.
+	Outages bool
+	last    string
 }
 
 // Note takes the result of one try.
@@ -104,8 +160,8 @@ func (t *Trouble) Note(err error) {
 	case err == nil && t.last != "":
 		t.last = ""
 		t.Log.Info("can " + t.Task + " again")
-	case Refused(err) && err.Error() != t.last:
-		t.last = err.Error()
+	case (Refused(err) || t.Outages && err != nil) && Cause(err) != t.last:
+		t.last = Cause(err)
 		t.Log.Warn("cannot "+t.Task+"; retrying", "error", err)
 	}
 }

@@ -189,7 +189,7 @@ func (o *Objects) serviceAccounts(namespace string) Resource[*v1.ServiceAccount]
 func (o *Objects) Token(ctx context.Context, namespace, serviceAccount string, spec authenticationv1.TokenRequestSpec) (authenticationv1.TokenRequestStatus, error) {
 	answer, err := patiently(ctx, o.client, func() (*authenticationv1.TokenRequest, error) {
 		req := o.serviceAccounts(namespace).request("POST").Name(serviceAccount).SubResource("token")
-		return do[*authenticationv1.TokenRequest](ctx, req.Body(&authenticationv1.TokenRequest{Spec: spec}))
+		return do[*authenticationv1.TokenRequest](ctx, o.serviceAccounts(namespace), req.Body(&authenticationv1.TokenRequest{Spec: spec}))
 	})
 	if err != nil {
 		return authenticationv1.TokenRequestStatus{}, err

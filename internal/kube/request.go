@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -98,22 +99,41 @@ func (c *Client) ReviewAccess(ctx context.Context, spec authorizationv1.SubjectA
 }
 
 func (r Resource[T]) request(verb string) *rest.Request {
-	return r.client.rest.Verb(verb).AbsPath(r.prefix).NamespaceIfScoped(r.namespace, r.namespace != "").Resource(r.name)
+	// client-go would retry each request on its own; see [Client.send].
+	return r.client.rest.Verb(verb).MaxRetries(0).AbsPath(r.prefix).NamespaceIfScoped(r.namespace, r.namespace != "").Resource(r.name)
 }
 
-func do[T Object](ctx context.Context, req *rest.Request) (none T, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+// exchange makes a request, within a time that includes any wait for its turn.
+func (r Resource[T]) exchange(ctx context.Context, access access, timeout time.Duration, req *rest.Request) (result rest.Result, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	result := req.Do(ctx)
-	// Unlike Get, Error decodes the server's own account of a failure.
-	if err := result.Error(); err != nil {
-		return none, err
-	}
-	obj, err := result.Get()
+	err := r.client.send(ctx, requestKind{r.name, access}, func(ctx context.Context) error {
+		result = req.Do(ctx)
+		// Unlike Get, Error decodes the server's own account of a failure.
+		return result.Error()
+	})
+	return result, err
+}
+
+// do makes a request about one object of a resource, whose answer is an A.
+func do[A, T Object](ctx context.Context, r Resource[T], req *rest.Request) (none A, _ error) {
+	result, err := r.exchange(ctx, single, requestTimeout, req)
 	if err != nil {
 		return none, err
 	}
-	return as[T](obj)
+	obj, err := decode(result)
+	if err != nil {
+		return none, err
+	}
+	return as[A](obj)
+}
+
+func decode(result rest.Result) (runtime.Object, error) {
+	obj, err := result.Get()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errUnreadable, err)
+	}
+	return obj, nil
 }
 
 // as also drops managedFields, which can be most of an object. A write without
@@ -121,7 +141,7 @@ func do[T Object](ctx context.Context, req *rest.Request) (none T, _ error) {
 func as[T Object](obj runtime.Object) (T, error) {
 	typed, ok := obj.(T)
 	if !ok {
-		return typed, fmt.Errorf("the API server sent a %T in place of a %T", obj, typed)
+		return typed, fmt.Errorf("%w: it is a %T and not a %T", errUnreadable, obj, typed)
 	}
 	typed.SetManagedFields(nil)
 	return typed, nil
@@ -129,23 +149,23 @@ func as[T Object](obj runtime.Object) (T, error) {
 
 // Get reads an object.
 func (r Resource[T]) Get(ctx context.Context, name string) (T, error) {
-	return do[T](ctx, r.request("GET").Name(name))
+	return do[T](ctx, r, r.request("GET").Name(name))
 }
 
 // Create creates an object.
 func (r Resource[T]) Create(ctx context.Context, obj T) (T, error) {
-	return do[T](ctx, r.request("POST").Body(obj.DeepCopyObject()))
+	return do[T](ctx, r, r.request("POST").Body(obj.DeepCopyObject()))
 }
 
 // Update replaces an object.
 func (r Resource[T]) Update(ctx context.Context, obj T) (T, error) {
-	return do[T](ctx, r.request("PUT").Name(obj.GetName()).Body(obj.DeepCopyObject()))
+	return do[T](ctx, r, r.request("PUT").Name(obj.GetName()).Body(obj.DeepCopyObject()))
 }
 
 // Patch applies a JSON merge patch.
 func (r Resource[T]) Patch(ctx context.Context, name string, patch []byte, subresource ...string) (T, error) {
 	req := r.request("PATCH").Name(name).SubResource(subresource...)
-	return do[T](ctx, req.SetHeader("Content-Type", string(types.MergePatchType)).Body(patch))
+	return do[T](ctx, r, req.SetHeader("Content-Type", string(types.MergePatchType)).Body(patch))
 }
 
 // Change turns old into changed, provided that the server still holds old's UID
@@ -161,8 +181,7 @@ func (r Resource[T]) Change(ctx context.Context, old, changed T, subresource ...
 
 // Delete removes the object of the given UID, with no grace period.
 func (r Resource[T]) Delete(ctx context.Context, name string, uid types.UID) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	options := &metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &uid}}
-	return r.request("DELETE").Name(name).Body(options).Do(ctx).Error()
+	_, err := r.exchange(ctx, single, requestTimeout, r.request("DELETE").Name(name).Body(options))
+	return err
 }

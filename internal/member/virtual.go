@@ -125,7 +125,11 @@ func (v *Virtual) Connect() (*kube.Client, error) {
 		return nil, fmt.Errorf("the API server's credentials: %w", err)
 	}
 	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
-	return kube.New(config, v.Log)
+	client, err := kube.New(config, v.Log)
+	if err == nil {
+		client.Limit(float64(config.QPS), cmp.Or(config.Burst, rest.DefaultBurst))
+	}
+	return client, err
 }
 
 // NodeConfig returns the configuration of a valid node's keeper, but for Changed.

@@ -94,6 +94,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		if !ok {
 			status = apierrors.NewInternalError(err)
 		}
+		if details := status.ErrStatus.Details; details != nil && details.RetryAfterSeconds > 0 {
+			w.Header().Set("Retry-After", fmt.Sprint(details.RetryAfterSeconds))
+		}
 		w.WriteHeader(int(status.ErrStatus.Code))
 		answer = &status.ErrStatus
 	}
