@@ -127,7 +127,7 @@ func (p *Pod) logins(ctx context.Context, request *imageRequest) (logins []crede
 			refs = append(refs, p.ref(Secret, named.Name))
 		}
 	}
-	if err := p.watch(refs...); err != nil {
+	if err := p.prefetch(refs...); err != nil {
 		return nil, []string{err.Error()}
 	}
 	var secrets []*v1.Secret

@@ -19,10 +19,13 @@ var (
 	// Linux gives no program more than 6 MiB of these.
 	containerEnvLimit = limit{8 << 20, "a container's variables, command and args"}
 	podEnvLimit       = limit{64 << 20, "the variables, commands and args of all a pod's containers"}
+	podObjectsLimit   = limit{128 << 20, "the ConfigMaps and Secrets that a pod refers to"}
 	podFilesLimit     = limit{128 << 20, "the files of a pod's ConfigMap, Secret, downward API and projected volumes"}
 )
 
 const (
+	// maxObjects bounds a pod's watches, each of which takes memory even if its object does not exist.
+	maxObjects = 1024
 	// wordCost is what a variable costs beside its name and value.
 	wordCost = 16
 	// A file in memory takes at least a page.

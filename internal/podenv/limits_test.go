@@ -116,3 +116,26 @@ func TestAKeyIsFoundEarlyInALargeEnvFile(t *testing.T) {
 		w.fails(err, backend.ErrRetry, "first 4 MiB")
 	})
 }
+
+func TestAPodCannotMakeTheAgentWatchWithoutBound(t *testing.T) {
+	inWorld(t, func(w *world) {
+		absent := w.open(w.pod("containers: [{name: app, envFrom: [" + repeated(3000, "{configMapRef: {name: c#, optional: true}}") + "]}]"))
+		w.ok(absent.Mount(w.Context()))
+		_, err := absent.Container(w.Context(), podenv.ContainerRequest{Name: "app"})
+		w.fails(err, backend.ErrRetry, "limit of 1024 ConfigMaps and Secrets")
+		equal(w, len(w.api.watchers), 1024)
+		absent.Close()
+
+		padding := strings.Repeat("x", 1<<20)
+		for i := range 500 {
+			w.api.put(podenv.ConfigMap, fmt.Sprint("c", i+1), "k", "v", "padding", padding)
+		}
+		large := w.open(w.pod("volumes: [" + repeated(500, "{name: v#, configMap: {name: c#, items: [{key: k, path: f}]}}") +
+			"], containers: [{volumeMounts: [" + repeated(500, "{name: v#}") + "]}]"))
+		w.fails(large.Mount(w.Context()), backend.ErrRetry, "limit of 128 MiB for the ConfigMaps and Secrets")
+		large.Close()
+		if w.runtime.sets < 128 || w.runtime.sets > 192 {
+			t.Errorf("%d objects of 1 MiB were read", w.runtime.sets)
+		}
+	})
+}

@@ -36,7 +36,10 @@ type Pod struct {
 
 	// watchMu is held while calling Objects, so notice must not take it.
 	watchMu sync.Mutex
-	watches map[Ref]func()
+	watches map[Ref]*watched
+	// watchedBytes is the sum of their sizes, and firstReads holds a token for each that is being fetched.
+	watchedBytes int64
+	firstReads   chan struct{}
 
 	mu     sync.Mutex
 	tokens map[tokenKey]token
@@ -55,7 +58,7 @@ var errClosed = backend.Errorf(backend.ErrPermanent, "the pod is being torn down
 func (e *Env) Open(pod *v1.Pod, origin source.Kind, b backend.Backend, changed func()) *Pod {
 	p := &Pod{
 		env: e, origin: origin, backend: b, changed: changed,
-		volumes: map[string]*volume{}, watches: map[Ref]func(){}, tokens: map[tokenKey]token{},
+		volumes: map[string]*volume{}, watches: map[Ref]*watched{}, firstReads: make(chan struct{}, maxUnmeasured), tokens: map[tokenKey]token{},
 		subPaths: map[string][]*v1.VolumeMount{}, envCosts: map[string]int64{},
 		envAllowance: allowance{limit: podEnvLimit}, filesAllowance: allowance{limit: podFilesLimit},
 	}
@@ -99,8 +102,8 @@ func (p *Pod) Close() {
 		v.job.stop()
 	}
 	p.watchMu.Lock()
-	for _, release := range p.watches {
-		release()
+	for _, w := range p.watches {
+		w.release()
 	}
 	clear(p.watches)
 	p.watchMu.Unlock()
@@ -123,21 +126,6 @@ func (p *Pod) enter() bool {
 
 func (p *Pod) ref(kind Kind, name string) Ref {
 	return Ref{Kind: kind, Namespace: p.spec.Load().Namespace, Name: name}
-}
-
-// watch keeps objects at hand until Close. It fails only after that.
-func (p *Pod) watch(refs ...Ref) error {
-	p.watchMu.Lock()
-	defer p.watchMu.Unlock()
-	if p.ctx.Err() != nil {
-		return errClosed
-	}
-	for _, ref := range refs {
-		if p.watches[ref] == nil {
-			p.watches[ref] = p.env.cfg.Objects.Watch(ref, func() { p.notice(ref) })
-		}
-	}
-	return nil
 }
 
 func (p *Pod) notice(ref Ref) {

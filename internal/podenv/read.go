@@ -2,6 +2,7 @@ package podenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -53,10 +54,7 @@ func (p *Pod) data(ctx context.Context, ref Ref, optional *bool, forFiles bool) 
 		}
 		return content{exists: true, binary: secret.Data}, nil
 	}
-	if err := p.watch(ref); err != nil {
-		return content{}, err
-	}
-	configMap, err := p.env.cfg.Objects.ConfigMap(ctx, ref.Namespace, ref.Name)
+	configMap, err := readWatched(ctx, p, ref, p.env.cfg.Objects.ConfigMap)
 	if err != nil {
 		return content{}, readError(ref, err, optional)
 	}
@@ -68,11 +66,7 @@ func (p *Pod) data(ctx context.Context, ref Ref, optional *bool, forFiles bool) 
 }
 
 func (p *Pod) secret(ctx context.Context, name string) (*v1.Secret, error) {
-	ref := p.ref(Secret, name)
-	if err := p.watch(ref); err != nil {
-		return nil, err
-	}
-	secret, err := p.env.cfg.Objects.Secret(ctx, ref.Namespace, name)
+	secret, err := readWatched(ctx, p, p.ref(Secret, name), p.env.cfg.Objects.Secret)
 	if err == nil {
 		p.secrets.remember(maps.Values(secret.Data))
 	}
@@ -84,6 +78,8 @@ func (p *Pod) secret(ctx context.Context, name string) (*v1.Secret, error) {
 func readError(ref Ref, err error, optional *bool) error {
 	kind := strings.ToLower(string(ref.Kind))
 	switch {
+	case errors.Is(err, errClosed):
+		return err
 	case backend.ClassOf(err) != backend.ErrAbsent:
 		return backend.Errorf(backend.ErrRetry, "cannot read %s %q: %w", kind, ref.Name, err)
 	case isSet(optional):

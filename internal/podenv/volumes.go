@@ -67,7 +67,7 @@ func (p *Pod) Mount(ctx context.Context) error {
 	for _, c := range podspec.Containers(p.spec.Load()) {
 		names = append(names, volumesOf(c)...)
 		// Begun now, these watches are ready by the time that the sandbox is.
-		if err := p.watch(p.envRefs(c)...); err != nil {
+		if err := p.prefetch(p.envRefs(c)...); err != nil {
 			return err
 		}
 	}
@@ -230,7 +230,7 @@ func (v *volume) set(ctx context.Context) (err error) {
 	}()
 	switch {
 	case v.content != nil:
-		if err = p.watch(v.refs...); err == nil {
+		if err = p.prefetch(v.refs...); err == nil {
 			spec.Files, renew, err = v.project(ctx, cost)
 		}
 	case v.spec.PersistentVolumeClaim != nil, v.spec.Ephemeral != nil:
