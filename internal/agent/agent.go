@@ -60,7 +60,7 @@ func New(config Config) (*Agent, error) {
 	}
 
 	a := &Agent{config: config, plegs: map[string]*pleg.PLEG{}, workers: map[types.UID]*worker.Worker{}}
-	known := ledger.Config{Backends: map[string]ledger.Backend{}, Protection: config.Protection, RereadsNode: config.RereadNode != nil}
+	known := ledger.Config{Backends: map[string]ledger.Backend{}, Protection: config.Protection, TurnedOff: config.Options.TurnedOff, RereadsNode: config.RereadNode != nil}
 	for name, b := range config.Backends {
 		a.plegs[name] = pleg.New(b, runtimeNews{a, name}, config.Log)
 		var traits ledger.Backend
@@ -183,7 +183,7 @@ func (a *Agent) background(task func(context.Context)) {
 func (a *Agent) newWorker(o ledger.Spawn) *worker.Worker {
 	c := &a.config
 	config := lifecycle.Config{
-		Boot: c.Clock.Boot, MaxBackOff: c.Options.MaxBackOff, NoEarlyProbes: c.Options.NoEarlyProbes,
+		Boot: c.Clock.Boot, MaxBackOff: c.Options.MaxBackOff, NoEarlyProbes: c.Options.NoEarlyProbes, NoRestartRules: c.Options.NoRestartRules,
 		PreferIPv6: c.Options.PreferIPv6, AwaitHostIP: c.Options.AwaitHostIP,
 	}
 	out := &outlet{agent: a, id: o.Identity, log: c.Log.With("pod", o.Ref().String(), "uid", o.UID)}

@@ -22,6 +22,7 @@ import (
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/credentials"
 	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/local"
 	"github.com/keelet/keelet/internal/member"
 	"github.com/keelet/keelet/internal/node"
@@ -116,6 +117,10 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 		Store:    store,
 		Options: agent.Options{
 			MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes,
+			NoRestartRules: cfg.FeatureGates.TurnedOff(config.ContainerRestartRules),
+			TurnedOff: ledger.TurnedOff{
+				PodResources: cfg.FeatureGates.TurnedOff(config.PodLevelResources), RestartAll: cfg.FeatureGates.TurnedOff(config.RestartAllContainers),
+			},
 			PreferIPv6: agent.PrefersIPv6(cfg.NodeIPs.Addrs()), AwaitHostIP: true,
 		},
 		Metrics: n.metrics,

@@ -71,7 +71,7 @@ func (l *Ledger) decide(e *entry) {
 		l.hold(e, lifecycle.Problem{Message: "the Node is being read again, since the pod does not fit its labels or taints"})
 		return
 	}
-	if why := cmp.Or(l.misplaced(e), l.unwelcome(e)); why.Reason != "" {
+	if why := cmp.Or(l.misplaced(e), l.config.TurnedOff.objection(e.wanted), l.unwelcome(e)); why.Reason != "" {
 		l.reject(e, why)
 		return
 	}

@@ -23,6 +23,7 @@ type Config struct {
 	// Backends are by runtime class. "" serves the classes that are not named.
 	Backends   map[string]Backend
 	Protection Protection
+	TurnedOff  TurnedOff
 	// RereadsNode says that the caller carries out [ReadNode].
 	RereadsNode bool
 }
@@ -149,7 +150,7 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 		}
 		e := l.spawn(r.Identity, r)
 		e.admitted, e.gone, e.claim = r.Admitted, r.Gone, holding
-		e.suspended = r.Origin == source.Static && r.Ending.Cause == lifecycle.CauseShutdown
+		e.suspended = r.Origin.IsStatic() && r.Ending.Cause == lifecycle.CauseShutdown
 		if len(r.Pod.Spec.Containers) > 0 {
 			e.wanted = r.Pod
 			e.grant(r.Pod)
@@ -297,7 +298,7 @@ func (l *Ledger) put(origin source.Kind, pod *v1.Pod) {
 
 // rewritten reports whether a manifest that fixes its UID now describes another pod.
 func rewritten(e *entry, pod *v1.Pod) bool {
-	if e.id.Origin != source.Static || e.wanted == nil || e.wanted == pod {
+	if !e.id.Origin.IsStatic() || e.wanted == nil || e.wanted == pod {
 		return false
 	}
 	return e.id.Name != pod.Name || e.id.Namespace != pod.Namespace || !equality.Semantic.DeepEqual(&e.wanted.Spec, &pod.Spec)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
 )
 
 // Protection says how the node protects itself. The zero value does nothing.
@@ -152,7 +151,7 @@ func (e *entry) priority() int32 {
 
 // critical pods are never evicted, and others make room for them.
 func (e *entry) critical() bool {
-	return e.id.Origin == source.Static || e.priority() >= CriticalPriority
+	return e.id.Origin.IsStatic() || e.priority() >= CriticalPriority
 }
 
 func (l *Ledger) evict(e *entry, in lifecycle.Evict) {

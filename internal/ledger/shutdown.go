@@ -22,7 +22,7 @@ func (l *Ledger) Shutdown(stage int) []Order {
 	l.shuttingDown = true
 	for _, e := range l.entries {
 		if e.holds() && l.stageOf(e) == stage {
-			e.suspended = e.id.Origin == source.Static
+			e.suspended = e.id.Origin.IsStatic()
 			l.evict(e, lifecycle.Evict{
 				Cause: lifecycle.CauseShutdown, MaxGrace: l.config.Protection.Shutdown[stage].Grace,
 				Problem: lifecycle.Problem{Reason: "Terminated", Message: "Pod was terminated in response to imminent node shutdown."},

@@ -276,6 +276,8 @@ func (s *stage) runOnNode(verb, arg, body string) bool {
 			s.node.Status.Addresses = append(s.node.Status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: address})
 		}
 		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(s.node) })
+	case "no-restart-rules":
+		s.config.NoRestartRules = true
 	case "no-early-probes":
 		s.config.NoEarlyProbes = true
 	case "prefer-ipv6":

@@ -20,6 +20,8 @@ type Config struct {
 	MaxBackOff time.Duration
 	// NoEarlyProbes keeps startup and readiness probes to their periods.
 	NoEarlyProbes bool
+	// NoRestartRules ignores the containers' own restart policies and rules. Sidecars stay sidecars.
+	NoRestartRules bool
 	// PreferIPv6 makes IPv6 the primary family of a pod that has both.
 	PreferIPv6 bool
 	// AwaitHostIP holds back a container that asks for the node's address until the

@@ -53,7 +53,7 @@ func (p *Pod) policy(c *container, code int32, succeeded bool) sequel {
 		return stay
 	}
 	completed := c.role == initial && succeeded
-	for _, rule := range c.spec.RestartPolicyRules {
+	for _, rule := range p.restartRules(c) {
 		codes := rule.ExitCodes
 		if codes == nil || slices.Contains(codes.Values, code) != (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
 			continue
@@ -72,8 +72,15 @@ func (p *Pod) policy(c *container, code int32, succeeded bool) sequel {
 	return restart
 }
 
+func (p *Pod) restartRules(c *container) []v1.ContainerRestartRule {
+	if p.config.NoRestartRules {
+		return nil
+	}
+	return c.spec.RestartPolicyRules
+}
+
 func (p *Pod) restartPolicy(c *container) v1.RestartPolicy {
-	if c.spec.RestartPolicy != nil {
+	if c.spec.RestartPolicy != nil && (!p.config.NoRestartRules || c.role == sidecar) {
 		return v1.RestartPolicy(*c.spec.RestartPolicy)
 	}
 	return p.spec.Spec.RestartPolicy

@@ -12,7 +12,6 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
-	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/version"
 )
 
@@ -55,7 +54,7 @@ func (s series) addPods(pods []agent.Pod) {
 			running++
 		}
 		w := worker{"", "desired", "sync"}
-		if pod.Origin == source.Static {
+		if pod.Origin.IsStatic() {
 			w.static = "true"
 		}
 		if pod.Gone {
