@@ -3,9 +3,6 @@ package cri
 import (
 	"context"
 	"encoding/json"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,6 +11,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/volume"
 )
 
 var _ backend.Recaller = (*Backend)(nil)
@@ -69,7 +67,7 @@ func envOf(info string) ([]backend.EnvVar, error) {
 }
 
 // readSecretMount returns the files of a mount, if it is of a Secret or projected volume.
-func (b *Backend) readSecretMount(pod *v1.Pod, c *v1.Container, i int) (files []backend.File, _ error) {
+func (b *Backend) readSecretMount(pod *v1.Pod, c *v1.Container, i int) ([]backend.File, error) {
 	m := c.VolumeMounts[i]
 	found := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == m.Name && (v.Secret != nil || v.Projected != nil) })
 	if found < 0 {
@@ -79,18 +77,5 @@ func (b *Backend) readSecretMount(pod *v1.Pod, c *v1.Container, i int) (files []
 	if m.SubPath != "" || m.SubPathExpr != "" {
 		top = b.subPathTarget(pod.UID, m.Name, c.Name, i)
 	}
-	if version, err := os.Readlink(filepath.Join(top, "..data")); err == nil {
-		top = filepath.Join(top, version)
-	} else if !exists(top) {
-		return nil, nil
-	}
-	err := filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
-		}
-		data, err := os.ReadFile(path)
-		files = append(files, backend.File{Path: filepath.Join(".", strings.TrimPrefix(path, top)), Data: data})
-		return err
-	})
-	return files, err
+	return volume.ReadAll(top)
 }

@@ -30,7 +30,7 @@ const (
 	// verbExec runs Argv on three descriptors and is answered by an execResult.
 	// Closing the connection first kills the command's process group.
 	verbExec verb = "exec"
-	// verbEnvironment is answered by the container's variables, as byteStrings.
+	// verbEnvironment is answered by the variables of the container's spec, as byteStrings.
 	verbEnvironment verb = "environment"
 )
 

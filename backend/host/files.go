@@ -52,6 +52,8 @@ type launch struct {
 	Argv, Env  byteStrings
 	Dir        byteString
 	StopSignal syscall.Signal
+	// Given is the part of Env that came from the spec.
+	Given byteStrings
 	// Marker is the entry of Env that identifies the container's processes.
 	Marker string
 

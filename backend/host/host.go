@@ -79,6 +79,7 @@ var _ interface {
 	backend.Commander
 	backend.Execer
 	backend.Logger
+	backend.Recaller
 	backend.VolumeReader
 } = (*Backend)(nil)
 

@@ -50,9 +50,11 @@ func (b *Backend) planLaunch(c *container, spec backend.ContainerSpec) (launch, 
 			plan.Env = append(plan.Env, name+"="+value)
 		}
 	}
+	own := len(plan.Env)
 	for _, v := range spec.Env {
 		setDefault(v.Name, expand(v.Value))
 	}
+	plan.Given = slices.Clone(plan.Env[own:])
 	// These stand in for an image's. The rest of the agent's environment stays its own.
 	for _, name := range []string{"PATH", "HOME", "USER", "TMPDIR", "LANG"} {
 		if value := os.Getenv(name); value != "" {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -60,7 +61,14 @@ func TestSecretsStayOffTheDisk(t *testing.T) {
 	}
 
 	r.restart(func() {})
-	_, err := r.StartContainer(t.Context(), spec.Key)
+	given, err := r.Recall(t.Context(), pod, spec.Key)
+	must(t, err)
+	file := func(path string) []backend.File { return []backend.File{{Path: path, Data: []byte(secret)}} }
+	want := backend.Given{Env: spec.Env, Files: map[int][]backend.File{0: file("key"), 1: file("key"), 2: file(".")}}
+	if diff := cmp.Diff(want, given); diff != "" {
+		t.Error("what a later agent recalls:", diff)
+	}
+	_, err = r.StartContainer(t.Context(), spec.Key)
 	must(t, err)
 	r.awaitExit(0)
 	must(t, errors.Join(r.StopSandbox(t.Context(), spec.Sandbox.Key), r.ReleasePod(t.Context(), spec.Key.Pod)))

@@ -181,7 +181,7 @@ func (s *supervisor) serve(conn *net.UnixConn) {
 			case verbStop:
 				s.stop(req.Within)
 			case verbEnvironment:
-				_ = json.NewEncoder(conn).Encode(s.plan.Env)
+				_ = json.NewEncoder(conn).Encode(s.plan.Given)
 			case verbExec:
 				command = s.exec(req, files, conn)
 			}
