@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
@@ -60,8 +61,16 @@ func (f *logsFlags) logs(cmd *cobra.Command, args []string) error {
 		defer lines.Close()
 		out = lines
 	}
-	return f.client().Logs(cmd.Context(), target, f.previous, f.options, out)
+	return f.client().Logs(cmd.Context(), target, f.previous, f.options, logOutput{out, cmd.ErrOrStderr()})
 }
+
+// logOutput is a [backend.LossWriter] that keeps its reports out of the log's bytes.
+type logOutput struct {
+	io.Writer
+	stderr io.Writer
+}
+
+func (o logOutput) Lost(lines int64) { fmt.Fprintln(o.stderr, "keelet:", termtext.Gap(lines)) }
 
 // blockingInitContainer returns the latest init container to have started, if the given
 // container has not. Otherwise it returns "".

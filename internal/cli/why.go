@@ -7,18 +7,26 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/local"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/termtext"
 )
 
-// maxDetailLines bounds what is quoted of one probe's output or one error.
-const maxDetailLines = 12
+const (
+	// maxDetailLines bounds what is quoted of one probe's output or one error.
+	maxDetailLines = 12
+	// maxOutputColumns bounds each line that is quoted from a log.
+	maxOutputColumns = 500
+)
 
 func whyCommand() *cobra.Command {
 	var s selection
@@ -31,7 +39,12 @@ func whyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			_, err = io.WriteString(cmd.OutOrStdout(), explain(pod, time.Now()))
+			lastOutput := func(exit lifecycle.Exit) string {
+				// A run whose log has gone is explained without it.
+				output, _ := s.client().LastOutput(cmd.Context(), local.Target{Pod: pod.Pod.UID, Container: exit.Container}, exit.Attempt)
+				return output
+			}
+			_, err = io.WriteString(cmd.OutOrStdout(), explain(pod, lastOutput, time.Now()))
 			return err
 		},
 	}
@@ -42,11 +55,13 @@ func whyCommand() *cobra.Command {
 // explanation is the text of `keelet why`, as of one moment.
 type explanation struct {
 	strings.Builder
-	now time.Time
+	now        time.Time
+	pod        *v1.Pod
+	lastOutput func(lifecycle.Exit) string
 }
 
-func explain(pod local.Pod, now time.Time) string {
-	e := explanation{now: now}
+func explain(pod local.Pod, lastOutput func(lifecycle.Exit) string, now time.Time) string {
+	e := explanation{now: now, pod: pod.Pod, lastOutput: lastOutput}
 	e.headline(pod)
 	e.waits(pod.Why.Waits)
 	e.exits(pod.Why.Exits)
@@ -109,6 +124,7 @@ func (e *explanation) waits(waits []lifecycle.Wait) {
 	}
 	for _, wait := range waits {
 		sentence := fmt.Sprintf("  %s is waiting to %s", subject(wait.Container), wait.To)
+		sentence += e.probe(wait.Container, wait.Probe)
 		if !wait.Since.IsZero() {
 			sentence += ", since " + e.moment(wait.Since)
 		}
@@ -132,9 +148,60 @@ func (e *explanation) exits(exits []lifecycle.Exit) {
 		if !exit.At.IsZero() {
 			sentence += " at " + e.moment(exit.At)
 		}
-		e.linef("%s: %s.", sentence, exit.Story)
+		e.linef("%s: %s%s.", sentence, exit.Story, e.probe(exit.Container, exit.Probe))
 		e.quote(exit.Detail)
+		if exit.Code != 0 || exit.Reason == "OOMKilled" || exit.Probe != nil {
+			e.output(exit)
+		}
 	}
+}
+
+// output quotes the end of a failed run's log, unless its termination message has that.
+func (e *explanation) output(exit lifecycle.Exit) {
+	output := strings.TrimSpace(e.lastOutput(exit))
+	if strings.HasSuffix(strings.TrimSpace(exit.Detail), output) {
+		return
+	}
+	e.linef("    Its last output:")
+	for line := range strings.SplitSeq(output, "\n") {
+		if line = termtext.Output(line, false); utf8.RuneCountInString(line) > maxOutputColumns {
+			line = fmt.Sprintf("%.*s…", maxOutputColumns, line)
+		}
+		e.WriteString("    | " + line + "\n")
+	}
+}
+
+// probe says in brackets what a probe does. It returns "" for none.
+func (e *explanation) probe(container string, probe *v1.Probe) string {
+	switch {
+	case probe == nil:
+	case probe.HTTPGet != nil:
+		get := probe.HTTPGet
+		return fmt.Sprintf(" (%s GET %s on %s)", cmp.Or(get.Scheme, v1.URISchemeHTTP), cmp.Or(get.Path, "/"), e.port(container, get.Host, get.Port))
+	case probe.TCPSocket != nil:
+		return fmt.Sprintf(" (TCP to %s)", e.port(container, probe.TCPSocket.Host, probe.TCPSocket.Port))
+	case probe.GRPC != nil && ptr.Deref(probe.GRPC.Service, "") != "":
+		return fmt.Sprintf(" (gRPC service %s on port %d)", *probe.GRPC.Service, probe.GRPC.Port)
+	case probe.GRPC != nil:
+		return fmt.Sprintf(" (gRPC on port %d)", probe.GRPC.Port)
+	case probe.Exec != nil && len(probe.Exec.Command) > 0:
+		return fmt.Sprintf(" (running %s)", probe.Exec.Command[0])
+	}
+	return ""
+}
+
+func (e *explanation) port(container, host string, port intstr.IntOrString) string {
+	text := "port " + port.String()
+	for _, c := range podspec.Containers(e.pod) {
+		named := slices.IndexFunc(c.Ports, func(p v1.ContainerPort) bool { return p.Name == port.String() })
+		if c.Name == container && named >= 0 {
+			text = fmt.Sprintf("port %d, named %s", c.Ports[named].ContainerPort, port.String())
+		}
+	}
+	if host != "" {
+		text += ", at " + host
+	}
+	return text
 }
 
 func (e *explanation) timeline(spans []lifecycle.Span) {

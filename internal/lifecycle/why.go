@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/keelet/keelet/backend"
 )
 
@@ -30,6 +32,8 @@ type Wait struct {
 	To string `json:"to"`
 	// Detail is the last error, or what else stands in the way.
 	Detail string `json:"detail,omitzero"`
+	// Probe is the one that it waits to pass, if any.
+	Probe *v1.Probe `json:"probe,omitzero"`
 	// Since is when the try in progress began. Until is the next try, or the deadline.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
@@ -44,6 +48,8 @@ type Exit struct {
 	At        time.Time `json:"at,omitzero"`
 	// Story says who ended it and why, as a clause: "it exited by itself".
 	Story string `json:"story"`
+	// Probe is the one whose failure ended it, if any.
+	Probe *v1.Probe `json:"probe,omitzero"`
 	// Detail is the probe's output, the hook's error and output, or the termination message.
 	Detail string `json:"detail,omitzero"`
 }
@@ -79,11 +85,33 @@ func (p *Pod) Why() Why {
 		if r.ended() && r.ran() {
 			why.Exits = append(why.Exits, Exit{
 				Container: c.name, Attempt: r.Attempt, Code: r.Outcome.Code, Reason: r.Outcome.Reason,
-				At: r.Outcome.FinishedAt, Story: r.story(), Detail: r.detail(),
+				At: r.Outcome.FinishedAt, Story: r.story(), Probe: failedProbe(c, r), Detail: r.detail(),
 			})
 		}
 	}
 	return why
+}
+
+func failedProbe(c *container, r *run) *v1.Probe {
+	switch r.Stop.Cause {
+	case CauseLiveness:
+		return c.spec.LivenessProbe
+	case CauseStartup:
+		return c.spec.StartupProbe
+	default:
+		return nil
+	}
+}
+
+// memoryLimit completes "for lack of memory".
+func (r *run) memoryLimit() string {
+	switch {
+	case r.Resources != nil && !r.Resources.Limits.Memory().IsZero():
+		return "; its limit is " + r.Resources.Limits.Memory().String()
+	case r.PodResources != nil && !r.PodResources.Limits.Memory().IsZero():
+		return "; the pod's limit is " + r.PodResources.Limits.Memory().String()
+	}
+	return ""
 }
 
 func (r *run) detail() string {
@@ -97,9 +125,9 @@ func (r *run) detail() string {
 func (r *run) story() string {
 	switch {
 	case r.Outcome.Reason == reasonOOM && r.Outcome.Code == 0:
-		return "the kernel killed one of its processes for lack of memory"
+		return "the kernel killed one of its processes for lack of memory" + r.memoryLimit()
 	case r.Outcome.Reason == reasonOOM:
-		return "the kernel killed it for lack of memory"
+		return "the kernel killed it for lack of memory" + r.memoryLimit()
 	case r.stopping():
 		return "keelet stopped it because " + r.Stop.Cause.String()
 	case r.Outcome.Basis == Presumed:
@@ -198,16 +226,16 @@ func (p *Pod) probeWaits(c *container) []Wait {
 		return nil
 	}
 	var waits []Wait
-	add := func(pr *prober, to string, pending bool) {
+	add := func(pr *prober, probe *v1.Probe, to string, pending bool) {
 		if pr.next != 0 && (pending || pr.trouble != "") {
-			waits = append(waits, Wait{Container: c.name, To: to, Detail: pr.trouble, Until: p.now.WallAt(min(pr.next, cmp.Or(pr.early, pr.next)))})
+			waits = append(waits, Wait{Container: c.name, To: to, Probe: probe, Detail: pr.trouble, Until: p.now.WallAt(min(pr.next, cmp.Or(pr.early, pr.next)))})
 		}
 	}
 	if !r.Started {
-		add(&r.probers.startup, "pass the startup probe", true)
+		add(&r.probers.startup, c.spec.StartupProbe, "pass the startup probe", true)
 	}
-	add(&r.probers.liveness, "pass the liveness probe", false)
-	add(&r.probers.readiness, "pass the readiness probe", !r.Ready)
+	add(&r.probers.liveness, c.spec.LivenessProbe, "pass the liveness probe", false)
+	add(&r.probers.readiness, c.spec.ReadinessProbe, "pass the readiness probe", !r.Ready)
 	return waits
 }
 

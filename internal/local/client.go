@@ -105,10 +105,28 @@ func (c Client) Watch(ctx context.Context, name string, changed func([]Pod) erro
 	return err
 }
 
-// Logs writes the output of a container, or of its previous run.
+// Logs writes the output of a container, or of its previous run. A [backend.LossWriter]
+// is told of gaps.
 func (c Client) Logs(ctx context.Context, target Target, previous bool, options backend.LogOptions, out io.Writer) error {
-	_, err := c.call(ctx, request{Verb: verbLogs, Target: target, Previous: previous, Log: options}, nil, copyTo(out, out))
+	gaps, wantsGaps := out.(backend.LossWriter)
+	req := request{Verb: verbLogs, Target: target, Previous: previous, Log: options, Gaps: wantsGaps}
+	_, err := c.call(ctx, req, nil, func(kind frameKind, payload []byte) error {
+		var lines int64
+		if kind == frameGap && wantsGaps && json.Unmarshal(payload, &lines) == nil {
+			gaps.Lost(lines)
+			return nil
+		}
+		_, err := out.Write(payload)
+		return err
+	})
 	return err
+}
+
+// LastOutput returns the last lines of one run of a container, with Secrets hidden.
+func (c Client) LastOutput(ctx context.Context, target Target, attempt uint32) (string, error) {
+	var output strings.Builder
+	_, err := c.call(ctx, request{Verb: verbLastOutput, Target: target, Attempt: attempt}, nil, copyTo(&output, &output))
+	return output.String(), err
 }
 
 func copyTo(stdout, stderr io.Writer) func(frameKind, []byte) error {
@@ -126,6 +144,9 @@ func copyTo(stdout, stderr io.Writer) func(frameKind, []byte) error {
 // may still be pending when it returns.
 func (c Client) Exec(ctx context.Context, target Target, command []string, streams backend.Streams) (int32, error) {
 	req := request{Verb: verbExec, Target: target, Command: command, Stdin: streams.Stdin != nil, TTY: streams.TTY}
+	for _, arg := range command {
+		req.ExactCommand = append(req.ExactCommand, []byte(arg))
+	}
 	// A failure to send shows as a failure to receive.
 	talk := func(ctx context.Context, w *wire) {
 		if streams.Stdin != nil {

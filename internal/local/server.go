@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -146,6 +147,8 @@ func (s *session) answer(ctx context.Context) (code int32, err error) {
 	switch s.request.Verb {
 	case verbLogs:
 		return 0, s.logs(ctx, pods[i])
+	case verbLastOutput:
+		return 0, s.lastOutput(ctx, pods[i])
 	case verbExec:
 		return s.exec(ctx, pods[i])
 	case verbRestart:
@@ -191,8 +194,26 @@ func (s *session) logs(ctx context.Context, pod agent.Pod) error {
 		return err
 	}
 	// As with kubectl, both streams are one.
-	out := stream{s.wire, frameStdout}
+	var out io.Writer = stream{s.wire, frameStdout}
+	if s.request.Gaps {
+		out = logStream{stream{s.wire, frameStdout}}
+	}
 	return logger.Logs(ctx, key, s.request.Log, out, out)
+}
+
+// lastOutput sends the end of a run's log, without Secrets.
+func (s *session) lastOutput(ctx context.Context, pod agent.Pod) error {
+	const maxLines, maxBytes = 10, 1 << 20
+	logger, ok := pod.Backend.(backend.Logger)
+	if !ok {
+		return nil
+	}
+	key := backend.ContainerKey{Pod: backend.RefOf(pod.Pod), Name: s.request.Target.Container, Attempt: s.request.Attempt}
+	var output strings.Builder
+	if err := logger.Logs(ctx, key, backend.LogOptions{TailLines: new(int64(maxLines)), LimitBytes: new(int64(maxBytes))}, &output, &output); err != nil {
+		return err
+	}
+	return s.wire.send(frameStdout, []byte(s.agent.RedactOutput(ctx, key, output.String())))
 }
 
 func (s *session) exec(ctx context.Context, pod agent.Pod) (int32, error) {
@@ -221,7 +242,11 @@ func (s *session) exec(ctx context.Context, pod agent.Pod) (int32, error) {
 		defer cancel()
 		s.awaitHangUp(ctx)
 	})
-	return execer.Exec(ctx, key, s.request.Command, streams)
+	argv := s.request.Command
+	for i := range min(len(argv), len(s.request.ExactCommand)) {
+		argv[i] = string(s.request.ExactCommand[i])
+	}
+	return execer.Exec(ctx, key, argv, streams)
 }
 
 // awaitHangUp finds out by writing that the client has left. Reading cannot, while a

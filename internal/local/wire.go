@@ -43,6 +43,7 @@ const (
 	framePods     frameKind = 'P' // a []Pod
 	frameStdout   frameKind = 'O'
 	frameStderr   frameKind = 'E'
+	frameGap      frameKind = 'G' // the lines missing from a log, as JSON
 	frameResult   frameKind = 'R'
 	maxFrameBytes           = 256 << 20
 )
@@ -50,10 +51,11 @@ const (
 type verb string
 
 const (
-	verbPods    verb = "pods"
-	verbLogs    verb = "logs"
-	verbExec    verb = "exec"
-	verbRestart verb = "restart"
+	verbPods       verb = "pods"
+	verbLogs       verb = "logs"
+	verbLastOutput verb = "last-output"
+	verbExec       verb = "exec"
+	verbRestart    verb = "restart"
 )
 
 type request struct {
@@ -65,10 +67,17 @@ type request struct {
 
 	Previous bool               `json:"previous,omitzero"`
 	Log      backend.LogOptions `json:"log,omitzero"`
+	// Gaps asks for a frameGap at each gap in the log.
+	Gaps bool `json:"gaps,omitzero"`
+	// Attempt chooses the run whose last output is wanted.
+	Attempt uint32 `json:"attempt,omitzero"`
 
 	Command []string `json:"command,omitzero"`
-	Stdin   bool     `json:"stdin,omitzero"`
-	TTY     bool     `json:"tty,omitzero"`
+	// ExactCommand is Command with the bytes that are not UTF-8. An agent of an earlier
+	// release, which may still be running, reads only Command.
+	ExactCommand [][]byte `json:"exactCommand,omitzero"`
+	Stdin        bool     `json:"stdin,omitzero"`
+	TTY          bool     `json:"tty,omitzero"`
 }
 
 type result struct {
@@ -127,3 +136,8 @@ func (s stream) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
+
+// logStream is a [backend.LossWriter].
+type logStream struct{ stream }
+
+func (s logStream) Lost(lines int64) { _ = s.wire.sendJSON(frameGap, lines) } // The next write fails too.
