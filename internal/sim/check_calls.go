@@ -296,6 +296,9 @@ func (w *world) checkNoneCutOff(c *call, affected func(*run) bool) {
 func (w *world) checkRemoval(c *call, affected func(*run) bool) {
 	w.checkNoneCutOff(c, affected)
 	p := c.worker.pod
+	if w.diskWasFilled() {
+		return
+	}
 	// An evicted pod's containers may be what fills the disk.
 	if o := w.objectOf(p); p.evicted != "" && terminal(c.worker.machine.Ending.Phase) || p.dropped && (p.plan.static || o == nil || terminal(o.Status.Phase)) {
 		return
@@ -321,6 +324,9 @@ func (w *world) checkOrder(k *worker, in lifecycle.Input) {
 		p.rejected = true
 		if r := p.find((*run).ran); r != nil && (!p.amnesia || !r.removed) {
 			w.fail(AdmissionStands, "%v is rejected, though %v has run", p, r)
+		}
+		if in.Reason == "Evicted" && w.diskWasFilled() {
+			return
 		}
 		used, portTaken := p.mostCPU(), false
 		for _, other := range k.agent.workers {

@@ -99,6 +99,9 @@ func (w *world) divergence() (Check, string) {
 	if w.agent == nil || w.now < w.excused {
 		return GoesQuiet, "a fault lasts"
 	}
+	if w.diskIsFull() {
+		return VictimsHaveCause, "an exited container still fills the disk"
+	}
 	var used int64
 	for _, p := range w.pods {
 		if check, problem := w.podDivergence(p); problem != "" {

@@ -44,6 +44,7 @@ func allDeeds() []*deed {
 		{"reboot", (*world).reboot},
 		{"graceful shutdown", (*world).powerOff},
 		{memoryHog, (*world).hog},
+		{deadLayer, (*world).fillDisk},
 		{"runtime outage", (*world).runtimeOutage},
 		{"runtime frozen", (*world).freezeRuntime},
 		{"status refused", (*world).refuseStatus},

@@ -11,6 +11,7 @@ import (
 
 const (
 	nodeMemory    = 1000
+	nodeDisk      = 1000
 	hogMemory     = 900
 	shutdownGrace = 3 * time.Second
 	// pressureTime is how long the node's pressure condition outlasts its cause.
@@ -19,11 +20,15 @@ const (
 	victimPatience = 30 * time.Second
 
 	memoryHog = "container hogs memory"
+	deadLayer = "exited container fills the disk"
 )
 
 func protection() ledger.Protection {
 	return ledger.Protection{
-		Thresholds: []ledger.Threshold{{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: nodeMemory / 5}}},
+		Thresholds: []ledger.Threshold{
+			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: nodeMemory / 5}},
+			{Signal: ledger.NodeFSAvailable, Least: ledger.Amount{Quantity: nodeDisk / 5}},
+		},
 		Transition: pressureTime,
 		Shutdown:   []ledger.ShutdownStage{{Grace: shutdownGrace}},
 	}
@@ -43,10 +48,37 @@ func (w *world) hog(p *pod, d *dice) bool {
 
 func (r *run) hogging() bool { return r.hog && r.alive() }
 
+// fillDisk makes the layer of an exited container take all of the disk, until it is removed.
+func (w *world) fillDisk(p *pod, d *dice) bool {
+	r := victim(p, d, func(r *run) bool { return r.state == backend.Exited && r.filled == 0 })
+	if r == nil {
+		return false
+	}
+	w.log(p, "FAULT: the layer of %v fills the disk", r)
+	r.filled = w.now
+	return true
+}
+
+func (w *world) diskIsFull() bool {
+	return slices.ContainsFunc(w.pods, func(p *pod) bool { return p.find(func(r *run) bool { return r.filled != 0 && !r.removed }) != nil })
+}
+
+// diskWasFilled reports whether pods may have been asked for what is dead.
+func (w *world) diskWasFilled() bool {
+	return slices.ContainsFunc(w.pods, func(p *pod) bool { return p.find(func(r *run) bool { return r.filled != 0 }) != nil })
+}
+
+// reclaimWasHindered reports whether a fault may have kept a dead layer on the disk.
+func (w *world) reclaimWasHindered() bool {
+	return slices.ContainsFunc(w.pods, func(p *pod) bool {
+		return p.find(func(r *run) bool { return r.filled != 0 && max(w.excused, p.excused, p.excusedStop) >= r.filled }) != nil
+	})
+}
+
 // watchPressure gives the ledger its ticks, where the script has a use for them.
 func (a *agent) watchPressure() {
 	w := a.world
-	if slices.ContainsFunc(w.schedule.script, func(c cue) bool { return c.deed.name == memoryHog }) {
+	if slices.ContainsFunc(w.schedule.script, func(c cue) bool { return c.deed.name == memoryHog || c.deed.name == deadLayer }) {
 		a.obey(a.ledger.Tick(w.time().Mono))
 		a.after(ledger.TickPeriod, a.watchPressure)
 	}
@@ -70,6 +102,10 @@ func (w *world) stats() *backend.Stats {
 	}
 	var stats backend.Stats
 	stats.Node.Memory = &backend.MemoryStats{Limit: nodeMemory}
+	stats.Node.Filesystem = &backend.FilesystemStats{Capacity: nodeDisk, Available: nodeDisk}
+	if w.diskIsFull() {
+		stats.Node.Filesystem.Available = 0
+	}
 	for _, p := range w.pods {
 		used := &backend.MemoryStats{WorkingSet: 10}
 		if p.find((*run).hogging) != nil {
@@ -115,6 +151,10 @@ func (w *world) checkEviction(k *worker, in lifecycle.Evict) {
 	case lifecycle.CauseShutdown:
 		justified = k.agent.shuttingDown
 	case lifecycle.CauseEvicted:
+		if in.Signal == string(ledger.NodeFSAvailable) {
+			justified = w.reclaimWasHindered()
+			break
+		}
 		justified = p.hogged || slices.ContainsFunc(w.pods, func(hog *pod) bool {
 			return hog.hogged && (hog.unaccounted || hog.evicted != "" && w.now >= hog.evictedAt+victimPatience)
 		})

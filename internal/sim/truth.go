@@ -128,6 +128,8 @@ type run struct {
 	// sick fails its startup and liveness probes, and unready its readiness probe.
 	sick, unready bool
 	hog           bool
+	// filled is since when its layer has taken all of the disk, or zero.
+	filled time.Duration
 
 	dealings
 }
