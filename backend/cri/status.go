@@ -16,6 +16,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/crilog"
 	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/wait"
 )
 
 // sandboxFacts and containerFacts are what a listing and a status share.
@@ -158,6 +159,8 @@ func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus
 	return c
 }
 
+const messagePatience = 2 * time.Second
+
 func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatus) (string, error) {
 	// The mount says where the file is, for the kubelet names its own at random.
 	// It is the last one at its path; a volume may have been mounted there too.
@@ -173,7 +176,18 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 	if status.ExitCode != 0 && status.Annotations[annotationMessagePolicy] == string(v1.TerminationMessageFallbackToLogsOnError) {
 		log = b.logFile(o.ref, o.key)
 	}
-	return crilog.TerminationMessage(b.life, file, log)
+	// Events and stats pass through here, so a read that hangs is left behind. It keeps
+	// the lock, and so is not begun again.
+	ctx, cancel := context.WithTimeout(b.life, messagePatience)
+	defer cancel()
+	unlock, err := b.locks.Lock(ctx, key{name: "/" + o.id})
+	if err != nil {
+		return "", err
+	}
+	return wait.OrAbandon(ctx, func() (string, error) {
+		defer unlock()
+		return crilog.TerminationMessage(b.life, file, log)
+	})
 }
 
 // neverRan reports whether containerd gave up a start because its caller or the sandbox

@@ -118,15 +118,13 @@ func (w *walker) entries(ctx context.Context, parent *os.File, name string, dept
 	return eachName(dir, func(name string) error { return w.entry(ctx, dir, name, depth+1) })
 }
 
-// IsFileSystemRoot reports whether dir is on another file system than its parent.
+// IsFileSystemRoot reports whether dir is on another file system than its parent. It asks
+// nothing of that file system's server, which may hang.
 func IsFileSystemRoot(dir string) (bool, error) {
-	self, err := os.Stat(dir)
-	if err != nil {
-		return false, err
+	self, selfErr := statAt(unix.AT_FDCWD, dir+"/")
+	parent, parentErr := statAt(unix.AT_FDCWD, dir+"/..")
+	if err := cmp.Or(selfErr, parentErr); err != nil {
+		return false, &fs.PathError{Op: "stat", Path: dir, Err: err}
 	}
-	parent, err := os.Stat(dir + "/..")
-	if err != nil {
-		return false, err
-	}
-	return statOf(self).Dev != statOf(parent).Dev, nil
+	return self.id.device != parent.id.device, nil
 }
