@@ -13,9 +13,11 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/assembly"
 	"github.com/keelet/keelet/internal/credentials"
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/local"
@@ -97,19 +99,26 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 
 	names := newNames(sync.OnceValue(machineIP))
 	objects := newObjects(s.claims)
-	env := podenv.New(podenv.Config{
-		Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(),
-		ExtraHosts: names.hostsFor, AwaitHosts: names.await, Keyring: keyring, Events: screen, Log: config.Log,
-	})
-	s.objects, s.names, s.statuses = objects, names, newStatuses(screen, names, env.HostsChanged)
-	s.agent, err = agent.New(agent.Config{
-		Backends: map[string]backend.Backend{"": config.Containers, plan.HostClass: config.Host},
-		Sources:  []source.Source{s.inlet},
-		Env:      env, Store: store, Publisher: s.statuses, Events: screen, Log: config.Log,
+	var env *podenv.Env
+	hostsChanged := func(affected func(types.UID) bool) { env.HostsChanged(affected) }
+	s.objects, s.names, s.statuses = objects, names, newStatuses(screen, names, hostsChanged)
+	assembled, err := assembly.New(assembly.Config{
+		Agent: agent.Config{
+			Backends: map[string]backend.Backend{"": config.Containers, plan.HostClass: config.Host},
+			Sources:  []source.Source{s.inlet},
+			Store:    store, Publisher: s.statuses, Events: screen, Log: config.Log,
+		},
+		Env: podenv.Config{
+			Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(),
+			ExtraHosts: names.hostsFor, AwaitHosts: names.await, Keyring: keyring,
+		},
+		// The images outlast the run, so the records of their pulls are not in its work directory.
+		StateDir: config.RootDir, Protection: assembly.OnlyPodLimits(),
 	})
 	if err != nil {
 		return Outcome{}, err
 	}
+	s.agent, env = assembled.Agent, assembled.Env
 	s.agent.SetNode(boundless(node))
 	env.SetNode(node) // A container without limits is told what the machine really has.
 	server, err := config.Root.Listen(s.agent, objects)
@@ -121,7 +130,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	defer running.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	running.Go(func() { stop(s.agent.Run(ctx)) })
+	running.Go(func() { stop(assembled.Run(ctx)) })
 	running.Go(func() { stop(server.Run(ctx)) })
 	outcome, err := s.run(ctx)
 	if errors.Is(err, context.Canceled) {
