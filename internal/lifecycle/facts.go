@@ -54,6 +54,9 @@ func (p *Pod) observe(c *container, r *run, found backend.Container) {
 		c.spec.Lifecycle = &v1.Lifecycle{PreStop: found.PreStop}
 	}
 	r.Hash = cmp.Or(r.Hash, found.Hash)
+	if r.Image == "" && r.Hash == c.hash {
+		r.Image = shownImage(found.Image, c.spec.Image)
+	}
 	r.Image = cmp.Or(r.Image, found.Image)
 	r.ImageID = cmp.Or(r.ImageID, found.ImageID)
 	r.User = cmp.Or(r.User, found.User)
