@@ -232,6 +232,7 @@ func TestServingCertificateFollowsTheAddresses(t *testing.T) {
 			r.rotor.SetNode(node)
 		}
 		r.run(Serving(r.Client, r.options.Dir, r.Log))
+		setNode("node") // A cloud controller has yet to give an address.
 		r.expect(time.Hour, 0)
 		setNode("node", "10.0.0.1")
 		outdated := r.expect(0, 1)[0]

@@ -72,6 +72,7 @@ func open(ctx context.Context, cfg *config.Config, host machine.Machine, network
 		if err != nil {
 			return nil, err
 		}
+		n.client.Limit(float64(cfg.KubeAPIQPS), int(cfg.KubeAPIBurst))
 		if cfg.ServerTLSBootstrap && cfg.EnableServer && cfg.TLSCertFile == "" {
 			n.serving = certs.Serving(n.client, cfg.CertDir, log)
 		}
