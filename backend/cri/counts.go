@@ -15,8 +15,8 @@ import (
 
 const (
 	defaultCountPeriod = time.Minute
-	// restPerInode spaces out the counts of a tree, so that they take about 1% of a core.
-	restPerInode = 300 * time.Microsecond
+	// restPerFile spaces out the counts of a tree, so that they take about 1% of a core.
+	restPerFile = 300 * time.Microsecond
 	// countTurn is how long a count runs before the next one starts beside it. Each that
 	// runs takes a thread.
 	countTurn = 100 * time.Millisecond
@@ -35,6 +35,8 @@ type fileSet struct {
 	name  string
 	kind  fileSetKind
 	paths []string
+	// isOwnMount is for deletedFiles, as for [volume.Counter.CountDeleted].
+	isOwnMount func(root, mountPoint string) bool
 }
 
 type fileSetKind int
@@ -46,6 +48,8 @@ const (
 	// volumeFiles are manyFiles, unless the volume is a whole file system.
 	volumeFiles
 	wholeFilesystem
+	// deletedFiles are those that processes keep open. The paths are theirs in /proc.
+	deletedFiles
 )
 
 // fileCounts counts the files of pods. Each count has a goroutine of its own that nobody
@@ -131,7 +135,7 @@ func (n *count) await(ctx context.Context, d time.Duration) {
 
 // rest returns how long to wait after a count before the next one.
 func (c *fileCounts) rest(n *count) time.Duration {
-	return min(time.Duration(n.progress.Usage().Inodes)*restPerInode, c.period)
+	return min(time.Duration(n.progress.Visits())*restPerFile, c.period)
 }
 
 // refresh begins a count if one is due, and returns the one that is worth waiting for.
@@ -243,6 +247,10 @@ func (c *fileCounts) forget(pod types.UID) {
 
 // measureSet returns a set's share of the file system of its first path.
 func measureSet(ctx context.Context, set fileSet, counter *volume.Counter) (*backend.FilesystemStats, error) {
+	if set.kind == deletedFiles {
+		err := counter.CountDeleted(ctx, set.paths, set.isOwnMount)
+		return &backend.FilesystemStats{Used: counter.Usage().Bytes, InodesUsed: counter.Usage().Inodes}, err
+	}
 	stats := measureFilesystem(set.paths[0])
 	if stats == nil || set.kind == wholeFilesystem {
 		return stats, nil

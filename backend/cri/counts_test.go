@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -45,7 +46,7 @@ func TestReportsRepeatACountForItsPeriod(t *testing.T) {
 		equal(t, "for an eviction", inodes(backend.FreshCounts), 3)
 		r.write(scratch+"/c", "")
 		equal(t, "for a limit, while the count rests", inodes(backend.RecentCounts), 3)
-		time.Sleep(3 * restPerInode)
+		time.Sleep(3 * restPerFile)
 		equal(t, "for a limit, afterwards", inodes(backend.RecentCounts), 4)
 	})
 }
@@ -202,4 +203,30 @@ func TestCloseLeavesBehindACallThatHangs(t *testing.T) {
 		equal(t, "the wait", time.Since(began), containerLinger+linger)
 		b.conns = nil // The rig closes it again.
 	})
+}
+
+// BenchmarkReport gives the cost of a report for a pod with a large volume, as a multiple
+// of that for a pod with an empty one.
+func BenchmarkReport(b *testing.B) {
+	counts := newFileCounts(Options{Log: slog.New(slog.DiscardHandler), VolumeStatsPeriod: time.Hour})
+	empty, large := b.TempDir(), b.TempDir()
+	for i := range 200_000 {
+		check(b, os.WriteFile(fmt.Sprint(large, "/", i), nil, 0o600))
+	}
+	report := func(dir string) time.Duration {
+		began := time.Now()
+		sets := []fileSet{{name: dir, kind: volumeFiles, paths: []string{dir}}}
+		for !counts.read(b.Context(), b.Context(), sets, backend.CachedCounts)[0].known {
+			time.Sleep(time.Millisecond)
+		}
+		return time.Since(began)
+	}
+	report(empty)
+	first := report(large)
+	var forEmpty, forLarge time.Duration
+	for b.Loop() {
+		forEmpty, forLarge = forEmpty+report(empty), forLarge+report(large)
+	}
+	b.ReportMetric(float64(forLarge)/float64(forEmpty), "large/empty")
+	b.ReportMetric(first.Seconds(), "s/count")
 }

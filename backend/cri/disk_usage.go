@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -35,10 +36,14 @@ func (m *metering) addFiles(ctx context.Context, pods []backend.PodStats, files 
 	)
 	for i := range pods {
 		pod := &pods[i]
-		m.findFiles(ctx, pod, files[i], func(set fileSet, store func(*backend.FilesystemStats)) {
+		want := func(set fileSet, store func(*backend.FilesystemStats)) {
 			set.pod = pod.Ref.UID
 			sets, stores, owners = append(sets, set), append(stores, store), append(owners, pod)
-		})
+		}
+		m.findFiles(ctx, pod, files[i], want)
+		if m.age != backend.CachedCounts {
+			m.findDeletedFiles(pod, files[i], want)
+		}
 	}
 	for i, f := range m.counts.read(ctx, m.life, sets, m.age) {
 		if f.stats != nil {
@@ -55,7 +60,10 @@ func addOtherFiles(pod *backend.PodStats, more *backend.FilesystemStats) {
 		pod.OtherFiles = more
 		return
 	}
-	sum := pod.OtherFiles
+	addUsage(pod.OtherFiles, more)
+}
+
+func addUsage(sum, more *backend.FilesystemStats) {
 	sum.Used, sum.InodesUsed, sum.Partial = sum.Used+more.Used, sum.InodesUsed+more.InodesUsed, sum.Partial || more.Partial
 }
 
@@ -113,6 +121,42 @@ func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files p
 	}
 }
 
+// findDeletedFiles names the files that the pod has deleted and keeps open, which no walk
+// finds. They are added to the figures of their layers and volumes, so those come first.
+func (m *metering) findDeletedFiles(pod *backend.PodStats, files podFiles, want func(fileSet, func(*backend.FilesystemStats))) {
+	var all []string
+	for i, o := range files.running {
+		processes := m.processDirs(files.leaves, o.id)
+		all = append(all, processes...)
+		isRoot := func(_, mountPoint string) bool { return mountPoint == "/" }
+		want(fileSet{name: "deleted/" + o.id, kind: deletedFiles, paths: processes, isOwnMount: isRoot}, func(s *backend.FilesystemStats) {
+			if layer := pod.Containers[i].Rootfs; layer != nil {
+				addUsage(layer, s)
+			}
+		})
+	}
+	names, _ := subdirectories(m.podDir(pod.Ref.UID, volumesDir, pluginEmptyDir)) // What cannot be read is left out.
+	for _, name := range names {
+		dir := "/" + filepath.Join(string(pod.Ref.UID), volumesDir, pluginEmptyDir, name) + "/"
+		isVolume := func(root, _ string) bool { return strings.Contains(root+"/", dir) }
+		want(fileSet{name: "deleted" + dir, kind: deletedFiles, paths: all, isOwnMount: isVolume}, func(s *backend.FilesystemStats) {
+			if i := slices.IndexFunc(pod.Volumes, func(v backend.VolumeStats) bool { return v.Name == name }); i >= 0 {
+				addUsage(&pod.Volumes[i].FilesystemStats, s)
+			}
+		})
+	}
+}
+
+// processDirs returns the directories in /proc of a container's processes, lowest ID first.
+func (m *metering) processDirs(leaves []string, id string) (dirs []string) {
+	if leaf, ok := leafOf(leaves, id); ok {
+		for _, pid := range slices.Sorted(slices.Values(m.machine.cgroups.Processes(leaf))) {
+			dirs = append(dirs, m.machine.path("proc/"+strconv.Itoa(pid)))
+		}
+	}
+	return dirs
+}
+
 // reportedLayer returns the runtime's figure for a writable layer. containerd reports
 // zeros with no time for one that it has not measured.
 func (m *metering) reportedLayer(ctx context.Context, id string) *backend.FilesystemStats {
@@ -128,15 +172,12 @@ func (m *metering) reportedLayer(ctx context.Context, id string) *backend.Filesy
 // layerDir returns the directory of a container's writable layer, or "" unless its root
 // is an overlay.
 func (m *metering) layerDir(leaves []string, id string) string {
-	leaf, ok := leafOf(leaves, id)
-	if !ok {
+	processes := m.processDirs(leaves, id)
+	if len(processes) == 0 {
 		return ""
 	}
-	pids := m.machine.cgroups.Processes(leaf)
-	if len(pids) == 0 {
-		return ""
-	}
-	for line := range strings.Lines(m.machine.read("proc/" + strconv.Itoa(slices.Min(pids)) + "/mountinfo")) {
+	mounts, _ := os.ReadFile(filepath.Join(processes[0], "mountinfo")) // A process that has exited has none.
+	for line := range strings.Lines(string(mounts)) {
 		// The fifth field is the mount point, and the last has the file system's options.
 		fields := strings.Fields(line)
 		if len(fields) < 10 || fields[4] != "/" {

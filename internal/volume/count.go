@@ -18,8 +18,11 @@ type Usage struct {
 
 // Counter adds up the room that trees take. The zero value is ready to use.
 type Counter struct {
-	bytes, inodes atomic.Uint64
+	bytes, inodes, visits atomic.Uint64
 }
+
+// Visits returns how many names have been looked at, which is what a count costs.
+func (c *Counter) Visits() uint64 { return c.visits.Load() }
 
 // Usage returns what has been counted so far. It may be called during [Counter.Count].
 func (c *Counter) Usage() Usage { return Usage{Bytes: c.bytes.Load(), Inodes: c.inodes.Load()} }
@@ -147,6 +150,7 @@ func (w *countWalk) isMountPoint(info fileInfo) bool {
 }
 
 func (w *countWalk) add(info fileInfo) {
+	w.visits.Add(1)
 	if info.linked && !info.isDir {
 		if _, seen := w.linked[info.id]; seen {
 			return

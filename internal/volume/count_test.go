@@ -70,3 +70,24 @@ func TestCountThatIsCutShortSaysSo(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestCountDeletedFindsOpenFilesOnTheChosenMounts(t *testing.T) {
+	countDeleted := func(chosen bool) Usage {
+		var c Counter
+		check(t, c.CountDeleted(t.Context(), []string{"/proc/self", "/proc/absent"}, func(_, _ string) bool { return chosen }))
+		return c.Usage()
+	}
+	before, dir := countDeleted(true), tempDir(t)
+	for _, name := range []string{"gone", "named (deleted)"} {
+		put(t, dir+"/"+name, strings.Repeat("data", 1<<14))
+		for range 2 {
+			file, err := os.Open(dir + "/" + name)
+			check(t, err)
+			defer file.Close()
+		}
+	}
+	size := count(t, dir+"/gone").Bytes
+	check(t, os.Remove(dir+"/gone"))
+	equal(t, "on chosen mounts", countDeleted(true), Usage{before.Bytes + size, before.Inodes + 1})
+	equal(t, "on others", countDeleted(false), Usage{})
+}
