@@ -1,4 +1,4 @@
-// Package conformance runs Kubernetes' own node specs against an agent in the
+// Package conformance runs Kubernetes' own specs against an agent in the
 // lab. The specs in required.txt must pass; the others are only reported.
 package conformance
 
@@ -10,53 +10,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"time"
 
 	"github.com/keelet/keelet/test/lab"
 )
-
-const (
-	nodeConformance = `\[NodeConformance\]`
-	resize          = `PLR Pod InPlace Resize`
-	// longWatches observe a container for four minutes each.
-	longWatches = `Probing .* should (\*not\* be restarted|have monotonically increasing)`
-	// backOffCap waits for half an hour.
-	backOffCap = "[sig-node] Pods should cap back-off at MaxContainerBackOff [NodeConformance] [Slow]"
-)
-
-// suites gives the focus and skip patterns of each named part of the specs.
-func suites() map[string][2]string {
-	return map[string][2]string{
-		"quick":    {nodeConformance, `\[Slow\]|\[Serial\]|` + longWatches},
-		"standard": {nodeConformance, resize + "|" + regexp.QuoteMeta(backOffCap)},
-		"resize":   {resize, ""},
-		"all":      {nodeConformance, ""},
-	}
-}
-
-// selection picks specs by their full text, as Ginkgo does.
-type selection struct {
-	focus *regexp.Regexp
-	skip  *regexp.Regexp
-}
-
-func newSelection(suite, focus, skip string) (selection, error) {
-	patterns, ok := suites()[suite]
-	if !ok {
-		return selection{}, fmt.Errorf("there is no suite %q", suite)
-	}
-	if skip != "" && patterns[1] != "" {
-		skip += "|"
-	}
-	focused, focusErr := regexp.Compile(cmp.Or(focus, patterns[0]))
-	skipped, skipErr := regexp.Compile(cmp.Or(skip+patterns[1], "^$"))
-	return selection{focused, skipped}, errors.Join(focusErr, skipErr)
-}
-
-func (s selection) has(spec string) bool {
-	return s.focus.MatchString(spec) && !s.skip.MatchString(spec)
-}
 
 // run is one run of the specs.
 type run struct {
@@ -64,7 +21,9 @@ type run struct {
 	selection selection
 	procs     int
 	timeout   time.Duration
-	out       string
+	// stepTimeout bounds a spec's set-up, its body and its clean-up, each.
+	stepTimeout time.Duration
+	out         string
 }
 
 // Main is the command "lab conformance". It returns an exit code.
@@ -72,11 +31,12 @@ func Main(args []string) int {
 	var r run
 	flags := flag.NewFlagSet("lab conformance", flag.ExitOnError)
 	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet, a program's path, or both to compare the first two")
-	suite := flags.String("suite", "standard", "quick (no slow or serial specs), standard (no pod-level resize or back-off cap), resize or all")
+	suite := flags.String("suite", "standard", "quick (no slow or serial specs), standard (no pod-level resize or back-off cap), resize, all (of NodeConformance) or wide (all others)")
 	focus := flags.String("focus", "", "a `pattern` that replaces the suite's, and can reach specs outside NodeConformance")
 	skip := flags.String("skip", "", "a `pattern` of further specs to leave out")
 	flags.IntVar(&r.procs, "procs", 32, "how many specs run at once; most of them only wait")
 	flags.DurationVar(&r.timeout, "timeout", 2*time.Hour, "when to give up on the specs that are left")
+	flags.DurationVar(&r.stepTimeout, "step-timeout", time.Hour, "when to give up on one spec")
 	flags.StringVar(&r.out, "out", "", "the `directory` for each agent's report and logs (default: keelet-conformance in the temporary directory)")
 	_ = flags.Parse(args) // It exits on an error.
 
@@ -97,12 +57,12 @@ func Main(args []string) int {
 	specs.Test = true
 	return lab.Main(lab.Options{
 		Tools: []lab.Tool{
-			agent, specs,
+			agent, specs, lab.Runc15(),
 			lab.KubernetesTool("ginkgo", "github.com/onsi/ginkgo/v2/ginkgo"),
 			lab.KubernetesTool("agnhost", "k8s.io/kubernetes/test/images/agnhost"),
 			lab.KubernetesTool("nonewprivs", "k8s.io/kubernetes/test/images/nonewprivs"),
 		},
-		Packages: []string{"bash-static", "curl", "netcat-openbsd"},
+		Packages: []string{"bash-static", "curl", "netcat-openbsd", "e2fsprogs"},
 		Logs:     r.out,
 	}, r.inside)
 }
@@ -111,7 +71,7 @@ func (r *run) inside(ctx context.Context, l *lab.Lab) error {
 	if err := lab.ShareCPUAsOne(); err != nil {
 		return err
 	}
-	node, err := l.AddNode(ctx, lab.NodeOptions{Agent: r.agent, Standard: true})
+	node, err := l.AddNode(ctx, lab.NodeOptions{Agent: r.agent, Standard: true, Runc: lab.Runc15().Name})
 	if err != nil {
 		return err
 	}
@@ -121,11 +81,17 @@ func (r *run) inside(ctx context.Context, l *lab.Lab) error {
 	if err != nil {
 		return fmt.Errorf("stand-in images: %w", err)
 	}
+	if err := nameAgentKubelet(node); err != nil {
+		return err
+	}
 	if err := node.StartAgent(ctx); err != nil {
 		return err
 	}
+	if err := errors.Join(routeToAPIServer(ctx), replaceTmp(l, r.out)); err != nil {
+		return err
+	}
 	results, err := r.specs(ctx, l, env)
-	if err != nil {
+	if err := errors.Join(err, freeLoopDevices(ctx)); err != nil {
 		return err
 	}
 	err = judge(os.Stdout, results, required(), r.selection)

@@ -90,7 +90,8 @@ func (r *run) ginkgo(ctx context.Context, l *lab.Lab, env []string, b batch) err
 	cmd := exec.CommandContext(ctx, "ginkgo", "--no-color", "--silence-skips", "--grace-period=5s",
 		fmt.Sprint("--procs=", b.procs), fmt.Sprint("--timeout=", r.timeout), "--focus="+b.focus, "--skip="+b.skip,
 		"--output-dir="+r.out, "--json-report="+filepath.Base(report), specs, "--",
-		"--kubeconfig="+l.Kubeconfig, "--provider=skeleton", "--dump-logs-on-failure=false")
+		"--kubeconfig="+l.Kubeconfig, "--provider=skeleton", "--num-nodes=1", fmt.Sprint("--step-timeout=", r.stepTimeout),
+		"--dump-logs-on-failure=false")
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = l.Dir, env, log, log
 	// Ginkgo fails with any spec, required or not, so the report decides.
 	ran := cmd.Run()

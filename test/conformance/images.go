@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/keelet/keelet/test/lab"
@@ -70,6 +71,15 @@ func standIns(ctx context.Context, l *lab.Lab, registry *lab.Registry) (map[stri
 	agnhost, setuid, kitten := maps.Clone(base), maps.Clone(base), maps.Clone(base)
 	agnhost["bin/sh"] = lab.File{Link: "bash"} // Busybox would run its own nc, which lacks UDP.
 	agnhost["agnhost-2"] = lab.File{Link: "agnhost"}
+	// The volume specs run the node's own mkfs and losetup, through an nsenter that is not busybox's.
+	onNode := []string{"PATH=/usr/local/bin:/bin:/usr/bin:/usr/sbin:/sbin"}
+	addImageUser(agnhost)
+	nginx, nautilus, glibc := maps.Clone(base), maps.Clone(base), maps.Clone(base)
+	nginx["usr/share/nginx/html/index.html"] = lab.File{Data: []byte("Welcome to nginx!\n"), Mode: 0o644}
+	nautilus["data.json"] = lab.File{Data: []byte(`{"image": "nautilus.jpg"}`), Mode: 0o644}
+	serve := func(dir string) lab.ImageConfig {
+		return lab.ImageConfig{Cmd: shell(`trap "exit 0" TERM; httpd -f -p 80 -h ` + dir + ` & wait`)}
+	}
 	kitten["data.json"] = lab.File{Data: []byte(`{"image": "kitten.jpg"}`), Mode: 0o644}
 	kitten["etc/os-release"] = lab.File{Data: []byte(`NAME="A stand-in for Alpine Linux"`), Mode: 0o644}
 	server, issueErr := l.Issue("localhost")
@@ -80,21 +90,35 @@ func standIns(ctx context.Context, l *lab.Lab, registry *lab.Registry) (map[stri
 	return map[string]lab.Image{
 			"pause":             pause,
 			"busybox":           {Files: base, Config: sh},
-			"glibc-dns-testing": {Files: base, Config: sh},
+			"glibc-dns-testing": {Files: glibc, Config: sh},
 			"kitten":            {Files: kitten, Config: sh},
 			"nonroot":           {Files: base, Config: lab.ImageConfig{Cmd: sh.Cmd, User: "1234"}},
 			"nonewprivs":        {Files: setuid, Config: lab.ImageConfig{Cmd: []string{"nnp"}}},
-			"agnhost":           {Files: agnhost, Config: lab.ImageConfig{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}},
-			"nginx":             {Files: base, Config: lab.ImageConfig{Cmd: shell(`echo ok >/tmp/index.html; trap "exit 0" TERM; httpd -f -p 80 -h /tmp & wait`)}},
+			"agnhost":           {Files: agnhost, Config: lab.ImageConfig{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}, Env: onNode}},
+			"nginx":             {Files: nginx, Config: serve("/usr/share/nginx/html")},
+			"nautilus":          {Files: nautilus, Config: serve("/")},
 		}, errors.Join(
 			addProgram(setuid, "bin/nnp", "nonewprivs", 0o4755),
 			addProgram(agnhost, "agnhost", "agnhost", 0),
 			addProgram(agnhost, "usr/bin/curl", "curl", 0),
 			addProgram(agnhost, "bin/nc", "nc.openbsd", 0),
+			addProgram(agnhost, "bin/nsenter", "nsenter", 0),
+			addProgram(agnhost, "usr/bin/getent", "getent", 0),
+			addProgram(glibc, "usr/bin/getent", "getent", 0),
 			addFile(agnhost, "localhost.crt", server.Cert, 0o644),
 			addFile(agnhost, "localhost.key", server.Key, 0o644),
 			addServedImage(ctx, agnhost, registry, pause),
 		)
+}
+
+// addImageUser adds the user and the groups that the specs of supplemental groups expect in agnhost.
+func addImageUser(files lab.Files) {
+	for name, lines := range map[string]string{
+		"etc/passwd": "user-defined-in-image:x:1000:1000::/:/bin/sh\n",
+		"etc/group":  "user-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\n",
+	} {
+		files[name] = lab.File{Data: slices.Concat(files[name].Data, []byte(lines)), Mode: 0o644}
+	}
 }
 
 func addFile(files lab.Files, name, source string, mode int64) error {

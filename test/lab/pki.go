@@ -15,6 +15,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 )
 
+// APIServiceIP is the address of the Service "kubernetes".
+const APIServiceIP = "10.96.0.1"
+
 // authority is a certificate with its key, and the files that hold them.
 type authority struct {
 	KeyPair
@@ -40,7 +43,7 @@ func issue(parent *authority, base string, subject pkix.Name) (*authority, error
 		NotAfter:    time.Now().AddDate(0, 1, 0),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.ParseIP(HostIP)},
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.ParseIP(HostIP), net.ParseIP(APIServiceIP)},
 	}, key}
 	if parent == nil {
 		parent = issued
@@ -64,7 +67,7 @@ func issue(parent *authority, base string, subject pkix.Name) (*authority, error
 func (l *Lab) CAFile() string { return l.ca.Cert }
 
 // Issue returns a certificate of the cluster's authority. It identifies a user
-// with the given groups, and also serves at HostIP and 127.0.0.1.
+// with the given groups, and also serves at HostIP, APIServiceIP and 127.0.0.1.
 func (l *Lab) Issue(user string, groups ...string) (KeyPair, error) {
 	issued, err := issue(l.ca, l.path("pki", user), pkix.Name{CommonName: user, Organization: groups})
 	if err != nil {

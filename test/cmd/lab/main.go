@@ -4,6 +4,7 @@
 //	lab bench [flags]               keelet against the kubelet and bare CRI calls
 //	lab hollow [flags]              the memory of many hollow nodes
 //	lab conformance [flags]         Kubernetes' own node specs
+//	lab differ [flags]              generated inputs, with the kubelet as the oracle
 //	lab soak [flags]                churn and faults, judged from outside
 package main
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/keelet/keelet/test/bench"
 	"github.com/keelet/keelet/test/conformance"
+	"github.com/keelet/keelet/test/differ"
 	"github.com/keelet/keelet/test/soak"
 )
 
@@ -23,6 +25,7 @@ func main() {
 	// Each takes the arguments that follow its name, and returns an exit code.
 	commands := map[string]func(args []string) int{
 		"conformance": conformance.Main,
+		"differ":      differ.Main,
 		"bench":       bench.Main,
 		"soak":        soak.Main,
 		"hollow":      bench.Hollow,

@@ -1,0 +1,81 @@
+package conformance
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+const (
+	// nodeConformance is the specs of upstream's test/e2e/common that have that label.
+	nodeConformance = `\[sig-(node|storage|network)\].*\[NodeConformance\]`
+	resize          = `PLR Pod InPlace Resize`
+	// longWatches observe a container for four minutes each.
+	longWatches = `Probing .* should (\*not\* be restarted|have monotonically increasing)`
+	// backOffCap waits for half an hour.
+	backOffCap = "[sig-node] Pods should cap back-off at MaxContainerBackOff [NodeConformance] [Slow]"
+)
+
+func anyOf(patterns ...string) string { return strings.Join(patterns, "|") }
+
+// notWide is what the wide suite leaves out of upstream's specs.
+func notWide() string {
+	return anyOf(
+		nodeConformance,
+		// These need CSI, a network volume, a device plugin or pod certificates, which keelet lacks.
+		`CSI Mock|CSI Volumes|Volume metrics|NFS|Flexvolumes|GPUDevicePlugin|Projected PodCertificate|StaticPods \[Feature:Kind\]`,
+		`\[Driver: (azure-|cinder|iscsi|nfs|vsphere)|gce-localssd|Dynamic Provisioning|Default StorageClass|PVC Protection`,
+		// These need a gate that is off, a cloud, SSH to the node, or more of the machine than the lab has.
+		`OffByDefault|\[Provider:|\[Flaky\]|kubelet restarts|kubelet is down|after restarting|network filesystem|NodeLogQuery`,
+		`HugePages|AppArmor|KubeletInUserNamespace|KubeletCredentialProviders|ResourceUsageTracking|PodGarbageCollector|Logging soak`,
+		`with a configured handler|with scheduling with(out)? taints|configured hostUID`,
+		// These need a second node.
+		`on different node|spread across nodes|Multi-AZ|PodTopologySpread|SchedulerPriorities|NoSNAT`,
+		// These are about kube-proxy, a network plugin or cluster DNS. The lab has none.
+		`\[sig-network\] (Services|Service |Conntrack|Connectivity|KubeProxy|LoadBalancers|LocalhostNodePorts|Netpol|Topology|Traffic|\[Feature:)`,
+		`\[sig-network\] (Networking (Granular Checks: Services|IPerf2|.*sctp|should (check|provide))|EndpointSlice should support a Service)`,
+		`DNS (configMap|should (provide DNS|resolve|work with|support configurable pod resolv))|HostNetwork should resolve`,
+		`Guestbook|CockroachDB|OIDC discovery|in-cluster config|exec through an HTTP proxy`,
+		// These never reach a node.
+		`\[sig-network\] (DefaultIngressClass|Ingress|ServiceCIDR|EndpointSliceMirroring|Endpoints should|API Server)| API operations|CSI Conformance`,
+		`Kubectl (api-versions|cluster-info|create quota|get componentstatuses|validation|version|taint|prune)|kuberc|Proxy server|kubectl subresource`,
+		`\[sig-auth\] (Certificates|SelfSubjectReview|SubjectReview|CRUD)|\[sig-instrumentation\] (Events|NativeHistograms)|from (API server|a ControllerManager|a Scheduler)`,
+		`\[sig-node\] (Lease|PodTemplates|Node Lifecycle)|\[sig-storage\] (CSI|Volume(Attachment|AttributesClass)|PV Protection|Retroactive)|PriorityClass endpoints|LimitRange `,
+	)
+}
+
+// suites gives the focus and skip patterns of each named part of the specs.
+func suites() map[string][2]string {
+	return map[string][2]string{
+		"quick":    {nodeConformance, `\[Slow\]|\[Serial\]|` + longWatches},
+		"standard": {nodeConformance, resize + "|" + regexp.QuoteMeta(backOffCap)},
+		"resize":   {resize, ""},
+		"all":      {nodeConformance, ""},
+		"wide":     {`\[sig-`, notWide()},
+	}
+}
+
+// selection picks specs by their full text, as Ginkgo does.
+type selection struct {
+	focus *regexp.Regexp
+	skip  *regexp.Regexp
+}
+
+func newSelection(suite, focus, skip string) (selection, error) {
+	patterns, ok := suites()[suite]
+	if !ok {
+		return selection{}, fmt.Errorf("there is no suite %q", suite)
+	}
+	if skip != "" && patterns[1] != "" {
+		skip += "|"
+	}
+	focused, focusErr := regexp.Compile(cmp.Or(focus, patterns[0]))
+	skipped, skipErr := regexp.Compile(cmp.Or(skip+patterns[1], "^$"))
+	return selection{focused, skipped}, errors.Join(focusErr, skipErr)
+}
+
+func (s selection) has(spec string) bool {
+	return s.focus.MatchString(spec) && !s.skip.MatchString(spec)
+}
