@@ -54,7 +54,7 @@ func sideBySide(w io.Writer, keelet, kubelet []result, selected selection) error
 	for _, ours := range keelet {
 		theirs := slices.ContainsFunc(kubelet, func(r result) bool { return r.spec == ours.spec && r.passed() })
 		switch {
-		case !selected.has(ours.spec):
+		case !selected.has(ours.spec), ours.skippedItself() && !theirs:
 		case ours.passed() && theirs:
 			both++
 		case ours.passed():

@@ -75,6 +75,7 @@ func standIns(ctx context.Context, l *lab.Lab, registry *lab.Registry) (map[stri
 	onNode := []string{"PATH=/usr/local/bin:/bin:/usr/bin:/usr/sbin:/sbin"}
 	addImageUser(agnhost)
 	nginx, nautilus, glibc := maps.Clone(base), maps.Clone(base), maps.Clone(base)
+	glibc["bin/sh"] = lab.File{Link: "bash"} // Busybox would run its own dd, which cannot bypass the cache.
 	nginx["usr/share/nginx/html/index.html"] = lab.File{Data: []byte("Welcome to nginx!\n"), Mode: 0o644}
 	nautilus["data.json"] = lab.File{Data: []byte(`{"image": "nautilus.jpg"}`), Mode: 0o644}
 	serve := func(dir string) lab.ImageConfig {
@@ -105,6 +106,7 @@ func standIns(ctx context.Context, l *lab.Lab, registry *lab.Registry) (map[stri
 			addProgram(agnhost, "bin/nsenter", "nsenter", 0),
 			addProgram(agnhost, "usr/bin/getent", "getent", 0),
 			addProgram(glibc, "usr/bin/getent", "getent", 0),
+			addProgram(glibc, "bin/dd", "dd", 0),
 			addFile(agnhost, "localhost.crt", server.Cert, 0o644),
 			addFile(agnhost, "localhost.key", server.Key, 0o644),
 			addServedImage(ctx, agnhost, registry, pause),

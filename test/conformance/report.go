@@ -23,6 +23,9 @@ type result struct {
 
 func (r result) passed() bool { return r.state == "passed" }
 
+// skippedItself tells a spec that gave a reason from one that was never reached.
+func (r result) skippedItself() bool { return r.state == "skipped" && r.message != "" }
+
 // merge combines two reports of the same specs, each of which skipped what the other ran.
 func merge(first, second []result) []result {
 	for i, r := range second {
@@ -64,11 +67,16 @@ func readReport(file string) ([]result, error) {
 // judge prints what did not pass. It fails if a required spec was selected and
 // did not pass, for whatever reason, or if one does not exist.
 func judge(w io.Writer, results []result, required []string, selected selection) error {
-	var total, passed, broken int
+	var total, passed, broken, skipped int
 	unseen := slices.Clone(required)
 	for _, r := range results {
 		unseen = slices.DeleteFunc(unseen, func(spec string) bool { return spec == r.spec })
 		if !selected.has(r.spec) {
+			continue
+		}
+		isRequired := slices.Contains(required, r.spec)
+		if r.skippedItself() && !isRequired {
+			skipped++
 			continue
 		}
 		total++
@@ -77,13 +85,13 @@ func judge(w io.Writer, results []result, required []string, selected selection)
 			continue
 		}
 		kind := "optional"
-		if slices.Contains(required, r.spec) {
+		if isRequired {
 			kind = "REQUIRED"
 			broken++
 		}
 		fmt.Fprintf(w, "%s, %s: %s\n    %.300s\n", kind, r.state, r.spec, strings.Join(strings.Fields(r.message), " "))
 	}
-	fmt.Fprintf(w, "%d of %d specs passed.\n", passed, total)
+	fmt.Fprintf(w, "%d of %d specs passed. %d more do not apply, and skipped themselves.\n", passed, total, skipped)
 	switch {
 	case len(unseen) > 0:
 		return fmt.Errorf("%d required specs are not in the report, among them %q", len(unseen), unseen[0])

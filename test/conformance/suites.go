@@ -27,12 +27,14 @@ func notWide() string {
 		// These need CSI, a network volume, a device plugin or pod certificates, which keelet lacks.
 		`CSI Mock|CSI Volumes|Volume metrics|NFS|Flexvolumes|GPUDevicePlugin|Projected PodCertificate|StaticPods \[Feature:Kind\]`,
 		`\[Driver: (azure-|cinder|iscsi|nfs|vsphere)|gce-localssd|Dynamic Provisioning|Default StorageClass|PVC Protection`,
+		// These need a local device to be formatted or grown, which keelet does not do.
+		`LocalVolumeType: block\] \[Testpattern: Pre-provisioned PV \((default fs|ext|xfs|filesystem volmode)|blockfswithoutformat|PersistentVolumes-expansion`,
 		// These need a gate that is off, a cloud, SSH to the node, or more of the machine than the lab has.
 		`OffByDefault|\[Provider:|\[Flaky\]|kubelet restarts|kubelet is down|after restarting|network filesystem|NodeLogQuery`,
 		`HugePages|AppArmor|KubeletInUserNamespace|KubeletCredentialProviders|ResourceUsageTracking|PodGarbageCollector|Logging soak`,
 		`with a configured handler|with scheduling with(out)? taints|configured hostUID`,
 		// These need a second node.
-		`on different node|spread across nodes|Multi-AZ|PodTopologySpread|SchedulerPriorities|NoSNAT`,
+		`on different node|spread across nodes|due to wrong node|node different from|Multi-AZ|PodTopologySpread|SchedulerPriorities|NoSNAT`,
 		// These are about kube-proxy, a network plugin or cluster DNS. The lab has none.
 		`\[sig-network\] (Services|Service |Conntrack|Connectivity|KubeProxy|LoadBalancers|LocalhostNodePorts|Netpol|Topology|Traffic|\[Feature:)`,
 		`\[sig-network\] (Networking (Granular Checks: Services|IPerf2|.*sctp|should (check|provide))|EndpointSlice should support a Service)`,
