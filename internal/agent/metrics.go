@@ -3,6 +3,7 @@ package agent
 import (
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
@@ -23,9 +24,9 @@ type Metrics interface {
 	PodRunning(total time.Duration, own *time.Duration)
 	// PodWorked reports a stretch of calls for one pod.
 	PodWorked(operation string, took time.Duration)
-	SandboxRan(handler string, took time.Duration, err error)
+	SandboxRan(pod *v1.Pod, took time.Duration, err error)
 	// ContainerStarted reports one try. The failure is a reason, or empty.
-	ContainerStarted(kind, failure string)
+	ContainerStarted(pod *v1.Pod, kind, failure string)
 	ContainerTerminated(kind string, code int32, reason string)
 	ImagePulled(size uint64, took time.Duration)
 	ImageCollected(reason string)
@@ -65,8 +66,8 @@ func (nobody) PodAdded(int, time.Duration)               {}
 func (nobody) PodStarted(time.Duration)                  {}
 func (nobody) PodRunning(time.Duration, *time.Duration)  {}
 func (nobody) PodWorked(string, time.Duration)           {}
-func (nobody) SandboxRan(string, time.Duration, error)   {}
-func (nobody) ContainerStarted(string, string)           {}
+func (nobody) SandboxRan(*v1.Pod, time.Duration, error)  {}
+func (nobody) ContainerStarted(*v1.Pod, string, string)  {}
 func (nobody) ContainerTerminated(string, int32, string) {}
 func (nobody) ImagePulled(uint64, time.Duration)         {}
 func (nobody) ImageCollected(string)                     {}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
@@ -139,12 +138,12 @@ func (m *podMetrics) called(action lifecycle.Action, result lifecycle.Result, to
 	}
 	countFailure := func(container, reason string) {
 		if result.Err != nil {
-			m.metrics.ContainerStarted(m.kindOf(container), cmp.Or(backend.ReasonOf(result.Err), reason))
+			m.metrics.ContainerStarted(m.spec, m.kindOf(container), cmp.Or(backend.ReasonOf(result.Err), reason))
 		}
 	}
 	switch a := action.(type) {
 	case lifecycle.RunSandbox:
-		m.metrics.SandboxRan(ptr.Deref(m.spec.Spec.RuntimeClassName, ""), took, result.Err)
+		m.metrics.SandboxRan(m.spec, took, result.Err)
 	case lifecycle.PullImage:
 		countFailure(a.Container, "ErrImagePull")
 		m.lastPull = time.Now()
@@ -161,7 +160,7 @@ func (m *podMetrics) called(action lifecycle.Action, result lifecycle.Result, to
 		if result.Err != nil || slices.ContainsFunc(result.Found.Containers, failedToStart) {
 			failure = "RunContainerError"
 		}
-		m.metrics.ContainerStarted(m.kindOf(a.Name), failure)
+		m.metrics.ContainerStarted(m.spec, m.kindOf(a.Name), failure)
 	}
 }
 

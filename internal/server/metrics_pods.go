@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // podSeries counts the starts and ends of pods and containers.
@@ -14,6 +16,7 @@ type podSeries struct {
 	containersPerPod, workerStarts, starts, totalStarts, ownStarts prometheus.Histogram
 	work, sandboxRuns, pulls                                       *prometheus.HistogramVec
 	sandboxes, failedSandboxes                                     prometheus.Counter
+	userNamespaces, failedUserNamespaces                           prometheus.Counter
 	sandboxErrors, containers, failedContainers, exits             *prometheus.CounterVec
 	rejections, evictions, preemptions, collectedImages            *prometheus.CounterVec
 }
@@ -40,6 +43,9 @@ func newPodSeries(r registry) podSeries {
 		evictions:        r.counters("kubelet_evictions", "Pods that were evicted.", "eviction_signal"),
 		preemptions:      r.counters("kubelet_preemptions", "Pods that were stopped to make room for a critical one.", "preemption_signal"),
 		collectedImages:  r.counters("kubelet_image_garbage_collected_total", "Unused images that were removed.", "reason"),
+
+		userNamespaces:       r.counter("kubelet_started_user_namespaced_pods_total", "Tries to run a sandbox in a user namespace."),
+		failedUserNamespaces: r.counter("kubelet_started_user_namespaced_pods_errors_total", "Tries to run a sandbox or a container in a user namespace that failed."),
 	}
 }
 
@@ -66,22 +72,36 @@ func (p *podSeries) PodWorked(operation string, took time.Duration) {
 }
 
 // SandboxRan implements [agent.Metrics].
-func (p *podSeries) SandboxRan(handler string, took time.Duration, err error) {
+func (p *podSeries) SandboxRan(pod *v1.Pod, took time.Duration, err error) {
+	class := label(ptr.Deref(pod.Spec.RuntimeClassName, ""))
 	p.sandboxes.Inc()
-	p.sandboxRuns.WithLabelValues(label(handler)).Observe(took.Seconds())
-	if err != nil {
-		p.failedSandboxes.Inc()
-		p.sandboxErrors.WithLabelValues(label(handler)).Inc()
+	p.sandboxRuns.WithLabelValues(class).Observe(took.Seconds())
+	if hasUserNamespace(pod) {
+		p.userNamespaces.Inc()
+	}
+	if err == nil {
+		return
+	}
+	p.failedSandboxes.Inc()
+	p.sandboxErrors.WithLabelValues(class).Inc()
+	if hasUserNamespace(pod) {
+		p.failedUserNamespaces.Inc()
 	}
 }
 
 // ContainerStarted implements [agent.Metrics].
-func (p *podSeries) ContainerStarted(kind, failure string) {
+func (p *podSeries) ContainerStarted(pod *v1.Pod, kind, failure string) {
 	p.containers.WithLabelValues(kind).Inc()
-	if failure != "" {
-		p.failedContainers.WithLabelValues(kind, label(failure)).Inc()
+	if failure == "" {
+		return
+	}
+	p.failedContainers.WithLabelValues(kind, label(failure)).Inc()
+	if hasUserNamespace(pod) {
+		p.failedUserNamespaces.Inc()
 	}
 }
+
+func hasUserNamespace(pod *v1.Pod) bool { return !ptr.Deref(pod.Spec.HostUsers, true) }
 
 // ContainerTerminated implements [agent.Metrics].
 func (p *podSeries) ContainerTerminated(kind string, code int32, reason string) {

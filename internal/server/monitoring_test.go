@@ -104,6 +104,9 @@ func TestSeriesOfTheAgent(t *testing.T) {
 	m := n.config.Metrics
 	m.WatchClientCertificate(fixedRenewer{time.Now().Add(-time.Hour)})
 	m.WatchServingCertificate(fixedRenewer{})
+	remapped := &v1.Pod{Spec: v1.PodSpec{HostUsers: new(false)}}
+	m.SandboxRan(remapped, time.Second, nil)
+	m.ContainerStarted(remapped, "container", "RunContainerError")
 	m.Rejected("OutOfexample.com/gpu")
 	m.ContainerTerminated("container", 1, "bad\xff")
 	for _, size := range []uint64{10 << 20, 10<<20 + 1, 1 << 30, 1 << 40} {
@@ -129,6 +132,7 @@ func TestSeriesOfTheAgent(t *testing.T) {
 		"kubelet_certificate_manager_client_ttl_seconds -36", "kubelet_certificate_manager_client_expiration_renew_errors 3",
 		"kubelet_certificate_manager_server_ttl_seconds +Inf", "kubelet_server_expiration_renew_errors 3",
 		`kubelet_admission_rejections_total{reason="OutOfExtendedResources"} 1`, `reason="bad?"} 1`,
+		"kubelet_started_user_namespaced_pods_total 1", "kubelet_started_user_namespaced_pods_errors_total 1",
 		`"0-10MB"} 1`, `"10MB-100MB"} 1`, `"500MB-1GB"} 1`, `"GT100GB"} 1`,
 		`storage_operation_duration_seconds_count{migrated="false",operation_name="volume_mount",status="fail-unknown",volume_plugin="kubernetes.io/local-volume"} 1`,
 		`rest_client_requests_total{code="404",host="`+api.Listener.Addr().String()+`",method="GET"} 1`, "rest_client_request_duration_seconds_bucket",
