@@ -9,9 +9,11 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
 	"github.com/keelet/keelet/backend/cri"
@@ -19,7 +21,9 @@ import (
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/hostsetup"
 	"github.com/keelet/keelet/internal/member"
+	"github.com/keelet/keelet/internal/profiling"
 	"github.com/keelet/keelet/internal/quantity"
+	"github.com/keelet/keelet/internal/server"
 )
 
 func nodeCommand() *cobra.Command {
@@ -55,33 +59,47 @@ leaves the pods running. To run manifests on one machine, use "keelet run".`,
 		if err != nil {
 			return err
 		}
-		log := nodeLogger(cmd.ErrOrStderr(), cfg)
+		process := cluster.Process{Flags: givenFlags(cmd.Flags()), Level: new(slog.LevelVar)}
+		log := nodeLogger(cmd.ErrOrStderr(), cfg, process.Level)
 		for _, warning := range warnings {
 			log.Warn(warning)
 		}
-		return runNode(cmd.Context(), cfg, *force, log)
+		return runNode(cmd.Context(), cfg, *force, process, log)
 	}
 	return cmd
 }
 
-func nodeLogger(w io.Writer, cfg *config.Config) *slog.Logger {
-	options := &slog.HandlerOptions{}
-	if cfg.Logging.Verbosity >= 4 {
-		options.Level = slog.LevelDebug
-	}
+// givenFlags returns the flags on the command line, without the values that may hold a login.
+func givenFlags(flags *pflag.FlagSet) map[string]string {
+	given := map[string]string{}
+	flags.Visit(func(flag *pflag.Flag) {
+		given[flag.Name] = flag.Value.String()
+		if strings.HasPrefix(flag.Name, "manifest-url") {
+			given[flag.Name] = "(hidden)"
+		}
+	})
+	return given
+}
+
+func nodeLogger(w io.Writer, cfg *config.Config, level *slog.LevelVar) *slog.Logger {
+	level.Set(server.LogLevel(uint64(cfg.Logging.Verbosity)))
+	options := &slog.HandlerOptions{Level: level}
 	if cfg.Logging.Format == "json" {
 		return slog.New(slog.NewJSONHandler(w, options))
 	}
 	return slog.New(slog.NewTextHandler(w, options))
 }
 
-func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logger) error {
+func runNode(ctx context.Context, cfg *config.Config, force bool, process cluster.Process, log *slog.Logger) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	klog.SetSlogLogger(log)
 	keepHeapTight()
+	if !cfg.EnableProfilingHandler {
+		profiling.Disable()
+	}
 
 	if err := checkHost(cfg); err != nil {
 		return err
@@ -100,6 +118,7 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 		return err
 	}
 	defer node.Close()
+	node.Expose(process)
 	if err := os.WriteFile("/proc/self/oom_score_adj", strconv.AppendInt(nil, int64(cfg.OOMScoreAdj), 10), 0); err != nil {
 		log.Warn("cannot set oomScoreAdj", "error", err)
 	}
@@ -109,7 +128,9 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, log *slog.Logg
 		}
 	}
 	options := runtimeOptions(cfg)
-	options.Allocatable, options.Observe, options.Log = node.PodLimits(), node.RuntimeCalled, log
+	options.Allocatable, options.Log = node.PodLimits(), log
+	metrics := node.Metrics()
+	options.Observe, options.ObserveCgroup, options.ObserveVolumes = metrics.RuntimeCalled, metrics.CgroupChanged, metrics
 	options.Memory.Unreserved, options.Pods = node.UnreservedMemory(), node.Pods
 	runtime, err := cri.New(options)
 	if err != nil {

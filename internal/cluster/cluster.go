@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -54,6 +53,7 @@ type Node struct {
 	// agent is set once the node runs.
 	agent   atomic.Pointer[agent.Agent]
 	metrics *server.Metrics
+	process Process
 }
 
 // Open locks the root directory and reads the host. It touches no pod.
@@ -77,6 +77,7 @@ func open(ctx context.Context, cfg *config.Config, host machine.Machine, network
 			n.serving = certs.Serving(n.client, cfg.CertDir, log)
 		}
 	}
+	n.watchAPIClient()
 	// Add-ons mount these, and fail if they are missing.
 	for _, dir := range []string{"plugins", "plugins_registry", "device-plugins", "pod-resources"} {
 		if err := os.MkdirAll(filepath.Join(cfg.RootDir, dir), 0o750); err != nil {
@@ -94,11 +95,6 @@ func open(ctx context.Context, cfg *config.Config, host machine.Machine, network
 
 // Close gives up the root directory.
 func (n *Node) Close() error { return n.lock.Close() }
-
-// RuntimeCalled counts a call to the runtime in the node's metrics.
-func (n *Node) RuntimeCalled(operation string, took time.Duration, err error) {
-	n.metrics.RuntimeCalled(operation, took, err)
-}
 
 // Run runs the node until the context ends, and leaves its pods running.
 func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover.Legacy) error {
@@ -169,6 +165,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 		return errors.Join(err, socket.Run(ended))
 	}
 	loops = append(loops, assembled.Run, api.Run, socket.Run)
+	loops.Add(func(ctx context.Context) { n.servePodsAPI(ctx, pods) })
 	// Both calls take the agent's locks, so a deadlock starves the watchdog.
 	loops.Add(func(ctx context.Context) { systemd.Notify(ctx, func() { pods.Idle(); pods.Find("", "") }, n.log) })
 	if stages := parts.Protection.Shutdown; len(stages) > 0 {
@@ -206,36 +203,4 @@ func pulls(cfg *config.Config) *assembly.Pulls {
 		Parallel: int(cfg.MaxParallelImagePulls), QPS: int(cfg.RegistryPullQPS), Burst: int(cfg.RegistryBurst),
 		Verification: cfg.PullVerification, Preloaded: cfg.PreloadedImages,
 	}
-}
-
-func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent) (*server.Server, error) {
-	cfg := n.cfg
-	authn, authz := &cfg.Authentication, &cfg.Authorization
-	c := server.Config{
-		NodeName: cfg.NodeName,
-		TLS: server.TLS{
-			CertFile: cfg.TLSCertFile, KeyFile: cfg.TLSPrivateKeyFile, CertDir: cfg.CertDir,
-			MinVersion: cfg.TLSMinVersion, CipherSuites: cfg.TLSCipherSuites,
-		},
-		Auth: server.Auth{
-			ClientCAFile: authn.X509.ClientCAFile, Anonymous: authn.Anonymous.Enabled, Tokens: authn.Webhook.Enabled,
-			AlwaysAllow: authz.Mode == "AlwaysAllow",
-			TokenTTL:    authn.Webhook.CacheTTL.Duration, AllowTTL: authz.Webhook.AllowedTTL.Duration, DenyTTL: authz.Webhook.DeniedTTL.Duration,
-		},
-		Pods: pods, Metrics: n.metrics, Configz: configz{cfg, runtime}, NoDebuggingHandlers: !cfg.EnableDebuggingHandlers, Log: n.log,
-	}
-	if cfg.EnableServer {
-		c.Address = netip.AddrPortFrom(cfg.Address.Addr, uint16(cfg.Port)).String()
-	}
-	if cfg.HealthzPort != 0 {
-		c.HealthzAddress = netip.AddrPortFrom(cfg.HealthzBindAddress.Addr, uint16(cfg.HealthzPort)).String()
-	}
-	if n.client != nil {
-		c.Auth.Reviewer = n.client
-	}
-	if n.serving != nil {
-		c.TLS.Certificate = n.serving.Certificate
-	}
-	c.Meter, _ = runtime.(backend.Meter)
-	return server.New(c)
 }

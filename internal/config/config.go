@@ -158,17 +158,24 @@ type Config struct {
 	PullVerification      string   `json:"imagePullCredentialsVerificationPolicy" default:"NeverVerifyPreloadedImages" help:"When a pod must show credentials for an image that is present"`
 	PreloadedImages       []string `json:"preloadedImagesVerificationAllowlist" help:"Images that need none, under NeverVerifyAllowlistedImages"`
 
-	EnableServer            bool     `json:"enableServer" flag:"enable-server" default:"true" help:"Serve the HTTPS API"`
-	Address                 IP       `json:"address" flag:"address" default:"0.0.0.0" help:"The address of the HTTPS API"`
-	Port                    int32    `json:"port" flag:"port" default:"10250" help:"The port of the HTTPS API"`
-	TLSCertFile             string   `json:"tlsCertFile" flag:"tls-cert-file" path:"file" help:"The serving certificate; self-signed if not given"`
-	TLSPrivateKeyFile       string   `json:"tlsPrivateKeyFile" flag:"tls-private-key-file" path:"file" help:"Its key"`
-	TLSMinVersion           string   `json:"tlsMinVersion" flag:"tls-min-version" unset:"VersionTLS12" help:"From VersionTLS10 to VersionTLS13"`
-	TLSCipherSuites         []string `json:"tlsCipherSuites" flag:"tls-cipher-suites" help:"The TLS 1.2 cipher suites to allow"`
-	EnableDebuggingHandlers bool     `json:"enableDebuggingHandlers" flag:"enable-debugging-handlers" default:"true" help:"Serve logs, exec, attach and port-forward"`
-	HealthzBindAddress      IP       `json:"healthzBindAddress" flag:"healthz-bind-address" default:"127.0.0.1" help:"The address of the plain /healthz"`
-	HealthzPort             int32    `json:"healthzPort" flag:"healthz-port" default:"10248" zero:"kept" help:"Its port; 0 turns it off"`
-	Authentication          struct {
+	EnableServer              bool     `json:"enableServer" flag:"enable-server" default:"true" help:"Serve the HTTPS API"`
+	Address                   IP       `json:"address" flag:"address" default:"0.0.0.0" help:"The address of the HTTPS API"`
+	Port                      int32    `json:"port" flag:"port" default:"10250" help:"The port of the HTTPS API"`
+	TLSCertFile               string   `json:"tlsCertFile" flag:"tls-cert-file" path:"file" help:"The serving certificate; self-signed if not given"`
+	TLSPrivateKeyFile         string   `json:"tlsPrivateKeyFile" flag:"tls-private-key-file" path:"file" help:"Its key"`
+	TLSMinVersion             string   `json:"tlsMinVersion" flag:"tls-min-version" unset:"VersionTLS12" help:"From VersionTLS10 to VersionTLS13"`
+	TLSCipherSuites           []string `json:"tlsCipherSuites" flag:"tls-cipher-suites" help:"The TLS 1.2 cipher suites to allow"`
+	EnableDebuggingHandlers   bool     `json:"enableDebuggingHandlers" flag:"enable-debugging-handlers" default:"true" help:"Serve logs, exec, attach and port-forward"`
+	TLSCurvePreferences       []int32  `json:"tlsCurvePreferences" help:"The key exchanges to allow, by number: 23 is P-256, 29 is X25519"`
+	ReadOnlyPort              int32    `json:"readOnlyPort" flag:"read-only-port" help:"A plain HTTP port that shows pods, stats and metrics to anyone; 0 turns it off"`
+	EnableSystemLogHandler    bool     `json:"enableSystemLogHandler" default:"true" help:"Serve the files under /var/log on /logs/"`
+	EnableSystemLogQuery      bool     `json:"enableSystemLogQuery" default:"false" help:"Also answer queries of the journal there"`
+	EnableProfilingHandler    bool     `json:"enableProfilingHandler" default:"true" help:"Serve the agent's profiles on /debug/pprof/"`
+	EnableContentionProfiling bool     `json:"enableContentionProfiling" flag:"contention-profiling" help:"Also profile where it blocks"`
+	EnableDebugFlagsHandler   bool     `json:"enableDebugFlagsHandler" default:"true" help:"Let a PUT to /debug/flags/v set the log's verbosity"`
+	HealthzBindAddress        IP       `json:"healthzBindAddress" flag:"healthz-bind-address" default:"127.0.0.1" help:"The address of the plain /healthz"`
+	HealthzPort               int32    `json:"healthzPort" flag:"healthz-port" default:"10248" zero:"kept" help:"Its port; 0 turns it off"`
+	Authentication            struct {
 		X509 struct {
 			ClientCAFile string `json:"clientCAFile" flag:"client-ca-file" path:"file" help:"Client certificates that this CA signed are accepted"`
 		} `json:"x509"`

@@ -15,6 +15,7 @@ const (
 	ClusterTrustBundleProjection       Gate = "ClusterTrustBundleProjection"
 	ComponentFlagz                     Gate = "ComponentFlagz"
 	ComponentStatusz                   Gate = "ComponentStatusz"
+	ContainerCheckpoint                Gate = "ContainerCheckpoint"
 	ContainerRestartRules              Gate = "ContainerRestartRules"
 	CustomCPUCFSQuotaPeriod            Gate = "CustomCPUCFSQuotaPeriod"
 	DefaultPodSysctls                  Gate = "DefaultPodSysctls"
@@ -61,38 +62,43 @@ func gateSpecs() map[Gate]gateSpec {
 		return gateSpec{on: true, stage: allBeta, needs: needs, effect: effect}
 	}
 	specs := map[Gate]gateSpec{
-		allAlpha:                        {effect: "Turns on the alpha gates of this table"},
-		allBeta:                         {on: true, effect: "Turns off the beta gates of this table"},
-		CustomCPUCFSQuotaPeriod:         {on: true, effect: "cpuCFSQuotaPeriod must be 100ms"},
-		GracefulNodeShutdown:            beta("shutdownGracePeriod is refused", ""),
-		ShutdownByPodPriority:           beta("shutdownGracePeriodByPodPriority is refused", GracefulNodeShutdown),
-		KubeletCrashLoopBackOffMax:      beta("crashLoopBackOff is refused", ""),
-		KubeletEnsureSecretPulledImages: beta("Any pod may use an image that is present", ""),
-		RotateKubeletServerCertificate:  beta("serverTLSBootstrap is refused", ""),
-		ClusterTrustBundleProjection:    {on: true, needs: "ClusterTrustBundle", effect: "A pod that projects a trust bundle does not start"},
-		ContainerRestartRules:           beta("A container's own restartPolicy and restartPolicyRules are ignored; sidecars stay", ""),
-		RestartAllContainers:            beta("The Node does not declare it, and rejects a pod that has such a rule", ContainerRestartRules),
-		PodLevelResources:               beta("A pod that has spec.resources is rejected", ""),
-		PodLevelResize:                  beta("The Node does not declare it, so the API server refuses to resize a pod's own resources", PodLevelResources),
-		MemoryQoS:                       beta("Memory is neither throttled nor protected from reclaim, and the settings that ask for it are refused", ""),
-		QOSReserved:                     {stage: allAlpha, effect: "qosReserved takes effect"},
-		KubeletInUserNamespace:          beta("A machine-wide sysctl that cannot be set stops the agent", ""),
-		HugepageAwareEviction:           beta("Eviction counts the pool of huge pages as available memory", ""),
-		EnvFiles:                        beta("A variable with a fileKeyRef is empty", ""),
-		TokensForCredentialProviders:    beta("A credential provider with tokenAttributes is refused", ""),
-		"GitRepoVolumeDriver":           {locked: true},
+		allAlpha:                           {effect: "Turns on the alpha gates of this table"},
+		allBeta:                            {on: true, effect: "Turns off the beta gates of this table"},
+		CustomCPUCFSQuotaPeriod:            {on: true, effect: "cpuCFSQuotaPeriod must be 100ms"},
+		GracefulNodeShutdown:               beta("shutdownGracePeriod is refused", ""),
+		ShutdownByPodPriority:              beta("shutdownGracePeriodByPodPriority is refused", GracefulNodeShutdown),
+		KubeletCrashLoopBackOffMax:         beta("crashLoopBackOff is refused", ""),
+		KubeletEnsureSecretPulledImages:    beta("Any pod may use an image that is present", ""),
+		RotateKubeletServerCertificate:     beta("serverTLSBootstrap is refused", ""),
+		ClusterTrustBundleProjection:       {on: true, needs: "ClusterTrustBundle", effect: "A pod that projects a trust bundle does not start"},
+		ContainerRestartRules:              beta("A container's own restartPolicy and restartPolicyRules are ignored; sidecars stay", ""),
+		RestartAllContainers:               beta("The Node does not declare it, and rejects a pod that has such a rule", ContainerRestartRules),
+		PodLevelResources:                  beta("A pod that has spec.resources is rejected", ""),
+		PodLevelResize:                     beta("The Node does not declare it, so the API server refuses to resize a pod's own resources", PodLevelResources),
+		MemoryQoS:                          beta("Memory is neither throttled nor protected from reclaim, and the settings that ask for it are refused", ""),
+		QOSReserved:                        {stage: allAlpha, effect: "qosReserved takes effect"},
+		KubeletInUserNamespace:             beta("A machine-wide sysctl that cannot be set stops the agent", ""),
+		HugepageAwareEviction:              beta("Eviction counts the pool of huge pages as available memory", ""),
+		EnvFiles:                           beta("A variable with a fileKeyRef is empty", ""),
+		TokensForCredentialProviders:       beta("A credential provider with tokenAttributes is refused", ""),
+		ComponentFlagz:                     beta("/flagz is not served", ""),
+		ComponentStatusz:                   beta("/statusz is not served", ""),
+		ContainerCheckpoint:                beta("/checkpoint is not served", ""),
+		PodsAPI:                            beta("The Pods API's socket is not served", ""),
+		ReloadKubeletClientCAFile:          beta("clientCAFile is read only at start-up", ""),
+		ReloadKubeletServerCertificateFile: beta("The serving certificate's files are read only at start-up", ""),
+		"GitRepoVolumeDriver":              {locked: true},
 	}
 	add := func(spec gateSpec, names ...Gate) {
 		for _, name := range names {
 			specs[name] = spec
 		}
 	}
-	add(beta("", ""), ComponentFlagz, ComponentStatusz, ExtendWebSocketsToKubelet,
-		PodsAPI, ReloadKubeletClientCAFile, ReloadKubeletServerCertificateFile)
+	add(beta("", ""), ExtendWebSocketsToKubelet)
 	add(gateSpec{stage: allAlpha, effect: "defaultPodSysctls is accepted"}, DefaultPodSysctls)
 
 	// keelet lacks the features of the rest, unless they are locked on.
-	add(beta("", ""), "ContainerCheckpoint", "CPUManagerPolicyBetaOptions", "KubeletSeparateDiskGC", "ResourceHealthStatus",
+	add(beta("", ""), "CPUManagerPolicyBetaOptions", "KubeletSeparateDiskGC", "ResourceHealthStatus",
 		"ResourceHealthStatusMessage", "TopologyManagerPolicyBetaOptions")
 	add(gateSpec{on: true}, "ClusterTrustBundle", "KubeletPodResourcesListUseActivePods", "PodCertificateRequest", "SELinuxMount")
 	add(gateSpec{}, "AllowDNSOnlyNodeCSR", "ChangeContainerStatusOnKubeletRestart", "KubeletRegistrationGetOnExistsOnly")

@@ -39,9 +39,6 @@ type unimplemented struct {
 	StorageDriverBufferDuration  Duration `json:"-" flag:"storage-driver-buffer-duration" why:"keelet has no cAdvisor"`
 
 	SyncFrequency                             Duration                   `json:"syncFrequency" flag:"sync-frequency" default:"1m" why:"keelet acts on each change as it comes, and has no periodic sync"`
-	ReadOnlyPort                              int32                      `json:"readOnlyPort" flag:"read-only-port" why:"it is not supported"`
-	TLSCurvePreferences                       []int32                    `json:"tlsCurvePreferences" why:"it is not supported"`
-	EnableContentionProfiling                 bool                       `json:"enableContentionProfiling" flag:"contention-profiling" why:"it is not supported"`
 	StreamingConnectionIdleTimeout            Duration                   `json:"streamingConnectionIdleTimeout" flag:"streaming-connection-idle-timeout" default:"4h" why:"the runtime ends idle streams; the kubelet ignores it too"`
 	CPUManagerPolicy                          string                     `json:"cpuManagerPolicy" flag:"cpu-manager-policy" default:"none" protects:"true" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
 	CPUManagerPolicyOptions                   map[string]json.RawMessage `json:"cpuManagerPolicyOptions" flag:"cpu-manager-policy-options" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
@@ -60,11 +57,7 @@ type unimplemented struct {
 	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy" default:"Watch" why:"ConfigMaps and Secrets are watched unless they are immutable, so a pod gets the same data, no later"`
 	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion" why:"keelet hides no metric"`
 	VolumePluginDir                           string                     `json:"volumePluginDir" flag:"volume-plugin-dir" default:"/usr/libexec/kubernetes/kubelet-plugins/volume/exec/" path:"file" why:"FlexVolume drivers are not supported"`
-	EnableSystemLogHandler                    bool                       `json:"enableSystemLogHandler" default:"true" why:"it is not supported"`
-	EnableSystemLogQuery                      bool                       `json:"enableSystemLogQuery" default:"false" why:"it is not supported"`
 	ReservedMemory                            []memoryReservation        `json:"reservedMemory" flag:"reserved-memory" why:"keelet has no memory manager, so no pod's memory is pinned to a NUMA node"`
-	EnableProfilingHandler                    bool                       `json:"enableProfilingHandler" default:"true" why:"it is not supported"`
-	EnableDebugFlagsHandler                   bool                       `json:"enableDebugFlagsHandler" default:"true" why:"it is not supported"`
 	Tracing                                   map[string]json.RawMessage `json:"tracing" zero:"kept" why:"keelet exports no traces, since their library would be resident memory on every node"`
 
 	Logging struct {

@@ -110,6 +110,8 @@ func (l *loader) validate() {
 	l.lasting(&c.CPUCFSQuotaPeriod, time.Millisecond, time.Second)
 	l.between(&c.Port, 1, 65535)
 	l.between(&c.HealthzPort, 0, 65535)
+	l.between(&c.ReadOnlyPort, 0, 65535)
+	l.require(c.EnableSystemLogHandler || !c.EnableSystemLogQuery, &c.EnableSystemLogQuery, "needs enableSystemLogHandler")
 	l.between(&c.OOMScoreAdj, -1000, 1000)
 	for _, count := range []*int32{&c.MaxPods, &c.PodsPerCore, &c.EventRecordQPS, &c.EventBurst, &c.MaxParallelImagePulls,
 		&c.KubeAPIQPS, &c.KubeAPIBurst, &c.RegistryPullQPS, &c.RegistryBurst} {
@@ -192,4 +194,6 @@ func (l *loader) validateTLS() {
 	l.require(err == nil, &c.TLSMinVersion, "%v", err)
 	_, err = server.CipherSuites(c.TLSCipherSuites)
 	l.require(err == nil, &c.TLSCipherSuites, "%v", err)
+	_, err = server.Curves(c.TLSCurvePreferences)
+	l.require(err == nil, &c.TLSCurvePreferences, "%v", err)
 }
