@@ -64,7 +64,8 @@ func TestFiles(t *testing.T) {
 func TestQueries(t *testing.T) {
 	h := host(t)
 	for query, text := range map[string]string{
-		"query=keelet": "<--utc><--no-pager><--output=short-precise><--unit=keelet>",
+		"query=kubelet": "<--unit=kubelet><--unit=keelet>",
+		"query=keelet":  "<--utc><--no-pager><--output=short-precise><--unit=keelet>",
 		"query=keelet.service&tailLines=5&boot=-1&pattern=--a+b":                            "<--unit=keelet.service><--lines=5><--boot=-1><--grep=--a b>",
 		"query=keelet&sinceTime=1970-01-01T02:00:00%2B01:00&untilTime=1970-01-01T02:00:00Z": "<--since=@3600><--until=@7200>",
 		"query=cron&query=nginx&query=syslog":                                               "tickedservedbooted",

@@ -29,9 +29,13 @@ func (h Handler) serveServices(w http.ResponseWriter, r *http.Request, q query) 
 	known := strings.Fields(string(listed))
 	var units, others []string
 	for _, name := range q.services {
-		if slices.Contains(known, name+".service") || slices.Contains(known, name) {
+		switch {
+		case name == "kubelet" && slices.Contains(known, "keelet.service"):
+			// Tools ask for the node's agent by that name. After a swap both have entries.
+			units = append(units, name, "keelet")
+		case slices.Contains(known, name+".service") || slices.Contains(known, name):
 			units = append(units, name)
-		} else {
+		default:
 			others = append(others, name)
 		}
 	}
