@@ -3,13 +3,10 @@ package cri
 import (
 	"context"
 	"errors"
-	"io"
-	"net/http"
 	"net/url"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -66,34 +63,7 @@ func (b *Backend) Command(ctx context.Context, key backend.ContainerKey, argv []
 
 // Exec implements [backend.Execer], as a client of the runtime's stream server.
 func (b *Backend) Exec(ctx context.Context, key backend.ContainerKey, argv []string, streams backend.Streams) (int32, error) {
-	if streams.TTY { // A terminal has one output.
-		streams.Stderr = nil
-	}
-	if streams.Stdin == nil && streams.Stdout == nil && streams.Stderr == nil { // Runtimes want a stream.
-		streams.Stdout = io.Discard
-	}
-	location, err := b.ExecURL(ctx, key, argv, backend.StreamOptions{
-		Stdin: streams.Stdin != nil, Stdout: streams.Stdout != nil, Stderr: streams.Stderr != nil, TTY: streams.TTY,
-	})
-	if err != nil {
-		return 0, err
-	}
-	// The server is on this machine, and the runtime's certificate is of its own making.
-	direct := &rest.Config{
-		TLSClientConfig: rest.TLSClientConfig{Insecure: location.Scheme == "https"},
-		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
-	}
-	executor, err := remotecommand.NewSPDYExecutor(direct, http.MethodPost, location)
-	if err != nil {
-		return 0, retryable(err)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	options := remotecommand.StreamOptions{Stdin: streams.Stdin, Stdout: streams.Stdout, Stderr: streams.Stderr, Tty: streams.TTY}
-	if streams.Resize != nil {
-		options.TerminalSizeQueue = sizeQueue{streams.Resize, ctx.Done()}
-	}
-	err = executor.StreamWithContext(ctx, options)
+	err := runSession(ctx, streams, func(opts backend.StreamOptions) (*url.URL, error) { return b.ExecURL(ctx, key, argv, opts) })
 	if exit, ok := errors.AsType[exec.CodeExitError](err); ok {
 		return int32(exit.Code), nil
 	}
