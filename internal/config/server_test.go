@@ -1,0 +1,36 @@
+package config
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestBadServerSettingsAreNamed(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for input, want := range map[string]string{
+		"readOnlyPort: 65536":                                       "readOnlyPort",
+		"tlsCurvePreferences: [23, 7]":                              "7 is not the number of a supported key exchange",
+		"enableSystemLogQuery: true\nenableSystemLogHandler: false": "needs enableSystemLogHandler",
+	} {
+		if _, _, err := load(t, header+input); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", input, err, want)
+		}
+	}
+}
+
+// kubeadm writes 0s for every duration that it leaves alone.
+func TestACacheTTLOfZeroIsTheDefaultInAFileAndNoneAsAFlag(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const file = header + "authentication: {webhook: {cacheTTL: 0s}}\nauthorization: {webhook: {cacheAuthorizedTTL: 0s, cacheUnauthorizedTTL: 0s}}"
+	for want, flags := range map[[3]time.Duration][]string{
+		{2 * time.Minute, 5 * time.Minute, 30 * time.Second}: nil,
+		{}: {"--authentication-token-webhook-cache-ttl=0s", "--authorization-webhook-cache-authorized-ttl=0s", "--authorization-webhook-cache-unauthorized-ttl=0"},
+	} {
+		c, _ := mustLoad(t, file, flags...)
+		authz := &c.Authorization.Webhook
+		if got := [3]time.Duration{c.Authentication.Webhook.CacheTTL.Duration, authz.AllowedTTL.Duration, authz.DeniedTTL.Duration}; got != want {
+			t.Errorf("%v: got %v, want %v", flags, got, want)
+		}
+	}
+}
