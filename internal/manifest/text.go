@@ -61,6 +61,10 @@ var typeField = regexp.MustCompile(`(?m)(^|[{,])\s*["']?(apiVersion|kind)["']?\s
 
 // Resembles reports whether content seems meant as a manifest, valid or not.
 func Resembles(content []byte) bool {
+	// This is asked of growing logs, and is far quicker than the pattern.
+	if utf16Order(content) == nil && !bytes.Contains(content, []byte("kind")) && !bytes.Contains(content, []byte("apiVersion")) {
+		return false
+	}
 	if text, err := decodeText(content); err == nil {
 		return typeField.MatchString(text)
 	}

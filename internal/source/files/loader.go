@@ -22,7 +22,7 @@ const Stdin = "-"
 const stdinName = "<stdin>"
 
 // patience is how long after its last write a file that is still open counts as
-// being saved.
+// being saved, and how long other files wait for one that is.
 const patience = 10 * time.Second
 
 // Loader reads a set of paths, again and again. It is not safe for concurrent use.
@@ -38,6 +38,8 @@ type Loader struct {
 
 	parsed  map[string]*parsedFile
 	objects map[manifest.Key]*manifest.Object
+	// savingSince has when each file that is being written was first seen so.
+	savingSince map[string]time.Time
 	// homes has the file of each object that was in use before the first load.
 	homes map[manifest.Key]string
 }
@@ -54,6 +56,9 @@ type Snapshot struct {
 	Saving bool
 
 	unsound map[string]bool
+	// read has the base names of the files that count as manifests, and overdue of those
+	// that have been written to for so long that nothing waits for them any more.
+	read, overdue map[string]bool
 }
 
 // Unsound reports whether a file, or its directory, could not be read in full.

@@ -26,7 +26,7 @@ func whyIgnored(name string) string {
 		return "a hidden file"
 	case leftoverName.MatchString(name) && !twoExtensions.MatchString(name):
 		return "an editor's or a backup file"
-	case strings.EqualFold(filepath.Ext(name), ".md"), filepath.Ext(name) == ".log":
+	case strings.EqualFold(filepath.Ext(name), ".md"), filepath.Ext(name) == ".log", name == "nohup.out":
 		return "not a manifest"
 	}
 	return ""

@@ -10,10 +10,19 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+
+	"github.com/keelet/keelet/internal/wait"
 )
 
-// maxLinks ends a loop of symbolic links.
-const maxLinks = 40
+const (
+	// maxLinks ends a loop of symbolic links.
+	maxLinks = 40
+	// noteDelay is how long the coming or going of an ignored file waits for its note.
+	noteDelay = 2 * time.Second
+	// busyPause is taken when a file that is no manifest is written again and again. The
+	// kernel merges repeats of an event that nobody has read.
+	busyPause = settle / 2
+)
 
 // notifier wakes its caller when what some paths lead to may have changed.
 type notifier struct {
@@ -21,6 +30,9 @@ type notifier struct {
 	// watched holds what the kernel watches. Of its events, those matter that
 	// concern one of the names, or anything in one of the listed directories.
 	watched, names, listed map[string]bool
+	// read and polled have the base names of the files that were last taken for manifests,
+	// and of those among them whose writes are not followed.
+	read, polled map[string]bool
 }
 
 func (n *notifier) close() {
@@ -120,35 +132,81 @@ func (n *notifier) wait(ctx context.Context, limit time.Duration) bool {
 	if n.watcher != nil {
 		events, failures = n.watcher.Events, n.watcher.Errors
 	}
-	var expired, settled <-chan time.Time
+	var expired, settled, noted <-chan time.Time
 	if limit > 0 {
 		expired = time.After(limit)
 	}
-	for {
+	// changed is set once a look is certain. Until then, unknown files may call for one.
+	changed, unknown := false, map[string]bool{}
+	for previous := (fsnotify.Event{}); ; {
 		select {
 		case <-ctx.Done():
 			return false
 		case <-expired:
 			return true
-		case <-settled:
+		case <-noted:
 			return true
-		case <-failures: //nolint:errcheck // Whatever it is, events may have been lost.
-		case event := <-events:
-			if !n.matters(event) {
-				continue
+		case <-settled:
+			if changed || anyManifest(unknown) {
+				return true
 			}
+			settled, unknown = nil, map[string]bool{}
+		case <-failures: //nolint:errcheck // Whatever it is, events may have been lost.
+			changed = true
+		case event := <-events:
+			bearing := n.bearingOf(event)
+			changed = changed || bearing == onManifest
+			if bearing == onUnknownFile {
+				unknown[event.Name] = true
+			}
+			if bearing != onNothing && event.Op != fsnotify.Write && noted == nil {
+				noted = time.After(noteDelay)
+			}
+			if bearing != onManifest && event == previous {
+				wait.For(ctx, busyPause)
+			}
+			previous = event
 		}
-		if settled == nil {
+		if settled == nil && (changed || len(unknown) > 0) {
 			settled = time.After(settle)
 		}
 	}
 }
 
-func (n *notifier) matters(event fsnotify.Event) bool {
+// bearing is what an event is about.
+type bearing int
+
+const (
+	onNothing bearing = iota
+	onIgnoredFile
+	// onUnknownFile is for a file that only its content can make a manifest.
+	onUnknownFile
+	onManifest
+)
+
+func (n *notifier) bearingOf(event fsnotify.Event) bearing {
 	name := filepath.Clean(event.Name)
-	if n.names[name] {
-		return true
+	switch base := filepath.Base(name); {
+	case n.polled[base] && event.Op == fsnotify.Write:
+		return onNothing
+	case n.names[name]:
+		return onManifest
+	case !n.listed[filepath.Dir(name)]:
+		return onNothing
+	case whyIgnored(base) != "":
+		return onIgnoredFile
+	case n.read[base] || HasManifestExtension(base):
+		return onManifest
 	}
-	ignored := event.Op == fsnotify.Write && whyIgnored(filepath.Base(name)) != ""
-	return n.listed[filepath.Dir(name)] && !ignored
+	return onUnknownFile
+}
+
+// anyManifest reports whether one of some paths may now be, or lead to, a manifest.
+func anyManifest(paths map[string]bool) bool {
+	for path := range paths {
+		if info, err := os.Lstat(path); err == nil && (info.Mode()&fs.ModeSymlink != 0 || info.Mode().IsRegular() && !isOtherFile(path)) {
+			return true
+		}
+	}
+	return false
 }

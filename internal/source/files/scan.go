@@ -28,16 +28,22 @@ type parsedFile struct {
 // scanner makes one snapshot.
 type scanner struct {
 	*Snapshot
-	loader *Loader
-	parsed map[string]*parsedFile
+	loader      *Loader
+	parsed      map[string]*parsedFile
+	savingSince map[string]time.Time
+}
+
+func (l *Loader) newScanner() scanner {
+	snapshot := &Snapshot{unsound: map[string]bool{}, read: map[string]bool{}, overdue: map[string]bool{}}
+	return scanner{snapshot, l, map[string]*parsedFile{}, map[string]time.Time{}}
 }
 
 func (l *Loader) scan() *Snapshot {
-	s := scanner{&Snapshot{unsound: map[string]bool{}}, l, map[string]*parsedFile{}}
+	s := l.newScanner()
 	for _, path := range l.Paths {
 		s.path(path)
 	}
-	l.parsed = s.parsed
+	l.parsed, l.savingSince = s.parsed, s.savingSince
 	s.keepLastGood()
 	s.dropDuplicates()
 	return s.Snapshot
@@ -99,17 +105,19 @@ func (s *scanner) directory(dir string) {
 // file reads a regular file. One that need not be a manifest is ignored unless it
 // looks like one.
 func (s *scanner) file(path string, mustBeManifest bool) {
-	content, saving, err := readFile(path)
-	switch earlier := s.loader.parsed[absolute(path)]; {
+	earlier := s.loader.parsed[absolute(path)]
+	if !mustBeManifest && earlier == nil && isOtherFile(path) {
+		s.unsound[absolute(path)] = true
+		s.report(manifest.Note, path, "ignored: not a manifest")
+		return
+	}
+	s.read[filepath.Base(path)] = true
+	switch content, saving, err := readFile(path); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
 		s.failed(path, err)
-	case !mustBeManifest && earlier == nil && !manifest.Resembles(content):
-		s.unsound[absolute(path)] = true
-		s.report(manifest.Note, path, "ignored: not a manifest")
 	case saving:
-		s.Saving = true
-		s.unsound[absolute(path)] = true
+		s.noteSaving(path)
 		if earlier != nil {
 			s.use(path, earlier)
 		}
@@ -118,6 +126,31 @@ func (s *scanner) file(path string, mustBeManifest bool) {
 	default:
 		s.use(path, s.parse(path, content))
 	}
+}
+
+func (s *scanner) noteSaving(path string) {
+	since := cmp.Or(s.loader.savingSince[absolute(path)], time.Now())
+	s.savingSince[absolute(path)], s.unsound[absolute(path)] = since, true
+	if time.Since(since) <= patience {
+		s.Saving = true
+		return
+	}
+	s.overdue[filepath.Base(path)] = true
+	s.report(manifest.Warning, path, "is still being written; it is read once that ends")
+}
+
+// headSize is how much of a file is looked at to tell whether it is meant as a manifest.
+const headSize = 64 << 10
+
+// isOtherFile reports whether a file can be read, and does not start like a manifest.
+func isOtherFile(path string) bool {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	head, err := io.ReadAll(io.NewSectionReader(f, 0, headSize))
+	return err == nil && !manifest.Resembles(head)
 }
 
 func readFile(path string) (content []byte, saving bool, err error) {
@@ -131,6 +164,9 @@ func readFile(path string) (content []byte, saving bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
+	if isRecent(before) && hasWriter(f) {
+		return nil, true, nil
+	}
 	if content, err = io.ReadAll(io.LimitReader(f, manifest.MaxSize+1)); err != nil {
 		return nil, false, err
 	}
@@ -140,8 +176,10 @@ func readFile(path string) (content []byte, saving bool, err error) {
 		return nil, false, err
 	}
 	changed := before.Size() != after.Size() || !before.ModTime().Equal(after.ModTime())
-	return content, changed || open && time.Since(after.ModTime()).Abs() < patience, nil
+	return content, changed || open && isRecent(after), nil
 }
+
+func isRecent(info fs.FileInfo) bool { return time.Since(info.ModTime()).Abs() < patience }
 
 func (s *scanner) pipe(path string) {
 	f, err := os.Open(path)

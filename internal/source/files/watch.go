@@ -13,10 +13,8 @@ const (
 	// settle is the pause between an event and the look, which lets the steps of
 	// an ordinary save pass.
 	settle = 100 * time.Millisecond
-	// absence is how many further looks, each after settle, must miss an object before
-	// it counts as removed. A clock would also count a stall of the whole machine,
-	// in which an editor cannot finish its save.
-	absence = int(time.Second / settle)
+	// slowSave is how often a file is tried that has been written to for longer than patience.
+	slowSave = time.Second
 	// fallback is how often the paths are read if they cannot be watched.
 	fallback = 2 * time.Second
 )
@@ -27,7 +25,7 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 	var notifier notifier
 	defer notifier.close()
 	var last *Snapshot
-	missing := map[manifest.Key]int{}
+	var held holds
 	for {
 		// Watching comes first, so that no change falls between the two.
 		watchErr := notifier.follow(l.Paths)
@@ -40,13 +38,13 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 				Cause:    fmt.Sprintf("cannot watch the manifests, so they are read every %v: %v", fallback, watchErr),
 			})
 		}
-		if s.Saving {
+		if holding := held.apply(s, l.objects); holding || s.Saving {
 			next = settle
+		} else if len(s.overdue) > 0 {
+			next = slowSave
 		}
-		// Additions wait with a removal, or a renamed pod would run beside itself.
-		if l.mayReturn(s, missing) {
-			next = settle
-		} else if !s.same(last) {
+		notifier.read, notifier.polled = s.read, s.overdue
+		if !s.same(last) {
 			l.accept(s)
 			last = s
 			changed(s)
@@ -55,28 +53,6 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 			return
 		}
 	}
-}
-
-// mayReturn counts the looks that have missed each object, and reports whether one
-// of them does not count as removed yet.
-func (l *Loader) mayReturn(s *Snapshot, missing map[manifest.Key]int) bool {
-	present := make(map[manifest.Key]bool, len(s.Objects))
-	for _, object := range s.Objects {
-		present[object.Key] = true
-	}
-	for key := range missing {
-		if present[key] || l.objects[key] == nil {
-			delete(missing, key)
-		}
-	}
-	recent := false
-	for key := range l.objects {
-		if !present[key] {
-			missing[key]++
-			recent = recent || missing[key] <= absence
-		}
-	}
-	return recent
 }
 
 func (s *Snapshot) same(other *Snapshot) bool {
