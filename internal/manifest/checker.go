@@ -19,18 +19,27 @@ type checker struct {
 	// unread and misspelt hold the fields that lack their value because of an
 	// error that was reported already. Validation says no more about them.
 	unread, misspelt map[path]bool
+	// confidential is set for a document that may hold secrets, and hidden then has the
+	// paths to show in place of some others.
+	confidential bool
+	hidden       map[path]path
 }
 
 func newChecker(object *Object, static bool) *checker {
-	return &checker{object: object, static: static, unread: map[path]bool{}, misspelt: map[path]bool{}}
+	return &checker{object: object, static: static, unread: map[path]bool{}, misspelt: map[path]bool{}, hidden: map[path]path{}}
+}
+
+// isFull reports whether no further problem of a severity would change the report.
+func (c *checker) isFull(severity Severity) bool {
+	return len(c.problems) > maxProblems && (severity != Error || c.problems[maxProblems].Severity == Error)
 }
 
 func (c *checker) add(severity Severity, at path, format string, args ...any) {
 	switch count := len(c.problems); {
 	case count < maxProblems:
-		c.problems = append(c.problems, c.object.Problemf(severity, string(at), format, args...))
+		c.problems = append(c.problems, c.conceal(c.object.Problemf(severity, string(at), format, args...)))
 	case count == maxProblems:
-		c.problems = append(c.problems, c.object.Problemf(severity, "", "has more than %d problems; the rest are not listed", maxProblems))
+		c.problems = append(c.problems, c.conceal(c.object.Problemf(severity, "", "has more than %d problems; the rest are not listed", maxProblems)))
 	case severity == Error:
 		c.problems[maxProblems].Severity = Error
 	}
@@ -53,6 +62,9 @@ func (c *checker) strictf(at path, format string, args ...any) {
 
 // errorf reports an invalid value.
 func (c *checker) errorf(at path, format string, args ...any) {
+	if c.isFull(Error) {
+		return
+	}
 	for p := at; p != ""; p = path(parent(string(p))) {
 		if _, present := c.object.lines[string(p)]; c.unread[p] || c.misspelt[p] && !present {
 			return
@@ -66,14 +78,14 @@ type rule func(string) []string
 
 // optional applies a rule to a value that may be empty.
 func (c *checker) optional(at path, value string, r rule) {
-	if value == "" {
+	if value == "" || c.isFull(Error) {
 		return
 	}
 	for _, cause := range r(value) {
 		// The regular expression that follows helps few readers.
 		cause, _, _ = strings.Cut(cause, " (e.g. ")
 		cause, _, _ = strings.Cut(cause, " (regex used")
-		c.errorf(at, "%q is invalid: %s", value, cause)
+		c.errorf(at, "%s is invalid: %s", c.quote(value), cause)
 	}
 }
 
@@ -101,7 +113,7 @@ func (c *checker) atLeast(at path, value, low int64) {
 // unique reports a value that the set has seen before.
 func (c *checker) unique(at path, value string, seen map[string]path) {
 	if first, repeated := seen[value]; repeated && value != "" {
-		c.errorf(at, "%q is already used on line %d", value, c.object.lineOf(string(first)))
+		c.errorf(at, "%s is already used on line %d", c.quote(value), c.object.lineOf(string(first)))
 		return
 	}
 	seen[value] = at

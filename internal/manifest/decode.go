@@ -3,6 +3,7 @@ package manifest
 import (
 	"encoding/base64"
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"reflect"
@@ -111,7 +112,7 @@ func (c *checker) decodeQuantity(n *node, into *resource.Quantity, at path) {
 	}
 	quantity, err := resource.ParseQuantity(strings.TrimSpace(n.scalar))
 	if err != nil {
-		c.rejectf(at, "%q is not a quantity such as 250m, 2 or 64Mi", n.scalar)
+		c.rejectf(at, "%s is not a quantity such as 250m, 2 or 64Mi", c.quote(n.scalar))
 		return
 	}
 	*into = quantity
@@ -165,7 +166,7 @@ func (c *checker) decodeStruct(n *node, into reflect.Value, at path) {
 		field, known := fields[m.key]
 		switch {
 		case !known:
-			c.unknownField(m.key, slices.Sorted(maps.Keys(fields)), at)
+			c.unknownField(m.key, maps.Keys(fields), at)
 		case m.key != "status": // A saved status is dropped unread.
 			c.decode(m.value, field, at.field(m.key))
 		}
@@ -176,6 +177,12 @@ func (c *checker) decodeStruct(n *node, into reflect.Value, at path) {
 func (c *checker) distinct(n *node, pathOf func(string) path) []member {
 	last := make(map[string]int, len(n.members))
 	for i, m := range n.members {
+		if len(m.key) > MaxKeySize {
+			c.object.lines[string(pathOf(hiddenKey))] = m.line
+			c.rejectf(pathOf(hiddenKey), "the key is longer than the limit of %d bytes", MaxKeySize)
+			continue
+		}
+		c.hideIfDoubtful(m, pathOf)
 		c.object.lines[string(pathOf(m.key))] = m.line
 		if earlier, repeated := last[m.key]; repeated {
 			c.strictf(pathOf(m.key), "repeats the field on line %d", n.members[earlier].line)
@@ -184,16 +191,22 @@ func (c *checker) distinct(n *node, pathOf func(string) path) []member {
 	}
 	members := make([]member, 0, len(last))
 	for i, m := range n.members {
-		if last[m.key] == i {
+		if index, kept := last[m.key]; kept && index == i {
 			members = append(members, m)
 		}
 	}
 	return members
 }
 
-func (c *checker) unknownField(name string, known []string, at path) {
-	likely := Nearest(name, known)
+func (c *checker) unknownField(name string, known iter.Seq[string], at path) {
+	if c.isFull(Error) || c.static && c.isFull(Warning) {
+		return
+	}
+	likely := Nearest(name, slices.Sorted(known))
 	if likely == "" {
+		if c.confidential && !isSecretField(name) {
+			c.hidden[at.field(name)] = at.field(hiddenKey)
+		}
 		c.strictf(at.field(name), "unknown field")
 		return
 	}

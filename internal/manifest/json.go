@@ -6,6 +6,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"unicode"
 )
 
 // jsonParser reads a stream of JSON values. YAML would do for most, but lacks
@@ -21,7 +22,8 @@ func parseJSON(s section) ([]*node, *syntaxError) {
 	p := jsonParser{decoder: json.NewDecoder(strings.NewReader(s.text)), source: s.text, line: s.before + 1}
 	p.decoder.UseNumber()
 	var documents []*node
-	for strings.TrimSpace(s.text[p.offset:]) != "" {
+	// The caller refuses more documents than that.
+	for end := len(strings.TrimRightFunc(s.text, unicode.IsSpace)); p.offset < end && len(documents) <= MaxDocuments; {
 		document, err := p.value(1)
 		if err != nil {
 			return nil, err
@@ -40,7 +42,7 @@ func (p *jsonParser) token() (json.Token, *syntaxError) {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return nil, &syntaxError{p.line, "invalid JSON: the text ends too early"}
 	case err != nil:
-		return nil, &syntaxError{p.line, "invalid JSON: " + err.Error()}
+		return nil, &syntaxError{p.line, "invalid JSON: " + withoutCharacters(err.Error())}
 	}
 	return token, nil
 }

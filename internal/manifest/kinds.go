@@ -30,6 +30,8 @@ var kinds = map[string]struct {
 	"Job":                   {"batch/v1", reflect.TypeFor[batchv1.Job]()},
 }
 
+var kindNames = append(slices.Sorted(maps.Keys(kinds)), "List")
+
 // maxFileProblems is where the reader gives up on a file.
 const maxFileProblems = 1000
 
@@ -39,6 +41,8 @@ type reader struct {
 	opts     Options
 	objects  []*Object
 	problems Problems
+	// hasSecrets is set if any document may, whose data a misplaced "---" would give to another.
+	hasSecrets bool
 }
 
 // document reads an object or a list of them. The items of a typed list, such
@@ -63,6 +67,7 @@ func (r *reader) document(n *node, implied metav1.TypeMeta) {
 		object.lines[m.key] = m.line
 	}
 	c := newChecker(object, r.opts.Static)
+	c.confidential = mayHoldSecrets(n, typ.Kind) || r.hasSecrets && n.member("data").shape != null
 	itemKind, isList := strings.CutSuffix(typ.Kind, "List")
 	switch items := n.member("items"); {
 	case n.shape != mapping:
@@ -101,7 +106,7 @@ func (c *checker) listItems(n *node) []*node {
 	known := []string{"apiVersion", "kind", "metadata", "items"}
 	for _, m := range c.distinct(n, path("").field) {
 		if !slices.Contains(known, m.key) {
-			c.unknownField(m.key, known, "")
+			c.unknownField(m.key, slices.Values(known), "")
 		}
 	}
 	items := n.member("items")
@@ -118,14 +123,14 @@ func (c *checker) read(n *node, typ metav1.TypeMeta) {
 	kind, known := kinds[typ.Kind]
 	group, _, grouped := strings.Cut(typ.APIVersion, "/")
 	builtIn := !grouped || !strings.Contains(group, ".")
-	likely := Nearest(typ.Kind, append(slices.Sorted(maps.Keys(kinds)), "List"))
+	likely := Nearest(typ.Kind, kindNames)
 	switch {
 	case builtIn && !known && likely != "":
 		// To skip it would turn a slip into the removal of a pod.
 		c.rejectf("kind", "unknown kind; did you mean %q?", likely)
 		return
 	case len(validation.IsDNS1035Label(strings.ToLower(typ.Kind))) > 0:
-		c.rejectf("kind", "%q is not the name of a kind", typ.Kind)
+		c.rejectf("kind", "%s is not the name of a kind", c.quote(typ.Kind))
 		return
 	case c.static && (!builtIn || typ.Kind != "Pod"):
 		c.rejectf("kind", "a static manifest may hold only pods")
@@ -136,7 +141,7 @@ func (c *checker) read(n *node, typ metav1.TypeMeta) {
 		}
 		return
 	case typ.APIVersion != kind.apiVersion:
-		c.rejectf("apiVersion", "must be %q, not %q", kind.apiVersion, typ.APIVersion)
+		c.rejectf("apiVersion", "must be %q, not %s", kind.apiVersion, c.quote(typ.APIVersion))
 	}
 	value := reflect.New(kind.goType)
 	c.decode(n, value.Elem(), "")

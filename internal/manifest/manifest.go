@@ -8,6 +8,7 @@ package manifest
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,6 +21,10 @@ const (
 	MaxItems = 10_000   // in one list within an object
 	// MaxAliased bounds the values that aliases stand for.
 	MaxAliased = 100_000
+	// MaxEntries bounds the items of lists and the fields of mappings, in every kind.
+	MaxEntries   = 250_000
+	MaxDocuments = 20_000
+	MaxKeySize   = 1024 // bytes
 )
 
 // Options selects the rules.
@@ -62,10 +67,19 @@ func (o *Object) Problemf(severity Severity, field, format string, args ...any) 
 		Severity: severity,
 		File:     o.File,
 		Line:     o.lineOf(field),
-		Object:   o.String(),
+		Object:   Key{shorten(o.Kind), shorten(o.Namespace), shorten(o.Name)}.String(),
 		Field:    field,
 		Cause:    fmt.Sprintf(format, args...),
 	}
+}
+
+// shorten cuts a text of the file that is longer than any valid name.
+func shorten(text string) string {
+	const longest = 320
+	if len(text) <= longest {
+		return text
+	}
+	return strings.ToValidUTF8(text[:longest], "") + "…"
 }
 
 // lineOf falls back on the nearest enclosing field that the file has.
@@ -91,6 +105,7 @@ func Read(file string, content []byte, opts Options) ([]*Object, Problems) {
 	for _, err := range errs {
 		r.problems = append(r.problems, Problem{Severity: Error, File: file, Line: err.line, Cause: err.cause})
 	}
+	r.hasSecrets = slices.ContainsFunc(documents, func(n *node) bool { return mayHoldSecrets(n, n.member("kind").scalar) })
 	for _, document := range documents {
 		r.document(document, metav1.TypeMeta{})
 	}

@@ -4,6 +4,10 @@ import "strings"
 
 // Nearest returns the candidate that a word is most likely a slip for, or "".
 func Nearest(word string, candidates []string) string {
+	// Each comparison costs the product of two lengths, and a hint is not worth much.
+	if len(word) > 256 || len(word)*len(candidates) > 8192 {
+		return ""
+	}
 	word = strings.ToLower(word)
 	best, least := "", max(1, min(3, (len(word)+1)/4))+1
 	for _, candidate := range candidates {

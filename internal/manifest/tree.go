@@ -54,6 +54,10 @@ func tooDeep(line int) *syntaxError {
 	return &syntaxError{line, fmt.Sprintf("nested more deeply than the limit of %d levels", MaxDepth)}
 }
 
+func tooManyDocuments() *syntaxError {
+	return &syntaxError{cause: fmt.Sprintf("has more than the limit of %d documents; split the file", MaxDocuments)}
+}
+
 // parse returns the documents that are well-formed, and an error for each other.
 func parse(content []byte) (documents []*node, errs []*syntaxError) {
 	if len(content) > MaxSize {
@@ -63,12 +67,22 @@ func parse(content []byte) (documents []*node, errs []*syntaxError) {
 	if err != nil {
 		return nil, []*syntaxError{err}
 	}
+	if countEntries(source) > MaxEntries {
+		return nil, []*syntaxError{{cause: fmt.Sprintf("has more than the limit of %d fields and list items; split the file", MaxEntries)}}
+	}
+	sections := split(source)
+	if len(sections) > MaxDocuments+1 {
+		return nil, []*syntaxError{tooManyDocuments()}
+	}
 	var aliases aliasBudget
-	for _, part := range split(source) {
+	for _, part := range sections {
 		parsed, err := part.parse(&aliases)
 		documents = append(documents, parsed...)
 		if err != nil {
 			errs = append(errs, err)
+		}
+		if len(documents) > MaxDocuments {
+			return nil, []*syntaxError{tooManyDocuments()}
 		}
 		if aliases.spent() || len(errs) > maxFileProblems {
 			break
@@ -97,6 +111,9 @@ func split(source string) []section {
 		if (marker || opens) && !directive {
 			sections = append(sections, section{source[start:offset], before})
 			start, before = offset, lines
+		}
+		if len(sections) > MaxDocuments {
+			break // The caller refuses them.
 		}
 		directive = opens || directive && !marker
 		offset += len(line)

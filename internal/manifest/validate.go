@@ -146,11 +146,11 @@ func (c *checker) server(replicas *int32, selector *metav1.LabelSelector, templa
 	c.atLeast("spec.replicas", int64(deref(replicas)), 0)
 	switch parsed, err := metav1.LabelSelectorAsSelector(selector); {
 	case err != nil:
-		c.errorf("spec.selector", "%v", err)
+		c.errorf("spec.selector", "%s", shorten(err.Error()))
 	case selector == nil || parsed.Empty():
 		c.errorf("spec.selector", "required")
 	case !parsed.Matches(labels.Set(template.Labels)):
-		c.errorf("spec.template.metadata.labels", "do not match spec.selector (%s)", parsed)
+		c.errorf("spec.template.metadata.labels", "do not match spec.selector (%s)", shorten(parsed.String()))
 	}
 	if policy := template.Spec.RestartPolicy; policy == v1.RestartPolicyNever || policy == v1.RestartPolicyOnFailure {
 		c.errorf("spec.template.spec.restartPolicy", "must be Always in a %s", c.object.Kind)

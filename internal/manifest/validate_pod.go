@@ -51,6 +51,7 @@ func (c *checker) containers(at path, spec *v1.PodSpec, volumes []string) {
 	if len(spec.Containers) == 0 {
 		c.errorf(at.field("containers"), "a pod needs at least one container")
 	}
+	slices.Sort(volumes)
 	names, hostPorts := map[string]path{}, map[string]path{}
 	for field, container := range Containers(spec) {
 		at := at.field(field)

@@ -128,11 +128,11 @@ func (c *checker) downwardItems(at path, items []v1.DownwardAPIVolumeFile) {
 	}
 }
 
-func (c *checker) mounts(at path, container *v1.Container, volumes []string) {
+func (c *checker) mounts(at path, container *v1.Container, sortedVolumes []string) {
 	volume := func(at path, name string) {
 		c.required(at, name)
-		if name != "" && !slices.Contains(volumes, name) {
-			c.errorf(at, "the pod has no volume named %q%s", name, suggestion(name, volumes))
+		if _, found := slices.BinarySearch(sortedVolumes, name); name != "" && !found && !c.isFull(Error) {
+			c.errorf(at, "the pod has no volume named %s%s", c.quote(name), suggestion(name, sortedVolumes))
 		}
 	}
 	targets := map[string]path{}

@@ -33,7 +33,7 @@ func parseYAML(s section, aliases *aliasBudget) ([]*node, *syntaxError) {
 	var documents []*node
 	for {
 		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) || len(documents) > MaxDocuments {
 			return documents, nil
 		} else if err != nil {
 			return nil, p.explain(err)
@@ -52,12 +52,17 @@ func parseYAML(s section, aliases *aliasBudget) ([]*node, *syntaxError) {
 func (p *yamlParser) explain(err error) *syntaxError {
 	load, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
-		return &syntaxError{p.before + 1, "invalid YAML: " + err.Error()}
+		return &syntaxError{p.before + 1, "invalid YAML: " + withoutCharacters(err.Error())}
 	}
-	lines := strings.Split(strings.TrimSuffix(p.text, "\n"), "\n")
-	at := min(max(load.Mark.Line, 1), len(lines))
-	cause := "invalid YAML: " + load.Message
-	switch line := lines[at-1]; {
+	var at int
+	var line, above string
+	for next := range strings.Lines(p.text) {
+		if at, line, above = at+1, next, line; at >= load.Mark.Line {
+			break
+		}
+	}
+	cause := "invalid YAML: " + withoutCharacters(load.Message)
+	switch {
 	case strings.Contains(load.Message, "exceeded max depth"):
 		return tooDeep(p.before + at)
 	case strings.Contains(load.Message, "unknown anchor"):
@@ -71,7 +76,7 @@ func (p *yamlParser) explain(err error) *syntaxError {
 		cause += "; remove the Markdown fence"
 	case strings.Contains(line, "\u00a0"):
 		cause += "; the line has a no-break space"
-	case at > 1 && strings.Contains(lines[at-2], "\u00a0"):
+	case strings.Contains(above, "\u00a0"):
 		cause += "; the line above has a no-break space"
 	case strings.Contains(line, "{{"):
 		cause += "; " + templateHint
@@ -104,6 +109,7 @@ func (p *yamlParser) convert(from *yaml.Node, depth int) (*node, *syntaxError) {
 		return p.convert(from.Alias, depth)
 	case yaml.SequenceNode:
 		n.shape = list
+		n.items = make([]*node, 0, len(from.Content))
 		for _, item := range from.Content {
 			converted, err := p.convert(item, depth+1)
 			if err != nil {

@@ -33,4 +33,4 @@ data:
   password: hunter2! #! error: data[password]: must be base64; plain text belongs in a Secret's stringData or a ConfigMap's data
 stringData:
   pin: 1234 #! error: stringData[pin]: must be a string, not a number: put it in quotes
-  a/b: hunter2 #! error: stringData[a/b]: "a/b" is invalid: a valid config key must consist of alphanumeric characters, '-', '_' or '.'
+  a/b: hunter2 #! error: stringData[…]: what is written here is invalid: a valid config key must consist of alphanumeric characters, '-', '_' or '.'
