@@ -113,7 +113,7 @@ func TestReusedNameWaitsForTheOldPod(t *testing.T) {
 		second := r.create("web")
 		r.after(2*time.Second, "web", "Pending NameInUse")
 		r.after(5*time.Second, "web", "Running")
-		if got := r.get("web").Status.PodIP; got != string(second.UID) {
+		if got := r.get("web").Status.Message; got != string(second.UID) {
 			r.t.Errorf("the new pod has the status of %s", got)
 		}
 	})

@@ -114,7 +114,7 @@ func (r *rig) report(pod *v1.Pod, phase v1.PodPhase) {
 	if phase != v1.PodRunning {
 		state = v1.ContainerState{Terminated: &v1.ContainerStateTerminated{}}
 	}
-	pod.Status.Phase, pod.Status.PodIP = phase, string(pod.UID)
+	pod.Status.Phase, pod.Status.Message = phase, string(pod.UID)
 	pod.Status.ContainerStatuses = []v1.ContainerStatus{{Name: "app", State: state}}
 	r.mu.Lock()
 	r.pods[pod.Name] = pod

@@ -7,6 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // The bounds of a status's texts, in bytes. They keep it far below the size of a request.
@@ -19,6 +21,7 @@ const (
 // Much of it comes from a runtime, a network plugin or a provider, and one bad value
 // would have the whole write refused.
 func makeValid(status *v1.PodStatus, pod *v1.Pod) {
+	makeIPsValid(status)
 	cutText(maxName, &status.Reason)
 	cutText(maxMessage, &status.Message)
 	cutTimes(status.StartTime)
@@ -43,6 +46,25 @@ func makeValid(status *v1.PodStatus, pod *v1.Pod) {
 				c.User = nil
 			}
 		}
+	}
+}
+
+func makeIPsValid(status *v1.PodStatus) {
+	podIPs, hostIPs := []string{status.PodIP}, []string{status.HostIP}
+	for _, ip := range status.PodIPs {
+		podIPs = append(podIPs, ip.IP)
+	}
+	for _, ip := range status.HostIPs {
+		hostIPs = append(hostIPs, ip.IP)
+	}
+	status.PodIP, status.PodIPs, status.HostIP, status.HostIPs = "", nil, "", nil
+	for _, ip := range podspec.OnePerFamily(podIPs) {
+		status.PodIPs = append(status.PodIPs, v1.PodIP{IP: ip})
+		status.PodIP = status.PodIPs[0].IP
+	}
+	for _, ip := range podspec.OnePerFamily(hostIPs) {
+		status.HostIPs = append(status.HostIPs, v1.HostIP{IP: ip})
+		status.HostIP = status.HostIPs[0].IP
 	}
 }
 
