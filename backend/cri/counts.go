@@ -245,13 +245,16 @@ func (c *fileCounts) forget(pod types.UID) {
 	delete(c.byPod, pod)
 }
 
-// measureSet returns a set's share of the file system of its first path.
+// measureSet returns a set's share of the file system of the first of its paths that exists.
 func measureSet(ctx context.Context, set fileSet, counter *volume.Counter) (*backend.FilesystemStats, error) {
 	if set.kind == deletedFiles {
 		err := counter.CountDeleted(ctx, set.paths, set.isOwnMount)
 		return &backend.FilesystemStats{Used: counter.Usage().Bytes, InodesUsed: counter.Usage().Inodes}, err
 	}
-	stats := measureFilesystem(set.paths[0])
+	var stats *backend.FilesystemStats
+	for i := 0; stats == nil && i < len(set.paths); i++ {
+		stats = measureFilesystem(set.paths[i])
+	}
 	if stats == nil || set.kind == wholeFilesystem {
 		return stats, nil
 	}

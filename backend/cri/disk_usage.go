@@ -70,7 +70,6 @@ func addUsage(sum, more *backend.FilesystemStats) {
 // findFiles names each set of a pod's files, with the place for its figure.
 func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files podFiles, want func(fileSet, func(*backend.FilesystemStats))) {
 	uid, logs := pod.Ref.UID, m.logDir(pod.Ref)
-	// The termination messages come first, since they are there if any container is.
 	small := []string{m.podDir(uid, containersDir), m.podDir(uid, hostsFile)}
 	for _, name := range files.names {
 		if !slices.ContainsFunc(files.running, func(o object) bool { return o.name == name }) {

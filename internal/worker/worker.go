@@ -106,9 +106,6 @@ func (w *Worker) Read(f func(*lifecycle.Pod)) {
 func (w *Worker) Run(ctx context.Context) {
 	finished := w.loop(ctx)
 	w.drain()
-	if w.env != nil {
-		w.env.Close()
-	}
 	if finished {
 		w.config.Outlet.Notice(lifecycle.Finished)
 		return
@@ -229,12 +226,19 @@ func (w *Worker) begin(ctx context.Context, call lifecycle.Call) {
 // one that is blocked in the kernel.
 const drainPatience = 10 * time.Second
 
+// drain ends the calls, and then the work of the pod's environment.
 func (w *Worker) drain() {
 	var timers []*time.Timer
 	for _, call := range w.calls {
 		timers = append(timers, time.AfterFunc(lifecycle.Linger(call.action), call.cancel))
 	}
-	if ended := wait.ForGroup(&w.wg, drainPatience); !ended {
+	var closing sync.WaitGroup
+	closing.Go(func() {
+		if w.wg.Wait(); w.env != nil {
+			w.env.Close()
+		}
+	})
+	if ended := wait.ForGroup(&closing, drainPatience); !ended {
 		w.config.Log.Warn("Leaving behind a call that does not end, perhaps on a mount whose server does not answer")
 	}
 	for _, timer := range timers {
