@@ -39,8 +39,12 @@ func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (place
 			return placed, err
 		}
 	}
+	block := pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == v1.PersistentVolumeBlock
+	if err := checkVolumeMode(pod, spec.Volume.Name, block); err != nil {
+		return placed, err
+	}
 	var path *v1.HostPathVolumeSource
-	switch block := pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == v1.PersistentVolumeBlock; {
+	switch {
 	case pv.Spec.HostPath != nil:
 		path = pv.Spec.HostPath
 	case pv.Spec.Local == nil:
@@ -57,6 +61,19 @@ func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (place
 	spec.Volume = &v1.Volume{Name: spec.Volume.Name, VolumeSource: v1.VolumeSource{HostPath: path}}
 	spec.PersistentVolume, placed.persistentVolume, placed.group = pv.Name, pv.Name, groupOf(pv)
 	return placed, nil
+}
+
+// checkVolumeMode refuses a device where files are expected, and the reverse.
+func checkVolumeMode(pod *v1.Pod, name string, block bool) error {
+	for _, c := range podspec.Containers(pod) {
+		if block && slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == name }) {
+			return backend.Errorf(backend.ErrPermanent, "volume %s has volumeMode Block, but is specified in volumeMounts", name)
+		}
+		if !block && slices.ContainsFunc(c.VolumeDevices, func(d v1.VolumeDevice) bool { return d.Name == name }) {
+			return backend.Errorf(backend.ErrPermanent, "volume %s has volumeMode Filesystem, but is specified in volumeDevices", name)
+		}
+	}
+	return nil
 }
 
 // groupAnnotation names a group that the pods which use a PersistentVolume are put in.

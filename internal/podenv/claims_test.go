@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/podenv"
 )
 
@@ -27,6 +28,20 @@ func TestAPodIsInTheGroupOfItsPersistentVolume(t *testing.T) {
 				equal(w, spec.PersistentVolumes["v"] == "pv", name == "app")
 			}
 			equal(w, pod.Spec.SecurityContext.SupplementalGroups, []int64{5})
+		})
+	}
+}
+
+func TestAClaimIsUsedOnlyInItsMode(t *testing.T) {
+	for mode, uses := range map[string][2]string{"Block": {"volumeDevices", "volumeMounts"}, "Filesystem": {"volumeMounts", "volumeDevices"}} {
+		inWorld(t, func(w *world) {
+			w.api.claim = decode[v1.PersistentVolumeClaim](w, "{metadata: {name: c, uid: c1}, status: {phase: Bound}}")
+			w.api.volume = decode[v1.PersistentVolume](w, "{spec: {claimRef: {uid: c1}, local: {path: /d}, volumeMode: "+mode+"}}")
+			mount := func(use string) error {
+				return w.open(w.pod("volumes: [{name: v, persistentVolumeClaim: {claimName: c}}], containers: [{" + use + ": [{name: v}]}]")).Mount(w.Context())
+			}
+			w.ok(mount(uses[0]))
+			w.fails(mount(uses[1]), backend.ErrPermanent, "has volumeMode "+mode+", but is specified in "+uses[1])
 		})
 	}
 }

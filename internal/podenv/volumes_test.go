@@ -270,7 +270,11 @@ func TestClaims(t *testing.T) {
 		inWorld(t, func(w *world) {
 			w.api.claim = decode[v1.PersistentVolumeClaim](w, "{metadata: {name: web-v, uid: c1}, status: {phase: Bound}}")
 			w.api.volume = decode[v1.PersistentVolume](w, "{spec: {"+c.pv+"}}")
-			spec, err := w.open(w.pod(mounting(c.volume))).Container(w.Context(), podenv.ContainerRequest{Name: "c"})
+			pod := w.pod(mounting(c.volume))
+			if c.kind == v1.HostPathBlockDev {
+				pod.Spec.Containers[0].VolumeMounts, pod.Spec.Containers[0].VolumeDevices = nil, []v1.VolumeDevice{{Name: "v"}}
+			}
+			spec, err := w.open(pod).Container(w.Context(), podenv.ContainerRequest{Name: "c"})
 			if c.failure != "" {
 				w.fails(err, backend.ClassOf(err), c.failure)
 				return
@@ -278,7 +282,9 @@ func TestClaims(t *testing.T) {
 			w.ok(err)
 			equal(w, spec.Volumes["v"].HostPath, &v1.HostPathVolumeSource{Path: "/data", Type: &c.kind})
 			equal(w, w.runtime.volumes["v"].Local, c.local)
-			equal(w, spec.Container.VolumeMounts[0].ReadOnly, c.readOnly)
+			if c.kind != v1.HostPathBlockDev {
+				equal(w, spec.Container.VolumeMounts[0].ReadOnly, c.readOnly)
+			}
 		})
 	}
 }
