@@ -137,7 +137,11 @@ func (b *Backend) setFiles(spec backend.VolumeSpec) error {
 	if err := volume.SetAccess(dir, mode, fsGroup); err != nil {
 		return err
 	}
-	if err := volume.WriteFiles(dir, spec.Files, fsGroup); err != nil {
+	inUse, err := volume.MountedVersions(b.podDir(pod.UID, subPathsDir, v.Name))
+	if err != nil {
+		return err
+	}
+	if err := volume.WriteFiles(dir, spec.Files, fsGroup, inUse...); err != nil {
 		return err
 	}
 	// A kubelet keeps these files in an emptyDir. Without its marker it would set that

@@ -14,6 +14,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -34,7 +35,8 @@ const (
 //
 // Each version lies in a directory of its own, to which the link ..data points.
 // Each top-level name is a link through ..data, unless [MakeMountPoint] needed it.
-func WriteFiles(dir string, files []backend.File, fsGroup *int64) error {
+// Earlier versions are removed, except those that keep names.
+func WriteFiles(dir string, files []backend.File, fsGroup *int64, keep ...string) error {
 	wanted, err := indexFiles(files, fsGroup)
 	if err != nil {
 		return err
@@ -56,7 +58,7 @@ func WriteFiles(dir string, files []backend.File, fsGroup *int64) error {
 	if err := (linker{root, version, previous}).link(".", "."); err != nil {
 		return err
 	}
-	return removeOtherVersions(root, version)
+	return removeOtherVersions(root, append([]string{version, dataLink}, keep...))
 }
 
 // lockVolume opens a volume, and keeps others from changing its files until unlock.
@@ -201,13 +203,13 @@ func idOrKeep(id *int64) int {
 }
 
 // removeOtherVersions removes what earlier writes left, also one that was cut short.
-func removeOtherVersions(root *os.Root, version string) error {
+func removeOtherVersions(root *os.Root, keep []string) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); strings.HasPrefix(name, "..") && name != version && name != dataLink {
+		if name := entry.Name(); strings.HasPrefix(name, "..") && !slices.Contains(keep, name) {
 			if err := RemoveAll(path.Join(root.Name(), name)); err != nil {
 				return err
 			}

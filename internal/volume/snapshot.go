@@ -6,7 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 )
 
 // Snapshot puts at target, which must not exist, the part sub of a volume that
@@ -45,6 +48,26 @@ func Snapshot(dir, sub, target string) error {
 		return fmt.Errorf("subPath %q: %w", sub, err)
 	}
 	return nil
+}
+
+// MountedVersions returns the versions that the mounts below dir show a part of. A
+// kubelet mounts a sub-path from the volume itself, and not from a snapshot.
+func MountedVersions(dir string) (versions []string, _ error) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	for _, m := range mounts {
+		for element := range strings.SplitSeq(m.Root, "/") {
+			if strings.HasPrefix(element, "..") {
+				versions = append(versions, element)
+			}
+		}
+	}
+	return versions, err
 }
 
 // copyEntry copies a file, or a directory without what it holds.

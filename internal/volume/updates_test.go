@@ -116,3 +116,13 @@ func TestASubPathErrorTellsNothingOfTheHost(t *testing.T) {
 		equal(t, "different errors for "+sub, len(answers), 1)
 	}
 }
+
+func TestAVersionStaysWhileItIsKept(t *testing.T) {
+	dir := tempDir(t)
+	check(t, WriteFiles(dir, []backend.File{file("key", "old")}, nil))
+	old := version(t, dir)
+	check(t, WriteFiles(dir, []backend.File{file("key", "new")}, nil, old))
+	equal(t, "the two versions", []string{get(t, dir+"/"+old+"/key"), get(t, dir+"/key")}, []string{"old", "new"})
+	check(t, WriteFiles(dir, []backend.File{file("key", "new")}, nil))
+	equal(t, "entries afterwards", names(t, dir), []string{version(t, dir), "..data", "key"})
+}
