@@ -7,6 +7,7 @@ import (
 	_ "crypto/sha512" // Likewise.
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/credentials"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // imageRequest is an image that a pod wants from its backend.
@@ -110,12 +112,26 @@ func (p *Pod) pullAs(ctx context.Context, request *imageRequest, login credentia
 	}
 	key := pullKey{runtimeClass(spec.Sandbox.Pod), request.ref.String(), login.Credential}
 	err = p.env.cfg.Grants.Track(spec.Name, login, func() (string, bool, error) {
-		image, err = p.env.pulls.share(ctx, key, func(ctx context.Context) (backend.Image, error) {
+		image, err = p.env.pulls.share(ctx, key, wantsLatest(request), func(ctx context.Context) (backend.Image, error) {
 			return request.imager.PullImage(ctx, spec)
 		})
 		return image.ID, ctx.Err() != nil || backend.ClassOf(err) == backend.ErrUnknown, err
 	})
 	return image, err
+}
+
+// wantsLatest reports whether the pod has the policy Always for an image that is named
+// by a tag.
+func wantsLatest(request *imageRequest) bool {
+	if _, pinned := request.ref.(reference.Digested); pinned {
+		return false
+	}
+	pod, name := request.spec.Sandbox.Pod, request.spec.Name
+	return slices.ContainsFunc(podspec.Containers(pod), func(c *v1.Container) bool {
+		return c.Image == name && c.ImagePullPolicy == v1.PullAlways
+	}) || slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
+		return v.Image != nil && v.Image.Reference == name && v.Image.PullPolicy == v1.PullAlways
+	})
 }
 
 // logins returns the pod's logins for an image and then the node's. It also says

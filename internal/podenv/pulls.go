@@ -28,7 +28,9 @@ type pulls struct {
 
 type pull struct {
 	waiters int
-	cancel  context.CancelFunc
+	// begun is set once the backend has been asked.
+	begun  bool
+	cancel context.CancelFunc
 
 	done  chan struct{}
 	image backend.Image
@@ -48,7 +50,10 @@ func newPulls(limit, qps, burst int) *pulls {
 
 // share waits for the pull with this key, and begins it if there is none. The
 // last waiter to give up cancels it, and waits for its end.
-func (ps *pulls) share(ctx context.Context, key pullKey, fetch func(context.Context) (backend.Image, error)) (backend.Image, error) {
+//
+// A pull that has begun may have read its tag before a push. A caller that wants the
+// latest image then also waits for the next pull, which finds the layers present.
+func (ps *pulls) share(ctx context.Context, key pullKey, latest bool, fetch func(context.Context) (backend.Image, error)) (backend.Image, error) {
 	ps.mu.Lock()
 	p := ps.active[key]
 	if p == nil {
@@ -58,10 +63,14 @@ func (ps *pulls) share(ctx context.Context, key pullKey, fetch func(context.Cont
 		go ps.run(pullCtx, key, p, fetch)
 	}
 	p.waiters++
+	stale := latest && p.begun
 	ps.mu.Unlock()
 
 	select {
 	case <-p.done:
+		if stale && p.err == nil {
+			return ps.share(ctx, key, false, fetch)
+		}
 		return p.image, p.err
 	case <-ctx.Done():
 	}
@@ -96,9 +105,13 @@ func (ps *pulls) run(ctx context.Context, key pullKey, p *pull, fetch func(conte
 			return
 		}
 	}
-	if p.err = ps.pace.Wait(ctx); p.err == nil {
-		p.image, p.err = fetch(ctx)
+	if p.err = ps.pace.Wait(ctx); p.err != nil {
+		return
 	}
+	ps.mu.Lock()
+	p.begun = true
+	ps.mu.Unlock()
+	p.image, p.err = fetch(ctx)
 }
 
 func (ps *pulls) forgetLocked(key pullKey, p *pull) {
