@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"context"
-	"errors"
 	"log/slog"
 	"time"
 
@@ -110,11 +108,6 @@ func (o *outlet) Called(action lifecycle.Action, result lifecycle.Result, took t
 		return
 	case lifecycle.Start:
 		o.agent.plegs[o.id.Backend].Hurry()
-	case lifecycle.RemoveSandbox, lifecycle.RemovePod:
-		// The pod may have left the API server, where an operator would look.
-		if result.Err != nil && backend.ClassOf(result.Err) != backend.ErrAbsent && !errors.Is(result.Err, context.Canceled) {
-			o.log.Warn("Removal failed, and will be repeated", "action", lifecycle.Describe(action), "error", result.Err)
-		}
 	}
 	o.log.Debug("Call ended", "action", lifecycle.Describe(action), "took", took, "error", result.Err)
 }
