@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -18,6 +20,8 @@ import (
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/local"
 	"github.com/keelet/keelet/internal/record"
+	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/termtext"
 )
 
@@ -28,9 +32,9 @@ func handBackCommand() *cobra.Command {
 		Long: `Ready a cluster node for the kubelet. Give the node's own flags, after keelet has
 stopped and before the kubelet starts.
 
-A kubelet kills, with no grace period, each static pod whose UID it did not derive
-itself or read from the manifest. This stops those pods gracefully, and the kubelet
-starts them again. All other pods keep running.`,
+A kubelet kills, with no grace period, each static pod that does not have the UID
+that it would give it. This stops those pods gracefully, and the kubelet starts
+them again. All other pods keep running.`,
 		Example: "  keelet hand-back --config=/var/lib/kubelet/config.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -38,17 +42,27 @@ starts them again. All other pods keep running.`,
 	cmd.Flags().Bool(forceFlag, false, "") // It may be among the node's flags.
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
 	dryRun := cmd.Flags().Bool("dry-run", false, "only name the pods; keelet may be running")
+	otherRelease := cmd.Flags().Bool("other-release", false, "the kubelet is not of keelet's Kubernetes release, and so derives other UIDs")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, _, err := flags.Load()
 		if err != nil {
 			return err
 		}
-		return handBack(cmd, cfg, *dryRun)
+		kubelet := kubeletOf(cfg)
+		kubelet.OtherRelease = *otherRelease
+		return handBack(cmd, cfg, kubelet, *dryRun)
 	}
 	return cmd
 }
 
-func handBack(cmd *cobra.Command, cfg *config.Config, dryRun bool) error {
+func kubeletOf(cfg *config.Config) handback.Kubelet {
+	return handback.Kubelet{
+		NodeName: cfg.NodeName, StaticPodPath: cfg.StaticPodPath,
+		StaticPodURL: files.Endpoint{URL: cfg.StaticPodURL, Header: cfg.StaticPodURLHeader},
+	}
+}
+
+func handBack(cmd *cobra.Command, cfg *config.Config, kubelet handback.Kubelet, dryRun bool) error {
 	dir, out := filepath.Join(cfg.RootDir, record.DirName), cmd.OutOrStdout()
 	if _, err := os.Stat(dir); err != nil {
 		return fmt.Errorf("found no records of keelet's; give the node's --root-dir: %w", err)
@@ -66,7 +80,7 @@ func handBack(cmd *cobra.Command, cfg *config.Config, dryRun bool) error {
 	if len(lost) > 0 {
 		return fmt.Errorf("%w\nstart keelet and stop it again, which rebuilds a damaged record", errors.Join(lost...))
 	}
-	pods := handback.UnknownToKubelet(records)
+	pods := kubelet.WouldKill(cmd.Context(), records)
 	for _, pod := range pods {
 		fmt.Fprintln(out, verb, termtext.Line(fmt.Sprintf("%s (UID %s)", pod.Ref(), pod.Identity.UID)))
 	}
@@ -109,7 +123,10 @@ func stopPods(cmd *cobra.Command, cfg *config.Config, dir string, pods []*lifecy
 // remindOfHandBack tells an operator who has stopped the node what a kubelet would kill.
 func remindOfHandBack(cfg *config.Config, log *slog.Logger) {
 	records, _ := record.Read(filepath.Join(cfg.RootDir, record.DirName)) // This is only a reminder.
-	if pods := handback.UnknownToKubelet(records); len(pods) > 0 {
+	// The agent's exit must not wait for a server.
+	kubelet := handback.Kubelet{NodeName: cfg.NodeName, StaticPodPath: cfg.StaticPodPath}
+	records = slices.DeleteFunc(records, func(r *lifecycle.Record) bool { return r.Origin != source.Static })
+	if pods := kubelet.WouldKill(context.Background(), records); len(pods) > 0 {
 		log.Info("before a kubelet starts here, run keelet hand-back, or it will kill static pods with no grace period", "pods", len(pods))
 	}
 }

@@ -2,7 +2,11 @@ package cluster
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/source"
@@ -18,6 +22,10 @@ func (n *Node) staticSources(legacy takeover.Legacy) []source.Source {
 	return []source.Source{
 		files.NewStatic(files.StaticConfig{
 			Path: cfg.StaticPodPath, NodeName: cfg.NodeName, Rescan: cfg.FileCheckFrequency.Duration, Inherited: legacy.StaticUIDs, Log: n.log,
+			Started: func(uid types.UID) bool {
+				_, err := os.Stat(filepath.Join(cfg.RootDir, "pods", string(uid)))
+				return err == nil
+			},
 		}),
 		files.NewURL(files.URLConfig{
 			Endpoint: files.Endpoint{URL: cfg.StaticPodURL, Header: cfg.StaticPodURLHeader},

@@ -1,49 +1,60 @@
 package handback
 
 import (
-	"path/filepath"
+	"cmp"
+	"context"
 	"slices"
-	"strings"
-	"time"
 
-	"golang.org/x/sys/unix"
-	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
-	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/source/files"
 )
 
-// UnknownToKubelet returns the records of the static pods that a kubelet would not
-// know by their UIDs, and so would kill without their grace periods and hooks.
-func UnknownToKubelet(records []*lifecycle.Record) []*lifecycle.Record {
-	return slices.DeleteFunc(slices.Clone(records), func(r *lifecycle.Record) bool {
-		return !r.Origin.IsStatic() || !r.Gone && knownToKubelet(r.Pod, r.Origin)
-	})
+// Kubelet describes the kubelet that will take the node.
+type Kubelet struct {
+	NodeName, StaticPodPath string
+	StaticPodURL            files.Endpoint
+	// OtherRelease means that it derives other UIDs than keelet does.
+	OtherRelease bool
 }
 
-// knownToKubelet holds if a pod's manifest fixes its UID, or if the UID is a kubelet's
-// and the file has not been touched since. A kubelet derives it from the file's path too.
-func knownToKubelet(pod *v1.Pod, origin source.Kind) bool {
-	derived := string(pod.UID) == pod.Annotations[files.ContentAnnotation]
-	if origin == source.URL {
-		return !derived
+// WouldKill returns the records of the static pods that the kubelet would not know by
+// their UIDs, and so would kill without their grace periods and hooks.
+func (k Kubelet) WouldKill(ctx context.Context, records []*lifecycle.Record) []*lifecycle.Record {
+	static := slices.DeleteFunc(slices.Clone(records), func(r *lifecycle.Record) bool { return !r.Origin.IsStatic() })
+	if len(static) == 0 {
+		return nil
 	}
-	path := pod.Annotations[files.FileAnnotation]
-	if !filepath.IsAbs(path) {
-		return false
+	known := k.uids(ctx)
+	return slices.DeleteFunc(static, func(r *lifecycle.Record) bool { return known[r.Identity.UID] && !r.Gone })
+}
+
+// uids returns the UIDs that the kubelet will give its static pods, as far as that is sure.
+func (k Kubelet) uids(ctx context.Context) map[types.UID]bool {
+	uids := map[types.UID]bool{}
+	add := func(object *manifest.Object, derived types.UID) {
+		if k.OtherRelease {
+			derived = ""
+		}
+		uids[cmp.Or(object.Value.GetUID(), derived)] = true
 	}
-	loader := files.Loader{Paths: []string{path}, Options: manifest.Options{Static: true}}
-	// A kubelet reads one pod from each file.
-	objects := loader.Load().Objects
-	if len(objects) == 0 || objects[0].Namespace != pod.Namespace || objects[0].Name+"-"+strings.ToLower(pod.Spec.NodeName) != pod.Name {
-		return false
+	if k.StaticPodPath != "" {
+		loader := files.Loader{Paths: []string{k.StaticPodPath}, Options: manifest.Options{Static: true}}
+		objects := loader.Load().Objects
+		// A kubelet reads one pod from each file.
+		slices.SortStableFunc(objects, func(a, b *manifest.Object) int { return cmp.Or(cmp.Compare(a.File, b.File), a.Line-b.Line) })
+		for _, object := range slices.CompactFunc(objects, func(a, b *manifest.Object) bool { return a.File == b.File }) {
+			add(object, files.FileUID(object, k.StaticPodPath, k.NodeName))
+		}
 	}
-	if fixed := objects[0].Value.GetUID(); fixed != "" {
-		return fixed == pod.UID
+	if k.StaticPodURL.URL != "" {
+		if snapshot, err := k.StaticPodURL.Load(ctx); err == nil {
+			for _, object := range snapshot.Objects {
+				add(object, k.StaticPodURL.UID(object))
+			}
+		}
 	}
-	// The pod was created when keelet first read the file, and that time has whole seconds.
-	var file unix.Stat_t
-	return !derived && unix.Stat(path, &file) == nil && time.Unix(file.Ctim.Unix()).Before(pod.CreationTimestamp.Add(time.Second))
+	return uids
 }

@@ -4,59 +4,57 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/source/files"
 )
 
-func TestOnlyThePodsThatAKubeletWouldKillAreHandedBackStopped(t *testing.T) {
-	dir := t.TempDir()
+func TestOnlyThePodsThatAKubeletWouldKillAreChosen(t *testing.T) {
+	k := Kubelet{NodeName: "node", StaticPodPath: t.TempDir()}
 	text := func(name, uid string) string {
 		return "---\n{apiVersion: v1, kind: Pod, metadata: {name: " + name + ", uid: '" + uid + "'}, spec: {containers: [{name: c, image: i}]}}\n"
 	}
+	derived := func(name, file string) types.UID {
+		objects, _ := manifest.Read(filepath.Join(k.StaticPodPath, file), []byte(text(name, "")), manifest.Options{Static: true})
+		return files.FileUID(objects[0], k.StaticPodPath, k.NodeName)
+	}
 	var records []*lifecycle.Record
-	add := func(name string, origin source.Kind, uid types.UID, content string, age time.Duration) *lifecycle.Record {
-		path := filepath.Join(dir, name+".yaml")
+	add := func(name string, origin source.Kind, uid types.UID, content string) *lifecycle.Record {
 		if content != "" {
-			if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			if err := os.WriteFile(filepath.Join(k.StaticPodPath, name+".yaml"), []byte(content), 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}
-		r := &lifecycle.Record{Pod: &v1.Pod{ObjectMeta: metav1.ObjectMeta{
-			Name: name + "-node", Namespace: "default", UID: uid, CreationTimestamp: metav1.NewTime(time.Now().Add(-age)),
-			Annotations: map[string]string{files.FileAnnotation: path, files.ContentAnnotation: "derived"},
-		}, Spec: v1.PodSpec{NodeName: "Node"}}}
-		r.Identity = lifecycle.Identity{Name: name, Origin: origin}
+		r := &lifecycle.Record{Identity: lifecycle.Identity{UID: uid, Name: name, Origin: origin}}
 		records = append(records, r)
 		return r
 	}
-	add("api", source.API, "derived", "", 0)
-	add("fixed", source.Static, "mine", text("fixed", "mine"), time.Hour)
-	add("pinned", source.Static, "derived", text("pinned", "derived"), time.Hour)
-	add("inherited", source.Static, "kubelets", text("inherited", ""), 0)
-	add("inherited-url", source.URL, "kubelets", "", 0)
+	add("api", source.API, "api", "")
+	add("fixed", source.Static, "fixed", text("fixed", "fixed"))
+	add("derived", source.Static, derived("derived", "derived.yaml"), text("derived", ""))
 
-	add("keelets", source.Static, "derived", text("keelets", ""), 0)
-	add("keelets-url", source.URL, "derived", "", 0)
-	add("moved", source.Static, "kubelets", text("moved", ""), time.Hour)
-	add("refixed", source.Static, "mine", text("refixed", "other"), 0)
-	add("second", source.Static, "mine", text("a-first", "")+text("second", "mine"), 0)
-	add("broken", source.Static, "mine", "kind: [", 0)
-	add("deleted", source.Static, "mine", "", 0)
-	add("stopping", source.Static, "mine", text("stopping", "mine"), 0).Gone = true
+	add("older", source.Static, "fingerprint", text("older", ""))
+	add("moved", source.Static, derived("moved", "elsewhere.yaml"), text("moved", ""))
+	add("refixed", source.Static, "before", text("refixed", "after"))
+	add("second", source.Static, "second", text("the-first", "")+text("second", "second"))
+	add("broken", source.Static, "broken", "kind: [")
+	add("url", source.URL, "url", "")
+	add("stopping", source.Static, "stopping", text("stopping", "stopping")).Gone = true
 
-	var got []string
-	for _, r := range UnknownToKubelet(records) {
-		got = append(got, r.Identity.Name)
-	}
-	if diff := cmp.Diff([]string{"keelets", "keelets-url", "moved", "refixed", "second", "broken", "deleted", "stopping"}, got); diff != "" {
-		t.Error(diff)
+	want := []string{"derived", "older", "moved", "refixed", "second", "broken", "url", "stopping"}
+	for skipped, otherRelease := range []bool{true, false} {
+		k.OtherRelease = otherRelease
+		var got []string
+		for _, r := range k.WouldKill(t.Context(), records) {
+			got = append(got, r.Identity.Name)
+		}
+		if diff := cmp.Diff(want[skipped:], got); diff != "" {
+			t.Errorf("for another release (%t): %s", otherRelease, diff)
+		}
 	}
 }

@@ -58,6 +58,8 @@ type Object struct {
 	File  string
 	Line  int
 	lines map[string]int // by field path
+	// kubeletHash is the state of the hash behind [Object.KubeletUID], if that can be told.
+	kubeletHash []byte
 }
 
 // Problemf describes something about a field of the object, or about all of it
@@ -111,6 +113,9 @@ func Read(file string, content []byte, opts Options) ([]*Object, Problems) {
 	}
 	if len(r.problems) > maxFileProblems {
 		r.problems = append(r.problems[:maxFileProblems], Problem{Severity: Error, File: file, Cause: "too many problems; the rest of the file was not read"})
+	}
+	if opts.Static && len(r.objects) > 0 && r.problems.Count(Error) == 0 {
+		hashAsKubelet(content, r.objects)
 	}
 	r.problems.Sort()
 	return r.objects, r.problems

@@ -21,7 +21,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/test/lab"
 )
@@ -145,17 +144,6 @@ func TestSwapWithTheKubeletInBothDirections(t *testing.T) {
 	}
 
 	n.swapTo("kubelet")
-	// The one exception: the kubelet has another UID for this manifest. It may kill
-	// the old pod through its cgroup, so there need be no TERM.
-	replaced := "unnamed-" + n.Name
-	n.awaitNote(replaced, "app start", 2)
-	n.eventually(func() error {
-		if running := n.containers(replaced, cri.ContainerState_CONTAINER_RUNNING); len(running) != 1 {
-			return fmt.Errorf("%s has %d containers running, want 1", replaced, len(running))
-		}
-		return nil
-	})
-	replacement := n.containers(replaced, cri.ContainerState_CONTAINER_RUNNING)[0].Id
 	n.must(errors.Join(intact(kubelets[0].Name), intact(keelets[0].Name)))
 
 	// The records of keelet's first term are stale by now.
@@ -169,9 +157,7 @@ func TestSwapWithTheKubeletInBothDirections(t *testing.T) {
 	n.journalIs(static, "web start")
 	n.journalIs("named-"+n.Name, "app start")
 	n.journalIs("finished", "app start")
-	if running := n.containers(replaced, cri.ContainerState_CONTAINER_RUNNING); len(running) != 1 || running[0].Id != replacement {
-		t.Errorf("%s runs %v, want only the kubelet's container %s", replaced, running, replacement)
-	}
+	n.journalIs("unnamed-"+n.Name, "app start")
 	n.output(n.kubectl("delete", "deployments", "--all"))
 }
 

@@ -45,7 +45,9 @@ type StaticConfig struct {
 	// Inherited holds the UIDs under which a kubelet has started static pods. The
 	// manifests found at the start keep them, so that nothing restarts.
 	Inherited map[types.NamespacedName]types.UID
-	Log       *slog.Logger
+	// Started, if set, reports whether the node holds a pod of a UID, with a record or without.
+	Started func(types.UID) bool
+	Log     *slog.Logger
 }
 
 // Static is the source of static pods.
@@ -53,6 +55,8 @@ type Static struct {
 	config StaticConfig
 	// kind is [source.URL] where it builds the pods of a [URL].
 	kind source.Kind
+	// kubeletUID returns the UID that the kubelet derives, or "" if that cannot be told.
+	kubeletUID func(*manifest.Object) types.UID
 	// pods are those last delivered.
 	pods     []*v1.Pod
 	problems manifest.Problems
@@ -61,7 +65,9 @@ type Static struct {
 // NewStatic returns the source of static pods.
 func NewStatic(config StaticConfig) *Static {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	return &Static{config: config, kind: source.Static}
+	return &Static{config: config, kind: source.Static, kubeletUID: func(object *manifest.Object) types.UID {
+		return FileUID(object, config.Path, config.NodeName)
+	}}
 }
 
 // Kind implements [source.Source].
@@ -182,8 +188,7 @@ func SharedUIDs(pods []*manifest.Object) manifest.Problems {
 	return problems
 }
 
-// build makes the pod that the kubelet would. A new one's UID follows from its
-// content and the node, but not from its file's name, so a rename restarts nothing.
+// build makes the pod that the kubelet would.
 func (s *Static) build(object *manifest.Object) *v1.Pod {
 	pod := object.Value.(*v1.Pod).DeepCopy()
 	pod.Name += s.suffix()
@@ -198,16 +203,25 @@ func (s *Static) build(object *manifest.Object) *v1.Pod {
 	if s.kind == source.URL {
 		delete(pod.Annotations, FileAnnotation)
 	}
-	uid := types.UID(content)
-	if earlier := Named(s.pods, pod); earlier != nil && earlier.Annotations[ContentAnnotation] == content {
-		uid = earlier.UID
-	}
-	pod.UID = cmp.Or(pod.UID, s.config.Inherited[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], uid)
+	pod.UID = cmp.Or(pod.UID, s.config.Inherited[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], s.uidOf(pod, object, content))
 	pod.CreationTimestamp = metav1.Now().Rfc3339Copy()
 	pod.Annotations[hashAnnotation] = string(pod.UID)
 	pod.Annotations[sourceAnnotation] = string(s.kind)
 	pod.Annotations[seenAnnotation] = time.Now().UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
 	return pod
+}
+
+// uidOf gives a new pod the kubelet's UID, so that a kubelet would adopt it, or else its
+// fingerprint. A pod keeps its UID while its content is the same, so neither a rename nor
+// an upgrade restarts it.
+func (s *Static) uidOf(pod *v1.Pod, object *manifest.Object, content string) types.UID {
+	if earlier := Named(s.pods, pod); earlier != nil && earlier.Annotations[ContentAnnotation] == content {
+		return earlier.UID
+	}
+	if s.config.Started != nil && s.config.Started(types.UID(content)) {
+		return types.UID(content)
+	}
+	return cmp.Or(s.kubeletUID(object), types.UID(content))
 }
 
 func (s *Static) log(ctx context.Context, problems manifest.Problems) {

@@ -30,6 +30,8 @@ type node struct {
 	stop func()
 	// inherited is for the next start.
 	inherited map[types.NamespacedName]types.UID
+	// held is the UID of a pod that has outlived its record.
+	held types.UID
 
 	mu    sync.Mutex
 	pods  []*v1.Pod
@@ -87,7 +89,10 @@ func newNode(t *testing.T) *node {
 func (n *node) start() {
 	n.stop()
 	n.lists = 0
-	static := files.NewStatic(files.StaticConfig{Path: n.dir, NodeName: "Node1", Inherited: n.inherited, Log: slog.New(slog.NewTextHandler(n, nil))})
+	static := files.NewStatic(files.StaticConfig{
+		Path: n.dir, NodeName: "Node1", Inherited: n.inherited, Log: slog.New(slog.NewTextHandler(n, nil)),
+		Started: func(uid types.UID) bool { return uid == n.held },
+	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { n.must(static.Run(ctx, n)) })
@@ -298,5 +303,28 @@ func TestAKubeletsPodKeepsItsUIDUntilItChanges(t *testing.T) {
 	n.expect("a=v2", "a=v1", "a=v1")
 	if n.Known()[0].UID == "kubelets" {
 		t.Error("another pod has the kubelet's UID")
+	}
+}
+
+func TestAPodThatHasItsFingerprintForAUIDKeepsIt(t *testing.T) {
+	n := newNode(t)
+	n.write("a.yaml", pod("a", "v1"))
+	n.start()
+	n.stop()
+	older := n.Known()[0].DeepCopy()
+	fingerprint := types.UID(older.Annotations[files.ContentAnnotation])
+	if older.UID == fingerprint {
+		t.Fatal("a new pod does not have the kubelet's UID")
+	}
+	older.UID = fingerprint
+	for _, recorded := range [][]*v1.Pod{{older}, nil} {
+		n.pods = recorded
+		n.start()
+		n.expect("a=v1")
+		if uid := n.Known()[0].UID; uid != fingerprint {
+			t.Errorf("with %d records the UID is %s", len(recorded), uid)
+		}
+		n.stop()
+		n.held = fingerprint
 	}
 }

@@ -52,7 +52,7 @@ type URL struct {
 // NewURL returns the source of static pods that are fetched over HTTP.
 func NewURL(config URLConfig) *URL {
 	static := NewStatic(StaticConfig{NodeName: config.NodeName, Inherited: config.Inherited, Log: config.Log})
-	static.kind = source.URL
+	static.kind, static.kubeletUID = source.URL, config.UID
 	return &URL{config: config, static: static}
 }
 
