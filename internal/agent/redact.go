@@ -7,10 +7,13 @@ import (
 )
 
 // RedactOutput hides a pod's Secrets in what one of its containers printed. It returns
-// "" if the pod is not served any more.
+// "" if the pod has gone.
 func (a *Agent) RedactOutput(ctx context.Context, key backend.ContainerKey, output string) string {
-	if pod := a.config.Env.Find(key.Pod.UID); pod != nil {
-		return pod.RedactOutput(ctx, key, output)
+	a.mu.Lock()
+	w := a.workers[key.Pod.UID]
+	a.mu.Unlock()
+	if w == nil {
+		return ""
 	}
-	return ""
+	return w.RedactOutput(ctx, key, output)
 }

@@ -105,16 +105,6 @@ func (e *Env) HostsChanged(of func(types.UID) bool) {
 	}
 }
 
-// Find returns an open pod, or nil.
-func (e *Env) Find(uid types.UID) *Pod {
-	for _, p := range e.openPods() {
-		if p.spec.Load().UID == uid {
-			return p
-		}
-	}
-	return nil
-}
-
 func (e *Env) openPods() []*Pod {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -34,6 +34,15 @@ func (h hands) redact(ctx context.Context, action lifecycle.Action, r lifecycle.
 	return r
 }
 
+// RedactOutput hides Secrets in what one of the pod's containers printed, also once the
+// pod has ended. It returns "" while they are not known.
+func (w *Worker) RedactOutput(ctx context.Context, key backend.ContainerKey, output string) string {
+	if env := w.sharedEnv.Load(); env != nil {
+		return env.RedactOutput(ctx, key, output)
+	}
+	return ""
+}
+
 // redactEvent does not wait, since it runs between the pod's steps.
 func (w *Worker) redactEvent(ctx context.Context, event lifecycle.Sighted) lifecycle.Sighted {
 	if w.env != nil {

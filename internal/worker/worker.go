@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -49,6 +50,9 @@ type View struct {
 
 // Worker runs one pod.
 type Worker struct {
+	// sharedEnv is env, for other goroutines.
+	sharedEnv atomic.Pointer[podenv.Pod]
+
 	config Config
 	id     lifecycle.Identity
 
@@ -201,6 +205,7 @@ func (w *Worker) followSpec() {
 	case spec == w.spec:
 	case w.env == nil:
 		w.env = w.config.Env.Open(spec, w.id.Origin, w.config.Backend, func() { w.Send(lifecycle.Retry{}) })
+		w.sharedEnv.Store(w.env)
 	default:
 		w.env.Update(spec)
 	}
