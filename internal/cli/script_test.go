@@ -1,11 +1,13 @@
 package cli_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,14 +64,19 @@ func setUpScript(env *testscript.Env) error {
 	env.Setenv("CONTAINER_RUNTIME_ENDPOINT", filepath.Join(env.WorkDir, "no.sock"))
 	env.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")
 	env.Setenv("TERM", "xterm")
+	failing := httptest.NewServer(http.NotFoundHandler())
+	env.Defer(failing.Close)
+	port := strconv.Itoa(failing.Listener.Addr().(*net.TCPAddr).Port)
+	env.Setenv("FAILING_PORT", port)
 	return errors.Join(
 		os.CopyFS(filepath.Join(env.WorkDir, "examples"), os.DirFS("../../examples")),
 		os.CopyFS(filepath.Join(env.WorkDir, "samples"), os.DirFS("testdata/samples")),
-		fillInWorkDir(env.WorkDir))
+		fillIn(env.WorkDir, strings.NewReplacer("@WORK@", env.WorkDir, "@FAILING_PORT@", port)))
 }
 
-// fillInWorkDir lets manifests name the script's directory as @WORK@.
-func fillInWorkDir(work string) error {
+// fillIn lets manifests name the script's directory as @WORK@, and the port of a server
+// that fails every HTTP probe as @FAILING_PORT@.
+func fillIn(work string, values *strings.Replacer) error {
 	return filepath.WalkDir(work, func(path string, entry os.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
@@ -78,7 +85,7 @@ func fillInWorkDir(work string) error {
 		if err != nil {
 			return err
 		}
-		return os.WriteFile(path, bytes.ReplaceAll(text, []byte("@WORK@"), []byte(work)), 0o600)
+		return os.WriteFile(path, []byte(values.Replace(string(text))), 0o600)
 	})
 }
 
