@@ -48,6 +48,8 @@ const (
 // gateSpec is what the kubelet makes of a gate.
 type gateSpec struct {
 	on, locked bool
+	// builtIn means that keelet has the feature whatever the gate says.
+	builtIn bool
 	// stage is allAlpha, allBeta or nothing.
 	stage Gate
 	// needs is a gate without which this one is off.
@@ -96,6 +98,10 @@ func gateSpecs() map[Gate]gateSpec {
 	}
 	add(beta("", ""), ExtendWebSocketsToKubelet)
 	add(gateSpec{stage: allAlpha, effect: "defaultPodSysctls is accepted"}, DefaultPodSysctls)
+	add(gateSpec{stage: allAlpha, builtIn: true},
+		"AtomicWriteVolumeUserFields", "ContainerStopSignals", "EmptyDirVolumeMode",
+		"EventedPLEG", "GRPCContainerProbeTLS", "H2CContainerProbe",
+		"PodLogsQuerySplitStreams", "TaintTolerationComparisonOperators")
 
 	// keelet lacks the features of the rest, unless they are locked on.
 	add(beta("", ""), "CPUManagerPolicyBetaOptions", "KubeletSeparateDiskGC", "ResourceHealthStatus",
@@ -104,12 +110,12 @@ func gateSpecs() map[Gate]gateSpec {
 	add(gateSpec{}, "AllowDNSOnlyNodeCSR", "ChangeContainerStatusOnKubeletRestart", "KubeletRegistrationGetOnExistsOnly")
 	add(gateSpec{stage: allBeta}, "DRAWorkloadResourceClaims", "LocalStorageCapacityIsolationFSQuotaMonitoring", "PodAndContainerStatsFromCRI",
 		"PodLevelResourceManagers")
-	add(gateSpec{stage: allAlpha}, "AtomicWriteVolumeUserFields", "CPUManagerPolicyAlphaOptions", "CRIListStreaming", "CSIVolumeHealth",
-		"ContainerStopSignals", "DRANodeAllocatableResources", "DRAOptionalNodeOperations", "EmptyDirVolumeMode", "EventedPLEG",
-		"GRPCContainerProbeTLS", "H2CContainerProbe", "ImageVolumeWithDigest", "InPlacePodVerticalScalingExclusiveCPUs",
-		"InPlacePodVerticalScalingExclusiveMemory", "InPlacePodVerticalScalingMemoryBackedVolumes",
-		"InPlacePodVerticalScalingSchedulerPreemption", "KubeletAllocatedPodsEndpoint", "PodLogsQuerySplitStreams",
-		"ReduceDefaultCrashLoopBackOffDecay", "TaintTolerationComparisonOperators", "TopologyManagerPolicyAlphaOptions")
+	add(gateSpec{stage: allAlpha},
+		"CPUManagerPolicyAlphaOptions", "CRIListStreaming", "CSIVolumeHealth",
+		"DRANodeAllocatableResources", "DRAOptionalNodeOperations", "ImageVolumeWithDigest",
+		"InPlacePodVerticalScalingExclusiveCPUs", "InPlacePodVerticalScalingExclusiveMemory", "InPlacePodVerticalScalingMemoryBackedVolumes",
+		"InPlacePodVerticalScalingSchedulerPreemption", "KubeletAllocatedPodsEndpoint", "ReduceDefaultCrashLoopBackOffDecay",
+		"TopologyManagerPolicyAlphaOptions")
 	add(gateSpec{on: true, locked: true}, "DRAExtendedResource", "DisableCPUQuotaWithExclusiveCPUs", "DisableNodeKubeProxyVersion",
 		"DynamicResourceAllocation", "ImageMaximumGCAge", "ImageVolume", "InPlacePodVerticalScaling", "InPlacePodVerticalScalingInitContainers",
 		"KubeletFineGrainedAuthz", "KubeletPSI", "KubeletPodResourcesGet", "MutableCSINodeAllocatableCount", "NodeDeclaredFeatures",
@@ -170,7 +176,9 @@ func (l *loader) validateGates() {
 			l.warn("%s: %q is no gate of the node agent, and has no effect%s", origin, name, suggest(manifest.Nearest(string(name), known)))
 		case spec.locked:
 			l.require(on == spec.on, &c.FeatureGates, "%s is locked to %t", name, spec.on)
-		case on && !spec.on && spec.effect == "":
+		case spec.builtIn && !on:
+			l.warn("%s: %s=false has no effect: keelet always has this feature", origin, name)
+		case on && !spec.on && !spec.builtIn && spec.effect == "":
 			l.warn("%s: %s has no effect: keelet does not support this gate, which is off by default", origin, name)
 		case on && spec.needs != "":
 			l.require(c.FeatureGates.Enabled(spec.needs), &c.FeatureGates, "%s needs %s, which is off", name, spec.needs)

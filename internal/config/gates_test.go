@@ -28,9 +28,10 @@ func TestGatesFollowTheirStageAndWhatTheyNeed(t *testing.T) {
 
 func TestGatesGetAClearMessage(t *testing.T) {
 	for layers, want := range map[string]string{
-		"featureGates: {ImageVolume: true, EventedPLEG: false, ContainerCheckpoint: false}": "",
+		"featureGates: {ImageVolume: true, ContainerStopSignals: true, CRIListStreaming: false, ContainerCheckpoint: false}": "",
 		"featureGates: {EnvFile: false}":                                              `etc/k.yaml: featureGates: "EnvFile" is no gate of the node agent, and has no effect; did you mean EnvFiles?`,
-		" | --feature-gates=EventedPLEG=true":                                         "--feature-gates: EventedPLEG has no effect: keelet does not support this gate, which is off by default",
+		" | --feature-gates=CRIListStreaming=true":                                    "--feature-gates: CRIListStreaming has no effect: keelet does not support this gate, which is off by default",
+		" | --feature-gates=H2CContainerProbe=false":                                  "--feature-gates: H2CContainerProbe=false has no effect: keelet always has this feature",
 		" | --feature-gates=EnvFiles=maybe":                                           `error: --feature-gates["EnvFiles"]: want true or false, not "maybe"`,
 		" | --feature-gates=UserNamespacesSupport=false":                              "error: --feature-gates: UserNamespacesSupport is locked to true",
 		"serverTLSBootstrap: true | --feature-gates=AllBeta=false":                    "error: etc/k.yaml: serverTLSBootstrap: needs the feature gate RotateKubeletServerCertificate, which is off",
