@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +21,7 @@ const providerGrace = 15
 
 // observed is what one library made of the same provider and the same pod.
 type observed struct {
+	node         string
 	calls        []string
 	deleteToGone time.Duration
 	repaired     bool
@@ -44,6 +46,9 @@ func TestProviderUnderBothLibraries(t *testing.T) {
 			if len(ours.calls) != 3 || !slices.Equal(ours.calls, slices.Compact(theirs.calls)) {
 				t.Error("want one create, update and delete, as under virtual-kubelet")
 			}
+			if ours.node != theirs.node {
+				t.Error("want the Node that virtual-kubelet registers")
+			}
 			if ours.deleteToGone > 3*time.Second+*slack || !ours.repaired || !ours.keptForeign {
 				t.Error("want the pod gone soon after its second of stopping, its status repaired, and the other writer's condition kept")
 			}
@@ -57,6 +62,12 @@ func observeProvider(t *testing.T, library, kind string, port int) (seen observe
 	host := n.runProgram("compare", "-library", library, "-name", n.Name, "-kubeconfig", cluster.Kubeconfig,
 		fmt.Sprint("-polled=", kind == "polled"), fmt.Sprint("-address=", lab.HostIP, ":", port), "-client-ca", cluster.CAFile())
 	n.contains("the Node", fmt.Sprint(host.Labels["type"], host.Status.Capacity.Pods(), host.Spec.Taints), "virtual-kubelet77", "virtual-kubelet.io/provider cloud")
+	host = n.awaitNode("readiness", func(host *v1.Node) bool { return nodeCondition(host, v1.NodeReady).Status == v1.ConditionTrue })
+	s := host.Status
+	seen.node = fmt.Sprint(slices.Sorted(maps.Keys(host.Labels)), s.Capacity, s.Allocatable, s.Addresses, s.NodeInfo, s.Phase)
+	for _, c := range s.Conditions {
+		seen.node += fmt.Sprint(" ", c.Type, "=", c.Status)
+	}
 
 	n.create(&v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: v1.PodSpec{
 		NodeSelector: map[string]string{v1.LabelHostname: n.Name}, Tolerations: []v1.Toleration{{Key: "virtual-kubelet.io/provider", Operator: v1.TolerationOpExists}},
