@@ -49,7 +49,7 @@ func (c *checker) quote(value string) string {
 
 // hideIfDoubtful keeps a key out of messages unless it is well-formed and has a value.
 func (c *checker) hideIfDoubtful(m member, pathOf func(string) path) {
-	if !c.confidential {
+	if !c.confidential || isSecretField(m.key) {
 		return
 	}
 	wellFormed := len(validation.IsConfigMapKey(m.key)) == 0

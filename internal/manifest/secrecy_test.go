@@ -65,3 +65,10 @@ func TestAHiddenKeyIsFoundByItsLine(t *testing.T) {
 		t.Errorf("got %v", problems)
 	}
 }
+
+func TestASecretsOwnFieldsAreNamed(t *testing.T) {
+	_, problems := manifest.Read("f", []byte("{apiVersion: v1, kind: Secret, metadata: {name: null}}"), manifest.Options{})
+	if len(problems) != 1 || problems[0].Field != "metadata.name" {
+		t.Errorf("got %v", problems)
+	}
+}
