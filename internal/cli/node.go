@@ -9,11 +9,9 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
 	"github.com/keelet/keelet/backend/cri"
@@ -59,7 +57,7 @@ leaves the pods running. To run manifests on one machine, use "keelet run".`,
 		if err != nil {
 			return err
 		}
-		process := cluster.Process{Flags: givenFlags(cmd.Flags()), Level: new(slog.LevelVar)}
+		process := cluster.Process{Flags: flags.Given(), Level: new(slog.LevelVar)}
 		log := nodeLogger(cmd.ErrOrStderr(), cfg, process.Level)
 		for _, warning := range warnings {
 			log.Warn(warning)
@@ -67,18 +65,6 @@ leaves the pods running. To run manifests on one machine, use "keelet run".`,
 		return runNode(cmd.Context(), cfg, *force, process, log)
 	}
 	return cmd
-}
-
-// givenFlags returns the flags on the command line, without the values that may hold a login.
-func givenFlags(flags *pflag.FlagSet) map[string]string {
-	given := map[string]string{}
-	flags.Visit(func(flag *pflag.Flag) {
-		given[flag.Name] = flag.Value.String()
-		if strings.HasPrefix(flag.Name, "manifest-url") {
-			given[flag.Name] = "(hidden)"
-		}
-	})
-	return given
 }
 
 func nodeLogger(w io.Writer, cfg *config.Config, level *slog.LevelVar) *slog.Logger {

@@ -36,6 +36,18 @@ func AddFlags(set *pflag.FlagSet) *Flags {
 	return f
 }
 
+// Given returns the flags on the command line, without the values that may hold a login.
+func (f *Flags) Given() map[string]string {
+	given := map[string]string{}
+	for name, texts := range f.given {
+		given[name] = strings.Join(texts, ",")
+		if strings.HasPrefix(name, "manifest-url") {
+			given[name] = "(hidden)"
+		}
+	}
+	return given
+}
+
 type flagValue struct {
 	flags   *Flags
 	setting *setting

@@ -1,9 +1,12 @@
 package config
 
 import (
+	"maps"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/spf13/pflag"
 )
 
 func TestBadServerSettingsAreNamed(t *testing.T) {
@@ -32,5 +35,17 @@ func TestACacheTTLOfZeroIsTheDefaultInAFileAndNoneAsAFlag(t *testing.T) {
 		if got := [3]time.Duration{c.Authentication.Webhook.CacheTTL.Duration, authz.AllowedTTL.Duration, authz.DeniedTTL.Duration}; got != want {
 			t.Errorf("%v: got %v, want %v", flags, got, want)
 		}
+	}
+}
+
+func TestGivenFlagsAreShownWithoutLogins(t *testing.T) {
+	set := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags := AddFlags(set)
+	if err := set.Parse([]string{"--node-labels=a=1", "--node-labels=b=2", "--manifest-url=http://me:secret@host", "--manifest-url-header=Token:secret"}); err != nil {
+		t.Fatal(err)
+	}
+	want := map[string]string{"node-labels": "a=1,b=2", "manifest-url": "(hidden)", "manifest-url-header": "(hidden)"}
+	if got := flags.Given(); !maps.Equal(got, want) {
+		t.Errorf("got %v", got)
 	}
 }
