@@ -20,7 +20,7 @@ type Metrics interface {
 	// PodStarted gives the time from the first sight of a new pod until it was Running.
 	PodStarted(took time.Duration)
 	// PodRunning gives the time from a new pod's creation until all its containers ran.
-	// Own is that less pulls and init containers, or nil if the pod waited for a claim.
+	// Own is that less pulls and init containers, or nil if a volume of the pod holds state.
 	PodRunning(total time.Duration, own *time.Duration)
 	// PodWorked reports a stretch of calls for one pod.
 	PodWorked(operation string, took time.Duration)

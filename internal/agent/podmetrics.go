@@ -12,7 +12,6 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/podspec"
 )
 
 // podMetrics turns one pod's statuses and calls into measurements.
@@ -80,7 +79,7 @@ func (m *podMetrics) timeStart() {
 		// The API server's clock may be ahead.
 		total = max(total, time.Since(created.Time))
 	}
-	if slices.ContainsFunc(m.spec.Spec.Volumes, func(v v1.Volume) bool { return podspec.ClaimName(m.spec, &v) != "" }) {
+	if slices.ContainsFunc(m.spec.Spec.Volumes, holdsState) {
 		m.metrics.PodRunning(total, nil)
 		return
 	}
@@ -91,6 +90,11 @@ func (m *podMetrics) timeStart() {
 		}
 	}
 	m.metrics.PodRunning(total, new(max(0, own)))
+}
+
+// holdsState is how the kubelet tells the pods that its start-up objective leaves out.
+func holdsState(v v1.Volume) bool {
+	return v.Secret == nil && v.ConfigMap == nil && v.DownwardAPI == nil && v.EmptyDir == nil && v.Projected == nil
 }
 
 // countExits counts each run once. That of a container which restarts shows only as its

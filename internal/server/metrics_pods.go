@@ -29,7 +29,7 @@ func newPodSeries(r registry) podSeries {
 		workerStarts:     r.histogram("kubelet_pod_worker_start_duration_seconds", "Time from the first sight of a pod until its worker has it.", nil),
 		starts:           r.histogram("kubelet_pod_start_duration_seconds", "Time from the first sight of a pod until it runs.", startBuckets),
 		totalStarts:      r.histogram("kubelet_pod_start_total_duration_seconds", "Time from the creation of a pod until all its containers run.", startBuckets),
-		ownStarts:        r.histogram("kubelet_pod_start_sli_duration_seconds", "The total time to start a pod that has no claim, less pulls and init containers.", startBuckets),
+		ownStarts:        r.histogram("kubelet_pod_start_sli_duration_seconds", "The total time to start a stateless pod, less pulls and init containers.", startBuckets),
 		work:             r.histograms("kubelet_pod_worker_duration_seconds", "Time for which a pod had calls in flight without a pause.", nil, "operation_type"),
 		sandboxRuns:      r.histograms("kubelet_run_podsandbox_duration_seconds", "Time taken to run a sandbox.", nil, "runtime_handler"),
 		pulls:            r.histograms("kubelet_image_pull_duration_seconds", "Time taken to pull an image.", pullBuckets, "image_size_in_bytes"),
