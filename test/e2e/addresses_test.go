@@ -86,6 +86,23 @@ func TestPodHasOneAddressOfEachFamilyInTheNodesOrder(t *testing.T) {
 	}
 }
 
+func TestHostIPVariableWaitsForTheCloudProvider(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Flags: []string{"--cloud-provider=external", "--node-ip="}})
+	n.create(n.pod("p", v1.RestartPolicyNever, printsAddresses()), n.pod("plain", v1.RestartPolicyNever, exits("app", 0)))
+	n.await("plain", phase(v1.PodSucceeded))
+	n.await("p", waiting("app", "CreateContainerConfigError"))
+
+	const addresses = `{"status":{"addresses":[{"type":"ExternalIP","address":"2001:db8::7"},{"type":"InternalIP","address":"` + lab.HostIP + `"}]}}`
+	_, err := cluster.Client.CoreV1().Nodes().Patch(n.ctx, n.Name, types.MergePatchType, []byte(addresses), metav1.PatchOptions{}, "status")
+	n.must(err)
+	p := n.await("p", phase(v1.PodSucceeded))
+	want := fmt.Sprintf("%[1]s %[1]s %[2]s %[2]s,2001:db8::7 %[1]s\n", p.Status.PodIP, lab.HostIP)
+	if got := statusOf(p, "app").State.Terminated.Message; got != want || p.Status.HostIP != lab.HostIP {
+		t.Errorf("the pod has the host %s and the variables %q, want %q", p.Status.HostIP, got, want)
+	}
+}
+
 // refuseStatuses has the API server turn down each status in the node's namespace that fails a CEL test.
 func (n *node) refuseStatuses(accepted string) {
 	n.t.Helper()
