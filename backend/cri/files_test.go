@@ -231,3 +231,14 @@ func TestStats(t *testing.T) {
 		equal(t, "the volume's inodes", pod.Volumes[0].InodesUsed, 5)
 	})
 }
+
+func TestAVolumeInMemoryStopsShortOfEviction(t *testing.T) {
+	options := Options{Allocatable: v1.ResourceList{"memory": resource.MustParse("64Mi")}, Memory: MemoryOptions{Allocatable: 60 << 20}}
+	inBubble(t, options, func(t *testing.T, r *rig) {
+		r.run(podOf(t, `
+volumes: [{name: fast, emptyDir: {medium: Memory}}]
+containers: [{name: app, volumeMounts: [{name: fast, mountPath: /fast}]}]
+`))
+		equal(t, "sizes of tmpfs", r.tmpfs, map[string]int64{"fast": 60 << 20})
+	})
+}

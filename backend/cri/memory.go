@@ -21,6 +21,9 @@ type MemoryOptions struct {
 	// Unreserved is the machine's memory less what is reserved for its daemons, in
 	// bytes. Default all of it.
 	Unreserved int64
+	// Allocatable is the Node's allocatable memory in bytes, and bounds each volume
+	// that is kept in memory. Default: no bound but that on all pods.
+	Allocatable int64
 	// LimitedSwap gives a container of a Burstable pod the share of swap that its
 	// request is of the machine's memory.
 	LimitedSwap bool

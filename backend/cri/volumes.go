@@ -83,7 +83,7 @@ const memoryMode = 0o1777
 
 // mountMemory makes a mount that is no larger than the pod could fill.
 func (b *Backend) mountMemory(mount func(dir string, size int64) error, dir string, pod *v1.Pod, limit *resource.Quantity) error {
-	bounds := []int64{b.opts.Allocatable.Memory().Value(), b.podLimits(pod).Memory}
+	bounds := []int64{b.opts.Allocatable.Memory().Value(), b.opts.Memory.Allocatable, b.podLimits(pod).Memory}
 	if limit != nil {
 		bounds = append(bounds, quantity.Value(limit))
 	}

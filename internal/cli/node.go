@@ -117,7 +117,7 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, process cluste
 	options.Allocatable, options.Log = node.PodLimits(), log
 	metrics := node.Metrics()
 	options.Observe, options.ObserveCgroup, options.ObserveVolumes = metrics.RuntimeCalled, metrics.CgroupChanged, metrics
-	options.Memory.Unreserved, options.Pods = node.UnreservedMemory(), node.Pods
+	options.Memory.Unreserved, options.Memory.Allocatable, options.Pods = node.UnreservedMemory(), node.AllocatableMemory(), node.Pods
 	runtime, err := cri.New(options)
 	if err != nil {
 		return err

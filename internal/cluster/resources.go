@@ -14,6 +14,9 @@ func (n *Node) PodLimits() v1.ResourceList {
 // UnreservedMemory returns the bytes that are not reserved for the host's daemons.
 func (n *Node) UnreservedMemory() int64 { return n.unreserved.Memory().Value() }
 
+// AllocatableMemory returns what is left of those above the threshold of eviction and beside huge pages.
+func (n *Node) AllocatableMemory() int64 { return n.self.Allocatable.Memory().Value() }
+
 // Pods returns the node's pods, or none before it runs.
 func (n *Node) Pods() []*v1.Pod {
 	running := n.agent.Load()
