@@ -15,7 +15,7 @@ import (
 func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition {
 	containersReady := p.containersReady(phase)
 	conditions := []v1.PodCondition{
-		condition(v1.PodReadyToStartContainers, p.readyToStart(), Problem{}),
+		p.readyToStartCondition(),
 		p.initializedCondition(phase, initialized),
 		p.podReady(containersReady),
 		containersReady,
@@ -72,6 +72,13 @@ func finalReason(phase v1.PodPhase) string {
 		return "PodFailed"
 	}
 	return ""
+}
+
+func (p *Pod) readyToStartCondition() v1.PodCondition {
+	if p.readyToStart() {
+		return condition(v1.PodReadyToStartContainers, true, Problem{})
+	}
+	return condition(v1.PodReadyToStartContainers, false, Problem{Reason: "PodSandboxNotReady"})
 }
 
 func (p *Pod) readyToStart() bool {
