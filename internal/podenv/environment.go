@@ -140,7 +140,7 @@ func (e *environment) valueFrom(ctx context.Context, from *v1.EnvVarSource) (val
 	}
 	switch {
 	case from.FieldRef != nil:
-		value, err = envField(e.spec, from.FieldRef.FieldPath, e.request.IPs, e.request.HostIPs)
+		value, err = e.pod.envField(e.spec, from.FieldRef.FieldPath, e.request.IPs, e.request.HostIPs)
 	case from.ResourceFieldRef != nil:
 		value, err = resourceField(e.spec, e.pod.env.node.Load(), from.ResourceFieldRef, e.request.Name)
 	case from.FileKeyRef != nil && !e.pod.env.cfg.NoEnvFiles:

@@ -6,15 +6,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/quantity"
+	"github.com/keelet/keelet/internal/source"
 )
 
 // envField returns a field that a variable can show.
-func envField(pod *v1.Pod, field string, podIPs, hostIPs []string) (string, error) {
+func (p *Pod) envField(pod *v1.Pod, field string, podIPs, hostIPs []string) (string, error) {
 	first := func(ips []string) string { return strings.Join(ips[:min(1, len(ips))], "") }
 	switch field {
 	case "spec.nodeName", "spec.host":
@@ -30,11 +32,11 @@ func envField(pod *v1.Pod, field string, podIPs, hostIPs []string) (string, erro
 	case "status.podIPs":
 		return strings.Join(podIPs, ","), nil
 	}
-	return metadataField(pod, field)
+	return p.metadataField(pod, field)
 }
 
 // metadataField returns a field that a file can show.
-func metadataField(pod *v1.Pod, field string) (string, error) {
+func (p *Pod) metadataField(pod *v1.Pod, field string) (string, error) {
 	switch field {
 	case "metadata.name":
 		return pod.Name, nil
@@ -45,17 +47,30 @@ func metadataField(pod *v1.Pod, field string) (string, error) {
 	case "metadata.labels":
 		return formatMap(pod.Labels), nil
 	case "metadata.annotations":
-		return formatMap(pod.Annotations), nil
+		return formatMap(p.annotations(pod)), nil
 	}
 	if rest, ok := strings.CutSuffix(field, "']"); ok {
 		if key, ok := strings.CutPrefix(rest, "metadata.labels['"); ok {
 			return pod.Labels[key], nil
 		}
 		if key, ok := strings.CutPrefix(rest, "metadata.annotations['"); ok {
-			return pod.Annotations[key], nil
+			return p.annotations(pod)[key], nil
 		}
 	}
 	return "", backend.Errorf(backend.ErrPermanent, "fieldRef: %q is not a supported field", field)
+}
+
+// annotations returns those that a pod can read. The kubelet adds two about the pod's
+// source, which a static pod has already.
+func (p *Pod) annotations(pod *v1.Pod) map[string]string {
+	if p.origin != source.API {
+		return pod.Annotations
+	}
+	all := make(map[string]string, len(pod.Annotations)+2)
+	maps.Copy(all, pod.Annotations)
+	// A time that a restart of the agent does not change leaves the pod's files as they are.
+	all[source.SeenAnnotation], all[source.KindAnnotation] = pod.CreationTimestamp.UTC().Format(time.RFC3339), string(p.origin)
+	return all
 }
 
 func formatMap(m map[string]string) string {

@@ -178,6 +178,7 @@ func (p *Pod) resolveImageVolume(ctx context.Context, spec *backend.VolumeSpec) 
 			reason, err = "ErrImageNeverPull", fmt.Errorf("image %q is not present with pull policy of Never", name)
 		} else {
 			reason = reasonPullError
+			p.recordEvent(v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q for volume %q", name, spec.Volume.Name))
 			// Whatever the runtime's reason, only this one makes the next try back off.
 			if image, err = p.PullImage(ctx, name); err != nil && backend.ClassOf(err) != backend.ErrPermanent {
 				return &backend.Error{Class: backend.ErrRetry, Reason: reason, Err: err}
@@ -187,6 +188,7 @@ func (p *Pod) resolveImageVolume(ctx context.Context, spec *backend.VolumeSpec) 
 	if err != nil {
 		return &backend.Error{Class: backend.ErrRetry, Reason: cmp.Or(backend.ReasonOf(err), reason), Err: err}
 	}
+	p.recordEvent(v1.EventTypeNormal, "Pulled", fmt.Sprintf("Image %q of volume %q is present on the machine", name, spec.Volume.Name))
 	spec.Volume = spec.Volume.DeepCopy()
 	spec.Volume.Image.Reference = cmp.Or(image.ID, name)
 	return nil

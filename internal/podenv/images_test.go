@@ -164,5 +164,6 @@ func TestImageVolumesFollowTheirPolicy(t *testing.T) {
 			equal(w, len(w.runtime.pulls), step.pulls)
 			equal(w, w.runtime.volumes["v"].Volume.Image.Reference, "id-x")
 		}
+		equal(w, w.api.events, []string{"Pulling", "Pulled", "Pulled", "Pulled", "Pulling", "Pulled"})
 	})
 }

@@ -158,9 +158,11 @@ func (p *Pod) awaitChange(since uint64) bool {
 	return true
 }
 
-func (p *Pod) warn(reason, message string) {
+func (p *Pod) warn(reason, message string) { p.recordEvent(v1.EventTypeWarning, reason, message) }
+
+func (p *Pod) recordEvent(kind, reason, message string) {
 	if events := p.env.cfg.Events; events != nil {
-		events.Pod(p.spec.Load(), "", v1.EventTypeWarning, reason, message)
+		events.Pod(p.spec.Load(), "", kind, reason, message)
 	}
 }
 

@@ -245,7 +245,7 @@ func (pr *projection) downwardValue(pod *v1.Pod, item v1.DownwardAPIVolumeFile) 
 		if value, ok := pr.values[key]; ok {
 			return value, nil
 		}
-		value, err := metadataField(pod, key.key)
+		value, err := pr.pod.metadataField(pod, key.key)
 		return pr.bytesOf(key, value), err
 	case item.ResourceFieldRef != nil:
 		value, err := resourceField(pod, pr.pod.env.node.Load(), item.ResourceFieldRef, "")

@@ -74,5 +74,5 @@ func (e *Env) hostname(pod *v1.Pod) (name, fqdn string) {
 	if pod.Spec.Subdomain == "" || pod.Spec.HostnameOverride != nil {
 		return name, ""
 	}
-	return name, strings.TrimSuffix(strings.Join([]string{name, pod.Spec.Subdomain, pod.Namespace, "svc", e.cfg.ClusterDomain}, "."), ".")
+	return name, strings.Join([]string{name, pod.Spec.Subdomain, pod.Namespace, "svc", e.cfg.ClusterDomain}, ".")
 }

@@ -79,6 +79,12 @@ func TestHostnameAndHosts(t *testing.T) {
 		})
 	}
 	inWorld(t, func(w *world) {
+		w.config.ClusterDomain = "rooted.example."
+		spec, err := w.open(w.pod("subdomain: s, setHostnameAsFQDN: true")).Sandbox(w.Context(), 0)
+		w.ok(err)
+		equal(w, spec.Hostname, "web.s.ns.svc.rooted.example.")
+	})
+	inWorld(t, func(w *world) {
 		_, err := w.open(w.pod("subdomain: s, setHostnameAsFQDN: true, hostname: "+long)).Sandbox(w.Context(), 0)
 		w.fails(err, backend.ErrPermanent, "longer than 64")
 		spec, err := w.open(w.pod("volumes: [{name: v, emptyDir: {}}], containers: [{name: c, volumeMounts: [{name: v, mountPath: /etc/hosts}]}]")).Container(w.Context(), request)

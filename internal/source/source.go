@@ -24,6 +24,12 @@ const (
 	Run Kind = "run"
 )
 
+// The kubelet's annotations that give a pod's source, and when the agent first saw the pod there.
+const (
+	KindAnnotation = "kubernetes.io/config.source"
+	SeenAnnotation = "kubernetes.io/config.seen"
+)
+
 // IsStatic reports whether the source's pods are static: the API server has only their mirrors.
 func (k Kind) IsStatic() bool { return k == Static || k == URL }
 

@@ -28,9 +28,7 @@ const (
 
 // The kubelet's annotations on static pods.
 const (
-	hashAnnotation   = "kubernetes.io/config.hash"
-	sourceAnnotation = "kubernetes.io/config.source"
-	seenAnnotation   = "kubernetes.io/config.seen"
+	hashAnnotation = "kubernetes.io/config.hash"
 )
 
 // StaticConfig configures the source of static pods.
@@ -206,8 +204,8 @@ func (s *Static) build(object *manifest.Object) *v1.Pod {
 	pod.UID = cmp.Or(pod.UID, s.config.Inherited[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], s.uidOf(pod, object, content))
 	pod.CreationTimestamp = metav1.Now().Rfc3339Copy()
 	pod.Annotations[hashAnnotation] = string(pod.UID)
-	pod.Annotations[sourceAnnotation] = string(s.kind)
-	pod.Annotations[seenAnnotation] = time.Now().UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
+	pod.Annotations[source.KindAnnotation] = string(s.kind)
+	pod.Annotations[source.SeenAnnotation] = time.Now().UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
 	return pod
 }
 

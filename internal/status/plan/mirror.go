@@ -10,11 +10,9 @@ import (
 	"github.com/keelet/keelet/internal/source"
 )
 
-const sourceAnnotation = "kubernetes.io/config.source"
-
 // sourceOf returns the source of a static pod, or of the pod behind a mirror.
 func sourceOf(pod *v1.Pod) source.Kind {
-	if source.Kind(pod.Annotations[sourceAnnotation]) == source.URL {
+	if source.Kind(pod.Annotations[source.KindAnnotation]) == source.URL {
 		return source.URL
 	}
 	return source.Static
@@ -68,7 +66,7 @@ func (s *slot) showsEarlierPod(status *v1.PodStatus) bool {
 func (m *Machine) mirrorOf(static *v1.Pod) *v1.Pod {
 	annotations := map[string]string{}
 	maps.Copy(annotations, static.Annotations)
-	annotations[sourceAnnotation] = string(sourceOf(static))
+	annotations[source.KindAnnotation] = string(sourceOf(static))
 	annotations["kubernetes.io/config.hash"] = string(static.UID)
 	annotations[v1.MirrorPodAnnotationKey] = string(static.UID)
 	mirror := &v1.Pod{
