@@ -6,8 +6,8 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 # The agent that the lab runs (keelet, kubelet or an absolute path; for conformance also
-# both), and a pattern that picks tests. E2E, CONFORMANCE, BENCH and SOAK hold further
-# flags for their targets.
+# both), and a pattern that picks tests. E2E, GUEST, CONFORMANCE, BENCH and SOAK hold
+# further flags for their targets.
 AGENT ?= keelet
 RUN ?= .
 # The part of the conformance specs to run: quick, standard, resize or all.
@@ -15,7 +15,7 @@ SUITE ?= standard
 
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build dist dist-check test provider lint sim mutants e2e conformance demo bench bench-hollow soak
+.PHONY: build dist dist-check test provider lint sim mutants e2e guest conformance demo bench bench-hollow soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -63,6 +63,10 @@ mutants:
 e2e:
 	CGO_ENABLED=0 go -C test test ./bench ./soak
 	CGO_ENABLED=0 go -C test test ./e2e -v -count 1 -timeout 60m -parallel 8 -run '$(RUN)' -agent $(AGENT) $(E2E)
+
+# Under emulation this is too slow for .ci/run.
+guest:
+	CGO_ENABLED=0 go -C test test ./guest -v -count 1 -timeout 90m -run 'TestGuest/($(RUN))' -agent $(AGENT) $(GUEST)
 
 conformance:
 	$(LAB) conformance -agent $(AGENT) -suite $(SUITE) $(CONFORMANCE)
