@@ -126,7 +126,7 @@ type testCase struct {
 }
 
 func (cfg Config) cases() []testCase {
-	cases := slices.Concat(coreCases(), stopCases(), optionalCases(), streamCases(), resourceCases(), nodeCases())
+	cases := slices.Concat(coreCases(), stopCases(), optionalCases(), streamCases(), resourceCases(), memoryCases(), nodeCases())
 	if cfg.Emulate == nil {
 		cases = append(cases, shellCases()...)
 	}

@@ -84,6 +84,12 @@ var faults = map[string][]fault{
 	"ImageCollector":         {"counts only running containers as use", "calls every image used", "only pretends to remove an image", "fails to remove an absent image"},
 	"NodeDescriber":          {"puts tags first", "omits an image", "repeats a handler", "renames its handlers"},
 	"PodCIDRSetter":          {"ignores the ranges", "starts afresh with each range"},
+	"LossWriter":             {"calls the lines before a tail lost"},
+	"Checkpointer":           {"writes no archive", "kills to checkpoint", "checkpoints any attempt"},
+	"MemoryWatcher":          {"takes a headroom of zero as used up", "misses growth", "reports growth when cancelled"},
+	"OOMWatcher":             {"stops watching in silence", "watches on when cancelled", "takes any kill for the kernel's"},
+	"Swapper":                {"finds swap only in containers that exist"},
+	"Recaller":               {"recalls any attempt", "forgets the environment", "forgets a sub-path"},
 	"ArgsAndEnv":             {"drops empty variables"},
 	"Volumes":                {"ignores modes"},
 	"VolumeUpdate":           {"keeps a dropped file"},
@@ -103,7 +109,7 @@ func TestBrokenBackendsFail(t *testing.T) {
 				if slices.ContainsFunc(shellCases(), named) {
 					return onHost(f).run(t, c)
 				}
-				return onHollow(func(b *hollow.Backend) backend.Backend { return broken{newSimulated(b), f} }).run(t, c)
+				return onHollow(func(b *hollow.Backend) backend.Backend { return broken{newSimulated(b, t.TempDir()), f} }).run(t, c)
 			}
 			if err := run(""); err != nil {
 				t.Fatalf("without a fault: %v", err)

@@ -131,6 +131,10 @@ func (b broken) Logs(ctx context.Context, key backend.ContainerKey, opts backend
 		if stdout == nil {
 			stdout = stderr
 		}
+	case "calls the lines before a tail lost":
+		if w, ok := stdout.(backend.LossWriter); ok && opts.TailLines != nil {
+			w.Lost(0)
+		}
 	}
 	return b.simulated.Logs(ctx, key, opts, stdout, stderr)
 }
@@ -293,4 +297,17 @@ func (b broken) SetPodCIDRs(ctx context.Context, cidrs []string) error {
 		b.cidrs = nil
 	}
 	return b.simulated.SetPodCIDRs(ctx, cidrs)
+}
+
+func (b broken) Checkpoint(ctx context.Context, key backend.ContainerKey, timeout time.Duration) (string, error) {
+	switch b.fault {
+	case "writes no archive":
+		_, err := b.running(ctx, key)
+		return "/no/such/archive", err
+	case "kills to checkpoint":
+		defer b.Exit(key, backend.Exit{Code: killedCode})
+	case "checkpoints any attempt":
+		key.Attempt = 0
+	}
+	return b.simulated.Checkpoint(ctx, key, timeout)
 }

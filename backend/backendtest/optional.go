@@ -2,6 +2,7 @@ package backendtest
 
 import (
 	"context"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -18,6 +19,7 @@ func optionalCases() []testCase {
 		{"Imager", imager},
 		{"Commander", commander},
 		{"Prober", prober},
+		{"Checkpointer", checkpointer},
 	}
 }
 
@@ -110,4 +112,21 @@ func prober(h *harness) {
 	p.stop(time.Hour)
 	result, err = prober.Probe(h.ctx, p.key(0), backend.Readiness, probe)
 	h.require(err != nil || !result.Passed, "a probe of an exited container passed")
+}
+
+// checkpointer lets a checkpoint fail, since it needs tools that a machine may lack.
+func checkpointer(h *harness) {
+	checkpointer := need[backend.Checkpointer](h)
+	p, before := h.running(Program{})
+	if path, err := checkpointer.Checkpoint(h.ctx, p.key(0), 0); err != nil {
+		h.t.Logf("no archive is checked, since Checkpoint failed: %v", err)
+	} else {
+		archive, err := os.Stat(path)
+		h.require(err == nil && archive.Size() > 0, "Checkpoint gave the path %q, which holds no archive: %v", path, err)
+		h.succeeds("removing the archive", os.Remove(path))
+	}
+	now := p.inspectOne()
+	h.require(now.ID == before.ID && now.State == backend.Running, "Checkpoint left %+v, want %s running", now, before.ID)
+	_, err := checkpointer.Checkpoint(h.ctx, p.key(1), 0)
+	h.failsWith(backend.ErrAbsent, "Checkpoint of an absent container", err)
 }

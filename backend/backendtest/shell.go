@@ -1,6 +1,8 @@
 package backendtest
 
 import (
+	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +20,7 @@ func shellCases() []testCase {
 		{"TerminationMessage", terminationMessage},
 		{"VolumeReader", volumeReader},
 		{"HostsSetter", hostsSetter},
+		{"Recaller", recaller},
 	}
 }
 
@@ -139,4 +142,35 @@ func hostsSetter(h *harness) {
 	h.require(code != 1, "the container did not start with the Hosts of its spec")
 	h.require(code == 0, "the running container did not see what SetHosts was given")
 	h.require(exitCode(without) == 0, "SetHosts changed the file of a container that was given no Hosts")
+}
+
+func recaller(h *harness) {
+	need[backend.Recaller](h)
+	p := h.newPod(Program{Stdout: startedLine}, withVolume("secret", v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "secret"}}),
+		func(pod *v1.Pod) {
+			c := &pod.Spec.Containers[0]
+			c.VolumeMounts = append(c.VolumeMounts, v1.VolumeMount{Name: "secret", MountPath: "/mnt/one", SubPath: "key"})
+		})
+	p.env = []backend.EnvVar{{Name: "TOKEN", Value: "a=b\nc"}}
+	p.setVolume("secret", backend.File{Path: "key", Data: []byte("old"), Mode: 0o644})
+	p.begin()
+	p.setVolume("secret", backend.File{Path: "key", Data: []byte("new"), Mode: 0o644})
+
+	h.restart()
+	recaller := need[backend.Recaller](h)
+	_, err := recaller.Recall(h.ctx, p.spec, p.key(1))
+	h.failsWith(backend.ErrAbsent, "Recall of an absent container", err)
+	given, err := recaller.Recall(h.ctx, p.spec, p.key(0))
+	if errors.Is(err, backend.ErrUnsupported) {
+		return
+	}
+	h.succeeds("Recall", err)
+	h.require(slices.Contains(given.Env, p.env[0]), "Recall omits the variable %+v", p.env[0])
+	requireFile := func(mount int, path, data string) {
+		found := slices.ContainsFunc(given.Files[mount], func(f backend.File) bool { return f.Path == path && string(f.Data) == data })
+		h.require(found, "Recall shows %+v in mount %d, want %q at %q", given.Files[mount], mount, data, path)
+	}
+	requireFile(0, "key", "new")
+	// A sub-path does not follow updates.
+	requireFile(1, ".", "old")
 }

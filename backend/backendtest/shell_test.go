@@ -110,3 +110,17 @@ func (b brokenHost) ReadVolumeFile(ctx context.Context, pod backend.PodRef, volu
 	}
 	return b.Backend.ReadVolumeFile(ctx, pod, volume, path, limit)
 }
+
+func (b brokenHost) Recall(ctx context.Context, pod *v1.Pod, key backend.ContainerKey) (backend.Given, error) {
+	if b.fault == "recalls any attempt" {
+		key.Attempt = 0
+	}
+	given, err := b.Backend.Recall(ctx, pod, key)
+	switch b.fault {
+	case "forgets the environment":
+		given.Env = nil
+	case "forgets a sub-path":
+		delete(given.Files, 1)
+	}
+	return given, err
+}

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/netip"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +26,8 @@ const echoesKey, echoPortKey = "echoes", "echo-port"
 // case has a backend that passes it.
 type simulated struct {
 	*hollow.Backend
-	cidrs []string
+	cidrs      []string
+	archiveDir string
 
 	mu sync.Mutex
 	// specs holds each pod as it was created or last resized, and images each name by ID.
@@ -32,8 +35,8 @@ type simulated struct {
 	images map[string]string
 }
 
-func newSimulated(b *hollow.Backend) *simulated {
-	return &simulated{Backend: b, specs: map[types.UID]*v1.Pod{}, images: map[string]string{}}
+func newSimulated(b *hollow.Backend, archiveDir string) *simulated {
+	return &simulated{Backend: b, archiveDir: archiveDir, specs: map[types.UID]*v1.Pod{}, images: map[string]string{}}
 }
 
 func (s *simulated) setSpec(pod *v1.Pod) {
@@ -173,4 +176,12 @@ func (s *simulated) SetPodCIDRs(_ context.Context, cidrs []string) error {
 		s.cidrs, s.Backend = cidrs, hollow.New(hollow.Options{Addresses: hollow.NewAddressPool(netip.MustParsePrefix(cidrs[0]))})
 	}
 	return nil
+}
+
+func (s *simulated) Checkpoint(ctx context.Context, key backend.ContainerKey, _ time.Duration) (string, error) {
+	if _, err := s.running(ctx, key); err != nil {
+		return "", err
+	}
+	path := filepath.Join(s.archiveDir, string(key.Pod.UID))
+	return path, os.WriteFile(path, []byte("state"), 0o600)
 }

@@ -3,6 +3,7 @@ package backendtest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -17,6 +18,7 @@ func streamCases() []testCase {
 	return []testCase{
 		{"Logger", logger},
 		{"LoggerFollows", loggerFollows},
+		{"LossWriter", lossWriter},
 		{"Execer", execer},
 		{"Attacher", attacher},
 		{"PortForwarder", portForwarder},
@@ -80,6 +82,29 @@ func loggerFollows(h *harness) {
 	p.stop(time.Hour)
 	h.succeeds("following until the exit", untilTheExit())
 	h.require(stdout.String() == startedLine, "following gave %q, want %q", &stdout, startedLine)
+}
+
+// markedLog is a [backend.LossWriter] that shows each gap in the text.
+type markedLog struct{ strings.Builder }
+
+func (l *markedLog) Lost(lines int64) { fmt.Fprintf(l, "[%d lost]", lines) }
+
+// lossWriter cannot make a log lose lines. It checks that those which a reader
+// leaves out do not count as lost.
+func lossWriter(h *harness) {
+	logger := need[backend.Logger](h)
+	p := h.newPod(Program{Exits: true, Stdout: "one\ntwo\n"})
+	p.launch()
+	p.awaitExit()
+	p.awaitOutput("two\n")
+	for want, opts := range map[string]backend.LogOptions{
+		"one\ntwo\n": {Follow: true, Rotated: true},
+		"two\n":      {TailLines: new(int64(1))},
+	} {
+		var log markedLog
+		h.succeeds("Logs", logger.Logs(h.ctx, p.key(0), opts, &log, nil))
+		h.require(log.String() == want, "Logs gave a LossWriter %q, want %q", &log, want)
+	}
 }
 
 func execer(h *harness) {
