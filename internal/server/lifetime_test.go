@@ -3,15 +3,11 @@ package server
 import (
 	"context"
 	"io"
-	"net/http"
-	"net/url"
 	"strings"
 	"testing"
 	"time"
 
 	client "k8s.io/client-go/tools/remotecommand"
-	"k8s.io/client-go/transport/spdy"
-	"k8s.io/cri-streaming/pkg/streaming/portforward"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/hollow"
@@ -59,15 +55,10 @@ func TestASessionEndsWithItsContainerAndLosesNoOutput(t *testing.T) {
 
 func TestAPortForwardEndsWithItsSandbox(t *testing.T) {
 	bothWays(t, func(t *testing.T, n *node, b interactive) {
-		transport, upgrader, err := spdy.RoundTripperFor(clientConfig())
-		must(t, err)
-		target, err := url.Parse(n.url("/portForward/ns/web"))
-		must(t, err)
-		conn, _, err := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, "POST", target).Dial(portforward.ProtocolV1Name)
-		must(t, err)
+		conn := dialPortForward(t, n)
 		defer conn.Close()
 
-		_, err = b.StopContainer(t.Context(), webKey(), time.Now())
+		_, err := b.StopContainer(t.Context(), webKey(), time.Now())
 		must(t, err)
 		select {
 		case <-conn.CloseChan():

@@ -20,6 +20,7 @@ import (
 	clientexec "k8s.io/client-go/util/exec"
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
 	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/hollow"
@@ -196,14 +197,20 @@ func TestAttachWithoutATerminalToAContainerThatHasOne(t *testing.T) {
 	})
 }
 
+func dialPortForward(t *testing.T, n *node) httpstream.Connection {
+	t.Helper()
+	transport, upgrader, err := spdy.RoundTripperFor(clientConfig())
+	must(t, err)
+	target, err := url.Parse(n.url("/portForward/ns/web"))
+	must(t, err)
+	conn, _, err := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, "POST", target).Dial(portforward.ProtocolV1Name)
+	must(t, err)
+	return conn
+}
+
 func TestPortForward(t *testing.T) {
 	bothWays(t, func(t *testing.T, n *node, _ interactive) {
-		transport, upgrader, err := spdy.RoundTripperFor(clientConfig())
-		must(t, err)
-		target, err := url.Parse(n.url("/portForward/ns/web"))
-		must(t, err)
-		conn, _, err := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, "POST", target).Dial(portforward.ProtocolV1Name)
-		must(t, err)
+		conn := dialPortForward(t, n)
 		defer conn.Close()
 		for _, port := range []string{"8080", "9090"} {
 			var data io.ReadWriter
@@ -212,8 +219,9 @@ func TestPortForward(t *testing.T) {
 				headers.Set(v1.StreamType, kind)
 				headers.Set(v1.PortHeader, port)
 				headers.Set(v1.PortForwardRequestIDHeader, port)
-				data, err = conn.CreateStream(headers)
+				stream, err := conn.CreateStream(headers)
 				must(t, err)
+				data = stream
 			}
 			if got, err := io.ReadAll(data); string(got) != "web:"+port {
 				t.Errorf("got %q, %v", got, err)
