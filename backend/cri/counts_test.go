@@ -114,6 +114,7 @@ func TestFilesOutsideLayersAndVolumesAreCounted(t *testing.T) {
 				{"destination": "/etc/resolv.conf", "source": "%[1]s/sandbox-1/resolv.conf"},
 				{"destination": "/data", "source": "%[1]s/container-2/volumes/data"},
 				{"destination": "/dev/shm", "source": "%[1]s/sandbox-1/shm"},
+				{"destination": "/model", "source": "%[1]s/image-volumes/sandbox-1/0123", "options": ["rbind", "rprivate", "ro"]},
 				{"destination": "/host", "source": "%[1]s/host"}]}}`, r.path("state"))}
 			return reply, err
 		})
@@ -121,6 +122,7 @@ func TestFilesOutsideLayersAndVolumesAreCounted(t *testing.T) {
 		for _, file := range append(counted, "root/pods/1234-abcd/etc-hosts", "root/pods/1234-abcd/containers/app/00000000", "state/sandbox-1/shm/file", "state/host/file") {
 			r.write(file, strings.Repeat("x", size))
 		}
+		r.write("state/image-volumes/sandbox-1/0123/weights", strings.Repeat("x", size))
 		equal(t, "MiB of other files", r.podStats(backend.RecentCounts).OtherFiles.Used/size, 4)
 	})
 }
@@ -138,6 +140,57 @@ func TestALayerThatTheRuntimeHasNotMeasuredIsCounted(t *testing.T) {
 		r.write("proc/42/mountinfo", "9 1 0:5 / / rw master:1 - overlay overlay rw,lowerdir=/a,upperdir="+r.path("layer")+",workdir=/w\n")
 		r.write("layer/file", "")
 		equal(t, "with one", r.podStats(backend.CachedCounts).Containers[0].Rootfs.InodesUsed, 2)
+	})
+}
+
+func TestAFileThatIsDeletedAndStillOpenCountsOnce(t *testing.T) {
+	const size = 1 << 20
+	for _, dir := range []string{"layer", scratch} {
+		inBubble(t, Options{}, func(t *testing.T, r *rig) {
+			r.run(podOf(t, "volumes: [{name: scratch, emptyDir: {}}]"))
+			measured := time.Now()
+			r.fake.on("ListContainerStats", func(context.Context, any, grpc.UnaryHandler) (any, error) {
+				layer := &runtimeapi.FilesystemUsage{Timestamp: measured.UnixNano(), UsedBytes: &runtimeapi.UInt64Value{Value: 2 * size}}
+				return &runtimeapi.ListContainerStatsResponse{Stats: []*runtimeapi.ContainerStats{{
+					Attributes: &runtimeapi.ContainerAttributes{Id: "container-2"}, WritableLayer: layer,
+				}}}, nil
+			})
+			r.write("sys/fs/cgroup/kubepods/besteffort/pod1234-abcd/container-2/cgroup.procs", "42\n")
+			r.write("proc/42/mountinfo", "9 1 0:5 / / rw master:1 - overlay overlay rw,upperdir="+r.path("layer")+"\n")
+			var open uint64
+			r.counts.measure = func(ctx context.Context, set fileSet, counter *volume.Counter) (*backend.FilesystemStats, error) {
+				if set.kind == deletedFiles {
+					return &backend.FilesystemStats{Used: open}, nil
+				}
+				return measureSet(ctx, set, counter)
+			}
+			used := func() uint64 {
+				pod := r.podStats(backend.RecentCounts)
+				if dir == scratch {
+					return pod.Volumes[0].Used / size
+				}
+				return pod.Containers[0].Rootfs.Used / size
+			}
+			r.write(dir+"/kept", strings.Repeat("x", size))
+			r.write(dir+"/open", strings.Repeat("x", size))
+			equal(t, "MiB at first in "+dir, used(), 2)
+
+			check(t, os.Remove(r.path(dir+"/open")))
+			open = size
+			time.Sleep(time.Microsecond)
+			equal(t, "MiB while the last figure has the file", used(), 2)
+			time.Sleep(time.Second)
+			equal(t, "MiB after a new count", used(), 2)
+		})
+	}
+}
+
+func TestVolumesThatCannotBeListedLeaveNoTotal(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		r.run(podOf(t, ""))
+		equal(t, "incomplete without volumes", r.podStats(backend.CachedCounts).OtherFiles.Partial, false)
+		check(t, os.Symlink("volumes", r.path("root/pods/1234-abcd/volumes")))
+		equal(t, "incomplete after an error", r.podStats(backend.CachedCounts).OtherFiles.Partial, true)
 	})
 }
 

@@ -1,6 +1,7 @@
 package cri
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -27,8 +28,24 @@ type podFiles struct {
 	names []string
 }
 
+// wantCount asks for a count of a set, and says where its figure goes.
+type wantCount func(set fileSet, store func(*backend.FilesystemStats))
+
 // addFiles fills in what pods have written: layers, logs, volumes and the rest.
 func (m *metering) addFiles(ctx context.Context, pods []backend.PodStats, files []podFiles) {
+	// Deleted files come first, since a later walk cannot find one of them again.
+	deleted := make([]deletedUsage, len(pods))
+	if m.age != backend.CachedCounts {
+		m.countFiles(ctx, pods, func(i int, want wantCount) { deleted[i] = m.findDeletedFiles(pods[i].Ref.UID, files[i], want) })
+	}
+	m.countFiles(ctx, pods, func(i int, want wantCount) { m.findFiles(ctx, &pods[i], files[i], deleted[i], want) })
+	for i := range pods {
+		deleted[i].addTo(&pods[i])
+	}
+}
+
+// countFiles counts, side by side, the sets that find names for each pod.
+func (m *metering) countFiles(ctx context.Context, pods []backend.PodStats, find func(pod int, want wantCount)) {
 	var (
 		sets   []fileSet
 		stores []func(*backend.FilesystemStats)
@@ -36,14 +53,10 @@ func (m *metering) addFiles(ctx context.Context, pods []backend.PodStats, files 
 	)
 	for i := range pods {
 		pod := &pods[i]
-		want := func(set fileSet, store func(*backend.FilesystemStats)) {
+		find(i, func(set fileSet, store func(*backend.FilesystemStats)) {
 			set.pod = pod.Ref.UID
 			sets, stores, owners = append(sets, set), append(stores, store), append(owners, pod)
-		}
-		m.findFiles(ctx, pod, files[i], want)
-		if m.age != backend.CachedCounts {
-			m.findDeletedFiles(pod, files[i], want)
-		}
+		})
 	}
 	for i, f := range m.counts.read(ctx, m.life, sets, m.age) {
 		if f.stats != nil {
@@ -68,7 +81,7 @@ func addUsage(sum, more *backend.FilesystemStats) {
 }
 
 // findFiles names each set of a pod's files, with the place for its figure.
-func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files podFiles, want func(fileSet, func(*backend.FilesystemStats))) {
+func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files podFiles, deleted deletedUsage, want wantCount) {
 	uid, logs := pod.Ref.UID, m.logDir(pod.Ref)
 	small := []string{m.podDir(uid, containersDir), m.podDir(uid, hostsFile)}
 	for _, name := range files.names {
@@ -82,7 +95,7 @@ func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files p
 		want(fileSet{name: "logs/" + o.name, paths: []string{filepath.Join(logs, o.name)}}, func(s *backend.FilesystemStats) { c.Logs = s })
 		c.Rootfs = m.reportedLayer(ctx, o.id)
 		// The runtime's figure is some seconds old, and it has none for a tree that is too deep.
-		if c.Rootfs == nil || m.age == backend.FreshCounts {
+		if c.Rootfs == nil || m.age == backend.FreshCounts || deleted.layers[o.name].Used > 0 {
 			if dir := m.layerDir(files.leaves, o.id); dir != "" {
 				want(fileSet{name: "layer/" + o.id, kind: manyFiles, paths: []string{dir}}, func(s *backend.FilesystemStats) {
 					if c.Rootfs == nil || !s.Partial || s.Used > c.Rootfs.Used {
@@ -107,42 +120,20 @@ func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files p
 			pod.Volumes = append(pod.Volumes, backend.VolumeStats{Name: name, FilesystemStats: *s})
 		})
 	}
-	plugins, _ := subdirectories(m.podDir(uid, volumesDir)) // What cannot be read is left out.
+	plugins, err := subdirectories(m.podDir(uid, volumesDir))
 	for _, plugin := range plugins {
-		names, _ := subdirectories(m.podDir(uid, volumesDir, plugin))
+		names, namesErr := subdirectories(m.podDir(uid, volumesDir, plugin))
+		err = cmp.Or(err, namesErr)
 		for _, name := range names {
 			wantVolume(name, m.podDir(uid, volumesDir, plugin, name), volumeFiles)
 		}
 	}
+	if err != nil {
+		addOther(&backend.FilesystemStats{Partial: true})
+	}
 	// As with the kubelet, a local volume counts as its whole file system.
 	for name, path := range m.localVolumes(uid) {
 		wantVolume(name, path, wholeFilesystem)
-	}
-}
-
-// findDeletedFiles names the files that the pod has deleted and keeps open, which no walk
-// finds. They are added to the figures of their layers and volumes, so those come first.
-func (m *metering) findDeletedFiles(pod *backend.PodStats, files podFiles, want func(fileSet, func(*backend.FilesystemStats))) {
-	var all []string
-	for i, o := range files.running {
-		processes := m.processDirs(files.leaves, o.id)
-		all = append(all, processes...)
-		isRoot := func(_, mountPoint string) bool { return mountPoint == "/" }
-		want(fileSet{name: "deleted/" + o.id, kind: deletedFiles, paths: processes, isOwnMount: isRoot}, func(s *backend.FilesystemStats) {
-			if layer := pod.Containers[i].Rootfs; layer != nil {
-				addUsage(layer, s)
-			}
-		})
-	}
-	names, _ := subdirectories(m.podDir(pod.Ref.UID, volumesDir, pluginEmptyDir)) // What cannot be read is left out.
-	for _, name := range names {
-		dir := "/" + filepath.Join(string(pod.Ref.UID), volumesDir, pluginEmptyDir, name) + "/"
-		isVolume := func(root, _ string) bool { return strings.Contains(root+"/", dir) }
-		want(fileSet{name: "deleted" + dir, kind: deletedFiles, paths: all, isOwnMount: isVolume}, func(s *backend.FilesystemStats) {
-			if i := slices.IndexFunc(pod.Volumes, func(v backend.VolumeStats) bool { return v.Name == name }); i >= 0 {
-				addUsage(&pod.Volumes[i].FilesystemStats, s)
-			}
-		})
 	}
 }
 
@@ -223,13 +214,18 @@ func (m *metering) runtimeMounts(ctx context.Context, id, sandboxID string) []st
 	}
 	var info struct {
 		RuntimeSpec struct {
-			Mounts []struct{ Destination, Source string }
+			Mounts []struct {
+				Destination, Source string
+				Options             []string
+			}
 		}
 	}
 	_ = json.Unmarshal([]byte(reply.Info["info"]), &info) // A runtime need not tell.
 	for _, mount := range info.RuntimeSpec.Mounts {
 		own := strings.Contains(mount.Source, "/"+id+"/") || strings.Contains(mount.Source, "/"+sandboxID+"/")
-		if own && filepath.IsAbs(mount.Source) && mount.Destination != "/dev/shm" {
+		// containerd keeps a pod's image volumes, which are read-only, under the sandbox's ID too.
+		writable := !slices.Contains(mount.Options, "ro") && !slices.Contains(mount.Options, "rro")
+		if own && writable && filepath.IsAbs(mount.Source) && mount.Destination != "/dev/shm" {
 			paths = append(paths, mount.Source)
 		}
 	}
