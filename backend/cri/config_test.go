@@ -177,6 +177,15 @@ func (r *rig) modernise() {
 	})
 }
 
+func TestUnreadSubordinateIDsAreNotTakenForNone(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		r.modernise()
+		r.write("etc/subuid/file", "")
+		_, err := r.create(podOf(t, "hostUsers: false"))
+		fails(t, err, backend.ErrRetry, "subuid")
+	})
+}
+
 func TestUserNamespacesDoNotOverlap(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		r.modernise()

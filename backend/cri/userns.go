@@ -104,7 +104,12 @@ func (b *Backend) reserveUserRange(uid types.UID) (userRange, error) {
 // subordinateIDs returns the IDs that pods may have: those that /etc/subuid gives
 // to the user kubelet, or else all above the host's own.
 func (m *machine) subordinateIDs(idsPerPod uint64) (first, end uint64, err error) {
-	for line := range strings.Lines(m.read("etc/subuid")) {
+	// A range is stored for the pod's life, so it must not come from a read that failed.
+	text, err := os.ReadFile(m.path("etc/subuid"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return 0, 0, err
+	}
+	for line := range strings.Lines(string(text)) {
 		if span, ok := strings.CutPrefix(line, "kubelet:"); ok {
 			var count uint64
 			_, err := fmt.Sscanf(span, "%d:%d", &first, &count)
