@@ -78,7 +78,10 @@ func listImages(ctx context.Context, b backend.Backend, needed []string) ([]back
 	ids := map[string]bool{}
 	for _, name := range needed {
 		image, err := imager.FindImage(ctx, backend.ImageSpec{Name: name})
-		if class := backend.ClassOf(err); err != nil && class != backend.ErrAbsent && class != backend.ErrPermanent {
+		// A refusal of one pod's name, as CRI-O has for an ambiguous one, must not keep every image.
+		class := backend.ClassOf(err)
+		answered := err == nil || class == backend.ErrAbsent || class == backend.ErrPermanent || backend.ReasonOf(err) == "ImageInspectError"
+		if !answered {
 			return nil, err
 		}
 		ids[image.ID] = true

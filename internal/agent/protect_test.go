@@ -23,6 +23,9 @@ type troubled struct {
 }
 
 func (b *troubled) FindImage(_ context.Context, spec backend.ImageSpec) (backend.Image, error) {
+	if spec.Name == "ambiguous" {
+		return backend.Image{}, backend.Errorf(backend.ErrRetry, "the short name is ambiguous").WithReason("ImageInspectError")
+	}
 	return backend.Image{ID: "id-of-" + spec.Name}, nil
 }
 
@@ -71,6 +74,8 @@ func TestImageThatAPodNamesStaysThoughNoContainerHasIt(t *testing.T) {
 	test(t, func(t *testing.T, r *rig) {
 		b, _ := r.restartTroubled(ledger.Protection{Images: ledger.ImagePolicy{MaxAge: time.Second}})
 		r.add("web", "")
+		// A name that the runtime refuses must not keep every image.
+		r.add("odd", "containers: [{name: app, image: ambiguous}]")
 		time.Sleep(time.Minute)
 		b.mu.Lock()
 		defer b.mu.Unlock()
