@@ -90,6 +90,23 @@ func TestAnUpdateTakesNoSubPathFromAContainerThatStartsOrRuns(t *testing.T) {
 	n.awaitNote("p", "app "+map[bool]string{true: "ramfs", false: "tmpfs"}[memory.Type == unix.RAMFS_MAGIC], 1)
 }
 
+func TestAnUpdateTakesNoSubPathThatAKubeletMounted(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Agent: "kubelet"})
+	pod := n.withSources(n.server("p", politely("app", `until [ $(cat /config/key /secret/key) = newnew ]; do sleep 0.1; done
+await look; note saw $(cat /config-dir/k /secret-dir/k)`)))
+	for _, volume := range []string{"config", "secret"} {
+		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, v1.VolumeMount{Name: volume, MountPath: "/" + volume + "-dir", SubPath: "sub"})
+	}
+	n.run(pod)
+	n.swapTo(*agentFlag)
+	n.output(n.kubectl("patch", "configmap", "source", "-p", `{"data":{"key":"new"}}`))
+	n.output(n.kubectl("patch", "secret", "source", "-p", `{"stringData":{"key":"new"}}`))
+	n.runCanary()
+	n.raise("look")
+	n.awaitNote("p", "app saw oldold", 1)
+}
+
 // kubernetes#57421
 func TestAnUpdateTakesNoMountFromWithinAVolume(t *testing.T) {
 	t.Parallel()
