@@ -129,7 +129,10 @@ func (t Target) command(ctx context.Context, argv []string, timeout time.Duratio
 	if !ok {
 		return backend.CommandResult{}, backend.Errorf(backend.ErrUnsupported, "this pod's backend cannot run commands")
 	}
-	return commander.Command(ctx, t.Key, argv, timeout)
+	result, err := commander.Command(ctx, t.Key, argv, timeout)
+	// A runtime passes on many megabytes. Cut first, they are neither copied nor kept.
+	result.Output = result.Output[:min(len(result.Output), maxOutput)]
+	return result, err
 }
 
 // address resolves a host, which defaults to the pod, and a port or its name.

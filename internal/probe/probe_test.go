@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -180,6 +181,29 @@ func TestExec(t *testing.T) {
 	output, err := probe.Hook(t.Context(), target, backend.PreStop, &v1.LifecycleHandler{Exec: &v1.ExecAction{Command: []string{"false", "token"}}})
 	if output != "false token" || strings.Contains(err.Error(), output) {
 		t.Errorf("a failed hook gave the output %q and the error %q, want the output apart", output, err)
+	}
+}
+
+// printer fails every command with the same output.
+type printer struct {
+	backend.Backend
+	output []byte
+}
+
+func (p printer) Command(context.Context, backend.ContainerKey, []string, time.Duration) (backend.CommandResult, error) {
+	return backend.CommandResult{Code: 1, Output: p.output}, nil
+}
+
+// A run keeps the output that ended it, and a part of a copy would keep the whole.
+func TestLongOutputIsNotCopied(t *testing.T) {
+	const size = 16 << 20
+	target := probe.Target{Backend: printer{output: []byte(strings.Repeat("x", size))}, Container: &v1.Container{}}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	result, err := probe.Run(t.Context(), target, backend.Liveness, &v1.Probe{ProbeHandler: v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"yes"}}}})
+	runtime.ReadMemStats(&after)
+	if allocated := after.TotalAlloc - before.TotalAlloc; err != nil || len(result.Output) != 10<<10 || allocated > size/2 {
+		t.Errorf("got %d bytes of output and the error %v, and allocated %d bytes", len(result.Output), err, allocated)
 	}
 }
 
