@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -29,6 +30,10 @@ func (b *Backend) CreateContainer(ctx context.Context, spec backend.ContainerSpe
 	return c, withReason(err, reasonCreate)
 }
 
+// maxRequest is what containerd accepts. A request is measured before it is encoded, since
+// a small spec can make one of any size.
+const maxRequest = 16 << 20
+
 func (b *Backend) createContainer(ctx context.Context, spec backend.ContainerSpec) (backend.Container, error) {
 	p, err := b.meet(ctx)
 	if err != nil {
@@ -46,11 +51,13 @@ func (b *Backend) createContainer(ctx context.Context, spec backend.ContainerSpe
 	if err != nil {
 		return backend.Container{}, withReason(retryable(err), reasonConfig)
 	}
-	reply, err := b.runtime.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{
-		PodSandboxId:  sandbox.id,
-		Config:        config,
-		SandboxConfig: b.sandboxConfig(p, spec.Sandbox, users),
-	})
+	request := &runtimeapi.CreateContainerRequest{PodSandboxId: sandbox.id, Config: config, SandboxConfig: b.sandboxConfig(p, spec.Sandbox, users)}
+	if proto.Size(request) > maxRequest {
+		return backend.Container{}, backend.Errorf(backend.ErrRetry,
+			"over the limit of %d MiB for a container's description, in which each mount of an image volume repeats the pod's annotations",
+			maxRequest>>20).WithReason(reasonConfig)
+	}
+	reply, err := b.runtime.CreateContainer(ctx, request)
 	if err != nil {
 		return backend.Container{}, b.explainCreate(ctx, sandbox, config.Image, err)
 	}

@@ -24,6 +24,20 @@ func TestAnImageVolumeCarriesTheNameThatThePodWrote(t *testing.T) {
 	equal(t, "image", volumeImage(pod, resolved), &runtimeapi.ImageSpec{Image: "sha256:123", UserSpecifiedImage: "models:v1", Annotations: pod.Annotations})
 }
 
+func TestARequestThatRepeatsTheAnnotationsTooOftenIsNotBuilt(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		r.modernise()
+		pod := podOf(t, "volumes: [{name: v, image: {reference: models}}]")
+		pod.Annotations = map[string]string{"a": strings.Repeat("x", 250<<10)}
+		c := &pod.Spec.Containers[0]
+		for i := range 80 {
+			c.VolumeMounts = append(c.VolumeMounts, v1.VolumeMount{Name: "v", MountPath: fmt.Sprint("/", i)})
+		}
+		_, err := r.create(pod)
+		fails(t, err, backend.ErrRetry, "limit of 16 MiB")
+	})
+}
+
 func TestARefusedPullHasTheRuntimesReason(t *testing.T) {
 	for message, want := range map[string]string{
 		"SignatureValidationFailed: no signature": "SignatureValidationFailed", "RegistryUnavailable": "RegistryUnavailable", "not found": "",
