@@ -221,6 +221,46 @@ func TestRunServiceNameFollowsItsPod(t *testing.T) {
 	d.checkNothingLeft()
 }
 
+func TestRunAdoptsAContainerWhoseRecordIsLost(t *testing.T) {
+	t.Parallel()
+	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
+	d.write("job.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: job}, spec: {restartPolicy: Never,
+		volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],
+		containers: [{name: app, image: BUSYBOX, volumeMounts: [{name: data, mountPath: /data}],
+		command: [sh, -c, "echo started >>/data/journal; echo up; until [ -e /data/go ]; do sleep 0.1; done"]}]}}`)
+	run := d.background("keelet run job.yaml")
+	d.shows(run, `^job/app \| up`)
+	before := d.status("job").ContainerStatuses[0].ContainerID
+	d.must(run.Stop(syscall.SIGKILL))
+	d.do("for record in state/run/records/pod-*.json; do : >$record; done; ! keelet run slip.yaml && ! keelet claims rm data")
+
+	// The pod is found although the runtime is out of reach when the run begins.
+	d.must(d.Runtime.Stop(syscall.SIGTERM))
+	d.must(run.Start())
+	d.until("keelet get", "^job ")
+	d.must(d.Runtime.Start())
+	d.until("keelet get", `job +1/1 +Running +0 `)
+	if after := d.status("job").ContainerStatuses[0].ContainerID; after != before {
+		t.Errorf("the container was replaced: %s, then %s", before, after)
+	}
+	d.do("touch state/claims/default/data/go")
+	d.endsWith(run, 0)
+	d.must(matching("the starts", d.do("grep -c . state/claims/default/data/journal && keelet claims rm data"), "^1$"))
+	d.checkNothingLeft()
+}
+
+func TestRunShowsAllOutputToAReaderThatPauses(t *testing.T) {
+	t.Parallel()
+	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
+	// The log is rotated while nothing is read.
+	d.write("job.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: job}, spec: {restartPolicy: Never,
+		volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],
+		containers: [{name: app, image: BUSYBOX, volumeMounts: [{name: data, mountPath: /data}],
+		command: [sh, -c, "for i in 1 2 3; do yes $(printf %01000d 0) | head -n 11000; sleep 2; done; touch /data/done"]}]}}`)
+	shown := d.do(`keelet run job.yaml | (until [ -e state/claims/default/data/done ]; do sleep 0.1; done; grep -c '^job/app | 0')`)
+	d.must(matching("the number of lines", shown, "^33000$"))
+}
+
 func TestRunShowsPullsAndExplainsAnOOMKill(t *testing.T) {
 	t.Parallel()
 	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
@@ -240,7 +280,7 @@ func TestRunShowsPullsAndExplainsAnOOMKill(t *testing.T) {
 	d.contains("why", d.do("keelet why greedy"), "waiting to pull the image")
 	resume()
 	d.shows(run, `pulled \S+greedy:1 in \d`)
-	d.until("keelet why greedy", `(?s)\(OOMKilled\).*for lack of memory.*app +pull the image`)
+	d.until("keelet why greedy", `(?s)\(OOMKilled\).*for lack of memory; its limit is 32Mi.*app +pull the image`)
 	run.Signal(syscall.SIGINT)
 	d.endsWith(run, 130)
 
