@@ -199,9 +199,9 @@ func TestPressureAndSwapAreMeasured(t *testing.T) {
 	stalls := func(total string) string {
 		return "some avg10=1.50 avg60=2.00 avg300=3.00 total=" + total + "\nfull avg10=0.50 avg60=0.00 avg300=0.00 total=1\n"
 	}
-	want := func(total time.Duration) *backend.Pressure {
+	want := func(microseconds int) *backend.Pressure {
 		return &backend.Pressure{
-			Some: backend.Stall{Total: total * time.Microsecond, Avg10: 1.5, Avg60: 2, Avg300: 3},
+			Some: backend.Stall{Total: time.Duration(microseconds) * time.Microsecond, Avg10: 1.5, Avg60: 2, Avg300: 3},
 			Full: backend.Stall{Total: time.Microsecond, Avg10: 0.5},
 		}
 	}

@@ -82,7 +82,7 @@ func handBack(cmd *cobra.Command, cfg *config.Config, kubelet handback.Kubelet, 
 	}
 	pods := kubelet.WouldKill(cmd.Context(), records)
 	for _, pod := range pods {
-		fmt.Fprintln(out, verb, termtext.Line(fmt.Sprintf("%s (UID %s)", pod.Ref(), pod.Identity.UID)))
+		fmt.Fprintln(out, verb, termtext.Line(fmt.Sprintf("%s (UID %s)", pod.Ref(), pod.UID)))
 	}
 	if len(pods) > 0 && dryRun {
 		return nil

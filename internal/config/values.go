@@ -14,8 +14,6 @@ import (
 // IP is an IP address.
 type IP struct{ netip.Addr }
 
-func mustIP(text string) IP { return IP{netip.MustParseAddr(text)} }
-
 // UnmarshalText reads an address, or nothing.
 func (ip *IP) UnmarshalText(text []byte) error {
 	if err := ip.Addr.UnmarshalText(text); err != nil {

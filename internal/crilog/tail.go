@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"maps"
 	"os"
 )
 
@@ -42,9 +43,7 @@ func lastLines(file *os.File, n int64) (tail, error) {
 					n--
 				}
 				open[r.Stream], t.start = offset, offset
-				for stream, count := range passed {
-					t.skip[stream] = count
-				}
+				maps.Copy(t.skip, passed)
 			default:
 				delete(open, r.Stream)
 				passed[r.Stream]++

@@ -28,7 +28,7 @@ func (k Kubelet) WouldKill(ctx context.Context, records []*lifecycle.Record) []*
 		return nil
 	}
 	known := k.uids(ctx)
-	return slices.DeleteFunc(static, func(r *lifecycle.Record) bool { return known[r.Identity.UID] && !r.Gone })
+	return slices.DeleteFunc(static, func(r *lifecycle.Record) bool { return known[r.UID] && !r.Gone })
 }
 
 // uids returns the UIDs that the kubelet will give its static pods, as far as that is sure.

@@ -51,7 +51,7 @@ func TestOnlyThePodsThatAKubeletWouldKillAreChosen(t *testing.T) {
 		k.OtherRelease = otherRelease
 		var got []string
 		for _, r := range k.WouldKill(t.Context(), records) {
-			got = append(got, r.Identity.Name)
+			got = append(got, r.Name)
 		}
 		if diff := cmp.Diff(want[skipped:], got); diff != "" {
 			t.Errorf("for another release (%t): %s", otherRelease, diff)

@@ -23,12 +23,12 @@ const hiddenKey = "…"
 func mayHoldSecrets(n *node, kind string) bool {
 	_, known := kinds[kind]
 	return isSecretKind(kind) || slices.ContainsFunc(n.members, func(m member) bool {
-		switch {
-		case m.key == "kind":
+		switch m.key {
+		case "kind":
 			return isSecretKind(m.value.scalar)
-		case m.key == "items":
+		case "items":
 			return slices.ContainsFunc(m.value.items, func(item *node) bool { return mayHoldSecrets(item, item.member("kind").scalar) })
-		case m.key == "data":
+		case "data":
 			return !known
 		}
 		return strings.EqualFold(m.key, "stringData")

@@ -1,6 +1,7 @@
 package nodelog
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -42,7 +43,7 @@ func host(t *testing.T) Handler {
 func expect(t *testing.T, h Handler, target string, code int, text string) {
 	t.Helper()
 	w := httptest.NewRecorder()
-	h.ServeHTTP(w, httptest.NewRequest("GET", target, nil))
+	h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, target, nil))
 	if body := w.Body.String(); w.Code != code || !strings.Contains(body, text) || strings.Contains(body, "hunter2") {
 		t.Errorf("%s: got %d %q, want %d with %q", target, w.Code, body, code, text)
 	}

@@ -71,8 +71,7 @@ func (u *URL) Run(ctx context.Context, sink source.Sink) error {
 	for {
 		body, err := u.config.fetch(ctx)
 		switch {
-		case ctx.Err() != nil:
-			return nil
+		case ctx.Err() != nil: // An interrupted fetch is no fault of the URL. The wait ends the loop.
 		case err != nil:
 			last = nil
 			u.static.log(ctx, manifest.Problems{{Severity: manifest.Error, File: urlName, Cause: err.Error()}})
