@@ -82,7 +82,7 @@ func TestReadOnlyPort(t *testing.T) {
 func TestPodsAPI(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, lab.NodeOptions{})
-	uid := string(n.run(n.server("old", polite("app"))).Pod.UID)
+	uid := string(n.run(n.server("old", polite("app"))).UID)
 	conn, err := grpc.NewClient("unix://"+filepath.Join(n.RootDir, "pods-api", "pods-api.sock"), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	n.must(err)
 	defer conn.Close()

@@ -85,9 +85,9 @@ func (m *machine) qemuArgs() []string {
 		kernel = append(kernel, "systemd.mask="+unit)
 	}
 	// With restrict, only the forwarded connections pass.
-	network := "user,id=lab,restrict=on,ipv6=off,net=10.87.0.0/24,guestfwd=tcp:" + apiServer + "-cmd:busybox nc 127.0.0.1 6443"
+	network := []string{"user,id=lab,restrict=on,ipv6=off,net=10.87.0.0/24,guestfwd=tcp:" + apiServer + "-cmd:busybox nc 127.0.0.1 6443"}
 	for _, port := range []int{22, 10250} {
-		network += fmt.Sprintf(",hostfwd=tcp:%[1]s:%[2]d-%[1]s:%[2]d", address, port)
+		network = append(network, fmt.Sprintf("hostfwd=tcp:%[1]s:%[2]d-%[1]s:%[2]d", address, port))
 	}
 	drive := func(name string) string { return "file=" + m.path(name) + ",format=raw,if=virtio,cache=unsafe" }
 	return []string{
@@ -95,7 +95,7 @@ func (m *machine) qemuArgs() []string {
 		"-serial", "stdio", "-monitor", "unix:" + m.path("monitor") + ",server=on,wait=off",
 		"-kernel", m.path("vmlinuz"), "-initrd", m.path("initrd.img"), "-append", strings.Join(kernel, " "),
 		"-drive", drive("disk"), "-drive", drive("swap"), "-device", "virtio-rng-pci",
-		"-netdev", network, "-device", "virtio-net-pci,netdev=lab,romfile=",
+		"-netdev", strings.Join(network, ","), "-device", "virtio-net-pci,netdev=lab,romfile=",
 	}
 }
 
