@@ -3,12 +3,15 @@ package standalone
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
@@ -40,13 +43,57 @@ func (c Checks) Refusals(planned *plan.Plan) manifest.Problems {
 	return problems
 }
 
-// refuse plays the pods, oldest first, through a ledger of its own, so its answers
-// are those that the agent would give.
+// refuse gives the agent's answers to pods that come oldest first. A ledger compares
+// each pod with every other, so only those that may compete share one.
 func (c Checks) refuse(node *v1.Node, pods []*v1.Pod) map[types.UID]error {
+	portUses := map[int32]int{}
+	for _, pod := range pods {
+		for _, port := range hostPortNumbers(pod) {
+			portUses[port]++
+		}
+	}
+	node = boundless(node)
+	refused := map[types.UID]error{}
+	var competing []*v1.Pod
+	for _, pod := range pods {
+		if requestsHugePages(pod) || slices.ContainsFunc(hostPortNumbers(pod), func(port int32) bool { return portUses[port] > 1 }) {
+			competing = append(competing, pod)
+		} else {
+			maps.Copy(refused, c.refuseTogether(node, pod))
+		}
+	}
+	maps.Copy(refused, c.refuseTogether(node, competing...))
+	return refused
+}
+
+func hostPortNumbers(pod *v1.Pod) (numbers []int32) {
+	for _, c := range podspec.Containers(pod) {
+		for _, port := range c.Ports {
+			if port.HostPort > 0 {
+				numbers = append(numbers, port.HostPort)
+			}
+		}
+	}
+	slices.Sort(numbers)
+	return slices.Compact(numbers)
+}
+
+// requestsHugePages spots the one resource that a boundless node still bounds.
+func requestsHugePages(pod *v1.Pod) bool {
+	for name := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
+		if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// refuseTogether plays the pods through a ledger of its own.
+func (c Checks) refuseTogether(node *v1.Node, pods ...*v1.Pod) map[types.UID]error {
 	traits := ledger.Backend{Admit: c.check}
 	l, _ := ledger.New(ledger.Config{Sources: []source.Kind{source.Run}, Backends: map[string]ledger.Backend{"": traits}}, nil)
 	refused := map[types.UID]error{}
-	for _, order := range slices.Concat(l.SetNode(boundless(node)), l.Listed("", nil), l.Replace(source.Run, pods)) {
+	for _, order := range slices.Concat(l.SetNode(node), l.Listed("", nil), l.Replace(source.Run, pods)) {
 		tell, _ := order.(ledger.Tell)
 		switch verdict := tell.Input.(type) {
 		case lifecycle.Rejected:
