@@ -60,9 +60,17 @@ func (l *Ledger) others(e *entry, counts func(*entry) bool) []*entry {
 }
 
 func (l *Ledger) portClash(e *entry, counts func(*entry) bool) lifecycle.Problem {
+	// A pod may have thousands of ports, so they are looked up by number.
+	wanted := map[int32][]hostPort{}
 	for _, port := range hostPorts(e.wanted) {
-		for _, other := range l.others(e, counts) {
-			if slices.ContainsFunc(hostPorts(other.granted), port.clashes) {
+		wanted[port.number] = append(wanted[port.number], port)
+	}
+	if len(wanted) == 0 {
+		return lifecycle.Problem{}
+	}
+	for _, other := range l.others(e, counts) {
+		for _, port := range hostPorts(other.granted) {
+			if slices.ContainsFunc(wanted[port.number], port.clashes) {
 				return lifecycle.Problem{
 					Reason:  "NodePorts",
 					Message: fmt.Sprintf("host port %d/%s is used by pod %v", port.number, port.protocol, other.id.Ref()),
