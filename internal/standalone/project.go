@@ -10,8 +10,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/keelet/keelet/internal/source/files"
 )
 
@@ -94,9 +92,20 @@ func (c Claim) GiveTo(project Project) error {
 	return replaceFile(c.projectFile(), string(project)+"\n")
 }
 
+// replaceFile writes a file atomically. The temporary name does not hold the file's own,
+// as renameio's does, because a claim's name may be nearly as long as a file's can be.
 func replaceFile(path, text string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, []byte(text), 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	file, err := os.CreateTemp(filepath.Dir(path), "..new") // No claim's name starts so.
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.WriteString(text)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
 }

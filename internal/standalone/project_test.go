@@ -1,0 +1,22 @@
+package standalone
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestAClaimWithTheLongestNameCanHaveAProject(t *testing.T) {
+	claim, err := claimNamed(t.TempDir(), "default", strings.Repeat("a", 253))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := claim.create(); err != nil {
+		t.Fatal(err)
+	}
+	if err := claim.GiveTo("shop"); err != nil {
+		t.Fatal(err)
+	}
+	if project, err := claim.Project(); project != "shop" || err != nil {
+		t.Errorf("got %q, %v", project, err)
+	}
+}
