@@ -41,7 +41,7 @@ func (f *Flags) Given() map[string]string {
 	given := map[string]string{}
 	for name, texts := range f.given {
 		given[name] = strings.Join(texts, ",")
-		if strings.HasPrefix(name, "manifest-url") {
+		if strings.HasPrefix(name, "manifest-url") || strings.HasSuffix(name, "-password") {
 			given[name] = "(hidden)"
 		}
 	}

@@ -41,10 +41,11 @@ func TestACacheTTLOfZeroIsTheDefaultInAFileAndNoneAsAFlag(t *testing.T) {
 func TestGivenFlagsAreShownWithoutLogins(t *testing.T) {
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags := AddFlags(set)
-	if err := set.Parse([]string{"--node-labels=a=1", "--node-labels=b=2", "--manifest-url=http://me:secret@host", "--manifest-url-header=Token:secret"}); err != nil {
+	if err := set.Parse([]string{"--node-labels=a=1", "--node-labels=b=2",
+		"--manifest-url=http://me:secret@host", "--manifest-url-header=Token:secret", "--storage-driver-password=secret"}); err != nil {
 		t.Fatal(err)
 	}
-	want := map[string]string{"node-labels": "a=1,b=2", "manifest-url": "(hidden)", "manifest-url-header": "(hidden)"}
+	want := map[string]string{"node-labels": "a=1,b=2", "manifest-url": "(hidden)", "manifest-url-header": "(hidden)", "storage-driver-password": "(hidden)"}
 	if got := flags.Given(); !maps.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}
