@@ -29,6 +29,12 @@ func (ts *tables) reset(refused string) {
 	ts.chains, ts.refused = map[string][]string{"nat POSTROUTING": nil, "filter OUTPUT": nil, "filter INPUT": {"-j ACCEPT"}}, refused
 }
 
+func (ts *tables) count() int {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	return ts.calls
+}
+
 func (ts *tables) run(_ context.Context, args ...string) error {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -74,10 +80,10 @@ func TestChainsAreMadeOnceAndAgainAfterAReset(t *testing.T) {
 		}
 		complete("after a restart")
 
-		before := ts.calls
+		before := ts.count()
 		time.Sleep(10 * time.Minute)
 		complete("at rest")
-		if calls := ts.calls - before; calls != 10 {
+		if calls := ts.count() - before; calls != 10 {
 			t.Errorf("ten minutes at rest took %d commands", calls)
 		}
 
