@@ -85,9 +85,6 @@ func (p *Pod) PullImage(ctx context.Context, name string) (backend.Image, error)
 	}
 	logins, unread := p.logins(ctx, request)
 	seen := p.noticeCount()
-	if unread != nil && ctx.Err() == nil {
-		p.warn("FailedToRetrieveImagePullSecret", "The pull may fail without some of its secrets: "+strings.Join(unread, "; "))
-	}
 	if logins == nil {
 		logins = []credentials.Login{{}}
 	}
@@ -99,8 +96,11 @@ func (p *Pod) PullImage(ctx context.Context, name string) (backend.Image, error)
 		}
 		failures = union(failures, []string{err.Error()})
 	}
-	if unread != nil && !p.awaitChange(seen) {
-		p.changed()
+	if unread != nil {
+		p.warn("FailedToRetrieveImagePullSecret", "The pull was tried without some of its secrets: "+strings.Join(unread, "; "))
+		if !p.awaitChange(seen) {
+			p.changed()
+		}
 	}
 	return backend.Image{}, &backend.Error{Class: backend.ClassOf(err), Reason: backend.ReasonOf(err), Err: errors.New(strings.Join(failures, "; "))}
 }

@@ -91,6 +91,14 @@ func TestPullEndsWithItsLastWaiter(t *testing.T) {
 	})
 }
 
+func TestAMissingPullSecretIsNotReportedIfThePullSucceeds(t *testing.T) {
+	inWorld(t, func(w *world) {
+		_, err := w.open(w.pod("imagePullSecrets: [{name: absent}]")).PullImage(w.Context(), "x")
+		w.ok(err)
+		equal(w, w.api.events, nil)
+	})
+}
+
 func TestPrivateImageNeedsALogin(t *testing.T) {
 	inWorld(t, func(w *world) {
 		const name = "registry.test/x:1"
