@@ -6,16 +6,16 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 # The agent that the lab runs (keelet, kubelet or an absolute path; for conformance also
-# both), and a pattern that picks tests. E2E, GUEST, CONFORMANCE, BENCH and SOAK hold
-# further flags for their targets.
+# both), and a pattern that picks tests. E2E, GUEST, CONFORMANCE, DIFFER, BENCH and SOAK
+# hold further flags for their targets.
 AGENT ?= keelet
 RUN ?= .
-# The part of the conformance specs to run: quick, standard, resize or all.
+# The part of the conformance specs to run: quick, standard, resize, all or wide.
 SUITE ?= standard
 
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build dist dist-check test provider lint sim mutants e2e guest conformance demo bench bench-hollow soak
+.PHONY: build dist dist-check test provider lint sim mutants e2e guest conformance differ demo bench bench-hollow soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -61,7 +61,7 @@ mutants:
 	test/mutants/run
 
 e2e:
-	CGO_ENABLED=0 go -C test test ./bench ./soak
+	CGO_ENABLED=0 go -C test test ./bench ./conformance ./differ ./soak
 	CGO_ENABLED=0 go -C test test ./e2e -v -count 1 -timeout 60m -parallel 8 -run '$(RUN)' -agent $(AGENT) $(E2E)
 
 # Under emulation this is too slow for .ci/run.
@@ -70,6 +70,9 @@ guest:
 
 conformance:
 	$(LAB) conformance -agent $(AGENT) -suite $(SUITE) $(CONFORMANCE)
+
+differ:
+	$(LAB) differ -agent $(AGENT) $(DIFFER)
 
 demo:
 	$(LAB) demo -agent $(AGENT)

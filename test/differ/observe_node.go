@@ -1,0 +1,120 @@
+package differ
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/keelet/keelet/test/lab"
+)
+
+// get returns a page of the agent's HTTPS API.
+func (s *side) get(ctx context.Context, page string) ([]byte, error) {
+	if s.api == nil {
+		config := rest.CopyConfig(s.lab.Config)
+		// The agent's certificate is self-signed.
+		config.Host, config.CAFile, config.CAData, config.Insecure = "https://"+net.JoinHostPort(lab.HostIP, strconv.Itoa(s.Port)), "", nil, true
+		client, err := kubernetes.NewForConfig(config)
+		if err != nil {
+			return nil, err
+		}
+		s.api = client.Discovery().RESTClient()
+	}
+	return s.api.Get().AbsPath(page).SetHeader("Accept", "*/*").DoRaw(ctx)
+}
+
+// observeNode returns the facts of a node that has no pods yet.
+func (s *side) observeNode(ctx context.Context) (f facts, ready bool, _ error) {
+	f = facts{}
+	node, err := s.lab.Client.CoreV1().Nodes().Get(ctx, s.Name, metav1.GetOptions{})
+	if err != nil {
+		return f, false, nil //nolint:nilerr // It has not registered yet.
+	}
+	config, err := s.get(ctx, "/configz")
+	if err != nil {
+		return f, false, nil //nolint:nilerr // It does not listen yet.
+	}
+	for _, image := range node.Status.Images {
+		f["node.status.images["+slices.Max(image.Names)+"]"] = fmt.Sprint(image.Names, image.SizeBytes)
+	}
+	for _, feature := range node.Status.DeclaredFeatures {
+		f["node.status.declaredFeatures["+feature+"]"] = "true"
+	}
+	node.Status.Images, node.Status.DeclaredFeatures = nil, nil
+	node.ObjectMeta = metav1.ObjectMeta{Labels: node.Labels, Annotations: node.Annotations}
+	if err := addObject(f, "node", node); err != nil {
+		return nil, false, err
+	}
+	if err := f.addJSON("configz", config); err != nil {
+		return nil, false, err
+	}
+	if err := s.addNodeEvents(ctx, f); err != nil {
+		return nil, false, err
+	}
+	addNames(f, "files.root", s.RootDir, func(name string) bool { return !strings.Contains(name, "/") })
+	addCgroup(f, "kubepods", path.Join(s.Cgroup, "kubepods"))
+	addCgroup(f, "besteffort", path.Join(s.Cgroup, "kubepods", "besteffort"))
+	ready = slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue })
+	f["ready"] = fmt.Sprint(ready)
+	for path, value := range f {
+		if port, err := strconv.Atoi(value); err == nil && strings.HasSuffix(strings.ToLower(path), "port") && port != 0 {
+			f[path] = fmt.Sprintf("$PORT%+d", port-s.Port)
+		}
+	}
+	return f.rewritten(s.neutraliser()), ready, nil
+}
+
+func (s *side) addNodeEvents(ctx context.Context, f facts) error {
+	events, err := s.lab.Client.CoreV1().Events(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.name=" + s.Name})
+	if err != nil {
+		return err
+	}
+	for _, event := range events.Items {
+		// These depend on whether the first status came before the agent was ready.
+		if event.Source.Host == s.Name && event.Reason != "NodeReady" && event.Reason != "InvalidDiskCapacity" {
+			f["node.event."+event.Reason] = event.Type
+		}
+	}
+	return nil
+}
+
+var labelName = regexp.MustCompile(`(\w+)="(?:[^"\\]|\\.)*"`)
+
+// observeMetrics returns the type and the label names of each series.
+func (s *side) observeMetrics(ctx context.Context) (facts, error) {
+	f := facts{}
+	for _, page := range []string{"metrics", "metrics/cadvisor", "metrics/resource", "metrics/probes"} {
+		text, err := s.get(ctx, page)
+		if err != nil {
+			return nil, fmt.Errorf("/%s: %w", page, err)
+		}
+		var family string
+		labels := map[string]map[string]bool{}
+		for line := range strings.Lines(string(text)) {
+			if declaration, ok := strings.CutPrefix(strings.TrimSpace(line), "# TYPE "); ok {
+				name, kind, _ := strings.Cut(declaration, " ")
+				family = page + "." + name
+				f[family], labels[family] = kind, map[string]bool{}
+			} else if !strings.HasPrefix(line, "#") {
+				for _, label := range labelName.FindAllStringSubmatch(line, -1) {
+					labels[family][label[1]] = true
+				}
+			}
+		}
+		for family, names := range labels {
+			f[family] += "{" + strings.Join(slices.Sorted(maps.Keys(names)), ",") + "}"
+		}
+	}
+	return f, nil
+}

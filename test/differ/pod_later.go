@@ -1,0 +1,60 @@
+package differ
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// laterTraits decide where a pod comes from, and what is done to it once it has settled.
+func laterTraits() []trait[*podDraft] {
+	return []trait[*podDraft]{
+		{"resize", 30, resize},
+		{"debug", 5, func(p *podDraft, d dice) {
+			c := container("debug", idle)
+			c.Env = []v1.EnvVar{{Name: "A", Value: "$(KUBERNETES_PORT)"}}
+			debug := v1.EphemeralContainer{EphemeralContainerCommon: v1.EphemeralContainerCommon(c), TargetContainerName: pick(d, "", p.anyIdle(d).Name)}
+			text, _ := json.Marshal(debug) // An API type always marshals.
+			p.change = &change{"ephemeralcontainers", fmt.Sprintf(`{"spec":{"ephemeralContainers":[%s]}}`, text)}
+		}},
+		{"new image", 3, func(p *podDraft, d dice) {
+			if isIdle(&p.pod.Spec.Containers[0]) {
+				p.change = &change{Patch: fmt.Sprintf(`{"spec":{"containers":[{"name":"app","image":%q}]}}`, pick(d, p.images.present...))}
+			}
+		}},
+		{"delete", 25, func(p *podDraft, d dice) {
+			p.deletion = &metav1.DeleteOptions{GracePeriodSeconds: optional[int64](d, 10, 600)}
+		}},
+		{"static", 12, func(p *podDraft, _ dice) {
+			spec := &p.pod.Spec
+			refers := p.configMap != nil || len(p.secrets) > 0 || len(p.claims) > 0 || spec.RuntimeClassName != nil ||
+				slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool { return v.Secret != nil })
+			// The node's name follows the pod's, and would be cut short in a long one.
+			if !refers && len(p.pod.Name) < 40 {
+				p.static, p.change, spec.NodeName = true, nil, ""
+			}
+		}},
+	}
+}
+
+// resize changes an amount that the first container already has, so that the pod keeps its class.
+func resize(p *podDraft, d dice) {
+	c := &p.pod.Spec.Containers[0]
+	name := pick(d, v1.ResourceCPU, v1.ResourceMemory)
+	request, limit := c.Resources.Requests[name], c.Resources.Limits[name]
+	if !isIdle(c) || request.IsZero() || request.Equal(limit) {
+		return
+	}
+	c.ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: name, RestartPolicy: v1.NotRequired}}
+	if p.pod.Spec.RestartPolicy != v1.RestartPolicyNever && d.chance(30) {
+		c.ResizePolicy[0].RestartPolicy = v1.RestartContainer
+	}
+	field, amount := "requests", map[v1.ResourceName]string{v1.ResourceCPU: "20m", v1.ResourceMemory: "60Mi"}[name]
+	if !limit.IsZero() && d.chance(50) {
+		field, amount = "limits", map[v1.ResourceName]string{v1.ResourceCPU: "700m", v1.ResourceMemory: "90Mi"}[name]
+	}
+	p.change = &change{"resize", fmt.Sprintf(`{"spec":{"containers":[{"name":"app","resources":{%q:{%q:%q}}}]}}`, field, name, amount)}
+}

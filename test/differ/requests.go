@@ -1,0 +1,121 @@
+package differ
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/test/lab"
+)
+
+// requests records the CRI requests that say how a pod runs. It keeps the latest
+// of each, since how often a failed one is repeated depends on timing.
+type requests struct {
+	mu sync.Mutex
+	// byPod holds requests by the pod's name, and then by their path in the facts.
+	byPod map[string]map[string]proto.Message
+	// containers are those that were created, by ID.
+	containers map[string]*cri.CreateContainerRequest
+}
+
+func recordRequests(proxy *lab.Proxy) *requests {
+	r := &requests{byPod: map[string]map[string]proto.Message{}, containers: map[string]*cri.CreateContainerRequest{}}
+	observe(r, proxy, func(request *cri.RunPodSandboxRequest, _ *cri.RunPodSandboxResponse) {
+		// The kubelet merges these in a map.
+		slices.Sort(request.Config.GetDnsConfig().GetOptions())
+		r.keep(request.Config.Metadata.Name, "cri.sandbox", request)
+	})
+	observe(r, proxy, func(request *cri.CreateContainerRequest, response *cri.CreateContainerResponse) {
+		r.containers[response.ContainerId] = request
+		// How many further runs a failing container has had depends on timing.
+		if run := request.Config.Metadata; run.Attempt < 2 {
+			r.keep(request.SandboxConfig.Metadata.Name, fmt.Sprintf("cri.container[%s/%d]", run.Name, run.Attempt), request.Config)
+		}
+	})
+	observe(r, proxy, func(request *cri.PullImageRequest, _ *cri.PullImageResponse) {
+		// The sandbox is the one that was recorded already.
+		pull := &cri.PullImageRequest{Image: request.Image, Auth: request.Auth}
+		r.keep(request.SandboxConfig.GetMetadata().GetName(), "cri.pull["+request.Image.GetImage()+"]", pull)
+	})
+	observe(r, proxy, func(request *cri.UpdateContainerResourcesRequest, _ *cri.UpdateContainerResourcesResponse) {
+		r.keepOfContainer(request.ContainerId, "cri.update", request)
+	})
+	observe(r, proxy, func(request *cri.ExecSyncRequest, _ *cri.ExecSyncResponse) {
+		r.keepOfContainer(request.ContainerId, "cri.exec["+strings.Join(request.Cmd, " ")+"]", &cri.ExecSyncRequest{Cmd: request.Cmd})
+	})
+	return r
+}
+
+// observe calls record with the lock held, once the runtime has answered. After a failure the response is empty.
+func observe[Request, Response any](r *requests, proxy *lab.Proxy, record func(*Request, *Response)) {
+	lab.Intercept(proxy, func(ctx context.Context, request *Request, forward func(context.Context) (*Response, error)) (*Response, error) {
+		response, err := forward(ctx)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		record(request, response)
+		return response, err
+	})
+}
+
+func (r *requests) keep(pod, path string, request proto.Message) {
+	if r.byPod[pod] == nil {
+		r.byPod[pod] = map[string]proto.Message{}
+	}
+	r.byPod[pod][path] = request
+}
+
+func (r *requests) keepOfContainer(id, path string, request proto.Message) {
+	if created := r.containers[id]; created != nil {
+		r.keep(created.SandboxConfig.Metadata.Name, path+"["+created.Config.Metadata.Name+"]", request)
+	}
+}
+
+// addFacts adds the requests of a pod.
+func (r *requests) addFacts(f facts, pod string) error {
+	r.mu.Lock()
+	recorded := maps.Clone(r.byPod[pod])
+	r.mu.Unlock()
+	for path, request := range recorded {
+		if config, ok := request.(*cri.ContainerConfig); ok {
+			request = addContainerLists(f, path, config)
+		}
+		text, err := protojson.Marshal(request)
+		if err := errors.Join(err, f.addJSON(path, text)); err != nil {
+			return err
+		}
+	}
+	for path := range f {
+		// Any free range of the host's IDs will do for a user namespace.
+		if strings.HasSuffix(path, ".hostId") {
+			f[path] = "$ID"
+		}
+	}
+	return nil
+}
+
+// addContainerLists adds the lists that the kubelet builds in no fixed order, and returns the rest.
+func addContainerLists(f facts, path string, config *cri.ContainerConfig) *cri.ContainerConfig {
+	for _, variable := range config.Envs {
+		f[fmt.Sprintf("%s.envs[%s]", path, variable.Key)] = string(variable.Value)
+	}
+	rest := proto.CloneOf(config)
+	rest.Envs = nil
+	for _, mount := range rest.Mounts {
+		// The runtime cleans it in any case.
+		mount.ContainerPath = filepath.Clean(mount.ContainerPath)
+	}
+	if security := rest.GetLinux().GetSecurityContext(); security != nil {
+		f[path+".maskedPaths"] = strings.Join(slices.Sorted(slices.Values(security.MaskedPaths)), " ")
+		security.MaskedPaths = nil
+	}
+	return rest
+}
