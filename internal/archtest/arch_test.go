@@ -5,6 +5,7 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -117,6 +118,22 @@ func sources(t *testing.T) (*token.FileSet, map[string][]*ast.File) {
 		}
 	}
 	return files, packages
+}
+
+// A rule that names a package which has moved would match nothing, and pass.
+func TestRulesNameOnlyPackagesThatExist(t *testing.T) {
+	_, packages := sources(t)
+	for _, r := range rules {
+		for _, name := range slices.Concat(r.from, r.except, r.banned) {
+			top, _, _ := strings.Cut(name, "/")
+			if !slices.Contains([]string{".", "backend", "cmd", "internal"}, top) {
+				continue
+			}
+			if !slices.ContainsFunc(slices.Collect(maps.Keys(packages)), func(p string) bool { return under(p, []string{name}) }) {
+				t.Errorf("there is no package %s, which is named by the rule that %s", name, r.why)
+			}
+		}
+	}
 }
 
 func TestImportRules(t *testing.T) {

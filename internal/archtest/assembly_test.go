@@ -14,7 +14,7 @@ func TestEveryAgentComesFromTheAssembly(t *testing.T) {
 		"podenv": {"internal/assembly", "internal/handback", "internal/delegate"},
 	}
 	files, packages := sources(t)
-	found := 0
+	found := map[[2]string]bool{}
 	for name, parsed := range packages {
 		for _, file := range parsed {
 			for node := range ast.Preorder(file) {
@@ -23,14 +23,18 @@ func TestEveryAgentComesFromTheAssembly(t *testing.T) {
 					continue
 				}
 				if from, ok := use.X.(*ast.Ident); ok && slices.Contains(makers[from.Name], name) {
-					found++
+					found[[2]string{from.Name, name}] = true
 				} else if ok && makers[from.Name] != nil {
 					t.Errorf("%s: %s.New outside package assembly makes a node without the usual protections", files.Position(use.Pos()), from.Name)
 				}
 			}
 		}
 	}
-	if found == 0 {
-		t.Error("found no call at all")
+	for made, names := range makers {
+		for _, name := range names {
+			if !found[[2]string{made, name}] {
+				t.Errorf("%s is allowed to call %s.New, and does not", name, made)
+			}
+		}
 	}
 }

@@ -25,6 +25,9 @@ func TestLibraryLeavesTheProcessToItsCaller(t *testing.T) {
 	// Package delegate is all that the module provider adds from this one.
 	linked := []string{".", "internal/delegate"}
 	for i := 0; i < len(linked); i++ {
+		if len(packages[linked[i]]) == 0 {
+			t.Fatalf("found no source of %s", linked[i])
+		}
 		for _, file := range packages[linked[i]] {
 			for _, spec := range file.Imports {
 				path, _ := strconv.Unquote(spec.Path.Value)
