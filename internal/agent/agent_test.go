@@ -23,6 +23,7 @@ import (
 	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/worker"
@@ -80,7 +81,7 @@ func (r *rig) start() {
 	synctest.Wait()
 }
 
-func (r *rig) Kind() source.Kind { return source.Static }
+func (r *rig) Kind() podspec.Source { return podspec.SourceFile }
 
 func (r *rig) Run(ctx context.Context, sink source.Sink) error {
 	r.mu.Lock()
@@ -94,10 +95,10 @@ func (r *rig) Run(ctx context.Context, sink source.Sink) error {
 	return err
 }
 
-func (r *rig) Expect(*v1.Pod, source.Kind) {}
-func (r *rig) Listed(source.Kind)          {}
+func (r *rig) Expect(*v1.Pod, podspec.Source) {}
+func (r *rig) Listed(podspec.Source)          {}
 
-func (r *rig) Publish(pod *v1.Pod, _ source.Kind, status *v1.PodStatus, _ bool) {
+func (r *rig) Publish(pod *v1.Pod, _ podspec.Source, status *v1.PodStatus, _ bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.published[pod.UID] = append(r.published[pod.UID], status)

@@ -12,6 +12,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/worker"
@@ -65,12 +66,12 @@ type Options struct {
 // Publisher takes the status of pods to the API server. No method may block.
 type Publisher interface {
 	// Expect announces a pod that has no status yet.
-	Expect(pod *v1.Pod, origin source.Kind)
+	Expect(pod *v1.Pod, origin podspec.Source)
 	// Listed says that each pod of a source's first full list has been announced.
-	Listed(origin source.Kind)
+	Listed(origin podspec.Source)
 	// Publish replaces a pod's status. It is deletable once its processes, network
 	// and volumes have gone.
-	Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, deletable bool)
+	Publish(pod *v1.Pod, origin podspec.Source, status *v1.PodStatus, deletable bool)
 	// Forget says that a pod has wholly gone from the node.
 	Forget(uid types.UID)
 }
@@ -83,11 +84,11 @@ type Events interface {
 // nobody stands in for the parts that are left out.
 type nobody struct{}
 
-func (nobody) Expect(*v1.Pod, source.Kind)                       {}
-func (nobody) Listed(source.Kind)                                {}
-func (nobody) Publish(*v1.Pod, source.Kind, *v1.PodStatus, bool) {}
-func (nobody) Forget(types.UID)                                  {}
-func (nobody) Pod(*v1.Pod, string, string, string, string)       {}
+func (nobody) Expect(*v1.Pod, podspec.Source)                       {}
+func (nobody) Listed(podspec.Source)                                {}
+func (nobody) Publish(*v1.Pod, podspec.Source, *v1.PodStatus, bool) {}
+func (nobody) Forget(types.UID)                                     {}
+func (nobody) Pod(*v1.Pod, string, string, string, string)          {}
 
 // PrefersIPv6 reports whether the addresses that a node was configured with make IPv6
 // its pods' primary family. With none it is IPv4, as with the kubelet.

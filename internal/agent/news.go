@@ -10,14 +10,14 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/worker"
 )
 
 // sourceNews is the [source.Sink] of one source.
 type sourceNews struct {
 	agent *Agent
-	kind  source.Kind
+	kind  podspec.Source
 }
 
 func (s sourceNews) Replace(pods []*v1.Pod) {

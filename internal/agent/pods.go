@@ -12,7 +12,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/worker"
 )
 
@@ -20,7 +20,7 @@ import (
 type Pod struct {
 	// Pod has the agent's own status. While nothing can be said, that has no phase.
 	Pod     *v1.Pod
-	Origin  source.Kind
+	Origin  podspec.Source
 	Backend backend.Backend
 	Why     lifecycle.Why
 	// Gone is set once the source has dropped the pod.

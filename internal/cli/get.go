@@ -18,7 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/internal/local"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/termtext"
 )
 
@@ -193,7 +193,7 @@ func isInitialized(pod *v1.Pod) bool {
 // statusWord sums a pod up in the words that kubectl uses.
 func statusWord(of local.Pod) string {
 	pod, status := of.Pod, &of.Pod.Status
-	over := source.Terminal(status.Phase)
+	over := podspec.Terminal(status.Phase)
 	switch {
 	case !over && (pod.DeletionTimestamp != nil || of.Gone):
 		return "Terminating"

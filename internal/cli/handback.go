@@ -19,8 +19,8 @@ import (
 	"github.com/keelet/keelet/internal/handback"
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/local"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
-	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/source/files"
 	"github.com/keelet/keelet/internal/termtext"
 )
@@ -125,7 +125,7 @@ func remindOfHandBack(cfg *config.Config, log *slog.Logger) {
 	records, _ := record.Read(filepath.Join(cfg.RootDir, record.DirName)) // This is only a reminder.
 	// The agent's exit must not wait for a server.
 	kubelet := handback.Kubelet{NodeName: cfg.NodeName, StaticPodPath: cfg.StaticPodPath}
-	records = slices.DeleteFunc(records, func(r *lifecycle.Record) bool { return r.Origin != source.Static })
+	records = slices.DeleteFunc(records, func(r *lifecycle.Record) bool { return r.Origin != podspec.SourceFile })
 	if pods := kubelet.WouldKill(context.Background(), records); len(pods) > 0 {
 		log.Info("before a kubelet starts here, run keelet hand-back, or it will kill static pods with no grace period", "pods", len(pods))
 	}

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/delegate/custody"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -29,7 +29,7 @@ func (p *pods) prepareLocked(key types.NamespacedName, call custody.Call) prepar
 	}
 	env, hostIPs := p.envs[call.Pod.UID], p.hostIPs
 	if env == nil {
-		env = p.env.Open(call.Pod, source.API, nil, func() { p.tell(key, (*custody.Name).Nudge) })
+		env = p.env.Open(call.Pod, podspec.SourceAPI, nil, func() { p.tell(key, (*custody.Name).Nudge) })
 		p.envs[call.Pod.UID] = env
 	}
 	env.Update(call.Pod)

@@ -21,7 +21,7 @@ import (
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/member"
 	"github.com/keelet/keelet/internal/podenv"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -93,7 +93,7 @@ func (p *pods) stepLocked(key types.NamespacedName, n *name) {
 		case custody.Cancel:
 			n.cancel()
 		case custody.Publish:
-			p.joined.Publisher.Publish(e.Pod, source.API, e.Status, e.Stopped)
+			p.joined.Publisher.Publish(e.Pod, podspec.SourceAPI, e.Status, e.Stopped)
 		case custody.Forget:
 			p.joined.Publisher.Forget(e.UID)
 			if env := p.envs[e.UID]; env != nil {

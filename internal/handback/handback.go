@@ -11,6 +11,7 @@ import (
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/source"
 )
@@ -20,7 +21,7 @@ import (
 func Stop(ctx context.Context, runtime backend.Backend, store record.Store, pods []*lifecycle.Record, log *slog.Logger) error {
 	stopper, err := agent.New(agent.Config{
 		Backends: map[string]backend.Backend{"": runtime},
-		Sources:  []source.Source{dropAll(source.Static), dropAll(source.URL)},
+		Sources:  []source.Source{dropAll(podspec.SourceFile), dropAll(podspec.SourceURL)},
 		Env:      podenv.New(podenv.Config{Log: log}),
 		Store:    chosen{store, pods},
 		Log:      log,
@@ -53,9 +54,9 @@ func (c chosen) Load() ([]*lifecycle.Record, []error) { return c.records, nil }
 
 // dropAll is a source that drops its recorded pods. It never gives a whole list, so
 // the agent takes no other pod of the runtime for an orphan.
-type dropAll source.Kind
+type dropAll podspec.Source
 
-func (d dropAll) Kind() source.Kind { return source.Kind(d) }
+func (d dropAll) Kind() podspec.Source { return podspec.Source(d) }
 
 func (dropAll) Run(ctx context.Context, sink source.Sink) error {
 	for _, pod := range sink.Known() {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/source/files"
 )
 
@@ -24,7 +24,7 @@ func TestOnlyThePodsThatAKubeletWouldKillAreChosen(t *testing.T) {
 		return files.FileUID(objects[0], k.StaticPodPath, k.NodeName)
 	}
 	var records []*lifecycle.Record
-	add := func(name string, origin source.Kind, uid types.UID, content string) *lifecycle.Record {
+	add := func(name string, origin podspec.Source, uid types.UID, content string) *lifecycle.Record {
 		if content != "" {
 			if err := os.WriteFile(filepath.Join(k.StaticPodPath, name+".yaml"), []byte(content), 0o600); err != nil {
 				t.Fatal(err)
@@ -34,17 +34,17 @@ func TestOnlyThePodsThatAKubeletWouldKillAreChosen(t *testing.T) {
 		records = append(records, r)
 		return r
 	}
-	add("api", source.API, "api", "")
-	add("fixed", source.Static, "fixed", text("fixed", "fixed"))
-	add("derived", source.Static, derived("derived", "derived.yaml"), text("derived", ""))
+	add("api", podspec.SourceAPI, "api", "")
+	add("fixed", podspec.SourceFile, "fixed", text("fixed", "fixed"))
+	add("derived", podspec.SourceFile, derived("derived", "derived.yaml"), text("derived", ""))
 
-	add("older", source.Static, "fingerprint", text("older", ""))
-	add("moved", source.Static, derived("moved", "elsewhere.yaml"), text("moved", ""))
-	add("refixed", source.Static, "before", text("refixed", "after"))
-	add("second", source.Static, "second", text("the-first", "")+text("second", "second"))
-	add("broken", source.Static, "broken", "kind: [")
-	add("url", source.URL, "url", "")
-	add("stopping", source.Static, "stopping", text("stopping", "stopping")).Gone = true
+	add("older", podspec.SourceFile, "fingerprint", text("older", ""))
+	add("moved", podspec.SourceFile, derived("moved", "elsewhere.yaml"), text("moved", ""))
+	add("refixed", podspec.SourceFile, "before", text("refixed", "after"))
+	add("second", podspec.SourceFile, "second", text("the-first", "")+text("second", "second"))
+	add("broken", podspec.SourceFile, "broken", "kind: [")
+	add("url", podspec.SourceURL, "url", "")
+	add("stopping", podspec.SourceFile, "stopping", text("stopping", "stopping")).Gone = true
 
 	want := []string{"derived", "older", "moved", "refixed", "second", "broken", "url", "stopping"}
 	for skipped, otherRelease := range []bool{true, false} {

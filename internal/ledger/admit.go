@@ -11,7 +11,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // review decides on the pods that wait. Those that an earlier agent admitted go
@@ -36,7 +36,7 @@ func (l *Ledger) review() {
 
 // incumbent reports whether an earlier agent admitted the pod, though no record says so.
 func (e *entry) incumbent() bool {
-	return e.running || e.id.Origin == source.API && e.wanted.Status.StartTime != nil
+	return e.running || e.id.Origin == podspec.SourceAPI && e.wanted.Status.StartTime != nil
 }
 
 func (l *Ledger) decide(e *entry) {
@@ -102,11 +102,11 @@ func (e *entry) holds() bool { return e.claim == holding || e.claim == leaving }
 // nameInUse reports whether a pod from a manifest must wait for another of its name.
 // The API server keeps the names of its own pods apart.
 func (l *Ledger) nameInUse(e *entry) bool {
-	if e.id.Origin == source.API {
+	if e.id.Origin == podspec.SourceAPI {
 		return false
 	}
 	same := func(id lifecycle.Identity) bool {
-		return id.UID != e.id.UID && id.Origin != source.API && id.Namespace == e.id.Namespace && id.Name == e.id.Name
+		return id.UID != e.id.UID && id.Origin != podspec.SourceAPI && id.Namespace == e.id.Namespace && id.Name == e.id.Name
 	}
 	return slices.ContainsFunc(l.unclaimed, func(f finding) bool { return same(f.id) && f.id.Origin == e.id.Origin }) ||
 		slices.ContainsFunc(l.entries, func(other *entry) bool {
@@ -123,7 +123,7 @@ func (l *Ledger) misplaced(e *entry) lifecycle.Problem {
 	if ok, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(l.node); !ok {
 		return lifecycle.Problem{Reason: "NodeAffinity", Message: "the node's labels do not match the pod's node selector or affinity"}
 	}
-	if e.id.Origin != source.API {
+	if e.id.Origin != podspec.SourceAPI {
 		return lifecycle.Problem{}
 	}
 	for _, taint := range l.node.Spec.Taints {

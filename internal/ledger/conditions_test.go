@@ -11,12 +11,12 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // restarted returns a ledger with a threshold on the disk and a transition period of a minute.
 func restarted(least ledger.Amount) *ledger.Ledger {
-	c := config(source.API)
+	c := config(podspec.SourceAPI)
 	c.Protection = ledger.Protection{Thresholds: []ledger.Threshold{{Signal: ledger.NodeFSAvailable, Least: least}}, Transition: time.Minute}
 	l, _ := ledger.New(c, nil)
 	l.Listed("", nil)
@@ -66,14 +66,14 @@ func TestPressureIsInheritedForATransitionPeriod(t *testing.T) {
 			}
 			// No threshold could have caused the other condition.
 			expectPressure(t, l.SetNode(pressed()), "[DiskPressure]")
-			expect(t, l.Put(source.API, pod(t, "early", "")), "early rejected Evicted")
+			expect(t, l.Put(podspec.SourceAPI, pod(t, "early", "")), "early rejected Evicted")
 			expectPressure(t, measureRoom(l, 10*time.Second), "")
 			expectPressure(t, measureRoom(l, 70*time.Second), "")
 			expectPressure(t, measureRoom(l, 80*time.Second), "[]")
 
 			// By now the Node only echoes this agent.
 			expectPressure(t, l.SetNode(pressed()), "")
-			expect(t, l.Put(source.API, pod(t, "late", "")), "late admitted")
+			expect(t, l.Put(podspec.SourceAPI, pod(t, "late", "")), "late admitted")
 		})
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // rig answers a ledger's orders at once, from fixed stats.
@@ -31,7 +31,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, protection ledger.Protection) *rig {
-	c := config(source.API)
+	c := config(podspec.SourceAPI)
 	c.Protection, c.Backends = protection, map[string]ledger.Backend{"": {CollectsImages: true}}
 	r := &rig{t: t, now: 1}
 	r.Ledger, _ = ledger.New(c, nil)
@@ -47,7 +47,7 @@ func hard(signal ledger.Signal, least int64) ledger.Protection {
 }
 
 func (r *rig) add(name, spec string, stats backend.PodStats) {
-	r.Put(source.API, pod(r.t, name, spec))
+	r.Put(podspec.SourceAPI, pod(r.t, name, spec))
 	stats.Ref.UID = types.UID(name)
 	r.stats.Pods = append(r.stats.Pods, stats)
 }
@@ -128,7 +128,7 @@ const scratch = "\nvolumes: [{name: scratch, emptyDir: {}}]"
 func TestRankingForMemory(t *testing.T) {
 	r := newRig(t, hard(ledger.MemoryAvailable, 100))
 	r.stats.Node.Memory = &backend.MemoryStats{Limit: 1000, WorkingSet: 950}
-	r.Put(source.API, pod(t, "no-sandbox", ""))
+	r.Put(podspec.SourceAPI, pod(t, "no-sandbox", ""))
 	r.add("vast-request", resources("requests: {memory: 10E}"), inMemory(900))
 	r.add("within", resources("requests: {memory: 500}"), inMemory(400))
 	r.add("within-overhead", resources("requests: {memory: 100}")+"\noverhead: {memory: 100}\npriority: -1", inMemory(150))
@@ -312,8 +312,8 @@ func TestImagesAreCollectedByTheKubeletsPercentage(t *testing.T) {
 
 func TestImagesOfPodsThatMayStillStartAreNeeded(t *testing.T) {
 	r := newRig(t, ledger.Protection{Images: ledger.ImagePolicy{MaxAge: time.Hour}})
-	r.Put(source.API, pod(t, "a", "initContainers: [{name: i, image: init}]\ncontainers: [{name: app, image: app}]\nvolumes: [{name: v, image: {reference: data}}]"))
-	r.Put(source.API, pod(t, "finished", "containers: [{name: app, image: old}]"))
+	r.Put(podspec.SourceAPI, pod(t, "a", "initContainers: [{name: i, image: init}]\ncontainers: [{name: app, image: app}]\nvolumes: [{name: v, image: {reference: data}}]"))
+	r.Put(podspec.SourceAPI, pod(t, "finished", "containers: [{name: app, image: old}]"))
 	r.Notice("finished", lifecycle.Released)
 	r.tick(1)
 	if needed := last[ledger.ListImages](r).Needed; !slices.Equal(needed, []string{"app", "data", "init"}) {

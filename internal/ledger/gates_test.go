@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/keelet/keelet/internal/ledger"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 func TestAPodThatNeedsAFeatureThatIsOffIsRejected(t *testing.T) {
@@ -21,11 +21,11 @@ func TestAPodThatNeedsAFeatureThatIsOffIsRejected(t *testing.T) {
 		{ledger.TurnedOff{RestartAll: true}, resources, "p admitted"},
 		{ledger.TurnedOff{RestartAll: true}, rules, "p rejected PodFeatureUnsupported"},
 	} {
-		gated := config(source.API)
+		gated := config(podspec.SourceAPI)
 		gated.TurnedOff = c.off
 		l, _ := ledger.New(gated, nil)
 		l.SetNode(node())
 		l.Listed("", nil)
-		expect(t, l.Put(source.API, pod(t, "p", c.spec)), c.want)
+		expect(t, l.Put(podspec.SourceAPI, pod(t, "p", c.spec)), c.want)
 	}
 }

@@ -14,12 +14,11 @@ import (
 
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/source"
 )
 
 // Config describes the agent.
 type Config struct {
-	Sources []source.Kind
+	Sources []podspec.Source
 	// Backends are by runtime class. "" serves the classes that are not named.
 	Backends   map[string]Backend
 	Protection Protection
@@ -55,14 +54,14 @@ type Tell struct {
 // Expect tells the publisher of a pod that has no status yet.
 type Expect struct {
 	Pod    *v1.Pod
-	Origin source.Kind
+	Origin podspec.Source
 }
 
 // Forget drops a pod's state machine, which has finished.
 type Forget struct{ UID types.UID }
 
 // SourceListed says that each pod of a source's first list has been expected.
-type SourceListed struct{ Origin source.Kind }
+type SourceListed struct{ Origin podspec.Source }
 
 func (Spawn) order()        {}
 func (Tell) order()         {}
@@ -78,7 +77,7 @@ type Ledger struct {
 	entries []*entry
 	byUID   map[types.UID]*entry
 	// listed holds the sources that have delivered a full list.
-	listed map[source.Kind]bool
+	listed map[podspec.Source]bool
 	// runtimes holds the backends that have been listed.
 	runtimes map[string]bool
 	// unclaimed are the pods in the runtimes that no source has spoken for yet.
@@ -113,7 +112,7 @@ type entry struct {
 	requests        v1.ResourceList
 	// successor is the spec of a new pod with this UID. It waits for this one to go.
 	successor       *v1.Pod
-	successorOrigin source.Kind
+	successorOrigin podspec.Source
 
 	admitted bool
 	// confirmed is set once the source has named the pod to this agent process.
@@ -141,7 +140,7 @@ type entry struct {
 func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 	l := &Ledger{
 		config: config, byUID: map[types.UID]*entry{},
-		listed: map[source.Kind]bool{}, runtimes: map[string]bool{},
+		listed: map[podspec.Source]bool{}, runtimes: map[string]bool{},
 		pressure: newPressure(config.Protection),
 	}
 	for _, r := range records {
@@ -167,13 +166,13 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 }
 
 // Put adds or updates a pod.
-func (l *Ledger) Put(origin source.Kind, pod *v1.Pod) []Order {
+func (l *Ledger) Put(origin podspec.Source, pod *v1.Pod) []Order {
 	l.put(origin, pod)
 	return l.settle()
 }
 
 // Gone removes a pod. Only the source that asked for it can.
-func (l *Ledger) Gone(origin source.Kind, uid types.UID) []Order {
+func (l *Ledger) Gone(origin podspec.Source, uid types.UID) []Order {
 	if e := l.byUID[uid]; e != nil && e.source() == origin {
 		l.drop(e)
 	}
@@ -181,7 +180,7 @@ func (l *Ledger) Gone(origin source.Kind, uid types.UID) []Order {
 }
 
 // Replace takes a source's whole list.
-func (l *Ledger) Replace(origin source.Kind, pods []*v1.Pod) []Order {
+func (l *Ledger) Replace(origin podspec.Source, pods []*v1.Pod) []Order {
 	named := make(map[types.UID]bool, len(pods))
 	for _, pod := range pods {
 		named[pod.UID] = true
@@ -205,7 +204,7 @@ func (l *Ledger) Replace(origin source.Kind, pods []*v1.Pod) []Order {
 }
 
 // Known returns the pods of a source that are wanted, as far as the ledger knows.
-func (l *Ledger) Known(origin source.Kind) []*v1.Pod {
+func (l *Ledger) Known(origin podspec.Source) []*v1.Pod {
 	var pods []*v1.Pod
 	for _, e := range l.entries {
 		switch {
@@ -263,7 +262,7 @@ func (l *Ledger) SetNode(node *v1.Node) []Order {
 	return l.settle()
 }
 
-func (l *Ledger) put(origin source.Kind, pod *v1.Pod) {
+func (l *Ledger) put(origin podspec.Source, pod *v1.Pod) {
 	e := l.byUID[pod.UID]
 	switch {
 	case e == nil:
@@ -288,7 +287,7 @@ func (l *Ledger) put(origin source.Kind, pod *v1.Pod) {
 	e.wanted = pod
 	l.resize(e, true)
 
-	if pod.DeletionTimestamp != nil || origin == source.API && source.Terminal(pod.Status.Phase) {
+	if pod.DeletionTimestamp != nil || origin == podspec.SourceAPI && podspec.Terminal(pod.Status.Phase) {
 		if e.claim == waiting && e.incumbent() {
 			l.admit(e)
 		}
@@ -334,7 +333,7 @@ func (l *Ledger) drop(e *entry) {
 
 // source returns the source that has the say over a UID. A successor may be of another
 // than the orphan that it waits for.
-func (e *entry) source() source.Kind {
+func (e *entry) source() podspec.Source {
 	if e.successor != nil {
 		return e.successorOrigin
 	}

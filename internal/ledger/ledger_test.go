@@ -14,7 +14,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // The ledger's work with real pods is in lifecycle's transcripts. These are its edges.
@@ -44,7 +44,7 @@ func node() *v1.Node {
 	}
 }
 
-func config(sources ...source.Kind) ledger.Config {
+func config(sources ...podspec.Source) ledger.Config {
 	return ledger.Config{Sources: sources, Backends: map[string]ledger.Backend{"": {Admit: func(p *v1.Pod) error {
 		switch p.Spec.Hostname {
 		case "lacking":
@@ -57,7 +57,7 @@ func config(sources ...source.Kind) ledger.Config {
 }
 
 func ready(n *v1.Node, records ...*lifecycle.Record) *ledger.Ledger {
-	l, _ := ledger.New(config(source.API, source.Static), records)
+	l, _ := ledger.New(config(podspec.SourceAPI, podspec.SourceFile), records)
 	l.SetNode(n)
 	l.Listed("", nil)
 	return l
@@ -106,15 +106,15 @@ func TestAdmission(t *testing.T) {
 	} {
 		t.Run(c.second, func(t *testing.T) {
 			l := ready(node())
-			expect(t, l.Put(source.API, pod(t, "a", c.first)), "a admitted")
-			expect(t, l.Put(source.API, pod(t, "b", c.second)), "b "+c.want)
+			expect(t, l.Put(podspec.SourceAPI, pod(t, "a", c.first)), "a admitted")
+			expect(t, l.Put(podspec.SourceAPI, pod(t, "b", c.second)), "b "+c.want)
 		})
 	}
 }
 
 func TestPodCount(t *testing.T) {
 	l := ready(node())
-	expect(t, l.Replace(source.API, []*v1.Pod{pod(t, "a", ""), pod(t, "b", ""), pod(t, "c", ""), pod(t, "d", "")}),
+	expect(t, l.Replace(podspec.SourceAPI, []*v1.Pod{pod(t, "a", ""), pod(t, "b", ""), pod(t, "c", ""), pod(t, "d", "")}),
 		"a admitted, b admitted, c admitted, d rejected OutOfpods")
 }
 
@@ -122,80 +122,80 @@ func TestTaints(t *testing.T) {
 	tainted := node()
 	tainted.Spec.Taints = []v1.Taint{{Key: "a", Effect: v1.TaintEffectNoSchedule}, {Key: "b", Effect: v1.TaintEffectNoExecute}}
 	l := ready(tainted)
-	expect(t, l.Put(source.API, pod(t, "plain", "")), "plain rejected TaintToleration")
-	expect(t, l.Put(source.API, pod(t, "tolerant", "tolerations: [{key: b, operator: Exists}]")), "tolerant admitted")
-	expect(t, l.Put(source.Static, pod(t, "static", "")), "static admitted")
+	expect(t, l.Put(podspec.SourceAPI, pod(t, "plain", "")), "plain rejected TaintToleration")
+	expect(t, l.Put(podspec.SourceAPI, pod(t, "tolerant", "tolerations: [{key: b, operator: Exists}]")), "tolerant admitted")
+	expect(t, l.Put(podspec.SourceFile, pod(t, "static", "")), "static admitted")
 }
 
 func TestWaitingPodKeepsItsPlace(t *testing.T) {
 	l := ready(node())
-	l.Put(source.API, pod(t, "old", cpu("2")))
-	l.Gone(source.API, "old")
-	expect(t, l.Put(source.API, pod(t, "next", cpu("2"))), "next held")
-	expect(t, l.Put(source.API, pod(t, "late", cpu("1"))), "late rejected OutOfcpu")
+	l.Put(podspec.SourceAPI, pod(t, "old", cpu("2")))
+	l.Gone(podspec.SourceAPI, "old")
+	expect(t, l.Put(podspec.SourceAPI, pod(t, "next", cpu("2"))), "next held")
+	expect(t, l.Put(podspec.SourceAPI, pod(t, "late", cpu("1"))), "late rejected OutOfcpu")
 	expect(t, l.Notice("old", lifecycle.Released), "next admitted")
 }
 
 func TestRecordsAreCountedBeforeAnyGrant(t *testing.T) {
 	old := &lifecycle.Record{
-		Identity: lifecycle.Identity{UID: "old", Origin: source.API}, Progress: lifecycle.Progress{Admitted: true}, Pod: pod(t, "old", cpu("2")),
+		Identity: lifecycle.Identity{UID: "old", Origin: podspec.SourceAPI}, Progress: lifecycle.Progress{Admitted: true}, Pod: pod(t, "old", cpu("2")),
 	}
-	expect(t, ready(node(), old).Put(source.API, pod(t, "new", cpu("1"))), "new rejected OutOfcpu")
+	expect(t, ready(node(), old).Put(podspec.SourceAPI, pod(t, "new", cpu("1"))), "new rejected OutOfcpu")
 }
 
-func inRuntime(uid types.UID, origin source.Kind) backend.Pod {
+func inRuntime(uid types.UID, origin podspec.Source) backend.Pod {
 	return backend.Pod{Ref: backend.PodRef{UID: uid}, Sandboxes: []backend.Sandbox{{Ready: true, Origin: string(origin)}}}
 }
 
 func TestRunningPodsGoFirstAndAreNotJudged(t *testing.T) {
-	l, _ := ledger.New(config(source.API), nil)
+	l, _ := ledger.New(config(podspec.SourceAPI), nil)
 	l.SetNode(node())
-	expect(t, l.Replace(source.API, []*v1.Pod{pod(t, "new", cpu("1")), pod(t, "old", cpu("3"))}), "new held, old held")
-	expect(t, l.Listed("", []backend.Pod{inRuntime("old", source.API)}), "old admitted, new rejected OutOfcpu")
+	expect(t, l.Replace(podspec.SourceAPI, []*v1.Pod{pod(t, "new", cpu("1")), pod(t, "old", cpu("3"))}), "new held, old held")
+	expect(t, l.Listed("", []backend.Pod{inRuntime("old", podspec.SourceAPI)}), "old admitted, new rejected OutOfcpu")
 }
 
 func TestOrphans(t *testing.T) {
-	found := []backend.Pod{inRuntime("api", source.API), inRuntime("file", source.Static), inRuntime("http", "http"), inRuntime("unknown", "")}
+	found := []backend.Pod{inRuntime("api", podspec.SourceAPI), inRuntime("file", podspec.SourceFile), inRuntime("http", "http"), inRuntime("unknown", "")}
 
-	l, _ := ledger.New(config(source.API, source.Static), nil)
+	l, _ := ledger.New(config(podspec.SourceAPI, podspec.SourceFile), nil)
 	expect(t, l.Listed("", found), "")
-	expect(t, l.Replace(source.Static, nil), "file gone")
-	expect(t, l.Replace(source.API, nil), "api gone, http gone, unknown gone")
+	expect(t, l.Replace(podspec.SourceFile, nil), "file gone")
+	expect(t, l.Replace(podspec.SourceAPI, nil), "api gone, http gone, unknown gone")
 
 	// A node that was started without its kubeconfig must not take that for a deletion.
-	l, _ = ledger.New(config(source.Static), nil)
+	l, _ = ledger.New(config(podspec.SourceFile), nil)
 	l.Listed("", found)
-	expect(t, l.Replace(source.Static, nil), "file gone, unknown gone")
+	expect(t, l.Replace(podspec.SourceFile, nil), "file gone, unknown gone")
 }
 
 func TestPodThatWaitsForAnOrphanWithItsUIDCanGo(t *testing.T) {
 	l := ready(node())
-	l.Replace(source.API, nil)
-	l.Replace(source.Static, nil)
+	l.Replace(podspec.SourceAPI, nil)
+	l.Replace(podspec.SourceFile, nil)
 	expect(t, l.Listed("", []backend.Pod{inRuntime("a", "")}), "a gone")
-	l.Replace(source.Static, []*v1.Pod{pod(t, "a", "")})
-	l.Replace(source.Static, nil)
+	l.Replace(podspec.SourceFile, []*v1.Pod{pod(t, "a", "")})
+	l.Replace(podspec.SourceFile, nil)
 	expect(t, l.Notice("a", lifecycle.Finished), "")
 }
 
 func TestOnlyItsSourceEndsAPod(t *testing.T) {
 	l := ready(node())
-	l.Put(source.API, pod(t, "a", ""))
-	expect(t, l.Replace(source.Static, []*v1.Pod{pod(t, "a", "hostname: other")}), "")
-	expect(t, l.Gone(source.Static, "a"), "")
-	if known := l.Known(source.API); len(known) != 1 || known[0].Spec.Hostname != "" {
+	l.Put(podspec.SourceAPI, pod(t, "a", ""))
+	expect(t, l.Replace(podspec.SourceFile, []*v1.Pod{pod(t, "a", "hostname: other")}), "")
+	expect(t, l.Gone(podspec.SourceFile, "a"), "")
+	if known := l.Known(podspec.SourceAPI); len(known) != 1 || known[0].Spec.Hostname != "" {
 		t.Errorf("known: %v", known)
 	}
 }
 
 func TestNoPodIsEvictedOnceTheCauseHasGone(t *testing.T) {
 	for used, wantEviction := range map[uint64]bool{950: true, 10: false} {
-		c := config(source.API)
+		c := config(podspec.SourceAPI)
 		c.Protection.Thresholds = []ledger.Threshold{{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: 100}}}
 		l, _ := ledger.New(c, nil)
 		l.SetNode(node())
 		l.Listed("", nil)
-		l.Put(source.API, pod(t, "a", ""))
+		l.Put(podspec.SourceAPI, pod(t, "a", ""))
 		answer := func(orders []ledger.Order, used uint64) []ledger.Order {
 			stats := &backend.Stats{Pods: []backend.PodStats{{Ref: backend.PodRef{UID: "a"}}}}
 			stats.Node.Memory = &backend.MemoryStats{Limit: 1000, WorkingSet: used}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // preempt ends the pods that must go for a critical one to fit, and reports whether
@@ -20,7 +20,7 @@ func (l *Ledger) preempt(e *entry, stays func(*entry) bool) bool {
 		return false
 	}
 	victims := slices.DeleteFunc(slices.Clone(l.entries), func(other *entry) bool {
-		return other.claim != holding || other.granted == nil || other.critical() && other.priority() >= e.priority() || other.id.Origin != source.API
+		return other.claim != holding || other.granted == nil || other.critical() && other.priority() >= e.priority() || other.id.Origin != podspec.SourceAPI
 	})
 	fits := func(victims []*entry) bool {
 		return l.shortage(e, e.wanted, func(other *entry) bool { return stays(other) && !slices.Contains(victims, other) }).Reason == ""

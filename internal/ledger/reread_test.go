@@ -5,11 +5,11 @@ import (
 	"testing"
 
 	"github.com/keelet/keelet/internal/ledger"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 func TestAPodIsRejectedOnlyOnAFreshNode(t *testing.T) {
-	settings := config(source.API)
+	settings := config(podspec.SourceAPI)
 	settings.RereadsNode = true
 	l, _ := ledger.New(settings, nil)
 	l.SetNode(node())
@@ -21,9 +21,9 @@ func TestAPodIsRejectedOnlyOnAFreshNode(t *testing.T) {
 			t.Errorf("with %q, a read of the Node: %t", verdicts, got)
 		}
 	}
-	step(l.Put(source.API, pod(t, "early", "nodeSelector: {disk: fast}")), "early held", true)
-	step(l.Put(source.API, pod(t, "stray", "{nodeSelector: {disk: slow}, "+cpu("2")+"}")), "stray held", false)
-	step(l.Put(source.API, pod(t, "plain", cpu("2"))), "plain admitted", false)
+	step(l.Put(podspec.SourceAPI, pod(t, "early", "nodeSelector: {disk: fast}")), "early held", true)
+	step(l.Put(podspec.SourceAPI, pod(t, "stray", "{nodeSelector: {disk: slow}, "+cpu("2")+"}")), "stray held", false)
+	step(l.Put(podspec.SourceAPI, pod(t, "plain", cpu("2"))), "plain admitted", false)
 
 	labelled := node()
 	labelled.Labels["disk"] = "fast"

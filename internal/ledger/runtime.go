@@ -8,7 +8,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // finding is a pod that a runtime holds and the ledger has no entry for.
@@ -37,7 +37,7 @@ func (l *Ledger) Listed(name string, pods []backend.Pod) []Order {
 		}
 		id := lifecycle.Identity{UID: uid, Namespace: pod.Ref.Namespace, Name: pod.Ref.Name, Backend: name}
 		for _, s := range pod.Sandboxes {
-			id.Origin = cmp.Or(id.Origin, source.Kind(s.Origin))
+			id.Origin = cmp.Or(id.Origin, podspec.Source(s.Origin))
 		}
 		l.unclaimed = append(l.unclaimed, finding{id: id, running: running})
 	}
@@ -100,15 +100,15 @@ func (l *Ledger) collectOrphans() {
 
 // disowned reports whether a pod of an origin that no source has named is unwanted.
 // A source waits on no other. A pod of unknown origin waits on all.
-func (l *Ledger) disowned(origin source.Kind) bool {
+func (l *Ledger) disowned(origin podspec.Source) bool {
 	sources := l.config.Sources
 	if slices.Contains(sources, origin) {
 		return l.listed[origin]
 	}
 	// Only a cluster node answers for every pod. Any other agent may have been
 	// started with the wrong flags, and that must stop nothing.
-	if origin != "" && !slices.Contains(sources, source.API) {
+	if origin != "" && !slices.Contains(sources, podspec.SourceAPI) {
 		return false
 	}
-	return !slices.ContainsFunc(sources, func(kind source.Kind) bool { return !l.listed[kind] })
+	return !slices.ContainsFunc(sources, func(kind podspec.Source) bool { return !l.listed[kind] })
 }

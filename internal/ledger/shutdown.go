@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // stageOf returns the stage of a shutdown in which a pod is ended.
@@ -52,7 +52,7 @@ func (l *Ledger) CancelShutdown() []Order {
 // so it only waits.
 func (l *Ledger) turnAway(e *entry) {
 	const message = "the node is shutting down"
-	if e.id.Origin == source.API {
+	if e.id.Origin == podspec.SourceAPI {
 		l.reject(e, lifecycle.Problem{Reason: "NodeShutdown", Message: message})
 	} else {
 		l.hold(e, lifecycle.Problem{Message: message})

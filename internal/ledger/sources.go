@@ -3,10 +3,10 @@ package ledger
 import (
 	"slices"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // SourcesListed reports whether every source has delivered a full list.
 func (l *Ledger) SourcesListed() bool {
-	return !slices.ContainsFunc(l.config.Sources, func(kind source.Kind) bool { return !l.listed[kind] })
+	return !slices.ContainsFunc(l.config.Sources, func(kind podspec.Source) bool { return !l.listed[kind] })
 }

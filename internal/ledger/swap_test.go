@@ -9,7 +9,7 @@ import (
 
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 func TestSwapIsNotResizedInPlace(t *testing.T) {
@@ -34,15 +34,15 @@ func TestSwapIsNotResizedInPlace(t *testing.T) {
   resources: {requests: {memory: %dMi}, limits: {memory: %dMi}}
   resizePolicy: [{resourceName: memory, restartPolicy: %s}]`, s.request, s.limit, c.policy))
 		}
-		l, _ := ledger.New(ledger.Config{Sources: []source.Kind{source.API}, Backends: map[string]ledger.Backend{"": {CanResize: true, Swaps: swaps}}}, nil)
+		l, _ := ledger.New(ledger.Config{Sources: []podspec.Source{podspec.SourceAPI}, Backends: map[string]ledger.Backend{"": {CanResize: true, Swaps: swaps}}}, nil)
 		roomy := node()
 		roomy.Status.Allocatable[v1.ResourceMemory] = resource.MustParse("1Gi")
 		l.SetNode(roomy)
 		l.Listed("", nil)
-		expect(t, l.Put(source.API, sized(c.from)), "a admitted")
+		expect(t, l.Put(podspec.SourceAPI, sized(c.from)), "a admitted")
 
 		got := "no answer"
-		for _, order := range l.Put(source.API, sized(c.to)) {
+		for _, order := range l.Put(podspec.SourceAPI, sized(c.to)) {
 			tell, _ := order.(ledger.Tell)
 			if spec, ok := tell.Input.(lifecycle.Spec); ok {
 				got = spec.Resize.Reason

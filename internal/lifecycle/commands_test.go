@@ -20,7 +20,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -54,11 +54,11 @@ func (s *stage) runOnPods(verb string, args []string, body string) bool {
 		if args[1] != "" {
 			pod.Annotations = map[string]string{lifecycle.BackoffLimitAnnotation: args[1]}
 		}
-		s.files[source.Kind(verb)][name] = pod
-		s.readFiles(source.Kind(verb))
+		s.files[podspec.Source(verb)][name] = pod
+		s.readFiles(podspec.Source(verb))
 	case "unlink":
-		delete(s.files[source.Static], name)
-		s.readFiles(source.Static)
+		delete(s.files[podspec.SourceFile], name)
+		s.readFiles(podspec.SourceFile)
 	case "patch":
 		old := s.objects[name]
 		pod := patched(old, body)

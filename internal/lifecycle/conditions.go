@@ -8,7 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // conditions returns the conditions that the agent owns, and notes when each changed.
@@ -119,7 +119,7 @@ func (p *Pod) initializedCondition(phase v1.PodPhase, initialized bool) v1.PodCo
 }
 
 func (p *Pod) containersReady(phase v1.PodPhase) v1.PodCondition {
-	if source.Terminal(phase) {
+	if podspec.Terminal(phase) {
 		return condition(v1.ContainersReady, false, Problem{Reason: finalReason(phase)})
 	}
 	var unready []string

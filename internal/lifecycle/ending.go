@@ -8,7 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // BackoffLimitAnnotation holds the number of restarts after which a failure ends
@@ -64,7 +64,7 @@ func (p *Pod) heedSource() {
 }
 
 func (p *Pod) terminalInAPI() bool {
-	return p.fromAPI() && p.confirmed && source.Terminal(p.spec.Status.Phase)
+	return p.fromAPI() && p.confirmed && podspec.Terminal(p.spec.Status.Phase)
 }
 
 // judge ends an active pod that has nothing more to run, or has run out of time.
@@ -148,7 +148,7 @@ func (p *Pod) stranded() bool {
 }
 
 func (p *Pod) overBackoffLimit() bool {
-	if p.id.Origin != source.Run {
+	if p.id.Origin != podspec.SourceRun {
 		return false
 	}
 	limit, err := strconv.ParseUint(p.spec.Annotations[BackoffLimitAnnotation], 10, 32)

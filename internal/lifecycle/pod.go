@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Config is the same for every pod on a node.
@@ -246,7 +246,7 @@ func (p *Pod) mayStart() bool { return p.state == StateActive && p.Admitted && p
 func (p *Pod) ending() bool   { return p.Ending.Cause != "" }
 func (p *Pod) deleted() bool  { return p.Gone || p.spec.DeletionTimestamp != nil }
 func (p *Pod) orphan() bool   { return len(p.spec.Spec.Containers) == 0 }
-func (p *Pod) fromAPI() bool  { return p.id.Origin == source.API }
+func (p *Pod) fromAPI() bool  { return p.id.Origin == podspec.SourceAPI }
 
 // due reports whether an instant has come, and asks for a tick if it has not.
 func (p *Pod) due(at Instant) bool {

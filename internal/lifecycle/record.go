@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Record is the part of a [Pod] that outlives the agent. It is a lower bound:
@@ -28,11 +28,11 @@ type Record struct {
 
 // Identity says which pod this is, who asked for it and where it runs.
 type Identity struct {
-	UID       types.UID   `json:"uid"`
-	Namespace string      `json:"namespace"`
-	Name      string      `json:"name"`
-	Origin    source.Kind `json:"origin"`
-	Backend   string      `json:"backend,omitzero"`
+	UID       types.UID      `json:"uid"`
+	Namespace string         `json:"namespace"`
+	Name      string         `json:"name"`
+	Origin    podspec.Source `json:"origin"`
+	Backend   string         `json:"backend,omitzero"`
 }
 
 // Ref returns the backend's name for the pod.

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/ledger"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -37,7 +37,7 @@ func (s *stage) listPods() {
 	}
 	s.agent.listedPods, s.backlog = true, nil
 	s.agent.publisher.SawAll(all)
-	s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Replace(source.API, own) })
+	s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Replace(podspec.SourceAPI, own) })
 }
 
 func (s *stage) watch(deliver func()) {
@@ -57,7 +57,7 @@ func (s *stage) store(pod *v1.Pod) *v1.Pod {
 	s.watch(func() {
 		s.agent.publisher.Saw(pod)
 		if !plan.IsMirror(pod) && (old == nil || plan.Matters(old, pod)) {
-			s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Put(source.API, pod) })
+			s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Put(podspec.SourceAPI, pod) })
 		}
 	})
 	return pod
@@ -71,7 +71,7 @@ func (s *stage) erase(name string, uid types.UID) plan.Outcome {
 	delete(s.objects, name)
 	s.watch(func() {
 		s.agent.publisher.SawGone(pod)
-		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Gone(source.API, uid) })
+		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Gone(podspec.SourceAPI, uid) })
 	})
 	return plan.OK
 }

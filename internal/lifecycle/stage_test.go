@@ -15,8 +15,8 @@ import (
 
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
-	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -37,7 +37,7 @@ type stage struct {
 	queue []func()
 
 	node    *v1.Node
-	files   map[source.Kind]map[string]*v1.Pod
+	files   map[podspec.Source]map[string]*v1.Pod
 	records map[types.UID][]byte
 	runtime
 	server
@@ -67,7 +67,7 @@ func newStage(t *testing.T) *stage {
 		t: t, shown: map[string]bool{}, records: map[types.UID][]byte{},
 		now:    lifecycle.Time{Wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Mono: lifecycle.Instant(time.Hour)},
 		config: lifecycle.Config{Boot: "boot"},
-		files:  map[source.Kind]map[string]*v1.Pod{source.Static: {}, source.Run: {}},
+		files:  map[podspec.Source]map[string]*v1.Pod{podspec.SourceFile: {}, podspec.SourceRun: {}},
 		gauges: gauges{uses: map[string]uint64{}}, runtime: newRuntime(), server: server{objects: map[string]*v1.Pod{}},
 		node: &v1.Node{Status: v1.NodeStatus{
 			Allocatable: v1.ResourceList{v1.ResourceCPU: resource.MustParse("2")},
@@ -107,7 +107,7 @@ func (s *stage) startAgent() {
 		records = append(records, r)
 	}
 	l, orders := ledger.New(ledger.Config{
-		Sources:    []source.Kind{source.API, source.Static, source.Run},
+		Sources:    []podspec.Source{podspec.SourceAPI, podspec.SourceFile, podspec.SourceRun},
 		Backends:   map[string]ledger.Backend{"": {CanResize: true, CollectsImages: true}},
 		Protection: s.protection,
 	}, records)
@@ -116,12 +116,12 @@ func (s *stage) startAgent() {
 	s.obey(orders)
 	s.obey(l.SetNode(s.node))
 	s.relist()
-	s.readFiles(source.Static)
-	s.readFiles(source.Run)
+	s.readFiles(podspec.SourceFile)
+	s.readFiles(podspec.SourceRun)
 	s.listPods()
 }
 
-func (s *stage) readFiles(kind source.Kind) {
+func (s *stage) readFiles(kind podspec.Source) {
 	var pods []*v1.Pod
 	for _, name := range slices.Sorted(maps.Keys(s.files[kind])) {
 		pods = append(pods, s.files[kind][name])

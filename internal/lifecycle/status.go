@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // firstStatusPatience is how long after its first look a pod's status waits for
@@ -224,7 +224,7 @@ func (p *Pod) obstacle() Problem {
 			continue
 		}
 		class := backend.ClassOf(f.err)
-		if reason != "" || class == backend.ErrUnsupported || class == backend.ErrPermanent || p.id.Origin == source.Run {
+		if reason != "" || class == backend.ErrUnsupported || class == backend.ErrPermanent || p.id.Origin == podspec.SourceRun {
 			return Problem{Reason: reason, Message: clip(f.err.Error(), maxDetail)}
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 const (
@@ -142,7 +142,7 @@ func (p *Pod) inStopOrder(c *container, r *run) bool {
 
 func (p *Pod) killTime(r *run) Instant {
 	grace := p.spec.DeletionGracePeriodSeconds
-	if r.Retired || p.id.Origin == source.Run && grace != nil && *grace == 0 {
+	if r.Retired || p.id.Origin == podspec.SourceRun && grace != nil && *grace == 0 {
 		return r.Stop.Deadline
 	}
 	return max(r.Stop.Deadline, r.Stop.Signalled.Add(minGrace))

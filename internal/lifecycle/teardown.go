@@ -3,7 +3,7 @@ package lifecycle
 import (
 	"slices"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // collect removes the runs and sandboxes that nobody needs. Each container keeps
@@ -86,7 +86,7 @@ func (p *Pod) tearDown() {
 // of what it leaves in the runtime holds nobody up. Whether the API server has taken that
 // status, or never will, is for the publisher to say.
 func (p *Pod) Deletable() bool {
-	return p.state >= StateEnded && p.deleted() && p.released && p.quiet() && p.view.status != nil && source.Terminal(p.view.status.Phase)
+	return p.state >= StateEnded && p.deleted() && p.released && p.quiet() && p.view.status != nil && podspec.Terminal(p.view.status.Phase)
 }
 
 // quiet reports whether no process of the pod is left, and none can appear.

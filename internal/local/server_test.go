@@ -20,6 +20,7 @@ import (
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/local"
 	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/source"
 )
@@ -50,7 +51,7 @@ var target = local.Target{Pod: "uid", Container: "app"}
 
 type onePod struct{}
 
-func (onePod) Kind() source.Kind { return source.Run }
+func (onePod) Kind() podspec.Source { return podspec.SourceRun }
 
 func (onePod) Run(ctx context.Context, sink source.Sink) error {
 	sink.Replace([]*v1.Pod{{

@@ -14,14 +14,14 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Pod is what the agent knows of a pod.
 type Pod struct {
-	Pod    *v1.Pod       `json:"pod"`
-	Origin source.Kind   `json:"origin"`
-	Why    lifecycle.Why `json:"why"`
+	Pod    *v1.Pod        `json:"pod"`
+	Origin podspec.Source `json:"origin"`
+	Why    lifecycle.Why  `json:"why"`
 	// Gone means that its source has dropped it, and it is on its way out.
 	Gone bool `json:"gone,omitzero"`
 }

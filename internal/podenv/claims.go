@@ -16,7 +16,6 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/source"
 )
 
 // resolveClaim replaces a claim with the host path behind it.
@@ -34,7 +33,7 @@ func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (place
 		return placed, backend.Errorf(backend.ErrRetry, "persistentvolumeclaim %q is not bound", name)
 	}
 	// Manifests have no controllers to bind claims, and no tenants to keep apart.
-	if p.origin != source.Run {
+	if p.origin != podspec.SourceRun {
 		if err := p.checkBinding(spec, claim, pv); err != nil {
 			return placed, err
 		}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/podenv"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 var request = podenv.ContainerRequest{Name: "c", IPs: []string{"10.0.0.9", "fd00::9"}, HostIPs: []string{"192.0.2.1"}}
@@ -84,7 +84,7 @@ func TestOnlyStaticPodsStartBeforeServicesAreKnown(t *testing.T) {
 		defer cancel()
 		_, err := w.open(w.pod("containers: [{name: c}]")).Container(ctx, request)
 		w.fails(err, backend.ErrRetry, "services have not been read")
-		w.origin = source.Static
+		w.origin = podspec.SourceFile
 		equal(w, w.variables("containers: [{name: c}]"), map[string]string{})
 	})
 }

@@ -22,7 +22,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/podenv"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -266,7 +266,7 @@ type world struct {
 	runtime *runtime
 	// config and origin may be changed until the first pod is opened.
 	config  podenv.Config
-	origin  source.Kind
+	origin  podspec.Source
 	env     *podenv.Env
 	wakeUps atomic.Int32
 }
@@ -276,7 +276,7 @@ func inWorld(t *testing.T, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &cluster{objects: map[podenv.Ref]map[string]string{}, watchers: map[*func()]podenv.Ref{}}
 		test(&world{
-			T: t, api: api, origin: source.API,
+			T: t, api: api, origin: podspec.SourceAPI,
 			runtime: &runtime{volumes: map[string]backend.VolumeSpec{}, images: map[string]bool{}},
 			config:  podenv.Config{Objects: api, Identity: api, Events: api, ClusterDNS: []string{"10.96.0.10"}, ClusterDomain: "cluster.local"},
 		})

@@ -11,8 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/quantity"
-	"github.com/keelet/keelet/internal/source"
 )
 
 // envField returns a field that a variable can show.
@@ -63,13 +63,13 @@ func (p *Pod) metadataField(pod *v1.Pod, field string) (string, error) {
 // annotations returns those that a pod can read. The kubelet adds two about the pod's
 // source, which a static pod has already.
 func (p *Pod) annotations(pod *v1.Pod) map[string]string {
-	if p.origin != source.API {
+	if p.origin != podspec.SourceAPI {
 		return pod.Annotations
 	}
 	all := make(map[string]string, len(pod.Annotations)+2)
 	maps.Copy(all, pod.Annotations)
 	// A time that a restart of the agent does not change leaves the pod's files as they are.
-	all[source.SeenAnnotation], all[source.KindAnnotation] = pod.CreationTimestamp.UTC().Format(time.RFC3339), string(p.origin)
+	all[podspec.SeenAnnotation], all[podspec.SourceAnnotation] = pod.CreationTimestamp.UTC().Format(time.RFC3339), string(p.origin)
 	return all
 }
 

@@ -6,18 +6,18 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 func TestAPodOfTheAPIServerSeesItsSource(t *testing.T) {
-	for origin, want := range map[source.Kind]string{
-		source.API: "kubernetes.io/config.seen=\"2020-01-02T03:04:05Z\"\nkubernetes.io/config.source=\"api\"",
-		source.Run: "kubernetes.io/config.source=\"forged\"",
+	for origin, want := range map[podspec.Source]string{
+		podspec.SourceAPI: "kubernetes.io/config.seen=\"2020-01-02T03:04:05Z\"\nkubernetes.io/config.source=\"api\"",
+		podspec.SourceRun: "kubernetes.io/config.source=\"forged\"",
 	} {
 		inWorld(t, func(w *world) {
 			w.origin = origin
 			pod := w.pod(mounting("downwardAPI: {items: [{path: all, fieldRef: {fieldPath: metadata.annotations}}]}"))
-			pod.Annotations = map[string]string{source.KindAnnotation: "forged"}
+			pod.Annotations = map[string]string{podspec.SourceAnnotation: "forged"}
 			pod.CreationTimestamp = metav1.Date(2020, 1, 2, 3, 4, 5, 0, time.UTC)
 			w.ok(w.open(pod).Mount(w.Context()))
 			equal(w, string(w.runtime.volumes["v"].Files[0].Data), want)

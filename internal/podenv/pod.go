@@ -9,13 +9,12 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/source"
 )
 
 // Pod serves one pod. Its methods may be called concurrently.
 type Pod struct {
 	env     *Env
-	origin  source.Kind
+	origin  podspec.Source
 	backend backend.Backend
 	changed func()
 	spec    atomic.Pointer[v1.Pod]
@@ -55,7 +54,7 @@ var errClosed = backend.Errorf(backend.ErrPermanent, "the pod is being torn down
 
 // Open begins to serve a pod, and does no I/O. It calls changed, which must not
 // block, when a call that has failed is worth repeating at once.
-func (e *Env) Open(pod *v1.Pod, origin source.Kind, b backend.Backend, changed func()) *Pod {
+func (e *Env) Open(pod *v1.Pod, origin podspec.Source, b backend.Backend, changed func()) *Pod {
 	p := &Pod{
 		env: e, origin: origin, backend: b, changed: changed,
 		volumes: map[string]*volume{}, watches: map[Ref]*watched{}, firstReads: make(chan struct{}, maxUnmeasured), tokens: map[tokenKey]token{},

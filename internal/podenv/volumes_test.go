@@ -12,7 +12,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/podenv"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // mounting returns a spec whose one container mounts volume v.
@@ -221,7 +221,7 @@ func TestTokenIsRenewed(t *testing.T) {
 
 func TestOutsideAClusterTokensAreLeftOut(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.config.Identity, w.origin = nil, source.Run
+		w.config.Identity, w.origin = nil, podspec.SourceRun
 		w.ok(w.open(w.pod(mounting(accountVolume))).Mount(w.Context()))
 		equal(w, w.runtime.files(), "")
 		equal(w, w.runtime.sets, 1)

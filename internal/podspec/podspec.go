@@ -59,3 +59,6 @@ func ClaimName(pod *v1.Pod, v *v1.Volume) string {
 func IsEphemeralStorage(v *v1.Volume) bool {
 	return v.ConfigMap != nil || v.EmptyDir != nil && v.EmptyDir.Medium == v1.StorageMediumDefault
 }
+
+// Terminal reports whether a pod in this phase has ended for good.
+func Terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }

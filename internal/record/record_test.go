@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
-	"github.com/keelet/keelet/internal/source"
 )
 
 // sample sets every field that format 1 has.
@@ -25,7 +25,7 @@ func sample(uid types.UID) *lifecycle.Record {
 	resources := &v1.ResourceRequirements{Limits: v1.ResourceList{v1.ResourceCPU: resource.MustParse("500m")}}
 	problem := lifecycle.Problem{Reason: "Reason", Message: "a <message> & more\n"}
 	return &lifecycle.Record{
-		Identity: lifecycle.Identity{UID: uid, Namespace: "ns", Name: "web", Origin: source.API, Backend: "host"},
+		Identity: lifecycle.Identity{UID: uid, Namespace: "ns", Name: "web", Origin: podspec.SourceAPI, Backend: "host"},
 		Progress: lifecycle.Progress{
 			Admitted: true, StartTime: at, Since: 1, Sandboxes: 2, Resizing: true, Resources: resources, Ended: true, Gone: true,
 			Ending: lifecycle.Ending{Cause: lifecycle.CauseDeadline, Deadline: 3, Phase: v1.PodFailed, Problem: problem},

@@ -20,6 +20,7 @@ import (
 	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/source"
 )
@@ -71,7 +72,7 @@ func background(t *testing.T, run func(context.Context) error) (stop func()) {
 
 type fixedPods []*v1.Pod
 
-func (fixedPods) Kind() source.Kind { return source.API }
+func (fixedPods) Kind() podspec.Source { return podspec.SourceAPI }
 
 func (pods fixedPods) Run(ctx context.Context, sink source.Sink) error {
 	sink.Replace(pods)

@@ -12,8 +12,8 @@ import (
 
 	"github.com/keelet/keelet/internal/ledger"
 	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
-	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -64,7 +64,7 @@ func (w *world) startAgent() {
 	}
 	var orders []ledger.Order
 	a.ledger, orders = ledger.New(ledger.Config{
-		Sources: []source.Kind{source.API, source.Static}, Backends: map[string]ledger.Backend{"": {CanResize: true}},
+		Sources: []podspec.Source{podspec.SourceAPI, podspec.SourceFile}, Backends: map[string]ledger.Backend{"": {CanResize: true}},
 		Protection: protection(),
 	}, records)
 	a.obey(orders)

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -81,7 +81,7 @@ func (a *agent) readManifests() {
 		}
 	}
 	a.manifestsRead = true
-	a.obey(a.ledger.Replace(source.Static, pods))
+	a.obey(a.ledger.Replace(podspec.SourceFile, pods))
 }
 
 // listAPI lists the node's pods and watches from there.
@@ -115,7 +115,7 @@ func (a *agent) listAPI() {
 	a.publisher.SetNodeUID(nodeUID)
 	a.publisher.SawAll(all)
 	a.wakePublisher()
-	a.obey(a.ledger.Replace(source.API, pods))
+	a.obey(a.ledger.Replace(podspec.SourceAPI, pods))
 }
 
 type watchEvent struct {
@@ -163,9 +163,9 @@ func (a *agent) watched(e watchEvent) {
 			a.world.checkEcho(old, pod)
 		}
 		a.given[pod.UID] = pod
-		a.obey(a.ledger.Put(source.API, pod))
+		a.obey(a.ledger.Put(podspec.SourceAPI, pod))
 	}
 	if e.gone {
-		a.obey(a.ledger.Gone(source.API, pod.UID))
+		a.obey(a.ledger.Gone(podspec.SourceAPI, pod.UID))
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // pod is the truth about one UID.
@@ -189,11 +189,11 @@ func (p *pod) addMember(c *containerPlan) {
 func (p *pod) String() string { return string(p.uid) }
 func (r *run) String() string { return fmt.Sprintf("%s#%d (%s)", r.member.name, r.attempt, r.id) }
 
-func (p *pod) origin() source.Kind {
+func (p *pod) origin() podspec.Source {
 	if p.plan.static {
-		return source.Static
+		return podspec.SourceFile
 	}
-	return source.API
+	return podspec.SourceAPI
 }
 
 func (p *pod) ref() backend.PodRef {

@@ -6,39 +6,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/podspec"
 )
-
-// Kind names a source. It is stored with each pod and sandbox, so that only the
-// source that asked for a pod can end it.
-type Kind string
-
-// The sources.
-const (
-	// API pods are bound to the node in the API server. Mirror pods are not among them.
-	API Kind = "api"
-	// Static pods come from staticPodPath.
-	Static Kind = "file"
-	// URL pods come from staticPodURL, and are static pods too.
-	URL Kind = "http"
-	// Run pods come from the manifests given to `keelet run`.
-	Run Kind = "run"
-)
-
-// The kubelet's annotations that give a pod's source, and when the agent first saw the pod there.
-const (
-	KindAnnotation = "kubernetes.io/config.source"
-	SeenAnnotation = "kubernetes.io/config.seen"
-)
-
-// IsStatic reports whether the source's pods are static: the API server has only their mirrors.
-func (k Kind) IsStatic() bool { return k == Static || k == URL }
-
-// Terminal reports whether a pod in this phase has ended for good.
-func Terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
 
 // Source delivers pods.
 type Source interface {
-	Kind() Kind
+	Kind() podspec.Source
 	// Run feeds the sink until the context ends. It retries for ever; an error
 	// stops the agent.
 	Run(ctx context.Context, sink Sink) error

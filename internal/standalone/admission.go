@@ -18,7 +18,6 @@ import (
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/podenv"
 	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/standalone/plan"
 	"github.com/keelet/keelet/internal/volume"
 )
@@ -91,9 +90,9 @@ func requestsHugePages(pod *v1.Pod) bool {
 // refuseTogether plays the pods through a ledger of its own.
 func (c Checks) refuseTogether(node *v1.Node, pods ...*v1.Pod) map[types.UID]error {
 	traits := ledger.Backend{Admit: c.check}
-	l, _ := ledger.New(ledger.Config{Sources: []source.Kind{source.Run}, Backends: map[string]ledger.Backend{"": traits}}, nil)
+	l, _ := ledger.New(ledger.Config{Sources: []podspec.Source{podspec.SourceRun}, Backends: map[string]ledger.Backend{"": traits}}, nil)
 	refused := map[types.UID]error{}
-	for _, order := range slices.Concat(l.SetNode(node), l.Listed("", nil), l.Replace(source.Run, pods)) {
+	for _, order := range slices.Concat(l.SetNode(node), l.Listed("", nil), l.Replace(podspec.SourceRun, pods)) {
 		tell, _ := order.(ledger.Tell)
 		switch verdict := tell.Input.(type) {
 		case lifecycle.Rejected:

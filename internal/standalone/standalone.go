@@ -22,6 +22,7 @@ import (
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/local"
 	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/record"
 	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/source/files"
@@ -142,7 +143,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 // inlet is a source that hands its sink to whoever receives from it.
 type inlet chan source.Sink
 
-func (inlet) Kind() source.Kind { return source.Run }
+func (inlet) Kind() podspec.Source { return podspec.SourceRun }
 
 func (i inlet) Run(ctx context.Context, sink source.Sink) error {
 	i <- sink

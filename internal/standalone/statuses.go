@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/standalone/display"
 )
 
@@ -76,10 +76,10 @@ func (s *statuses) rewriteIfDueLocked() {
 }
 
 func finished(status *v1.PodStatus) bool {
-	return status != nil && source.Terminal(status.Phase)
+	return status != nil && podspec.Terminal(status.Phase)
 }
 
-func (s *statuses) Publish(pod *v1.Pod, _ source.Kind, status *v1.PodStatus, _ bool) {
+func (s *statuses) Publish(pod *v1.Pod, _ podspec.Source, status *v1.PodStatus, _ bool) {
 	s.display.Status(pod, status)
 	changed := s.names.observe(pod, status)
 	s.mu.Lock()
@@ -115,8 +115,8 @@ func (s *statuses) Forget(uid types.UID) {
 	s.rewriteIfDueLocked()
 }
 
-func (*statuses) Listed(source.Kind)          {}
-func (*statuses) Expect(*v1.Pod, source.Kind) {}
+func (*statuses) Listed(podspec.Source)          {}
+func (*statuses) Expect(*v1.Pod, podspec.Source) {}
 
 func (s *statuses) of(pod *v1.Pod) *v1.PodStatus {
 	s.mu.Lock()

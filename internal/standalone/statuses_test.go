@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/standalone/display"
 )
 
@@ -26,7 +26,7 @@ func TestHostsAreNotRewrittenUntilAdoptedPodsHaveTheirAddresses(t *testing.T) {
 	s.adopt("client")
 	s.hostsChanged()
 	s.Forget("client")
-	s.Publish(server, source.Run, addressed, false)
+	s.Publish(server, podspec.SourceRun, addressed, false)
 	if len(seen) != 1 || len(seen[0]) != 1 {
 		t.Errorf("the rewrites gave %v, want one with the server's address", seen)
 	}
@@ -59,12 +59,12 @@ func startWithServices(t *testing.T, count int) (rewrites int) {
 		for _, pod := range pods {
 			// The container is made from an answer that lacks the pod's own name.
 			described := len(names.hostsFor(pod))
-			s.Publish(pod, source.Run, addressed, false)
+			s.Publish(pod, podspec.SourceRun, addressed, false)
 			s.mu.Lock()
 			entries[pod.UID] = described
 			s.mu.Unlock()
 			for range 3 { // As when readiness changes.
-				s.Publish(pod, source.Run, &v1.PodStatus{PodIPs: addressed.PodIPs, ContainerStatuses: []v1.ContainerStatus{{ContainerID: "id"}}}, false)
+				s.Publish(pod, podspec.SourceRun, &v1.PodStatus{PodIPs: addressed.PodIPs, ContainerStatuses: []v1.ContainerStatus{{ContainerID: "id"}}}, false)
 			}
 			time.Sleep(50 * time.Millisecond)
 		}

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/kube"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -64,12 +64,12 @@ func (p *Publisher) input(give func()) {
 }
 
 // Publish is [plan.Machine.Publish].
-func (p *Publisher) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, deletable bool) {
+func (p *Publisher) Publish(pod *v1.Pod, origin podspec.Source, status *v1.PodStatus, deletable bool) {
 	p.input(func() { p.machine.Publish(pod, origin, status, deletable) })
 }
 
 // Expect is [plan.Machine.Expect].
-func (p *Publisher) Expect(pod *v1.Pod, origin source.Kind) {
+func (p *Publisher) Expect(pod *v1.Pod, origin podspec.Source) {
 	p.input(func() { p.machine.Expect(pod, origin) })
 }
 
@@ -83,7 +83,7 @@ func (p *Publisher) Forget(uid types.UID) {
 }
 
 // Listed is [plan.Machine.Listed].
-func (p *Publisher) Listed(origin source.Kind) { p.input(func() { p.machine.Listed(origin) }) }
+func (p *Publisher) Listed(origin podspec.Source) { p.input(func() { p.machine.Listed(origin) }) }
 
 // SetNodeUID is [plan.Machine.SetNodeUID].
 func (p *Publisher) SetNodeUID(uid types.UID) { p.input(func() { p.machine.SetNodeUID(uid) }) }

@@ -19,7 +19,7 @@ import (
 
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/kube/kubetest"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status"
 )
 
@@ -76,7 +76,7 @@ func inPhase(phase v1.PodPhase) *v1.PodStatus {
 func TestFromHeldStatusToFinalDelete(t *testing.T) {
 	withPublisher(t, func(t *testing.T, r *rig) {
 		pod := kubetest.Put(r.Server, "pods", newPod("web"))
-		r.Publish(pod, source.API, inPhase(v1.PodPending), false)
+		r.Publish(pod, podspec.SourceAPI, inPhase(v1.PodPending), false)
 		if len(r.stored("web").Status.ContainerStatuses) != 0 {
 			t.Error("a Pending status was not held")
 		}
@@ -89,7 +89,7 @@ func TestFromHeldStatusToFinalDelete(t *testing.T) {
 			t.Errorf("%d events for a foreign terminated", r.events.Load())
 		}
 
-		time.AfterFunc(time.Second, func() { r.Publish(pod, source.API, inPhase(v1.PodFailed), true) })
+		time.AfterFunc(time.Second, func() { r.Publish(pod, podspec.SourceAPI, inPhase(v1.PodFailed), true) })
 		r.Drain(t.Context())
 		if r.stored("web") != nil || r.Count("pods", "patch", "delete") != 3 {
 			t.Errorf("left %v after %d writes", r.stored("web"), r.Count("pods", "patch", "delete"))
@@ -112,7 +112,7 @@ func TestWritesAreParallelAndBounded(t *testing.T) {
 			return nil
 		})
 		for i := range 50 {
-			r.Publish(kubetest.Put(r.Server, "pods", newPod(fmt.Sprint("pod-", i))), source.API, inPhase(v1.PodRunning), false)
+			r.Publish(kubetest.Put(r.Server, "pods", newPod(fmt.Sprint("pod-", i))), podspec.SourceAPI, inPhase(v1.PodRunning), false)
 			synctest.Wait()
 		}
 		if n := r.Count("pods", "patch"); n != 32 {
@@ -144,7 +144,7 @@ func TestMirrorOutlastsRefusalAndOutage(t *testing.T) {
 		})
 		pod := newPod("etcd")
 		pod.UID = "static"
-		r.Publish(pod, source.Static, inPhase(v1.PodRunning), false)
+		r.Publish(pod, podspec.SourceFile, inPhase(v1.PodRunning), false)
 		r.SetNodeUID("node-uid")
 		time.Sleep(time.Minute)
 		if n := r.Logged("violates PodSecurity"); n != 1 {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/manifest"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/source/files"
 )
 
@@ -87,10 +87,10 @@ func Survey(ctx context.Context, node Node) (Report, error) {
 	s := &survey{Node: node}
 	s.Legacy = Legacy{Devices: node.Runtime.ForeignDevices(), StaticUIDs: map[types.NamespacedName]types.UID{}, URLUIDs: map[types.NamespacedName]types.UID{}}
 	for _, pod := range pods {
-		switch name := (types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}); source.Kind(newest(pod).Origin) {
-		case source.Static:
+		switch name := (types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}); podspec.Source(newest(pod).Origin) {
+		case podspec.SourceFile:
 			s.StaticUIDs[name] = pod.Ref.UID
-		case source.URL:
+		case podspec.SourceURL:
 			s.URLUIDs[name] = pod.Ref.UID
 		default:
 		}
@@ -133,12 +133,12 @@ func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
 		return err
 	}
 	var spec *v1.Pod
-	switch sandbox := newest(pod); source.Kind(sandbox.Origin) {
-	case source.Static:
+	switch sandbox := newest(pod); podspec.Source(sandbox.Origin) {
+	case podspec.SourceFile:
 		if spec = s.staticSpec(pod.Ref, sandbox.CreatedAt); spec == nil && s.manifests.Problems.Count(manifest.Error) > 0 {
 			lacks = append(lacks, "it would be stopped: keelet can read no manifest for it (see keelet check --static)")
 		}
-	case source.URL:
+	case podspec.SourceURL:
 		if s.StaticPodURL.URL == "" {
 			lacks = append(lacks, "it would be stopped: staticPodURL is not set")
 		} else {

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // model is a provider, and the truth about what runs under one name.
@@ -34,7 +34,7 @@ func (m *model) shown() *v1.Pod {
 }
 
 func (m *model) runs(uid types.UID) bool {
-	return m.held != nil && m.held.UID == uid && !source.Terminal(m.held.Status.Phase)
+	return m.held != nil && m.held.UID == uid && !podspec.Terminal(m.held.Status.Phase)
 }
 
 // become changes the phase. The pod's IP tells whose status it is, and the
@@ -60,7 +60,7 @@ func (m *model) become(phase v1.PodPhase) {
 func (m *model) progress(mayExit bool, outcome v1.PodPhase) {
 	switch {
 	case m.held == nil:
-	case m.stopping && source.Terminal(m.held.Status.Phase):
+	case m.stopping && podspec.Terminal(m.held.Status.Phase):
 		m.held, m.stopping = nil, false
 	case m.stopping, mayExit && m.held.Status.Phase == v1.PodRunning:
 		m.become(outcome)

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // world joins a Name to a model provider and a model API server. Names do not
@@ -103,10 +103,10 @@ func (w *world) publish(p Publish) {
 	w.require(status.PodIP == "" || status.PodIP == string(uid), "no pod inherits a status")
 	w.require(conditionIn(status, gate) == nil, "another writer's condition is left alone")
 	w.require(status.Phase != v1.PodSucceeded || w.provider.succeeded[uid], "success is a fact")
-	w.require(!p.Stopped || source.Terminal(status.Phase), "a stopped pod has a terminal phase")
+	w.require(!p.Stopped || podspec.Terminal(status.Phase), "a stopped pod has a terminal phase")
 	// Without UIDs, a pod whose status was never written passes for an earlier one.
-	w.require(!source.Terminal(status.Phase) || !w.provider.runs(uid) || !w.provider.keepsUIDs && status.PodIP == "", "terminal means stopped")
-	if last := w.published; last != nil && last.Pod.UID == uid && source.Terminal(last.Status.Phase) {
+	w.require(!podspec.Terminal(status.Phase) || !w.provider.runs(uid) || !w.provider.keepsUIDs && status.PodIP == "", "terminal means stopped")
+	if last := w.published; last != nil && last.Pod.UID == uid && podspec.Terminal(last.Status.Phase) {
 		w.require(status.Phase == last.Status.Phase, "a terminal phase is never rewritten")
 	}
 	w.published = &p
@@ -118,7 +118,7 @@ func (w *world) write() {
 	if p == nil || w.api == nil || w.api.UID != p.Pod.UID {
 		return
 	}
-	w.require(!source.Terminal(w.api.Status.Phase) || w.api.Status.Phase == p.Status.Phase, "a stored terminal phase is never rewritten")
+	w.require(!podspec.Terminal(w.api.Status.Phase) || w.api.Status.Phase == p.Status.Phase, "a stored terminal phase is never rewritten")
 	if old := &w.api.Status; old.Phase != p.Status.Phase || old.Reason != p.Status.Reason || old.PodIP != p.Status.PodIP {
 		w.edit("write the status of", func(pod *v1.Pod) {
 			pod.Status = *p.Status
@@ -279,8 +279,8 @@ func (w *world) checkConvergence() {
 		w.require(held == nil && w.name.Idle(), "a pod that has gone leaves nothing")
 	case w.api.DeletionTimestamp != nil:
 		w.require(false, "a deleted pod goes")
-	case source.Terminal(w.api.Status.Phase):
-		w.require(held == nil || source.Terminal(held.Status.Phase), "nothing runs behind a finished pod")
+	case podspec.Terminal(w.api.Status.Phase):
+		w.require(held == nil || podspec.Terminal(held.Status.Phase), "nothing runs behind a finished pod")
 	default:
 		w.require(w.provider.runs(w.api.UID), "a wanted pod runs")
 		w.require(maps.Equal(held.Labels, w.api.Labels), "an edit reaches the provider")

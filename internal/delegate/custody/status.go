@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -54,12 +54,12 @@ func (t *tenant) accept(now time.Time, reported *v1.PodStatus) {
 		status.StartTime = t.status.StartTime
 	}
 	status.StartTime = cmp.Or(status.StartTime, &metav1.Time{Time: now})
-	if t.askedToStop && !source.Terminal(status.Phase) {
+	if t.askedToStop && !podspec.Terminal(status.Phase) {
 		status.Phase = cmp.Or(outcome(status, t.pod), status.Phase)
 	}
-	if source.Terminal(status.Phase) {
+	if podspec.Terminal(status.Phase) {
 		t.stop(now, status)
-	} else if t.status == nil || !source.Terminal(t.status.Phase) {
+	} else if t.status == nil || !podspec.Terminal(t.status.Phase) {
 		t.set(status)
 	}
 }
@@ -83,7 +83,7 @@ func (t *tenant) lose(now time.Time, reason, message string) {
 	t.place = lost
 	if !t.stopped {
 		status := t.draft()
-		if !source.Terminal(status.Phase) {
+		if !podspec.Terminal(status.Phase) {
 			status.Phase, status.Reason, status.Message = v1.PodFailed, reason, message
 		}
 		t.stop(now, status)
@@ -92,7 +92,7 @@ func (t *tenant) lose(now time.Time, reason, message string) {
 
 // stop sets the last status, in which nothing runs. It modifies its argument.
 func (t *tenant) stop(now time.Time, status *v1.PodStatus) {
-	if t.status != nil && source.Terminal(t.status.Phase) {
+	if t.status != nil && podspec.Terminal(t.status.Phase) {
 		status = t.draft()
 	}
 	for _, list := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses} {

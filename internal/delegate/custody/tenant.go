@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // place is where a pod is, as far as its provider has said.
@@ -71,7 +71,7 @@ func orphan(pod *v1.Pod, where place) *tenant {
 func (t *tenant) ending() bool { return t.gone || t.pod.DeletionTimestamp != nil }
 
 // finished reports whether the pod must not be started or changed.
-func (t *tenant) finished() bool { return t.stopped || source.Terminal(t.pod.Status.Phase) }
+func (t *tenant) finished() bool { return t.stopped || podspec.Terminal(t.pod.Status.Phase) }
 
 // is reports whether the pod that the provider has under the name is this one.
 func (t *tenant) is(theirs *v1.Pod) bool {
@@ -253,7 +253,7 @@ func (t *tenant) found(now time.Time, theirs *v1.Pod, notifies bool) {
 		}
 	}
 	// The copy may still hold the status that it was created with, so a report is better.
-	if status := &theirs.Status; notifies && (source.Terminal(status.Phase) || t.heard == 0 && (hasRun(status) || !hasRun(t.status))) {
+	if status := &theirs.Status; notifies && (podspec.Terminal(status.Phase) || t.heard == 0 && (hasRun(status) || !hasRun(t.status))) {
 		t.accept(now, status)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/status/plan"
 )
@@ -35,7 +36,7 @@ type Source struct {
 }
 
 // Kind implements [source.Source].
-func (*Source) Kind() source.Kind { return source.API }
+func (*Source) Kind() podspec.Source { return podspec.SourceAPI }
 
 // Run implements [source.Source].
 func (s *Source) Run(ctx context.Context, sink source.Sink) error {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/source"
 )
 
@@ -51,8 +52,8 @@ type StaticConfig struct {
 // Static is the source of static pods.
 type Static struct {
 	config StaticConfig
-	// kind is [source.URL] where it builds the pods of a [URL].
-	kind source.Kind
+	// kind is [podspec.SourceURL] where it builds the pods of a [URL].
+	kind podspec.Source
 	// kubeletUID returns the UID that the kubelet derives, or "" if that cannot be told.
 	kubeletUID func(*manifest.Object) types.UID
 	// pods are those last delivered.
@@ -63,13 +64,13 @@ type Static struct {
 // NewStatic returns the source of static pods.
 func NewStatic(config StaticConfig) *Static {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	return &Static{config: config, kind: source.Static, kubeletUID: func(object *manifest.Object) types.UID {
+	return &Static{config: config, kind: podspec.SourceFile, kubeletUID: func(object *manifest.Object) types.UID {
 		return FileUID(object, config.Path, config.NodeName)
 	}}
 }
 
 // Kind implements [source.Source].
-func (*Static) Kind() source.Kind { return source.Static }
+func (*Static) Kind() podspec.Source { return podspec.SourceFile }
 
 // Run implements [source.Source].
 func (s *Static) Run(ctx context.Context, sink source.Sink) error {
@@ -192,20 +193,20 @@ func (s *Static) build(object *manifest.Object) *v1.Pod {
 	pod.Name += s.suffix()
 	pod.OwnerReferences = nil
 	pod.Spec.NodeName = s.config.NodeName
-	if s.kind == source.Static {
+	if s.kind == podspec.SourceFile {
 		stay := v1.Toleration{Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute}
 		pod.Spec.Tolerations = append(slices.DeleteFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.MatchToleration(&stay) }), stay)
 	}
 
 	content := Stamp(pod, object)
-	if s.kind == source.URL {
+	if s.kind == podspec.SourceURL {
 		delete(pod.Annotations, FileAnnotation)
 	}
 	pod.UID = cmp.Or(pod.UID, s.config.Inherited[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], s.uidOf(pod, object, content))
 	pod.CreationTimestamp = metav1.Now().Rfc3339Copy()
 	pod.Annotations[hashAnnotation] = string(pod.UID)
-	pod.Annotations[source.KindAnnotation] = string(s.kind)
-	pod.Annotations[source.SeenAnnotation] = time.Now().UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
+	pod.Annotations[podspec.SourceAnnotation] = string(s.kind)
+	pod.Annotations[podspec.SeenAnnotation] = time.Now().UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
 	return pod
 }
 

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/source"
 	"github.com/keelet/keelet/internal/wait"
 )
@@ -52,12 +53,12 @@ type URL struct {
 // NewURL returns the source of static pods that are fetched over HTTP.
 func NewURL(config URLConfig) *URL {
 	static := NewStatic(StaticConfig{NodeName: config.NodeName, Inherited: config.Inherited, Log: config.Log})
-	static.kind, static.kubeletUID = source.URL, config.UID
+	static.kind, static.kubeletUID = podspec.SourceURL, config.UID
 	return &URL{config: config, static: static}
 }
 
 // Kind implements [source.Source].
-func (*URL) Kind() source.Kind { return source.URL }
+func (*URL) Kind() podspec.Source { return podspec.SourceURL }
 
 // Run implements [source.Source].
 func (u *URL) Run(ctx context.Context, sink source.Sink) error {

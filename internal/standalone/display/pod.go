@@ -12,7 +12,7 @@ import (
 
 	"github.com/keelet/keelet/internal/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // outputLag is how long the news of an exit waits for a container's output that has
@@ -83,7 +83,7 @@ func (v *podView) show(status *v1.PodStatus, exits []lifecycle.Exit) {
 			continue
 		}
 		ran := slices.ContainsFunc(exits, func(exit lifecycle.Exit) bool { return exit.Container == s.Name })
-		stillWaits := s.State.Waiting != nil && s.LastTerminationState.Terminated == nil && source.Terminal(status.Phase)
+		stillWaits := s.State.Waiting != nil && s.LastTerminationState.Terminated == nil && podspec.Terminal(status.Phase)
 		if c.started < 0 && (stillWaits || mayNotHaveRun(s) && !ran) {
 			v.neverStarted(c)
 			continue

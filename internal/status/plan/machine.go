@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 const (
@@ -34,13 +34,13 @@ type Machine struct {
 
 	apiListed bool
 	// listed holds the sources of static pods that have given their lists.
-	listed map[source.Kind]bool
+	listed map[podspec.Source]bool
 }
 
 // New returns a machine for the named node that keeps at most parallel requests
 // in flight.
 func New(node string, parallel int) *Machine {
-	return &Machine{node: node, parallel: parallel, slots: map[key]*slot{}, statics: map[types.UID]key{}, listed: map[source.Kind]bool{}}
+	return &Machine{node: node, parallel: parallel, slots: map[key]*slot{}, statics: map[types.UID]key{}, listed: map[podspec.Source]bool{}}
 }
 
 // SetNodeUID gives the UID of the Node. No mirror is made without it.
@@ -52,14 +52,14 @@ func (m *Machine) SetNodeUID(uid types.UID) {
 }
 
 // Expect announces a pod that has no status yet, so that its mirror is kept.
-func (m *Machine) Expect(pod *v1.Pod, origin source.Kind) {
+func (m *Machine) Expect(pod *v1.Pod, origin podspec.Source) {
 	if l := m.local(pod, origin); l != nil {
 		l.pod = pod
 	}
 }
 
 // Publish gives the newest status of a pod. It holds only the agent's fields.
-func (m *Machine) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus, deletable bool) {
+func (m *Machine) Publish(pod *v1.Pod, origin podspec.Source, status *v1.PodStatus, deletable bool) {
 	l := m.local(pod, origin)
 	if l == nil {
 		return
@@ -72,15 +72,15 @@ func (m *Machine) Publish(pod *v1.Pod, origin source.Kind, status *v1.PodStatus,
 	*l = local{pod: pod, status: status, deletable: deletable}
 }
 
-func isTerminal(status *v1.PodStatus) bool { return status != nil && source.Terminal(status.Phase) }
+func isTerminal(status *v1.PodStatus) bool { return status != nil && podspec.Terminal(status.Phase) }
 
 // local returns the entry for a pod on the node, which the caller will change.
-func (m *Machine) local(pod *v1.Pod, origin source.Kind) *local {
+func (m *Machine) local(pod *v1.Pod, origin podspec.Source) *local {
 	var k key
 	switch origin {
-	case source.API:
+	case podspec.SourceAPI:
 		k.uid = pod.UID
-	case source.Static, source.URL:
+	case podspec.SourceFile, podspec.SourceURL:
 		k.mirror = nameOf(pod)
 		m.statics[pod.UID] = k
 	default:
@@ -118,7 +118,7 @@ func (m *Machine) Forget(uid types.UID) {
 
 // Listed says that each pod of a source's first full list has been announced.
 // Until then a mirror without a static pod is left alone.
-func (m *Machine) Listed(origin source.Kind) {
+func (m *Machine) Listed(origin podspec.Source) {
 	if origin.IsStatic() && !m.listed[origin] {
 		m.listed[origin] = true
 		m.retryAll()

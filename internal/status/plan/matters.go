@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // Matters reports whether the step from one API copy of a pod to the next is news
@@ -19,7 +19,7 @@ func Matters(old, pod *v1.Pod) bool {
 	return !old.DeletionTimestamp.Equal(pod.DeletionTimestamp) ||
 		!equality.Semantic.DeepEqual(old.DeletionGracePeriodSeconds, pod.DeletionGracePeriodSeconds) ||
 		// The agent's own terminal phase too: that is how it learns that it is stored.
-		source.Terminal(pod.Status.Phase) && old.Status.Phase != pod.Status.Phase ||
+		podspec.Terminal(pod.Status.Phase) && old.Status.Phase != pod.Status.Phase ||
 		condition(pod, v1.PodReady) == v1.ConditionFalse && condition(old, v1.PodReady) != v1.ConditionFalse ||
 		slices.ContainsFunc(pod.Spec.ReadinessGates, gateChanged) ||
 		!maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) ||

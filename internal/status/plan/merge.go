@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // merge lays the agent's status over the server's copy. No restart count falls
@@ -19,7 +19,7 @@ func merge(agents *v1.PodStatus, held *v1.Pod, restarts map[string]int32) (_ *v1
 	status := *old
 
 	// Whoever ended the pod also said why.
-	if !source.Terminal(old.Phase) || ours.Phase == old.Phase && (ours.Reason != "" || old.Reason == "") {
+	if !podspec.Terminal(old.Phase) || ours.Phase == old.Phase && (ours.Reason != "" || old.Reason == "") {
 		status.Phase, status.Reason, status.Message = ours.Phase, ours.Reason, ours.Message
 	}
 	status.StartTime = cmp.Or(old.StartTime, ours.StartTime)

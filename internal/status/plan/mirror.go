@@ -7,15 +7,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // sourceOf returns the source of a static pod, or of the pod behind a mirror.
-func sourceOf(pod *v1.Pod) source.Kind {
-	if source.Kind(pod.Annotations[source.KindAnnotation]) == source.URL {
-		return source.URL
+func sourceOf(pod *v1.Pod) podspec.Source {
+	if podspec.Source(pod.Annotations[podspec.SourceAnnotation]) == podspec.SourceURL {
+		return podspec.SourceURL
 	}
-	return source.Static
+	return podspec.SourceFile
 }
 
 // planMirror returns the next request for a static pod's name, if one is due.
@@ -36,7 +36,7 @@ func (m *Machine) planMirror(s *slot) Op {
 		return remove
 	case l == nil || l.status == nil:
 		return nil
-	case source.Terminal(s.held.Status.Phase) && s.held.Status.Phase != l.status.Phase:
+	case podspec.Terminal(s.held.Status.Phase) && s.held.Status.Phase != l.status.Phase:
 		// A terminal phase is never rewritten, so the truth needs a new mirror.
 		return remove
 	case s.showsEarlierPod(l.status):
@@ -66,7 +66,7 @@ func (s *slot) showsEarlierPod(status *v1.PodStatus) bool {
 func (m *Machine) mirrorOf(static *v1.Pod) *v1.Pod {
 	annotations := map[string]string{}
 	maps.Copy(annotations, static.Annotations)
-	annotations[source.KindAnnotation] = string(sourceOf(static))
+	annotations[podspec.SourceAnnotation] = string(sourceOf(static))
 	annotations["kubernetes.io/config.hash"] = string(static.UID)
 	annotations[v1.MirrorPodAnnotationKey] = string(static.UID)
 	mirror := &v1.Pod{

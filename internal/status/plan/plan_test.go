@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 	"github.com/keelet/keelet/internal/status/plan"
 )
 
@@ -200,7 +200,7 @@ func withRunningPod(t *testing.T, policy v1.RestartPolicy) (*world, *v1.Pod) {
 	w, pod := newWorld(t), newPod("a", policy)
 	w.normalize = func(s *v1.PodStatus) { s.StartTime = new(s.StartTime.Rfc3339Copy()) }
 	w.store(pod)
-	w.Publish(pod, source.API, status(v1.PodRunning, running()), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, running()), false)
 	w.expect(0, "Running")
 	return w, pod
 }
@@ -210,23 +210,23 @@ func markDeleted(p *v1.Pod) { p.DeletionTimestamp, p.Generation = new(moment()),
 func TestOrdinaryPodCostsThreeWritesAndNoDelay(t *testing.T) {
 	w, pod := newWorld(t), newPod("a", v1.RestartPolicyAlways)
 	w.store(pod)
-	w.Publish(pod, source.API, status(v1.PodPending, waiting("ContainerCreating")), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodPending, waiting("ContainerCreating")), false)
 	w.expect(time.Second, "")
-	w.Publish(pod, source.API, status(v1.PodRunning, running()), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, running()), false)
 	w.expect(0, "Running")
 	w.expect(time.Hour, "")
 
 	w.edit(markDeleted)
 	seen := status(v1.PodRunning, running())
 	seen.ObservedGeneration, seen.Conditions[0].ObservedGeneration = 2, 2
-	w.Publish(pod, source.API, seen, false)
+	w.Publish(pod, podspec.SourceAPI, seen, false)
 	w.expect(100*time.Millisecond, "")
-	w.Publish(pod, source.API, status(v1.PodRunning, exited(0)), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, exited(0)), false)
 	w.expect(300*time.Millisecond, "")
-	w.Publish(pod, source.API, status(v1.PodSucceeded, exited(0)), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodSucceeded, exited(0)), false)
 	w.expect(0, "Succeeded")
 	w.expect(time.Hour, "")
-	w.Publish(pod, source.API, status(v1.PodSucceeded, exited(0)), true)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodSucceeded, exited(0)), true)
 	w.expect(0, "delete")
 	w.expect(time.Hour, "")
 }
@@ -239,20 +239,20 @@ func TestHoldsEnd(t *testing.T) {
 	for i := range 4 {
 		s := status(v1.PodPending, waiting("ContainerCreating"))
 		s.ContainerStatuses[0].Image = strconv.Itoa(i)
-		w.Publish(pod, source.API, s, false)
+		w.Publish(pod, podspec.SourceAPI, s, false)
 		requests += w.pass(500 * time.Millisecond)
 	}
 	if requests != "Pending" {
 		t.Fatalf("got %q in 2 s", requests)
 	}
-	w.Publish(pod, source.API, status(v1.PodPending, waiting("ErrImagePull")), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodPending, waiting("ErrImagePull")), false)
 	w.expect(250*time.Millisecond, "Pending")
 
 	w.edit(func(p *v1.Pod) { p.Status.ContainerStatuses = nil })
 	w.expect(0, "Pending")
 
 	w.edit(markDeleted)
-	w.Publish(pod, source.API, status(v1.PodRunning, exited(0)), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, exited(0)), false)
 	w.expect(time.Second, "Running")
 }
 
@@ -261,7 +261,7 @@ func TestExitBesideARunningContainerIsNotHeld(t *testing.T) {
 	w.edit(markDeleted)
 	s := status(v1.PodRunning, exited(0))
 	s.ContainerStatuses = append(s.ContainerStatuses, v1.ContainerStatus{Name: "stubborn", State: running()})
-	w.Publish(pod, source.API, s, false)
+	w.Publish(pod, podspec.SourceAPI, s, false)
 	w.expect(0, "Running")
 }
 
@@ -270,7 +270,7 @@ func TestRestartWritesNothing(t *testing.T) {
 	w.restart()
 	again := status(v1.PodRunning, running())
 	again.StartTime, again.Conditions[0].LastTransitionTime = new(metav1.Unix(2000, 0)), metav1.Unix(2000, 0)
-	w.Publish(pod, source.API, again, false)
+	w.Publish(pod, podspec.SourceAPI, again, false)
 	w.expect(time.Hour, "")
 }
 
@@ -303,7 +303,7 @@ func TestHistoryOnlyGrows(t *testing.T) {
 		p.Status.ContainerStatuses[0].RestartCount = 3
 	})
 	w.restart()
-	w.Publish(pod, source.API, status(v1.PodSucceeded, exited(0)), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodSucceeded, exited(0)), false)
 	w.expect(time.Hour, "Failed")
 	if s := w.stored.Status; s.Reason != "Evicted" || s.PodIP == "" || s.ContainerStatuses[0].RestartCount != 3 || s.ContainerStatuses[0].State.Terminated == nil {
 		t.Errorf("got %+v", s)
@@ -343,7 +343,7 @@ func TestForeignTerminated(t *testing.T) {
 			w.expect(time.Hour, c.want)
 			w.edit(func(p *v1.Pod) { p.Status.Message = "damage" })
 			w.expect(time.Hour, "Running")
-			w.Publish(pod, source.API, status(v1.PodFailed, exited(7)), false)
+			w.Publish(pod, podspec.SourceAPI, status(v1.PodFailed, exited(7)), false)
 			w.expect(0, "Failed")
 			if code := w.stored.Status.ContainerStatuses[0].State.Terminated.ExitCode; code != 7 {
 				t.Errorf("the true exit was published as %d", code)
@@ -363,7 +363,7 @@ func TestFinishedEntriesStayWhereValidationDemands(t *testing.T) {
 		s := status(v1.PodPending, waiting("PodInitializing"))
 		s.InitContainerStatuses = []v1.ContainerStatus{{Name: "init", ContainerID: "second", RestartCount: 1, State: running()}}
 		s.EphemeralContainerStatuses = []v1.ContainerStatus{{Name: "debug", State: running()}}
-		w.Publish(pod, source.API, s, false)
+		w.Publish(pod, podspec.SourceAPI, s, false)
 		w.expect(0, "report:debug Pending")
 		got := w.stored.Status
 		if (got.InitContainerStatuses[0].ContainerID == "first") != stays || got.EphemeralContainerStatuses[0].State.Terminated == nil {
@@ -377,22 +377,22 @@ func TestServerThatDropsAFieldIsNotFought(t *testing.T) {
 	w.normalize = func(s *v1.PodStatus) { s.ContainerStatuses[0].User = nil }
 	s := status(v1.PodRunning, running())
 	s.ContainerStatuses[0].User = &v1.ContainerUser{}
-	w.Publish(pod, source.API, s, false)
+	w.Publish(pod, podspec.SourceAPI, s, false)
 	w.expect(time.Hour, "Running")
 }
 
 func TestLateWatch(t *testing.T) {
 	w, pod := withRunningPod(t, v1.RestartPolicyAlways)
 	w.lagging = true
-	w.Publish(pod, source.API, status(v1.PodRunning, exited(1)), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, exited(1)), false)
 	w.expect(0, "Running")
-	w.Publish(pod, source.API, status(v1.PodRunning, running()), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, running()), false)
 	w.expect(0, "Running")
 	w.late[0]()
 	w.expect(time.Hour, "")
 
 	w.edit(func(p *v1.Pod) { p.Labels = map[string]string{"n": "1"} })
-	w.Publish(pod, source.API, status(v1.PodRunning, exited(2)), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, exited(2)), false)
 	w.expect(0, "write!")
 	w.catchUp()
 	w.expect(0, "Running")
@@ -401,11 +401,11 @@ func TestLateWatch(t *testing.T) {
 func TestOutageIsRetriedWithTheNewestStatus(t *testing.T) {
 	w, pod := withRunningPod(t, v1.RestartPolicyNever)
 	w.fail = plan.Failed
-	w.Publish(pod, source.API, status(v1.PodRunning, exited(0)), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, exited(0)), false)
 	if tries := strings.Count(w.pass(time.Minute), "try!"); tries < 30 || tries > 40 {
 		t.Errorf("%d tries in a minute", tries)
 	}
-	w.Publish(pod, source.API, status(v1.PodSucceeded, exited(0)), false)
+	w.Publish(pod, podspec.SourceAPI, status(v1.PodSucceeded, exited(0)), false)
 	w.fail = plan.OK
 	w.expect(2*time.Second, "Succeeded")
 }
@@ -414,17 +414,17 @@ func TestFinalDelete(t *testing.T) {
 	t.Run("spares a new pod of the same name", func(t *testing.T) {
 		w, pod := withRunningPod(t, v1.RestartPolicyAlways)
 		w.edit(markDeleted)
-		w.Publish(pod, source.API, status(v1.PodSucceeded, exited(0)), false)
+		w.Publish(pod, podspec.SourceAPI, status(v1.PodSucceeded, exited(0)), false)
 		w.expect(0, "Succeeded")
 		w.lagging = true
 		w.remove()
 		w.store(newPod("b", v1.RestartPolicyAlways))
-		w.Publish(pod, source.API, status(v1.PodSucceeded, exited(0)), true)
+		w.Publish(pod, podspec.SourceAPI, status(v1.PodSucceeded, exited(0)), true)
 		w.expect(time.Hour, "delete!")
 	})
 	t.Run("follows the status", func(t *testing.T) {
 		w, pod := withRunningPod(t, v1.RestartPolicyAlways)
-		w.Publish(pod, source.API, status(v1.PodFailed, exited(1)), true)
+		w.Publish(pod, podspec.SourceAPI, status(v1.PodFailed, exited(1)), true)
 		w.expect(time.Hour, "Failed")
 		w.edit(markDeleted)
 		w.expect(0, "delete")
@@ -433,7 +433,7 @@ func TestFinalDelete(t *testing.T) {
 		w, pod := withRunningPod(t, v1.RestartPolicyAlways)
 		w.edit(func(p *v1.Pod) { markDeleted(p); p.Status.Phase = v1.PodFailed })
 		w.fail = plan.Refused
-		w.Publish(pod, source.API, status(v1.PodFailed, exited(1)), true)
+		w.Publish(pod, podspec.SourceAPI, status(v1.PodFailed, exited(1)), true)
 		w.expect(time.Second, "try! delete")
 	})
 	t.Run("leaves finalizers to their owners", func(t *testing.T) {
@@ -442,15 +442,15 @@ func TestFinalDelete(t *testing.T) {
 			markDeleted(p)
 			p.Finalizers, p.DeletionGracePeriodSeconds = []string{"job"}, new(int64(0))
 		})
-		w.Publish(pod, source.API, status(v1.PodFailed, exited(1)), true)
+		w.Publish(pod, podspec.SourceAPI, status(v1.PodFailed, exited(1)), true)
 		w.expect(time.Hour, "Failed")
 	})
 }
 
 func withMirror(t *testing.T) (*world, *v1.Pod) {
 	w, pod := newWorld(t), newPod("static", v1.RestartPolicyAlways)
-	w.Publish(pod, source.Static, status(v1.PodRunning, running()), false)
-	w.Listed(source.Static)
+	w.Publish(pod, podspec.SourceFile, status(v1.PodRunning, running()), false)
+	w.Listed(podspec.SourceFile)
 	w.expect(0, "create Running")
 	return w, pod
 }
@@ -480,26 +480,26 @@ func TestMirrorAcrossARestart(t *testing.T) {
 	w, pod := withMirror(t)
 	w.restart()
 	w.expect(time.Hour, "")
-	w.Expect(pod, source.Static)
-	w.Listed(source.Static)
+	w.Expect(pod, podspec.SourceFile)
+	w.Listed(podspec.SourceFile)
 	w.expect(time.Hour, "")
-	w.Publish(pod, source.Static, status(v1.PodRunning, running()), false)
+	w.Publish(pod, podspec.SourceFile, status(v1.PodRunning, running()), false)
 	w.expect(time.Hour, "")
 
 	w.restart()
-	w.Listed(source.Static)
+	w.Listed(podspec.SourceFile)
 	w.expect(0, "unmirror")
 }
 
 func TestMirrorOfAURLsPodWaitsForThatSource(t *testing.T) {
 	w, pod := newWorld(t), newPod("static", v1.RestartPolicyAlways)
 	pod.Annotations = map[string]string{"kubernetes.io/config.source": "http"}
-	w.Publish(pod, source.URL, status(v1.PodRunning, running()), false)
+	w.Publish(pod, podspec.SourceURL, status(v1.PodRunning, running()), false)
 	w.expect(0, "create Running")
 	w.restart()
-	w.Listed(source.Static)
+	w.Listed(podspec.SourceFile)
 	w.expect(time.Hour, "")
-	w.Listed(source.URL)
+	w.Listed(podspec.SourceURL)
 	w.expect(0, "unmirror")
 }
 
@@ -507,7 +507,7 @@ func TestMirrorOfAnEarlierPodWithTheUIDIsReplaced(t *testing.T) {
 	w, pod := withMirror(t)
 	w.edit(func(p *v1.Pod) { p.Status.ContainerStatuses[0].RestartCount = 3 })
 	w.restart()
-	w.Publish(pod, source.Static, status(v1.PodRunning, running()), false)
+	w.Publish(pod, podspec.SourceFile, status(v1.PodRunning, running()), false)
 	w.expect(0, "unmirror create Running")
 }
 
@@ -515,23 +515,23 @@ func TestMirrorWithTheEndOfAnEarlierPodsContainerIsReplaced(t *testing.T) {
 	w, pod := newWorld(t), newPod("static", v1.RestartPolicyNever)
 	before, after := status(v1.PodRunning, exited(0)), status(v1.PodRunning, running())
 	before.ContainerStatuses[0].ContainerID, after.ContainerStatuses[0].ContainerID = "first", "second"
-	w.Publish(pod, source.Static, before, false)
+	w.Publish(pod, podspec.SourceFile, before, false)
 	w.expect(0, "create Running")
 	w.restart()
-	w.Publish(pod, source.Static, after, false)
+	w.Publish(pod, podspec.SourceFile, after, false)
 	w.expect(0, "unmirror create Running")
 }
 
 func TestMirrorFollowsItsStaticPod(t *testing.T) {
 	w, _ := withMirror(t)
 	edited := newPod("edited", v1.RestartPolicyAlways)
-	w.Publish(edited, source.Static, status(v1.PodPending, waiting("ContainerCreating")), false)
+	w.Publish(edited, podspec.SourceFile, status(v1.PodPending, waiting("ContainerCreating")), false)
 	w.expect(time.Hour, "")
 	w.Forget("static")
 	w.expect(0, "unmirror create Pending")
 
 	w.Forget("edited")
-	w.Publish(edited, source.Static, status(v1.PodPending, waiting("ContainerCreating")), false)
+	w.Publish(edited, podspec.SourceFile, status(v1.PodPending, waiting("ContainerCreating")), false)
 	w.expect(0, "unmirror create Pending")
 	w.Forget("edited")
 	w.expect(time.Hour, "unmirror")
@@ -542,7 +542,7 @@ func TestRequestsAreBoundedAndFair(t *testing.T) {
 	for _, uid := range []types.UID{"c", "a", "b"} {
 		pod := newPod(uid, v1.RestartPolicyAlways)
 		m.Saw(pod)
-		m.Publish(pod, source.API, status(v1.PodRunning, running()), false)
+		m.Publish(pod, podspec.SourceAPI, status(v1.PodRunning, running()), false)
 	}
 	ops, wake := m.Next(0)
 	if len(ops) != 2 || wake != plan.Never {
@@ -559,7 +559,7 @@ func TestHoldStretchesInACrowd(t *testing.T) {
 	publish := func(i int, s *v1.PodStatus) {
 		pod := newPod(types.UID(strconv.Itoa(i)), v1.RestartPolicyAlways)
 		m.Saw(pod)
-		m.Publish(pod, source.API, s, false)
+		m.Publish(pod, podspec.SourceAPI, s, false)
 	}
 	for i := range 50 {
 		publish(i, status(v1.PodPending, waiting("ContainerCreating")))

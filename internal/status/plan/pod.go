@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/internal/source"
+	"github.com/keelet/keelet/internal/podspec"
 )
 
 // How long a status may wait for the one that is likely to follow it.
@@ -34,7 +34,7 @@ func (s *slot) planPod(now Time, crowd int) Op {
 	status := s.owed(l)
 	// Status first, delete second; but a status that is refused must not keep a
 	// finished pod for ever.
-	phaseStored := source.Terminal(s.held.Status.Phase)
+	phaseStored := podspec.Terminal(s.held.Status.Phase)
 	settled := phaseStored && (status == nil || s.refused) || s.refused && s.reduced
 	if settled && l.deletable && awaitsDelete(s.held) {
 		return DeletePod{request{s}, nameOf(s.held), s.held.UID}
@@ -44,7 +44,7 @@ func (s *slot) planPod(now Time, crowd int) Op {
 		return nil
 	}
 	// A Job waits for the terminal phase, which must not fail with the details.
-	if s.refused && same(l.status, s.from) && source.Terminal(status.Phase) && !phaseStored {
+	if s.refused && same(l.status, s.from) && podspec.Terminal(status.Phase) && !phaseStored {
 		return s.writeEssentials(status)
 	}
 	if s.owedSince == Never {
@@ -71,7 +71,7 @@ func awaitsDelete(pod *v1.Pod) bool {
 func holdFor(status *v1.PodStatus, held *v1.Pod) time.Duration {
 	containers := allContainers(status)
 	switch {
-	case source.Terminal(status.Phase):
+	case podspec.Terminal(status.Phase):
 		return 0
 	case held.DeletionTimestamp != nil && (!slices.ContainsFunc(containers, running) || onlyGenerationDiffers(status, &held.Status)):
 		return endingHold
