@@ -31,7 +31,7 @@ test:
 	go -C examples/backend test -race ./...
 
 # This module's dependencies take minutes to compile, so it is checked apart, in the
-# one build that e2e needs too. Its logic is in internal/delegate, which test covers.
+# one build that e2e needs too. Its logic is in internal/app/providernode, which test covers.
 provider: export CGO_ENABLED = 0
 provider: $(GOLANGCI)
 	go -C provider test -vet=off ./...
@@ -54,8 +54,8 @@ $(GOLANGCI):
 	GOBIN=$(@D) CGO_ENABLED=0 go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 
 sim:
-	go test ./internal/sim -run TestSchedules -timeout 0 -schedules 1000000
-	go test ./internal/delegate/custody -run TestSchedules -timeout 0 -schedules 100000
+	go test ./internal/testing/sim -run TestSchedules -timeout 0 -schedules 1000000
+	go test ./internal/core/providersync -run TestSchedules -timeout 0 -schedules 100000
 
 mutants:
 	test/mutants/run

@@ -16,12 +16,12 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
-	"github.com/keelet/keelet/internal/assembly"
+	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/agent/record"
+	"github.com/keelet/keelet/internal/app/apinode"
+	"github.com/keelet/keelet/internal/app/assembly"
 	"github.com/keelet/keelet/internal/kube"
-	"github.com/keelet/keelet/internal/member"
-	"github.com/keelet/keelet/internal/podenv"
-	"github.com/keelet/keelet/internal/record"
-	"github.com/keelet/keelet/internal/server"
+	"github.com/keelet/keelet/internal/serve/server"
 )
 
 // Config describes a node. Name, API and Backend are required. Nothing in it may
@@ -114,9 +114,9 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 func (c *Config) run(ctx context.Context) error {
-	self := member.Virtual{
+	self := apinode.Virtual{
 		Name: c.Name, API: c.API, Labels: c.Labels, Taints: c.Taints, Capacity: c.Capacity, IPs: c.IPs,
-		Server: (*member.Server)(c.Server), StateDir: c.StateDir, Log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
+		Server: (*apinode.Server)(c.Server), StateDir: c.StateDir, Log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 	}
 	if err := errors.Join(self.Validate(), c.validate()); err != nil {
 		return err
@@ -159,10 +159,10 @@ func (c *Config) run(ctx context.Context) error {
 		parts.Protection = assembly.OnlyPodLimits()
 	}
 	keeper := self.NodeConfig(client, c.Backend)
-	keeper.DeclaredFeatures = member.DeclaredFeatures(c.Backend)
+	keeper.DeclaredFeatures = apinode.DeclaredFeatures(c.Backend)
 	objects := kube.NewObjects(client)
 	defer objects.Close()
-	joined, err := member.Assemble(member.Config{Node: keeper, Agent: parts, Objects: objects, EventQPS: member.EventQPS, EventBurst: member.EventBurst})
+	joined, err := apinode.Assemble(apinode.Config{Node: keeper, Agent: parts, Objects: objects, EventQPS: apinode.EventQPS, EventBurst: apinode.EventBurst})
 	if err != nil {
 		return err
 	}
@@ -180,7 +180,7 @@ func (c *Config) run(ctx context.Context) error {
 	return loops.Run(ctx)
 }
 
-// validate checks what [member.Virtual] does not.
+// validate checks what [apinode.Virtual] does not.
 func (c *Config) validate() error {
 	var errs []error
 	if len(c.IPs) > 2 || len(c.IPs) == 2 && c.IPs[0].Unmap().Is4() == c.IPs[1].Unmap().Is4() {

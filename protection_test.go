@@ -17,7 +17,7 @@ import (
 	"github.com/keelet/keelet"
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/hollow"
-	"github.com/keelet/keelet/internal/kube/kubetest"
+	"github.com/keelet/keelet/internal/testing/kubetest"
 )
 
 func podWithImage(name, image string) *v1.Pod {

@@ -30,8 +30,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/keelet/keelet"
-	"github.com/keelet/keelet/internal/delegate"
-	"github.com/keelet/keelet/internal/member"
+	"github.com/keelet/keelet/internal/app/apinode"
+	"github.com/keelet/keelet/internal/app/providernode"
 )
 
 // Config describes a node. Name, API and NewProvider are required.
@@ -82,7 +82,7 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 func (c *Config) run(ctx context.Context) error {
-	self := member.Virtual{Name: c.Name, API: c.API, Server: (*member.Server)(c.Server), Log: cmp.Or(c.Log, slog.New(slog.DiscardHandler))}
+	self := apinode.Virtual{Name: c.Name, API: c.API, Server: (*apinode.Server)(c.Server), Log: cmp.Or(c.Log, slog.New(slog.DiscardHandler))}
 	err := self.Validate()
 	if c.NewProvider == nil {
 		err = errors.Join(err, errors.New("no NewProvider is given"))
@@ -96,7 +96,7 @@ func (c *Config) run(ctx context.Context) error {
 	}
 	defer client.Disconnect()
 
-	pods := delegate.NewPodCache()
+	pods := providernode.NewPodCache()
 	given, closeListers := newListers(ctx, client, pods)
 	defer closeListers()
 	given.Node = defaultNode(c.Name)
@@ -112,7 +112,7 @@ func (c *Config) run(ctx context.Context) error {
 		return fmt.Errorf("the provider's Node: %w", err)
 	}
 
-	parts := delegate.Config{
+	parts := providernode.Config{
 		Self: self, Client: client, Node: template, Pods: pods, RawEnv: c.SkipDownwardAPIResolution,
 		Provider: provider, NodeProvider: nodeProvider, Handler: routes(provider, pods, self.Log),
 	}
@@ -122,7 +122,7 @@ func (c *Config) run(ctx context.Context) error {
 	if notifier, ok := parts.Provider.(node.PodNotifier); ok {
 		parts.NotifyPods = notifier.NotifyPods
 	}
-	return delegate.Run(ctx, parts)
+	return providernode.Run(ctx, parts)
 }
 
 // defaultNode has the labels by which pods select a virtual-kubelet node, and the

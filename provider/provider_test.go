@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/keelet/keelet/internal/kube/kubetest"
+	"github.com/keelet/keelet/internal/testing/kubetest"
 	"github.com/keelet/keelet/provider"
 )
 

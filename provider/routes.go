@@ -17,13 +17,13 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
-	"github.com/keelet/keelet/internal/delegate"
-	"github.com/keelet/keelet/internal/tunnel"
+	"github.com/keelet/keelet/internal/app/providernode"
+	"github.com/keelet/keelet/internal/base/tunnel"
 )
 
 // routes uses virtual-kubelet's own handlers, so that a provider gets its options
 // and streams exactly as it always has.
-func routes(p nodeutil.Provider, pods *delegate.Cache[*v1.Pod], log *slog.Logger) http.Handler {
+func routes(p nodeutil.Provider, pods *providernode.Cache[*v1.Pod], log *slog.Logger) http.Handler {
 	config := api.PodHandlerConfig{
 		GetContainerLogs: p.GetContainerLogs, RunInContainer: p.RunInContainer, AttachToContainer: p.AttachToContainer,
 		GetStatsSummary: p.GetStatsSummary, GetMetricsResource: p.GetMetricsResource,
@@ -43,7 +43,7 @@ func routes(p nodeutil.Provider, pods *delegate.Cache[*v1.Pod], log *slog.Logger
 		session := config
 		session.PortForward = func(_ context.Context, namespace, pod string, port int32, stream io.ReadWriteCloser) error {
 			return tunnel.Serve(stream, func(conn io.ReadWriteCloser) error {
-				return delegate.Recovered(log, func() error { return p.PortForward(r.Context(), namespace, pod, port, conn) })
+				return providernode.Recovered(log, func() error { return p.PortForward(r.Context(), namespace, pod, port, conn) })
 			})
 		}
 		api.PodHandler(session, true).ServeHTTP(w, r)

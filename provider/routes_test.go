@@ -14,11 +14,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport/spdy"
 
-	"github.com/keelet/keelet/internal/delegate"
+	"github.com/keelet/keelet/internal/app/providernode"
 )
 
 // bare returns a provider whose pod calls are not expected.
-func bare() handlerOnly { return handlerOnly{struct{ delegate.Provider }{}} }
+func bare() handlerOnly { return handlerOnly{struct{ providernode.Provider }{}} }
 
 type forwarder struct {
 	handlerOnly
@@ -39,7 +39,7 @@ func must(t *testing.T, err error) {
 // forwardPorts connects as kubectl does. Each call of open opens a port.
 func forwardPorts(t *testing.T, forward func(context.Context) error) (open func() (problems, data io.ReadWriter), session io.Closer) {
 	t.Helper()
-	server := httptest.NewServer(routes(forwarder{bare(), forward}, delegate.NewPodCache(), slog.New(slog.DiscardHandler)))
+	server := httptest.NewServer(routes(forwarder{bare(), forward}, providernode.NewPodCache(), slog.New(slog.DiscardHandler)))
 	t.Cleanup(server.Close)
 	transport, upgrader, err := spdy.RoundTripperFor(&rest.Config{Host: server.URL})
 	must(t, err)
@@ -103,7 +103,7 @@ func TestPortForwardsContextEndsWithItsSession(t *testing.T) {
 }
 
 func TestABareHandlerSaysWhatItLacks(t *testing.T) {
-	handler := routes(bare(), delegate.NewPodCache(), slog.New(slog.DiscardHandler))
+	handler := routes(bare(), providernode.NewPodCache(), slog.New(slog.DiscardHandler))
 	for _, path := range []string{"/containerLogs/default/web/app", "/stats/summary", "/metrics/resource"} {
 		answer := httptest.NewRecorder()
 		handler.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))

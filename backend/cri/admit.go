@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // Admit implements [backend.Admitter].

@@ -8,8 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/internal/cgroup"
-	"github.com/keelet/keelet/internal/quantity"
+	"github.com/keelet/keelet/internal/base/quantity"
+	"github.com/keelet/keelet/internal/sys/cgroup"
 )
 
 func (b *Backend) cgroupTree(driver string) *cgroup.Tree {

@@ -7,7 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // specChecker is a guest with no connection, which is all that admission needs.

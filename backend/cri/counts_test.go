@@ -17,7 +17,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 const scratch = "root/pods/1234-abcd/volumes/kubernetes.io~empty-dir/scratch"

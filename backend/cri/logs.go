@@ -14,7 +14,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/crilog"
+	"github.com/keelet/keelet/internal/sys/crilog"
 )
 
 // followCheck is how often a container whose log is followed is asked after.

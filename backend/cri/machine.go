@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/keelet/keelet/internal/cgroup"
-	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/sys/cgroup"
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 // machine is what the backend needs of the kernel and of the host's files.

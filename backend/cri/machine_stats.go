@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/cgroup"
+	"github.com/keelet/keelet/internal/sys/cgroup"
 )
 
 // vitalSigns measures the machine's memory and processes, from /proc: on cgroup v2

@@ -11,8 +11,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/cgroup"
-	"github.com/keelet/keelet/internal/quantity"
+	"github.com/keelet/keelet/internal/base/quantity"
+	"github.com/keelet/keelet/internal/sys/cgroup"
 )
 
 // MemoryOptions says how pods share memory beyond their limits. All but

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/wait"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 const etcHosts = "/etc/hosts"

@@ -11,8 +11,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/cgroup"
-	"github.com/keelet/keelet/internal/quantity"
+	"github.com/keelet/keelet/internal/base/quantity"
+	"github.com/keelet/keelet/internal/sys/cgroup"
 )
 
 // podRequests includes the pod's overhead.

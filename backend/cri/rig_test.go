@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/cgroup/cgrouptest"
-	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/sys/volume"
+	"github.com/keelet/keelet/internal/testing/cgrouptest"
 )
 
 func TestMain(m *testing.M) {

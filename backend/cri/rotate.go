@@ -12,7 +12,7 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/crilog"
+	"github.com/keelet/keelet/internal/sys/crilog"
 )
 
 // rotator keeps running containers' logs within their bounds.

@@ -10,7 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/cgroup"
+	"github.com/keelet/keelet/internal/sys/cgroup"
 )
 
 const (

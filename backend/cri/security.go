@@ -11,7 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 func podSecurity(pod *v1.Pod) *v1.PodSecurityContext {

@@ -6,7 +6,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/keelet/keelet/internal/wait"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 // watchForStalls measures whether the runtime answers while a command is slow, because a

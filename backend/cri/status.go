@@ -14,9 +14,9 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/crilog"
-	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/wait"
+	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/sys/crilog"
 )
 
 // sandboxFacts and containerFacts are what a listing and a status share.

@@ -15,7 +15,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 func TestOnlyAnInterruptionBeforeTheCommandIsNoRun(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/wait"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 // ReleasePod implements [backend.Backend].

@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/quantity"
-	"github.com/keelet/keelet/internal/volume"
-	"github.com/keelet/keelet/internal/wait"
+	"github.com/keelet/keelet/internal/base/quantity"
+	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 // SetVolume implements [backend.Backend].

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/podspec"
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // Exit codes as a runtime gives them.

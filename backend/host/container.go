@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 // Exit codes as container runtimes give them.

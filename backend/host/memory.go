@@ -12,7 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 // A pod's volumes with secrets lie in a directory of its own on a tmpfs. Containers

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/keelet/keelet/internal/wait"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 // process is an entry of the system's process table.

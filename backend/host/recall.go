@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/volume"
+	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 // Recall implements [backend.Recaller], for as long as the container's supervisor lives.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/crilog"
+	"github.com/keelet/keelet/internal/sys/crilog"
 )
 
 // Logs implements [backend.Logger].

@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/keelet/keelet/backend/host"
-	"github.com/keelet/keelet/internal/cli"
+	"github.com/keelet/keelet/internal/app/cli"
 )
 
 func main() {

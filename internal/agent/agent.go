@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/ledger"
-	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/pleg"
-	"github.com/keelet/keelet/internal/worker"
+	"github.com/keelet/keelet/internal/agent/pleg"
+	"github.com/keelet/keelet/internal/agent/worker"
+	"github.com/keelet/keelet/internal/core/ledger"
+	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
 // Agent runs the pods of one node.

@@ -22,11 +22,11 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/agent"
-	"github.com/keelet/keelet/internal/podenv"
-	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/record"
-	"github.com/keelet/keelet/internal/source"
-	"github.com/keelet/keelet/internal/worker"
+	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/agent/record"
+	"github.com/keelet/keelet/internal/agent/source"
+	"github.com/keelet/keelet/internal/agent/worker"
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // These tests run the whole shell (agent, workers, PLEG, probes) on the in-memory

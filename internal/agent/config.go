@@ -10,12 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/ledger"
-	"github.com/keelet/keelet/internal/podenv"
-	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/record"
-	"github.com/keelet/keelet/internal/source"
-	"github.com/keelet/keelet/internal/worker"
+	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/agent/record"
+	"github.com/keelet/keelet/internal/agent/source"
+	"github.com/keelet/keelet/internal/agent/worker"
+	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/ledger"
 )
 
 // Config holds the parts of an agent. Backends, Env and Store are required.

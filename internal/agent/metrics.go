@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/ledger"
-	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/core/ledger"
+	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
 // Metrics takes measurements. No method may block. A container's kind is "container",

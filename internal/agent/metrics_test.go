@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/keelet/keelet/backend/hollow"
-	"github.com/keelet/keelet/internal/server"
+	"github.com/keelet/keelet/internal/serve/server"
 )
 
 // measure restarts the agent with new metrics, and returns a check of them. A series is

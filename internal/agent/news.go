@@ -8,10 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/ledger"
-	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/worker"
+	"github.com/keelet/keelet/internal/agent/worker"
+	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/ledger"
+	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
 // sourceNews is the [source.Sink] of one source.

@@ -11,7 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
 // podMetrics turns one pod's statuses and calls into measurements.

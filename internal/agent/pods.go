@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/lifecycle"
-	"github.com/keelet/keelet/internal/podspec"
-	"github.com/keelet/keelet/internal/worker"
+	"github.com/keelet/keelet/internal/agent/worker"
+	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
 // Pod is a pod at one moment. Nothing in it may be modified.

@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/core/ledger"
 )
 
 // watchPressure gives the ledger its ticks.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/hollow"
-	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/core/ledger"
 )
 
 // troubled is a backend that has two images, and whose machine ran out of memory.

@@ -4,7 +4,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelet/keelet/internal/lifecycle"
+	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
 // FindUID returns the pod that has a UID.

@@ -29,7 +29,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/core/ledger"
 )
 
 // Duration is written like "1m30s".

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/pflag"
 	"sigs.k8s.io/yaml"
 
-	"github.com/keelet/keelet/internal/ledger"
+	"github.com/keelet/keelet/internal/core/ledger"
 )
 
 const header = "apiVersion: " + apiVersion + "\nkind: " + kind + "\n"

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/keelet/keelet/internal/node/machine"
+	"github.com/keelet/keelet/internal/sys/machine"
 )
 
 // NodeIPs holds the items of --node-ip. As with the kubelet, one that is no address is

@@ -13,8 +13,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/keelet/keelet/internal/ledger"
-	"github.com/keelet/keelet/internal/quantity"
+	"github.com/keelet/keelet/internal/base/quantity"
+	"github.com/keelet/keelet/internal/core/ledger"
 )
 
 // Amount is a quantity such as "100Mi", or a share such as "10%".

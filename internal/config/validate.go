@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 
-	"github.com/keelet/keelet/internal/node/machine"
-	"github.com/keelet/keelet/internal/server"
+	"github.com/keelet/keelet/internal/serve/server"
+	"github.com/keelet/keelet/internal/sys/machine"
 )
 
 // complete fills in the defaults that depend on other settings.

@@ -34,7 +34,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/connrotation"
 
-	"github.com/keelet/keelet/internal/version"
+	"github.com/keelet/keelet/internal/base/version"
 )
 
 const (

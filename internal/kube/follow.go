@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
-	"github.com/keelet/keelet/internal/wait"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 const (

@@ -21,9 +21,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/kube"
-	"github.com/keelet/keelet/internal/kube/kubetest"
-	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/testing/kubetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

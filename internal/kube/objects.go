@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/agent/podenv"
 )
 
 // permissionLag is how long a 403 is taken for the server not having caught up

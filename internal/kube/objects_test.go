@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/rest"
 
+	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/kube"
-	"github.com/keelet/keelet/internal/kube/kubetest"
-	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/testing/kubetest"
 )
 
 func TestAnImmutableObjectIsNotWatched(t *testing.T) {

@@ -21,9 +21,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/kube"
-	"github.com/keelet/keelet/internal/kube/kubetest"
-	"github.com/keelet/keelet/internal/podenv"
+	"github.com/keelet/keelet/internal/testing/kubetest"
 )
 
 // refuse fails the requests with a verb, or all if it is empty.

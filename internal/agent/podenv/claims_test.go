@@ -1,0 +1,47 @@
+package podenv_test
+
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent/podenv"
+)
+
+func TestAPodIsInTheGroupOfItsPersistentVolume(t *testing.T) {
+	for annotation, want := range map[string][]int64{"777": {5, 777}, "5": {5}, "": {5}, "staff": {5}, "-1": {5}, "4294967296": {5}} {
+		inWorld(t, func(w *world) {
+			w.api.claim = decode[v1.PersistentVolumeClaim](w, "{metadata: {name: c, uid: c1}, status: {phase: Bound}}")
+			w.api.volume = decode[v1.PersistentVolume](w, "{metadata: {name: pv}, spec: {claimRef: {uid: c1}, local: {path: /d}}}")
+			w.api.volume.Annotations = map[string]string{"pv.beta.kubernetes.io/gid": annotation}
+			pod := w.pod(`securityContext: {supplementalGroups: [5]}, volumes: [{name: v, persistentVolumeClaim: {claimName: c}}],
+				containers: [{name: app, volumeMounts: [{name: v}]}, {name: other}]`)
+			p := w.open(pod)
+			sandbox, err := p.Sandbox(w.Context(), 0)
+			w.ok(err)
+			equal(w, sandbox.Pod.Spec.SecurityContext.SupplementalGroups, want)
+			for _, name := range []string{"app", "other"} {
+				spec, err := p.Container(w.Context(), podenv.ContainerRequest{Name: name})
+				w.ok(err)
+				equal(w, spec.Sandbox.Pod.Spec.SecurityContext.SupplementalGroups, want)
+				equal(w, spec.PersistentVolumes["v"] == "pv", name == "app")
+			}
+			equal(w, pod.Spec.SecurityContext.SupplementalGroups, []int64{5})
+		})
+	}
+}
+
+func TestAClaimIsUsedOnlyInItsMode(t *testing.T) {
+	for mode, uses := range map[string][2]string{"Block": {"volumeDevices", "volumeMounts"}, "Filesystem": {"volumeMounts", "volumeDevices"}} {
+		inWorld(t, func(w *world) {
+			w.api.claim = decode[v1.PersistentVolumeClaim](w, "{metadata: {name: c, uid: c1}, status: {phase: Bound}}")
+			w.api.volume = decode[v1.PersistentVolume](w, "{spec: {claimRef: {uid: c1}, local: {path: /d}, volumeMode: "+mode+"}}")
+			mount := func(use string) error {
+				return w.open(w.pod("volumes: [{name: v, persistentVolumeClaim: {claimName: c}}], containers: [{" + use + ": [{name: v}]}]")).Mount(w.Context())
+			}
+			w.ok(mount(uses[0]))
+			w.fails(mount(uses[1]), backend.ErrPermanent, "has volumeMode "+mode+", but is specified in "+uses[1])
+		})
+	}
+}

@@ -1,0 +1,177 @@
+package podenv
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/podspec"
+)
+
+// Pod serves one pod. Its methods may be called concurrently.
+type Pod struct {
+	env     *Env
+	origin  podspec.Source
+	backend backend.Backend
+	changed func()
+	spec    atomic.Pointer[v1.Pod]
+	handler atomic.Pointer[string]
+	// volumes never changes, since a pod's volumes cannot.
+	volumes  map[string]*volume
+	hostsJob *job
+	// subPaths holds the mounts of a part of each volume. It never changes either.
+	subPaths map[string][]*v1.VolumeMount
+
+	envAllowance, filesAllowance allowance
+	secrets                      secrets
+
+	// ctx ends with Close, which then waits for work.
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+
+	// watchMu is held while calling Objects, so notice must not take it.
+	watchMu sync.Mutex
+	watches map[Ref]*watched
+	// watchedBytes is the sum of their sizes, and firstReads holds a token for each that is being fetched.
+	watchedBytes int64
+	firstReads   chan struct{}
+
+	mu     sync.Mutex
+	tokens map[tokenKey]token
+	// envCosts holds what each container has taken of envAllowance.
+	envCosts map[string]int64
+	// notices counts the changes to watched objects.
+	notices uint64
+	// missed is set while a call that failed for want of an object awaits a change.
+	missed bool
+}
+
+var errClosed = backend.Errorf(backend.ErrPermanent, "the pod is being torn down")
+
+// Open begins to serve a pod, and does no I/O. It calls changed, which must not
+// block, when a call that has failed is worth repeating at once.
+func (e *Env) Open(pod *v1.Pod, origin podspec.Source, b backend.Backend, changed func()) *Pod {
+	p := &Pod{
+		env: e, origin: origin, backend: b, changed: changed,
+		volumes: map[string]*volume{}, watches: map[Ref]*watched{}, firstReads: make(chan struct{}, maxUnmeasured), tokens: map[tokenKey]token{},
+		subPaths: map[string][]*v1.VolumeMount{}, envCosts: map[string]int64{},
+		envAllowance: allowance{limit: podEnvLimit}, filesAllowance: allowance{limit: podFilesLimit},
+	}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.spec.Store(pod)
+	p.hostsJob = &job{pod: p, run: p.rewriteHosts}
+	for i := range pod.Spec.Volumes {
+		v := newVolume(p, pod.Spec.Volumes[i])
+		p.volumes[v.spec.Name] = v
+	}
+	for _, c := range podspec.Containers(pod) {
+		for i, m := range c.VolumeMounts {
+			if m.SubPath != "" || m.SubPathExpr != "" {
+				p.subPaths[m.Name] = append(p.subPaths[m.Name], &c.VolumeMounts[i])
+			}
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.pods[p] = struct{}{}
+	return p
+}
+
+// Update gives a newer version of the pod. It does not wait.
+func (p *Pod) Update(pod *v1.Pod) {
+	if p.spec.Swap(pod) != pod {
+		p.refreshVolumes(showsPod)
+	}
+}
+
+// Close releases the pod's watches, and returns once nothing more can be written
+// to its volumes. It may be repeated.
+func (p *Pod) Close() {
+	p.mu.Lock()
+	p.cancel()
+	p.mu.Unlock()
+	p.work.Wait()
+
+	p.hostsJob.stop()
+	for _, v := range p.volumes {
+		v.job.stop()
+	}
+	p.watchMu.Lock()
+	for _, w := range p.watches {
+		w.release()
+	}
+	clear(p.watches)
+	p.watchMu.Unlock()
+
+	p.env.mu.Lock()
+	defer p.env.mu.Unlock()
+	delete(p.env.pods, p)
+}
+
+// enter counts a piece of work that Close must wait for, unless it is too late.
+func (p *Pod) enter() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return false
+	}
+	p.work.Add(1)
+	return true
+}
+
+func (p *Pod) ref(kind Kind, name string) Ref {
+	return Ref{Kind: kind, Namespace: p.spec.Load().Namespace, Name: name}
+}
+
+func (p *Pod) notice(ref Ref) {
+	p.refreshVolumes(func(v *volume) bool { return v.reads(ref) })
+	p.mu.Lock()
+	p.notices++
+	wake := p.missed && p.ctx.Err() == nil
+	p.missed = false
+	p.mu.Unlock()
+	if wake {
+		p.changed()
+	}
+}
+
+func (p *Pod) noticeCount() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.notices
+}
+
+// awaitChange has the next notice call changed. It reports false, and does
+// nothing, if there has been one since the given count.
+func (p *Pod) awaitChange(since uint64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.notices != since {
+		return false
+	}
+	p.missed = true
+	return true
+}
+
+func (p *Pod) warn(reason, message string) { p.recordEvent(v1.EventTypeWarning, reason, message) }
+
+func (p *Pod) recordEvent(kind, reason, message string) {
+	if events := p.env.cfg.Events; events != nil {
+		events.Pod(p.spec.Load(), "", kind, reason, message)
+	}
+}
+
+func isSet(flag *bool) bool { return flag != nil && *flag }
+
+func findContainer(pod *v1.Pod, name string) (*v1.Container, error) {
+	for _, c := range podspec.Containers(pod) {
+		if c.Name == name {
+			return c, nil
+		}
+	}
+	return nil, backend.Errorf(backend.ErrPermanent, "the pod has no container %q", name)
+}

@@ -1,0 +1,68 @@
+package worker
+
+import (
+	"context"
+	"slices"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/core/lifecycle"
+)
+
+// redact keeps Secrets out of events, logs, the status and the record. Probes and hooks
+// print what they like, and runtimes quote commands in their errors.
+func (h hands) redact(ctx context.Context, action lifecycle.Action, r lifecycle.Result) lifecycle.Result {
+	if h.env == nil {
+		// An orphan's Secrets are not known, so they could not be found in its output.
+		r.HookOutput = ""
+		return r
+	}
+	switch a := action.(type) {
+	case lifecycle.Probe:
+		if !r.Probe.Passed || r.Probe.Warning {
+			r.Probe.Output = h.env.RedactOutput(ctx, a.Key(h.ref), r.Probe.Output)
+		}
+	case lifecycle.Hook:
+		r.HookOutput = h.env.RedactOutput(ctx, a.Key(h.ref), r.HookOutput)
+	}
+	if r.Err != nil {
+		if text := h.env.Redact(r.Err.Error()); text != r.Err.Error() {
+			r.Err = backend.Errorf(backend.ClassOf(r.Err), "%s", text).WithReason(backend.ReasonOf(r.Err))
+		}
+	}
+	r.Found.Containers = redactStartErrors(ctx, h.env, h.ref, r.Found.Containers)
+	return r
+}
+
+// RedactOutput hides Secrets in what one of the pod's containers printed, also once the
+// pod has ended. It returns "" while they are not known.
+func (w *Worker) RedactOutput(ctx context.Context, key backend.ContainerKey, output string) string {
+	if env := w.sharedEnv.Load(); env != nil {
+		return env.RedactOutput(ctx, key, output)
+	}
+	return ""
+}
+
+// redactEvent does not wait, since it runs between the pod's steps.
+func (w *Worker) redactEvent(ctx context.Context, event lifecycle.Sighted) lifecycle.Sighted {
+	if w.env != nil {
+		ctx, cancel := context.WithCancel(ctx)
+		cancel()
+		event.Change.Pod.Containers = redactStartErrors(ctx, w.env, w.id.Ref(), event.Change.Pod.Containers)
+	}
+	return event
+}
+
+// redactStartErrors hides Secrets where the runtime says why it could not run a command.
+// The message of any other exit is what the container chose to publish, and programs parse it.
+func redactStartErrors(ctx context.Context, env *podenv.Pod, pod backend.PodRef, containers []backend.Container) []backend.Container {
+	containers = slices.Clone(containers)
+	for i, c := range containers {
+		if c.Exit != nil && c.Exit.Reason == "StartError" {
+			exit := *c.Exit
+			exit.Message = env.RedactOutput(ctx, backend.ContainerKey{Pod: pod, Name: c.Name, Attempt: c.Attempt}, exit.Message)
+			containers[i].Exit = &exit
+		}
+	}
+	return containers
+}

@@ -1,0 +1,58 @@
+package worker
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/internal/core/lifecycle"
+)
+
+// work is a stretch of time in which a pod has calls in flight for one operation. It is
+// what one sync of a pod is to the kubelet.
+type work struct {
+	// operation is empty while the pod is at rest.
+	operation string
+	began     time.Time
+}
+
+// timeWork reports the stretch of work that has just ended, if one has.
+func (w *Worker) timeWork() {
+	operation := w.operation()
+	if operation == w.work.operation || w.config.Worked == nil {
+		return
+	}
+	now := time.Now()
+	if w.work.operation != "" {
+		w.config.Worked(w.work.operation, now.Sub(w.work.began))
+	}
+	w.work = work{operation, now}
+}
+
+// operation says in the kubelet's words what the calls in flight are for.
+func (w *Worker) operation() string {
+	busy, resizing := false, false
+	for _, call := range w.calls {
+		switch call.action.(type) {
+		case lifecycle.Probe, lifecycle.Save:
+			// A pod at rest makes these too.
+		case lifecycle.Resize:
+			busy, resizing = true, true
+		default:
+			busy = true
+		}
+	}
+	switch state, status := w.pod.State(), w.pod.Status(); {
+	case !busy:
+		return ""
+	case state > lifecycle.StateStopping:
+		return "terminated"
+	case state == lifecycle.StateStopping:
+		return "kill"
+	case resizing:
+		return "update"
+	case status == nil || status.Phase == v1.PodPending:
+		return "create"
+	}
+	return "sync"
+}

@@ -1,0 +1,261 @@
+// Package worker is the shell around one [lifecycle.Pod]. It feeds it inputs, runs
+// its effects and passes on its status. It decides nothing.
+package worker
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/agent/record"
+	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/core/lifecycle"
+)
+
+// Config is what a worker works with.
+type Config struct {
+	Backend backend.Backend
+	Env     *podenv.Env
+	Store   record.Store
+	Clock   Clock
+	Outlet  Outlet
+	// Worked, if set, is told of each stretch of calls as it ends. It may not block.
+	Worked func(operation string, took time.Duration)
+	Log    *slog.Logger
+}
+
+// Outlet takes what a pod tells the rest of the agent. No method may block.
+type Outlet interface {
+	Notice(notice lifecycle.Notice)
+	Event(pod *v1.Pod, event lifecycle.Event)
+	// Show is called when the view has changed.
+	Show(view View)
+	// Called reports each call as it ends. Only it may be called concurrently.
+	Called(action lifecycle.Action, result lifecycle.Result, took time.Duration)
+}
+
+// View is a pod as others may see it.
+type View struct {
+	// Spec is nil for an orphan, and Status while nothing can be said.
+	Spec                   *v1.Pod
+	Status                 *v1.PodStatus
+	Publishable, Deletable bool
+}
+
+// Worker runs one pod.
+type Worker struct {
+	// sharedEnv is env, for other goroutines.
+	sharedEnv atomic.Pointer[podenv.Pod]
+
+	config Config
+	id     lifecycle.Identity
+
+	mailMu sync.Mutex
+	mail   []lifecycle.Input
+	// hasMail holds a token while mail may be waiting.
+	hasMail chan struct{}
+
+	// podMu is held for one step or one reading at a time, and never during I/O.
+	podMu sync.Mutex
+	pod   *lifecycle.Pod
+
+	// The rest belongs to Run.
+	env   *podenv.Pod
+	spec  *v1.Pod
+	calls map[lifecycle.CallID]inFlight
+	wg    sync.WaitGroup
+	shown View
+	work  work
+}
+
+type inFlight struct {
+	action lifecycle.Action
+	cancel context.CancelFunc
+}
+
+// New returns a worker that takes mail at once, and reads it when it is run.
+func New(config Config, pod *lifecycle.Pod) *Worker {
+	return &Worker{
+		config: config, id: pod.Identity(), pod: pod,
+		hasMail: make(chan struct{}, 1), calls: map[lifecycle.CallID]inFlight{},
+	}
+}
+
+// Send gives the pod an input. It never blocks.
+func (w *Worker) Send(in lifecycle.Input) {
+	w.mailMu.Lock()
+	w.mail = append(w.mail, in)
+	w.mailMu.Unlock()
+	select {
+	case w.hasMail <- struct{}{}:
+	default:
+	}
+}
+
+// Read calls f between two steps of the pod. It must not step the pod or keep it.
+func (w *Worker) Read(f func(*lifecycle.Pod)) {
+	w.podMu.Lock()
+	defer w.podMu.Unlock()
+	f(w.pod)
+}
+
+// Run works until the pod is forgotten or the context ends, which leaves the pod
+// running. When it returns, no call is in flight but one that ignores its context.
+func (w *Worker) Run(ctx context.Context) {
+	finished := w.loop(ctx)
+	w.drain()
+	if finished {
+		w.config.Outlet.Notice(lifecycle.Finished)
+		return
+	}
+	var unsaved *lifecycle.Record
+	w.Read(func(p *lifecycle.Pod) { unsaved = p.Unsaved() })
+	if unsaved != nil {
+		if err := w.config.Store.Save(unsaved); err != nil {
+			w.config.Log.Warn("The pod's record could not be written on exit", "error", err)
+		}
+	}
+}
+
+func (w *Worker) loop(ctx context.Context) (finished bool) {
+	timer := time.NewTimer(time.Hour)
+	timer.Stop()
+	defer timer.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-timer.C:
+			w.Send(lifecycle.Tick{})
+		case <-w.hasMail:
+		}
+		w.mailMu.Lock()
+		mail := w.mail
+		w.mail = nil
+		w.mailMu.Unlock()
+		for _, in := range mail {
+			w.step(ctx, in)
+		}
+		w.show()
+		w.timeWork()
+
+		// Only this goroutine changes the pod, so it needs no lock to read it.
+		if w.pod.State() == lifecycle.StateForgotten {
+			return true
+		}
+		if wake, ok := w.pod.Wake(); ok {
+			timer.Reset(time.Until(w.config.Clock.timeOf(wake)))
+		} else {
+			timer.Stop()
+		}
+	}
+	return false
+}
+
+func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
+	if result, ok := in.(lifecycle.Result); ok {
+		delete(w.calls, result.ID)
+	}
+	if event, ok := in.(lifecycle.Sighted); ok {
+		in = w.redactEvent(ctx, event)
+	}
+	w.podMu.Lock()
+	effects := w.pod.Step(w.config.Clock.Now(), in)
+	w.podMu.Unlock()
+
+	w.followSpec()
+	for _, effect := range effects {
+		switch e := effect.(type) {
+		case lifecycle.Call:
+			w.begin(ctx, e)
+		case lifecycle.Cancel:
+			w.calls[e.ID].cancel()
+		case lifecycle.Event:
+			w.config.Outlet.Event(w.spec, e)
+		case lifecycle.Log:
+			w.log(e)
+		case lifecycle.Notice:
+			// Finished waits until this worker has let go of everything.
+			if e != lifecycle.Finished {
+				w.config.Outlet.Notice(e)
+			}
+		}
+	}
+}
+
+// log keeps the text in an attribute, where every handler quotes it.
+func (w *Worker) log(line lifecycle.Log) {
+	if line.Container == "" {
+		w.config.Log.Warn("Pod problem", "reason", line.Reason, "message", line.Message)
+		return
+	}
+	w.config.Log.Warn("Container problem", "container", line.Container, "reason", line.Reason, "message", line.Message)
+}
+
+// followSpec keeps the pod's environment on the spec that its calls are about.
+func (w *Worker) followSpec() {
+	spec := w.pod.Spec()
+	switch {
+	case spec == w.spec:
+	case w.env == nil:
+		w.env = w.config.Env.Open(spec, w.id.Origin, w.config.Backend, func() { w.Send(lifecycle.Retry{}) })
+		w.sharedEnv.Store(w.env)
+	default:
+		w.env.Update(spec)
+	}
+	w.spec = spec
+}
+
+func (w *Worker) begin(ctx context.Context, call lifecycle.Call) {
+	// The end of the agent reaches calls through drain, which lets some finish.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	w.calls[call.ID] = inFlight{action: call.Action, cancel: cancel}
+	hands := hands{Config: &w.config, ref: w.id.Ref(), env: w.env}
+	w.wg.Go(func() {
+		defer cancel()
+		began := time.Now()
+		result := hands.do(ctx, call.Action)
+		result.ID = call.ID
+		w.Send(result)
+		w.config.Outlet.Called(call.Action, result, time.Since(began))
+	})
+}
+
+// drainPatience is how long calls are waited for when the agent exits. No context ends
+// one that is blocked in the kernel.
+const drainPatience = 10 * time.Second
+
+// drain ends the calls, and then the work of the pod's environment.
+func (w *Worker) drain() {
+	var timers []*time.Timer
+	for _, call := range w.calls {
+		timers = append(timers, time.AfterFunc(lifecycle.Linger(call.action), call.cancel))
+	}
+	var closing sync.WaitGroup
+	closing.Go(func() {
+		if w.wg.Wait(); w.env != nil {
+			w.env.Close()
+		}
+	})
+	if ended := wait.ForGroup(&closing, drainPatience); !ended {
+		w.config.Log.Warn("Leaving behind a call that does not end, perhaps on a mount whose server does not answer")
+	}
+	for _, timer := range timers {
+		timer.Stop()
+	}
+}
+
+func (w *Worker) show() {
+	p := w.pod
+	view := View{Spec: p.Spec(), Status: p.Status(), Publishable: p.Publishable(), Deletable: p.Deletable()}
+	if view != w.shown {
+		w.shown = view
+		w.config.Outlet.Show(view)
+	}
+}

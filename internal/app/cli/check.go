@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/app/standalone"
+	"github.com/keelet/keelet/internal/base/termtext"
+	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/core/workloads"
+	"github.com/keelet/keelet/internal/manifest"
+)
+
+func checkCommand() *cobra.Command {
+	var options manifest.Options
+	cmd := &cobra.Command{
+		Use:   "check PATH...",
+		Short: "Validate manifests, and say what would run",
+		Long: `Validate manifests, and say what would run. It needs no agent or runtime.
+
+The status is 1 if there is an error, or if nothing would run.
+
+With --node and the kubelet's own flags instead of paths, list what the running
+pods of this node need and keelet lacks. The kubelet may be running.`,
+		Example: "  keelet check deploy/\n  keelet check --static /etc/kubernetes/manifests\n" +
+			"  keelet check --node --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf",
+	}
+	nodeFlags := config.AddFlags(cmd.Flags())
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	node := cmd.Flags().Bool("node", false, "check whether keelet can take this node over from its kubelet")
+	cmd.Args = func(cmd *cobra.Command, paths []string) error {
+		if *node {
+			return cobra.NoArgs(cmd, paths)
+		}
+		var stray error
+		cmd.Flags().Visit(func(flag *pflag.Flag) {
+			if flag.Hidden {
+				stray = fmt.Errorf("--%s is a flag of the node, and needs --node", flag.Name)
+			}
+		})
+		return cmp.Or(stray, needsPaths(cmd, paths))
+	}
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		if *node {
+			return checkNode(cmd, nodeFlags)
+		}
+		return check(cmd, paths, options)
+	}
+	cmd.Flags().BoolVar(&options.Static, "static", false, "apply the rules for static pods")
+	registerDefaultNamespace(cmd, &options.Namespace)
+	return cmd
+}
+
+func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
+	loader := files.Loader{Paths: paths, Input: cmd.InOrStdin(), Options: options}
+	snapshot := loader.Load()
+	problems := slices.Clone(snapshot.Problems)
+	for _, path := range snapshot.Missing {
+		problems = append(problems, manifest.Problem{Severity: manifest.Error, File: path, Cause: "no such file or directory"})
+	}
+	var names []string
+	if options.Static {
+		problems = append(problems, files.SharedUIDs(snapshot.Objects)...)
+		for _, object := range snapshot.Objects {
+			names = append(names, object.Name)
+		}
+	} else {
+		planned := workloads.New(snapshot.Objects, standalone.ThisMachine())
+		problems = append(problems, planned.Problems...)
+		problems = append(problems, backendChecks.Refusals(planned)...)
+		for _, pod := range planned.Pods {
+			names = append(names, pod.Name)
+		}
+	}
+	problems.Sort()
+	for _, p := range problems {
+		fmt.Fprintln(cmd.OutOrStdout(), termtext.Line(p.String()))
+	}
+	switch errs := problems.Count(manifest.Error); {
+	case errs > 0:
+		return errors.New(count(errs, "error"))
+	case len(names) == 0:
+		return errors.New("nothing would run")
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s would run: %s\n", count(len(names), "pod"), strings.Join(names, ", "))
+	return nil
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

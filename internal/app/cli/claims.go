@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/app/standalone"
+	"github.com/keelet/keelet/internal/base/termtext"
+)
+
+func claimsCommand() *cobra.Command {
+	var root rootDir
+	var output string
+	cmd := &cobra.Command{
+		Use:   "claims",
+		Short: "List the directories that hold the volume claims of `keelet run`",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if output != "" && output != "wide" {
+				return fmt.Errorf("unknown output format %q: use wide", output)
+			}
+			claims, err := listClaims(&root)
+			if err != nil {
+				return err
+			}
+			return printClaims(cmd, claims, output == "wide")
+		},
+	}
+	root.register(cmd, stateDirHelp)
+	cmd.Flags().StringVarP(&output, "output", "o", "", "wide adds each claim's project")
+	fixedCompletions(cmd, "output", "wide")
+	cmd.AddCommand(removeClaimsCommand(&root), giveClaimsCommand(&root))
+	return cmd
+}
+
+func listClaims(root *rootDir) ([]standalone.Claim, error) {
+	dir, err := root.resolve()
+	if err != nil {
+		return nil, err
+	}
+	return standalone.Claims(dir)
+}
+
+func printClaims(cmd *cobra.Command, claims []standalone.Claim, wide bool) error {
+	if len(claims) == 0 {
+		cmd.PrintErrln("No claims.")
+		return nil
+	}
+	rows := [][]string{{"NAMESPACE", "NAME", "DIRECTORY", "PROJECT"}}
+	for _, claim := range claims {
+		project, err := claim.Project()
+		if err != nil {
+			project = "<unknown>"
+		}
+		rows = append(rows, []string{claim.Namespace, claim.Name, claim.Dir, cmp.Or(string(project), "<none>")})
+	}
+	for i := range rows {
+		if !wide {
+			rows[i] = rows[i][:3]
+		}
+	}
+	return new(table).print(cmd.OutOrStdout(), rows)
+}
+
+func removeClaimsCommand(root *rootDir) *cobra.Command {
+	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete claims with all their data"}
+	return forEachClaim(cmd, root, func(claim standalone.Claim) (string, error) { return "deleted", claim.Remove() })
+}
+
+func giveClaimsCommand(root *rootDir) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "give NAME... --project PROJECT",
+		Short:   "Hand claims, with their data, to another project",
+		Example: "  keelet claims give data --project .\n  keelet claims give data --project shop",
+	}
+	text := cmd.Flags().String("project", "", "a directory of manifests, written with a slash or as ., or a name as given to keelet run")
+	_ = cmd.MarkFlagRequired("project") // It fails only for an unknown flag.
+	return forEachClaim(cmd, root, func(claim standalone.Claim) (string, error) {
+		project, err := standalone.ParseProject(*text)
+		if err != nil {
+			return "", err
+		}
+		return "given to " + string(project), claim.GiveTo(project)
+	})
+}
+
+// forEachClaim makes a command act on the claims that its arguments name.
+func forEachClaim(cmd *cobra.Command, root *rootDir, act func(standalone.Claim) (done string, err error)) *cobra.Command {
+	namespace := cmd.Flags().StringP("namespace", "n", metav1.NamespaceDefault, "the claims' namespace")
+	cmd.Args = cobra.MinimumNArgs(1)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		claims, err := listClaims(root)
+		if err != nil {
+			return err
+		}
+		var errs []error
+		for _, name := range names {
+			var done string
+			claim, err := findClaim(claims, *namespace, name)
+			if err == nil {
+				done, err = act(claim)
+			}
+			if err == nil {
+				fmt.Fprintln(cmd.OutOrStdout(), "claim", claim.Name, termtext.Line(done))
+			}
+			errs = append(errs, err)
+		}
+		return errors.Join(errs...)
+	}
+	cmd.ValidArgsFunction = func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		claims, _ := listClaims(root) // There is nowhere to show an error.
+		var names []string
+		for _, claim := range claims {
+			if claim.Namespace == *namespace {
+				names = append(names, claim.Name)
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+	return cmd
+}
+
+func findClaim(claims []standalone.Claim, namespace, name string) (standalone.Claim, error) {
+	if before, after, qualified := strings.Cut(name, "/"); qualified {
+		namespace, name = before, after
+	}
+	i := slices.IndexFunc(claims, func(c standalone.Claim) bool { return c.Namespace == namespace && c.Name == name })
+	if i < 0 {
+		return standalone.Claim{}, fmt.Errorf("there is no claim %q in the namespace %q; `keelet claims` lists them", name, namespace)
+	}
+	return claims[i], nil
+}

@@ -1,0 +1,217 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/backend/cri"
+	"github.com/keelet/keelet/backend/host"
+	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/app/standalone"
+	"github.com/keelet/keelet/internal/app/standalone/display"
+	"github.com/keelet/keelet/internal/app/standalone/spool"
+	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/serve/local"
+)
+
+const (
+	// endpointVariable is crictl's too.
+	endpointVariable = "CONTAINER_RUNTIME_ENDPOINT"
+	stateDirHelp     = "~/.local/state/keelet"
+	// runtimeCheckTimeout bounds the look for another agent's pods.
+	runtimeCheckTimeout = 5 * time.Second
+	// echo is the time within which a second signal is a copy of the first, sent
+	// to the process and then to its group.
+	echo = 20 * time.Millisecond
+	// lastWait bounds the wait for the reader of the log, and for anything at all after
+	// the last interrupt.
+	lastWait = time.Second
+)
+
+var backendChecks = standalone.Checks{Host: host.Check, Containers: cri.Check}
+
+type runFlags struct {
+	root         rootDir
+	namespace    string
+	project      string
+	endpoint     string
+	cgroupDriver string
+	verbose      bool
+}
+
+func runCommand() *cobra.Command {
+	var flags runFlags
+	cmd := &cobra.Command{
+		Use:   "run PATH...",
+		Short: "Run the pods of manifests on this machine, with no cluster",
+		Long: `Run the pods of manifests on this machine, with no cluster.
+
+A PATH is a file, a directory, or - for standard input. Saved changes apply at
+once. Ctrl-C stops the pods gracefully, and a second one kills them. The command
+ends when every pod has finished, with status 0 only if all succeeded.`,
+		Example: "  keelet run pod.yaml\n  helm template ./chart | keelet run -",
+		Args:    needsPaths,
+		RunE:    flags.run,
+	}
+	flags.root.register(cmd, stateDirHelp)
+	registerDefaultNamespace(cmd, &flags.namespace)
+	cmd.Flags().StringVar(&flags.project, "project", "", "a name for the project that volume claims belong to (default the manifests' directory)")
+	cmd.Flags().StringVar(&flags.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
+	cmd.Flags().StringVar(&flags.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
+	cmd.Flags().BoolVar(&flags.verbose, "verbose", false, "write the agent's own log to standard error")
+	fixedCompletions(cmd, "cgroup-driver", "cgroupfs", "systemd")
+	return cmd
+}
+
+func needsPaths(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return fmt.Errorf("%s needs a file, a directory, or - for standard input", cmd.Name())
+	}
+	return nil
+}
+
+func registerDefaultNamespace(cmd *cobra.Command, namespace *string) {
+	cmd.Flags().StringVarP(namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects that name none")
+}
+
+func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
+	dir, err := f.root.resolve()
+	if err != nil {
+		return err
+	}
+	var project standalone.Project
+	if cmd.Flags().Changed("project") {
+		if project, err = standalone.ParseProject(f.project); err != nil {
+			return err
+		}
+	}
+	root, err := local.Lock(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	// The directory's path marks this agent's sandboxes, so it must have one spelling.
+	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return err
+	}
+	work := standalone.WorkDir(dir)
+	if err := os.MkdirAll(work, 0o700); err != nil {
+		return err
+	}
+
+	// The display shows the pods' troubles, which is most of what the log has.
+	level := slog.LevelError
+	if f.verbose {
+		level = slog.LevelDebug
+	}
+	// The agent must not wait for a reader of its log.
+	logOutput := spool.New(cmd.ErrOrStderr(), spool.Options{})
+	defer func() {
+		select {
+		case <-logOutput.Flushed():
+		case <-time.After(lastWait):
+		}
+	}()
+	log := slog.New(slog.NewTextHandler(logOutput, &slog.HandlerOptions{Level: level}))
+	processes, err := host.New(host.Options{RootDir: filepath.Join(work, "host"), Log: log})
+	if err != nil {
+		return err
+	}
+	defer processes.Close()
+	containers, err := cri.New(cri.Options{
+		Endpoint: cmp.Or(f.endpoint, os.Getenv(endpointVariable)), RootDir: filepath.Join(work, "cri"),
+		Owner: dir, CgroupDriver: f.cgroupDriver, Log: log,
+	})
+	if err != nil {
+		return err
+	}
+	defer containers.Close()
+
+	interrupts, release := catchInterrupts()
+	defer release()
+	outcome, err := standalone.Run(cmd.Context(), standalone.Config{
+		Manifests: &files.Loader{Paths: paths, Input: cmd.InOrStdin(), Options: manifest.Options{Namespace: f.namespace}},
+		Project:   project, RootDir: dir, Root: root,
+		Host: processes, Containers: containers, Checks: backendChecks,
+		CheckContainers: func(ctx context.Context) error { return checkAlone(ctx, containers) },
+		Out:             cmd.OutOrStdout(), Terminal: describeTerminal(cmd.OutOrStdout()),
+		Interrupts: interrupts, Log: log,
+	})
+	if err != nil || outcome.Succeeded {
+		return err
+	}
+	if number, ok := outcome.Interrupt.(syscall.Signal); ok {
+		return exitStatusError(128 + number)
+	}
+	return exitStatusError(1)
+}
+
+// checkAlone lets a runtime that is out of reach pass: each pod says so itself.
+func checkAlone(ctx context.Context, containers *cri.Backend) error {
+	ctx, cancel := context.WithTimeout(ctx, runtimeCheckTimeout)
+	defer cancel()
+	if err := containers.CheckAlone(ctx); errors.Is(err, cri.ErrNodeAgent) {
+		return err
+	}
+	return nil
+}
+
+func describeTerminal(out io.Writer) display.Terminal {
+	described := display.Terminal{Colour: wantsColour(out)}
+	if fd, ok := terminalOf(out); ok && os.Getenv("TERM") != "dumb" {
+		described.Width = func() int {
+			width, _, _ := term.GetSize(fd)
+			return cmp.Or(max(width, 0), 80)
+		}
+	}
+	return described
+}
+
+// catchInterrupts passes on three requests to stop. The process ends soon after the
+// third, even if it cannot write its last words.
+func catchInterrupts() (interrupts <-chan os.Signal, release func()) {
+	const handled = 3
+	caught, passed, done := make(chan os.Signal, handled), make(chan os.Signal, handled), make(chan struct{})
+	signal.Notify(caught, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // As under nohup.
+		signal.Notify(caught, syscall.SIGHUP)
+	}
+	// With this, a closed pipe fails the write instead of ending the process.
+	pipes := make(chan os.Signal, 1)
+	signal.Notify(pipes, syscall.SIGPIPE)
+	go func() {
+		defer signal.Stop(caught)
+		var last time.Time
+		for count := 0; count < handled; {
+			select {
+			case <-done:
+				return
+			case received := <-caught:
+				// A closing terminal may hang up more than once.
+				if time.Since(last) > echo && (received != syscall.SIGHUP || count == 0) {
+					last = time.Now()
+					passed <- received
+					count++
+				}
+			}
+		}
+		time.AfterFunc(lastWait, func() { os.Exit(1) })
+	}()
+	return passed, func() {
+		close(done)
+		signal.Stop(pipes)
+	}
+}

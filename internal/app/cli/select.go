@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/serve/local"
+)
+
+const (
+	nodeRootDir                = "/var/lib/kubelet"
+	defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
+)
+
+// selection holds the flags that lead to an agent, a pod and a container.
+type selection struct {
+	root      rootDir
+	namespace string
+	container string
+}
+
+func (s *selection) register(cmd *cobra.Command) {
+	s.root.register(cmd, stateDirHelp+", else "+nodeRootDir)
+	cmd.Flags().StringVarP(&s.namespace, "namespace", "n", "", "look only in this namespace")
+	cmd.ValidArgsFunction = s.complete(func(pod *v1.Pod, args []string) []string {
+		if len(args) > 0 && !isPodsWord(args[len(args)-1]) {
+			return nil
+		}
+		return []string{pod.Name}
+	})
+	completeFlag(cmd, "namespace", s.complete(func(pod *v1.Pod, _ []string) []string { return []string{pod.Namespace} }))
+}
+
+func (s *selection) registerContainer(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&s.container, "container", "c", "", "the container (default the one in kubectl's annotation, else the first)")
+	completeFlag(cmd, "container", s.complete(func(pod *v1.Pod, args []string) []string {
+		if len(args) > 0 && args[0] != pod.Name {
+			return nil
+		}
+		return containerNames(pod)
+	}))
+}
+
+// complete offers the words that the agent's pods give.
+func (s *selection) complete(words func(pod *v1.Pod, args []string) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		pods, _ := s.pods(cmd.Context(), "") // There is nowhere to show an error.
+		var all []string
+		for _, pod := range pods {
+			all = append(all, words(pod.Pod, args)...)
+		}
+		slices.Sort(all)
+		all = slices.DeleteFunc(slices.Compact(all), func(word string) bool { return !strings.HasPrefix(word, prefix) })
+		return all, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func (s *selection) client() local.Client {
+	switch dir, err := s.root.resolve(); {
+	case err != nil:
+		return local.Client{RootDirs: []string{nodeRootDir}}
+	case s.root.chosen() != "":
+		return local.Client{RootDirs: []string{dir}}
+	default:
+		return local.Client{RootDirs: []string{dir, nodeRootDir}}
+	}
+}
+
+func isPodsWord(word string) bool { return word == "pods" || word == "pod" || word == "po" }
+
+// nameOf takes NAME, pod/NAME or NAMESPACE/NAME, and notes the namespace.
+func (s *selection) nameOf(arg string) string {
+	prefix, name, qualified := strings.Cut(arg, "/")
+	if !qualified {
+		return arg
+	}
+	if !isPodsWord(prefix) {
+		s.namespace = prefix
+	}
+	return name
+}
+
+func (s *selection) inNamespace(pods []local.Pod) []local.Pod {
+	return slices.DeleteFunc(pods, func(p local.Pod) bool { return s.namespace != "" && p.Pod.Namespace != s.namespace })
+}
+
+func (s *selection) pods(ctx context.Context, name string) ([]local.Pod, error) {
+	pods, err := s.client().Pods(ctx, name)
+	return s.inNamespace(pods), err
+}
+
+// pod finds one pod. Without a namespace it is the default one's, or else the only
+// pod of that name.
+func (s *selection) pod(ctx context.Context, arg string) (local.Pod, error) {
+	name := s.nameOf(arg)
+	pods, err := s.pods(ctx, name)
+	switch {
+	case err != nil:
+		return local.Pod{}, err
+	case len(pods) == 0 || name == "":
+		return local.Pod{}, s.notFound(ctx, name)
+	}
+	if i := slices.IndexFunc(pods, func(p local.Pod) bool { return p.Pod.Namespace == metav1.NamespaceDefault }); i >= 0 {
+		return pods[i], nil
+	}
+	if first, last := pods[0].Pod.Namespace, pods[len(pods)-1].Pod.Namespace; first != last {
+		return local.Pod{}, fmt.Errorf("there is a pod %q in %s and in %s: choose with -n", name, first, last)
+	}
+	return pods[0], nil
+}
+
+func (s *selection) notFound(ctx context.Context, name string) error {
+	pods, _ := s.pods(ctx, "") // Only for a hint.
+	var names []string
+	for _, pod := range pods {
+		names = append(names, pod.Pod.Name)
+	}
+	likely := manifest.Nearest(name, names)
+	if i := slices.IndexFunc(names, func(n string) bool { return strings.HasPrefix(n, name) }); i >= 0 {
+		likely = names[i]
+	}
+	if likely != "" {
+		return fmt.Errorf("pod %q not found; did you mean %q?", name, likely)
+	}
+	return fmt.Errorf("pod %q not found", name)
+}
+
+// containerNames has the regular containers first.
+func containerNames(pod *v1.Pod) []string {
+	var names []string
+	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		names = append(names, c.Name)
+	}
+	for _, c := range pod.Spec.EphemeralContainers {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+// target finds a container, and picks one as kubectl does if none was named.
+func (s *selection) target(cmd *cobra.Command, arg string) (local.Target, error) {
+	return s.targetOr(cmd, arg, func(*v1.Pod, string) string { return "" })
+}
+
+// targetOr is target, where instead may name an init container in place of the default.
+func (s *selection) targetOr(cmd *cobra.Command, arg string, instead func(pod *v1.Pod, container string) string) (local.Target, error) {
+	found, err := s.pod(cmd.Context(), arg)
+	if err != nil {
+		return local.Target{}, err
+	}
+	pod, target := found.Pod, local.Target{Pod: found.Pod.UID, Container: s.container}
+	names := containerNames(pod)
+	if slices.Contains(names, s.container) {
+		return target, nil
+	}
+	if s.container != "" || len(names) == 0 {
+		return target, fmt.Errorf("pod %s has no container %q; it has: %s", pod.Name, s.container, strings.Join(names, ", "))
+	}
+	target.Container = names[0]
+	annotated := slices.Contains(names, pod.Annotations[defaultContainerAnnotation])
+	if annotated {
+		target.Container = pod.Annotations[defaultContainerAnnotation]
+	}
+	if other := instead(pod, target.Container); other != "" {
+		cmd.PrintErrf("Defaulted to init container %q, since %q has not started\n", other, target.Container)
+		target.Container = other
+	} else if !annotated && len(names) > 1 {
+		cmd.PrintErrf("Defaulted container %q out of: %s\n", names[0], strings.Join(names, ", "))
+	}
+	return target, nil
+}
+
+// needsPod accepts a pod's name and up to some more arguments.
+func needsPod(more int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 || len(args) > 1+more {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}

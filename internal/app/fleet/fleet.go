@@ -1,0 +1,115 @@
+// Package fleet runs many hollow nodes in one process: the library's nodes, each
+// on a backend in memory.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"strconv"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/keelet/keelet"
+	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/app/apinode"
+)
+
+// Mark is the key of the label that every hollow Node has, and of the taint that
+// it has by default. No Node without the label is ever used or removed.
+const Mark = "keelet.io/hollow"
+
+// parallel bounds the nodes that register, or are removed, at once.
+const parallel = 16
+
+// Config describes a fleet. All but Labels, Taints, Capacity, StartLatency and
+// Faults is required.
+type Config struct {
+	API *rest.Config
+	// Nodes is their number. They are named Prefix-0, Prefix-1 and so on.
+	Nodes  int
+	Prefix string
+
+	Labels   map[string]string
+	Taints   []v1.Taint
+	Capacity v1.ResourceList
+	// NodeCIDR and PodCIDR give each node and each pod an address of its own.
+	NodeCIDR, PodCIDR netip.Prefix
+	StartLatency      time.Duration
+	Faults            Faults
+
+	// Progress is told how many nodes have been "registered" or "removed" so far,
+	// one call at a time.
+	Progress func(what string, count int)
+	Log      *slog.Logger
+}
+
+func (c *Config) name(i int) string { return c.Prefix + "-" + strconv.Itoa(i) }
+
+// describe returns what the nodes have in common, and the longest name.
+func (c *Config) describe() (apinode.Virtual, error) {
+	self := apinode.Virtual{Name: c.name(c.Nodes - 1), API: c.API, Labels: map[string]string{}, Taints: c.Taints, Capacity: c.Capacity, Log: c.Log}
+	maps.Copy(self.Labels, c.Labels)
+	self.Labels[Mark] = "true"
+	switch hostBits := c.NodeCIDR.Addr().BitLen() - c.NodeCIDR.Bits(); {
+	case c.Nodes < 1:
+		return self, errors.New("--nodes must be at least 1")
+	case hostBits < 31 && c.Nodes >= 1<<hostBits:
+		return self, fmt.Errorf("--node-cidr: %v has too few addresses for %d nodes", c.NodeCIDR, c.Nodes)
+	case c.PodCIDR.IsSingleIP():
+		return self, fmt.Errorf("--pod-cidr: %v has no address for a pod", c.PodCIDR)
+	case c.NodeCIDR.Overlaps(c.PodCIDR):
+		return self, fmt.Errorf("--node-cidr %v overlaps --pod-cidr %v", c.NodeCIDR, c.PodCIDR)
+	case c.StartLatency < 0:
+		return self, errors.New("--start-latency must not be negative")
+	}
+	return self, errors.Join(self.Validate(), c.Faults.validate())
+}
+
+// Run runs the nodes until the context ends, and then removes their Nodes.
+func Run(ctx context.Context, c Config) error {
+	self, err := c.describe()
+	if err != nil {
+		return err
+	}
+	client, err := self.Connect()
+	if err != nil {
+		return err
+	}
+	defer client.Disconnect()
+	roll := newRoll(&c, client)
+
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var parts sync.WaitGroup
+	parts.Go(func() { roll.follow(running, stop) })
+	pods, address := hollow.NewAddressPool(c.PodCIDR), c.NodeCIDR.Masked().Addr()
+	started := 0
+	for ; started < c.Nodes && roll.awaitRoom(running, started); started++ {
+		name, index := c.name(started), uint64(started)
+		log := c.Log.With("node", name)
+		runtime := hollow.New(hollow.Options{StartLatency: c.StartLatency, Addresses: pods})
+		address = address.Next()
+		node := keelet.New(keelet.Config{
+			Name: name, API: c.API, Backend: runtime, Labels: self.Labels, Taints: c.Taints, Capacity: c.Capacity,
+			IPs: []netip.Addr{address}, Log: log,
+			// Pods on a node without these would each get a warning.
+			ClusterDNS: []netip.Addr{address}, ClusterDomain: "cluster.local",
+		})
+		parts.Go(func() { stop(node.Run(running)) })
+		if len(c.Faults.Kinds) > 0 {
+			parts.Go(func() { c.Faults.inject(running, runtime, index, log) })
+		}
+	}
+	parts.Wait()
+	if ctx.Err() == nil {
+		err = context.Cause(running)
+	}
+	return errors.Join(err, roll.remove(context.WithoutCancel(ctx), started))
+}

@@ -1,0 +1,195 @@
+package providernode
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/app/apinode"
+	"github.com/keelet/keelet/internal/base/version"
+	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/serve/server"
+)
+
+const subscribeWait = time.Second
+
+// Provider is virtual-kubelet's PodLifecycleHandler.
+type Provider interface {
+	CreatePod(ctx context.Context, pod *v1.Pod) error
+	UpdatePod(ctx context.Context, pod *v1.Pod) error
+	DeletePod(ctx context.Context, pod *v1.Pod) error
+	GetPod(ctx context.Context, namespace, name string) (*v1.Pod, error)
+	GetPodStatus(ctx context.Context, namespace, name string) (*v1.PodStatus, error)
+	GetPods(ctx context.Context) ([]*v1.Pod, error)
+}
+
+// NodeProvider is virtual-kubelet's interface of that name.
+type NodeProvider interface {
+	Ping(ctx context.Context) error
+	NotifyNodeStatus(ctx context.Context, changed func(*v1.Node))
+}
+
+// Config holds the parts of a node. NotifyPods and NodeProvider may be nil.
+type Config struct {
+	Self   apinode.Virtual
+	Client *kube.Client
+	// Node is the provider's first account of the Node.
+	Node *v1.Node
+	// Pods is filled with the node's pods.
+	Pods *Cache[*v1.Pod]
+
+	Provider     Provider
+	NotifyPods   func(context.Context, func(*v1.Pod))
+	NodeProvider NodeProvider
+	// Handler serves the HTTPS API, if there is one.
+	Handler http.Handler
+	// RawEnv leaves env and envFrom for the provider to resolve.
+	RawEnv bool
+}
+
+// Run runs the node until the context ends, and leaves its pods with the provider.
+func Run(ctx context.Context, c Config) error {
+	p := &pods{
+		Config: &c, log: c.Self.Log, listed: make(chan struct{}), subscribed: make(chan struct{}),
+		names: map[types.NamespacedName]*name{}, envs: map[types.UID]*podenv.Pod{},
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var reported atomic.Pointer[v1.Node]
+	ping := &pinger{pods: p, node: ctx}
+	keeper := c.Self.NodeConfig(c.Client, ping)
+	keeper.Template = &v1.Node{ObjectMeta: c.Node.ObjectMeta, Spec: c.Node.Spec}
+	keeper.Template.Name, keeper.Template.ResourceVersion = c.Self.Name, ""
+	keeper.Reported, keeper.Changed = reported.Load, func(*v1.Node) {}
+	p.joined = apinode.New(keeper, apinode.EventQPS, apinode.EventBurst)
+	// No pod is judged by the Node, so the provider can have its pods before that exists.
+	always := make(chan struct{})
+	close(always)
+	p.joined.Source.Observer, p.joined.Source.NodeRead = p, always
+
+	objects := kube.NewObjects(c.Client)
+	defer objects.Close()
+	p.env = podenv.New(podenv.Config{Objects: objects, Events: p.joined.Events, Log: p.log})
+	report := func(node *v1.Node) {
+		if node = node.DeepCopy(); node != nil {
+			reported.Store(node)
+			p.setNode(node)
+			p.joined.Keeper.Refresh()
+		}
+	}
+	if c.NodeProvider == nil {
+		report(markedReady(c.Node))
+	} else {
+		report(c.Node)
+	}
+
+	loops := append(p.joined.Loops(), func(ctx context.Context) error { return p.joined.Source.Run(ctx, noSink{}) })
+	loops.Add(func(ctx context.Context) { p.run(ctx, report) })
+	if c.Self.Server != nil {
+		serve, err := c.Self.Listen(c.Client, server.Config{Handler: c.Handler})
+		if err != nil {
+			return err
+		}
+		loops = append(loops, serve)
+	}
+	err := loops.Run(ctx)
+	cancel()
+	return errors.Join(err, p.close())
+}
+
+// markedReady returns a copy that is ready, for a provider that has no NodeProvider to
+// say so. One that has removed the condition keeps it out.
+func markedReady(node *v1.Node) *v1.Node {
+	node = node.DeepCopy()
+	node.Status.Phase = v1.NodeRunning
+	for i, c := range node.Status.Conditions {
+		if c.Type == v1.NodeReady {
+			node.Status.Conditions[i] = v1.NodeCondition{Type: c.Type, Status: v1.ConditionTrue, Reason: "KubeletReady", Message: "Kubelet is ready"}
+		}
+	}
+	return node
+}
+
+// subscribeToNode waits for NotifyNodeStatus to return, but not long for one that
+// runs its loop in the caller's goroutine.
+func (p *pods) subscribeToNode(ctx context.Context, report func(*v1.Node)) {
+	if p.NodeProvider == nil {
+		return
+	}
+	returned := make(chan struct{})
+	p.work.Go(func() {
+		defer close(returned)
+		p.NodeProvider.NotifyNodeStatus(ctx, report)
+	})
+	select {
+	case <-returned:
+	case <-time.After(subscribeWait):
+	}
+}
+
+// setNode takes what variables can show of the node.
+func (p *pods) setNode(reported *v1.Node) {
+	shown := *reported
+	shown.Name, shown.Status.Allocatable = p.Self.Name, v1.ResourceList{}
+	maps.Copy(shown.Status.Allocatable, reported.Status.Capacity)
+	maps.Copy(shown.Status.Allocatable, reported.Status.Allocatable)
+	p.env.SetNode(&shown)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.hostIPs = nil
+	for _, address := range reported.Status.Addresses {
+		if address.Type == v1.NodeInternalIP {
+			p.hostIPs = append(p.hostIPs, address.Address)
+		}
+	}
+}
+
+// pinger shows a provider's health as a runtime's. It is not safe for concurrent use.
+type pinger struct {
+	*pods
+	// node is the context of the whole run. A ping may outlast the wait for it.
+	node context.Context
+	// answer is that of the ping in flight. One that hangs is not joined by more.
+	answer chan error
+}
+
+func (p *pinger) Info(ctx context.Context) (backend.Info, error) {
+	info := backend.Info{Name: "provider", Version: version.Keelet}
+	select {
+	case <-p.subscribed:
+	case <-ctx.Done():
+		return info, errors.New("the node's pods have not been listed yet")
+	}
+	if p.NodeProvider == nil {
+		return info, nil
+	}
+	if p.answer == nil {
+		answer := make(chan error, 1)
+		p.answer = answer
+		p.work.Go(func() { answer <- p.lookUp(p.node, p.NodeProvider.Ping) })
+	}
+	select {
+	case err := <-p.answer:
+		p.answer = nil
+		return info, err
+	case <-ctx.Done():
+		return info, errors.New("the provider does not answer a ping")
+	}
+}
+
+// noSink takes the pod source's news. Custody needs every version of a pod, which
+// only the observer is shown.
+type noSink struct{}
+
+func (noSink) Replace([]*v1.Pod) {}
+func (noSink) Put(*v1.Pod)       {}
+func (noSink) Gone(types.UID)    {}
+func (noSink) Known() []*v1.Pod  { return nil }

@@ -1,0 +1,212 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/core/workloads"
+	"github.com/keelet/keelet/internal/manifest"
+)
+
+// objectAnnotation is the KIND/NAME of the object that a pod stands for.
+const objectAnnotation = "keelet.io/object"
+
+func keyOf(pod *v1.Pod) manifest.Key {
+	kind, name, _ := strings.Cut(pod.Annotations[objectAnnotation], "/")
+	return manifest.Key{Kind: kind, Namespace: pod.Namespace, Name: name}
+}
+
+// apply makes the agent's pods those of the manifests. Only the first time can it
+// fail; after that a mistake is shown and changes nothing.
+func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
+	if !s.delivered && snapshot.Saving {
+		return nil
+	}
+	planned := workloads.New(snapshot.Objects, ThisMachine())
+	if !s.delivered {
+		var err error
+		if s.leftovers, err = s.findLeftovers(ctx, planned); err != nil {
+			return fmt.Errorf("cannot tell what an earlier run has left: %w", err)
+		}
+	}
+	pods, refused := s.reconcile(planned, snapshot)
+	problems := slices.Concat(snapshot.Problems, s.missing(snapshot), planned.Problems, refused)
+	problems.Sort()
+	claims := s.claims.want(pods)
+	refusal := s.checkRuntime(ctx, pods)
+	if !s.delivered {
+		if err := errors.Join(refusal, s.claims.check(claims), s.checkStart(pods, problems, snapshot)); err != nil {
+			s.display.Problems(problems)
+			return err
+		}
+	} else if refusal != nil {
+		problems = append(problems, manifest.Problem{Severity: manifest.Error, Cause: refusal.Error()})
+		pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !workloads.OnHost(pod) })
+	}
+	if err := s.claims.markInUse(claims); err != nil {
+		problems = append(problems, manifest.Problem{Severity: manifest.Warning, Cause: "cannot note which claims are in use: " + err.Error()})
+	}
+	s.display.Expect(pods)
+	s.report(problems, pods)
+
+	wanted := map[types.UID]bool{}
+	for _, pod := range pods {
+		wanted[pod.UID] = true
+		if !s.delivered && s.earlier[pod.UID] {
+			s.statuses.adopt(pod.UID)
+		}
+	}
+	for _, pod := range s.pods {
+		if !wanted[pod.UID] {
+			s.leaving = append(s.leaving, deleted(pod, *pod.Spec.TerminationGracePeriodSeconds))
+		}
+	}
+	s.pods, s.problems, s.delivered, s.leftovers = pods, problems, true, nil
+	renamed := s.names.update(planned.Services, pods)
+	s.objects.update(planned.Objects, snapshot.Problems.Count(manifest.Error) == 0)
+	s.sink.Replace(slices.Concat(pods, s.leaving))
+	if renamed {
+		s.statuses.hostsChanged()
+	}
+	return nil
+}
+
+// missing lets a directory appear later. A file that is missing from the start is
+// more likely a slip.
+func (s *session) missing(snapshot *files.Snapshot) manifest.Problems {
+	var problems manifest.Problems
+	for _, path := range snapshot.Missing {
+		p := manifest.Problem{Severity: manifest.Warning, File: path, Cause: "does not exist; waiting for it"}
+		if !s.delivered && files.HasManifestExtension(path) {
+			p.Severity, p.Cause = manifest.Error, "no such file"
+		}
+		problems = append(problems, p)
+	}
+	return problems
+}
+
+// reconcile returns the wanted pods. One whose content is unchanged stays the pod
+// that it is. Any other gets a new UID, and so replaces its namesake, unless it
+// could never run.
+func (s *session) reconcile(planned *workloads.Plan, snapshot *files.Snapshot) (pods []*v1.Pod, refused manifest.Problems) {
+	present := byName(s.pods)
+	// edited has the pod that each changed one would replace.
+	edited := map[types.UID]*v1.Pod{}
+	for _, p := range planned.Pods {
+		pod := p.Pod
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, objectAnnotation, p.From.Kind+"/"+p.From.Name)
+		content := files.Stamp(pod, p.From)
+		pod.UID, pod.CreationTimestamp, pod.Spec.NodeName = newUID(content), metav1.Now(), s.node.Name
+		earlier := present[nameOf(pod)]
+		live := earlier != nil && earlier.DeletionTimestamp == nil
+		if live && earlier.Annotations[files.ContentAnnotation] == content {
+			pods = append(pods, files.Relocate(earlier, pod.Annotations[files.FileAnnotation]))
+			continue
+		}
+		s.adoptLeftover(pod)
+		if live {
+			edited[pod.UID] = earlier
+		}
+		pods = append(pods, pod)
+	}
+	wanted := byName(pods)
+	for _, pod := range s.pods {
+		if lastGood(pod, snapshot) && planned.Objects[keyOf(pod)] == nil && wanted[nameOf(pod)] == nil {
+			pods, wanted[nameOf(pod)] = append(pods, pod), pod
+		}
+	}
+	if len(edited) == 0 {
+		return pods, nil
+	}
+	// A pod that has finished holds no port.
+	active := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return finished(s.statuses.of(pod)) })
+	verdicts := s.config.Checks.refuse(s.node, active)
+	for i, p := range planned.Pods {
+		if earlier, verdict := edited[pods[i].UID], verdicts[pods[i].UID]; earlier != nil && verdict != nil {
+			refused = append(refused, p.Refusals(verdict)...)
+			pods[i] = files.Relocate(earlier, p.Annotations[files.FileAnnotation])
+		}
+	}
+	return pods, refused
+}
+
+func nameOf(pod *v1.Pod) types.NamespacedName {
+	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+}
+
+// byName has the first pod of each name.
+func byName(pods []*v1.Pod) map[types.NamespacedName]*v1.Pod {
+	named := make(map[types.NamespacedName]*v1.Pod, len(pods))
+	for _, pod := range slices.Backward(pods) {
+		named[nameOf(pod)] = pod
+	}
+	return named
+}
+
+// lastGood reports whether a pod is the last good one of a file that is now broken.
+func lastGood(pod *v1.Pod, snapshot *files.Snapshot) bool {
+	return pod.DeletionTimestamp == nil && snapshot.Unsound(pod.Annotations[files.FileAnnotation])
+}
+
+// checkRuntime asks before the first pod that needs the container runtime.
+func (s *session) checkRuntime(ctx context.Context, pods []*v1.Pod) error {
+	contained := func(pod *v1.Pod) bool { return !workloads.OnHost(pod) }
+	if slices.ContainsFunc(s.pods, contained) || !slices.ContainsFunc(pods, contained) {
+		return nil
+	}
+	return s.config.CheckContainers(ctx)
+}
+
+// checkStart refuses to start on invalid manifests, unless they have pods running
+// from before. It leaves alone whatever runs.
+func (s *session) checkStart(pods []*v1.Pod, problems manifest.Problems, snapshot *files.Snapshot) error {
+	resuming := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return s.earlier[pod.UID] })
+	// Without its record, a pod cannot be told from one whose file is broken or empty.
+	unread := slices.ContainsFunc(snapshot.Problems, func(p manifest.Problem) bool { return p.File != "" && p.Severity != manifest.Note })
+	mayGrow := slices.ContainsFunc(s.config.Manifests.Paths, func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && info.IsDir()
+	})
+	switch {
+	case problems.Count(manifest.Error) > 0 && (!resuming || slices.ContainsFunc(snapshot.Missing, files.HasManifestExtension)):
+		return errors.New("nothing was started, because the manifests have errors")
+	case len(snapshot.Missing) > 0 && len(s.pods)+len(s.leftovers) > 0 && !resuming:
+		return errors.New("pods of an earlier run are still there, and were left alone because a path does not exist")
+	case unread && len(s.leftovers) > 0:
+		return errors.New("pods of an earlier run are still there without their records, and were left alone because not every manifest can be read")
+	case len(pods) == 0 && !mayGrow && len(snapshot.Missing) == 0:
+		return errors.New("the manifests hold nothing to run")
+	}
+	return nil
+}
+
+// report shows what is new since the last reading.
+func (s *session) report(problems manifest.Problems, pods []*v1.Pod) {
+	fresh := problems.Since(s.problems)
+	s.display.Problems(fresh)
+	if fresh.Count(manifest.Error) > 0 && len(pods) > 0 {
+		s.display.Sayf("what a broken manifest last held keeps running")
+	} else if s.problems.Count(manifest.Error) > 0 && problems.Count(manifest.Error) == 0 {
+		s.display.Sayf("the manifests are valid again")
+	}
+	wanted := byName(pods)
+	for _, pod := range s.pods {
+		if successor := wanted[nameOf(pod)]; successor == nil {
+			s.display.Sayf("%s is no longer in the manifests: stopping it", s.display.Name(pod))
+		} else if successor.UID != pod.UID {
+			s.display.Sayf("%s has changed: replacing it", s.display.Name(pod))
+		}
+	}
+	if len(pods) == 0 && (len(s.pods) > 0 || !s.delivered) {
+		s.display.Sayf("nothing to run; waiting for manifests")
+	}
+}

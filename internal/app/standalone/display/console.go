@@ -1,0 +1,111 @@
+package display
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/keelet/keelet/internal/app/standalone/spool"
+	"github.com/keelet/keelet/internal/base/termtext"
+)
+
+// Terminal says what the output can do.
+type Terminal struct {
+	Colour bool
+	// Width gives the number of columns. It is nil unless lines can be redrawn.
+	Width func() int
+}
+
+// style is the parameter of a terminal's colour code.
+type style string
+
+const (
+	plain style = ""
+	faint style = "2"
+	bad   style = "31"
+	good  style = "32"
+	doubt style = "33"
+)
+
+// palette tells containers apart, and leaves red, green and yellow their meaning.
+var palette = []style{"36", "35", "34", "96", "95", "94"}
+
+// maxLabel is the widest that the column of labels grows.
+const maxLabel = 40
+
+// label names who speaks.
+type label struct {
+	text  string
+	style style
+}
+
+// console writes whole lines, above a last one that it redraws.
+type console struct {
+	terminal Terminal
+	out      *spool.Spool
+
+	mu     sync.Mutex
+	width  int
+	footer string
+}
+
+func (c *console) paint(s style, text string) string {
+	if !c.terminal.Colour || s == plain {
+		return text
+	}
+	return "\x1b[" + string(s) + "m" + text + termtext.Reset
+}
+
+func (c *console) makeRoom(label string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.width = max(c.width, min(len(label), maxLabel))
+}
+
+// news prints what keelet has to say of something.
+func (c *console) news(who label, s style, text string) {
+	for line := range strings.SplitSeq(strings.TrimSpace(text), "\n") {
+		c.write(c.prefix(who, "*") + c.paint(s, termtext.Line(line)) + "\n")
+	}
+}
+
+// prefix returns the start of a line, up to its text.
+func (c *console) prefix(who label, mark string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.paint(who.style, fmt.Sprintf("%-*s %s", c.width, termtext.Line(who.text), mark)) + " "
+}
+
+func (c *console) line(s style, text string) { c.write(c.paint(s, termtext.Line(text)) + "\n") }
+
+func (c *console) write(lines string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, _ = c.out.Write(c.aboveFooter([]byte(lines), c.footer)) // It never fails.
+}
+
+// writeOutput prints lines of containers, which a slow reader loses before any news.
+func (c *console) writeOutput(lines []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.out.WriteBulk(c.aboveFooter(lines, c.footer))
+}
+
+// setFooter needs a terminal that can redraw.
+func (c *console) setFooter(text string) {
+	// A line that wrapped could not be erased.
+	runes := []rune(termtext.Line(text))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	footer := string(runes[:min(len(runes), max(0, c.terminal.Width()-1))])
+	_, _ = c.out.Write(c.aboveFooter(nil, footer)) // It never fails.
+	c.footer = footer
+}
+
+// aboveFooter erases the present footer before some lines, and draws one after them.
+func (c *console) aboveFooter(lines []byte, footer string) []byte {
+	if c.footer != "" {
+		lines = append([]byte("\r\x1b[K"), lines...)
+	}
+	return append(lines, footer...)
+}

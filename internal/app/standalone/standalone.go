@@ -1,0 +1,152 @@
+// Package standalone is `keelet run`: the agent on one machine, with manifests in
+// the place of an API server.
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/agent/credentials"
+	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/agent/record"
+	"github.com/keelet/keelet/internal/agent/source"
+	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/app/assembly"
+	"github.com/keelet/keelet/internal/app/standalone/display"
+	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/workloads"
+	"github.com/keelet/keelet/internal/serve/local"
+)
+
+// Config configures [Run].
+type Config struct {
+	Manifests *files.Loader
+	// Project is the one that the user named, or empty.
+	Project Project
+	// RootDir is absolute, and Root is the lock on it.
+	RootDir string
+	Root    *local.Root
+
+	// Host runs the pods of the runtime class "host", and Containers all others.
+	Host, Containers backend.Backend
+	Checks           Checks
+	// CheckContainers says why Containers must not be used, if there is a reason.
+	CheckContainers func(context.Context) error
+
+	Out      io.Writer
+	Terminal display.Terminal
+	// Interrupts are requests to stop: the first gracefully, the second at once,
+	// and the third without waiting for the pods.
+	Interrupts <-chan os.Signal
+	Log        *slog.Logger
+}
+
+func (c *Config) backendOf(pod *v1.Pod) backend.Backend {
+	if workloads.OnHost(pod) {
+		return c.Host
+	}
+	return c.Containers
+}
+
+// Outcome is how a run ended.
+type Outcome struct {
+	// Succeeded means that every pod did.
+	Succeeded bool
+	// Interrupt is the signal that ended the run, if one did.
+	Interrupt os.Signal
+}
+
+// WorkDir is for what lasts only as long as the pods do. Unlike the claims beside
+// it, it may be removed whenever none runs.
+func WorkDir(rootDir string) string { return filepath.Join(rootDir, "run") }
+
+func recordsDir(rootDir string) string { return filepath.Join(WorkDir(rootDir), record.DirName) }
+
+// Run runs the manifests' pods until all have finished, and removes them. If the
+// context ends first they are left running, for the next Run to adopt.
+func Run(ctx context.Context, config Config) (_ Outcome, err error) {
+	keyring, err := credentials.NewKeyring(credentials.Options{ConfigDirs: credentials.UserConfigDirs(), Log: config.Log})
+	if err != nil {
+		return Outcome{}, err
+	}
+	store, err := record.OpenDir(recordsDir(config.RootDir))
+	if err != nil {
+		return Outcome{}, fmt.Errorf("cannot keep records: %w", err)
+	}
+	node := describeNode(config.RootDir)
+	s := &session{config: config, node: node, claims: newRunClaims(config), inlet: make(inlet, 1)}
+	screen := display.New(display.Config{
+		Out: config.Out, Terminal: config.Terminal, SpoolDir: WorkDir(config.RootDir),
+		Backend: config.backendOf, Namespace: config.Manifests.Options.Namespace,
+		Exits: func(pod *v1.Pod) []lifecycle.Exit {
+			known, _ := agentsPod(s.agent, pod)
+			return known.Why.Exits
+		},
+	})
+	s.display = screen
+	defer func(ctx context.Context) { err = errors.Join(err, s.closeDisplay(ctx)) }(ctx)
+
+	names := newNames(sync.OnceValue(machineIP))
+	objects := newObjects(s.claims)
+	var env *podenv.Env
+	hostsChanged := func(affected func(types.UID) bool) { env.HostsChanged(affected) }
+	s.objects, s.names, s.statuses = objects, names, newStatuses(screen, names, hostsChanged)
+	assembled, err := assembly.New(assembly.Config{
+		Agent: agent.Config{
+			Backends: map[string]backend.Backend{"": config.Containers, workloads.HostClass: config.Host},
+			Sources:  []source.Source{s.inlet},
+			Store:    store, Publisher: s.statuses, Events: screen, Log: config.Log,
+		},
+		Env: podenv.Config{
+			Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(),
+			ExtraHosts: names.hostsFor, AwaitHosts: names.await, Keyring: keyring,
+		},
+		// The images outlast the run, so the records of their pulls are not in its work directory.
+		StateDir: config.RootDir, Protection: assembly.OnlyPodLimits(),
+	})
+	if err != nil {
+		return Outcome{}, err
+	}
+	s.agent, env = assembled.Agent, assembled.Env
+	s.agent.SetNode(boundless(node))
+	env.SetNode(node) // A container without limits is told what the machine really has.
+	server, err := config.Root.Listen(s.agent, objects)
+	if err != nil {
+		return Outcome{}, err
+	}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	running.Go(func() { stop(assembled.Run(ctx)) })
+	running.Go(func() { stop(server.Run(ctx)) })
+	outcome, err := s.run(ctx)
+	if errors.Is(err, context.Canceled) {
+		err = context.Cause(ctx)
+	}
+	return outcome, err
+}
+
+// inlet is a source that hands its sink to whoever receives from it.
+type inlet chan source.Sink
+
+func (inlet) Kind() podspec.Source { return podspec.SourceRun }
+
+func (i inlet) Run(ctx context.Context, sink source.Sink) error {
+	i <- sink
+	<-ctx.Done()
+	return nil
+}

@@ -1,0 +1,203 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/internal/base/podspec"
+)
+
+// conditions returns the conditions that the agent owns, and notes when each changed.
+func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition {
+	containersReady := p.containersReady(phase)
+	conditions := []v1.PodCondition{
+		p.readyToStartCondition(),
+		p.initializedCondition(phase, initialized),
+		p.podReady(containersReady),
+		containersReady,
+		condition(v1.PodScheduled, true, Problem{}),
+	}
+	if slices.ContainsFunc(p.containers, mayRestartAll) {
+		conditions = append(conditions, p.restartingCondition(phase))
+	}
+	if !p.ending() {
+		conditions = append(conditions, p.resizeConditions()...)
+	}
+
+	if p.Ended && p.Ending.Cause.disrupts() {
+		conditions = append(conditions, condition(v1.DisruptionTarget, true, Problem{v1.PodReasonTerminationByKubelet, p.Ending.Message}))
+	}
+
+	transitions := make([]Transition, len(conditions))
+	for i := range conditions {
+		c := &conditions[i]
+		t := p.transition(c.Type)
+		if t.Status != c.Status {
+			t = Transition{Type: c.Type, Status: c.Status, Time: p.now.Wall}
+		}
+		transitions[i], c.LastTransitionTime = t, stamp(t.Time)
+		if p.fromAPI() {
+			c.ObservedGeneration = cmp.Or(c.ObservedGeneration, p.spec.Generation)
+		}
+	}
+	p.transitions = transitions
+	return conditions
+}
+
+func (p *Pod) transition(kind v1.PodConditionType) Transition {
+	if i := slices.IndexFunc(p.transitions, func(t Transition) bool { return t.Type == kind }); i >= 0 {
+		return p.transitions[i]
+	}
+	return Transition{}
+}
+
+func condition(kind v1.PodConditionType, holds bool, why Problem) v1.PodCondition {
+	c := v1.PodCondition{Type: kind, Status: v1.ConditionFalse, Reason: why.Reason, Message: why.Message}
+	if holds {
+		c.Status = v1.ConditionTrue
+	}
+	return c
+}
+
+// finalReason returns the reason of the conditions of a finished pod, or "".
+func finalReason(phase v1.PodPhase) string {
+	switch phase {
+	case v1.PodSucceeded:
+		return "PodCompleted"
+	case v1.PodFailed:
+		return "PodFailed"
+	}
+	return ""
+}
+
+func (p *Pod) readyToStartCondition() v1.PodCondition {
+	if p.readyToStart() {
+		return condition(v1.PodReadyToStartContainers, true, Problem{})
+	}
+	return condition(v1.PodReadyToStartContainers, false, Problem{Reason: "PodSandboxNotReady"})
+}
+
+func (p *Pod) readyToStart() bool {
+	return p.sandboxes.current() != nil && (p.mounted || p.looks.adoptedSandbox && !p.mountFailing() ||
+		p.anyRun(func(_ *container, r *run) bool { return p.inCurrentSandbox(r) }))
+}
+
+func (p *Pod) mountFailing() bool { return p.calls.failure(Mount{}.key()) != nil }
+
+// uninitialized names the init containers and sidecars that the pod waits for.
+func (p *Pod) uninitialized() []string {
+	var names []string
+	sandbox := p.newestSandbox()
+	reached := p.reached(sandbox)
+	for i, c := range p.containers {
+		if (c.role == initial || c.role == sidecar) && i >= reached && !p.passedIn(c, sandbox) {
+			names = append(names, c.name)
+		}
+	}
+	return names
+}
+
+// initialized stays true once it is.
+func (p *Pod) initialized() bool {
+	return p.transition(v1.PodInitialized).Status == v1.ConditionTrue || len(p.uninitialized()) == 0 ||
+		p.anyRun(func(c *container, r *run) bool { return c.role == regular && r.ran() })
+}
+
+func (p *Pod) initializedCondition(phase v1.PodPhase, initialized bool) v1.PodCondition {
+	var why Problem
+	switch {
+	case !initialized:
+		why = Problem{"ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %v", p.uninitialized())}
+	case phase == v1.PodSucceeded:
+		why.Reason = finalReason(phase)
+	}
+	return condition(v1.PodInitialized, initialized, why)
+}
+
+func (p *Pod) containersReady(phase v1.PodPhase) v1.PodCondition {
+	if podspec.Terminal(phase) {
+		return condition(v1.ContainersReady, false, Problem{Reason: finalReason(phase)})
+	}
+	var unready []string
+	for _, c := range p.containers {
+		if (c.role == sidecar || c.role == regular) && !p.ready(c) {
+			unready = append(unready, c.name)
+		}
+	}
+	if len(unready) > 0 {
+		return condition(v1.ContainersReady, false, Problem{"ContainersNotReady", fmt.Sprintf("containers with unready status: %v", unready)})
+	}
+	return condition(v1.ContainersReady, true, Problem{})
+}
+
+func (p *Pod) podReady(containersReady v1.PodCondition) v1.PodCondition {
+	if containersReady.Status != v1.ConditionTrue {
+		containersReady.Type = v1.PodReady
+		return containersReady
+	}
+	if gates := p.closedGates(); len(gates) > 0 {
+		return condition(v1.PodReady, false, Problem{"ReadinessGatesNotReady", strings.Join(gates, ", ")})
+	}
+	// Someone took the pod out of service while no agent watched it. Only a probe
+	// can overrule that, not the memory of one.
+	if theirs := p.sourceCondition(v1.PodReady); theirs != nil && theirs.Status != v1.ConditionTrue && p.confirmed &&
+		p.anyRun(func(_ *container, r *run) bool { return r.running() && r.probers.readiness.inherited }) {
+		return condition(v1.PodReady, false, Problem{theirs.Reason, theirs.Message})
+	}
+	return condition(v1.PodReady, true, Problem{})
+}
+
+func (p *Pod) sourceCondition(kind v1.PodConditionType) *v1.PodCondition {
+	all := p.spec.Status.Conditions
+	if i := slices.IndexFunc(all, func(c v1.PodCondition) bool { return c.Type == kind }); i >= 0 {
+		return &all[i]
+	}
+	return nil
+}
+
+func (p *Pod) closedGates() []string {
+	var closed []string
+	for _, gate := range p.spec.Spec.ReadinessGates {
+		switch c := p.sourceCondition(gate.ConditionType); {
+		case c == nil:
+			closed = append(closed, fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
+		case c.Status != v1.ConditionTrue:
+			closed = append(closed, fmt.Sprintf("the status of pod readiness gate %q is not \"True\", but %v", gate.ConditionType, c.Status))
+		}
+	}
+	return closed
+}
+
+func mayRestartAll(c *container) bool {
+	return slices.ContainsFunc(c.spec.RestartPolicyRules, func(rule v1.ContainerRestartRule) bool {
+		return rule.Action == v1.ContainerRestartRuleActionRestartAllContainers
+	})
+}
+
+func (p *Pod) restartingCondition(phase v1.PodPhase) v1.PodCondition {
+	if !p.ending() && p.restartingAll() {
+		return condition(v1.AllContainersRestarting, true, Problem{"RestartAllContainersStarted", "container exited with restart policy rule"})
+	}
+	return condition(v1.AllContainersRestarting, false, Problem{Reason: finalReason(phase)})
+}
+
+func (p *Pod) resizeConditions() []v1.PodCondition {
+	var conditions []v1.PodCondition
+	if p.resize.pending.Reason != "" {
+		conditions = append(conditions, condition(v1.PodResizePending, true, p.resize.pending))
+	}
+	if p.Resizing || p.anyRun(p.missized) {
+		var why Problem
+		if f := p.calls.failure(Resize{}.key()); f != nil {
+			why = Problem{v1.PodReasonError, clip(f.err.Error(), maxDetail)}
+		}
+		inProgress := condition(v1.PodResizeInProgress, true, why)
+		inProgress.ObservedGeneration = p.resize.generation
+		conditions = append(conditions, inProgress)
+	}
+	return conditions
+}

@@ -1,0 +1,249 @@
+package lifecycle
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/podspec"
+)
+
+// Record is the part of a [Pod] that outlives the agent. It is a lower bound:
+// more may have happened, never less. Its JSON form is a stored format, so names
+// and numbers in this file keep their meaning for good.
+type Record struct {
+	Identity
+	Progress
+	// Boot names the boot that the instants count from.
+	Boot        string       `json:"boot"`
+	Pod         *v1.Pod      `json:"pod"`
+	IPs         []string     `json:"ips,omitzero"`
+	HostIPs     []string     `json:"hostIPs,omitzero"`
+	Transitions []Transition `json:"transitions,omitzero"`
+	Containers  []History    `json:"containers,omitzero"`
+}
+
+// Identity says which pod this is, who asked for it and where it runs.
+type Identity struct {
+	UID       types.UID      `json:"uid"`
+	Namespace string         `json:"namespace"`
+	Name      string         `json:"name"`
+	Origin    podspec.Source `json:"origin"`
+	Backend   string         `json:"backend,omitzero"`
+}
+
+// Ref returns the backend's name for the pod.
+func (id Identity) Ref() backend.PodRef {
+	return backend.PodRef{UID: id.UID, Namespace: id.Namespace, Name: id.Name}
+}
+
+// Progress is how far the pod as a whole has come.
+type Progress struct {
+	Admitted bool `json:"admitted,omitzero"`
+	// StartTime and Since are the moment of admission.
+	StartTime time.Time `json:"startTime,omitzero"`
+	Since     Instant   `json:"since,omitzero"`
+	// Sandboxes is the number of sandbox attempts that are used up.
+	Sandboxes uint32 `json:"sandboxes,omitzero"`
+	// Resizing is set until the pod as a whole has the resources of its spec.
+	Resizing bool `json:"resizing,omitzero"`
+	// Resources are the pod-level resources in force.
+	Resources *v1.ResourceRequirements `json:"resources,omitzero"`
+	Ending    Ending                   `json:"ending,omitzero"`
+	// Ended is set once no process can be left.
+	Ended bool `json:"ended,omitzero"`
+	// Gone is set once the source has dropped the pod.
+	Gone bool `json:"gone,omitzero"`
+}
+
+// Ending is the decision to end the pod. Only its deadline changes, and only to
+// an earlier one.
+type Ending struct {
+	Cause    Cause   `json:"cause"`
+	Deadline Instant `json:"deadline"`
+	// Phase is empty if the containers' exit codes decide it.
+	Phase v1.PodPhase `json:"phase,omitzero"`
+	Problem
+}
+
+// Cause is why keelet stops a pod or a container.
+type Cause string
+
+// The causes that end a pod.
+const (
+	CauseCompleted    Cause = "completed"
+	CauseDeleted      Cause = "deleted"
+	CauseRejected     Cause = "rejected"
+	CauseDeadline     Cause = "deadline"
+	CauseBackoffLimit Cause = "backoff-limit"
+	CauseForeignPhase Cause = "foreign-phase"
+	CauseEvicted      Cause = "evicted"
+	CauseOverLimit    Cause = "over-limit"
+	CausePreempted    Cause = "preempted"
+	CauseShutdown     Cause = "shutdown"
+)
+
+// The causes that end some containers. CauseSandboxLost ends a pod too, if none
+// of its containers may restart.
+const (
+	CauseSandboxLost Cause = "sandbox-lost"
+	CauseRestartAll  Cause = "restart-all"
+	CauseLiveness    Cause = "liveness"
+	CauseStartup     Cause = "startup"
+	CausePostStart   Cause = "post-start"
+	CauseImage       Cause = "image"
+	CauseResize      Cause = "resize"
+	CauseOperator    Cause = "operator"
+	CauseUnknown     Cause = "unknown-state"
+	CauseUnwanted    Cause = "unwanted"
+)
+
+// Transition is when one of the pod's conditions took its present value.
+type Transition struct {
+	Type   v1.PodConditionType `json:"type"`
+	Status v1.ConditionStatus  `json:"status"`
+	Time   time.Time           `json:"time"`
+}
+
+// History is what is kept of one container.
+type History struct {
+	Name string `json:"name"`
+	Delays
+	Runs []Run `json:"runs,omitzero"`
+}
+
+// Delays is what keeps a container from its next start.
+type Delays struct {
+	Crash BackOff `json:"crash,omitzero"`
+	// Counted is the number of attempts that Crash has taken into account.
+	Counted uint32 `json:"counted,omitzero"`
+	// Excused is the number of those that keelet replaced on purpose.
+	Excused uint32  `json:"excused,omitzero"`
+	Pull    BackOff `json:"pull,omitzero"`
+	// Resized is set if its resources changed while its next run may have been in the making.
+	Resized bool `json:"resized,omitzero"`
+	// ImageFailure and StartFailure are the last errors on the way to running.
+	ImageFailure Problem `json:"imageFailure,omitzero"`
+	StartFailure Problem `json:"startFailure,omitzero"`
+}
+
+// BackOff is a wait that doubles.
+type BackOff struct {
+	Failures int           `json:"failures,omitzero"`
+	Delay    time.Duration `json:"delay,omitzero"`
+	Until    Instant       `json:"until,omitzero"`
+}
+
+// Run is one instance of a container.
+type Run struct {
+	Attempt uint32 `json:"attempt"`
+	Sandbox uint32 `json:"sandbox"`
+	Stage   Stage  `json:"stage"`
+
+	ID        string                   `json:"id,omitzero"`
+	Hash      string                   `json:"hash,omitzero"`
+	Image     string                   `json:"image,omitzero"`
+	ImageID   string                   `json:"imageID,omitzero"`
+	User      *v1.ContainerUser        `json:"user,omitzero"`
+	Resources *v1.ResourceRequirements `json:"resources,omitzero"`
+	// PodResources are the pod-level ones, whose limits it has where it sets none.
+	PodResources *v1.ResourceRequirements `json:"podResources,omitzero"`
+	// Unsized is set while it may have other resources than those.
+	Unsized bool `json:"unsized,omitzero"`
+	// StartedAt and Since are the moment at which it began to run.
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	Since     Instant   `json:"since,omitzero"`
+
+	// Hooked, Started and Ready are the results of the postStart hook, the startup
+	// probe and the readiness probe.
+	Hooked  bool `json:"hooked,omitzero"`
+	Started bool `json:"started,omitzero"`
+	Ready   bool `json:"ready,omitzero"`
+	// Retired marks a run from before a restart of all containers.
+	Retired bool `json:"retired,omitzero"`
+
+	Stop    Stopping `json:"stop,omitzero"`
+	Outcome Outcome  `json:"outcome,omitzero"`
+}
+
+// Stage is how far a run has come. It only moves forward.
+type Stage int
+
+// The stages of a run.
+const (
+	// StageCreated: it exists and nobody has asked it to start.
+	StageCreated Stage = 1
+	// StageStarting: a start may have been issued, so it may be running.
+	StageStarting Stage = 2
+	StageRunning  Stage = 3
+	StageEnded    Stage = 4
+)
+
+// Stopping is the decision to stop a run.
+type Stopping struct {
+	Cause  Cause  `json:"cause"`
+	Detail string `json:"detail,omitzero"`
+	// Deadline covers the hook and the signal, and only moves earlier.
+	Began    Instant `json:"began"`
+	Deadline Instant `json:"deadline"`
+	// Hooked is set once the preStop hook has ended.
+	Hooked    bool    `json:"hooked,omitzero"`
+	Signalled Instant `json:"signalled,omitzero"`
+}
+
+// Outcome is how a run ended.
+type Outcome struct {
+	Basis      Basis     `json:"basis"`
+	Code       int32     `json:"code"`
+	Reason     string    `json:"reason,omitzero"`
+	Message    string    `json:"message,omitzero"`
+	FinishedAt time.Time `json:"finishedAt,omitzero"`
+	// MessageUnread is set until the termination message has been read.
+	MessageUnread bool `json:"messageUnread,omitzero"`
+	// Interrupted marks a void run whose attempt is used again once it is removed.
+	Interrupted bool `json:"interrupted,omitzero"`
+}
+
+// Basis is the ground for an outcome.
+type Basis string
+
+// The grounds for an outcome.
+const (
+	// Observed: the runtime reported it.
+	Observed Basis = "observed"
+	// Presumed: the run may have taken place, and the evidence has gone.
+	Presumed Basis = "presumed"
+	// Void: it is certain that its command never ran.
+	Void Basis = "void"
+)
+
+// record returns the present record. It shares nothing that is later changed.
+func (p *Pod) record() *Record {
+	r := &Record{
+		Identity: p.id, Progress: p.Progress, Boot: p.config.Boot,
+		Pod: p.spec, IPs: p.ips, HostIPs: p.node.IPs, Transitions: p.transitions,
+		Containers: make([]History, len(p.containers)),
+	}
+	for i, c := range p.containers {
+		r.Containers[i] = History{Name: c.name, Delays: c.Delays}
+		for _, run := range c.runs {
+			r.Containers[i].Runs = append(r.Containers[i].Runs, run.Run)
+		}
+	}
+	return r
+}
+
+// matches reports whether r is the present record. It runs at every step, so it
+// allocates nothing.
+func (p *Pod) matches(r *Record) bool {
+	return r != nil && r.Progress == p.Progress && r.Pod == p.spec &&
+		slices.Equal(r.IPs, p.ips) && slices.Equal(r.HostIPs, p.node.IPs) &&
+		slices.Equal(r.Transitions, p.transitions) &&
+		slices.EqualFunc(r.Containers, p.containers, func(h History, c *container) bool {
+			return h.Name == c.name && h.Delays == c.Delays &&
+				slices.EqualFunc(h.Runs, c.runs, func(a Run, b *run) bool { return a == b.Run })
+		})
+}

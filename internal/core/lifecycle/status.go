@@ -1,0 +1,252 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/podspec"
+)
+
+// firstStatusPatience is how long after its first look a pod's status waits for
+// facts that an earlier agent may have published, and this one has yet to find.
+const firstStatusPatience = 3 * time.Second
+
+// view is the status as the pod last showed it.
+type view struct {
+	status *v1.PodStatus
+	// record is the one that status was made from.
+	record *Record
+	// stale is set by any change that shows in the status and not in the record.
+	stale bool
+	// confirmed is false for a status that was made before the source had spoken, and
+	// may be behind what an earlier agent published.
+	confirmed bool
+}
+
+// Status returns the pod's status, or nil while nothing can be said of it. It holds
+// only what the node agent owns. The same pointer means the same status.
+func (p *Pod) Status() *v1.PodStatus { return p.view.status }
+
+// Publishable reports whether the status may go to the API server. That of a
+// recorded pod waits for what its source knows, and a static pod's for its name.
+func (p *Pod) Publishable() bool {
+	return p.view.confirmed && (p.fromAPI() || p.held == Problem{} && p.keepsName())
+}
+
+// keepsName reports whether a pod from a manifest has, or had, the use of its name.
+func (p *Pod) keepsName() bool { return p.Admitted || p.Ending.Cause == CauseRejected }
+
+func (p *Pod) show() {
+	if p.state == StateLooking || p.orphan() || !p.view.stale && p.matches(p.view.record) {
+		return
+	}
+	first := p.view.status == nil || p.confirmed && !p.view.confirmed
+	if first && p.unsure() && !p.due(p.looks.first.Add(firstStatusPatience)) {
+		return
+	}
+	if !p.storedOrHopeless(p.saves.history) {
+		return
+	}
+	for _, r := range p.runs {
+		r.provisional = false
+	}
+	status := p.status()
+	p.view = view{status: status, record: p.record(), confirmed: p.confirmed}
+}
+
+// unsure reports whether an adopted pod is about to learn something, without which
+// its first status could be a step back from the last one published.
+func (p *Pod) unsure() bool {
+	if p.terminalInAPI() && !p.Ended || p.fromAPI() && p.spec.Status.StartTime != nil && !p.Admitted && !p.ending() {
+		return true
+	}
+	return p.anyRun(func(_ *container, r *run) bool {
+		unwitnessed := r.adopted && r.running() && !p.recorded && !p.fromAPI()
+		return r.vanished != 0 || unwitnessed && !r.Ready && !r.probers.readiness.heard
+	})
+}
+
+func (p *Pod) status() *v1.PodStatus {
+	s := &v1.PodStatus{Phase: p.phase(), QOSClass: cmp.Or(p.spec.Status.QOSClass, backend.QOSClass(p.spec))}
+	if p.fromAPI() {
+		s.ObservedGeneration = p.spec.Generation
+	}
+	if p.Ended {
+		s.Reason, s.Message = p.Ending.Reason, p.Ending.Message
+	} else if p.held.Reason != "" {
+		s.Reason, s.Message = p.held.Reason, p.held.Message
+	}
+	if p.Admitted {
+		s.StartTime = new(stamp(p.StartTime))
+	}
+	if p.Ended && !p.Admitted && !p.anyRun(func(*container, *run) bool { return true }) {
+		return s
+	}
+
+	for _, ip := range p.node.IPs {
+		s.HostIP, s.HostIPs = cmp.Or(s.HostIP, ip), append(s.HostIPs, v1.HostIP{IP: ip})
+	}
+	for _, ip := range p.podIPs() {
+		s.PodIP, s.PodIPs = cmp.Or(s.PodIP, ip), append(s.PodIPs, v1.PodIP{IP: ip})
+	}
+	initialized := p.initialized()
+	for _, c := range p.containers {
+		switch c.role {
+		case initial, sidecar:
+			s.InitContainerStatuses = append(s.InitContainerStatuses, p.containerStatus(c, initialized))
+		case regular:
+			s.ContainerStatuses = append(s.ContainerStatuses, p.containerStatus(c, initialized))
+		case ephemeral:
+			s.EphemeralContainerStatuses = append(s.EphemeralContainerStatuses, p.containerStatus(c, initialized))
+		case stray:
+		}
+	}
+	s.Conditions = p.conditions(s.Phase, initialized)
+	p.showResources(s)
+	byName := func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) }
+	slices.SortFunc(s.ContainerStatuses, byName)
+	slices.SortFunc(s.EphemeralContainerStatuses, byName)
+	return s
+}
+
+// phase never goes back to Pending, not even while init containers run again.
+func (p *Pod) phase() v1.PodPhase {
+	if p.Ended {
+		return p.finalPhase()
+	}
+	if slices.ContainsFunc(p.containers, func(c *container) bool {
+		return c.role == regular && !slices.ContainsFunc(c.runs, (*run).shown)
+	}) {
+		return v1.PodPending
+	}
+	return v1.PodRunning
+}
+
+// shown reports whether a run appears in the status. As with the kubelet, one that
+// is in its postStart hook does not yet.
+func (r *run) shown() bool { return r.ran() && (r.ended() || r.Hooked) }
+
+func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus {
+	s := v1.ContainerStatus{Name: c.name, Image: c.spec.Image, Started: new(false), VolumeMounts: p.mounts(c)}
+	if p.Admitted {
+		s.AllocatedResources = c.spec.Resources.Requests
+	}
+	r, previous := c.lastTwo((*run).shown)
+	switch {
+	case r == nil && p.Ended && c.role == regular && initialized:
+		s.State.Terminated = &v1.ContainerStateTerminated{
+			ExitCode: codeKilled, Reason: reasonUnknown, Message: "The pod ended before the container ran",
+		}
+		return s
+	case r == nil:
+		s.State.Waiting = p.waiting(c, nil)
+		return s
+	}
+
+	s.ContainerID, s.RestartCount = r.ID, int32(min(r.Attempt, math.MaxInt32))
+	s.Image, s.ImageID, s.User = cmp.Or(r.Image, s.Image), r.ImageID, r.User
+	if c.role != ephemeral {
+		s.Resources = cmp.Or(r.Resources, &c.spec.Resources)
+	}
+	if previous != nil && previous.ended() {
+		s.LastTerminationState.Terminated = previous.terminated()
+	}
+	switch {
+	case !r.ended():
+		s.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.StartedAt)}
+		s.Started, s.Ready = new(r.Started), p.ready(c)
+	case !p.ending() && (p.owed(c) || r != c.lastRan() || c.newest().Stage == StageStarting):
+		// Validation lets some containers never leave "terminated", so it is shown
+		// only of one that will not.
+		s.State.Waiting, s.LastTerminationState.Terminated = p.waiting(c, r), r.terminated()
+	default:
+		s.State.Terminated = r.terminated()
+		s.Ready = c.role == initial && p.succeeded(c, r)
+	}
+	return s
+}
+
+// ready reports whether a container can serve.
+func (p *Pod) ready(c *container) bool {
+	r := c.lastRan()
+	return (c.role == regular || c.role == sidecar) && r != nil && r.running() && r.Ready && !r.Retired && p.inCurrentSandbox(r)
+}
+
+func (r *run) terminated() *v1.ContainerStateTerminated {
+	return &v1.ContainerStateTerminated{
+		ExitCode: r.Outcome.Code, Reason: r.Outcome.Reason, Message: r.Outcome.Message,
+		StartedAt: stamp(r.StartedAt), FinishedAt: stamp(r.Outcome.FinishedAt), ContainerID: r.ID,
+	}
+}
+
+// waiting says why a container is not running. Its last run may be nil.
+func (p *Pod) waiting(c *container, last *run) *v1.ContainerStateWaiting {
+	why := Problem{Reason: "ContainerCreating"}
+	if len(p.spec.Spec.InitContainers) > 0 && (last == nil || c.role == initial || len(p.uninitialized()) > 0) {
+		why.Reason = "PodInitializing"
+	}
+	switch {
+	case p.held.Reason != "":
+		why = p.held
+	case c.ImageFailure.Reason != "":
+		why = c.ImageFailure
+	case last != nil && c.Crash.Until != 0 && (c.StartFailure.Reason == "" || last.Stop.Cause == CausePostStart):
+		why = Problem{
+			Reason:  "CrashLoopBackOff",
+			Message: fmt.Sprintf("back-off %v restarting failed container=%s pod=%s", c.Crash.Delay, c.name, p.describe()),
+		}
+	case c.StartFailure.Reason != "":
+		why = c.StartFailure
+	case last != nil && last.Retired:
+		why.Reason = "RestartingAllContainers"
+	default:
+		obstacle := p.obstacle()
+		why = Problem{Reason: cmp.Or(obstacle.Reason, why.Reason), Message: obstacle.Message}
+	}
+	return &v1.ContainerStateWaiting{Reason: why.Reason, Message: why.Message}
+}
+
+// obstacle returns an error of the volumes or the sandbox that will not pass by
+// itself. The others change too often to write each to an API server, and are events.
+func (p *Pod) obstacle() Problem {
+	for _, f := range p.calls.failed {
+		var reason string
+		if f.key.verb == verbMount {
+			reason = backend.ReasonOf(f.err)
+		} else if f.key.verb != verbRunSandbox {
+			continue
+		}
+		class := backend.ClassOf(f.err)
+		if reason != "" || class == backend.ErrUnsupported || class == backend.ErrPermanent || p.id.Origin == podspec.SourceRun {
+			return Problem{Reason: reason, Message: clip(f.err.Error(), maxDetail)}
+		}
+	}
+	return Problem{}
+}
+
+func (p *Pod) mounts(c *container) []v1.VolumeMountStatus {
+	var mounts []v1.VolumeMountStatus
+	for _, m := range c.spec.VolumeMounts {
+		status := v1.VolumeMountStatus{Name: m.Name, MountPath: m.MountPath, ReadOnly: m.ReadOnly}
+		if m.ReadOnly {
+			mode := v1.RecursiveReadOnlyDisabled
+			if asked := m.RecursiveReadOnly; asked != nil &&
+				(*asked == v1.RecursiveReadOnlyEnabled || *asked == v1.RecursiveReadOnlyIfPossible && p.node.RecursiveReadOnly) {
+				mode = v1.RecursiveReadOnlyEnabled
+			}
+			status.RecursiveReadOnly = &mode
+		}
+		mounts = append(mounts, status)
+	}
+	return mounts
+}
+
+// stamp returns a time as the API server stores it.
+func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }

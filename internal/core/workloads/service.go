@@ -1,0 +1,105 @@
+package workloads
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/keelet/keelet/internal/manifest"
+)
+
+// PodIndex finds the pods of a Service without looking at every pod.
+type PodIndex map[podLabel][]*v1.Pod
+
+type podLabel struct{ namespace, key, value string }
+
+// NewPodIndex indexes pods by their labels.
+func NewPodIndex(pods []*v1.Pod) PodIndex {
+	index := PodIndex{}
+	for _, pod := range pods {
+		for key, value := range pod.Labels {
+			label := podLabel{pod.Namespace, key, value}
+			index[label] = append(index[label], pod)
+		}
+	}
+	return index
+}
+
+// SelectedBy returns the pods that a Service stands for, in the order in which they were given.
+func (index PodIndex) SelectedBy(service *v1.Service) []*v1.Pod {
+	var fewest []*v1.Pod
+	for key, value := range service.Spec.Selector {
+		pods := index[podLabel{service.Namespace, key, value}]
+		if len(pods) == 0 {
+			return nil
+		}
+		if fewest == nil || len(pods) < len(fewest) {
+			fewest = pods
+		}
+	}
+	selector := labels.SelectorFromValidatedSet(service.Spec.Selector)
+	return slices.DeleteFunc(slices.Clone(fewest), func(pod *v1.Pod) bool { return !selector.Matches(labels.Set(pod.Labels)) })
+}
+
+func (p *Plan) addServices(objects []*manifest.Object) {
+	pods := make([]*v1.Pod, len(p.Pods))
+	for i, pod := range p.Pods {
+		pods[i] = pod.Pod
+	}
+	index, anyOnHost := NewPodIndex(pods), slices.ContainsFunc(pods, OnHost)
+	for _, object := range objects {
+		if service, ok := object.Value.(*v1.Service); ok {
+			p.addService(object, service, index.SelectedBy(service), anyOnHost)
+		}
+	}
+}
+
+// addService notes where a plain name falls short of a Service.
+func (p *Plan) addService(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyOnHost bool) {
+	if service.Spec.Type == v1.ServiceTypeExternalName {
+		p.notef(object, "spec.type", "skipped: an ExternalName needs a cluster's DNS")
+		return
+	}
+	p.Services = append(p.Services, service)
+	if len(selected) == 0 {
+		p.notef(object, "spec.selector", "selects no pod, so its name does not resolve")
+		return
+	}
+	pod := selected[0]
+	if len(selected) > 1 {
+		p.notef(object, "spec.selector", "selects %d pods; its name resolves to all their addresses", len(selected))
+	}
+	if anyOnHost {
+		p.notef(object, "", "host processes cannot resolve its name; they can use the pod's address")
+	}
+	for i, port := range service.Spec.Ports {
+		field := fmt.Sprintf("spec.ports[%d]", i)
+		switch target := targetPort(port.TargetPort, pod); {
+		case target == 0:
+			p.notef(object, field+".targetPort", "pod %s has no port named %q", pod.Name, port.TargetPort.StrVal)
+		case target != port.Port:
+			p.notef(object, field, "ports are not mapped: connect to %s:%d, not %[1]s:%[3]d", service.Name, target, port.Port)
+		}
+	}
+	if service.Spec.Type != v1.ServiceTypeClusterIP {
+		p.notef(object, "spec.type", "a %s opens no port on this machine: use the pod's address, or a hostPort", service.Spec.Type)
+	}
+}
+
+// targetPort returns 0 for a name that the pod lacks.
+func targetPort(target intstr.IntOrString, pod *v1.Pod) int32 {
+	if target.Type == intstr.Int {
+		return target.IntVal
+	}
+	for _, c := range manifest.Containers(&pod.Spec) {
+		for _, port := range c.Ports {
+			if port.Name == target.StrVal {
+				return port.ContainerPort
+			}
+		}
+	}
+	return 0
+}

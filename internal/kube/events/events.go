@@ -1,0 +1,260 @@
+// Package events sends the events of pods and of the node to the API server.
+//
+// Recording never blocks and never fails. Repeats become one event with a count,
+// a noisy container is limited without silencing others, and an outage is
+// bridged by a bounded queue.
+package events
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/kube"
+)
+
+const (
+	// Events wait for a lull, up to maxDelay, so that the starts and stops that they
+	// tell of have the API server and the processors first.
+	lull     = 400 * time.Millisecond
+	maxDelay = 3 * time.Second
+
+	// lastDelay is how long the events that were held may take once the agent stops.
+	lastDelay = time.Second
+
+	maxQueued  = 2048
+	maxMessage = 4096
+	// Each topic may send topicBurst events, then one each topicRefill.
+	topicBurst  = 25
+	topicRefill = time.Minute
+	// maxRefusals keeps one event that the server will not take from blocking the rest.
+	maxRefusals = 3
+)
+
+// Config configures a [Recorder].
+type Config struct {
+	Client *kube.Client
+	Node   string
+	// QPS and Burst limit the whole node. A QPS of zero means no limit.
+	QPS, Burst int
+	Log        *slog.Logger
+}
+
+// Recorder records events, and sends them while Run runs.
+type Recorder struct {
+	cfg   Config
+	queue chan *series
+
+	mu         sync.Mutex
+	series     recent[key, *series]
+	limits     recent[topic, *rate.Limiter]
+	lastName   int64
+	lastQueued time.Time
+	nodeUID    types.UID
+}
+
+// topic is what is limited: one reason, about one container or object.
+type topic struct {
+	kind, namespace, name, fieldPath string
+	uid                              types.UID
+	reason                           string
+}
+
+type key struct {
+	topic
+	eventType, message string
+}
+
+// series is an event and its repeats.
+type series struct {
+	key
+	id          int64
+	first       time.Time
+	annotations map[string]string
+	// stored belongs to Run, and the rest to Recorder.mu.
+	stored bool
+	last   time.Time
+	count  int32
+	queued bool
+}
+
+// New returns a Recorder.
+func New(cfg Config) *Recorder { return &Recorder{cfg: cfg, queue: make(chan *series, maxQueued)} }
+
+// Pod records an event of a pod, or of the container at fieldPath.
+func (r *Recorder) Pod(pod *v1.Pod, fieldPath, eventType, reason, message string) {
+	r.AnnotatedPod(pod, fieldPath, eventType, reason, message, nil)
+}
+
+// AnnotatedPod is [Recorder.Pod] with annotations, which must not be modified afterwards.
+func (r *Recorder) AnnotatedPod(pod *v1.Pod, fieldPath, eventType, reason, message string, annotations map[string]string) {
+	r.record(key{topic{"Pod", pod.Namespace, pod.Name, fieldPath, pod.UID, reason}, eventType, message}, annotations)
+}
+
+// Node records an event of the node.
+func (r *Recorder) Node(eventType, reason, message string) {
+	// kubectl describe also finds a node's events that have its name as the UID, which
+	// serves until the real one is known.
+	r.record(key{topic{kind: "Node", name: r.cfg.Node, uid: types.UID(r.cfg.Node), reason: reason}, eventType, message}, nil)
+}
+
+// SetNodeUID gives the UID for the node's events that are yet to be sent.
+func (r *Recorder) SetNodeUID(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.nodeUID = uid
+}
+
+// Forget drops the counts and limits of a pod that has gone. Its queued events are still sent.
+func (r *Recorder) Forget(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.series.forget(func(k key) bool { return k.uid == uid })
+	r.limits.forget(func(t topic) bool { return t.uid == uid })
+}
+
+func (r *Recorder) record(k key, annotations map[string]string) {
+	if len(k.message) > maxMessage {
+		k.message = k.message[:maxMessage] + "…"
+	}
+	k.message = strings.ToValidUTF8(k.message, "\uFFFD")
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	s := r.series.get(k, func() *series {
+		r.lastName = max(r.lastName+1, now.UnixNano())
+		return &series{key: k, id: r.lastName, first: now, annotations: annotations}
+	})
+	// A repeat that is not sent still counts, and shows in the next that is.
+	s.count++
+	s.last = now
+	limit := r.limits.get(k.topic, func() *rate.Limiter { return rate.NewLimiter(rate.Every(topicRefill), topicBurst) })
+	if s.queued || !limit.AllowN(now, 1) {
+		return
+	}
+	select {
+	case r.queue <- s:
+		s.queued, r.lastQueued = true, now
+	default:
+	}
+}
+
+// Run sends events, in order, until the context ends. It then tries once, briefly, to
+// send those that it still holds.
+func (r *Recorder) Run(ctx context.Context) {
+	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSending()
+	defer context.AfterFunc(ctx, func() {
+		wait.For(sending, lastDelay)
+		stopSending()
+	})()
+
+	limit := rate.NewLimiter(rate.Inf, 0)
+	if r.cfg.QPS > 0 {
+		limit = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
+	}
+	trouble := kube.Trouble{Log: r.cfg.Log, Task: "send events"}
+	for backlog := false; ; backlog = len(r.queue) > 0 {
+		var s *series
+		select {
+		case s = <-r.queue:
+		case <-ctx.Done():
+			if len(r.queue) == 0 {
+				return
+			}
+			s = <-r.queue
+		}
+		if !backlog {
+			r.awaitLull(ctx)
+		}
+		if limit.Wait(sending) != nil {
+			return
+		}
+		r.deliver(ctx, sending, s, &trouble)
+	}
+}
+
+func (r *Recorder) awaitLull(ctx context.Context) {
+	giveUp := time.Now().Add(maxDelay)
+	for {
+		r.mu.Lock()
+		left := min(time.Until(r.lastQueued.Add(lull)), time.Until(giveUp))
+		r.mu.Unlock()
+		if left <= 0 || !wait.For(ctx, left) {
+			return
+		}
+	}
+}
+
+// deliver retries until ctx ends. Its requests end with sending.
+func (r *Recorder) deliver(ctx, sending context.Context, s *series, trouble *kube.Trouble) {
+	r.mu.Lock()
+	s.queued = false
+	event := r.eventLocked(s)
+	r.mu.Unlock()
+
+	retry := kube.Backoff{Max: 5 * time.Second}
+	for refusals := 0; refusals < maxRefusals; {
+		err := r.send(sending, s, event)
+		// The events of a namespace that is being deleted are of no use to anyone.
+		if apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) || apierrors.IsNotFound(err) {
+			return
+		}
+		trouble.Note(err)
+		if kube.Refused(err) {
+			refusals++
+		}
+		if err == nil || !r.cfg.Client.Pause(ctx, retry.Next()) {
+			return
+		}
+	}
+}
+
+func (r *Recorder) send(ctx context.Context, s *series, event *v1.Event) error {
+	events := r.cfg.Client.Events(event.Namespace)
+	if s.stored {
+		patch := fmt.Appendf(nil, `{"count":%d,"lastTimestamp":%q}`, event.Count, event.LastTimestamp.UTC().Format(time.RFC3339))
+		// The server drops events after an hour.
+		if _, err := events.Patch(ctx, event.Name, patch); !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	_, err := events.Create(ctx, event)
+	if apierrors.IsAlreadyExists(err) {
+		err = nil // An earlier try landed after all.
+	}
+	s.stored = err == nil
+	return err
+}
+
+func (r *Recorder) eventLocked(s *series) *v1.Event {
+	suffix := fmt.Sprintf(".%x", s.id)
+	stem := strings.TrimRight(s.name[:min(len(s.name), 253-len(suffix))], ".-")
+	event := &v1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: s.namespace, Name: stem + suffix, Annotations: s.annotations},
+		InvolvedObject: v1.ObjectReference{APIVersion: "v1", Kind: s.kind, Namespace: s.namespace, Name: s.name, UID: s.uid, FieldPath: s.fieldPath},
+		Type:           s.eventType, Reason: s.reason, Message: s.message,
+		Count: s.count, FirstTimestamp: metav1.NewTime(s.first), LastTimestamp: metav1.NewTime(s.last),
+		// Tools select a node agent's events by this name.
+		Source:              v1.EventSource{Component: "kubelet", Host: r.cfg.Node},
+		ReportingController: "kubelet", ReportingInstance: r.cfg.Node,
+	}
+	if s.kind == "Node" && r.nodeUID != "" {
+		event.InvolvedObject.UID = r.nodeUID
+	}
+	if event.Namespace == "" {
+		event.Namespace = metav1.NamespaceDefault
+	}
+	return event
+}

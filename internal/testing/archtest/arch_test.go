@@ -1,0 +1,205 @@
+package archtest
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const (
+	module = "github.com/keelet/keelet/"
+	root   = "../../.."
+)
+
+// pure are the packages that decide. The simulator replays them from a seed.
+var pure = []string{"internal/core/lifecycle", "internal/core/ledger", "internal/core/statussync", "internal/core/providersync", "internal/base/podspec"}
+
+// rule forbids packages to import others. A name also stands for all below it.
+type rule struct {
+	// from is nil for every package.
+	from, except, banned []string
+	// deep extends the rule to what the module's own packages import in turn.
+	deep bool
+	why  string
+}
+
+var rules = []rule{
+	{
+		from: pure, deep: true,
+		banned: []string{"k8s.io/client-go", "k8s.io/cri-api", "google.golang.org/grpc"},
+		why:    "the core knows no transport",
+	},
+	{
+		from:   pure,
+		banned: []string{"os", "io", "net", "syscall", "sync", "context", "log", "math/rand", "crypto/rand", "runtime", "unsafe"},
+		why:    "the core has no I/O, lock or chance, so the same inputs give the same effects",
+	},
+	{
+		from: []string{"backend"}, deep: true,
+		banned: []string{"internal/core/lifecycle", "internal/core/ledger", "internal/agent", "internal/agent/source", "internal/agent/podenv"},
+		why:    "a backend knows no policy",
+	},
+	{
+		from: []string{"internal/agent"}, deep: true,
+		banned: []string{"k8s.io/client-go", "k8s.io/cri-api", "internal/kube", "internal/kube/status", "provider"},
+		why:    "the engine serves a machine with no cluster, and a node with no CRI",
+	},
+	{
+		from: []string{".", "internal/app/providernode"}, deep: true,
+		banned: []string{"backend/cri", "backend/host", "backend/hollow", "internal/sys/cgroup", "internal/sys/volume", "internal/app/cluster", "k8s.io/cri-api", "k8s.io/cri-client"},
+		why:    "the library links no CRI or cgroup code",
+	},
+	{
+		except: []string{"backend", "internal/app/cli", "internal/app/fleet", "cmd"},
+		banned: []string{"backend/cri", "backend/host", "backend/hollow"},
+		why:    "the command line alone chooses backends, so that a library user links none",
+	},
+	{
+		except: []string{"backend", "internal/sys/volume", "internal/sys/cgroup", "internal/sys/crilog"},
+		banned: []string{"internal/sys/cgroup", "internal/sys/crilog", "k8s.io/cri-api"},
+		why:    "only a backend may assume that pods run on this machine",
+	},
+	{
+		except: []string{"backend", "internal/sys/volume", "internal/app/standalone"},
+		banned: []string{"internal/sys/volume"},
+		why:    "only a backend puts volumes in place; `keelet run` needs the safe removal for its claims",
+	},
+	{
+		except: []string{"internal/app/cli", "cmd", "backend/host"},
+		banned: []string{"os/signal"},
+		why:    "signals belong to the program; the host backend's supervisor is one",
+	},
+	{
+		except: []string{"provider"},
+		banned: []string{"github.com/virtual-kubelet", "k8s.io/apiserver", "k8s.io/client-go/kubernetes", "k8s.io/client-go/informers", "github.com/google/cadvisor"},
+		why:    "linked code is resident memory",
+	},
+}
+
+func under(name string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(p string) bool { return name == p || strings.HasPrefix(name, p+"/") })
+}
+
+// sources parses the module's packages without their tests, for every platform.
+func sources(t *testing.T) (*token.FileSet, map[string][]*ast.File) {
+	t.Helper()
+	files, packages := token.NewFileSet(), map[string][]*ast.File{}
+	err := filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
+		if err != nil || path == root {
+			return err
+		}
+		if d.IsDir() {
+			if _, err := os.Stat(filepath.Join(path, "go.mod")); err == nil || d.Name() == "testdata" || strings.HasPrefix(d.Name(), ".") {
+				return filepath.SkipDir
+			}
+		}
+		if !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return nil
+		}
+		file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
+		name, _ := filepath.Rel(root, filepath.Dir(path))
+		packages[name] = append(packages[name], file)
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range pure {
+		if len(packages[name]) == 0 {
+			t.Fatalf("found no source of %s", name)
+		}
+	}
+	return files, packages
+}
+
+// A rule that names a package which has moved would match nothing, and pass.
+func TestRulesNameOnlyPackagesThatExist(t *testing.T) {
+	_, packages := sources(t)
+	for _, r := range rules {
+		for _, name := range slices.Concat(r.from, r.except, r.banned) {
+			top, _, _ := strings.Cut(name, "/")
+			if !slices.Contains([]string{".", "backend", "cmd", "internal"}, top) {
+				continue
+			}
+			if !slices.ContainsFunc(slices.Collect(maps.Keys(packages)), func(p string) bool { return under(p, []string{name}) }) {
+				t.Errorf("there is no package %s, which is named by the rule that %s", name, r.why)
+			}
+		}
+	}
+}
+
+func TestImportRules(t *testing.T) {
+	_, packages := sources(t)
+	imports := map[string][]string{}
+	for name, files := range packages {
+		for _, file := range files {
+			for _, spec := range file.Imports {
+				path, _ := strconv.Unquote(spec.Path.Value)
+				imports[name] = append(imports[name], strings.TrimPrefix(path, module))
+			}
+		}
+	}
+	for _, r := range rules {
+		for name := range packages {
+			if r.from != nil && !under(name, r.from) || under(name, r.except) {
+				continue
+			}
+			seen := map[string]bool{}
+			var visit func(chain []string)
+			visit = func(chain []string) {
+				for _, next := range imports[chain[len(chain)-1]] {
+					if seen[next] {
+						continue
+					}
+					seen[next] = true
+					if under(next, r.banned) {
+						t.Errorf("%s imports %s, but %s", strings.Join(chain, " → "), next, r.why)
+					} else if r.deep {
+						visit(append(slices.Clone(chain), next))
+					}
+				}
+			}
+			visit([]string{name})
+		}
+	}
+}
+
+func TestCoreIsPure(t *testing.T) {
+	clock := []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "Tick", "NewTimer", "NewTicker"}
+	files, packages := sources(t)
+	for _, name := range pure {
+		for _, file := range packages[name] {
+			ast.Inspect(file, func(node ast.Node) bool {
+				switch n := node.(type) {
+				case *ast.GoStmt, *ast.ChanType, *ast.SelectStmt:
+					t.Errorf("%s: the core has no goroutine or channel", files.Position(n.Pos()))
+				case *ast.SelectorExpr:
+					if x, ok := n.X.(*ast.Ident); ok && (x.Name == "time" || x.Name == "metav1") && slices.Contains(clock, n.Sel.Name) {
+						t.Errorf("%s: the core reads no clock; time is an input", files.Position(n.Pos()))
+					}
+				}
+				return true
+			})
+		}
+	}
+}
+
+func TestModuleCanBeInstalled(t *testing.T) {
+	text, err := os.ReadFile(filepath.Join(root, "go.mod"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, banned := range []string{"\nreplace", "k8s.io/kubernetes "} {
+		if strings.Contains(string(text), banned) {
+			t.Errorf("go.mod has %q, which breaks `go install` and every importer", banned)
+		}
+	}
+}

@@ -1,0 +1,192 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/lifecycle"
+)
+
+// land carries out a call, as the contract of package backend describes it.
+func (c *call) land() {
+	w, p, r := c.worker.agent.world, c.worker.pod, c.run
+	var result lifecycle.Result
+	switch a := c.Action.(type) {
+	case lifecycle.Look:
+		result.Found = p.inspect()
+	case lifecycle.Mount:
+		p.directory, p.mounted = true, true
+	case lifecycle.RunSandbox:
+		c.noteLanding()
+		result.Found.Sandboxes = []backend.Sandbox{w.runSandbox(p, a.Attempt, c.abandoned()).report(p)}
+	case lifecycle.StopSandbox:
+		if s := c.sandbox; s != nil {
+			w.endSandbox(p, s, true)
+			s.stopped = true
+		}
+	case lifecycle.RemoveSandbox:
+		if s := c.sandbox; s != nil {
+			w.removeSandbox(p, s)
+		}
+	case lifecycle.FindImage:
+		if result.Image.ID = a.Image; !slices.Contains(w.runtime.images, a.Image) {
+			result.Err = backend.ErrAbsent
+		}
+	case lifecycle.PullImage:
+		w.runtime.images, result.Image.ID = append(w.runtime.images, a.Image), a.Image
+	case lifecycle.Create:
+		result = c.create(a)
+	case lifecycle.Start:
+		result = c.start()
+	case lifecycle.Stop:
+		c.stop(a)
+		return
+	case lifecycle.Remove:
+		if r != nil {
+			w.remove(r)
+			r.logged = false
+		}
+	case lifecycle.Probe:
+		result = c.probe(a)
+	case lifecycle.Hook:
+		c.hook(a)
+		return
+	case lifecycle.Resize:
+		for _, id := range a.Containers {
+			if r := p.held(id); r != nil {
+				r.milliCPU = milliCPUOf(&specOf(a.Pod, id.Name).Resources)
+			}
+		}
+	case lifecycle.Release:
+		p.mounted = false
+	case lifecycle.RemovePod:
+		w.removePod(p)
+	}
+	c.answer(result)
+}
+
+func (c *call) noteLanding() {
+	if c.abandoned() {
+		c.worker.agent.world.note(landedLate)
+	}
+}
+
+func found(r *run) lifecycle.Result {
+	if r == nil || r.removed {
+		return lifecycle.Result{Err: backend.ErrAbsent}
+	}
+	return lifecycle.Result{Found: backend.Pod{Containers: []backend.Container{r.report()}}}
+}
+
+func (c *call) create(a lifecycle.Create) lifecycle.Result {
+	w, p := c.worker.agent.world, c.worker.pod
+	if r := p.held(a.RunID); r != nil {
+		return found(r)
+	}
+	spec := specOf(c.spec, a.Name)
+	if c.sandbox == nil || !c.abandoned() && (c.sandbox.removed || !slices.Contains(w.runtime.images, a.Image.ID)) {
+		return found(nil)
+	}
+	c.noteLanding()
+	r := &run{
+		pod: p, member: c.member, sandbox: c.sandbox, attempt: a.Attempt, late: c.abandoned(),
+		hash: backend.Hash(spec), image: spec.Image, milliCPU: milliCPUOf(a.Resources),
+	}
+	r.forgotten = p.amnesia && c.worker.agent.dead
+	r.noteChange()
+	w.create(r)
+	return found(r)
+}
+
+func (c *call) start() lifecycle.Result {
+	w, r := c.worker.agent.world, c.run
+	switch {
+	case r == nil || r.removed || r.state != backend.Created:
+	case r.sandbox.removed:
+		// Only a create that landed late leaves a container without a sandbox.
+		r.state, r.exit = backend.Exited, &backend.Exit{Code: codeStartError, Reason: "StartError", FinishedAt: w.wall()}
+		r.started, r.exited, r.pod.irregular = w.now, w.now, true
+	case !r.sandbox.ready:
+		c.excuse(0)
+		return lifecycle.Result{Err: backend.ErrRetry}
+	default:
+		c.noteLanding()
+		if w.start(r); w.strikes(&c.dice, startFailed) {
+			w.log(r.pod, "FAULT: the command of %v cannot be run", r)
+			w.exit(r, codeStartError, "StartError")
+		}
+	}
+	return found(r)
+}
+
+func (c *call) stop(a lifecycle.Stop) {
+	w, r := c.worker.agent.world, c.run
+	if r == nil || !r.alive() {
+		c.stopped()
+		return
+	}
+	w.signal(r)
+	r.stops = append(r.stops, c)
+	// The kill goes with the call that asked for it.
+	w.after(max(w.when(a.Deadline)-w.now, 0), func() {
+		if !c.abandoned() && r.alive() {
+			w.note(killedAtDeadline)
+			w.exit(r, codeKilled, "Error")
+		}
+	})
+}
+
+func (c *call) stopped() {
+	if c.run != nil {
+		c.run.obscure = false
+	}
+	c.answer(found(c.run))
+}
+
+func (c *call) probe(a lifecycle.Probe) (result lifecycle.Result) {
+	switch r := c.run; {
+	case r == nil || r.removed:
+		result.Err = backend.ErrAbsent
+	case a.Kind == backend.Readiness:
+		result.Probe.Passed = r.alive() && !r.unready
+	default:
+		result.Probe.Passed = r.alive() && !r.sick
+	}
+	return result
+}
+
+func (c *call) hook(a lifecycle.Hook) {
+	w, r := c.worker.agent.world, c.run
+	if r == nil || !r.alive() {
+		c.fail(pick(&c.dice, backend.ErrAbsent, backend.ErrPermanent))
+		return
+	}
+	kind := c.member.postStart
+	if a.Kind == backend.PreStop {
+		kind = c.member.preStop
+	} else {
+		r.postStarted = true
+	}
+	switch {
+	case w.strikes(&c.dice, hookFailed):
+		c.trouble("fails", 0)
+		if a.Kind == backend.PostStart {
+			r.accused = "its postStart hook"
+		}
+		c.fail(backend.ErrPermanent)
+		return
+	case kind == hungHook && a.Kind == backend.PreStop:
+		c.back = forever
+	case kind == hungHook && w.period == storm:
+		c.back = max(w.schedule.lastCue()+aftermath-w.now, 0)
+		c.excuse(c.back)
+	}
+	c.answer(lifecycle.Result{})
+}
+
+func (w *world) removePod(p *pod) {
+	p.directory, p.mounted = false, false
+	for r := range p.runs {
+		r.logged = false
+	}
+}

@@ -1,0 +1,256 @@
+package sim
+
+import (
+	"fmt"
+	"math"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/keelet/keelet/internal/core/lifecycle"
+)
+
+const (
+	forever time.Duration = math.MaxInt64 / 2
+	// aftermath is how long mishaps go on after the last cue.
+	aftermath = 5 * time.Second
+	// maxSteps ends a run that spins.
+	maxSteps = 200_000
+)
+
+type period int
+
+const (
+	storm period = iota
+	settling
+	quiet
+	encore
+	over
+)
+
+// world is one run: the clock, the models and the agent between them.
+type world struct {
+	schedule *Schedule
+	period   period
+	agenda   agenda
+	// now is the true time. The agent sees only the two clocks that follow from it.
+	now, bootedAt, skew time.Duration
+	boots               int
+	clockStepped        bool
+
+	pods    []*pod
+	runtime runtimeModel
+	api     apiServer
+	disk    outage
+	// agent is nil while none runs.
+	agent *agent
+	// armed holds the cues that wait for effects.
+	armed []*cue
+	luck  luck
+	// excused is until when a fault of the whole node may delay any pod.
+	excused time.Duration
+
+	Result
+	tracing bool
+}
+
+// Result is what came of a run.
+type Result struct {
+	// Broken is the first check that failed, and Detail says how. It is empty if none did.
+	Broken Check
+	Detail string
+	// Seen names the kinds of fault and outcome that occurred. See [Kinds].
+	Seen []string
+
+	mishaps []uint64
+	// cued holds when each line of the script was performed.
+	cued       []time.Duration
+	transcript []string
+}
+
+// Run plays the schedule.
+func (s Schedule) Run() Result { return s.run(false) }
+
+func (s Schedule) run(tracing bool) (result Result) {
+	w := &world{schedule: &s, tracing: tracing}
+	defer func() {
+		if cause := recover(); cause != nil {
+			w.fail(NoPanic, "%v\n%s", cause, debug.Stack())
+		}
+		result = w.Result
+	}()
+	for i := range s.pods {
+		w.pods = append(w.pods, newPod(i, &s.pods[i]))
+	}
+	w.cued = make([]time.Duration, len(s.script))
+	for i, c := range s.script {
+		c.line = i
+		w.after(c.at, func() { w.arm(&c) })
+	}
+	w.after(s.lastCue()+aftermath, w.endStorm)
+	w.startAgent()
+	for steps := 0; w.period != over && w.Broken == ""; steps++ {
+		if steps == maxSteps {
+			w.fail(GoesQuiet, "the run has taken %d steps", steps)
+		}
+		next := w.agenda.pop()
+		w.now = next.at
+		next.do()
+	}
+	return w.Result
+}
+
+func (w *world) arm(c *cue) {
+	if c.effects == 0 {
+		w.perform(c)
+		return
+	}
+	w.armed = append(w.armed, c)
+}
+
+// countEffect performs the cues that have waited for this effect.
+func (w *world) countEffect() {
+	for _, c := range slices.Clone(w.armed) {
+		if c.effects--; c.effects == 0 {
+			w.armed = slices.DeleteFunc(w.armed, func(other *cue) bool { return other == c })
+			w.perform(c)
+		}
+	}
+}
+
+func (w *world) perform(c *cue) {
+	w.cued[c.line] = w.now
+	if c.deed.do(w, w.pods[c.pod], &c.luck) {
+		w.note(c.deed.name)
+	}
+}
+
+func (w *world) after(d time.Duration, do func()) { w.agenda.push(w.now+d, do) }
+
+func (w *world) wall() time.Time {
+	return time.Unix(2_000_000_000, 0).UTC().Add(w.now + w.skew)
+}
+
+// uptimeAtStart keeps the agent's instants away from zero, which means none.
+const uptimeAtStart = 5 * time.Second
+
+func (w *world) time() lifecycle.Time {
+	return lifecycle.Time{Wall: w.wall(), Mono: lifecycle.Instant(w.now - w.bootedAt + uptimeAtStart)}
+}
+
+// when returns the true time of one of the agent's instants.
+func (w *world) when(i lifecycle.Instant) time.Duration {
+	return time.Duration(i) + w.bootedAt - uptimeAtStart
+}
+
+// luck counts the dice that have been handed out, for each stream of one owner.
+type luck struct {
+	owner uint64
+	drawn [streams]uint64
+}
+
+type stream int
+
+const (
+	lookStream stream = iota
+	sandboxStream
+	imageStream
+	createStream
+	startStream
+	stopStream
+	removeStream
+	probeStream
+	hookStream
+	volumeStream
+	recordStream
+	eventStream
+	processStream
+	requestStream
+	watchStream
+	agentStream
+	streams
+)
+
+func (w *world) dice(l *luck, s stream) dice {
+	l.drawn[s]++
+	return newDice(w.schedule.Seed, l.owner, uint64(s), l.drawn[s])
+}
+
+// strikes decides whether a mishap happens now.
+func (w *world) strikes(d *dice, kind mishap) bool {
+	id := d.next()
+	if w.period != storm || id%100 >= w.schedule.rates[kind] || w.schedule.only != nil && !slices.Contains(w.schedule.only, id) {
+		return false
+	}
+	w.mishaps = append(w.mishaps, id)
+	w.note(kind.String())
+	return true
+}
+
+// outage is a time during which something does not answer.
+type outage struct{ until time.Duration }
+
+func (w *world) out(o outage) bool { return w.now < o.until }
+
+// excuse extends the time for which a fault may delay things.
+func (w *world) excuse(until *time.Duration, d time.Duration) { *until = max(*until, w.now+d) }
+
+func (w *world) note(kind string) {
+	if !slices.Contains(w.Seen, kind) {
+		w.Seen = append(w.Seen, kind)
+	}
+}
+
+func (w *world) log(who any, format string, args ...any) {
+	if w.tracing {
+		w.transcript = append(w.transcript, fmt.Sprintf("%8.3f  %-7v %s", w.now.Seconds(), who, fmt.Sprintf(format, args...)))
+	}
+}
+
+func (w *world) fail(check Check, format string, args ...any) {
+	if w.Broken == "" {
+		w.Broken, w.Detail = check, fmt.Sprintf(format, args...)
+		w.log("BROKEN", "%s: %s", check, w.Detail)
+		w.tracing = false
+	}
+}
+
+// agenda is a heap of what is to happen, by time and then by order of entry.
+type agenda struct {
+	entries []entry
+	entered uint64
+}
+
+type entry struct {
+	at    time.Duration
+	order uint64
+	do    func()
+}
+
+func (e *entry) before(other *entry) bool {
+	return e.at < other.at || e.at == other.at && e.order < other.order
+}
+
+func (a *agenda) push(at time.Duration, do func()) {
+	a.entered++
+	a.entries = append(a.entries, entry{at, a.entered, do})
+	for h, i := a.entries, len(a.entries)-1; i > 0 && h[i].before(&h[(i-1)/2]); i = (i - 1) / 2 {
+		h[i], h[(i-1)/2] = h[(i-1)/2], h[i]
+	}
+}
+
+func (a *agenda) pop() entry {
+	first, last := a.entries[0], len(a.entries)-1
+	a.entries[0] = a.entries[last]
+	a.entries = a.entries[:last]
+	for h, i := a.entries, 0; ; {
+		child := 2*i + 1
+		if child+1 < last && h[child+1].before(&h[child]) {
+			child++
+		}
+		if child >= last || !h[child].before(&h[i]) {
+			return first
+		}
+		h[i], h[child], i = h[child], h[i], child
+	}
+}
