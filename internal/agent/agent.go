@@ -1,5 +1,3 @@
-// Package agent wires sources, the ledger, workers and PLEGs into a node agent. It
-// decides nothing: all news goes to the ledger, and its orders are carried out.
 package agent
 
 import (

@@ -1,9 +1,3 @@
-// Package kube is keelet's client of the API server.
-//
-// It speaks protobuf through one REST client whose scheme has only the groups
-// that a node uses; client-go's typed clients would link every group. It has no
-// client-side rate limit unless it is given one, but slows down as soon as the server
-// says that it is overloaded.
 package kube
 
 import (

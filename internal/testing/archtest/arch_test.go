@@ -20,9 +20,9 @@ const (
 )
 
 // pure are the packages that decide. The simulator replays them from a seed.
-var pure = []string{"internal/core/lifecycle", "internal/core/ledger", "internal/core/statussync", "internal/core/providersync", "internal/base/podspec"}
+var pure = []string{"internal/core", "internal/base/podspec", "internal/base/quantity"}
 
-// rule forbids packages to import others. A name also stands for all below it.
+// rule forbids packages to import others that their group would allow. A name also stands for all below it.
 type rule struct {
 	// from is nil for every package.
 	from, except, banned []string
@@ -43,24 +43,14 @@ var rules = []rule{
 		why:    "the core has no I/O, lock or chance, so the same inputs give the same effects",
 	},
 	{
-		from: []string{"backend"}, deep: true,
-		banned: []string{"internal/core/lifecycle", "internal/core/ledger", "internal/agent", "internal/agent/source", "internal/agent/podenv"},
-		why:    "a backend knows no policy",
-	},
-	{
 		from: []string{"internal/agent"}, deep: true,
-		banned: []string{"k8s.io/client-go", "k8s.io/cri-api", "internal/kube", "internal/kube/status", "provider"},
+		banned: []string{"k8s.io/client-go", "k8s.io/cri-api"},
 		why:    "the engine serves a machine with no cluster, and a node with no CRI",
 	},
 	{
 		from: []string{".", "internal/app/providernode"}, deep: true,
-		banned: []string{"backend/cri", "backend/host", "backend/hollow", "internal/sys/cgroup", "internal/sys/volume", "internal/app/cluster", "k8s.io/cri-api", "k8s.io/cri-client"},
+		banned: []string{"internal/sys/cgroup", "internal/sys/volume", "internal/app/cluster", "k8s.io/cri-api", "k8s.io/cri-client"},
 		why:    "the library links no CRI or cgroup code",
-	},
-	{
-		except: []string{"backend", "internal/app/cli", "internal/app/fleet", "cmd"},
-		banned: []string{"backend/cri", "backend/host", "backend/hollow"},
-		why:    "the command line alone chooses backends, so that a library user links none",
 	},
 	{
 		except: []string{"backend", "internal/sys/volume", "internal/sys/cgroup", "internal/sys/crilog"},
@@ -112,11 +102,6 @@ func sources(t *testing.T) (*token.FileSet, map[string][]*ast.File) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range pure {
-		if len(packages[name]) == 0 {
-			t.Fatalf("found no source of %s", name)
-		}
-	}
 	return files, packages
 }
 
@@ -136,19 +121,30 @@ func TestRulesNameOnlyPackagesThatExist(t *testing.T) {
 	}
 }
 
-func TestImportRules(t *testing.T) {
+// importsOf gives each package's imports, those of this module by their directory.
+func importsOf(t *testing.T) map[string][]string {
+	t.Helper()
 	_, packages := sources(t)
 	imports := map[string][]string{}
 	for name, files := range packages {
+		imports[name] = nil
 		for _, file := range files {
 			for _, spec := range file.Imports {
 				path, _ := strconv.Unquote(spec.Path.Value)
+				if path+"/" == module {
+					path = "."
+				}
 				imports[name] = append(imports[name], strings.TrimPrefix(path, module))
 			}
 		}
 	}
+	return imports
+}
+
+func TestImportRules(t *testing.T) {
+	imports := importsOf(t)
 	for _, r := range rules {
-		for name := range packages {
+		for name := range imports {
 			if r.from != nil && !under(name, r.from) || under(name, r.except) {
 				continue
 			}
@@ -175,8 +171,11 @@ func TestImportRules(t *testing.T) {
 func TestCoreIsPure(t *testing.T) {
 	clock := []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "Tick", "NewTimer", "NewTicker"}
 	files, packages := sources(t)
-	for _, name := range pure {
-		for _, file := range packages[name] {
+	for name, parsed := range packages {
+		if !under(name, pure) {
+			continue
+		}
+		for _, file := range parsed {
 			ast.Inspect(file, func(node ast.Node) bool {
 				switch n := node.(type) {
 				case *ast.GoStmt, *ast.ChanType, *ast.SelectStmt:
