@@ -1,5 +1,5 @@
 // Command backend is a Kubernetes node whose containers are Go functions. It is
-// the example that docs/backends.md walks through.
+// the example that docs/library/backends.md walks through.
 package main
 
 import (

@@ -2,7 +2,7 @@
 // KubeletConfiguration files.
 //
 // The types here are the one list of those settings. The reader, the flags and
-// the tables in docs/configuration.md all follow from their tags:
+// the tables in docs/node/configuration.md all follow from their tags:
 //
 //	json      the field's name in a file; without it the setting is only a flag
 //	flag      the flag that overrides it

@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-var update = flag.Bool("update", false, "rewrite the tables in docs/configuration.md")
+var update = flag.Bool("update", false, "rewrite the tables in docs/node/configuration.md")
 
 func code(prefix, text string) string {
 	if text == "" {
@@ -60,7 +60,7 @@ func tables() string {
 }
 
 func TestDocsListEverySetting(t *testing.T) {
-	const path, marker = "../../docs/configuration.md", "<!-- The rest is written by: go test ./internal/config -update -->"
+	const path, marker = "../../docs/node/configuration.md", "<!-- The rest is written by: go test ./internal/config -update -->"
 	page, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
