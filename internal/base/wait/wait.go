@@ -1,4 +1,5 @@
-// Package wait holds the pause and the locks whose wait a context can cut short.
+// Package wait has the ways to wait that a context can cut short: a pause, a retry loop,
+// a lock for each key, and a wait for a call that cannot be interrupted.
 package wait
 
 import (

@@ -20,7 +20,7 @@ const (
 )
 
 // pure are the packages that decide. The simulator replays them from a seed.
-var pure = []string{"internal/core", "internal/base/podspec", "internal/base/quantity"}
+var pure = []string{"internal/core", "internal/base/backoff", "internal/base/podspec", "internal/base/quantity"}
 
 // rule forbids packages to import others that their group would allow. A name also stands for all below it.
 type rule struct {
