@@ -193,6 +193,6 @@ func (a *Agent) newWorker(o ledger.Spawn) *worker.Worker {
 		pod = lifecycle.New(config, o.Identity)
 	}
 	return worker.New(worker.Config{
-		Backend: c.Backends[o.Backend], Env: c.Env, Store: c.Store, Clock: c.Clock, Outlet: out, Worked: c.Metrics.PodWorked, Log: out.log,
+		Backend: c.Backends[o.Backend], Env: c.Env, Store: c.Store, Clock: c.Clock, Reporter: out, Worked: c.Metrics.PodWorked, Log: out.log,
 	}, pod)
 }

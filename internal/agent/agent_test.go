@@ -327,7 +327,7 @@ func TestReadingAndRestartingPods(t *testing.T) {
 		pod, _ := r.agent.Find("ns", "web")
 		current, _ := pod.Container("app", false)
 		previous, _ := pod.Container("app", true)
-		if current != key("web", 1) || previous != key("web", 0) || !strings.Contains(pod.Why.Exits[0].Story, "operator") {
+		if current != key("web", 1) || previous != key("web", 0) || !strings.Contains(pod.Why.Exits[0].Explanation, "operator") {
 			t.Errorf("keys %v and %v, and why: %+v", current, previous, pod.Why)
 		}
 		if _, err := pod.Container("other", false); !errors.Is(err, backend.ErrAbsent) {

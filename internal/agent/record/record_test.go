@@ -27,7 +27,7 @@ func sample(uid types.UID) *lifecycle.Record {
 	return &lifecycle.Record{
 		Identity: lifecycle.Identity{UID: uid, Namespace: "ns", Name: "web", Origin: podspec.SourceAPI, Backend: "host"},
 		Progress: lifecycle.Progress{
-			Admitted: true, StartTime: at, Since: 1, Sandboxes: 2, Resizing: true, Resources: resources, Ended: true, Gone: true,
+			Admitted: true, StartTime: at, AdmittedAt: 1, SandboxAttempts: 2, Resizing: true, Resources: resources, Ended: true, Gone: true,
 			Ending: lifecycle.Ending{Cause: lifecycle.CauseDeadline, Deadline: 3, Phase: v1.PodFailed, Problem: problem},
 		},
 		Boot: "boot", IPs: []string{"10.0.0.1"}, HostIPs: []string{"192.0.2.1"},
@@ -35,19 +35,19 @@ func sample(uid types.UID) *lifecycle.Record {
 			ObjectMeta: metav1.ObjectMeta{UID: uid, Namespace: "ns", Name: "web"},
 			Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "app", Image: "busybox"}}},
 		},
-		Transitions: []lifecycle.Transition{{Type: v1.PodReady, Status: v1.ConditionTrue, Time: at}},
-		Containers: []lifecycle.History{{
+		Transitions: []lifecycle.ConditionTransition{{Type: v1.PodReady, Status: v1.ConditionTrue, Time: at}},
+		Containers: []lifecycle.ContainerRecord{{
 			Name: "app",
 			Delays: lifecycle.Delays{
-				Crash: lifecycle.BackOff{Failures: 4, Delay: 5, Until: 6}, Counted: 7, Pull: lifecycle.BackOff{Failures: 8, Delay: 9, Until: 10},
+				CrashBackOff: lifecycle.BackOff{Failures: 4, Delay: 5, Until: 6}, CountedAttempts: 7, PullBackOff: lifecycle.BackOff{Failures: 8, Delay: 9, Until: 10},
 				ImageFailure: problem, StartFailure: problem,
 			},
 			Runs: []lifecycle.Run{{
 				Attempt: 11, Sandbox: 1, Stage: lifecycle.StageEnded, ID: "containerd://a", Hash: "8e45cbd0", Image: "busybox", ImageID: "sha256:b",
 				User: &v1.ContainerUser{Linux: &v1.LinuxContainerUser{UID: 12}}, Resources: resources, PodResources: resources,
-				StartedAt: at, Since: 13,
-				Hooked: true, Started: true, Ready: true, Retired: true,
-				Stop:    lifecycle.Stopping{Cause: lifecycle.CauseLiveness, Detail: "refused", Began: 14, Deadline: 15, Hooked: true, Signalled: 16},
+				StartedAt: at, RunningSince: 13,
+				PostStartDone: true, Started: true, Ready: true, BeforeRestartAll: true,
+				Stop:    lifecycle.StopRequest{Cause: lifecycle.CauseLiveness, Detail: "refused", Began: 14, Deadline: 15, PreStopDone: true, Signalled: 16},
 				Outcome: lifecycle.Outcome{Basis: lifecycle.Observed, Code: 137, Reason: "Error", Message: "bye", FinishedAt: at},
 			}},
 		}},
@@ -81,7 +81,7 @@ func TestFormat1StillOpens(t *testing.T) {
 func TestStoresKeepTheNewestRecord(t *testing.T) {
 	for name, store := range map[string]record.Store{"dir": open(t, t.TempDir()), "memory": record.NewMemory()} {
 		newest := sample("b")
-		newest.Sandboxes++
+		newest.SandboxAttempts++
 		for _, r := range []*lifecycle.Record{sample("b"), sample("c"), sample("a"), newest} {
 			save(t, store, r)
 		}

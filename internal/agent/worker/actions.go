@@ -9,18 +9,18 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// hands carry out one pod's actions.
-type hands struct {
+// executor carry out one pod's actions.
+type executor struct {
 	*Config
 	ref backend.PodRef
 	// env is nil for an orphan, which is only ever stopped and removed.
 	env *podenv.Pod
 }
 
-func (h hands) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Result) {
+func (h executor) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Result) {
 	b := h.Backend
 	switch a := action.(type) {
-	case lifecycle.Look:
+	case lifecycle.Inspect:
 		r.Found, r.Err = b.Inspect(ctx, h.ref)
 	case lifecycle.Mount:
 		r.Err = h.env.Mount(ctx)
@@ -70,7 +70,7 @@ func found(c backend.Container, err error) (backend.Pod, error) {
 	return backend.Pod{Containers: []backend.Container{c}}, nil
 }
 
-func (h hands) runSandbox(ctx context.Context, a lifecycle.RunSandbox) (backend.Pod, error) {
+func (h executor) runSandbox(ctx context.Context, a lifecycle.RunSandbox) (backend.Pod, error) {
 	spec, err := h.env.Sandbox(ctx, a.Attempt)
 	if err != nil {
 		return backend.Pod{}, err
@@ -82,7 +82,7 @@ func (h hands) runSandbox(ctx context.Context, a lifecycle.RunSandbox) (backend.
 	return backend.Pod{Sandboxes: []backend.Sandbox{sandbox}}, nil
 }
 
-func (h hands) create(ctx context.Context, a lifecycle.Create) (backend.Container, error) {
+func (h executor) create(ctx context.Context, a lifecycle.Create) (backend.Container, error) {
 	request := podenv.ContainerRequest{
 		Name: a.Name, Attempt: a.Attempt, Sandbox: a.Sandbox, IPs: a.IPs, HostIPs: a.HostIPs, Image: a.Image,
 	}
@@ -96,11 +96,11 @@ func (h hands) create(ctx context.Context, a lifecycle.Create) (backend.Containe
 	return h.Backend.CreateContainer(ctx, spec)
 }
 
-func (h hands) target(t lifecycle.Target) probe.Target {
+func (h executor) target(t lifecycle.Target) probe.Target {
 	return probe.Target{Backend: h.Backend, Key: t.Key(h.ref), Container: t.Container, IP: t.IP}
 }
 
-func (h hands) resize(ctx context.Context, a lifecycle.Resize) error {
+func (h executor) resize(ctx context.Context, a lifecycle.Resize) error {
 	resizer, ok := h.Backend.(backend.Resizer)
 	if !ok {
 		return backend.Errorf(backend.ErrUnsupported, "the pod's runtime cannot change resources in place")

@@ -8,25 +8,25 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// work is a stretch of time in which a pod has calls in flight for one operation. It is
+// timedOperation is a stretch of time in which a pod has calls in flight for one operation. It is
 // what one sync of a pod is to the kubelet.
-type work struct {
+type timedOperation struct {
 	// operation is empty while the pod is at rest.
 	operation string
 	began     time.Time
 }
 
-// timeWork reports the stretch of work that has just ended, if one has.
-func (w *Worker) timeWork() {
+// timeOperation reports the stretch of work that has just ended, if one has.
+func (w *Worker) timeOperation() {
 	operation := w.operation()
-	if operation == w.work.operation || w.config.Worked == nil {
+	if operation == w.timed.operation || w.config.Worked == nil {
 		return
 	}
 	now := time.Now()
-	if w.work.operation != "" {
-		w.config.Worked(w.work.operation, now.Sub(w.work.began))
+	if w.timed.operation != "" {
+		w.config.Worked(w.timed.operation, now.Sub(w.timed.began))
 	}
-	w.work = work{operation, now}
+	w.timed = timedOperation{operation, now}
 }
 
 // operation says in the kubelet's words what the calls in flight are for.

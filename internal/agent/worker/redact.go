@@ -11,7 +11,7 @@ import (
 
 // redact keeps Secrets out of events, logs, the status and the record. Probes and hooks
 // print what they like, and runtimes quote commands in their errors.
-func (h hands) redact(ctx context.Context, action lifecycle.Action, r lifecycle.Result) lifecycle.Result {
+func (h executor) redact(ctx context.Context, action lifecycle.Action, r lifecycle.Result) lifecycle.Result {
 	if h.env == nil {
 		// An orphan's Secrets are not known, so they could not be found in its output.
 		r.HookOutput = ""
@@ -44,7 +44,7 @@ func (w *Worker) RedactOutput(ctx context.Context, key backend.ContainerKey, out
 }
 
 // redactEvent does not wait, since it runs between the pod's steps.
-func (w *Worker) redactEvent(ctx context.Context, event lifecycle.Sighted) lifecycle.Sighted {
+func (w *Worker) redactEvent(ctx context.Context, event lifecycle.RuntimeEvent) lifecycle.RuntimeEvent {
 	if w.env != nil {
 		ctx, cancel := context.WithCancel(ctx)
 		cancel()

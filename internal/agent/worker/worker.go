@@ -20,18 +20,18 @@ import (
 
 // Config is what a worker works with.
 type Config struct {
-	Backend backend.Backend
-	Env     *podenv.Env
-	Store   record.Store
-	Clock   Clock
-	Outlet  Outlet
+	Backend  backend.Backend
+	Env      *podenv.Env
+	Store    record.Store
+	Clock    Clock
+	Reporter Reporter
 	// Worked, if set, is told of each stretch of calls as it ends. It may not block.
 	Worked func(operation string, took time.Duration)
 	Log    *slog.Logger
 }
 
-// Outlet takes what a pod tells the rest of the agent. No method may block.
-type Outlet interface {
+// Reporter takes what a pod tells the rest of the agent. No method may block.
+type Reporter interface {
 	Notice(notice lifecycle.Notice)
 	Event(pod *v1.Pod, event lifecycle.Event)
 	// Show is called when the view has changed.
@@ -56,22 +56,22 @@ type Worker struct {
 	config Config
 	id     lifecycle.Identity
 
-	mailMu sync.Mutex
-	mail   []lifecycle.Input
-	// hasMail holds a token while mail may be waiting.
-	hasMail chan struct{}
+	inputsMu sync.Mutex
+	inputs   []lifecycle.Input
+	// hasInputs holds a token while mail may be waiting.
+	hasInputs chan struct{}
 
 	// podMu is held for one step or one reading at a time, and never during I/O.
 	podMu sync.Mutex
 	pod   *lifecycle.Pod
 
 	// The rest belongs to Run.
-	env   *podenv.Pod
-	spec  *v1.Pod
-	calls map[lifecycle.CallID]inFlight
-	wg    sync.WaitGroup
-	shown View
-	work  work
+	env       *podenv.Pod
+	spec      *v1.Pod
+	calls     map[lifecycle.CallID]inFlight
+	wg        sync.WaitGroup
+	published View
+	timed     timedOperation
 }
 
 type inFlight struct {
@@ -83,17 +83,17 @@ type inFlight struct {
 func New(config Config, pod *lifecycle.Pod) *Worker {
 	return &Worker{
 		config: config, id: pod.Identity(), pod: pod,
-		hasMail: make(chan struct{}, 1), calls: map[lifecycle.CallID]inFlight{},
+		hasInputs: make(chan struct{}, 1), calls: map[lifecycle.CallID]inFlight{},
 	}
 }
 
 // Send gives the pod an input. It never blocks.
 func (w *Worker) Send(in lifecycle.Input) {
-	w.mailMu.Lock()
-	w.mail = append(w.mail, in)
-	w.mailMu.Unlock()
+	w.inputsMu.Lock()
+	w.inputs = append(w.inputs, in)
+	w.inputsMu.Unlock()
 	select {
-	case w.hasMail <- struct{}{}:
+	case w.hasInputs <- struct{}{}:
 	default:
 	}
 }
@@ -111,7 +111,7 @@ func (w *Worker) Run(ctx context.Context) {
 	finished := w.loop(ctx)
 	w.drain()
 	if finished {
-		w.config.Outlet.Notice(lifecycle.Finished)
+		w.config.Reporter.Notice(lifecycle.Forgotten)
 		return
 	}
 	var unsaved *lifecycle.Record
@@ -133,17 +133,17 @@ func (w *Worker) loop(ctx context.Context) (finished bool) {
 			return false
 		case <-timer.C:
 			w.Send(lifecycle.Tick{})
-		case <-w.hasMail:
+		case <-w.hasInputs:
 		}
-		w.mailMu.Lock()
-		mail := w.mail
-		w.mail = nil
-		w.mailMu.Unlock()
+		w.inputsMu.Lock()
+		mail := w.inputs
+		w.inputs = nil
+		w.inputsMu.Unlock()
 		for _, in := range mail {
 			w.step(ctx, in)
 		}
-		w.show()
-		w.timeWork()
+		w.publishView()
+		w.timeOperation()
 
 		// Only this goroutine changes the pod, so it needs no lock to read it.
 		if w.pod.State() == lifecycle.StateForgotten {
@@ -162,7 +162,7 @@ func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 	if result, ok := in.(lifecycle.Result); ok {
 		delete(w.calls, result.ID)
 	}
-	if event, ok := in.(lifecycle.Sighted); ok {
+	if event, ok := in.(lifecycle.RuntimeEvent); ok {
 		in = w.redactEvent(ctx, event)
 	}
 	w.podMu.Lock()
@@ -177,13 +177,13 @@ func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 		case lifecycle.Cancel:
 			w.calls[e.ID].cancel()
 		case lifecycle.Event:
-			w.config.Outlet.Event(w.spec, e)
+			w.config.Reporter.Event(w.spec, e)
 		case lifecycle.Log:
 			w.log(e)
 		case lifecycle.Notice:
 			// Finished waits until this worker has let go of everything.
-			if e != lifecycle.Finished {
-				w.config.Outlet.Notice(e)
+			if e != lifecycle.Forgotten {
+				w.config.Reporter.Notice(e)
 			}
 		}
 	}
@@ -216,26 +216,26 @@ func (w *Worker) begin(ctx context.Context, call lifecycle.Call) {
 	// The end of the agent reaches calls through drain, which lets some finish.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	w.calls[call.ID] = inFlight{action: call.Action, cancel: cancel}
-	hands := hands{Config: &w.config, ref: w.id.Ref(), env: w.env}
+	executor := executor{Config: &w.config, ref: w.id.Ref(), env: w.env}
 	w.wg.Go(func() {
 		defer cancel()
 		began := time.Now()
-		result := hands.do(ctx, call.Action)
+		result := executor.do(ctx, call.Action)
 		result.ID = call.ID
 		w.Send(result)
-		w.config.Outlet.Called(call.Action, result, time.Since(began))
+		w.config.Reporter.Called(call.Action, result, time.Since(began))
 	})
 }
 
-// drainPatience is how long calls are waited for when the agent exits. No context ends
+// drainTimeout is how long calls are waited for when the agent exits. No context ends
 // one that is blocked in the kernel.
-const drainPatience = 10 * time.Second
+const drainTimeout = 10 * time.Second
 
 // drain ends the calls, and then the work of the pod's environment.
 func (w *Worker) drain() {
 	var timers []*time.Timer
 	for _, call := range w.calls {
-		timers = append(timers, time.AfterFunc(lifecycle.Linger(call.action), call.cancel))
+		timers = append(timers, time.AfterFunc(lifecycle.CancelDelay(call.action), call.cancel))
 	}
 	var closing sync.WaitGroup
 	closing.Go(func() {
@@ -243,7 +243,7 @@ func (w *Worker) drain() {
 			w.env.Close()
 		}
 	})
-	if ended := wait.ForGroup(&closing, drainPatience); !ended {
+	if ended := wait.ForGroup(&closing, drainTimeout); !ended {
 		w.config.Log.Warn("Leaving behind a call that does not end, perhaps on a mount whose server does not answer")
 	}
 	for _, timer := range timers {
@@ -251,11 +251,11 @@ func (w *Worker) drain() {
 	}
 }
 
-func (w *Worker) show() {
+func (w *Worker) publishView() {
 	p := w.pod
 	view := View{Spec: p.Spec(), Status: p.Status(), Publishable: p.Publishable(), Deletable: p.Deletable()}
-	if view != w.shown {
-		w.shown = view
-		w.config.Outlet.Show(view)
+	if view != w.published {
+		w.published = view
+		w.config.Reporter.Show(view)
 	}
 }

@@ -148,7 +148,7 @@ func (e *explanation) exits(exits []lifecycle.Exit) {
 		if !exit.At.IsZero() {
 			sentence += " at " + e.moment(exit.At)
 		}
-		e.linef("%s: %s%s.", sentence, exit.Story, e.probe(exit.Container, exit.Probe))
+		e.linef("%s: %s%s.", sentence, exit.Explanation, e.probe(exit.Container, exit.Probe))
 		e.quote(exit.Detail)
 		if exit.Code != 0 || exit.Reason == "OOMKilled" || exit.Probe != nil {
 			e.output(exit)

@@ -97,7 +97,7 @@ func (c Checks) refuseTogether(node *v1.Node, pods ...*v1.Pod) map[types.UID]err
 		switch verdict := tell.Input.(type) {
 		case lifecycle.Rejected:
 			refused[tell.UID] = errors.New(verdict.Message)
-		case lifecycle.Held:
+		case lifecycle.AdmissionPending:
 			if verdict.Reason != "" { // Without one, it only waits for its turn.
 				refused[tell.UID] = errors.New(verdict.Message)
 			}

@@ -142,7 +142,7 @@ func (l *Ledger) admit(e *entry) {
 func (l *Ledger) hold(e *entry, why lifecycle.Problem) {
 	if e.held != why {
 		e.held = why
-		l.tell(e, lifecycle.Held(why))
+		l.tell(e, lifecycle.AdmissionPending(why))
 	}
 }
 

@@ -64,12 +64,12 @@ func (r *rig) obey(orders []ledger.Order) {
 			r.obey(r.ImagesRemoved())
 		case ledger.Tell:
 			switch in := o.Input.(type) {
-			case lifecycle.Shed:
-				r.obey(r.Notice(o.UID, lifecycle.ShedNothing))
+			case lifecycle.ReclaimDisk:
+				r.obey(r.Notice(o.UID, lifecycle.NothingToReclaim))
 			case lifecycle.Evict:
 				r.victims, r.evictions = append(r.victims, string(o.UID)), append(r.evictions, in)
-				r.obey(r.Notice(o.UID, lifecycle.Released))
-				r.obey(r.Notice(o.UID, lifecycle.Vacated))
+				r.obey(r.Notice(o.UID, lifecycle.ResourcesFreed))
+				r.obey(r.Notice(o.UID, lifecycle.StorageFreed))
 			}
 		}
 		r.others = append(r.others, order)
@@ -314,7 +314,7 @@ func TestImagesOfPodsThatMayStillStartAreNeeded(t *testing.T) {
 	r := newRig(t, ledger.Protection{Images: ledger.ImagePolicy{MaxAge: time.Hour}})
 	r.Put(podspec.SourceAPI, pod(t, "a", "initContainers: [{name: i, image: init}]\ncontainers: [{name: app, image: app}]\nvolumes: [{name: v, image: {reference: data}}]"))
 	r.Put(podspec.SourceAPI, pod(t, "finished", "containers: [{name: app, image: old}]"))
-	r.Notice("finished", lifecycle.Released)
+	r.Notice("finished", lifecycle.ResourcesFreed)
 	r.tick(1)
 	if needed := last[ledger.ListImages](r).Needed; !slices.Equal(needed, []string{"app", "data", "init"}) {
 		t.Errorf("needed: %v", needed)

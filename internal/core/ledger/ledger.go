@@ -225,19 +225,19 @@ func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 		return nil
 	}
 	switch notice {
-	case lifecycle.Leaving:
+	case lifecycle.Terminating:
 		e.leave()
-	case lifecycle.Released:
+	case lifecycle.ResourcesFreed:
 		e.claim = released
-	case lifecycle.Vacated:
+	case lifecycle.StorageFreed:
 		if e == l.pressure.victim {
 			l.victimStopped()
 		}
-	case lifecycle.ShedSomething, lifecycle.ShedNothing:
-		l.noteShed(e, notice == lifecycle.ShedSomething)
+	case lifecycle.DiskReclaimed, lifecycle.NothingToReclaim:
+		l.noteShed(e, notice == lifecycle.DiskReclaimed)
 	case lifecycle.TornDown:
 		e.tornDown = true
-	case lifecycle.Finished:
+	case lifecycle.Forgotten:
 		delete(l.byUID, uid)
 		l.entries = slices.DeleteFunc(l.entries, func(other *entry) bool { return other == e })
 		l.orders = append(l.orders, Forget{uid})

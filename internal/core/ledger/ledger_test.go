@@ -71,7 +71,7 @@ func expect(t *testing.T, orders []ledger.Order, want string) {
 		switch in := tell.Input.(type) {
 		case lifecycle.Admitted:
 			verdicts = append(verdicts, fmt.Sprint(tell.UID, " admitted"))
-		case lifecycle.Held:
+		case lifecycle.AdmissionPending:
 			verdicts = append(verdicts, strings.TrimSpace(fmt.Sprint(tell.UID, " held ", in.Reason)))
 		case lifecycle.Rejected:
 			verdicts = append(verdicts, fmt.Sprint(tell.UID, " rejected ", in.Reason))
@@ -133,7 +133,7 @@ func TestWaitingPodKeepsItsPlace(t *testing.T) {
 	l.Gone(podspec.SourceAPI, "old")
 	expect(t, l.Put(podspec.SourceAPI, pod(t, "next", cpu("2"))), "next held")
 	expect(t, l.Put(podspec.SourceAPI, pod(t, "late", cpu("1"))), "late rejected OutOfcpu")
-	expect(t, l.Notice("old", lifecycle.Released), "next admitted")
+	expect(t, l.Notice("old", lifecycle.ResourcesFreed), "next admitted")
 }
 
 func TestRecordsAreCountedBeforeAnyGrant(t *testing.T) {
@@ -175,7 +175,7 @@ func TestPodThatWaitsForAnOrphanWithItsUIDCanGo(t *testing.T) {
 	expect(t, l.Listed("", []backend.Pod{inRuntime("a", "")}), "a gone")
 	l.Replace(podspec.SourceFile, []*v1.Pod{pod(t, "a", "")})
 	l.Replace(podspec.SourceFile, nil)
-	expect(t, l.Notice("a", lifecycle.Finished), "")
+	expect(t, l.Notice("a", lifecycle.Forgotten), "")
 }
 
 func TestOnlyItsSourceEndsAPod(t *testing.T) {

@@ -49,7 +49,7 @@ func (l *Ledger) askToShed() {
 	for _, e := range l.entries {
 		if e.awaited = !e.shedding; e.awaited {
 			e.shedding = true
-			l.tell(e, lifecycle.Shed{})
+			l.tell(e, lifecycle.ReclaimDisk{})
 		}
 	}
 }

@@ -43,7 +43,7 @@ func (l *Ledger) Listed(name string, pods []backend.Pod) []Order {
 	}
 	for _, e := range l.entries {
 		if e.id.Backend == name {
-			l.tell(e, lifecycle.Listed{Pod: shares[e.id.UID]})
+			l.tell(e, lifecycle.Relisted{Pod: shares[e.id.UID]})
 		}
 	}
 	l.collectOrphans()
@@ -53,7 +53,7 @@ func (l *Ledger) Listed(name string, pods []backend.Pod) []Order {
 // Changed passes on an event of a backend. An unknown pod is left to the next listing.
 func (l *Ledger) Changed(name string, change backend.Change) []Order {
 	if e := l.byUID[change.Pod.Ref.UID]; e != nil && e.id.Backend == name {
-		l.tell(e, lifecycle.Sighted{Change: change})
+		l.tell(e, lifecycle.RuntimeEvent{Change: change})
 	}
 	return l.flush()
 }

@@ -24,7 +24,7 @@ type server struct {
 	refuses string
 }
 
-func (s *stage) listPods() {
+func (s *harness) listPods() {
 	if s.apiDown || s.agent == nil {
 		return
 	}
@@ -37,10 +37,10 @@ func (s *stage) listPods() {
 	}
 	s.agent.listedPods, s.backlog = true, nil
 	s.agent.publisher.SawAll(all)
-	s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Replace(podspec.SourceAPI, own) })
+	s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Replace(podspec.SourceAPI, own) })
 }
 
-func (s *stage) watch(deliver func()) {
+func (s *harness) watch(deliver func()) {
 	switch {
 	case s.agent == nil || s.apiDown || !s.agent.listedPods:
 	case s.watchLags:
@@ -50,20 +50,20 @@ func (s *stage) watch(deliver func()) {
 	}
 }
 
-func (s *stage) store(pod *v1.Pod) *v1.Pod {
+func (s *harness) store(pod *v1.Pod) *v1.Pod {
 	old := s.objects[pod.Name]
 	s.version++
 	pod.ResourceVersion, s.objects[pod.Name] = strconv.Itoa(s.version), pod
 	s.watch(func() {
 		s.agent.publisher.Saw(pod)
 		if !statussync.IsMirror(pod) && (old == nil || statussync.Matters(old, pod)) {
-			s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Put(podspec.SourceAPI, pod) })
+			s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Put(podspec.SourceAPI, pod) })
 		}
 	})
 	return pod
 }
 
-func (s *stage) erase(name string, uid types.UID) statussync.Outcome {
+func (s *harness) erase(name string, uid types.UID) statussync.Outcome {
 	pod := s.objects[name]
 	if pod == nil || pod.UID != uid {
 		return statussync.Conflict
@@ -71,13 +71,13 @@ func (s *stage) erase(name string, uid types.UID) statussync.Outcome {
 	delete(s.objects, name)
 	s.watch(func() {
 		s.agent.publisher.SawGone(pod)
-		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Gone(podspec.SourceAPI, uid) })
+		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Gone(podspec.SourceAPI, uid) })
 	})
 	return statussync.OK
 }
 
 // publish makes the publisher's requests, and reports whether there were any.
-func (s *stage) publish() bool {
+func (s *harness) publish() bool {
 	a := s.agent
 	if a == nil {
 		return false
@@ -98,7 +98,7 @@ func (s *stage) publish() bool {
 	return len(ops) > 0
 }
 
-func (s *stage) serve(op statussync.Op) (statussync.Outcome, *v1.Pod) {
+func (s *harness) serve(op statussync.Op) (statussync.Outcome, *v1.Pod) {
 	switch op := op.(type) {
 	case statussync.WriteStatus:
 		held := s.objects[op.Base.Name]

@@ -11,8 +11,8 @@ import (
 const (
 	firstRetry = 250 * time.Millisecond
 	maxRetry   = 10 * time.Second
-	// stopPatience is how long after its deadline a stop is given up and repeated.
-	stopPatience = 10 * time.Second
+	// stopTimeout is how long after its deadline a stop is given up and repeated.
+	stopTimeout = 10 * time.Second
 )
 
 var errStuck = errors.New("the runtime has not reported its exit, though it was killed")
@@ -34,10 +34,10 @@ type call struct {
 	// cancelAt is set while it is unwanted.
 	cancelAt  Instant
 	cancelled bool
-	// gaveUp is set if it was cancelled for taking too long.
-	gaveUp bool
-	// overtaken is set if a Retry came after it began, so its failure may be stale.
-	overtaken bool
+	// timedOut is set if it was cancelled for taking too long.
+	timedOut bool
+	// retryAtOnce is set if a Retry came after it began, so its failure may be stale.
+	retryAtOnce bool
 }
 
 type failure struct {
@@ -47,10 +47,10 @@ type failure struct {
 	wanted bool
 }
 
-// want asks for an action. It is issued unless it is in flight or has just failed.
-func (p *Pod) want(a Action) (issued bool) {
+// ensureCall asks for an action. It is issued unless it is in flight or has just failed.
+func (p *Pod) ensureCall(a Action) (issued bool) {
 	k := a.key()
-	if p.keep(k) {
+	if p.keepCall(k) {
 		return false
 	}
 	if f := p.calls.failure(k); f != nil && !p.due(f.retry.Until) {
@@ -62,10 +62,10 @@ func (p *Pod) want(a Action) (issued bool) {
 	return true
 }
 
-// keep lets a call go on if it is in flight, and reports whether it is. Its past
+// keepCall lets a call go on if it is in flight, and reports whether it is. Its past
 // failures are remembered for as long as it is kept.
-func (p *Pod) keep(k key) bool {
-	p.remember(k)
+func (p *Pod) keepCall(k key) bool {
+	p.keepFailure(k)
 	c := p.calls.find(k)
 	if c != nil {
 		c.wanted = true
@@ -73,8 +73,8 @@ func (p *Pod) keep(k key) bool {
 	return c != nil
 }
 
-// remember keeps the failures of a call for one more step.
-func (p *Pod) remember(k key) {
+// keepFailure keeps the failures of a call for one more step.
+func (p *Pod) keepFailure(k key) {
 	if f := p.calls.failure(k); f != nil {
 		f.wanted = true
 	}
@@ -121,18 +121,18 @@ func (p *Pod) dropUnwantedCalls() {
 func (p *Pod) timeToCancel(c *call) bool {
 	if c.wanted {
 		c.cancelAt = 0
-		c.gaveUp = c.key.verb == verbStop && p.due(max(c.key.deadline, c.began.Mono).Add(stopPatience))
-		return c.gaveUp
+		c.timedOut = c.key.verb == verbStop && p.due(max(c.key.deadline, c.began.Mono).Add(stopTimeout))
+		return c.timedOut
 	}
 	if c.cancelAt == 0 {
-		c.cancelAt = p.after(Linger(c.action))
+		c.cancelAt = p.after(CancelDelay(c.action))
 	}
 	return p.due(c.cancelAt)
 }
 
-// Linger returns how long an action should go on once it is not wanted. Runtimes
+// CancelDelay returns how long an action should go on once it is not wanted. Runtimes
 // leak when they are cut off, and a result is cheaper than a doubt.
-func Linger(a Action) time.Duration {
+func CancelDelay(a Action) time.Duration {
 	switch a.(type) {
 	case RunSandbox, Create, Start, StopSandbox, RemoveSandbox, Remove, Resize, Save, Erase:
 		return 2 * time.Second
@@ -140,15 +140,15 @@ func Linger(a Action) time.Duration {
 	return 0
 }
 
-// finish takes in the result of a call.
-func (p *Pod) finish(res Result) {
+// handleResult takes in the result of a call.
+func (p *Pod) handleResult(res Result) {
 	i := slices.IndexFunc(p.calls.inFlight, func(c *call) bool { return c.id == res.ID })
 	if i < 0 {
 		return
 	}
 	c := p.calls.inFlight[i]
 	p.calls.inFlight = slices.Delete(p.calls.inFlight, i, i+1)
-	if res.Err != nil && c.gaveUp {
+	if res.Err != nil && c.timedOut {
 		res.Err, c.cancelled = errStuck, false
 	}
 	if res.Err != nil && c.cancelled {
@@ -159,12 +159,12 @@ func (p *Pod) finish(res Result) {
 		p.noteSpan(c)
 	}
 
-	err := p.conclude(c, res)
+	err := p.applyResult(c, res)
 	f := p.calls.failure(c.key)
 	if err == nil {
 		if f != nil {
 			p.calls.failed = slices.DeleteFunc(p.calls.failed, func(other *failure) bool { return other == f })
-			p.view.stale = true
+			p.statusCache.stale = true
 		}
 		return
 	}
@@ -172,10 +172,10 @@ func (p *Pod) finish(res Result) {
 		f = &failure{key: c.key}
 		p.calls.failed = append(p.calls.failed, f)
 	}
-	f.err, p.view.stale = err, true
+	f.err, p.statusCache.stale = err, true
 	first, limit := retryCurve(c.key.verb, err)
 	f.retry.fail(p.now.Mono, first, limit)
-	if c.overtaken {
+	if c.retryAtOnce {
 		f.retry.Until = 0
 	}
 }
@@ -189,46 +189,46 @@ func retryCurve(v verb, err error) (first, limit time.Duration) {
 	return firstRetry, maxRetry
 }
 
-// conclude draws the facts from a result. It returns an error if the call must
+// applyResult draws the facts from a result. It returns an error if the call must
 // wait before it is made again.
-func (p *Pod) conclude(c *call, res Result) error {
+func (p *Pod) applyResult(c *call, res Result) error {
 	switch a := c.action.(type) {
-	case Look:
-		return p.looked(c.id, res)
+	case Inspect:
+		return p.handleInspect(c.id, res)
 	case Mount:
-		return p.mountEnded(res.Err)
+		return p.handleMount(res.Err)
 	case RunSandbox:
-		return p.sandboxRan(res)
+		return p.handleRunSandbox(res)
 	case StopSandbox:
-		return p.sandboxStopped(a, res.Err)
+		return p.handleStopSandbox(a, res.Err)
 	case RemoveSandbox:
-		return p.sandboxRemoved(a, res.Err)
+		return p.handleRemoveSandbox(a, res.Err)
 	case FindImage:
-		return p.imageFound(a, res)
+		return p.handleFindImage(a, res)
 	case PullImage:
-		p.imagePulled(a, res, p.now.Mono.Sub(c.began.Mono))
+		p.handlePullImage(a, res, p.now.Mono.Sub(c.began.Mono))
 	case Create:
-		return p.created(a, res)
+		return p.handleCreate(a, res)
 	case Start:
-		return p.started(a, res)
+		return p.handleStart(a, res)
 	case Stop:
-		return p.stopped(a, res)
+		return p.handleStop(a, res)
 	case Remove:
-		return p.removed(a, res.Err)
+		return p.handleRemove(a, res.Err)
 	case Probe:
-		p.probed(a, res)
+		p.handleProbe(a, res)
 	case Hook:
-		return p.hooked(a, res)
+		return p.handleHook(a, res)
 	case Resize:
-		return p.resized(a, res.Err)
+		return p.handleResize(a, res.Err)
 	case Release:
-		return p.releaseEnded(res.Err)
+		return p.handleRelease(res.Err)
 	case RemovePod:
-		return p.podRemoved(res.Err)
+		return p.handleRemovePod(res.Err)
 	case Save:
-		return p.saved(a, res.Err)
+		return p.handleSave(a, res.Err)
 	case Erase:
-		return p.erased(res.Err)
+		return p.handleErase(res.Err)
 	}
 	return nil
 }
@@ -238,7 +238,7 @@ func (p *Pod) retryNow() {
 		f.retry.Until = 0
 	}
 	for _, c := range p.calls.inFlight {
-		c.overtaken = true
+		c.retryAtOnce = true
 	}
 }
 

@@ -32,11 +32,11 @@ func must[T any](value T, err error) T {
 }
 
 // run carries out one command of a script.
-func (s *stage) run(words []string, body string) {
+func (s *harness) run(words []string, body string) {
 	verb, args := words[0], slices.Concat(words[1:], []string{"", ""})
 	rest := strings.Join(words[1:], " ")
 	if !s.runOnPods(verb, args, body) && !s.runOnContainers(verb, args) && !s.runOnCalls(verb, rest) &&
-		!s.runOnNode(verb, rest, body) && !s.runOnGauges(verb, args, body) {
+		!s.runOnNode(verb, rest, body) && !s.runOnUsage(verb, args, body) {
 		s.t.Fatalf("unknown command %q", words)
 	}
 }
@@ -44,7 +44,7 @@ func (s *stage) run(words []string, body string) {
 // nameOf returns the name of the pod with a UID. "web" and "web2" share one.
 func nameOf(uid string) string { return strings.TrimRight(uid, "0123456789") }
 
-func (s *stage) runOnPods(verb string, args []string, body string) bool {
+func (s *harness) runOnPods(verb string, args []string, body string) bool {
 	name := nameOf(args[0])
 	switch verb {
 	case "pod":
@@ -98,7 +98,7 @@ func (s *stage) runOnPods(verb string, args []string, body string) bool {
 			s.print("why", "%s", strings.TrimSuffix(text+": "+w.Detail, ": "))
 		}
 		for _, e := range why.Exits {
-			s.print("why", "%s#%d: %s", e.Container, e.Attempt, strings.TrimSuffix(e.Story+": "+e.Detail, ": "))
+			s.print("why", "%s#%d: %s", e.Container, e.Attempt, strings.TrimSuffix(e.Explanation+": "+e.Detail, ": "))
 		}
 	case "restart":
 		p := s.agent.pods[types.UID(args[0])]
@@ -112,7 +112,7 @@ func (s *stage) runOnPods(verb string, args []string, body string) bool {
 	return true
 }
 
-func (s *stage) newPod(uid, body string) *v1.Pod {
+func (s *harness) newPod(uid, body string) *v1.Pod {
 	pod := &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: nameOf(uid), UID: types.UID(uid), Generation: 1},
 		Spec:       v1.PodSpec{RestartPolicy: v1.RestartPolicyAlways, TerminationGracePeriodSeconds: new(int64(30))},
@@ -163,12 +163,12 @@ func merged(base, change any) any {
 	return change
 }
 
-func (s *stage) runOnContainers(verb string, args []string) bool {
+func (s *harness) runOnContainers(verb string, args []string) bool {
 	uid := types.UID(args[0])
 	newest := func() *backend.Container {
-		for i, c := range slices.Backward(s.held[uid].Containers) {
+		for i, c := range slices.Backward(s.pods[uid].Containers) {
 			if c.Name == args[1] {
-				return &s.held[uid].Containers[i]
+				return &s.pods[uid].Containers[i]
 			}
 		}
 		s.t.Fatalf("%s has no container %s", uid, args[1])
@@ -194,14 +194,14 @@ func (s *stage) runOnContainers(verb string, args []string) bool {
 	case "prune":
 		s.remove(uid, lifecycle.RunID{Name: args[1], Attempt: newest().Attempt})
 	case "kill-sandbox":
-		sandboxes := s.held[uid].Sandboxes
+		sandboxes := s.pods[uid].Sandboxes
 		s.killSandbox(uid, sandboxes[len(sandboxes)-1].Attempt)
 	case "wipe":
-		s.held[uid].Sandboxes, s.held[uid].Containers = nil, nil
-	case "stubborn":
-		s.stubborn[args[0]] = true
-	case "verdict":
-		s.verdicts[args[0]+" "+args[1]] = args[2]
+		s.pods[uid].Sandboxes, s.pods[uid].Containers = nil, nil
+	case "ignore-signals":
+		s.ignoresSignals[args[0]] = true
+	case "result":
+		s.results[args[0]+" "+args[1]] = args[2]
 	case "no-image":
 		s.missingImages[args[0]] = true
 	case "ps":
@@ -213,14 +213,14 @@ func (s *stage) runOnContainers(verb string, args []string) bool {
 				s.print("runtime", "%s has %s#%d, %s", p.Ref.UID, c.Name, c.Attempt, c.State)
 			}
 		}
-		s.print("runtime", "pods %v, records %v", slices.Sorted(maps.Keys(s.held)), slices.Sorted(maps.Keys(s.records)))
+		s.print("runtime", "pods %v, records %v", slices.Sorted(maps.Keys(s.pods)), slices.Sorted(maps.Keys(s.records)))
 	default:
 		return false
 	}
 	return true
 }
 
-func (s *stage) runOnCalls(verb, pattern string) bool {
+func (s *harness) runOnCalls(verb, pattern string) bool {
 	hanging := slices.DeleteFunc(slices.Clone(s.pending), func(c *call) bool { return !s.matches(c, pattern) })
 	switch verb {
 	case "show":
@@ -228,23 +228,23 @@ func (s *stage) runOnCalls(verb, pattern string) bool {
 	case "hide":
 		delete(s.shown, pattern)
 	case "hang":
-		s.holds[pattern] = true
+		s.hangs[pattern] = true
 	case "unhang":
-		delete(s.holds, pattern)
+		delete(s.hangs, pattern)
 		for _, c := range hanging {
 			s.proceed(c)
 		}
 	case "time-out":
-		delete(s.holds, pattern)
+		delete(s.hangs, pattern)
 		for _, c := range hanging {
 			s.answer(c, lifecycle.Result{Err: context.DeadlineExceeded})
 		}
-		s.ghosts = append(s.ghosts, hanging...)
-	case "land":
-		for _, c := range s.ghosts {
+		s.lateCalls = append(s.lateCalls, hanging...)
+	case "take-effect":
+		for _, c := range s.lateCalls {
 			s.perform(c)
 		}
-		s.ghosts = nil
+		s.lateCalls = nil
 	case "fail":
 		pattern, fault, _ := strings.Cut(pattern, " with ")
 		class, message, _ := strings.Cut(fault, ": ")
@@ -252,7 +252,7 @@ func (s *stage) runOnCalls(verb, pattern string) bool {
 		s.faults[pattern] = backend.Errorf(map[string]backend.Class{
 			"absent": backend.ErrAbsent, "retry": backend.ErrRetry, "permanent": backend.ErrPermanent, "unknown": backend.ErrUnknown,
 		}[class], "%s", message).WithReason(reason)
-	case "mend":
+	case "unfail":
 		delete(s.faults, pattern)
 	default:
 		return false
@@ -260,7 +260,7 @@ func (s *stage) runOnCalls(verb, pattern string) bool {
 	return true
 }
 
-func (s *stage) runOnNode(verb, arg, body string) bool {
+func (s *harness) runOnNode(verb, arg, body string) bool {
 	switch verb {
 	case "wait":
 		s.wait(must(time.ParseDuration(arg)))
@@ -268,14 +268,14 @@ func (s *stage) runOnNode(verb, arg, body string) bool {
 		s.now.Wall = s.now.Wall.Add(must(time.ParseDuration(arg)))
 	case "node":
 		s.node = patched(s.node, body)
-		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(s.node) })
+		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(s.node) })
 	case "node-addresses":
 		s.node = s.node.DeepCopy()
 		s.node.Status.Addresses = nil
 		for address := range strings.FieldsSeq(arg) {
 			s.node.Status.Addresses = append(s.node.Status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: address})
 		}
-		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(s.node) })
+		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(s.node) })
 	case "no-restart-rules":
 		s.config.NoRestartRules = true
 	case "no-early-probes":
@@ -302,12 +302,12 @@ func (s *stage) runOnNode(verb, arg, body string) bool {
 	case "lose-records":
 		clear(s.records)
 	case "lose-logs":
-		clear(s.held[types.UID(arg)].Traces)
+		clear(s.pods[types.UID(arg)].Traces)
 	case "events":
 		s.eventsLost = arg == "off"
 	case "replay-events":
 		for _, change := range slices.Backward(s.history) {
-			s.hear(change)
+			s.deliverEvent(change)
 		}
 	case "relist":
 		s.relist()
@@ -331,13 +331,13 @@ func (s *stage) runOnNode(verb, arg, body string) bool {
 }
 
 // killAgent drops the calls that have not taken effect, and so the kills of its stops.
-func (s *stage) killAgent() { s.agent, s.pending = nil, nil }
+func (s *harness) killAgent() { s.agent, s.pending = nil, nil }
 
-func (s *stage) reboot() {
+func (s *harness) reboot() {
 	s.config.Boot += "+"
 	s.now.Mono = lifecycle.Instant(time.Minute)
-	clear(s.holds)
-	for uid, p := range s.held {
+	clear(s.hangs)
+	for uid, p := range s.pods {
 		for i := range p.Containers {
 			if p.Containers[i].State == backend.Running {
 				s.exit(uid, &p.Containers[i], 255, "Unknown")

@@ -32,12 +32,12 @@ func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition 
 		conditions = append(conditions, condition(v1.DisruptionTarget, true, Problem{v1.PodReasonTerminationByKubelet, p.Ending.Message}))
 	}
 
-	transitions := make([]Transition, len(conditions))
+	transitions := make([]ConditionTransition, len(conditions))
 	for i := range conditions {
 		c := &conditions[i]
 		t := p.transition(c.Type)
 		if t.Status != c.Status {
-			t = Transition{Type: c.Type, Status: c.Status, Time: p.now.Wall}
+			t = ConditionTransition{Type: c.Type, Status: c.Status, Time: p.now.Wall}
 		}
 		transitions[i], c.LastTransitionTime = t, stamp(t.Time)
 		if p.fromAPI() {
@@ -48,11 +48,11 @@ func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition 
 	return conditions
 }
 
-func (p *Pod) transition(kind v1.PodConditionType) Transition {
-	if i := slices.IndexFunc(p.transitions, func(t Transition) bool { return t.Type == kind }); i >= 0 {
+func (p *Pod) transition(kind v1.PodConditionType) ConditionTransition {
+	if i := slices.IndexFunc(p.transitions, func(t ConditionTransition) bool { return t.Type == kind }); i >= 0 {
 		return p.transitions[i]
 	}
-	return Transition{}
+	return ConditionTransition{}
 }
 
 func condition(kind v1.PodConditionType, holds bool, why Problem) v1.PodCondition {
@@ -82,7 +82,7 @@ func (p *Pod) readyToStartCondition() v1.PodCondition {
 }
 
 func (p *Pod) readyToStart() bool {
-	return p.sandboxes.current() != nil && (p.mounted || p.looks.adoptedSandbox && !p.mountFailing() ||
+	return p.sandboxes.current() != nil && (p.volumesMounted || p.inspections.adoptedSandbox && !p.mountFailing() ||
 		p.anyRun(func(_ *container, r *run) bool { return p.inCurrentSandbox(r) }))
 }
 
@@ -92,9 +92,9 @@ func (p *Pod) mountFailing() bool { return p.calls.failure(Mount{}.key()) != nil
 func (p *Pod) uninitialized() []string {
 	var names []string
 	sandbox := p.newestSandbox()
-	reached := p.reached(sandbox)
+	reached := p.furthestStarted(sandbox)
 	for i, c := range p.containers {
-		if (c.role == initial || c.role == sidecar) && i >= reached && !p.passedIn(c, sandbox) {
+		if (c.role == roleInit || c.role == roleSidecar) && i >= reached && !p.initDoneIn(c, sandbox) {
 			names = append(names, c.name)
 		}
 	}
@@ -104,7 +104,7 @@ func (p *Pod) uninitialized() []string {
 // initialized stays true once it is.
 func (p *Pod) initialized() bool {
 	return p.transition(v1.PodInitialized).Status == v1.ConditionTrue || len(p.uninitialized()) == 0 ||
-		p.anyRun(func(c *container, r *run) bool { return c.role == regular && r.ran() })
+		p.anyRun(func(c *container, r *run) bool { return c.role == roleRegular && r.ran() })
 }
 
 func (p *Pod) initializedCondition(phase v1.PodPhase, initialized bool) v1.PodCondition {
@@ -124,7 +124,7 @@ func (p *Pod) containersReady(phase v1.PodPhase) v1.PodCondition {
 	}
 	var unready []string
 	for _, c := range p.containers {
-		if (c.role == sidecar || c.role == regular) && !p.ready(c) {
+		if (c.role == roleSidecar || c.role == roleRegular) && !p.ready(c) {
 			unready = append(unready, c.name)
 		}
 	}
@@ -139,12 +139,12 @@ func (p *Pod) podReady(containersReady v1.PodCondition) v1.PodCondition {
 		containersReady.Type = v1.PodReady
 		return containersReady
 	}
-	if gates := p.closedGates(); len(gates) > 0 {
+	if gates := p.unmetReadinessGates(); len(gates) > 0 {
 		return condition(v1.PodReady, false, Problem{"ReadinessGatesNotReady", strings.Join(gates, ", ")})
 	}
 	// Someone took the pod out of service while no agent watched it. Only a probe
 	// can overrule that, not the memory of one.
-	if theirs := p.sourceCondition(v1.PodReady); theirs != nil && theirs.Status != v1.ConditionTrue && p.confirmed &&
+	if theirs := p.sourceCondition(v1.PodReady); theirs != nil && theirs.Status != v1.ConditionTrue && p.specConfirmed &&
 		p.anyRun(func(_ *container, r *run) bool { return r.running() && r.probers.readiness.inherited }) {
 		return condition(v1.PodReady, false, Problem{theirs.Reason, theirs.Message})
 	}
@@ -159,7 +159,7 @@ func (p *Pod) sourceCondition(kind v1.PodConditionType) *v1.PodCondition {
 	return nil
 }
 
-func (p *Pod) closedGates() []string {
+func (p *Pod) unmetReadinessGates() []string {
 	var closed []string
 	for _, gate := range p.spec.Spec.ReadinessGates {
 		switch c := p.sourceCondition(gate.ConditionType); {
@@ -190,7 +190,7 @@ func (p *Pod) resizeConditions() []v1.PodCondition {
 	if p.resize.pending.Reason != "" {
 		conditions = append(conditions, condition(v1.PodResizePending, true, p.resize.pending))
 	}
-	if p.Resizing || p.anyRun(p.missized) {
+	if p.Resizing || p.anyRun(p.needsResize) {
 		var why Problem
 		if f := p.calls.failure(Resize{}.key()); f != nil {
 			why = Problem{v1.PodReasonError, clip(f.err.Error(), maxDetail)}

@@ -13,12 +13,12 @@ import (
 type role int
 
 const (
-	// stray is found in the runtime or the record, and not in the spec.
-	stray role = iota
-	initial
-	sidecar
-	regular
-	ephemeral
+	// roleNotInSpec is found in the runtime or the record, and not in the spec.
+	roleNotInSpec role = iota
+	roleInit
+	roleSidecar
+	roleRegular
+	roleEphemeral
 )
 
 type container struct {
@@ -39,47 +39,47 @@ type container struct {
 
 type run struct {
 	Run
-	// known is the last call issued before the run came to be, ended or went. Only
+	// knownAsOf is the last call issued before the run came to be, ended or went. Only
 	// a later look can contradict that.
-	known CallID
+	knownAsOf CallID
 	// removed is set while the runtime does not hold the run.
 	removed bool
-	// vanished is when it was found removed with no exit seen.
-	vanished Instant
-	// unknown is since when the runtime has not known whether it is alive.
-	unknown Instant
-	// litter is set when the runtime holds something under this run's key that
+	// missingSince is when it was found removed with no exit seen.
+	missingSince Instant
+	// unknownSince is since when the runtime has not known whether it is alive.
+	unknownSince Instant
+	// mustRemove is set when the runtime holds something under this run's key that
 	// could yet run, and must not. Only a removal rules that out.
-	litter bool
+	mustRemove bool
 	// provisional marks a presumed outcome that has not been shown yet.
 	provisional bool
-	// startsAfter is a call that a look must follow before the run may start, or zero.
-	startsAfter CallID
+	// inspectAfter is a call that a look must follow before the run may start, or zero.
+	inspectAfter CallID
 	// adopted marks a run that an earlier agent process started.
 	adopted bool
-	// marked and stopStored are the revisions of the record that hold the start's
+	// startRevision and stopStored are the revisions of the record that hold the start's
 	// mark and the stop's deadline.
-	marked, stopStored revision
-	verdict            *verdict
-	probers            probers
+	startRevision, stopRevision revision
+	killRequest                 *killRequest
+	probers                     probers
 	// hookFailure is why a hook failed, with its output. That may hold a credential, so it
 	// is never stored or published.
 	hookFailure string
 }
 
-// arrange matches the containers to the spec.
-func (p *Pod) arrange() {
+// syncContainers matches the containers to the spec.
+func (p *Pod) syncContainers() {
 	var ordered []*container
 	place := func(spec *v1.Container, role role) *container {
-		c := p.containerOrStray(spec.Name)
-		if c.role == stray || c.spec.Image != spec.Image {
+		c := p.ensureContainer(spec.Name)
+		if c.role == roleNotInSpec || c.spec.Image != spec.Image {
 			c.hash = backend.Hash(spec)
 		}
-		if c.role != stray && c.spec.Image != spec.Image {
-			c.image, c.Delays = image{}, Delays{Counted: c.Counted, Excused: c.Excused, Resized: c.Resized}
+		if c.role != roleNotInSpec && c.spec.Image != spec.Image {
+			c.image, c.Delays = image{}, Delays{CountedAttempts: c.CountedAttempts, DeliberateRestarts: c.DeliberateRestarts, ResourcesChanged: c.ResourcesChanged}
 		}
-		if c.role != stray && !sameResources(&c.spec.Resources, &spec.Resources) {
-			c.Crash = BackOff{}
+		if c.role != roleNotInSpec && !sameResources(&c.spec.Resources, &spec.Resources) {
+			c.CrashBackOff = BackOff{}
 			p.noteNewResources(c)
 		}
 		c.spec, c.role = spec, role
@@ -88,29 +88,29 @@ func (p *Pod) arrange() {
 	}
 	pod := &p.spec.Spec
 	for i := range pod.InitContainers {
-		spec, role := &pod.InitContainers[i], initial
+		spec, role := &pod.InitContainers[i], roleInit
 		if spec.RestartPolicy != nil && *spec.RestartPolicy == v1.ContainerRestartPolicyAlways {
-			role = sidecar
+			role = roleSidecar
 		}
 		place(spec, role)
 	}
 	for i := range pod.Containers {
-		place(&pod.Containers[i], regular)
+		place(&pod.Containers[i], roleRegular)
 	}
 	for i := range pod.EphemeralContainers {
 		spec := &pod.EphemeralContainers[i]
-		place((*v1.Container)(&spec.EphemeralContainerCommon), ephemeral).target = spec.TargetContainerName
+		place((*v1.Container)(&spec.EphemeralContainerCommon), roleEphemeral).target = spec.TargetContainerName
 	}
 	for _, c := range p.containers {
 		if !slices.Contains(ordered, c) {
-			c.role, c.spec = stray, &v1.Container{Name: c.name}
+			c.role, c.spec = roleNotInSpec, &v1.Container{Name: c.name}
 			ordered = append(ordered, c)
 		}
 	}
 	p.containers = ordered
 }
 
-func (p *Pod) containerOrStray(name string) *container {
+func (p *Pod) ensureContainer(name string) *container {
 	c := p.container(name)
 	if c == nil {
 		c = &container{name: name, spec: &v1.Container{Name: name}}
@@ -119,8 +119,8 @@ func (p *Pod) containerOrStray(name string) *container {
 	return c
 }
 
-// find returns a run and its container. Either may be nil.
-func (p *Pod) find(id RunID) (*container, *run) {
+// findRun returns a run and its container. Either may be nil.
+func (p *Pod) findRun(id RunID) (*container, *run) {
 	c := p.container(id.Name)
 	if c == nil {
 		return nil, nil
@@ -178,23 +178,23 @@ func (c *container) id(r *run) RunID { return RunID{Name: c.name, Attempt: r.Att
 func (c *container) fieldPath() string {
 	list := "containers"
 	switch c.role {
-	case initial, sidecar:
+	case roleInit, roleSidecar:
 		list = "initContainers"
-	case ephemeral:
+	case roleEphemeral:
 		list = "ephemeralContainers"
-	case regular, stray:
+	case roleRegular, roleNotInSpec:
 	}
 	return "spec." + list + "{" + c.name + "}"
 }
 
 // ran reports whether the run is known or presumed to have taken place.
-func (r *run) ran() bool { return r.Stage >= StageRunning && r.Outcome.Basis != Void }
+func (r *run) ran() bool { return r.Stage >= StageRunning && r.Outcome.Basis != NeverRan }
 
 func (r *run) ended() bool { return r.Stage == StageEnded }
 
-// open reports whether the run stands in the way of a replacement or of a
+// mayBeAlive reports whether the run stands in the way of a replacement or of a
 // terminal phase.
-func (r *run) open() bool { return !r.ended() || r.litter }
+func (r *run) mayBeAlive() bool { return !r.ended() || r.mustRemove }
 
 // present reports whether the runtime holds the run, and it has not ended.
 func (r *run) present() bool { return !r.ended() && !r.removed }

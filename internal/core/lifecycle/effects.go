@@ -42,22 +42,22 @@ type Notice string
 // The notices, in the order in which they come.
 const (
 	// Leaving: the pod's resources will soon be free.
-	Leaving Notice = "leaving"
+	Terminating Notice = "terminating"
 	// Released: no process is left. The ledger must have taken this in before the
 	// terminal phase is published.
-	Released Notice = "released"
+	ResourcesFreed Notice = "resources freed"
 	// Vacated: its volumes have gone too, and so have the containers and sandboxes of an evicted pod.
-	Vacated Notice = "vacated"
+	StorageFreed Notice = "storage freed"
 	// TornDown: nothing but the record is left.
 	TornDown Notice = "torn down"
 	// Finished: the record has gone too, and no call is in flight.
-	Finished Notice = "finished"
+	Forgotten Notice = "forgotten"
 )
 
 // The answers to a [Shed], which come once nothing dead is left.
 const (
-	ShedSomething Notice = "rid of what was dead"
-	ShedNothing   Notice = "free of anything dead"
+	DiskReclaimed    Notice = "disk reclaimed"
+	NothingToReclaim Notice = "nothing to reclaim"
 )
 
 func (Call) effect()   {}
@@ -81,8 +81,8 @@ func (id RunID) Key(pod backend.PodRef) backend.ContainerKey {
 }
 
 type (
-	// Look inspects the whole pod.
-	Look struct{}
+	// Inspect inspects the whole pod.
+	Inspect struct{}
 	// Mount puts the pod's volumes in place and keeps them current.
 	Mount struct{}
 	// RunSandbox finds the sandbox that it ran.
@@ -161,7 +161,7 @@ type key struct {
 type verb string
 
 const (
-	verbLook          verb = "hear from the container runtime"
+	verbInspect       verb = "hear from the container runtime"
 	verbMount         verb = "set up the volumes"
 	verbRunSandbox    verb = "start the sandbox"
 	verbStopSandbox   verb = "stop the sandbox"
@@ -182,8 +182,8 @@ const (
 	verbErase         verb = "erase the pod's record"
 )
 
-func (Look) key() key  { return key{verb: verbLook} }
-func (Mount) key() key { return key{verb: verbMount} }
+func (Inspect) key() key { return key{verb: verbInspect} }
+func (Mount) key() key   { return key{verb: verbMount} }
 
 // One sandbox is started at a time, and its failures add up across attempts.
 func (RunSandbox) key() key { return key{verb: verbRunSandbox} }

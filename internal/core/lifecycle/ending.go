@@ -30,8 +30,8 @@ func (p *Pod) end(ending Ending, grace time.Duration) {
 	switch {
 	case !p.ending():
 		p.Ending = ending
-		p.saveBeforeShowing()
-		p.emit(Leaving)
+		p.saveBeforeStatus()
+		p.emit(Terminating)
 		if p.state == StateActive {
 			p.become(StateStopping)
 		}
@@ -41,10 +41,10 @@ func (p *Pod) end(ending Ending, grace time.Duration) {
 	}
 }
 
-// heedSource ends a pod that its source has ended. That needs no look, so that the
+// endIfSourceAsks ends a pod that its source has ended. That needs no look, so that the
 // deadline counts from the first sight of it.
-func (p *Pod) heedSource() {
-	if p.deleted() && (!p.orphan() || p.state != StateLooking) {
+func (p *Pod) endIfSourceAsks() {
+	if p.deleted() && (!p.orphan() || p.state != StateInspecting) {
 		grace := p.grace()
 		if asked := p.spec.DeletionGracePeriodSeconds; asked != nil {
 			grace = seconds(*asked)
@@ -56,7 +56,7 @@ func (p *Pod) heedSource() {
 	}
 	status := &p.spec.Status
 	if !p.ending() {
-		p.end(Ending{Cause: CauseForeignPhase}, p.grace())
+		p.end(Ending{Cause: CauseTerminalInAPI}, p.grace())
 	}
 	if !p.Ended && p.Ending.Phase != status.Phase {
 		p.Ending.Phase, p.Ending.Problem = status.Phase, Problem{Reason: status.Reason, Message: status.Message}
@@ -64,24 +64,24 @@ func (p *Pod) heedSource() {
 }
 
 func (p *Pod) terminalInAPI() bool {
-	return p.fromAPI() && p.confirmed && podspec.Terminal(p.spec.Status.Phase)
+	return p.fromAPI() && p.specConfirmed && podspec.Terminal(p.spec.Status.Phase)
 }
 
-// judge ends an active pod that has nothing more to run, or has run out of time.
-func (p *Pod) judge() {
+// endIfDone ends an active pod that has nothing more to run, or has run out of time.
+func (p *Pod) endIfDone() {
 	if p.mayStart() {
-		p.retireAll()
+		p.restartAllIfAsked()
 		switch {
 		case p.completed() && !p.anyRun(diedWithSandbox):
 			p.end(Ending{Cause: CauseCompleted}, p.grace())
-		case p.completed(), p.stranded():
+		case p.completed(), p.lostSandboxForGood():
 			p.fail(CauseSandboxLost, "SandboxLost", "The pod's sandbox stopped, and its containers may not restart")
 		case p.overBackoffLimit():
 			p.fail(CauseBackoffLimit, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
 		}
 	}
 	limit := p.spec.Spec.ActiveDeadlineSeconds
-	if limit != nil && p.Admitted && !p.ending() && p.due(p.Since.Add(seconds(*limit))) {
+	if limit != nil && p.Admitted && !p.ending() && p.due(p.AdmittedAt.Add(seconds(*limit))) {
 		p.fail(CauseDeadline, "DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
 	}
 }
@@ -105,18 +105,18 @@ func (c Cause) disrupts() bool { return c == CauseEvicted || c == CausePreempted
 // finished reports whether a container has run and will not run again.
 func (p *Pod) finished(c *container) bool {
 	r := c.lastRan()
-	return r != nil && r.ended() && !p.owed(c)
+	return r != nil && r.ended() && !p.needsStart(c)
 }
 
 // completed reports whether an init container has failed for good, or all regular
 // containers have finished.
 func (p *Pod) completed() bool {
-	reached := p.reached(p.newestSandbox())
+	reached := p.furthestStarted(p.newestSandbox())
 	for i, c := range p.containers {
-		if c.role == initial && i >= reached && p.finished(c) && !p.succeeded(c, c.lastRan()) {
+		if c.role == roleInit && i >= reached && p.finished(c) && !p.succeeded(c, c.lastRan()) {
 			return true
 		}
-		if c.role == regular && !p.finished(c) {
+		if c.role == roleRegular && !p.finished(c) {
 			return false
 		}
 	}
@@ -124,22 +124,22 @@ func (p *Pod) completed() bool {
 }
 
 func diedWithSandbox(c *container, r *run) bool {
-	return c.role == regular && r == c.lastRan() && r.Stop.Cause == CauseSandboxLost && r.Outcome.Code != 0
+	return c.role == roleRegular && r == c.lastRan() && r.Stop.Cause == CauseSandboxLost && r.Outcome.Code != 0
 }
 
-// stranded reports whether a pod that never restarts has lost its sandbox half-way.
+// lostSandboxForGood reports whether a pod that never restarts has lost its sandbox half-way.
 // As with the kubelet, it gets no other.
-func (p *Pod) stranded() bool {
-	if p.spec.Spec.RestartPolicy != v1.RestartPolicyNever || p.sandboxes.current() != nil || p.anyRun(isOpen) {
+func (p *Pod) lostSandboxForGood() bool {
+	if p.spec.Spec.RestartPolicy != v1.RestartPolicyNever || p.sandboxes.current() != nil || p.anyRun(mayBeAlive) {
 		return false
 	}
 	ran := false
 	for _, c := range p.containers {
 		r := c.lastRan()
-		if r == nil || c.role == stray || c.role == ephemeral {
+		if r == nil || c.role == roleNotInSpec || c.role == roleEphemeral {
 			continue
 		}
-		if c.role != sidecar && p.sequel(c, r) != stay {
+		if c.role != roleSidecar && p.decideRestart(c, r) != noRestart {
 			return false
 		}
 		ran = true
@@ -157,9 +157,9 @@ func (p *Pod) overBackoffLimit() bool {
 	}
 	restarts, failed := uint64(0), false
 	for _, c := range p.containers {
-		if r := c.lastRan(); r != nil && (c.role == initial || c.role == regular) {
-			restarts += uint64(r.Attempt - min(c.Excused, r.Attempt))
-			failed = failed || r.ended() && !p.succeeded(c, r) && !r.replaced() && p.owed(c)
+		if r := c.lastRan(); r != nil && (c.role == roleInit || c.role == roleRegular) {
+			restarts += uint64(r.Attempt - min(c.DeliberateRestarts, r.Attempt))
+			failed = failed || r.ended() && !p.succeeded(c, r) && !r.replaced() && p.needsStart(c)
 		}
 	}
 	return failed && restarts >= limit
@@ -172,7 +172,7 @@ func (p *Pod) finalPhase() v1.PodPhase {
 	}
 	failed := slices.ContainsFunc(p.containers, func(c *container) bool {
 		r := c.lastRan()
-		return c.role == regular && (r == nil || r.Outcome.Code != 0 || r.Retired)
+		return c.role == roleRegular && (r == nil || r.Outcome.Code != 0 || r.BeforeRestartAll)
 	})
 	if failed {
 		return v1.PodFailed
@@ -193,7 +193,7 @@ func (c Cause) String() string {
 		return "the pod passed its activeDeadlineSeconds"
 	case CauseBackoffLimit:
 		return "the pod reached its backoffLimit"
-	case CauseForeignPhase:
+	case CauseTerminalInAPI:
 		return "the API server has the pod as finished"
 	case CauseEvicted:
 		return "the pod was evicted to relieve the node"

@@ -22,8 +22,8 @@ import (
 
 const relistPeriod = 14 * time.Second
 
-// stage is a node whose every part does as a script says, at once and in order.
-type stage struct {
+// harness is a node whose every part does as a script says, at once and in order.
+type harness struct {
 	t     *testing.T
 	out   strings.Builder
 	quiet bool
@@ -41,7 +41,7 @@ type stage struct {
 	records map[types.UID][]byte
 	runtime
 	server
-	gauges
+	usage
 	// agent is nil while it is dead.
 	agent *agent
 }
@@ -62,42 +62,42 @@ type pod struct {
 	summary string
 }
 
-func newStage(t *testing.T) *stage {
-	s := &stage{
+func newHarness(t *testing.T) *harness {
+	s := &harness{
 		t: t, shown: map[string]bool{}, records: map[types.UID][]byte{},
 		now:    lifecycle.Time{Wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Mono: lifecycle.Instant(time.Hour)},
 		config: lifecycle.Config{Boot: "boot"},
 		files:  map[podspec.Source]map[string]*v1.Pod{podspec.SourceFile: {}, podspec.SourceRun: {}},
-		gauges: gauges{uses: map[string]uint64{}}, runtime: newRuntime(), server: server{objects: map[string]*v1.Pod{}},
+		usage:  usage{uses: map[string]uint64{}}, runtime: newRuntime(), server: server{objects: map[string]*v1.Pod{}},
 		node: &v1.Node{Status: v1.NodeStatus{
 			Allocatable: v1.ResourceList{v1.ResourceCPU: resource.MustParse("2")},
 			Addresses:   []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "192.0.2.1"}},
 		}},
 	}
 	s.startAgent()
-	s.settle()
+	s.runUntilIdle()
 	return s
 }
 
-func (s *stage) print(who any, format string, args ...any) {
+func (s *harness) print(who any, format string, args ...any) {
 	if !s.quiet {
 		fmt.Fprintf(&s.out, "  %7.2f %s: %s\n", s.elapsed.Seconds(), who, fmt.Sprintf(format, args...))
 	}
 }
 
-func (s *stage) later(f func()) { s.queue = append(s.queue, f) }
+func (s *harness) later(f func()) { s.queue = append(s.queue, f) }
 
-// tell gives the ledger news, unless the agent dies first.
-func (s *stage) tell(news func(*ledger.Ledger) []ledger.Order) {
+// updateLedger gives the ledger news, unless the agent dies first.
+func (s *harness) updateLedger(news func(*ledger.Ledger) []ledger.Order) {
 	a := s.agent
 	s.later(func() {
 		if a != nil && a == s.agent {
-			s.obey(news(a.ledger))
+			s.carryOut(news(a.ledger))
 		}
 	})
 }
 
-func (s *stage) startAgent() {
+func (s *harness) startAgent() {
 	var records []*lifecycle.Record
 	for _, uid := range slices.Sorted(maps.Keys(s.records)) {
 		r, err := record.Decode(s.records[uid])
@@ -113,23 +113,23 @@ func (s *stage) startAgent() {
 	}, records)
 	s.agent = &agent{ledger: l, publisher: statussync.New("node", 8), publishAt: statussync.Never, pods: map[types.UID]*pod{}}
 	s.agent.publisher.SetNodeUID("node")
-	s.obey(orders)
-	s.obey(l.SetNode(s.node))
+	s.carryOut(orders)
+	s.carryOut(l.SetNode(s.node))
 	s.relist()
 	s.readFiles(podspec.SourceFile)
 	s.readFiles(podspec.SourceRun)
 	s.listPods()
 }
 
-func (s *stage) readFiles(kind podspec.Source) {
+func (s *harness) readFiles(kind podspec.Source) {
 	var pods []*v1.Pod
 	for _, name := range slices.Sorted(maps.Keys(s.files[kind])) {
 		pods = append(pods, s.files[kind][name])
 	}
-	s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Replace(kind, pods) })
+	s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Replace(kind, pods) })
 }
 
-func (s *stage) relist() {
+func (s *harness) relist() {
 	a := s.agent
 	a.relistAt = s.elapsed + relistPeriod
 	if s.runtimeDown {
@@ -138,13 +138,13 @@ func (s *stage) relist() {
 	}
 	if a.sawOutage {
 		a.sawOutage = false
-		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Recovered("") })
+		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Recovered("") })
 	}
 	listing := s.list()
-	s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Listed("", listing) })
+	s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Listed("", listing) })
 }
 
-func (s *stage) obey(orders []ledger.Order) {
+func (s *harness) carryOut(orders []ledger.Order) {
 	a := s.agent
 	for _, order := range orders {
 		switch o := order.(type) {
@@ -167,9 +167,9 @@ func (s *stage) obey(orders []ledger.Order) {
 	}
 }
 
-func (s *stage) alive(p *pod) bool { return s.agent != nil && s.agent.pods[p.Identity().UID] == p }
+func (s *harness) alive(p *pod) bool { return s.agent != nil && s.agent.pods[p.Identity().UID] == p }
 
-func (s *stage) send(p *pod, in lifecycle.Input) {
+func (s *harness) send(p *pod, in lifecycle.Input) {
 	s.later(func() {
 		if s.alive(p) {
 			s.step(p, in)
@@ -177,10 +177,10 @@ func (s *stage) send(p *pod, in lifecycle.Input) {
 	})
 }
 
-func (s *stage) step(p *pod, in lifecycle.Input) {
+func (s *harness) step(p *pod, in lifecycle.Input) {
 	id := p.Identity()
-	if held, ok := in.(lifecycle.Held); ok {
-		s.print(id.UID, "held: %s", held.Message)
+	if held, ok := in.(lifecycle.AdmissionPending); ok {
+		s.print(id.UID, "admission pending: %s", held.Message)
 	}
 	for _, effect := range p.Step(s.now, in) {
 		switch e := effect.(type) {
@@ -197,10 +197,10 @@ func (s *stage) step(p *pod, in lifecycle.Input) {
 				s.print(id.UID, "log %s: %s", e.Reason, e.Message)
 			}
 		case lifecycle.Notice:
-			if e == lifecycle.Finished {
+			if e == lifecycle.Forgotten {
 				s.print(id.UID, "forgotten")
 			}
-			s.obey(s.agent.ledger.Notice(id.UID, e))
+			s.carryOut(s.agent.ledger.Notice(id.UID, e))
 		}
 	}
 	if p.Status() != p.status {
@@ -215,8 +215,8 @@ func (s *stage) step(p *pod, in lifecycle.Input) {
 	}
 }
 
-// settle lets all happen that needs no time to pass.
-func (s *stage) settle() {
+// runUntilIdle lets all happen that needs no time to pass.
+func (s *harness) runUntilIdle() {
 	for steps := 0; ; steps++ {
 		if steps > 10000 {
 			s.t.Fatalf("no rest without time passing:\n%s", s.out.String())
@@ -232,7 +232,7 @@ func (s *stage) settle() {
 	}
 }
 
-func (s *stage) wait(d time.Duration) {
+func (s *harness) wait(d time.Duration) {
 	for end := s.elapsed + d; s.elapsed < end; {
 		gap := end - s.elapsed
 		for _, c := range s.pending {
@@ -259,13 +259,13 @@ func (s *stage) wait(d time.Duration) {
 			}
 			if a.tickAt <= s.elapsed {
 				a.tickAt = s.elapsed + ledger.TickPeriod
-				s.obey(a.ledger.Tick(s.now.Mono))
+				s.carryOut(a.ledger.Tick(s.now.Mono))
 			}
 			if a.relistAt <= s.elapsed {
 				s.relist()
 			}
 		}
-		s.settle()
+		s.runUntilIdle()
 	}
 }
 

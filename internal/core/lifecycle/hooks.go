@@ -23,42 +23,42 @@ func (p *Pod) target(c *container, r *run) Target {
 	return t
 }
 
-// postStart runs a container's postStart hook, and reports whether it is done.
-func (p *Pod) postStart(c *container, r *run) bool {
+// runPostStart runs a container's postStart hook, and reports whether it is done.
+func (p *Pod) runPostStart(c *container, r *run) bool {
 	switch hook := hooksOf(c).PostStart; {
-	case r.Hooked:
+	case r.PostStartDone:
 	case hook == nil:
-		r.Hooked = true
-	case r.stopping() || r.verdict != nil || !p.confirmed:
+		r.PostStartDone = true
+	case r.stopping() || r.killRequest != nil || !p.specConfirmed:
 	case hook.Sleep != nil:
-		if r.Hooked = p.due(r.Since.Add(seconds(hook.Sleep.Seconds))); r.Hooked {
-			p.witness()
+		if r.PostStartDone = p.due(r.RunningSince.Add(seconds(hook.Sleep.Seconds))); r.PostStartDone {
+			p.saveUnlessAPIHasIt()
 		}
 	default:
-		p.want(Hook{Target: p.target(c, r), Kind: backend.PostStart, Handler: hook})
+		p.ensureCall(Hook{Target: p.target(c, r), Kind: backend.PostStart, Handler: hook})
 	}
-	return r.Hooked
+	return r.PostStartDone
 }
 
-// preStop runs a container's preStop hook, and reports whether it has ended or run
+// runPreStop runs a container's preStop hook, and reports whether it has ended or run
 // out of time.
-func (p *Pod) preStop(c *container, r *run) bool {
+func (p *Pod) runPreStop(c *container, r *run) bool {
 	hook := hooksOf(c).PreStop
 	switch {
-	case hook == nil || r.Stop.Hooked || r.Stage != StageRunning || r.unknown != 0 || p.due(r.Stop.Deadline):
+	case hook == nil || r.Stop.PreStopDone || r.Stage != StageRunning || r.unknownSince != 0 || p.due(r.Stop.Deadline):
 		return true
 	case hook.Sleep != nil:
 		return p.due(r.Stop.Began.Add(seconds(hook.Sleep.Seconds)))
 	}
-	p.want(Hook{Target: p.target(c, r), Kind: backend.PreStop, Handler: hook})
+	p.ensureCall(Hook{Target: p.target(c, r), Kind: backend.PreStop, Handler: hook})
 	return false
 }
 
-// hooked takes in the end of a hook. Events are widely readable, so as with the kubelet
+// handleHook takes in the end of a hook. Events are widely readable, so as with the kubelet
 // they say only that it failed.
-func (p *Pod) hooked(a Hook, res Result) error {
+func (p *Pod) handleHook(a Hook, res Result) error {
 	err := res.Err
-	c, r := p.find(a.RunID)
+	c, r := p.findRun(a.RunID)
 	if r == nil || !r.running() {
 		return nil
 	}
@@ -71,19 +71,19 @@ func (p *Pod) hooked(a Hook, res Result) error {
 		if err != nil {
 			p.reportFailedHook(c, r, a.Kind, res)
 		}
-		r.Stop.Hooked = true
+		r.Stop.PreStopDone = true
 		p.saveSoon()
 	case err == nil:
-		r.Hooked = true
+		r.PostStartDone = true
 		p.saveSoon()
-		p.witness()
+		p.saveUnlessAPIHasIt()
 	case class == backend.ErrPermanent || class == backend.ErrUnsupported:
 		p.reportFailedHook(c, r, a.Kind, res)
 		p.failStart(c, "PostStartHookError", err.Error())
-		p.accuse(r, CausePostStart, err.Error(), p.grace())
+		p.requestKill(r, CausePostStart, err.Error(), p.grace())
 	default:
 		// The hook did not run, or the runtime cannot say: that is not its failure.
-		p.doubt()
+		p.requestInspection()
 		return err
 	}
 	return nil
@@ -91,7 +91,7 @@ func (p *Pod) hooked(a Hook, res Result) error {
 
 func (p *Pod) reportFailedHook(c *container, r *run, kind backend.HookKind, res Result) {
 	reason, failure := "Failed"+string(kind)+"Hook", res.Err.Error()
-	p.event(c, v1.EventTypeWarning, reason, string(kind)+"Hook failed")
+	p.emitEvent(c, v1.EventTypeWarning, reason, string(kind)+"Hook failed")
 	p.log(c, reason, string(kind)+"Hook failed: "+failure)
 	if kind == backend.PreStop {
 		failure = "its preStop hook failed: " + failure

@@ -32,11 +32,11 @@ const (
 	imagePresent
 )
 
-// haveImage reports whether a container's image is there, and gets it if not.
-func (p *Pod) haveImage(c *container) bool {
-	if !p.due(c.Pull.Until) {
-		if c.ImageFailure.Reason == reasonPullError && p.due(c.Pull.Until.Add(pullErrorTime-c.Pull.Delay)) {
-			p.inform(c, "BackOff", "Back-off pulling image %q", c.spec.Image)
+// ensureImage reports whether a container's image is there, and gets it if not.
+func (p *Pod) ensureImage(c *container) bool {
+	if !p.due(c.PullBackOff.Until) {
+		if c.ImageFailure.Reason == reasonPullError && p.due(c.PullBackOff.Until.Add(pullErrorTime-c.PullBackOff.Delay)) {
+			p.emitNormal(c, "BackOff", "Back-off pulling image %q", c.spec.Image)
 			c.ImageFailure = Problem{
 				Reason:  reasonPullBackOff,
 				Message: fmt.Sprintf("Back-off pulling image %q: %s", c.spec.Image, c.ImageFailure.Message),
@@ -46,10 +46,10 @@ func (p *Pod) haveImage(c *container) bool {
 	}
 	switch c.image.stage {
 	case imageUnchecked:
-		p.want(FindImage{Container: c.name, Image: c.spec.Image})
+		p.ensureCall(FindImage{Container: c.name, Image: c.spec.Image})
 	case imageToPull:
-		if p.want(PullImage{Container: c.name, Image: c.spec.Image}) {
-			p.inform(c, "Pulling", "Pulling image %q", c.spec.Image)
+		if p.ensureCall(PullImage{Container: c.name, Image: c.spec.Image}) {
+			p.emitNormal(c, "Pulling", "Pulling image %q", c.spec.Image)
 		}
 	case imagePresent:
 		return true
@@ -57,16 +57,16 @@ func (p *Pod) haveImage(c *container) bool {
 	return false
 }
 
-// seeker returns the container that asked for an image, if it still wants that one.
-func (p *Pod) seeker(name, image string) *container {
+// containerWithImage returns the container that asked for an image, if it still wants that one.
+func (p *Pod) containerWithImage(name, image string) *container {
 	if c := p.container(name); c != nil && c.spec.Image == image {
 		return c
 	}
 	return nil
 }
 
-func (p *Pod) imageFound(a FindImage, res Result) error {
-	c := p.seeker(a.Container, a.Image)
+func (p *Pod) handleFindImage(a FindImage, res Result) error {
+	c := p.containerWithImage(a.Container, a.Image)
 	if c == nil {
 		return nil
 	}
@@ -75,10 +75,10 @@ func (p *Pod) imageFound(a FindImage, res Result) error {
 	switch {
 	case res.Err == nil && res.Image.ID == "":
 		// The backend has no images.
-		c.gotImage(res.Image)
+		c.setImage(res.Image)
 	case res.Err == nil && policy != v1.PullAlways:
-		c.gotImage(res.Image)
-		p.inform(c, "Pulled", "Container image %q already present on machine", a.Image)
+		c.setImage(res.Image)
+		p.emitNormal(c, "Pulled", "Container image %q already present on machine", a.Image)
 	case res.Err == nil, absent && policy != v1.PullNever:
 		c.image.stage = imageToPull
 	case absent:
@@ -96,17 +96,17 @@ func (p *Pod) imageFound(a FindImage, res Result) error {
 	return nil
 }
 
-func (p *Pod) imagePulled(a PullImage, res Result, took time.Duration) {
-	c := p.seeker(a.Container, a.Image)
+func (p *Pod) handlePullImage(a PullImage, res Result, took time.Duration) {
+	c := p.containerWithImage(a.Container, a.Image)
 	switch {
 	case c == nil:
 	case res.Err == nil:
-		c.gotImage(res.Image)
-		p.inform(c, "Pulled", "Successfully pulled image %q in %v. Image size: %d bytes.", a.Image, took.Round(time.Millisecond), res.Image.Size)
+		c.setImage(res.Image)
+		p.emitNormal(c, "Pulled", "Successfully pulled image %q in %v. Image size: %d bytes.", a.Image, took.Round(time.Millisecond), res.Image.Size)
 	default:
 		// Someone may load the image during the wait, so the next try looks first.
 		c.image = image{}
-		c.Pull.fail(p.now.Mono, firstBackOff, maxBackOff)
+		c.PullBackOff.fail(p.now.Mono, firstBackOff, maxBackOff)
 		c.ImageFailure = Problem{
 			Reason: cmp.Or(backend.ReasonOf(res.Err), reasonPullError), Message: clip(res.Err.Error(), maxDetail),
 		}
@@ -114,7 +114,7 @@ func (p *Pod) imagePulled(a PullImage, res Result, took time.Duration) {
 	}
 }
 
-func (c *container) gotImage(found backend.Image) {
+func (c *container) setImage(found backend.Image) {
 	c.image = image{stage: imagePresent, found: found}
-	c.Pull, c.ImageFailure = BackOff{}, Problem{}
+	c.PullBackOff, c.ImageFailure = BackOff{}, Problem{}
 }

@@ -2,10 +2,10 @@ package lifecycle
 
 import "strings"
 
-// shownImage returns the name for a container's status. A runtime knows the image by its
+// statusImage returns the name for a container's status. A runtime knows the image by its
 // ID and reports the first of its names, which may be another container's. The runtime's
 // name is kept only where it is a fuller spelling of the one that was asked for, or an ID.
-func shownImage(reported, asked string) string {
+func statusImage(reported, asked string) string {
 	if reported == "" || asked == "" || strings.HasPrefix(reported, "sha256:") {
 		return reported
 	}

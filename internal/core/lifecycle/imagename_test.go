@@ -21,7 +21,7 @@ func TestShownImage(t *testing.T) {
 		{"mirror.test/app:1", "docker.io/library/app:1", false},
 		{"app@sha256:ab", "private.test/other:1", false},
 	} {
-		if got, want := shownImage(c.reported, c.asked), map[bool]string{true: c.reported, false: c.asked}[c.kept]; got != want {
+		if got, want := statusImage(c.reported, c.asked), map[bool]string{true: c.reported, false: c.asked}[c.kept]; got != want {
 			t.Errorf("%s, reported as %q, is shown as %q", c.asked, c.reported, got)
 		}
 	}

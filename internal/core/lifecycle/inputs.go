@@ -25,9 +25,9 @@ type Gone struct{}
 // Admitted lets the pod start. It is never taken back.
 type Admitted struct{}
 
-// Held says why the pod is not admitted yet. With a reason, the cause will not
+// AdmissionPending says why the pod is not admitted yet. With a reason, the cause will not
 // pass by itself, and the pod's status shows it.
-type Held Problem
+type AdmissionPending Problem
 
 // Rejected fails a pod that was not admitted.
 type Rejected Problem
@@ -45,9 +45,9 @@ type Evict struct {
 	Annotations map[string]string
 }
 
-// Shed asks a pod to give up its exited containers, and with them their logs, because
+// ReclaimDisk asks a pod to give up its exited containers, and with them their logs, because
 // the disk is filling. It is answered with [ShedSomething] or [ShedNothing].
-type Shed struct{}
+type ReclaimDisk struct{}
 
 // Node gives the facts about the node that show in a pod's status.
 type Node struct {
@@ -56,12 +56,12 @@ type Node struct {
 	RecursiveReadOnly bool
 }
 
-// Listed is the pod's share of a listing of the whole runtime, of any age. It is
+// Relisted is the pod's share of a listing of the whole runtime, of any age. It is
 // only a hint: where it differs from what is known, the pod takes its own [Look].
-type Listed struct{ Pod backend.Pod }
+type Relisted struct{ Pod backend.Pod }
 
-// Sighted is an event from the runtime. It may be late, repeated or out of order.
-type Sighted struct{ Change backend.Change }
+// RuntimeEvent is an event from the runtime. It may be late, repeated or out of order.
+type RuntimeEvent struct{ Change backend.Change }
 
 // Result ends a [Call]. Every call has exactly one, cancelled or not.
 type Result struct {
@@ -92,17 +92,17 @@ type Problem struct {
 	Message string `json:"message,omitzero"`
 }
 
-func (Spec) input()     {}
-func (Gone) input()     {}
-func (Admitted) input() {}
-func (Held) input()     {}
-func (Rejected) input() {}
-func (Evict) input()    {}
-func (Shed) input()     {}
-func (Node) input()     {}
-func (Listed) input()   {}
-func (Sighted) input()  {}
-func (Result) input()   {}
-func (Tick) input()     {}
-func (Retry) input()    {}
-func (Restart) input()  {}
+func (Spec) input()             {}
+func (Gone) input()             {}
+func (Admitted) input()         {}
+func (AdmissionPending) input() {}
+func (Rejected) input()         {}
+func (Evict) input()            {}
+func (ReclaimDisk) input()      {}
+func (Node) input()             {}
+func (Relisted) input()         {}
+func (RuntimeEvent) input()     {}
+func (Result) input()           {}
+func (Tick) input()             {}
+func (Retry) input()            {}
+func (Restart) input()          {}

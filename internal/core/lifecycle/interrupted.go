@@ -6,13 +6,13 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// voidInterrupted ends a run whose start the runtime gave up before the command began,
+// endInterruptedStart ends a run whose start the runtime gave up before the command began,
 // as it does when the agent dies. That is no run, so the container is made again.
-func (p *Pod) voidInterrupted(c *container, r *run, exit *backend.Exit) {
+func (p *Pod) endInterruptedStart(c *container, r *run, exit *backend.Exit) {
 	if r.ended() && !r.provisional {
 		return
 	}
-	p.conclusion(r, Outcome{Basis: Void, Interrupted: true})
+	p.endRun(r, Outcome{Basis: NeverRan, Interrupted: true})
 	c.interruptions.fail(p.now.Mono, firstRetry, maxRetry)
 	p.warn(c, "StartInterrupted", "The start of container %s was interrupted before its command ran, and is repeated: %s", c.name, exit.Message)
 }

@@ -22,9 +22,9 @@ func (p *Pod) log(c *container, reason, message string) {
 		line.Container = c.name
 	}
 	cause := line
-	cause.Message = withoutSerials(line.Message)
+	cause.Message = withoutLongNumbers(line.Message)
 
-	p.logged = slices.DeleteFunc(p.logged, func(l loggedCause) bool { return p.now.Mono.Sub(l.last) > calmTime })
+	p.logged = slices.DeleteFunc(p.logged, func(l loggedCause) bool { return p.now.Mono.Sub(l.last) > backOffResetTime })
 	if i := slices.IndexFunc(p.logged, func(l loggedCause) bool { return l.line == cause }); i >= 0 {
 		p.logged = slices.Delete(p.logged, i, i+1)
 	} else {
@@ -37,9 +37,9 @@ func (p *Pod) log(c *container, reason, message string) {
 	p.logged = append(p.logged, loggedCause{cause, p.now.Mono})
 }
 
-// withoutSerials drops each long number, decimal or hexadecimal, such as a sandbox's ID,
+// withoutLongNumbers drops each long number, decimal or hexadecimal, such as a sandbox's ID,
 // a client's port or a temporary name. Exit codes and HTTP statuses are shorter.
-func withoutSerials(text string) string {
+func withoutLongNumbers(text string) string {
 	var kept strings.Builder
 	for text != "" {
 		n := len(text) - len(strings.TrimLeft(text, "0123456789abcdef"))
@@ -55,8 +55,8 @@ func withoutSerials(text string) string {
 // logExit logs the end of a run, unless it succeeded or was stopped through no fault of its own.
 func (p *Pod) logExit(c *container, r *run) {
 	crashed := r.Outcome.Code != 0 && !r.stopping()
-	if crashed || r.Outcome.Reason == reasonOOM || r.Stop.Cause.cutsShort() {
-		p.log(c, cmp.Or(r.Outcome.Reason, reasonError), fmt.Sprintf("Container %s ended with code %d: %s", c.name, r.Outcome.Code, r.story()))
+	if crashed || r.Outcome.Reason == reasonOOM || r.Stop.Cause.countsAsFailure() {
+		p.log(c, cmp.Or(r.Outcome.Reason, reasonError), fmt.Sprintf("Container %s ended with code %d: %s", c.name, r.Outcome.Code, r.explanation()))
 	}
 }
 

@@ -35,7 +35,7 @@ type State int
 // The states of a pod, in order.
 const (
 	// StateLooking: the runtime has not yet said what it holds of the pod.
-	StateLooking State = iota
+	StateInspecting State = iota
 	// StateActive: the pod runs, or will once it is admitted.
 	StateActive
 	// StateStopping: it starts nothing more, and its processes are being ended.
@@ -51,7 +51,7 @@ const (
 )
 
 func (s State) String() string {
-	return [...]string{"looking", "active", "stopping", "ended", "removing", "removed", "forgotten"}[s]
+	return [...]string{"inspecting", "active", "stopping", "ended", "removing", "removed", "forgotten"}[s]
 }
 
 // Pod is all that is known of one pod. It is not safe for concurrent use.
@@ -63,30 +63,30 @@ type Pod struct {
 
 	// spec is never nil. That of an orphan has no containers.
 	spec *v1.Pod
-	// confirmed is set once the source has named the pod to this agent process.
+	// specConfirmed is set once the source has named the pod to this agent process.
 	// Until then the spec may be out of date, and nothing is started.
-	confirmed bool
-	// recorded is set if the pod came with a record.
-	recorded bool
-	held     Problem
-	resize   resizing
-	node     Node
+	specConfirmed bool
+	// restored is set if the pod came with a record.
+	restored         bool
+	admissionPending Problem
+	resize           resizing
+	node             Node
 
 	// containers are in the order of their first starts.
 	containers []*container
 	sandboxes  sandboxes
 	ips        []string
-	// mounted and released are about the volumes.
-	mounted, released bool
-	// vacated is set once [Vacated] is sent.
-	vacated  bool
-	shedding shedRequest
+	// volumesMounted and released are about the volumes.
+	volumesMounted, volumesReleased bool
+	// storageFreed is set once [Vacated] is sent.
+	storageFreed bool
+	reclaim      reclaimRequest
 
 	calls       calls
-	looks       looks
+	inspections inspections
 	saves       saves
-	view        view
-	transitions []Transition
+	statusCache statusCache
+	transitions []ConditionTransition
 	timeline    []Span
 	logged      []loggedCause
 
@@ -111,10 +111,10 @@ func (p *Pod) Step(now Time, in Input) []Effect {
 		return nil
 	}
 	p.now, p.effects, p.wake = now, nil, 0
-	p.take(in)
-	p.plan()
-	p.show()
-	p.save()
+	p.applyInput(in)
+	p.reconcile()
+	p.updateStatus()
+	p.saveRecord()
 	p.dropUnwantedCalls()
 	return p.effects
 }
@@ -136,19 +136,19 @@ func (p *Pod) Spec() *v1.Pod {
 	return p.spec
 }
 
-func (p *Pod) take(in Input) {
+func (p *Pod) applyInput(in Input) {
 	switch in := in.(type) {
 	case Tick:
-	case Listed:
-		p.compare(in.Pod)
-	case Sighted:
-		p.sight(in.Change)
+	case Relisted:
+		p.handleRelist(in.Pod)
+	case RuntimeEvent:
+		p.handleRuntimeEvent(in.Change)
 	case Result:
-		p.finish(in)
+		p.handleResult(in)
 	case Retry:
 		p.retryNow()
 	case Spec:
-		p.accept(in)
+		p.updateSpec(in)
 	case Gone:
 		if !p.Gone {
 			p.Gone = true
@@ -156,56 +156,56 @@ func (p *Pod) take(in Input) {
 		}
 	case Admitted:
 		p.admit()
-	case Held:
-		p.hold(Problem(in))
+	case AdmissionPending:
+		p.noteAdmissionPending(Problem(in))
 	case Rejected:
 		p.reject(Problem(in))
 	case Evict:
 		p.evict(in)
-	case Shed:
-		p.shedding.open = true
+	case ReclaimDisk:
+		p.reclaim.open = true
 	case Node:
 		p.node = in
-		p.view.stale = true
+		p.statusCache.stale = true
 	case Restart:
 		p.restartOnRequest(in.Container)
 	}
 }
 
-// plan names every call that the facts ask for.
-func (p *Pod) plan() {
-	p.heedSource()
-	if p.state != StateLooking {
+// reconcile names every call that the facts ask for.
+func (p *Pod) reconcile() {
+	p.endIfSourceAsks()
+	if p.state != StateInspecting {
 		p.settle()
 		if p.state == StateActive {
-			p.judge()
+			p.endIfDone()
 		}
-		p.condemn()
+		p.requestStops()
 		p.stopRuns()
 		p.stopSandboxes()
-		p.tendRuns()
+		p.runHooksAndProbes()
 		if p.mayStart() {
 			p.applyResources()
-			p.advance()
+			p.startContainers()
 		}
-		p.collect()
+		p.collectGarbage()
 		p.tearDown()
 		p.reclaimDisk()
 	}
-	p.look()
+	p.inspectIfNeeded()
 }
 
-func (p *Pod) accept(in Spec) {
+func (p *Pod) updateSpec(in Spec) {
 	old := p.spec
 	p.spec = in.Pod
-	p.arrange()
+	p.syncContainers()
 	p.noteResize(old, in.Resize)
-	p.view.stale = true
-	if !p.confirmed {
-		p.confirmed = true
-		if p.state != StateLooking && p.fromAPI() {
-			p.looks.first = p.now.Mono
-			p.hearAPI()
+	p.statusCache.stale = true
+	if !p.specConfirmed {
+		p.specConfirmed = true
+		if p.state != StateInspecting && p.fromAPI() {
+			p.inspections.firstAt = p.now.Mono
+			p.adoptAPIStatus()
 		}
 	}
 }
@@ -214,19 +214,19 @@ func (p *Pod) admit() {
 	if p.Admitted {
 		return
 	}
-	p.Admitted, p.held = true, Problem{}
-	p.StartTime, p.Since = p.now.Wall, p.now.Mono
+	p.Admitted, p.admissionPending = true, Problem{}
+	p.StartTime, p.AdmittedAt = p.now.Wall, p.now.Mono
 	if start := p.spec.Status.StartTime; start != nil && p.fromAPI() {
-		p.StartTime, p.Since = start.Time, p.now.Mono.Add(-p.now.age(start.Time))
+		p.StartTime, p.AdmittedAt = start.Time, p.now.Mono.Add(-p.now.age(start.Time))
 	}
 	p.saveSoon()
 }
 
-func (p *Pod) hold(why Problem) {
-	if p.Admitted || p.held == why {
+func (p *Pod) noteAdmissionPending(why Problem) {
+	if p.Admitted || p.admissionPending == why {
 		return
 	}
-	p.held, p.view.stale = why, true
+	p.admissionPending, p.statusCache.stale = why, true
 	if why.Reason != "" {
 		p.warn(nil, why.Reason, "%s", why.Message)
 	}
@@ -236,13 +236,13 @@ func (p *Pod) reject(why Problem) {
 	if p.Admitted || p.ending() {
 		return
 	}
-	p.held = Problem{}
+	p.admissionPending = Problem{}
 	p.warn(nil, why.Reason, "%s", why.Message)
 	why.Message = "Pod was rejected: " + why.Message
 	p.end(Ending{Cause: CauseRejected, Phase: v1.PodFailed, Problem: why}, p.grace())
 }
 
-func (p *Pod) mayStart() bool { return p.state == StateActive && p.Admitted && p.confirmed }
+func (p *Pod) mayStart() bool { return p.state == StateActive && p.Admitted && p.specConfirmed }
 func (p *Pod) ending() bool   { return p.Ending.Cause != "" }
 func (p *Pod) deleted() bool  { return p.Gone || p.spec.DeletionTimestamp != nil }
 func (p *Pod) orphan() bool   { return len(p.spec.Spec.Containers) == 0 }
@@ -262,24 +262,24 @@ func (p *Pod) due(at Instant) bool {
 func (p *Pod) after(d time.Duration) Instant { return p.now.Mono.Add(d) }
 
 func (p *Pod) become(s State) {
-	p.state, p.view.stale = s, true
+	p.state, p.statusCache.stale = s, true
 }
 
 func (p *Pod) emit(e Effect) { p.effects = append(p.effects, e) }
 
-func (p *Pod) inform(c *container, reason, format string, args ...any) {
-	p.event(c, v1.EventTypeNormal, reason, fmt.Sprintf(format, args...))
+func (p *Pod) emitNormal(c *container, reason, format string, args ...any) {
+	p.emitEvent(c, v1.EventTypeNormal, reason, fmt.Sprintf(format, args...))
 }
 
 // warn raises an event and logs it, so its text must hold nothing that a container printed.
 func (p *Pod) warn(c *container, reason, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
-	p.event(c, v1.EventTypeWarning, reason, message)
+	p.emitEvent(c, v1.EventTypeWarning, reason, message)
 	p.log(c, reason, message)
 }
 
-// event reports on a container, or on the whole pod if c is nil.
-func (p *Pod) event(c *container, eventType, reason, message string) {
+// emitEvent reports on a container, or on the whole pod if c is nil.
+func (p *Pod) emitEvent(c *container, eventType, reason, message string) {
 	if p.orphan() {
 		return
 	}

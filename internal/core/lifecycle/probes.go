@@ -38,12 +38,12 @@ type prober struct {
 	counted bool
 	// passes and failures are the present streak. One of them is zero.
 	passes, failures int32
-	// heard is set once a try has counted, and decided once a streak has reached its threshold.
-	heard, decided bool
+	// hasResult is set once a try has counted, and decided once a streak has reached its threshold.
+	hasResult, decided bool
 	// inherited is set while readiness rests on the word of an earlier agent.
 	inherited bool
-	// trouble is what the last try said, unless it passed.
-	trouble string
+	// lastFailure is what the last try said, unless it passed.
+	lastFailure string
 }
 
 func (ps *probers) of(kind backend.ProbeKind) *prober {
@@ -57,25 +57,25 @@ func (ps *probers) of(kind backend.ProbeKind) *prober {
 	}
 }
 
-// tendRuns takes each running container through its hook and its probes. Only
+// runHooksAndProbes takes each running container through its hook and its probes. Only
 // readiness is probed while it stops.
-func (p *Pod) tendRuns() {
+func (p *Pod) runHooksAndProbes() {
 	for c, r := range p.runs {
-		if !r.running() || c.role == stray || !p.postStart(c, r) {
+		if !r.running() || c.role == roleNotInSpec || !p.runPostStart(c, r) {
 			continue
 		}
 		if !r.Started && c.spec.StartupProbe != nil {
 			if !r.stopping() {
-				p.probe(c, r, backend.Startup, c.spec.StartupProbe)
+				p.runProbe(c, r, backend.Startup, c.spec.StartupProbe)
 			}
 			continue
 		}
 		r.Started = true
 		if c.spec.LivenessProbe != nil && !r.stopping() {
-			p.probe(c, r, backend.Liveness, c.spec.LivenessProbe)
+			p.runProbe(c, r, backend.Liveness, c.spec.LivenessProbe)
 		}
 		if c.spec.ReadinessProbe != nil {
-			p.probe(c, r, backend.Readiness, c.spec.ReadinessProbe)
+			p.runProbe(c, r, backend.Readiness, c.spec.ReadinessProbe)
 		} else {
 			r.Ready, r.probers.readiness.inherited = true, false
 		}
@@ -90,13 +90,13 @@ func failureThreshold(spec *v1.Probe) int32 {
 	return cmp.Or(spec.FailureThreshold, defaultFailureThreshold)
 }
 
-func (p *Pod) probe(c *container, r *run, kind backend.ProbeKind, spec *v1.Probe) {
-	if p.keep(Probe{Target: Target{RunID: c.id(r)}, Kind: kind}.key()) {
+func (p *Pod) runProbe(c *container, r *run, kind backend.ProbeKind, spec *v1.Probe) {
+	if p.keepCall(Probe{Target: Target{RunID: c.id(r)}, Kind: kind}.key()) {
 		return
 	}
 	pr := r.probers.of(kind)
 	if pr.next == 0 {
-		p.schedule(r, pr, kind, spec)
+		p.scheduleProbe(r, pr, kind, spec)
 	}
 	switch {
 	case p.due(pr.next):
@@ -106,15 +106,15 @@ func (p *Pod) probe(c *container, r *run, kind backend.ProbeKind, spec *v1.Probe
 	default:
 		return
 	}
-	p.want(Probe{Target: p.target(c, r), Kind: kind, Probe: spec})
+	p.ensureCall(Probe{Target: p.target(c, r), Kind: kind, Probe: spec})
 }
 
-// schedule plans a probe's first tries. The kubelet's first try of a new container
+// scheduleProbe plans a probe's first tries. The kubelet's first try of a new container
 // comes about a period after its start, and manifests rely on that slack, so no
 // failure counts sooner.
-func (p *Pod) schedule(r *run, pr *prober, kind backend.ProbeKind, spec *v1.Probe) {
-	allowed := max(r.Since.Add(seconds(spec.InitialDelaySeconds)), p.now.Mono)
-	pr.next = max(allowed, r.Since.Add(periodOf(spec)))
+func (p *Pod) scheduleProbe(r *run, pr *prober, kind backend.ProbeKind, spec *v1.Probe) {
+	allowed := max(r.RunningSince.Add(seconds(spec.InitialDelaySeconds)), p.now.Mono)
+	pr.next = max(allowed, r.RunningSince.Add(periodOf(spec)))
 	switch {
 	case pr.inherited:
 		pr.next = p.now.Mono
@@ -126,8 +126,8 @@ func (p *Pod) schedule(r *run, pr *prober, kind backend.ProbeKind, spec *v1.Prob
 	}
 }
 
-func (p *Pod) probed(a Probe, res Result) {
-	c, r := p.find(a.RunID)
+func (p *Pod) handleProbe(a Probe, res Result) {
+	c, r := p.findRun(a.RunID)
 	if r == nil || !r.running() {
 		return
 	}
@@ -137,7 +137,7 @@ func (p *Pod) probed(a Probe, res Result) {
 		if a.Probe.Exec != nil {
 			gap = minEarlyExecGap
 		}
-		pr.early = p.after(max(gap, p.now.Mono.Sub(r.Since)/10))
+		pr.early = p.after(max(gap, p.now.Mono.Sub(r.RunningSince)/10))
 	}
 	if res.Err == nil && !res.Probe.Passed && res.Probe.Stalled >= maxStall {
 		res.Err = errStalled
@@ -145,57 +145,57 @@ func (p *Pod) probed(a Probe, res Result) {
 	switch {
 	case res.Err != nil:
 		// There is no verdict, so nothing is counted.
-		pr.trouble = clip("could not be run: "+res.Err.Error(), maxDetail)
+		pr.lastFailure = clip("could not be run: "+res.Err.Error(), maxDetail)
 		if pr.counted {
 			p.warn(c, "Unhealthy", "%s probe errored: %v", a.Kind, res.Err)
 		}
 		if backend.ClassOf(res.Err) == backend.ErrAbsent {
-			p.doubt()
+			p.requestInspection()
 		}
 	case res.Probe.Passed:
 		if res.Probe.Warning {
-			p.event(c, v1.EventTypeWarning, "ProbeWarning", fmt.Sprintf("%s probe warning: %s", a.Kind, res.Probe.Output))
+			p.emitEvent(c, v1.EventTypeWarning, "ProbeWarning", fmt.Sprintf("%s probe warning: %s", a.Kind, res.Probe.Output))
 		}
-		p.probePassed(c, r, a)
+		p.countProbePass(c, r, a)
 	default:
-		pr.trouble = clip("failed: "+res.Probe.Output, maxDetail)
+		pr.lastFailure = clip("failed: "+res.Probe.Output, maxDetail)
 		if pr.counted {
-			p.event(c, v1.EventTypeWarning, "Unhealthy", fmt.Sprintf("%s probe failed: %s", a.Kind, res.Probe.Output))
-			p.probeFailed(c, r, a, res.Probe.Output)
+			p.emitEvent(c, v1.EventTypeWarning, "Unhealthy", fmt.Sprintf("%s probe failed: %s", a.Kind, res.Probe.Output))
+			p.countProbeFailure(c, r, a, res.Probe.Output)
 		}
 	}
 }
 
-func (p *Pod) probePassed(c *container, r *run, a Probe) {
+func (p *Pod) countProbePass(c *container, r *run, a Probe) {
 	pr := r.probers.of(a.Kind)
 	if !pr.counted {
 		pr.next = p.after(periodOf(a.Probe))
 	}
-	p.view.stale = p.view.stale || pr.inherited
+	p.statusCache.stale = p.statusCache.stale || pr.inherited
 	pr.passes, pr.failures = min(pr.passes, a.Probe.SuccessThreshold)+1, 0
-	pr.early, pr.heard, pr.inherited, pr.trouble = 0, true, false, ""
+	pr.early, pr.hasResult, pr.inherited, pr.lastFailure = 0, true, false, ""
 	pr.decided = pr.decided || pr.passes >= a.Probe.SuccessThreshold
 	if a.Kind != backend.Readiness {
 		// A verdict that has not been carried out yet is overtaken.
-		r.verdict = nil
+		r.killRequest = nil
 	}
 	switch {
 	case pr.passes < a.Probe.SuccessThreshold:
 	case a.Kind == backend.Startup && !r.Started:
 		r.Started = true
 		p.noteWait(c, r, "pass the startup probe")
-		p.witness()
+		p.saveUnlessAPIHasIt()
 	case a.Kind == backend.Readiness && !r.Ready:
 		r.Ready = true
 		p.noteWait(c, r, "pass the readiness probe")
-		p.witness()
+		p.saveUnlessAPIHasIt()
 	}
 }
 
-func (p *Pod) probeFailed(c *container, r *run, a Probe, output string) {
+func (p *Pod) countProbeFailure(c *container, r *run, a Probe, output string) {
 	pr := r.probers.of(a.Kind)
 	threshold := failureThreshold(a.Probe)
-	pr.passes, pr.failures, pr.heard = 0, min(pr.failures+1, threshold), true
+	pr.passes, pr.failures, pr.hasResult = 0, min(pr.failures+1, threshold), true
 	if pr.failures < threshold {
 		return
 	}
@@ -207,11 +207,11 @@ func (p *Pod) probeFailed(c *container, r *run, a Probe, output string) {
 	}
 	switch {
 	case a.Kind == backend.Liveness:
-		p.accuse(r, CauseLiveness, output, grace)
+		p.requestKill(r, CauseLiveness, output, grace)
 	case a.Kind == backend.Startup && !r.Started:
-		p.accuse(r, CauseStartup, output, grace)
+		p.requestKill(r, CauseStartup, output, grace)
 	case a.Kind == backend.Readiness && r.Ready:
 		r.Ready, pr.inherited = false, false
-		p.witness()
+		p.saveUnlessAPIHasIt()
 	}
 }

@@ -1,7 +1,7 @@
 package lifecycle
 
-// shedRequest is the state of a [Shed].
-type shedRequest struct {
+// reclaimRequest is the state of a [Shed].
+type reclaimRequest struct {
 	// open is set until the request is answered, and found once something had to go.
 	open, found bool
 }
@@ -10,59 +10,59 @@ type shedRequest struct {
 // answers the request. It does not wait for the API server, or living pods would be
 // evicted in the meantime.
 func (p *Pod) reclaimDisk() {
-	if p.shedding.open || p.state == StateEnded && p.evicted() {
-		p.removeDead()
+	if p.reclaim.open || p.state == StateEnded && p.evicted() {
+		p.removeExited()
 	}
-	if !p.shedding.open {
+	if !p.reclaim.open {
 		return
 	}
-	if p.holdsDead() {
-		p.shedding.found = true
+	if p.hasReclaimable() {
+		p.reclaim.found = true
 		return
 	}
-	answer := ShedNothing
-	if p.shedding.found {
-		answer = ShedSomething
+	answer := NothingToReclaim
+	if p.reclaim.found {
+		answer = DiskReclaimed
 	}
 	p.emit(answer)
-	p.shedding = shedRequest{}
+	p.reclaim = reclaimRequest{}
 }
 
-// removeDead removes the containers that have exited, with their logs, and then the
+// removeExited removes the containers that have exited, with their logs, and then the
 // sandboxes of a pod that has ended. A deleted pod removes them anyway.
-func (p *Pod) removeDead() {
-	if p.state > StateEnded || !p.holdsDead() {
+func (p *Pod) removeExited() {
+	if p.state > StateEnded || !p.hasReclaimable() {
 		return
 	}
 	// Afterwards only the record says how the containers ended.
-	if saved := p.storedOrHopeless(p.saves.history); !saved {
+	if saved := p.storedOrHopeless(p.saves.forStatus); !saved {
 		return
 	}
 	for c, r := range p.runs {
-		if isDead(c, r) {
-			p.want(Remove{c.id(r)})
+		if isRemovable(c, r) {
+			p.ensureCall(Remove{c.id(r)})
 		}
 	}
-	if p.state != StateEnded || p.anyRun(isDead) {
+	if p.state != StateEnded || p.anyRun(isRemovable) {
 		return
 	}
 	for _, s := range p.sandboxes.all {
 		if s.stage == sandboxStopped {
-			p.want(RemoveSandbox{Attempt: s.attempt})
+			p.ensureCall(RemoveSandbox{Attempt: s.attempt})
 		}
 	}
 }
 
-// holdsDead reports whether the node's disk still has something of the pod's that no
+// hasReclaimable reports whether the node's disk still has something of the pod's that no
 // process will use again.
-func (p *Pod) holdsDead() bool {
+func (p *Pod) hasReclaimable() bool {
 	switch {
 	case p.state < StateEnded:
-		return p.anyRun(isDead)
+		return p.anyRun(isRemovable)
 	case p.state == StateEnded:
-		return !p.released || !p.empty()
+		return !p.volumesReleased || !p.allRemoved()
 	}
 	return p.state == StateRemoving
 }
 
-func isDead(_ *container, r *run) bool { return !r.open() && !r.removed }
+func isRemovable(_ *container, r *run) bool { return !r.mayBeAlive() && !r.removed }

@@ -18,12 +18,12 @@ type Record struct {
 	Identity
 	Progress
 	// Boot names the boot that the instants count from.
-	Boot        string       `json:"boot"`
-	Pod         *v1.Pod      `json:"pod"`
-	IPs         []string     `json:"ips,omitzero"`
-	HostIPs     []string     `json:"hostIPs,omitzero"`
-	Transitions []Transition `json:"transitions,omitzero"`
-	Containers  []History    `json:"containers,omitzero"`
+	Boot        string                `json:"boot"`
+	Pod         *v1.Pod               `json:"pod"`
+	IPs         []string              `json:"ips,omitzero"`
+	HostIPs     []string              `json:"hostIPs,omitzero"`
+	Transitions []ConditionTransition `json:"transitions,omitzero"`
+	Containers  []ContainerRecord     `json:"containers,omitzero"`
 }
 
 // Identity says which pod this is, who asked for it and where it runs.
@@ -44,10 +44,10 @@ func (id Identity) Ref() backend.PodRef {
 type Progress struct {
 	Admitted bool `json:"admitted,omitzero"`
 	// StartTime and Since are the moment of admission.
-	StartTime time.Time `json:"startTime,omitzero"`
-	Since     Instant   `json:"since,omitzero"`
-	// Sandboxes is the number of sandbox attempts that are used up.
-	Sandboxes uint32 `json:"sandboxes,omitzero"`
+	StartTime  time.Time `json:"startTime,omitzero"`
+	AdmittedAt Instant   `json:"since,omitzero"`
+	// SandboxAttempts is the number of sandbox attempts that are used up.
+	SandboxAttempts uint32 `json:"sandboxes,omitzero"`
 	// Resizing is set until the pod as a whole has the resources of its spec.
 	Resizing bool `json:"resizing,omitzero"`
 	// Resources are the pod-level resources in force.
@@ -74,16 +74,16 @@ type Cause string
 
 // The causes that end a pod.
 const (
-	CauseCompleted    Cause = "completed"
-	CauseDeleted      Cause = "deleted"
-	CauseRejected     Cause = "rejected"
-	CauseDeadline     Cause = "deadline"
-	CauseBackoffLimit Cause = "backoff-limit"
-	CauseForeignPhase Cause = "foreign-phase"
-	CauseEvicted      Cause = "evicted"
-	CauseOverLimit    Cause = "over-limit"
-	CausePreempted    Cause = "preempted"
-	CauseShutdown     Cause = "shutdown"
+	CauseCompleted     Cause = "completed"
+	CauseDeleted       Cause = "deleted"
+	CauseRejected      Cause = "rejected"
+	CauseDeadline      Cause = "deadline"
+	CauseBackoffLimit  Cause = "backoff-limit"
+	CauseTerminalInAPI Cause = "foreign-phase"
+	CauseEvicted       Cause = "evicted"
+	CauseOverLimit     Cause = "over-limit"
+	CausePreempted     Cause = "preempted"
+	CauseShutdown      Cause = "shutdown"
 )
 
 // The causes that end some containers. CauseSandboxLost ends a pod too, if none
@@ -101,15 +101,15 @@ const (
 	CauseUnwanted    Cause = "unwanted"
 )
 
-// Transition is when one of the pod's conditions took its present value.
-type Transition struct {
+// ConditionTransition is when one of the pod's conditions took its present value.
+type ConditionTransition struct {
 	Type   v1.PodConditionType `json:"type"`
 	Status v1.ConditionStatus  `json:"status"`
 	Time   time.Time           `json:"time"`
 }
 
-// History is what is kept of one container.
-type History struct {
+// ContainerRecord is what is kept of one container.
+type ContainerRecord struct {
 	Name string `json:"name"`
 	Delays
 	Runs []Run `json:"runs,omitzero"`
@@ -117,14 +117,14 @@ type History struct {
 
 // Delays is what keeps a container from its next start.
 type Delays struct {
-	Crash BackOff `json:"crash,omitzero"`
-	// Counted is the number of attempts that Crash has taken into account.
-	Counted uint32 `json:"counted,omitzero"`
-	// Excused is the number of those that keelet replaced on purpose.
-	Excused uint32  `json:"excused,omitzero"`
-	Pull    BackOff `json:"pull,omitzero"`
-	// Resized is set if its resources changed while its next run may have been in the making.
-	Resized bool `json:"resized,omitzero"`
+	CrashBackOff BackOff `json:"crash,omitzero"`
+	// CountedAttempts is the number of attempts that Crash has taken into account.
+	CountedAttempts uint32 `json:"counted,omitzero"`
+	// DeliberateRestarts is the number of those that keelet replaced on purpose.
+	DeliberateRestarts uint32  `json:"excused,omitzero"`
+	PullBackOff        BackOff `json:"pull,omitzero"`
+	// ResourcesChanged is set if its resources changed while its next run may have been in the making.
+	ResourcesChanged bool `json:"resized,omitzero"`
 	// ImageFailure and StartFailure are the last errors on the way to running.
 	ImageFailure Problem `json:"imageFailure,omitzero"`
 	StartFailure Problem `json:"startFailure,omitzero"`
@@ -151,22 +151,22 @@ type Run struct {
 	Resources *v1.ResourceRequirements `json:"resources,omitzero"`
 	// PodResources are the pod-level ones, whose limits it has where it sets none.
 	PodResources *v1.ResourceRequirements `json:"podResources,omitzero"`
-	// Unsized is set while it may have other resources than those.
-	Unsized bool `json:"unsized,omitzero"`
+	// ResourcesUncertain is set while it may have other resources than those.
+	ResourcesUncertain bool `json:"unsized,omitzero"`
 	// StartedAt and Since are the moment at which it began to run.
-	StartedAt time.Time `json:"startedAt,omitzero"`
-	Since     Instant   `json:"since,omitzero"`
+	StartedAt    time.Time `json:"startedAt,omitzero"`
+	RunningSince Instant   `json:"since,omitzero"`
 
 	// Hooked, Started and Ready are the results of the postStart hook, the startup
 	// probe and the readiness probe.
-	Hooked  bool `json:"hooked,omitzero"`
-	Started bool `json:"started,omitzero"`
-	Ready   bool `json:"ready,omitzero"`
-	// Retired marks a run from before a restart of all containers.
-	Retired bool `json:"retired,omitzero"`
+	PostStartDone bool `json:"hooked,omitzero"`
+	Started       bool `json:"started,omitzero"`
+	Ready         bool `json:"ready,omitzero"`
+	// BeforeRestartAll marks a run from before a restart of all containers.
+	BeforeRestartAll bool `json:"retired,omitzero"`
 
-	Stop    Stopping `json:"stop,omitzero"`
-	Outcome Outcome  `json:"outcome,omitzero"`
+	Stop    StopRequest `json:"stop,omitzero"`
+	Outcome Outcome     `json:"outcome,omitzero"`
 }
 
 // Stage is how far a run has come. It only moves forward.
@@ -182,16 +182,16 @@ const (
 	StageEnded    Stage = 4
 )
 
-// Stopping is the decision to stop a run.
-type Stopping struct {
+// StopRequest is the decision to stop a run.
+type StopRequest struct {
 	Cause  Cause  `json:"cause"`
 	Detail string `json:"detail,omitzero"`
 	// Deadline covers the hook and the signal, and only moves earlier.
 	Began    Instant `json:"began"`
 	Deadline Instant `json:"deadline"`
-	// Hooked is set once the preStop hook has ended.
-	Hooked    bool    `json:"hooked,omitzero"`
-	Signalled Instant `json:"signalled,omitzero"`
+	// PreStopDone is set once the preStop hook has ended.
+	PreStopDone bool    `json:"hooked,omitzero"`
+	Signalled   Instant `json:"signalled,omitzero"`
 }
 
 // Outcome is how a run ended.
@@ -217,7 +217,7 @@ const (
 	// Presumed: the run may have taken place, and the evidence has gone.
 	Presumed Basis = "presumed"
 	// Void: it is certain that its command never ran.
-	Void Basis = "void"
+	NeverRan Basis = "void"
 )
 
 // record returns the present record. It shares nothing that is later changed.
@@ -225,10 +225,10 @@ func (p *Pod) record() *Record {
 	r := &Record{
 		Identity: p.id, Progress: p.Progress, Boot: p.config.Boot,
 		Pod: p.spec, IPs: p.ips, HostIPs: p.node.IPs, Transitions: p.transitions,
-		Containers: make([]History, len(p.containers)),
+		Containers: make([]ContainerRecord, len(p.containers)),
 	}
 	for i, c := range p.containers {
-		r.Containers[i] = History{Name: c.name, Delays: c.Delays}
+		r.Containers[i] = ContainerRecord{Name: c.name, Delays: c.Delays}
 		for _, run := range c.runs {
 			r.Containers[i].Runs = append(r.Containers[i].Runs, run.Run)
 		}
@@ -242,7 +242,7 @@ func (p *Pod) matches(r *Record) bool {
 	return r != nil && r.Progress == p.Progress && r.Pod == p.spec &&
 		slices.Equal(r.IPs, p.ips) && slices.Equal(r.HostIPs, p.node.IPs) &&
 		slices.Equal(r.Transitions, p.transitions) &&
-		slices.EqualFunc(r.Containers, p.containers, func(h History, c *container) bool {
+		slices.EqualFunc(r.Containers, p.containers, func(h ContainerRecord, c *container) bool {
 			return h.Name == c.name && h.Delays == c.Delays &&
 				slices.EqualFunc(h.Runs, c.runs, func(a Run, b *run) bool { return a == b.Run })
 		})

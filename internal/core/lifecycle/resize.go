@@ -47,7 +47,7 @@ func (p *Pod) noteResize(old *v1.Pod, pending Problem) {
 		p.Resources = p.spec.Spec.Resources
 	case !SameResources(old, p.spec):
 		p.Resizing, p.resize.generation = true, p.spec.Generation
-		p.inform(nil, "ResizeStarted", "Pod resize started")
+		p.emitNormal(nil, "ResizeStarted", "Pod resize started")
 		p.saveSoon()
 		p.retryNow()
 	}
@@ -58,19 +58,19 @@ func (p *Pod) noteResize(old *v1.Pod, pending Problem) {
 func (p *Pod) noteNewResources(c *container) {
 	r := c.newest()
 	if r != nil && r.Resources == nil {
-		r.Unsized = true
+		r.ResourcesUncertain = true
 	}
-	c.Resized = c.Resized || r == nil || !r.present() || p.state == StateLooking
+	c.ResourcesChanged = c.ResourcesChanged || r == nil || !r.present() || p.state == StateInspecting
 }
 
-// missized reports whether a run has other resources than its spec. One that was
+// needsResize reports whether a run has other resources than its spec. One that was
 // adopted with no witness is taken to have the right ones.
-func (p *Pod) missized(c *container, r *run) bool {
-	return r.present() && c.role != stray && r.Resources != nil &&
-		(r.Unsized || !sameResources(r.Resources, &c.spec.Resources) || p.differs(c, r, v1.ResourceCPU) || p.differs(c, r, v1.ResourceMemory))
+func (p *Pod) needsResize(c *container, r *run) bool {
+	return r.present() && c.role != roleNotInSpec && r.Resources != nil &&
+		(r.ResourcesUncertain || !sameResources(r.Resources, &c.spec.Resources) || p.resourceDiffers(c, r, v1.ResourceCPU) || p.resourceDiffers(c, r, v1.ResourceMemory))
 }
 
-func (p *Pod) differs(c *container, r *run, name v1.ResourceName) bool {
+func (p *Pod) resourceDiffers(c *container, r *run, name v1.ResourceName) bool {
 	has, wants := r.Resources, &c.spec.Resources
 	if !has.Requests[name].Equal(wants.Requests[name]) || !has.Limits[name].Equal(wants.Limits[name]) {
 		return true
@@ -87,8 +87,8 @@ func limitOf(resources *v1.ResourceRequirements, name v1.ResourceName) resource.
 }
 
 func (p *Pod) resizeNeedsRestart(c *container, r *run) bool {
-	return p.missized(c, r) && slices.ContainsFunc(c.spec.ResizePolicy, func(policy v1.ContainerResizePolicy) bool {
-		return policy.RestartPolicy == v1.RestartContainer && p.differs(c, r, policy.ResourceName)
+	return p.needsResize(c, r) && slices.ContainsFunc(c.spec.ResizePolicy, func(policy v1.ContainerResizePolicy) bool {
+		return policy.RestartPolicy == v1.RestartContainer && p.resourceDiffers(c, r, policy.ResourceName)
 	})
 }
 
@@ -97,22 +97,22 @@ func (p *Pod) resizeNeedsRestart(c *container, r *run) bool {
 func (p *Pod) applyResources() {
 	var inPlace []RunID
 	for c, r := range p.runs {
-		if r.present() && c.role != stray {
+		if r.present() && c.role != roleNotInSpec {
 			r.Resources, r.PodResources = cmp.Or(r.Resources, &c.spec.Resources), cmp.Or(r.PodResources, p.Resources)
 		}
 		switch {
 		case r.present() && r.Stop.Cause == CauseResize:
-			p.keep(Resize{}.key())
+			p.keepCall(Resize{}.key())
 			return
-		case p.missized(c, r) && !r.stopping():
+		case p.needsResize(c, r) && !r.stopping():
 			inPlace = append(inPlace, c.id(r))
 		}
 	}
-	if (p.Resizing || len(inPlace) > 0) && p.sandboxes.current() != nil && p.want(Resize{Pod: p.spec, Containers: inPlace}) {
+	if (p.Resizing || len(inPlace) > 0) && p.sandboxes.current() != nil && p.ensureCall(Resize{Pod: p.spec, Containers: inPlace}) {
 		// A resize that fails may have taken effect all the same, and the spec may go back.
 		for _, id := range inPlace {
-			_, r := p.find(id)
-			r.Unsized = true
+			_, r := p.findRun(id)
+			r.ResourcesUncertain = true
 		}
 	}
 }
@@ -123,34 +123,34 @@ func (p *Pod) awaitsResize() bool {
 	return p.calls.busy(verbResize) && p.calls.failure(Resize{}.key()) == nil
 }
 
-func (p *Pod) resized(a Resize, err error) error {
+func (p *Pod) handleResize(a Resize, err error) error {
 	if err != nil {
 		p.warn(nil, "ResizeError", "Pod resize failed: %v", err)
-		p.doubt()
+		p.requestInspection()
 		return err
 	}
 	specs := slices.Concat(a.Pod.Spec.InitContainers, a.Pod.Spec.Containers)
 	for _, id := range a.Containers {
-		_, r := p.find(id)
+		_, r := p.findRun(id)
 		if r == nil {
 			continue
 		}
-		r.PodResources, r.Unsized = a.Pod.Spec.Resources, false
+		r.PodResources, r.ResourcesUncertain = a.Pod.Spec.Resources, false
 		if i := slices.IndexFunc(specs, func(c v1.Container) bool { return c.Name == id.Name }); i >= 0 {
 			r.Resources = new(specs[i].Resources)
 		}
 	}
 	p.Resources, p.Resizing = a.Pod.Spec.Resources, !SameResources(a.Pod, p.spec)
 	if !p.Resizing {
-		p.inform(nil, "ResizeCompleted", "Pod resize completed")
+		p.emitNormal(nil, "ResizeCompleted", "Pod resize completed")
 	}
 	p.saveSoon()
 	return nil
 }
 
-// showResources gives the resources of the pod as a whole: those granted, and those
+// setPodResources gives the resources of the pod as a whole: those granted, and those
 // in force.
-func (p *Pod) showResources(s *v1.PodStatus) {
+func (p *Pod) setPodResources(s *v1.PodStatus) {
 	if !p.Admitted {
 		return
 	}
@@ -162,7 +162,7 @@ func (p *Pod) showResources(s *v1.PodStatus) {
 	maps.DeleteFunc(limits, func(name v1.ResourceName, _ resource.Quantity) bool {
 		return slices.ContainsFunc(p.containers, func(c *container) bool {
 			_, limited := c.spec.Resources.Limits[name]
-			return !limited && c.role != ephemeral && c.role != stray
+			return !limited && c.role != roleEphemeral && c.role != roleNotInSpec
 		})
 	})
 	s.Resources = &v1.ResourceRequirements{Requests: s.AllocatedResources, Limits: limits}

@@ -12,15 +12,15 @@ import (
 const (
 	firstBackOff = 10 * time.Second
 	maxBackOff   = 5 * time.Minute
-	// calmTime is how long a run must last for its container's back-off to end.
-	calmTime = 10 * time.Minute
+	// backOffResetTime is how long a run must last for its container's back-off to end.
+	backOffResetTime = 10 * time.Minute
 )
 
-// sequel is what follows the end of a run.
-type sequel int
+// restartDecision is what follows the end of a run.
+type restartDecision int
 
 const (
-	stay sequel = iota
+	noRestart restartDecision = iota
 	restart
 	restartAll
 )
@@ -32,7 +32,7 @@ func (p *Pod) succeeded(c *container, r *run) bool {
 	if r.Outcome.Code != 0 {
 		return false
 	}
-	suspect := c.role == initial && (r.Outcome.Reason == reasonOOM || r.Stop.Cause == CauseUnknown)
+	suspect := c.role == roleInit && (r.Outcome.Reason == reasonOOM || r.Stop.Cause == CauseUnknown)
 	return !suspect || p.hasSuccessor(c, r)
 }
 
@@ -40,19 +40,19 @@ func (p *Pod) succeeded(c *container, r *run) bool {
 // after this run of it. It is then too late to call the run a failure.
 func (p *Pod) hasSuccessor(c *container, r *run) bool {
 	return slices.ContainsFunc(p.containers[slices.Index(p.containers, c)+1:], func(later *container) bool {
-		return later.role != ephemeral && later.role != stray && slices.ContainsFunc(later.runs, func(next *run) bool {
-			return next.Sandbox == r.Sandbox && next.Retired == r.Retired && (next.ran() || next.Stage == StageStarting)
+		return later.role != roleEphemeral && later.role != roleNotInSpec && slices.ContainsFunc(later.runs, func(next *run) bool {
+			return next.Sandbox == r.Sandbox && next.BeforeRestartAll == r.BeforeRestartAll && (next.ran() || next.Stage == StageStarting)
 		})
 	})
 }
 
-// policy returns what the spec asks for after an exit. The container's rules
+// policyAfterExit returns what the spec asks for after an exit. The container's rules
 // come first, then its own restart policy, then the pod's.
-func (p *Pod) policy(c *container, code int32, succeeded bool) sequel {
-	if c.role == ephemeral || c.role == stray {
-		return stay
+func (p *Pod) policyAfterExit(c *container, code int32, succeeded bool) restartDecision {
+	if c.role == roleEphemeral || c.role == roleNotInSpec {
+		return noRestart
 	}
-	completed := c.role == initial && succeeded
+	completed := c.role == roleInit && succeeded
 	for _, rule := range p.restartRules(c) {
 		codes := rule.ExitCodes
 		if codes == nil || slices.Contains(codes.Values, code) != (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
@@ -67,7 +67,7 @@ func (p *Pod) policy(c *container, code int32, succeeded bool) sequel {
 	}
 	switch policy := p.restartPolicy(c); {
 	case completed, policy == v1.RestartPolicyNever, policy == v1.RestartPolicyOnFailure && succeeded:
-		return stay
+		return noRestart
 	}
 	return restart
 }
@@ -80,20 +80,20 @@ func (p *Pod) restartRules(c *container) []v1.ContainerRestartRule {
 }
 
 func (p *Pod) restartPolicy(c *container) v1.RestartPolicy {
-	if c.spec.RestartPolicy != nil && (!p.config.NoRestartRules || c.role == sidecar) {
+	if c.spec.RestartPolicy != nil && (!p.config.NoRestartRules || c.role == roleSidecar) {
 		return v1.RestartPolicy(*c.spec.RestartPolicy)
 	}
 	return p.spec.Spec.RestartPolicy
 }
 
-// sequel returns what follows a run that has ended.
-func (p *Pod) sequel(c *container, r *run) sequel {
-	if r.Retired || r.replaced() {
+// decideRestart returns what follows a run that has ended.
+func (p *Pod) decideRestart(c *container, r *run) restartDecision {
+	if r.BeforeRestartAll || r.replaced() {
 		return restart
 	}
-	next := p.policy(c, r.Outcome.Code, p.succeeded(c, r))
+	next := p.policyAfterExit(c, r.Outcome.Code, p.succeeded(c, r))
 	// A container that keelet cut short has failed, however politely it left.
-	if next == stay && r.Stop.Cause.cutsShort() && c.role != initial && p.restartPolicy(c) == v1.RestartPolicyOnFailure {
+	if next == noRestart && r.Stop.Cause.countsAsFailure() && c.role != roleInit && p.restartPolicy(c) == v1.RestartPolicyOnFailure {
 		return restart
 	}
 	return next
@@ -104,7 +104,7 @@ func (r *run) replaced() bool {
 	return r.Stop.Cause == CauseImage || r.Stop.Cause == CauseResize || r.Stop.Cause == CauseOperator
 }
 
-func (c Cause) cutsShort() bool {
+func (c Cause) countsAsFailure() bool {
 	return c == CauseLiveness || c == CauseStartup || c == CausePostStart || c == CauseSandboxLost || c == CauseUnknown
 }
 
@@ -114,31 +114,31 @@ func (p *Pod) countExits(c *container) {
 	last := c.lastRan()
 	for _, r := range c.runs {
 		// A record may be several exits behind. Without one, what came before is not known.
-		if r.ended() && r.ran() && r.Attempt >= c.Counted && (r == last || p.recorded) {
+		if r.ended() && r.ran() && r.Attempt >= c.CountedAttempts && (r == last || p.restored) {
 			p.countExit(c, r)
 		}
 	}
 }
 
 func (p *Pod) countExit(c *container, r *run) {
-	c.Counted, c.Crash.Until = r.Attempt+1, 0
+	c.CountedAttempts, c.CrashBackOff.Until = r.Attempt+1, 0
 	if r.replaced() {
-		c.Excused++
+		c.DeliberateRestarts++
 	}
 	p.saveSoon()
 	p.logExit(c, r)
-	if r.Retired || r.replaced() || p.ending() || p.sequel(c, r) == stay || p.overBackoffLimit() {
+	if r.BeforeRestartAll || r.replaced() || p.ending() || p.decideRestart(c, r) == noRestart || p.overBackoffLimit() {
 		return
 	}
-	if p.now.Mono.Sub(r.Since) > calmTime || r.outdated(c) {
-		c.Crash = BackOff{}
+	if p.now.Mono.Sub(r.RunningSince) > backOffResetTime || r.outdated(c) {
+		c.CrashBackOff = BackOff{}
 	}
-	if c.Crash.Failures == 0 {
-		c.Crash.Failures = 1
+	if c.CrashBackOff.Failures == 0 {
+		c.CrashBackOff.Failures = 1
 		return
 	}
 	exited := p.now.Mono.Add(-min(p.now.age(r.Outcome.FinishedAt), maxExitLag))
-	c.Crash.fail(exited, firstBackOff, p.config.MaxBackOff)
+	c.CrashBackOff.fail(exited, firstBackOff, p.config.MaxBackOff)
 	p.warn(c, "BackOff", "Back-off restarting failed container %s in pod %s", c.name, p.describe())
 }
 
@@ -147,27 +147,27 @@ func (r *run) outdated(c *container) bool { return r.Hash != "" && r.Hash != c.h
 
 func (p *Pod) describe() string { return fmt.Sprintf("%s_%s(%s)", p.id.Name, p.id.Namespace, p.id.UID) }
 
-// retireAll begins a restart of all containers if an exit asks for one.
-func (p *Pod) retireAll() {
+// restartAllIfAsked begins a restart of all containers if an exit asks for one.
+func (p *Pod) restartAllIfAsked() {
 	i := slices.IndexFunc(p.containers, func(c *container) bool {
 		r := c.lastRan()
-		return r != nil && r.ended() && p.sequel(c, r) == restartAll
+		return r != nil && r.ended() && p.decideRestart(c, r) == restartAll
 	})
 	if i < 0 {
 		return
 	}
 	for c, r := range p.runs {
-		r.Retired = c.role != ephemeral && c.role != stray
+		r.BeforeRestartAll = c.role != roleEphemeral && c.role != roleNotInSpec
 	}
-	p.saveBeforeShowing()
-	p.inform(p.containers[i], "RestartingAllContainers", "The exit of container %s restarts all containers", p.containers[i].name)
+	p.saveBeforeStatus()
+	p.emitNormal(p.containers[i], "RestartingAllContainers", "The exit of container %s restarts all containers", p.containers[i].name)
 }
 
 // restartingAll reports whether the runs from before a restart of all containers
 // are still to end, or the decision is still to be stored.
 func (p *Pod) restartingAll() bool {
 	return p.anyRun(func(c *container, r *run) bool {
-		return r.Retired && (r.open() || r == c.newest() && !p.storedOrHopeless(p.saves.history))
+		return r.BeforeRestartAll && (r.mayBeAlive() || r == c.newest() && !p.storedOrHopeless(p.saves.forStatus))
 	})
 }
 
@@ -175,20 +175,20 @@ func (p *Pod) restartingAll() bool {
 func (p *Pod) CanRestart(name string) error {
 	c := p.container(name)
 	switch {
-	case c == nil || c.role == stray:
+	case c == nil || c.role == roleNotInSpec:
 		return fmt.Errorf("pod %s has no container %q", p.id.Name, name)
 	case p.ending():
 		return fmt.Errorf("pod %s is stopping or has finished", p.id.Name)
 	case !p.mayStart():
 		return errors.New("the pod is not admitted, or its source or the runtime has not answered yet")
-	case c.role == ephemeral:
+	case c.role == roleEphemeral:
 		return fmt.Errorf("container %q is ephemeral, and runs only once", name)
 	}
 	r := c.lastRan()
 	switch {
 	case r != nil && !r.ended() && p.restartPolicy(c) == v1.RestartPolicyNever:
 		return fmt.Errorf("container %q may not restart: its restart policy is Never", name)
-	case r != nil && r.ended() && !p.owed(c):
+	case r != nil && r.ended() && !p.needsStart(c):
 		return fmt.Errorf("container %q has finished, and its restart policy lets it rest", name)
 	}
 	return nil
@@ -199,9 +199,9 @@ func (p *Pod) restartOnRequest(name string) {
 		return
 	}
 	c := p.container(name)
-	c.Crash.Until, c.Pull.Until = 0, 0
+	c.CrashBackOff.Until, c.PullBackOff.Until = 0, 0
 	p.retryNow()
 	if r := c.lastRan(); r != nil && r.running() {
-		p.stop(c, r, CauseOperator, "", p.after(p.grace()))
+		p.requestStop(c, r, CauseOperator, "", p.after(p.grace()))
 	}
 }

@@ -19,30 +19,30 @@ import (
 
 // runtime is the stage's container runtime and disk.
 type runtime struct {
-	held   map[types.UID]*backend.Pod
+	pods   map[types.UID]*backend.Pod
 	lastID int
 	// history holds every event, heard or not.
 	history                 []backend.Change
 	eventsLost, runtimeDown bool
 
-	// holds and faults are by a call's verb, or its verb and container.
-	holds  map[string]bool
+	// hangs and faults are by a call's verb, or its verb and container.
+	hangs  map[string]bool
 	faults map[string]error
 	// pending are the calls that have not returned, and ghosts those that timed out
 	// and have yet to take effect.
-	pending, ghosts []*call
+	pending, lateCalls []*call
 
-	missingImages, stubborn map[string]bool
-	// verdicts are by container and kind of probe. The default is a pass.
-	verdicts map[string]string
+	missingImages, ignoresSignals map[string]bool
+	// results are by container and kind of probe. The default is a pass.
+	results map[string]string
 	// addresses are what the network plugin gives each sandbox, if they are set.
 	addresses []string
 }
 
 func newRuntime() runtime {
 	return runtime{
-		held: map[types.UID]*backend.Pod{}, holds: map[string]bool{}, faults: map[string]error{},
-		missingImages: map[string]bool{}, stubborn: map[string]bool{}, verdicts: map[string]string{},
+		pods: map[types.UID]*backend.Pod{}, hangs: map[string]bool{}, faults: map[string]error{},
+		missingImages: map[string]bool{}, ignoresSignals: map[string]bool{}, results: map[string]string{},
 	}
 }
 
@@ -55,7 +55,7 @@ type call struct {
 }
 
 // words returns a call's verb, the container that it is about, and how it is printed.
-func (s *stage) words(c *call) (verb, container, text string) {
+func (s *harness) words(c *call) (verb, container, text string) {
 	of := func(verb string, id lifecycle.RunID) (string, string, string) {
 		return verb, id.Name, fmt.Sprintf("%s %s#%d", verb, id.Name, id.Attempt)
 	}
@@ -100,14 +100,14 @@ func (s *stage) words(c *call) (verb, container, text string) {
 }
 
 // routine calls are printed only if the script asks, or meddles with them.
-var routine = []string{"look", "mount", "find", "save", "erase", "release", "startup", "liveness", "readiness"}
+var routine = []string{"inspect", "mount", "find", "save", "erase", "release", "startup", "liveness", "readiness"}
 
-func (s *stage) matches(c *call, pattern string) bool {
+func (s *harness) matches(c *call, pattern string) bool {
 	verb, container, _ := s.words(c)
 	return pattern == verb || pattern == verb+" "+container
 }
 
-func (s *stage) begin(c *call) {
+func (s *harness) begin(c *call) {
 	verb, container, text := s.words(c)
 	uid := c.pod.Identity().UID
 	c.seen = s.inspect(uid)
@@ -123,7 +123,7 @@ func (s *stage) begin(c *call) {
 	case err != nil:
 		s.print(uid, "%s: %v", text, err)
 		s.answer(c, lifecycle.Result{Err: err})
-	case s.holds[verb] || s.holds[verb+" "+container]:
+	case s.hangs[verb] || s.hangs[verb+" "+container]:
 		s.print(uid, "%s (hangs)", text)
 	default:
 		if s.shown[verb] || !slices.Contains(routine, verb) {
@@ -133,7 +133,7 @@ func (s *stage) begin(c *call) {
 	}
 }
 
-func (s *stage) answer(c *call, result lifecycle.Result) {
+func (s *harness) answer(c *call, result lifecycle.Result) {
 	if i := slices.Index(s.pending, c); i >= 0 {
 		s.pending = slices.Delete(s.pending, i, i+1)
 		result.ID = c.ID
@@ -141,7 +141,7 @@ func (s *stage) answer(c *call, result lifecycle.Result) {
 	}
 }
 
-func (s *stage) cancel(p *pod, id lifecycle.CallID) {
+func (s *harness) cancel(p *pod, id lifecycle.CallID) {
 	s.later(func() {
 		if i := slices.IndexFunc(s.pending, func(c *call) bool { return c.pod == p && c.ID == id }); i >= 0 {
 			verb, container, _ := s.words(s.pending[i])
@@ -152,11 +152,11 @@ func (s *stage) cancel(p *pod, id lifecycle.CallID) {
 }
 
 // proceed lets a call take effect and return, but for a stop that is ignored.
-func (s *stage) proceed(c *call) {
+func (s *harness) proceed(c *call) {
 	if !slices.Contains(s.pending, c) {
 		return
 	}
-	if stop, ok := c.Action.(lifecycle.Stop); ok && s.stubborn[stop.Name] && stop.Deadline > s.now.Mono {
+	if stop, ok := c.Action.(lifecycle.Stop); ok && s.ignoresSignals[stop.Name] && stop.Deadline > s.now.Mono {
 		if found := s.find(c.pod.Identity().UID, stop.RunID); found != nil && found.State == backend.Running {
 			c.signalled = true
 			return
@@ -165,7 +165,7 @@ func (s *stage) proceed(c *call) {
 	s.answer(c, s.perform(c))
 }
 
-func (s *stage) killOverdue() {
+func (s *harness) killOverdue() {
 	for _, c := range slices.Clone(s.pending) {
 		if c.signalled {
 			s.proceed(c)
@@ -173,17 +173,17 @@ func (s *stage) killOverdue() {
 	}
 }
 
-func (s *stage) perform(c *call) (r lifecycle.Result) {
+func (s *harness) perform(c *call) (r lifecycle.Result) {
 	id := c.pod.Identity()
 	switch a := c.Action.(type) {
-	case lifecycle.Look:
+	case lifecycle.Inspect:
 		r.Found = c.seen
 	case lifecycle.RunSandbox:
 		r.Found.Sandboxes = []backend.Sandbox{s.runSandbox(id, a.Attempt)}
 	case lifecycle.StopSandbox:
 		s.stopSandbox(id.UID, a.Attempt)
 	case lifecycle.RemoveSandbox:
-		if p := s.held[id.UID]; p != nil {
+		if p := s.pods[id.UID]; p != nil {
 			p.Sandboxes = slices.DeleteFunc(p.Sandboxes, func(b backend.Sandbox) bool { return b.Attempt == a.Attempt })
 			p.Containers = slices.DeleteFunc(p.Containers, func(c backend.Container) bool { return c.Sandbox == a.Attempt })
 		}
@@ -200,16 +200,16 @@ func (s *stage) perform(c *call) (r lifecycle.Result) {
 	case lifecycle.Stop:
 		found := s.find(id.UID, a.RunID)
 		if found != nil && (found.State == backend.Running || found.State == backend.Unknown) {
-			s.exit(id.UID, found, map[bool]int32{true: 137}[s.stubborn[a.Name]], "")
+			s.exit(id.UID, found, map[bool]int32{true: 137}[s.ignoresSignals[a.Name]], "")
 		}
 		return returning(found)
 	case lifecycle.Remove:
 		if found := s.find(id.UID, a.RunID); found != nil && found.Exit != nil && found.Exit.NeverRan {
-			delete(s.held[id.UID].Traces, a.Name)
+			delete(s.pods[id.UID].Traces, a.Name)
 		}
 		s.remove(id.UID, a.RunID)
 	case lifecycle.Probe:
-		verdict := s.verdicts[a.Name+" "+strings.ToLower(string(a.Kind))]
+		verdict := s.results[a.Name+" "+strings.ToLower(string(a.Kind))]
 		found := s.find(id.UID, a.RunID)
 		if r.Probe.Passed = verdict != "fail" && found != nil && found.State == backend.Running; !r.Probe.Passed {
 			r.Probe.Output = "connection refused"
@@ -218,11 +218,11 @@ func (s *stage) perform(c *call) (r lifecycle.Result) {
 			r.Probe = backend.ProbeResult{Output: "command timed out", Stalled: stall}
 		}
 	case lifecycle.Hook:
-		if s.verdicts[a.Name+" hook"] == "fail" {
+		if s.results[a.Name+" hook"] == "fail" {
 			r.HookOutput, r.Err = "token=hunter2\n", backend.Errorf(backend.ErrPermanent, "command exited with 1")
 		}
 	case lifecycle.RemovePod:
-		delete(s.held, id.UID)
+		delete(s.pods, id.UID)
 	case lifecycle.Save:
 		s.records[id.UID], r.Err = record.Encode(a.Record)
 	case lifecycle.Erase:
@@ -238,43 +238,43 @@ func returning(c *backend.Container) lifecycle.Result {
 	return lifecycle.Result{Found: backend.Pod{Containers: []backend.Container{*c}}}
 }
 
-func (s *stage) newID() string {
+func (s *harness) newID() string {
 	s.lastID++
-	return fmt.Sprint("stage://", s.lastID)
+	return fmt.Sprint("test://", s.lastID)
 }
 
-func (s *stage) inspect(uid types.UID) backend.Pod {
-	p := s.held[uid]
+func (s *harness) inspect(uid types.UID) backend.Pod {
+	p := s.pods[uid]
 	if p == nil {
 		return backend.Pod{}
 	}
 	return backend.Pod{Ref: p.Ref, Sandboxes: slices.Clone(p.Sandboxes), Containers: slices.Clone(p.Containers), Traces: maps.Clone(p.Traces)}
 }
 
-func (s *stage) list() (pods []backend.Pod) {
-	for _, uid := range slices.Sorted(maps.Keys(s.held)) {
+func (s *harness) list() (pods []backend.Pod) {
+	for _, uid := range slices.Sorted(maps.Keys(s.pods)) {
 		pods = append(pods, s.inspect(uid))
 	}
 	return pods
 }
 
-func (s *stage) changed(uid types.UID, suspect string) {
+func (s *harness) changed(uid types.UID, suspect string) {
 	change := backend.Change{Pod: s.inspect(uid), Suspect: suspect}
 	s.history = append(s.history, change)
 	if !s.eventsLost && !s.runtimeDown {
-		s.hear(change)
+		s.deliverEvent(change)
 	}
 }
 
-func (s *stage) hear(change backend.Change) {
-	s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Changed("", change) })
+func (s *harness) deliverEvent(change backend.Change) {
+	s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Changed("", change) })
 }
 
-func (s *stage) runSandbox(id lifecycle.Identity, attempt uint32) backend.Sandbox {
-	if s.held[id.UID] == nil {
-		s.held[id.UID] = &backend.Pod{Ref: id.Ref(), Traces: map[string]uint32{}}
+func (s *harness) runSandbox(id lifecycle.Identity, attempt uint32) backend.Sandbox {
+	if s.pods[id.UID] == nil {
+		s.pods[id.UID] = &backend.Pod{Ref: id.Ref(), Traces: map[string]uint32{}}
 	}
-	p := s.held[id.UID]
+	p := s.pods[id.UID]
 	if i := slices.IndexFunc(p.Sandboxes, func(b backend.Sandbox) bool { return b.Attempt == attempt }); i >= 0 {
 		return p.Sandboxes[i]
 	}
@@ -287,16 +287,16 @@ func (s *stage) runSandbox(id lifecycle.Identity, attempt uint32) backend.Sandbo
 	return sandbox
 }
 
-func (s *stage) killSandbox(uid types.UID, attempt uint32) {
+func (s *harness) killSandbox(uid types.UID, attempt uint32) {
 	for i := range s.inspect(uid).Sandboxes {
-		if b := &s.held[uid].Sandboxes[i]; b.Attempt == attempt && b.Ready {
+		if b := &s.pods[uid].Sandboxes[i]; b.Attempt == attempt && b.Ready {
 			b.Ready, b.IPs = false, nil
 			s.changed(uid, "")
 		}
 	}
 }
 
-func (s *stage) stopSandbox(uid types.UID, attempt uint32) {
+func (s *harness) stopSandbox(uid types.UID, attempt uint32) {
 	for _, c := range s.inspect(uid).Containers {
 		if c.Sandbox == attempt && c.State == backend.Running {
 			s.t.Errorf("sandbox %d of %s is stopped under %s#%d", attempt, uid, c.Name, c.Attempt)
@@ -305,16 +305,16 @@ func (s *stage) stopSandbox(uid types.UID, attempt uint32) {
 	s.killSandbox(uid, attempt)
 }
 
-func (s *stage) find(uid types.UID, id lifecycle.RunID) *backend.Container {
+func (s *harness) find(uid types.UID, id lifecycle.RunID) *backend.Container {
 	for i, c := range s.inspect(uid).Containers {
 		if c.Name == id.Name && c.Attempt == id.Attempt {
-			return &s.held[uid].Containers[i]
+			return &s.pods[uid].Containers[i]
 		}
 	}
 	return nil
 }
 
-func (s *stage) create(of *pod, a lifecycle.Create) *backend.Container {
+func (s *harness) create(of *pod, a lifecycle.Create) *backend.Container {
 	uid, spec := of.Identity().UID, &of.Spec().Spec
 	ready := slices.ContainsFunc(s.inspect(uid).Sandboxes, func(b backend.Sandbox) bool { return b.Attempt == a.Sandbox && b.Ready })
 	if s.find(uid, a.RunID) == nil && ready {
@@ -327,28 +327,28 @@ func (s *stage) create(of *pod, a lifecycle.Create) *backend.Container {
 				c.Hash, c.PreStop = backend.Hash(&candidate), podspec.PreStop(&candidate)
 			}
 		}
-		s.held[uid].Containers = append(s.held[uid].Containers, c)
+		s.pods[uid].Containers = append(s.pods[uid].Containers, c)
 		s.changed(uid, "")
 	}
 	return s.find(uid, a.RunID)
 }
 
-func (s *stage) start(uid types.UID, id lifecycle.RunID) *backend.Container {
+func (s *harness) start(uid types.UID, id lifecycle.RunID) *backend.Container {
 	c := s.find(uid, id)
 	if c == nil || c.State != backend.Created {
 		return c
 	}
-	for _, other := range s.held[uid].Containers {
+	for _, other := range s.pods[uid].Containers {
 		if other.Name == id.Name && (other.State == backend.Running || other.State == backend.Unknown) {
 			s.t.Errorf("%s#%d of %s is started beside #%d", id.Name, id.Attempt, uid, other.Attempt)
 		}
 	}
-	if s.verdicts[id.Name+" start"] == "fail" {
+	if s.results[id.Name+" start"] == "fail" {
 		s.interrupt(uid, c)
 		return c
 	}
-	c.State, c.StartedAt, s.held[uid].Traces[id.Name] = backend.Running, s.now.Wall, id.Attempt
-	if s.verdicts[id.Name+" command"] == "fail" {
+	c.State, c.StartedAt, s.pods[uid].Traces[id.Name] = backend.Running, s.now.Wall, id.Attempt
+	if s.results[id.Name+" command"] == "fail" {
 		s.exit(uid, c, 128, "StartError")
 		c.Exit.Message = "no such file"
 	}
@@ -357,26 +357,26 @@ func (s *stage) start(uid types.UID, id lifecycle.RunID) *backend.Container {
 }
 
 // interrupt does what containerd does when the caller of a start goes away. It sends no event.
-func (s *stage) interrupt(uid types.UID, c *backend.Container) {
-	c.State, s.held[uid].Traces[c.Name] = backend.Exited, c.Attempt
+func (s *harness) interrupt(uid types.UID, c *backend.Container) {
+	c.State, s.pods[uid].Traces[c.Name] = backend.Exited, c.Attempt
 	c.Exit = &backend.Exit{Code: 128, Reason: "StartError", Message: "context canceled", NeverRan: true, FinishedAt: s.now.Wall}
 }
 
-func (s *stage) exit(uid types.UID, c *backend.Container, code int32, reason string) {
+func (s *harness) exit(uid types.UID, c *backend.Container, code int32, reason string) {
 	if reason == "" {
 		reason = backend.ReasonFor(code)
 	}
 	c.State, c.Exit = backend.Exited, &backend.Exit{Code: code, Reason: reason, FinishedAt: s.now.Wall}
-	if s.verdicts[c.Name+" message"] == "fail" {
+	if s.results[c.Name+" message"] == "fail" {
 		c.Exit.MessageUnread = true
 	}
 	s.changed(uid, "")
 }
 
-func (s *stage) remove(uid types.UID, id lifecycle.RunID) {
+func (s *harness) remove(uid types.UID, id lifecycle.RunID) {
 	if found := s.find(uid, id); found != nil {
 		gone := found.ID
-		s.held[uid].Containers = slices.DeleteFunc(s.held[uid].Containers, func(c backend.Container) bool { return c.ID == gone })
+		s.pods[uid].Containers = slices.DeleteFunc(s.pods[uid].Containers, func(c backend.Container) bool { return c.ID == gone })
 		s.changed(uid, gone)
 	}
 }

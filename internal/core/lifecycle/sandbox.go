@@ -12,7 +12,7 @@ import (
 // sandboxSpacing is the least time between the starts of two sandboxes of a pod.
 const sandboxSpacing = time.Second
 
-var errStillborn = errors.New("the sandbox stopped as soon as it was made")
+var errSandboxStoppedAtOnce = errors.New("the sandbox stopped as soon as it was made")
 
 type sandboxStage int
 
@@ -28,10 +28,10 @@ type sandbox struct {
 	attempt uint32
 	id      string
 	stage   sandboxStage
-	// known is the last call issued before its stage last changed.
-	known CallID
-	// unasked marks one that landed beside a ready one, from a call long given up.
-	unasked bool
+	// knownAsOf is the last call issued before its stage last changed.
+	knownAsOf CallID
+	// duplicate marks one that landed beside a ready one, from a call long given up.
+	duplicate bool
 	// onNodeNetwork marks one that has no network of its own.
 	onNodeNetwork bool
 }
@@ -39,8 +39,8 @@ type sandbox struct {
 type sandboxes struct {
 	// all are in the order of their attempts.
 	all []*sandbox
-	// unsure is set while a RunSandbox that gave no sandbox could yet land.
-	unsure bool
+	// mayAppear is set while a RunSandbox that gave no sandbox could yet land.
+	mayAppear bool
 	// notBefore is the earliest start of the next one.
 	notBefore Instant
 }
@@ -56,7 +56,7 @@ func (ss *sandboxes) get(attempt uint32) *sandbox {
 func (ss *sandboxes) current() *sandbox {
 	for _, s := range slices.Backward(ss.all) {
 		switch {
-		case s.unasked:
+		case s.duplicate:
 		case s.stage == sandboxReady:
 			return s
 		default:
@@ -70,7 +70,7 @@ func (ss *sandboxes) allAtLeast(stage sandboxStage) bool {
 	return !slices.ContainsFunc(ss.all, func(s *sandbox) bool { return s.stage < stage })
 }
 
-func (ss *sandboxes) agree(listed []backend.Sandbox) bool {
+func (ss *sandboxes) matchRelist(listed []backend.Sandbox) bool {
 	held := 0
 	for _, s := range ss.all {
 		if s.stage != sandboxRemoved {
@@ -88,7 +88,7 @@ func (p *Pod) newestSandbox() uint32 {
 	if s := p.sandboxes.current(); s != nil {
 		return s.attempt
 	}
-	return max(p.Sandboxes, 1) - 1
+	return max(p.SandboxAttempts, 1) - 1
 }
 
 // wantedSandbox returns the attempt of the sandbox in which containers start next.
@@ -96,7 +96,7 @@ func (p *Pod) wantedSandbox() uint32 {
 	if s := p.sandboxes.current(); s != nil {
 		return s.attempt
 	}
-	return p.Sandboxes
+	return p.SandboxAttempts
 }
 
 func (p *Pod) inCurrentSandbox(r *run) bool {
@@ -104,25 +104,25 @@ func (p *Pod) inCurrentSandbox(r *run) bool {
 	return s != nil && s.attempt == r.Sandbox
 }
 
-func (p *Pod) moveSandbox(s *sandbox, stage sandboxStage) {
-	s.stage, s.known, p.view.stale = stage, p.calls.last, true
+func (p *Pod) setSandboxStage(s *sandbox, stage sandboxStage) {
+	s.stage, s.knownAsOf, p.statusCache.stale = stage, p.calls.last, true
 }
 
 func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 	ss := &p.sandboxes
-	s := &sandbox{attempt: found.Attempt, id: found.ID, unasked: p.state != StateLooking && ss.current() != nil}
+	s := &sandbox{attempt: found.Attempt, id: found.ID, duplicate: p.state != StateInspecting && ss.current() != nil}
 	ss.all = append(ss.all, s)
 	slices.SortFunc(ss.all, func(a, b *sandbox) int { return cmp.Compare(a.attempt, b.attempt) })
-	if found.Attempt >= p.Sandboxes {
-		p.Sandboxes, ss.unsure = found.Attempt+1, false
+	if found.Attempt >= p.SandboxAttempts {
+		p.SandboxAttempts, ss.mayAppear = found.Attempt+1, false
 	}
-	if !found.Ready || s.unasked {
-		p.moveSandbox(s, sandboxDead)
+	if !found.Ready || s.duplicate {
+		p.setSandboxStage(s, sandboxDead)
 		return s
 	}
-	p.moveSandbox(s, sandboxReady)
+	p.setSandboxStage(s, sandboxReady)
 	// A failure in an earlier sandbox must not cost a container its turn in this one.
-	if p.state != StateLooking {
+	if p.state != StateInspecting {
 		for _, c := range p.containers {
 			c.StartFailure = Problem{}
 		}
@@ -130,34 +130,34 @@ func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 	return s
 }
 
-func (p *Pod) lookAtSandboxes(id CallID, all []backend.Sandbox) {
+func (p *Pod) applyInspectedSandboxes(id CallID, all []backend.Sandbox) {
 	for _, found := range all {
 		s := p.sandboxes.get(found.Attempt)
 		switch {
-		case s == nil && !found.Ready && found.Attempt >= p.Sandboxes && p.calls.busy(verbRunSandbox):
+		case s == nil && !found.Ready && found.Attempt >= p.SandboxAttempts && p.calls.busy(verbRunSandbox):
 			// containerd lists a sandbox as not ready while it builds it.
 			continue
 		case s == nil:
 			s = p.addSandbox(found)
-		case id <= s.known:
+		case id <= s.knownAsOf:
 			continue
 		case s.stage == sandboxRemoved, s.id != found.ID, found.Ready != (s.stage == sandboxReady) && s.stage != sandboxDead:
 			// It has died, or it has landed after it was given up.
 			s.id = found.ID
-			p.moveSandbox(s, sandboxDead)
+			p.setSandboxStage(s, sandboxDead)
 		}
 		p.noteIPs(s, found)
 	}
 	for _, s := range p.sandboxes.all {
 		listed := slices.ContainsFunc(all, func(found backend.Sandbox) bool { return found.Attempt == s.attempt })
-		if !listed && id > s.known && s.stage != sandboxRemoved {
-			p.moveSandbox(s, sandboxRemoved)
+		if !listed && id > s.knownAsOf && s.stage != sandboxRemoved {
+			p.setSandboxStage(s, sandboxRemoved)
 		}
 	}
 }
 
-// sandboxIsNews reports whether an event about a sandbox calls for a look.
-func (p *Pod) sandboxIsNews(found backend.Sandbox) bool {
+// sandboxEventNeedsInspection reports whether an event about a sandbox calls for a look.
+func (p *Pod) sandboxEventNeedsInspection(found backend.Sandbox) bool {
 	s := p.sandboxes.get(found.Attempt)
 	if s == nil {
 		return !p.calls.busy(verbRunSandbox)
@@ -167,21 +167,21 @@ func (p *Pod) sandboxIsNews(found backend.Sandbox) bool {
 
 // runSandbox starts the next sandbox, once nothing is left running in any other.
 func (p *Pod) runSandbox() {
-	if !p.sandboxes.allAtLeast(sandboxStopped) || p.anyRun(isOpen) || !p.due(p.sandboxes.notBefore) {
+	if !p.sandboxes.allAtLeast(sandboxStopped) || p.anyRun(mayBeAlive) || !p.due(p.sandboxes.notBefore) {
 		return
 	}
 	retrying := p.calls.failure(RunSandbox{}.key()) != nil
-	if p.want(RunSandbox{Attempt: p.Sandboxes}) {
-		p.sandboxes.unsure = true
-		if p.Sandboxes > 0 && !retrying {
-			p.inform(nil, "SandboxChanged", "The pod's sandbox has stopped and is being replaced")
+	if p.ensureCall(RunSandbox{Attempt: p.SandboxAttempts}) {
+		p.sandboxes.mayAppear = true
+		if p.SandboxAttempts > 0 && !retrying {
+			p.emitNormal(nil, "SandboxChanged", "The pod's sandbox has stopped and is being replaced")
 		}
 	}
 }
 
-func isOpen(_ *container, r *run) bool { return r.open() }
+func mayBeAlive(_ *container, r *run) bool { return r.mayBeAlive() }
 
-func (p *Pod) sandboxRan(res Result) error {
+func (p *Pod) handleRunSandbox(res Result) error {
 	err := res.Err
 	for _, found := range res.Found.Sandboxes {
 		s := p.sandboxes.get(found.Attempt)
@@ -190,12 +190,12 @@ func (p *Pod) sandboxRan(res Result) error {
 		}
 		p.noteIPs(s, found)
 		if !found.Ready {
-			err = errStillborn
+			err = errSandboxStoppedAtOnce
 		}
 	}
 	if err != nil {
 		p.warn(nil, cmp.Or(backend.ReasonOf(err), "FailedCreatePodSandBox"), "Failed to create pod sandbox: %v", err)
-		p.doubt()
+		p.requestInspection()
 		return err
 	}
 	p.sandboxes.notBefore = p.after(sandboxSpacing)
@@ -205,48 +205,48 @@ func (p *Pod) sandboxRan(res Result) error {
 // stopSandboxes stops each sandbox that is not wanted, once its containers have.
 func (p *Pod) stopSandboxes() {
 	ss := &p.sandboxes
-	if !p.ending() && !p.confirmed || p.calls.busy(verbRunSandbox, verbCreate, verbStart) {
+	if !p.ending() && !p.specConfirmed || p.calls.busy(verbRunSandbox, verbCreate, verbStart) {
 		return
 	}
-	if p.ending() && ss.unsure {
-		p.addSandbox(backend.Sandbox{Attempt: p.Sandboxes})
-		ss.unsure = false
+	if p.ending() && ss.mayAppear {
+		p.addSandbox(backend.Sandbox{Attempt: p.SandboxAttempts})
+		ss.mayAppear = false
 	}
 	for _, s := range ss.all {
 		if s.stage >= sandboxStopped || s == ss.current() && !p.ending() {
 			continue
 		}
-		if !p.anyRun(func(_ *container, r *run) bool { return r.Sandbox == s.attempt && r.open() }) {
-			p.want(StopSandbox{Attempt: s.attempt})
+		if !p.anyRun(func(_ *container, r *run) bool { return r.Sandbox == s.attempt && r.mayBeAlive() }) {
+			p.ensureCall(StopSandbox{Attempt: s.attempt})
 		}
 	}
 }
 
-func (p *Pod) sandboxStopped(a StopSandbox, err error) error {
+func (p *Pod) handleStopSandbox(a StopSandbox, err error) error {
 	if err != nil && backend.ClassOf(err) != backend.ErrAbsent {
 		p.warn(nil, "FailedKillPod", "Failed to stop the pod's sandbox: %v", err)
-		p.doubt()
+		p.requestInspection()
 		return err
 	}
 	if s := p.sandboxes.get(a.Attempt); s != nil && s.stage < sandboxStopped {
-		p.moveSandbox(s, sandboxStopped)
-		p.released = false
+		p.setSandboxStage(s, sandboxStopped)
+		p.volumesReleased = false
 	}
 	return nil
 }
 
-func (p *Pod) sandboxRemoved(a RemoveSandbox, err error) error {
+func (p *Pod) handleRemoveSandbox(a RemoveSandbox, err error) error {
 	if err != nil && backend.ClassOf(err) != backend.ErrAbsent {
 		p.warn(nil, "FailedKillPod", "Failed to remove the pod's sandbox: %v", err)
-		p.doubt()
+		p.requestInspection()
 		return err
 	}
 	if s := p.sandboxes.get(a.Attempt); s != nil {
-		p.moveSandbox(s, sandboxRemoved)
+		p.setSandboxStage(s, sandboxRemoved)
 	}
 	for _, r := range p.runs {
 		if r.Sandbox == a.Attempt {
-			p.vanish(r)
+			p.markRemoved(r)
 		}
 	}
 	return nil

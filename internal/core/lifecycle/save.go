@@ -5,8 +5,8 @@ import "time"
 const (
 	// saveDelay gathers the changes that nothing waits for into one write.
 	saveDelay = 500 * time.Millisecond
-	// savePatience is how long a stop or a status waits for a write that hangs.
-	savePatience = time.Second
+	// saveTimeout is how long a stop or a status waits for a write that hangs.
+	saveTimeout = time.Second
 )
 
 // revision counts the changes of the record that must not wait for saveDelay.
@@ -15,7 +15,7 @@ type revision uint64
 type saves struct {
 	// latest is the newest revision, history the newest that the status waits for,
 	// writing the one in flight and stored the one on disk.
-	latest, history, writing, stored revision
+	latest, forStatus, writing, stored revision
 	// onDisk is the last record that was stored.
 	onDisk *Record
 	// dueAt is set while onDisk is out of date.
@@ -28,15 +28,15 @@ func (p *Pod) saveSoon() revision {
 	return p.saves.latest
 }
 
-// saveBeforeShowing holds the status back until the record has what just changed,
+// saveBeforeStatus holds the status back until the record has what just changed,
 // so that no later agent can contradict it.
-func (p *Pod) saveBeforeShowing() { p.saves.history = p.saveSoon() }
+func (p *Pod) saveBeforeStatus() { p.saves.forStatus = p.saveSoon() }
 
-// witness is saveBeforeShowing for what a later agent could read back from the
+// saveUnlessAPIHasIt is saveBeforeShowing for what a later agent could read back from the
 // API server, if the pod came from there.
-func (p *Pod) witness() {
+func (p *Pod) saveUnlessAPIHasIt() {
 	if !p.fromAPI() {
-		p.saveBeforeShowing()
+		p.saveBeforeStatus()
 	}
 }
 
@@ -48,27 +48,27 @@ func (p *Pod) storedOrHopeless(rev revision) bool {
 		return true
 	}
 	if c := p.calls.find(Save{}.key()); c != nil {
-		return p.due(c.began.Mono.Add(savePatience))
+		return p.due(c.began.Mono.Add(saveTimeout))
 	}
 	// The write is issued at the end of this step.
-	return p.due(p.after(savePatience))
+	return p.due(p.after(saveTimeout))
 }
 
 // keepsRecord reports whether there is anything to write. A first record waits
 // for the first look, since what a record omits is taken not to have happened.
 func (p *Pod) keepsRecord() bool {
 	switch {
-	case p.state == StateLooking:
-		return p.recorded
+	case p.state == StateInspecting:
+		return p.restored
 	case p.state >= StateRemoved:
 		return false
 	}
 	return p.Admitted || p.ending()
 }
 
-func (p *Pod) save() {
+func (p *Pod) saveRecord() {
 	s := &p.saves
-	if p.keep(Save{}.key()) {
+	if p.keepCall(Save{}.key()) {
 		return
 	}
 	if !p.keepsRecord() {
@@ -86,7 +86,7 @@ func (p *Pod) save() {
 			return
 		}
 	}
-	if p.want(Save{Record: p.record()}) {
+	if p.ensureCall(Save{Record: p.record()}) {
 		s.writing, s.dueAt = s.latest, 0
 	}
 }
@@ -100,7 +100,7 @@ func (p *Pod) Unsaved() *Record {
 	return p.record()
 }
 
-func (p *Pod) saved(a Save, err error) error {
+func (p *Pod) handleSave(a Save, err error) error {
 	if err != nil {
 		p.warn(nil, "FailedRecord", "No container of this pod starts until its record can be written: %v", err)
 		return err

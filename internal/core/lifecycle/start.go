@@ -13,12 +13,12 @@ import (
 
 var errNoContainer = errors.New("the runtime reported success, but not the container that was asked for")
 
-// advance starts what is next in Kubernetes' order: init containers and sidecars
+// startContainers starts what is next in Kubernetes' order: init containers and sidecars
 // one by one, then the first starts of the others, each after the previous
 // postStart hook. The volumes, the sandbox and the first images overlap.
-func (p *Pod) advance() {
-	if !p.mounted {
-		p.want(Mount{})
+func (p *Pod) startContainers() {
+	if !p.volumesMounted {
+		p.ensureCall(Mount{})
 	}
 	if p.sandboxes.current() == nil {
 		p.runSandbox()
@@ -27,32 +27,32 @@ func (p *Pod) advance() {
 		return
 	}
 	sandbox := p.wantedSandbox()
-	reached := p.reached(sandbox)
+	reached := p.furthestStarted(sandbox)
 	initializing, inTurn := false, true
 	for i, c := range p.containers {
 		switch {
-		case c.role == stray:
-		case c.role == ephemeral:
-			p.launch(c, true)
+		case c.role == roleNotInSpec:
+		case c.role == roleEphemeral:
+			p.advanceContainer(c, true)
 		case initializing:
-		case c.role == regular:
-			p.launch(c, inTurn || c.ranIn(sandbox))
-			inTurn = inTurn && !p.holdsTurn(c, sandbox)
-		case c.role == sidecar:
-			p.launch(c, true)
-			initializing = i >= reached && !p.passedIn(c, sandbox)
-		case i >= reached && !p.passedIn(c, sandbox):
-			p.launch(c, true)
+		case c.role == roleRegular:
+			p.advanceContainer(c, inTurn || c.ranIn(sandbox))
+			inTurn = inTurn && !p.blocksLaterStarts(c, sandbox)
+		case c.role == roleSidecar:
+			p.advanceContainer(c, true)
+			initializing = i >= reached && !p.initDoneIn(c, sandbox)
+		case i >= reached && !p.initDoneIn(c, sandbox):
+			p.advanceContainer(c, true)
 			initializing = true
 		}
 	}
 }
 
-// reached returns the index of the last container that has run in a sandbox, or
+// furthestStarted returns the index of the last container that has run in a sandbox, or
 // -1. Each init container before it has completed there, whatever is left of it.
-func (p *Pod) reached(sandbox uint32) int {
+func (p *Pod) furthestStarted(sandbox uint32) int {
 	for i, c := range slices.Backward(p.containers) {
-		if c.role != stray && c.role != ephemeral && c.ranIn(sandbox) {
+		if c.role != roleNotInSpec && c.role != roleEphemeral && c.ranIn(sandbox) {
 			return i
 		}
 	}
@@ -61,63 +61,63 @@ func (p *Pod) reached(sandbox uint32) int {
 
 func (c *container) ranIn(sandbox uint32) bool {
 	r := c.lastRan()
-	return r != nil && r.Sandbox == sandbox && !r.Retired
+	return r != nil && r.Sandbox == sandbox && !r.BeforeRestartAll
 }
 
-// passedIn reports whether an init container or a sidecar lets the next one start.
-func (p *Pod) passedIn(c *container, sandbox uint32) bool {
+// initDoneIn reports whether an init container or a sidecar lets the next one start.
+func (p *Pod) initDoneIn(c *container, sandbox uint32) bool {
 	if !c.ranIn(sandbox) {
 		return false
 	}
 	r := c.lastRan()
-	if c.role == sidecar {
+	if c.role == roleSidecar {
 		return r.running() && r.Started
 	}
 	return r.ended() && p.succeeded(c, r) && !r.replaced() && c.newest().Stage != StageStarting
 }
 
-// holdsTurn reports whether the first starts of later containers wait for this
+// blocksLaterStarts reports whether the first starts of later containers wait for this
 // one. As with the kubelet, they do not once it has failed.
-func (p *Pod) holdsTurn(c *container, sandbox uint32) bool {
+func (p *Pod) blocksLaterStarts(c *container, sandbox uint32) bool {
 	if c.ranIn(sandbox) {
 		r, previous := c.lastTwo((*run).ran)
-		first := previous == nil || previous.Sandbox != sandbox || previous.Retired
-		return first && r.running() && !r.Hooked && !r.stopping()
+		first := previous == nil || previous.Sandbox != sandbox || previous.BeforeRestartAll
+		return first && r.running() && !r.PostStartDone && !r.stopping()
 	}
-	return p.owed(c) && c.Crash.Until <= p.now.Mono && c.ImageFailure == Problem{} && c.StartFailure == Problem{}
+	return p.needsStart(c) && c.CrashBackOff.Until <= p.now.Mono && c.ImageFailure == Problem{} && c.StartFailure == Problem{}
 }
 
-// owed reports whether a container is to be started, now or later.
-func (p *Pod) owed(c *container) bool {
+// needsStart reports whether a container is to be started, now or later.
+func (p *Pod) needsStart(c *container) bool {
 	r := c.lastRan()
 	switch {
 	case r == nil:
 		return true
 	case !r.ended():
 		return false
-	case c.role == initial && p.succeeded(c, r):
+	case c.role == roleInit && p.succeeded(c, r):
 		sandbox := p.newestSandbox()
-		return !c.ranIn(sandbox) && slices.Index(p.containers, c) > p.reached(sandbox) || p.sequel(c, r) != stay
+		return !c.ranIn(sandbox) && slices.Index(p.containers, c) > p.furthestStarted(sandbox) || p.decideRestart(c, r) != noRestart
 	}
-	return p.sequel(c, r) != stay
+	return p.decideRestart(c, r) != noRestart
 }
 
-// launch takes a container one step towards running. Out of turn, that is no
+// advanceContainer takes a container one step towards running. Out of turn, that is no
 // further than its image.
-func (p *Pod) launch(c *container, inTurn bool) {
-	inTurn = inTurn && p.mounted && p.sandboxes.current() != nil
+func (p *Pod) advanceContainer(c *container, inTurn bool) {
+	inTurn = inTurn && p.volumesMounted && p.sandboxes.current() != nil
 	if r := c.newest(); r != nil && !r.ended() {
-		if inTurn && r.Stage < StageRunning && !r.removed && !r.stopping() && r.unknown == 0 {
-			p.start(c, r)
+		if inTurn && r.Stage < StageRunning && !r.removed && !r.stopping() && r.unknownSince == 0 {
+			p.startRun(c, r)
 		}
 		return
 	}
 	// A failed create may send the container back for its image, and its wait must last.
-	p.remember(Create{RunID: RunID{Name: c.name, Attempt: c.nextAttempt()}}.key())
-	if !p.owed(c) || !p.due(c.Crash.Until) || !p.haveImage(c) {
+	p.keepFailure(Create{RunID: RunID{Name: c.name, Attempt: c.nextAttempt()}}.key())
+	if !p.needsStart(c) || !p.due(c.CrashBackOff.Until) || !p.ensureImage(c) {
 		return
 	}
-	if !inTurn || p.awaitsResize() || slices.ContainsFunc(c.runs, (*run).open) {
+	if !inTurn || p.awaitsResize() || slices.ContainsFunc(c.runs, (*run).mayBeAlive) {
 		return
 	}
 	if p.clearingInterrupted(c) || !p.due(c.interruptions.Until) {
@@ -140,7 +140,7 @@ func (p *Pod) launch(c *container, inTurn bool) {
 		}
 		create.Target = new(target.id(r))
 	}
-	p.want(create)
+	p.ensureCall(create)
 }
 
 // nextAttempt gives the number of a start that was interrupted to the next one, so that
@@ -157,24 +157,26 @@ func (c *container) nextAttempt() uint32 {
 }
 
 // runsOnce reports whether a container whose exit is lost must not run again.
-func (p *Pod) runsOnce(c *container) bool { return p.policy(c, codeKilled, false) == stay }
+func (p *Pod) runsOnce(c *container) bool {
+	return p.policyAfterExit(c, codeKilled, false) == noRestart
+}
 
-func (p *Pod) start(c *container, r *run) {
-	if slices.ContainsFunc(c.runs, func(other *run) bool { return other != r && other.open() }) {
+func (p *Pod) startRun(c *container, r *run) {
+	if slices.ContainsFunc(c.runs, func(other *run) bool { return other != r && other.mayBeAlive() }) {
 		return
 	}
-	if r.marked == 0 && (p.saveFailing() || p.looks.last <= r.startsAfter) {
+	if r.startRevision == 0 && (p.saveFailing() || p.inspections.last <= r.inspectAfter) {
 		return
 	}
 	r.Stage = StageStarting
-	if r.marked == 0 {
-		r.marked = max(p.saves.latest, 1)
+	if r.startRevision == 0 {
+		r.startRevision = max(p.saves.latest, 1)
 		if p.runsOnce(c) {
-			r.marked = p.saveSoon()
+			r.startRevision = p.saveSoon()
 		}
 	}
-	if !p.runsOnce(c) || p.saves.stored >= r.marked {
-		p.want(Start{c.id(r)})
+	if !p.runsOnce(c) || p.saves.stored >= r.startRevision {
+		p.ensureCall(Start{c.id(r)})
 	}
 }
 
@@ -182,17 +184,17 @@ func (p *Pod) failStart(c *container, reason, message string) {
 	c.StartFailure = Problem{Reason: reason, Message: clip(message, maxDetail)}
 }
 
-func (p *Pod) mountEnded(err error) error {
+func (p *Pod) handleMount(err error) error {
 	if err != nil {
 		p.warn(nil, "FailedMount", "%v", err)
 		return err
 	}
-	p.mounted, p.view.stale = true, true
+	p.volumesMounted, p.statusCache.stale = true, true
 	return nil
 }
 
-// returned picks a run out of a call's result.
-func returned(id RunID, res Result) (backend.Container, error) {
+// containerFrom picks a run out of a call's result.
+func containerFrom(id RunID, res Result) (backend.Container, error) {
 	if res.Err != nil {
 		return backend.Container{}, res.Err
 	}
@@ -202,17 +204,17 @@ func returned(id RunID, res Result) (backend.Container, error) {
 	return backend.Container{}, errNoContainer
 }
 
-func (p *Pod) created(a Create, res Result) error {
-	c, r := p.find(a.RunID)
+func (p *Pod) handleCreate(a Create, res Result) error {
+	c, r := p.findRun(a.RunID)
 	if c == nil {
 		return nil
 	}
-	found, err := returned(a.RunID, res)
+	found, err := containerFrom(a.RunID, res)
 	if err != nil {
 		p.failStart(c, cmp.Or(backend.ReasonOf(err), "CreateContainerError"), err.Error())
 		p.warn(c, "Failed", "Error: %v", err)
 		if class := backend.ClassOf(err); class == backend.ErrAbsent || class == backend.ErrUnknown {
-			p.doubt()
+			p.requestInspection()
 		}
 		if backend.ClassOf(err) == backend.ErrAbsent {
 			c.image = image{}
@@ -220,7 +222,7 @@ func (p *Pod) created(a Create, res Result) error {
 		return err
 	}
 	if r == nil || r.Outcome.Interrupted && r.ID != found.ID {
-		r = p.discover(c, found)
+		r = p.addRun(c, found)
 		r.Resources, r.PodResources = a.Resources, a.PodResources
 	}
 	if r.ID == found.ID {
@@ -228,14 +230,14 @@ func (p *Pod) created(a Create, res Result) error {
 	}
 	if found.State == backend.Unknown {
 		r.Stage = max(r.Stage, StageStarting)
-		p.doubt()
+		p.requestInspection()
 	}
 	if p.mayFollowOOMKill(c) {
-		r.startsAfter = p.calls.last
-		p.doubt()
+		r.inspectAfter = p.calls.last
+		p.requestInspection()
 	}
 	c.image, c.StartFailure = image{}, Problem{}
-	p.inform(c, "Created", "Container created")
+	p.emitNormal(c, "Created", "Container created")
 	return nil
 }
 
@@ -243,7 +245,7 @@ func (p *Pod) created(a Create, res Result) error {
 // memory limit, whose success the runtime could yet turn into an OOM kill with no event.
 func (p *Pod) mayFollowOOMKill(c *container) bool {
 	i := slices.Index(p.containers, c)
-	if i < 1 || p.containers[i-1].role != initial {
+	if i < 1 || p.containers[i-1].role != roleInit {
 		return false
 	}
 	before := p.containers[i-1]
@@ -252,12 +254,12 @@ func (p *Pod) mayFollowOOMKill(c *container) bool {
 	return (!own.IsZero() || !shared.IsZero()) && r != nil && !r.removed && !p.hasSuccessor(before, r)
 }
 
-func (p *Pod) started(a Start, res Result) error {
-	c, r := p.find(a.RunID)
+func (p *Pod) handleStart(a Start, res Result) error {
+	c, r := p.findRun(a.RunID)
 	if r == nil {
 		return nil
 	}
-	found, err := returned(a.RunID, res)
+	found, err := containerFrom(a.RunID, res)
 	if err == nil && r.ID == found.ID {
 		p.observe(c, r, found)
 	}
@@ -267,12 +269,12 @@ func (p *Pod) started(a Start, res Result) error {
 	case err == nil:
 		err = errNoContainer
 	case backend.ClassOf(err) == backend.ErrAbsent:
-		p.vanish(r)
-		p.doubt()
+		p.markRemoved(r)
+		p.requestInspection()
 		return nil
 	}
 	p.failStart(c, cmp.Or(backend.ReasonOf(err), "RunContainerError"), err.Error())
 	p.warn(c, "Failed", "Error: %v", err)
-	p.doubt()
+	p.requestInspection()
 	return err
 }

@@ -14,62 +14,62 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// firstStatusPatience is how long after its first look a pod's status waits for
+// firstStatusTimeout is how long after its first look a pod's status waits for
 // facts that an earlier agent may have published, and this one has yet to find.
-const firstStatusPatience = 3 * time.Second
+const firstStatusTimeout = 3 * time.Second
 
-// view is the status as the pod last showed it.
-type view struct {
+// statusCache is the status as the pod last showed it.
+type statusCache struct {
 	status *v1.PodStatus
 	// record is the one that status was made from.
 	record *Record
 	// stale is set by any change that shows in the status and not in the record.
 	stale bool
-	// confirmed is false for a status that was made before the source had spoken, and
+	// specConfirmed is false for a status that was made before the source had spoken, and
 	// may be behind what an earlier agent published.
-	confirmed bool
+	specConfirmed bool
 }
 
 // Status returns the pod's status, or nil while nothing can be said of it. It holds
 // only what the node agent owns. The same pointer means the same status.
-func (p *Pod) Status() *v1.PodStatus { return p.view.status }
+func (p *Pod) Status() *v1.PodStatus { return p.statusCache.status }
 
 // Publishable reports whether the status may go to the API server. That of a
 // recorded pod waits for what its source knows, and a static pod's for its name.
 func (p *Pod) Publishable() bool {
-	return p.view.confirmed && (p.fromAPI() || p.held == Problem{} && p.keepsName())
+	return p.statusCache.specConfirmed && (p.fromAPI() || p.admissionPending == Problem{} && p.keepsName())
 }
 
 // keepsName reports whether a pod from a manifest has, or had, the use of its name.
 func (p *Pod) keepsName() bool { return p.Admitted || p.Ending.Cause == CauseRejected }
 
-func (p *Pod) show() {
-	if p.state == StateLooking || p.orphan() || !p.view.stale && p.matches(p.view.record) {
+func (p *Pod) updateStatus() {
+	if p.state == StateInspecting || p.orphan() || !p.statusCache.stale && p.matches(p.statusCache.record) {
 		return
 	}
-	first := p.view.status == nil || p.confirmed && !p.view.confirmed
-	if first && p.unsure() && !p.due(p.looks.first.Add(firstStatusPatience)) {
+	first := p.statusCache.status == nil || p.specConfirmed && !p.statusCache.specConfirmed
+	if first && p.firstStatusIncomplete() && !p.due(p.inspections.firstAt.Add(firstStatusTimeout)) {
 		return
 	}
-	if !p.storedOrHopeless(p.saves.history) {
+	if !p.storedOrHopeless(p.saves.forStatus) {
 		return
 	}
 	for _, r := range p.runs {
 		r.provisional = false
 	}
 	status := p.status()
-	p.view = view{status: status, record: p.record(), confirmed: p.confirmed}
+	p.statusCache = statusCache{status: status, record: p.record(), specConfirmed: p.specConfirmed}
 }
 
-// unsure reports whether an adopted pod is about to learn something, without which
+// firstStatusIncomplete reports whether an adopted pod is about to learn something, without which
 // its first status could be a step back from the last one published.
-func (p *Pod) unsure() bool {
+func (p *Pod) firstStatusIncomplete() bool {
 	if p.terminalInAPI() && !p.Ended || p.fromAPI() && p.spec.Status.StartTime != nil && !p.Admitted && !p.ending() {
 		return true
 	}
 	return p.anyRun(func(_ *container, r *run) bool {
-		unwitnessed := r.adopted && r.running() && !p.recorded && !p.fromAPI()
-		return r.vanished != 0 || unwitnessed && !r.Ready && !r.probers.readiness.heard
+		unwitnessed := r.adopted && r.running() && !p.restored && !p.fromAPI()
+		return r.missingSince != 0 || unwitnessed && !r.Ready && !r.probers.readiness.hasResult
 	})
 }
 
@@ -80,8 +80,8 @@ func (p *Pod) status() *v1.PodStatus {
 	}
 	if p.Ended {
 		s.Reason, s.Message = p.Ending.Reason, p.Ending.Message
-	} else if p.held.Reason != "" {
-		s.Reason, s.Message = p.held.Reason, p.held.Message
+	} else if p.admissionPending.Reason != "" {
+		s.Reason, s.Message = p.admissionPending.Reason, p.admissionPending.Message
 	}
 	if p.Admitted {
 		s.StartTime = new(stamp(p.StartTime))
@@ -99,17 +99,17 @@ func (p *Pod) status() *v1.PodStatus {
 	initialized := p.initialized()
 	for _, c := range p.containers {
 		switch c.role {
-		case initial, sidecar:
+		case roleInit, roleSidecar:
 			s.InitContainerStatuses = append(s.InitContainerStatuses, p.containerStatus(c, initialized))
-		case regular:
+		case roleRegular:
 			s.ContainerStatuses = append(s.ContainerStatuses, p.containerStatus(c, initialized))
-		case ephemeral:
+		case roleEphemeral:
 			s.EphemeralContainerStatuses = append(s.EphemeralContainerStatuses, p.containerStatus(c, initialized))
-		case stray:
+		case roleNotInSpec:
 		}
 	}
 	s.Conditions = p.conditions(s.Phase, initialized)
-	p.showResources(s)
+	p.setPodResources(s)
 	byName := func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) }
 	slices.SortFunc(s.ContainerStatuses, byName)
 	slices.SortFunc(s.EphemeralContainerStatuses, byName)
@@ -122,25 +122,25 @@ func (p *Pod) phase() v1.PodPhase {
 		return p.finalPhase()
 	}
 	if slices.ContainsFunc(p.containers, func(c *container) bool {
-		return c.role == regular && !slices.ContainsFunc(c.runs, (*run).shown)
+		return c.role == roleRegular && !slices.ContainsFunc(c.runs, (*run).inStatus)
 	}) {
 		return v1.PodPending
 	}
 	return v1.PodRunning
 }
 
-// shown reports whether a run appears in the status. As with the kubelet, one that
+// inStatus reports whether a run appears in the status. As with the kubelet, one that
 // is in its postStart hook does not yet.
-func (r *run) shown() bool { return r.ran() && (r.ended() || r.Hooked) }
+func (r *run) inStatus() bool { return r.ran() && (r.ended() || r.PostStartDone) }
 
 func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus {
 	s := v1.ContainerStatus{Name: c.name, Image: c.spec.Image, Started: new(false), VolumeMounts: p.mounts(c)}
 	if p.Admitted {
 		s.AllocatedResources = c.spec.Resources.Requests
 	}
-	r, previous := c.lastTwo((*run).shown)
+	r, previous := c.lastTwo((*run).inStatus)
 	switch {
-	case r == nil && p.Ended && c.role == regular && initialized:
+	case r == nil && p.Ended && c.role == roleRegular && initialized:
 		s.State.Terminated = &v1.ContainerStateTerminated{
 			ExitCode: codeKilled, Reason: reasonUnknown, Message: "The pod ended before the container ran",
 		}
@@ -152,7 +152,7 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 
 	s.ContainerID, s.RestartCount = r.ID, int32(min(r.Attempt, math.MaxInt32))
 	s.Image, s.ImageID, s.User = cmp.Or(r.Image, s.Image), r.ImageID, r.User
-	if c.role != ephemeral {
+	if c.role != roleEphemeral {
 		s.Resources = cmp.Or(r.Resources, &c.spec.Resources)
 	}
 	if previous != nil && previous.ended() {
@@ -162,13 +162,13 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 	case !r.ended():
 		s.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.StartedAt)}
 		s.Started, s.Ready = new(r.Started), p.ready(c)
-	case !p.ending() && (p.owed(c) || r != c.lastRan() || c.newest().Stage == StageStarting):
+	case !p.ending() && (p.needsStart(c) || r != c.lastRan() || c.newest().Stage == StageStarting):
 		// Validation lets some containers never leave "terminated", so it is shown
 		// only of one that will not.
 		s.State.Waiting, s.LastTerminationState.Terminated = p.waiting(c, r), r.terminated()
 	default:
 		s.State.Terminated = r.terminated()
-		s.Ready = c.role == initial && p.succeeded(c, r)
+		s.Ready = c.role == roleInit && p.succeeded(c, r)
 	}
 	return s
 }
@@ -176,7 +176,7 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 // ready reports whether a container can serve.
 func (p *Pod) ready(c *container) bool {
 	r := c.lastRan()
-	return (c.role == regular || c.role == sidecar) && r != nil && r.running() && r.Ready && !r.Retired && p.inCurrentSandbox(r)
+	return (c.role == roleRegular || c.role == roleSidecar) && r != nil && r.running() && r.Ready && !r.BeforeRestartAll && p.inCurrentSandbox(r)
 }
 
 func (r *run) terminated() *v1.ContainerStateTerminated {
@@ -189,33 +189,33 @@ func (r *run) terminated() *v1.ContainerStateTerminated {
 // waiting says why a container is not running. Its last run may be nil.
 func (p *Pod) waiting(c *container, last *run) *v1.ContainerStateWaiting {
 	why := Problem{Reason: "ContainerCreating"}
-	if len(p.spec.Spec.InitContainers) > 0 && (last == nil || c.role == initial || len(p.uninitialized()) > 0) {
+	if len(p.spec.Spec.InitContainers) > 0 && (last == nil || c.role == roleInit || len(p.uninitialized()) > 0) {
 		why.Reason = "PodInitializing"
 	}
 	switch {
-	case p.held.Reason != "":
-		why = p.held
+	case p.admissionPending.Reason != "":
+		why = p.admissionPending
 	case c.ImageFailure.Reason != "":
 		why = c.ImageFailure
-	case last != nil && c.Crash.Until != 0 && (c.StartFailure.Reason == "" || last.Stop.Cause == CausePostStart):
+	case last != nil && c.CrashBackOff.Until != 0 && (c.StartFailure.Reason == "" || last.Stop.Cause == CausePostStart):
 		why = Problem{
 			Reason:  "CrashLoopBackOff",
-			Message: fmt.Sprintf("back-off %v restarting failed container=%s pod=%s", c.Crash.Delay, c.name, p.describe()),
+			Message: fmt.Sprintf("back-off %v restarting failed container=%s pod=%s", c.CrashBackOff.Delay, c.name, p.describe()),
 		}
 	case c.StartFailure.Reason != "":
 		why = c.StartFailure
-	case last != nil && last.Retired:
+	case last != nil && last.BeforeRestartAll:
 		why.Reason = "RestartingAllContainers"
 	default:
-		obstacle := p.obstacle()
+		obstacle := p.lastingSetupError()
 		why = Problem{Reason: cmp.Or(obstacle.Reason, why.Reason), Message: obstacle.Message}
 	}
 	return &v1.ContainerStateWaiting{Reason: why.Reason, Message: why.Message}
 }
 
-// obstacle returns an error of the volumes or the sandbox that will not pass by
+// lastingSetupError returns an error of the volumes or the sandbox that will not pass by
 // itself. The others change too often to write each to an API server, and are events.
-func (p *Pod) obstacle() Problem {
+func (p *Pod) lastingSetupError() Problem {
 	for _, f := range p.calls.failed {
 		var reason string
 		if f.key.verb == verbMount {

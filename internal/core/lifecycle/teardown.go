@@ -6,40 +6,40 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// collect removes the runs and sandboxes that nobody needs. Each container keeps
+// collectGarbage removes the runs and sandboxes that nobody needs. Each container keeps
 // its last two runs, for its status and its logs, and because a kubelet that found
 // none would run it again.
-func (p *Pod) collect() {
-	if !p.confirmed && !p.ending() || p.state >= StateRemoving {
+func (p *Pod) collectGarbage() {
+	if !p.specConfirmed && !p.ending() || p.state >= StateRemoving {
 		return
 	}
 	// A look in flight could bring back what is dropped from memory.
-	forget := !p.calls.busy(verbLook)
+	forget := !p.calls.busy(verbInspect)
 	for _, c := range p.containers {
 		last, previous := c.lastTwo((*run).ran)
-		shown, shownBefore := c.lastTwo((*run).shown)
+		shown, shownBefore := c.lastTwo((*run).inStatus)
 		newest := c.newest()
 		c.runs = slices.DeleteFunc(c.runs, func(r *run) bool {
 			kept := r == last || r == previous || r == shown || r == shownBefore
-			if r.open() || kept && c.role != stray {
+			if r.mayBeAlive() || kept && c.role != roleNotInSpec {
 				return false
 			}
 			// Until the record has it, only the container shows that its start was no run.
-			evidence := r.Outcome.Interrupted && !p.storedOrHopeless(p.saves.history)
+			evidence := r.Outcome.Interrupted && !p.storedOrHopeless(p.saves.forStatus)
 			if !r.removed && !evidence {
-				p.want(Remove{c.id(r)})
+				p.ensureCall(Remove{c.id(r)})
 			}
 			return forget && r.removed && r != newest
 		})
 	}
 	newest := p.newestSandbox()
 	p.sandboxes.all = slices.DeleteFunc(p.sandboxes.all, func(s *sandbox) bool {
-		if s.attempt >= newest && !s.unasked {
+		if s.attempt >= newest && !s.duplicate {
 			return false
 		}
 		inUse := p.anyRun(func(_ *container, r *run) bool { return r.Sandbox == s.attempt && !r.removed })
 		if s.stage == sandboxStopped && !inUse {
-			p.want(RemoveSandbox{Attempt: s.attempt})
+			p.ensureCall(RemoveSandbox{Attempt: s.attempt})
 		}
 		return forget && s.stage == sandboxRemoved
 	})
@@ -51,13 +51,13 @@ func (p *Pod) evicted() bool {
 
 // tearDown takes a pod that is ending through its last states.
 func (p *Pod) tearDown() {
-	if p.state == StateStopping && p.quiet() {
+	if p.state == StateStopping && p.allStopped() {
 		p.Ended = true
-		p.witness()
-		p.emit(Released)
+		p.saveUnlessAPIHasIt()
+		p.emit(ResourcesFreed)
 		p.become(StateEnded)
 	}
-	if p.state == StateRemoved && !p.empty() {
+	if p.state == StateRemoved && !p.allRemoved() {
 		// A call that was given up has landed.
 		p.become(StateRemoving)
 	}
@@ -66,18 +66,18 @@ func (p *Pod) tearDown() {
 	if p.state == StateEnded && p.deleted() && (p.Gone || !p.fromAPI() || p.terminalInAPI()) {
 		p.become(StateRemoving)
 	}
-	if (p.state == StateEnded || p.state == StateRemoving) && !p.released && p.quiet() {
-		p.want(Release{})
+	if (p.state == StateEnded || p.state == StateRemoving) && !p.volumesReleased && p.allStopped() {
+		p.ensureCall(Release{})
 	}
-	if p.released && !p.vacated && (!p.evicted() || p.empty()) {
-		p.vacated = true
-		p.emit(Vacated)
+	if p.volumesReleased && !p.storageFreed && (!p.evicted() || p.allRemoved()) {
+		p.storageFreed = true
+		p.emit(StorageFreed)
 	}
 	if p.state == StateRemoving {
 		p.removeRemains()
 	}
 	if p.state == StateRemoved && p.Gone && p.idle() {
-		p.want(Erase{})
+		p.ensureCall(Erase{})
 	}
 }
 
@@ -86,18 +86,18 @@ func (p *Pod) tearDown() {
 // of what it leaves in the runtime holds nobody up. Whether the API server has taken that
 // status, or never will, is for the publisher to say.
 func (p *Pod) Deletable() bool {
-	return p.state >= StateEnded && p.deleted() && p.released && p.quiet() && p.view.status != nil && podspec.Terminal(p.view.status.Phase)
+	return p.state >= StateEnded && p.deleted() && p.volumesReleased && p.allStopped() && p.statusCache.status != nil && podspec.Terminal(p.statusCache.status.Phase)
 }
 
-// quiet reports whether no process of the pod is left, and none can appear.
-func (p *Pod) quiet() bool {
-	return !p.anyRun(isOpen) && p.sandboxes.allAtLeast(sandboxStopped) && !p.sandboxes.unsure &&
+// allStopped reports whether no process of the pod is left, and none can appear.
+func (p *Pod) allStopped() bool {
+	return !p.anyRun(mayBeAlive) && p.sandboxes.allAtLeast(sandboxStopped) && !p.sandboxes.mayAppear &&
 		!p.calls.busy(verbRunSandbox, verbCreate, verbStart)
 }
 
-// empty reports whether the runtime holds nothing of the pod.
-func (p *Pod) empty() bool {
-	return p.sandboxes.allAtLeast(sandboxRemoved) && !p.anyRun(func(_ *container, r *run) bool { return !r.removed || r.litter })
+// allRemoved reports whether the runtime holds nothing of the pod.
+func (p *Pod) allRemoved() bool {
+	return p.sandboxes.allAtLeast(sandboxRemoved) && !p.anyRun(func(_ *container, r *run) bool { return !r.removed || r.mustRemove })
 }
 
 // idle reports whether no call is in flight but the one that erases the record.
@@ -108,7 +108,7 @@ func (p *Pod) idle() bool {
 func (p *Pod) removeRemains() {
 	for _, s := range p.sandboxes.all {
 		if s.stage == sandboxStopped {
-			p.want(RemoveSandbox{Attempt: s.attempt})
+			p.ensureCall(RemoveSandbox{Attempt: s.attempt})
 		}
 	}
 	if !p.sandboxes.allAtLeast(sandboxRemoved) {
@@ -116,40 +116,40 @@ func (p *Pod) removeRemains() {
 	}
 	for c, r := range p.runs {
 		if r.ended() && !r.removed {
-			p.want(Remove{c.id(r)})
+			p.ensureCall(Remove{c.id(r)})
 		}
 	}
-	if p.empty() && p.released && !p.calls.busy(verbMount, verbResize) {
-		p.want(RemovePod{})
+	if p.allRemoved() && p.volumesReleased && !p.calls.busy(verbMount, verbResize) {
+		p.ensureCall(RemovePod{})
 	}
 }
 
-func (p *Pod) releaseEnded(err error) error {
+func (p *Pod) handleRelease(err error) error {
 	if err != nil {
 		p.warn(nil, "FailedUnmount", "Failed to release the pod's volumes and resources: %v", err)
-		p.doubt()
+		p.requestInspection()
 		return err
 	}
-	p.released = true
+	p.volumesReleased = true
 	return nil
 }
 
-func (p *Pod) podRemoved(err error) error {
+func (p *Pod) handleRemovePod(err error) error {
 	if err != nil {
 		p.warn(nil, "FailedKillPod", "Failed to remove what is left of the pod: %v", err)
-		p.doubt()
+		p.requestInspection()
 		return err
 	}
-	if p.state == StateRemoving && p.empty() {
+	if p.state == StateRemoving && p.allRemoved() {
 		p.emit(TornDown)
 		p.become(StateRemoved)
 	}
 	return nil
 }
 
-func (p *Pod) erased(err error) error {
+func (p *Pod) handleErase(err error) error {
 	if err == nil {
-		p.emit(Finished)
+		p.emit(Forgotten)
 		p.become(StateForgotten)
 	}
 	return err

@@ -42,7 +42,7 @@ func TestTranscripts(t *testing.T) {
 
 // play returns a script with the output of each command below it.
 func play(t *testing.T, script string) string {
-	s := newStage(t)
+	s := newHarness(t)
 	lines := strings.Split(strings.TrimRight(script, "\n"), "\n")
 	for i := 0; i < len(lines); i++ {
 		if strings.HasPrefix(lines[i], "  ") {
@@ -61,7 +61,7 @@ func play(t *testing.T, script string) string {
 		}
 		command, s.quiet = strings.CutPrefix(command, "quietly ")
 		s.run(strings.Fields(command), body)
-		s.settle()
+		s.runUntilIdle()
 	}
 	return s.out.String()
 }

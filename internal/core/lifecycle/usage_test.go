@@ -15,8 +15,8 @@ import (
 // capacity is what the stage has of memory, disk and processes.
 const capacity = 1000
 
-// gauges is what the stage's pods and images use.
-type gauges struct {
+// usage is what the stage's pods and images use.
+type usage struct {
 	protection ledger.Protection
 	// uses is by UID and resource.
 	uses   map[string]uint64
@@ -25,7 +25,7 @@ type gauges struct {
 
 var duration = regexp.MustCompile(`\b\d+[smh]\b`)
 
-func (s *stage) runOnGauges(verb string, args []string, body string) bool {
+func (s *harness) runOnUsage(verb string, args []string, body string) bool {
 	switch verb {
 	case "protect":
 		body = duration.ReplaceAllStringFunc(body, func(d string) string { return strconv.FormatInt(int64(must(time.ParseDuration(d))), 10) })
@@ -40,35 +40,35 @@ func (s *stage) runOnGauges(verb string, args []string, body string) bool {
 		s.images = append(slices.DeleteFunc(s.images, func(i backend.StoredImage) bool { return i.ID == args[0] }),
 			backend.StoredImage{ID: args[0], Size: must(strconv.ParseUint(args[1], 10, 64)), InUse: args[2] == "used"})
 	case "shutdown":
-		s.obey(s.agent.ledger.Shutdown(must(strconv.Atoi(args[0]))))
+		s.carryOut(s.agent.ledger.Shutdown(must(strconv.Atoi(args[0]))))
 	case "cancel-shutdown":
-		s.obey(s.agent.ledger.CancelShutdown())
+		s.carryOut(s.agent.ledger.CancelShutdown())
 	default:
 		return false
 	}
 	return true
 }
 
-func (s *stage) protect(order ledger.Order) {
+func (s *harness) protect(order ledger.Order) {
 	switch o := order.(type) {
 	case ledger.Pressure:
 		s.print("node", "conditions %v", o.Conditions)
 	case ledger.Warn:
 		s.print("node", "event %s: %s", o.Reason, o.Message)
 	case ledger.Measure:
-		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.Measured(s.now.Mono, o.Scope, s.stats()) })
+		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Measured(s.now.Mono, o.Scope, s.stats()) })
 	case ledger.ListImages:
-		s.tell(func(l *ledger.Ledger) []ledger.Order { return l.ImagesListed(s.now.Mono, s.images, false) })
+		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.ImagesListed(s.now.Mono, s.images, false) })
 	case ledger.RemoveImages:
 		s.print("node", "remove images %v", o.IDs)
 		s.images = slices.DeleteFunc(s.images, func(i backend.StoredImage) bool { return slices.Contains(o.IDs, i.ID) })
-		s.tell((*ledger.Ledger).ImagesRemoved)
+		s.updateLedger((*ledger.Ledger).ImagesRemoved)
 	}
 }
 
 // stats counts a pod's memory and processes while it runs, and its disk until its
 // containers are removed.
-func (s *stage) stats() *backend.Stats {
+func (s *harness) stats() *backend.Stats {
 	disk := &backend.FilesystemStats{Capacity: capacity, Available: capacity}
 	stats := &backend.Stats{Node: backend.NodeStats{
 		Usage:      backend.Usage{Memory: &backend.MemoryStats{Limit: capacity}, Processes: new(uint64)},

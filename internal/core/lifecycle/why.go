@@ -46,8 +46,8 @@ type Exit struct {
 	Code      int32     `json:"code"`
 	Reason    string    `json:"reason,omitzero"`
 	At        time.Time `json:"at,omitzero"`
-	// Story says who ended it and why, as a clause: "it exited by itself".
-	Story string `json:"story"`
+	// Explanation says who ended it and why, as a clause: "it exited by itself".
+	Explanation string `json:"story"`
 	// Probe is the one whose failure ended it, if any.
 	Probe *v1.Probe `json:"probe,omitzero"`
 	// Detail is the probe's output, the hook's error and output, or the termination message.
@@ -85,7 +85,7 @@ func (p *Pod) Why() Why {
 		if r.ended() && r.ran() {
 			why.Exits = append(why.Exits, Exit{
 				Container: c.name, Attempt: r.Attempt, Code: r.Outcome.Code, Reason: r.Outcome.Reason,
-				At: r.Outcome.FinishedAt, Story: r.story(), Probe: failedProbe(c, r), Detail: r.detail(),
+				At: r.Outcome.FinishedAt, Explanation: r.explanation(), Probe: failedProbe(c, r), Detail: r.detail(),
 			})
 		}
 	}
@@ -122,7 +122,7 @@ func (r *run) detail() string {
 	return cmp.Or(r.hookFailure, detail)
 }
 
-func (r *run) story() string {
+func (r *run) explanation() string {
 	switch {
 	case r.Outcome.Reason == reasonOOM && r.Outcome.Code == 0:
 		return "the kernel killed one of its processes for lack of memory" + r.memoryLimit()
@@ -146,13 +146,13 @@ func (p *Pod) podWaits() []Wait {
 	case p.state == StateRemoved:
 		waits = append(waits, Wait{To: "be dropped by its source"})
 	case p.ending():
-	case !p.confirmed:
+	case !p.specConfirmed:
 		waits = append(waits, Wait{To: "be confirmed by its source", Detail: "until then no container of it is started or restarted"})
 	case !p.Admitted:
-		waits = append(waits, Wait{To: "be admitted", Detail: p.held.Message})
+		waits = append(waits, Wait{To: "be admitted", Detail: p.admissionPending.Message})
 	}
 	if p.state == StateActive {
-		for _, gate := range p.closedGates() {
+		for _, gate := range p.unmetReadinessGates() {
 			waits = append(waits, Wait{To: "pass a readiness gate", Detail: gate})
 		}
 		if p.resize.pending.Reason != "" {
@@ -173,7 +173,7 @@ func (p *Pod) callWaits() []Wait {
 	var waits []Wait
 	for _, c := range p.calls.inFlight {
 		f := p.calls.failure(c.key)
-		routine := c.key.verb == verbProbe || c.key.verb == verbSave || c.key.verb == verbLook && p.state != StateLooking
+		routine := c.key.verb == verbProbe || c.key.verb == verbSave || c.key.verb == verbInspect && p.state != StateInspecting
 		if c.cancelled || routine && f == nil {
 			continue
 		}
@@ -200,19 +200,19 @@ func (p *Pod) containerWait(c *container) Wait {
 	switch {
 	case r != nil && r.present() && r.stopping() && r.Stop.Signalled == 0:
 		return Wait{To: "be signalled, after its preStop hook and the containers that use it", Until: p.now.WallAt(r.Stop.Deadline)}
-	case r != nil && r.present() && r.unknown != 0:
-		return Wait{To: "learn from the runtime whether it is alive", Until: p.now.WallAt(r.unknown.Add(unknownPatience))}
-	case !p.mayStart() || c.role == stray:
-	case r != nil && r.running() && !r.Hooked && hooksOf(c).PostStart.Sleep != nil:
-		return Wait{To: "sleep through its postStart hook", Until: p.now.WallAt(r.Since.Add(seconds(hooksOf(c).PostStart.Sleep.Seconds)))}
-	case r != nil && r.running() && c.role == initial:
-		return Wait{To: "complete", Since: p.now.WallAt(r.Since)}
-	case !p.owed(c):
-	case c.Crash.Until > p.now.Mono:
-		return Wait{To: "restart", Detail: fmt.Sprintf("back-off of %v after %d exits in a row", c.Crash.Delay, c.Crash.Failures), Until: p.now.WallAt(c.Crash.Until)}
-	case c.Pull.Until > p.now.Mono:
-		return Wait{To: "pull the image " + c.spec.Image + " again", Detail: c.ImageFailure.Message, Until: p.now.WallAt(c.Pull.Until)}
-	case c.role != ephemeral:
+	case r != nil && r.present() && r.unknownSince != 0:
+		return Wait{To: "learn from the runtime whether it is alive", Until: p.now.WallAt(r.unknownSince.Add(unknownTimeout))}
+	case !p.mayStart() || c.role == roleNotInSpec:
+	case r != nil && r.running() && !r.PostStartDone && hooksOf(c).PostStart.Sleep != nil:
+		return Wait{To: "sleep through its postStart hook", Until: p.now.WallAt(r.RunningSince.Add(seconds(hooksOf(c).PostStart.Sleep.Seconds)))}
+	case r != nil && r.running() && c.role == roleInit:
+		return Wait{To: "complete", Since: p.now.WallAt(r.RunningSince)}
+	case !p.needsStart(c):
+	case c.CrashBackOff.Until > p.now.Mono:
+		return Wait{To: "restart", Detail: fmt.Sprintf("back-off of %v after %d exits in a row", c.CrashBackOff.Delay, c.CrashBackOff.Failures), Until: p.now.WallAt(c.CrashBackOff.Until)}
+	case c.PullBackOff.Until > p.now.Mono:
+		return Wait{To: "pull the image " + c.spec.Image + " again", Detail: c.ImageFailure.Message, Until: p.now.WallAt(c.PullBackOff.Until)}
+	case c.role != roleEphemeral:
 		if first := p.uninitialized(); len(first) > 0 && first[0] != c.name {
 			return Wait{To: "start after " + first[0]}
 		}
@@ -227,8 +227,8 @@ func (p *Pod) probeWaits(c *container) []Wait {
 	}
 	var waits []Wait
 	add := func(pr *prober, probe *v1.Probe, to string, pending bool) {
-		if pr.next != 0 && (pending || pr.trouble != "") {
-			waits = append(waits, Wait{Container: c.name, To: to, Probe: probe, Detail: pr.trouble, Until: p.now.WallAt(min(pr.next, cmp.Or(pr.early, pr.next)))})
+		if pr.next != 0 && (pending || pr.lastFailure != "") {
+			waits = append(waits, Wait{Container: c.name, To: to, Probe: probe, Detail: pr.lastFailure, Until: p.now.WallAt(min(pr.next, cmp.Or(pr.early, pr.next)))})
 		}
 	}
 	if !r.Started {
@@ -251,7 +251,7 @@ func (p *Pod) noteSpan(c *call) {
 // this far.
 func (p *Pod) noteWait(c *container, r *run, step string) {
 	if !r.adopted && !slices.ContainsFunc(p.timeline, func(s Span) bool { return s.Container == c.name && s.Step == step }) {
-		p.addSpan(Span{Container: c.name, Step: step, Began: p.now.WallAt(r.Since), Took: p.now.Mono.Sub(r.Since)})
+		p.addSpan(Span{Container: c.name, Step: step, Began: p.now.WallAt(r.RunningSince), Took: p.now.Mono.Sub(r.RunningSince)})
 	}
 }
 
@@ -283,7 +283,7 @@ func (p *Pod) Keys() Keys {
 			continue
 		}
 		keys.Current[c.name] = c.id(r).Key(ref)
-		if r.ended() && !p.ending() && p.owed(c) {
+		if r.ended() && !p.ending() && p.needsStart(c) {
 			previous = r
 		}
 		if previous != nil {

@@ -179,7 +179,7 @@ func (k *worker) work() {
 	}
 	mail := k.mail
 	k.mail = nil
-	if _, listed := mail[0].(lifecycle.Listed); listed {
+	if _, listed := mail[0].(lifecycle.Relisted); listed {
 		w.checkNothingOwed(k)
 	}
 	for _, in := range mail {
@@ -199,7 +199,7 @@ func (k *worker) work() {
 	}
 	if m.State() == lifecycle.StateForgotten {
 		w.reincarnate(k.pod)
-		a.obey(a.ledger.Notice(k.pod.uid, lifecycle.Finished))
+		a.obey(a.ledger.Notice(k.pod.uid, lifecycle.Forgotten))
 		return
 	}
 	k.setTimer()
@@ -243,8 +243,8 @@ func (k *worker) step(in lifecycle.Input) {
 			c.cancel()
 		case lifecycle.Notice:
 			w.log(k.pod, "is %s", e)
-			k.released = k.released || e == lifecycle.Released
-			if e != lifecycle.Finished {
+			k.released = k.released || e == lifecycle.ResourcesFreed
+			if e != lifecycle.Forgotten {
 				a.obey(a.ledger.Notice(k.pod.uid, e))
 			}
 		default:

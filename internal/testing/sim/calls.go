@@ -63,7 +63,7 @@ func (c *call) bind(p *pod) stream {
 		return s
 	}
 	switch a := c.Action.(type) {
-	case lifecycle.Look:
+	case lifecycle.Inspect:
 		return lookStream
 	case lifecycle.RunSandbox:
 		return sandboxStream

@@ -12,7 +12,7 @@ func (c *call) land() {
 	w, p, r := c.worker.agent.world, c.worker.pod, c.run
 	var result lifecycle.Result
 	switch a := c.Action.(type) {
-	case lifecycle.Look:
+	case lifecycle.Inspect:
 		result.Found = p.inspect()
 	case lifecycle.Mount:
 		p.directory, p.mounted = true, true

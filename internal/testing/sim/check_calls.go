@@ -87,7 +87,7 @@ func (w *world) checkPreemption(k *worker) {
 // checkNothingOwed gives a pod a tick that it has not asked for. If that makes it do
 // anything, the work was waiting for luck.
 func (w *world) checkNothingOwed(k *worker) {
-	if k.tickAt != 0 && k.tickAt <= w.now || k.machine.State() == lifecycle.StateLooking {
+	if k.tickAt != 0 && k.tickAt <= w.now || k.machine.State() == lifecycle.StateInspecting {
 		return
 	}
 	before := k.machine.Status()
@@ -314,7 +314,7 @@ func (w *world) checkRemoval(c *call, affected func(*run) bool) {
 func (w *world) checkOrder(k *worker, in lifecycle.Input) {
 	p := k.pod
 	switch in := in.(type) {
-	case lifecycle.Held:
+	case lifecycle.AdmissionPending:
 		if in.Reason == "" && k.agent.listed {
 			w.note(heldForOthers)
 		}

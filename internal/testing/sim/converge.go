@@ -83,7 +83,7 @@ func (w *world) checkCalm(c *call) {
 		w.fail(GoesQuiet, "%v: %v after all had converged", p, c)
 	}
 	switch c.Action.(type) {
-	case lifecycle.Look, lifecycle.Mount, lifecycle.Release, lifecycle.Save:
+	case lifecycle.Inspect, lifecycle.Mount, lifecycle.Release, lifecycle.Save:
 	case lifecycle.StopSandbox:
 		// The runtime does not say whether a dead sandbox still has its network.
 		if c.sandbox != nil && c.sandbox.ready {

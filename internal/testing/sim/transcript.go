@@ -39,7 +39,7 @@ func (c *call) String() string {
 // logInput leaves out the inputs that come all the time, and show in what follows them.
 func (w *world) logInput(p *pod, in lifecycle.Input, ended *call) {
 	switch in := in.(type) {
-	case lifecycle.Tick, lifecycle.Listed, lifecycle.Node, lifecycle.Sighted:
+	case lifecycle.Tick, lifecycle.Relisted, lifecycle.Node, lifecycle.RuntimeEvent:
 	case lifecycle.Result:
 		outcome := foundText(in.Found)
 		if _, probe := ended.Action.(lifecycle.Probe); probe && !in.Probe.Passed {

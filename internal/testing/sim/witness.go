@@ -106,7 +106,7 @@ func (w *world) toldToEnd(k *worker, grace int64) {
 	k.deleted = true
 	deadline := w.now + time.Duration(grace)*time.Second
 	// An orphan learns its grace period from its first look.
-	if k.machine.Spec() == nil && k.machine.State() == lifecycle.StateLooking && !k.machine.Admitted {
+	if k.machine.Spec() == nil && k.machine.State() == lifecycle.StateInspecting && !k.machine.Admitted {
 		w.promiseStop(p, deadline)
 		return
 	}
