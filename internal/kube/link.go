@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"regexp"
@@ -165,19 +164,3 @@ func (t *Trouble) Note(err error) {
 		t.Log.Warn("cannot "+t.Task+"; retrying", "error", err)
 	}
 }
-
-// Backoff gives the waits between tries. The first ones are very short, since
-// the server's permissions trail a new pod by milliseconds.
-type Backoff struct {
-	Max  time.Duration
-	wait time.Duration
-}
-
-// Next returns the next wait, with jitter so that nodes do not retry in step.
-func (b *Backoff) Next() time.Duration {
-	b.wait = min(max(2*b.wait, 10*time.Millisecond), b.Max)
-	return b.wait - rand.N(b.wait/4+1)
-}
-
-// Reset starts again from the shortest wait.
-func (b *Backoff) Reset() { b.wait = 0 }

@@ -92,18 +92,17 @@ func (o *Objects) follow(ctx context.Context, ref podenv.Ref, w *shared) {
 // followTrustBundles uses the newest version that the server has, and looks for another
 // when an upgrade takes that away.
 func (o *Objects) followTrustBundles(ctx context.Context, w *shared) {
-	for retry := (Backoff{Max: time.Minute}); ; {
-		var unserved error
+	// Each failure is passed on to the watch's readers, so the last one is not needed.
+	_, _ = o.client.Retry(ctx, time.Minute, func() (done bool, unserved error) {
 		for _, version := range trustBundleVersions {
-			if unserved = fill(ctx, w, o.client.trustBundles(version), fields.Everything(), true); unserved == nil {
-				return
+			unserved = fill(ctx, w, o.client.trustBundles(version), fields.Everything(), true)
+			if unserved == nil {
+				return true, nil
 			}
 		}
 		w.fail(fmt.Errorf("the API server does not serve ClusterTrustBundles: %w", unserved))
-		if live := o.client.Pause(ctx, retry.Next()); !live {
-			return
-		}
-	}
+		return false, unserved
+	})
 }
 
 func read[T Object](ctx context.Context, o *Objects, ref podenv.Ref) ([]T, error) {
@@ -207,11 +206,11 @@ func get[T Object](ctx context.Context, r Resource[T], name string) (T, error) {
 
 // patiently repeats a request for as long as a 403 may be mere lag.
 func patiently[T Object](ctx context.Context, c *Client, try func() (T, error)) (T, error) {
-	began, retry := time.Now(), Backoff{Max: permissionLag / 4}
-	for {
-		obj, err := try()
-		if !apierrors.IsForbidden(err) || time.Since(began) > permissionLag || !c.Pause(ctx, retry.Next()) {
-			return obj, err
-		}
-	}
+	var obj T
+	began := time.Now()
+	_, err := c.Retry(ctx, permissionLag/4, func() (done bool, err error) {
+		obj, err = try()
+		return !apierrors.IsForbidden(err) || time.Since(began) > permissionLag, err
+	})
+	return obj, err
 }

@@ -14,6 +14,8 @@ import (
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/base/backoff"
 )
 
 const (
@@ -157,7 +159,7 @@ func (t *throttle) awaitTurn(ctx context.Context) (trial bool, _ error) {
 		t.mu.Lock()
 		cause, released, left := t.cause, t.released, time.Until(t.next)
 		if cause != nil && left <= 0 {
-			t.wait = min(2*t.wait, t.maxWait)
+			t.wait = backoff.Next(t.wait, firstOverloadWait, t.maxWait)
 			t.next = time.Now().Add(jittered(t.wait))
 		}
 		t.mu.Unlock()

@@ -204,21 +204,20 @@ func (r *Recorder) deliver(ctx, sending context.Context, s *series, trouble *kub
 	event := r.eventLocked(s)
 	r.mu.Unlock()
 
-	retry := kube.Backoff{Max: 5 * time.Second}
-	for refusals := 0; refusals < maxRefusals; {
-		err := r.send(sending, s, event)
+	refusals := 0
+	// An event that cannot be delivered is dropped, and trouble has logged why.
+	_, _ = r.cfg.Client.Retry(ctx, 5*time.Second, func() (done bool, err error) {
+		err = r.send(sending, s, event)
 		// The events of a namespace that is being deleted are of no use to anyone.
 		if apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) || apierrors.IsNotFound(err) {
-			return
+			return true, err
 		}
 		trouble.Note(err)
 		if kube.Refused(err) {
 			refusals++
 		}
-		if err == nil || !r.cfg.Client.Pause(ctx, retry.Next()) {
-			return
-		}
-	}
+		return err == nil || refusals == maxRefusals, err
+	})
 }
 
 func (r *Recorder) send(ctx context.Context, s *series, event *v1.Event) error {
