@@ -20,7 +20,7 @@ import (
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/app/apinode"
 	"github.com/keelet/keelet/internal/app/assembly"
-	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/serve/server"
 )
 
@@ -158,20 +158,16 @@ func (c *Config) run(ctx context.Context) error {
 	if c.NoReclaim {
 		parts.Protection = assembly.OnlyPodLimits()
 	}
-	keeper := self.NodeConfig(client, c.Backend)
-	keeper.DeclaredFeatures = apinode.DeclaredFeatures(c.Backend)
-	objects := kube.NewObjects(client)
-	defer objects.Close()
-	joined, err := apinode.Assemble(apinode.Config{Node: keeper, Agent: parts, Objects: objects, EventQPS: apinode.EventQPS, EventBurst: apinode.EventBurst})
+	api, err := apinode.New(apinode.Config{Node: self.NodeConfig(client), Agent: &apinode.AgentConfig{Config: parts}})
 	if err != nil {
 		return err
 	}
+	defer api.Close()
 
-	pods := joined.Pods.Agent
-	loops := append(joined.Loops(), joined.Pods.Run)
+	loops := wait.Loops{api.Run}
 	if c.Server != nil {
 		meter, _ := c.Backend.(backend.Meter)
-		serve, err := self.Listen(client, server.Config{Pods: pods, Metrics: metrics, Meter: meter})
+		serve, err := self.Listen(client, server.Config{Pods: api.Pods.Agent, Metrics: metrics, Meter: meter})
 		if err != nil {
 			return err
 		}

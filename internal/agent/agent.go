@@ -14,6 +14,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent/pleg"
 	"github.com/keelet/keelet/internal/agent/worker"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/core/ledger"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
@@ -106,14 +107,18 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	a.mu.Unlock()
 
-	errs := make([]error, len(a.config.Sources))
-	for i, s := range a.config.Sources {
-		a.wg.Go(func() {
-			if err := s.Run(ctx, sourceNews{a, s.Kind()}); err != nil && ctx.Err() == nil {
-				errs[i] = fmt.Errorf("pod source %q: %w", s.Kind(), err)
-				cancel()
+	var sources wait.Loops
+	for _, s := range a.config.Sources {
+		sources = append(sources, func(ctx context.Context) error {
+			if err := s.Run(ctx, sourceNews{a, s.Kind()}); err != nil {
+				return fmt.Errorf("pod source %q: %w", s.Kind(), err)
 			}
+			return nil
 		})
+	}
+	err := sources.Run(ctx)
+	if err != nil {
+		cancel()
 	}
 
 	<-ctx.Done()
@@ -121,7 +126,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	a.launch = nil
 	a.mu.Unlock()
 	a.wg.Wait()
-	return errors.Join(errs...)
+	return err
 }
 
 // SetNode gives the node's capacity, labels, taints and addresses. New pods wait for

@@ -1,58 +1,108 @@
-// Package apinode wires the parts that make a node a member of a cluster, whatever
-// runs its pods: the Node's keeper, the pod watch, the publisher and the events.
 package apinode
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/app/assembly"
+	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/kube/events"
 	"github.com/keelet/keelet/internal/kube/node"
 	"github.com/keelet/keelet/internal/kube/podwatch"
 	"github.com/keelet/keelet/internal/kube/status"
 )
 
-// Member holds the parts that face the API server.
-type Member struct {
+// Config holds what differs between the kinds of node.
+type Config struct {
+	// Node describes the Node object. New sets its Events and Deleted, and for an agent
+	// also Backend, AwaitPressure, Health and DeclaredFeatures. Its Changed may be nil.
+	Node node.Config
+	// EventLimit is nil for the kubelet's default.
+	EventLimit *EventLimit
+
+	// Exactly one of Agent and Provider is set, and runs the node's pods.
+	Agent *AgentConfig
+	// Provider is shown every version of each pod, and passes it on to the publisher.
+	Provider podwatch.Observer
+}
+
+// EventLimit bounds the rate at which a node sends events.
+type EventLimit struct{ QPS, Burst int }
+
+// Node holds the parts of a node that face the API server.
+type Node struct {
 	Events    *events.Recorder
 	Publisher *status.Publisher
 	Keeper    *node.Keeper
-	// Source is the caller's to run.
-	Source *podwatch.Source
+	Objects   *kube.Objects
+	// Pods is nil if a provider runs the pods.
+	Pods *assembly.Node
+
+	// runPods runs the pod watch, and the agent if there is one.
+	runPods      func(context.Context) error
+	shuttingDown atomic.Bool
 }
 
-// New wires the parts around a Node, and fills in the configuration's Events. It
-// starts nothing.
-func New(cfg node.Config, eventQPS, eventBurst int) *Member {
-	m := &Member{Events: events.New(events.Config{Client: cfg.Client, Node: cfg.Name, QPS: eventQPS, Burst: eventBurst, Log: cfg.Log})}
-	m.Publisher = status.New(cfg.Client, cfg.Name, m.Events, cfg.Log)
-	changed := cfg.Changed
-	cfg.Events, cfg.Changed = m.Events, func(node *v1.Node) {
-		changed(node)
-		m.Publisher.SetNodeUID(node.UID)
-		m.Events.SetNodeUID(node.UID)
+// New makes the parts and connects them. It starts only the watch of Services, which
+// [Node.Close] ends.
+func New(c Config) (*Node, error) {
+	if (c.Agent == nil) == (c.Provider == nil) {
+		return nil, errors.New("a node needs either an agent or a provider")
+	}
+	client, name, log := c.Node.Client, c.Node.Name, c.Node.Log
+	limit := cmp.Or(c.EventLimit, &EventLimit{QPS: 50, Burst: 100})
+
+	n := &Node{Objects: kube.NewObjects(client)}
+	n.Events = events.New(events.Config{Client: client, Node: name, QPS: limit.QPS, Burst: limit.Burst, Log: log})
+	n.Publisher = status.New(client, name, n.Events, log)
+	n.Keeper = node.New(n.completeNodeConfig(c))
+	watch := &podwatch.Source{Client: client, Node: name, Log: log}
+	if c.Provider != nil {
+		n.connectProvider(c.Provider, watch)
+		return n, nil
+	}
+	if err := n.connectAgent(c.Agent.Config, watch); err != nil {
+		n.Close()
+		return nil, err
+	}
+	return n, nil
+}
+
+// completeNodeConfig has each change of the Node object passed on to the parts that use it.
+func (n *Node) completeNodeConfig(c Config) node.Config {
+	config := c.Node
+	config.Events = n.Events
+	config.Changed = func(node *v1.Node) {
+		if n.Pods != nil {
+			n.Pods.SetNode(node)
+		}
+		if c.Node.Changed != nil {
+			c.Node.Changed(node)
+		}
+		n.Publisher.SetNodeUID(node.UID)
+		n.Events.SetNodeUID(node.UID)
 	}
 	// A mirror pod needs a Node as its owner.
-	cfg.Deleted = func() { m.Publisher.SetNodeUID("") }
-	m.Keeper = node.New(cfg)
-	m.Source = &podwatch.Source{Client: cfg.Client, Node: cfg.Name, NodeRead: m.Keeper.Read(), Observer: m.Publisher, Log: cfg.Log}
-	return m
-}
-
-// Loops returns all that must run but the source.
-func (m *Member) Loops() (loops Loops) {
-	loops.Add(m.Events.Run)
-	loops.Add(m.Publisher.Run)
-	loops.Add(m.Keeper.Run)
-	return loops
-}
-
-// DeclaredFeatures names the optional features that work. The scheduler and the
-// API server keep pods and updates that need any other away from the node.
-func DeclaredFeatures(runtime backend.Backend) []string {
-	features := []string{"RestartAllContainersOnContainerExits"}
-	if _, ok := runtime.(backend.Resizer); ok {
-		features = append(features, "InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers")
+	config.Deleted = func() { n.Publisher.SetNodeUID("") }
+	if c.Agent != nil {
+		n.describeAgent(&config, c.Agent)
 	}
-	return features
+	return config
 }
+
+// Run runs the parts until the context ends, or until a source of pods fails.
+func (n *Node) Run(ctx context.Context) error {
+	loops := wait.Loops{n.runPods}
+	loops.Add(n.Events.Run)
+	loops.Add(n.Publisher.Run)
+	loops.Add(n.Keeper.Run)
+	return loops.Run(ctx)
+}
+
+// Close ends the watches of the objects that pods read.
+func (n *Node) Close() { n.Objects.Close() }

@@ -27,12 +27,6 @@ import (
 	"github.com/keelet/keelet/internal/serve/server"
 )
 
-// The kubelet's limits on a node's events.
-const (
-	EventQPS   = 50
-	EventBurst = 100
-)
-
 // Virtual describes a node that is not this machine. The public packages say what
 // its fields mean, and its errors use their names.
 type Virtual struct {
@@ -132,8 +126,8 @@ func (v *Virtual) Connect() (*kube.Client, error) {
 	return client, err
 }
 
-// NodeConfig returns the configuration of a valid node's keeper, but for Changed.
-func (v *Virtual) NodeConfig(client *kube.Client, backend node.Runtime) node.Config {
+// NodeConfig describes the Node object of a valid node.
+func (v *Virtual) NodeConfig(client *kube.Client) node.Config {
 	capacity := v1.ResourceList{
 		v1.ResourceCPU: resource.MustParse("32"), v1.ResourceMemory: resource.MustParse("128Gi"),
 		v1.ResourceEphemeralStorage: resource.MustParse("1Ti"), v1.ResourcePods: resource.MustParse("110"),
@@ -149,7 +143,7 @@ func (v *Virtual) NodeConfig(client *kube.Client, backend node.Runtime) node.Con
 				Architecture:    cmp.Or(v.Labels[v1.LabelArchStable], runtime.GOARCH),
 			},
 		},
-		Client: client, Backend: backend, Register: true,
+		Client: client, Register: true,
 		CheckEvery: 10 * time.Second, ReportEvery: 5 * time.Minute, LeaseDuration: 40 * time.Second, MaxImages: 50,
 		Log: v.Log,
 	}

@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,6 +16,7 @@ import (
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/agent/credentials"
 	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/core/ledger"
 )
 
@@ -122,12 +122,9 @@ func (n *Node) SetNode(node *v1.Node) {
 
 // Run is [agent.Agent.Run].
 func (n *Node) Run(ctx context.Context) error {
-	var running sync.WaitGroup
-	defer running.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	loops := wait.Loops{n.Agent.Run}
 	if n.pruner != nil {
-		running.Go(func() { n.pruner.run(ctx) })
+		loops.Add(n.pruner.run)
 	}
-	return n.Agent.Run(ctx)
+	return loops.Run(ctx)
 }

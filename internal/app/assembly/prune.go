@@ -44,17 +44,17 @@ func (p *pruner) run(ctx context.Context) {
 		}
 		return ids, err
 	}
-	for wait := pruneSoon; ; {
+	for delay := pruneSoon; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-p.due:
-		case <-time.After(wait):
+		case <-time.After(delay):
 		}
-		wait = pruneEvery
+		delay = pruneEvery
 		if err := p.grants.Prune(list); err != nil {
 			p.log.Debug("cannot prune the records of pulls", "error", err)
-			wait = pruneSoon
+			delay = pruneSoon
 		}
 	}
 }

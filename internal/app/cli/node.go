@@ -15,9 +15,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keelet/keelet/backend/cri"
-	"github.com/keelet/keelet/internal/app/apinode"
 	"github.com/keelet/keelet/internal/app/cluster"
 	"github.com/keelet/keelet/internal/base/quantity"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/serve/profiling"
 	"github.com/keelet/keelet/internal/serve/server"
@@ -123,7 +123,7 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, process cluste
 		return err
 	}
 	defer runtime.Close()
-	loops := apinode.Loops{
+	loops := wait.Loops{
 		func(ctx context.Context) error { return node.Run(ctx, runtime, inherited.Legacy) },
 		func(ctx context.Context) error { return setUpHost(ctx, cfg, runtime, log) },
 	}

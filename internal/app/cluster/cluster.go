@@ -23,6 +23,7 @@ import (
 	"github.com/keelet/keelet/internal/app/assembly"
 	"github.com/keelet/keelet/internal/app/takeover"
 	"github.com/keelet/keelet/internal/base/version"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/core/ledger"
 	"github.com/keelet/keelet/internal/kube"
@@ -127,33 +128,39 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	parts := assembly.Config{Agent: agentConfig, Env: envConfig, StateDir: cfg.RootDir, Protection: new(cfg.Protection()), Pulls: pulls(cfg)}
 
 	var (
-		loops     apinode.Loops
+		loops     wait.Loops
 		assembled *assembly.Node
-		joined    *apinode.Joined
+		joined    *apinode.Node
+		objects   podenv.Objects
 		setIPs    func([]netip.Addr)
 	)
 	if n.client != nil {
 		defer n.client.Disconnect()
-		objects := kube.NewObjects(n.client)
-		defer objects.Close()
-		parts.Env.Objects = objects
-		if joined, loops, err = n.join(parts, objects); err != nil {
+		if joined, err = n.join(parts); err != nil {
 			return err
 		}
-		assembled, setIPs = joined.Pods, joined.Keeper.SetIPs
+		defer joined.Close()
+		assembled, objects, setIPs = joined.Pods, joined.Objects, joined.Keeper.SetIPs
+		loops = append(loops, joined.Run)
+		for _, rotor := range []*certs.Rotor{n.identity, n.serving} {
+			if rotor != nil {
+				loops.Add(rotor.Run)
+			}
+		}
 	} else {
 		n.log.Warn("no --kubeconfig: running static pods only")
 		if assembled, err = assembly.New(parts); err != nil {
 			return err
 		}
 		assembled.SetNode(n.self.Node())
+		loops = append(loops, assembled.Run)
 		loops.Add(func(ctx context.Context) { n.givePodCIDRs(ctx, runtime) })
 		setIPs = func(ips []netip.Addr) { assembled.SetNode(n.self.WithIPs(ips).Node()) }
 	}
 	loops.Add(func(ctx context.Context) { n.followAddresses(ctx, setIPs) })
 	pods := assembled.Agent
 	n.agent.Store(pods)
-	socket, err := n.lock.Listen(pods, parts.Env.Objects)
+	socket, err := n.lock.Listen(pods, objects)
 	if err != nil {
 		return err
 	}
@@ -164,7 +171,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 		cancel()
 		return errors.Join(err, socket.Run(ended))
 	}
-	loops = append(loops, assembled.Run, api.Run, socket.Run)
+	loops = append(loops, api.Run, socket.Run)
 	loops.Add(func(ctx context.Context) { n.servePodsAPI(ctx, pods) })
 	// Both calls take the agent's locks, so a deadlock starves the watchdog.
 	loops.Add(func(ctx context.Context) { systemd.Notify(ctx, func() { pods.Idle(); pods.Find("", "") }, n.log) })

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -9,45 +8,37 @@ import (
 	"github.com/keelet/keelet/internal/app/apinode"
 	"github.com/keelet/keelet/internal/app/assembly"
 	"github.com/keelet/keelet/internal/config"
-	"github.com/keelet/keelet/internal/kube"
-	"github.com/keelet/keelet/internal/kube/certs"
 	"github.com/keelet/keelet/internal/kube/node"
 )
 
-// join makes the agent with the parts that face the API server, and returns the loops
-// of those parts.
-func (n *Node) join(parts assembly.Config, objects *kube.Objects) (*apinode.Joined, apinode.Loops, error) {
+// join makes the agent with the parts that face the API server. The caller closes them.
+func (n *Node) join(parts assembly.Config) (*apinode.Node, error) {
 	cfg := n.cfg
-	self := n.self
-	self.DeclaredFeatures = slices.DeleteFunc(apinode.DeclaredFeatures(parts.Agent.Backends[""]), func(name string) bool {
-		return cfg.FeatureGates.TurnedOff(config.Gate(name))
-	})
-	keeper := node.Config{
-		Description: self, Client: n.client, Register: cfg.RegisterNode, EnforcesAllocatable: cfg.CgroupsPerQOS,
+	self := node.Config{
+		Description: n.self, Client: n.client, Register: cfg.RegisterNode, EnforcesAllocatable: cfg.CgroupsPerQOS,
 		CheckEvery: cfg.NodeStatusUpdateFrequency.Duration, ReportEvery: cfg.NodeStatusReportFrequency.Duration,
 		LeaseDuration: time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second, MaxImages: int(cfg.NodeStatusMaxImages),
 		PodCIDRs: cfg.PodCIDRs(), Log: n.log,
 	}
 	if n.serving != nil {
-		keeper.Changed = n.serving.SetNode
+		self.Changed = n.serving.SetNode
 	}
-	joined, err := apinode.Assemble(apinode.Config{
-		Node: keeper, Agent: parts, Objects: objects, EventQPS: int(cfg.EventRecordQPS), EventBurst: int(cfg.EventBurst),
-		ListingThreshold: listingThreshold(cfg.RuntimeRequestTimeout.Duration),
+	joined, err := apinode.New(apinode.Config{
+		Node:       self,
+		EventLimit: &apinode.EventLimit{QPS: int(cfg.EventRecordQPS), Burst: int(cfg.EventBurst)},
+		Agent: &apinode.AgentConfig{
+			Config:           parts,
+			ListingThreshold: listingThreshold(cfg.RuntimeRequestTimeout.Duration),
+			FeatureOff:       func(name string) bool { return cfg.FeatureGates.TurnedOff(config.Gate(name)) },
+		},
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if n.machine.HasCgroupV1() {
 		joined.Events.Node(v1.EventTypeWarning, "CgroupV1", "This host uses cgroup v1, which Kubernetes has deprecated. Move it to cgroup v2.")
 	}
-	loops := joined.Loops()
-	for _, rotor := range []*certs.Rotor{n.identity, n.serving} {
-		if rotor != nil {
-			loops.Add(rotor.Run)
-		}
-	}
-	return joined, loops, nil
+	return joined, nil
 }
 
 // listingThreshold lets one listing time out, and gives the next half as long. With the

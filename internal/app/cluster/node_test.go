@@ -21,7 +21,7 @@ import (
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/app/assembly"
-	"github.com/keelet/keelet/internal/kube"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/kube/node"
 	"github.com/keelet/keelet/internal/testing/kubetest"
 )
@@ -68,18 +68,17 @@ func runJoined(t *testing.T, s *kubetest.Server, host *network, runtime backend.
 	if err := n.describe(ctx); err != nil {
 		t.Fatal(err)
 	}
-	objects := kube.NewObjects(s.Client)
-	joined, loops, err := n.join(assembly.Config{Agent: agent.Config{Backends: map[string]backend.Backend{"": runtime}, Store: record.NewMemory()}}, objects)
+	joined, err := n.join(assembly.Config{Agent: agent.Config{Backends: map[string]backend.Backend{"": runtime}, Store: record.NewMemory()}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	loops = append(loops, joined.Pods.Run)
+	loops := wait.Loops{joined.Run}
 	loops.Add(func(ctx context.Context) { n.followAddresses(ctx, joined.Keeper.SetIPs) })
 	ended := make(chan error)
 	go func() { ended <- loops.Run(ctx) }()
 	return func() {
 		cancel()
-		objects.Close()
+		joined.Close()
 		if err := <-ended; err != nil {
 			t.Error(err)
 		}

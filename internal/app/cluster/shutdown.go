@@ -16,7 +16,7 @@ import (
 const lastWords = 2 * time.Second
 
 // shutdown stops the pods before the host goes down. The member may be nil.
-func (n *Node) shutdown(stages []ledger.ShutdownStage, pods *agent.Agent, m *apinode.Joined) systemd.Shutdown {
+func (n *Node) shutdown(stages []ledger.ShutdownStage, pods *agent.Agent, m *apinode.Node) systemd.Shutdown {
 	s := systemd.Shutdown{Log: n.log}
 	for _, stage := range stages {
 		s.Delay += stage.Grace

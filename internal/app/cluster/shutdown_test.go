@@ -14,7 +14,6 @@ import (
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/app/assembly"
-	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/testing/kubetest"
 )
 
@@ -31,15 +30,13 @@ func TestShutdownIsToldToTheServerAndCanBeCalledOff(t *testing.T) {
 			Agent:      agent.Config{Backends: map[string]backend.Backend{"": runtime}, Store: record.NewMemory()},
 			Protection: new(n.cfg.Protection()),
 		}
-		objects := kube.NewObjects(s.Client)
-		defer objects.Close()
-		joined, loops, err := n.join(parts, objects)
+		joined, err := n.join(parts)
 		if err != nil {
 			t.Fatal(err)
 		}
-		loops = append(loops, joined.Pods.Run)
+		defer joined.Close()
 		go func() {
-			if err := loops.Run(t.Context()); err != nil {
+			if err := joined.Run(t.Context()); err != nil {
 				t.Error(err)
 			}
 		}()

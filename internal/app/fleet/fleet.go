@@ -10,9 +10,9 @@ import (
 	"maps"
 	"net/netip"
 	"strconv"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -85,10 +85,8 @@ func Run(ctx context.Context, c Config) error {
 	defer client.Disconnect()
 	roll := newRoll(&c, client)
 
-	running, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	var parts sync.WaitGroup
-	parts.Go(func() { roll.follow(running, stop) })
+	parts, running := errgroup.WithContext(ctx)
+	parts.Go(func() error { return roll.follow(running) })
 	pods, address := hollow.NewAddressPool(c.PodCIDR), c.NodeCIDR.Masked().Addr()
 	started := 0
 	for ; started < c.Nodes && roll.awaitRoom(running, started); started++ {
@@ -102,14 +100,16 @@ func Run(ctx context.Context, c Config) error {
 			// Pods on a node without these would each get a warning.
 			ClusterDNS: []netip.Addr{address}, ClusterDomain: "cluster.local",
 		})
-		parts.Go(func() { stop(node.Run(running)) })
+		parts.Go(func() error { return node.Run(running) })
 		if len(c.Faults.Kinds) > 0 {
-			parts.Go(func() { c.Faults.inject(running, runtime, index, log) })
+			parts.Go(func() error {
+				c.Faults.inject(running, runtime, index, log)
+				return nil
+			})
 		}
 	}
-	parts.Wait()
-	if ctx.Err() == nil {
-		err = context.Cause(running)
+	if failure := parts.Wait(); ctx.Err() == nil {
+		err = failure
 	}
 	return errors.Join(err, roll.remove(context.WithoutCancel(ctx), started))
 }

@@ -1,12 +1,14 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
@@ -36,11 +38,15 @@ func newRoll(config *Config, client *kube.Client) *roll {
 	return r
 }
 
-// follow watches the Nodes until all the fleet's are Ready. It stops the fleet
-// before it has begun if the first list fails, or shows a name to be taken.
-func (r *roll) follow(ctx context.Context, stop func(error)) {
+// follow watches the Nodes until all the fleet's are Ready. It fails, which stops the
+// fleet, if the first list fails, or shows a name to be taken.
+func (r *roll) follow(ctx context.Context) (failure error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	stop := func(err error) {
+		failure = cmp.Or(failure, err)
+		cancel()
+	}
 	first := true
 	see := func(node *v1.Node) {
 		if err := r.see(node); err != nil {
@@ -71,6 +77,7 @@ func (r *roll) follow(ctx context.Context, stop func(error)) {
 			endIfAllReady()
 		},
 	})
+	return failure
 }
 
 func (r *roll) see(node *v1.Node) error {
@@ -120,26 +127,23 @@ func (r *roll) awaitRoom(ctx context.Context, started int) bool {
 // remove deletes the Nodes of the first nodes, which have stopped. It gives up at
 // the first failure, so that a server that has gone costs one timeout.
 func (r *roll) remove(ctx context.Context, started int) error {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	var removals sync.WaitGroup
+	removals, ctx := errgroup.WithContext(ctx)
 	removed := 0
 	for first := range parallel {
-		removals.Go(func() {
+		removals.Go(func() error {
 			for i := first; i < started; i += parallel {
 				if err := r.removeOne(ctx, r.config.name(i)); err != nil {
-					fail(err)
-					return
+					return err
 				}
 				r.mu.Lock()
 				removed++
 				r.config.Progress("removed", removed)
 				r.mu.Unlock()
 			}
+			return nil
 		})
 	}
-	removals.Wait()
-	if err := context.Cause(ctx); err != nil {
+	if err := removals.Wait(); err != nil {
 		return fmt.Errorf("%d nodes may be left; remove them with kubectl delete nodes -l %s: %w", started-removed, Mark, err)
 	}
 	return nil

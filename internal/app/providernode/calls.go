@@ -124,11 +124,11 @@ func (p *pods) noteLocked(n *name, call providersync.Call, result providersync.R
 	switch {
 	case result.Outcome == providersync.OK && changes:
 		n.lastError = ""
-		p.joined.Events.Pod(call.Pod, "", v1.EventTypeNormal, "Provider"+action+"Success", string(call.Verb)+" succeeded")
+		p.api.Events.Pod(call.Pod, "", v1.EventTypeNormal, "Provider"+action+"Success", string(call.Verb)+" succeeded")
 	case result.Outcome == providersync.OK, result.Outcome == providersync.NotFound && call.Verb != providersync.Create:
 	default:
 		if changes {
-			p.joined.Events.Pod(call.Pod, "", v1.EventTypeWarning, "Provider"+action+"Failed", result.Message)
+			p.api.Events.Pod(call.Pod, "", v1.EventTypeWarning, "Provider"+action+"Failed", result.Message)
 		}
 		if result.Message != n.lastError {
 			n.lastError = result.Message

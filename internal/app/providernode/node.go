@@ -15,6 +15,7 @@ import (
 	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/app/apinode"
 	"github.com/keelet/keelet/internal/base/version"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/serve/server"
 )
@@ -64,25 +65,22 @@ func Run(ctx context.Context, c Config) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var reported atomic.Pointer[v1.Node]
-	ping := &pinger{pods: p, node: ctx}
-	keeper := c.Self.NodeConfig(c.Client, ping)
-	keeper.Template = &v1.Node{ObjectMeta: c.Node.ObjectMeta, Spec: c.Node.Spec}
-	keeper.Template.Name, keeper.Template.ResourceVersion = c.Self.Name, ""
-	keeper.Reported, keeper.Changed = reported.Load, func(*v1.Node) {}
-	p.joined = apinode.New(keeper, apinode.EventQPS, apinode.EventBurst)
-	// No pod is judged by the Node, so the provider can have its pods before that exists.
-	always := make(chan struct{})
-	close(always)
-	p.joined.Source.Observer, p.joined.Source.NodeRead = p, always
-
-	objects := kube.NewObjects(c.Client)
-	defer objects.Close()
-	p.env = podenv.New(podenv.Config{Objects: objects, Events: p.joined.Events, Log: p.log})
+	self := c.Self.NodeConfig(c.Client)
+	self.Backend, self.Reported = &pinger{pods: p, node: ctx}, reported.Load
+	self.Template = &v1.Node{ObjectMeta: c.Node.ObjectMeta, Spec: c.Node.Spec}
+	self.Template.Name, self.Template.ResourceVersion = c.Self.Name, ""
+	api, err := apinode.New(apinode.Config{Node: self, Provider: p})
+	if err != nil {
+		return err
+	}
+	defer api.Close()
+	p.api = api
+	p.env = podenv.New(podenv.Config{Objects: api.Objects, Events: api.Events, Log: p.log})
 	report := func(node *v1.Node) {
 		if node = node.DeepCopy(); node != nil {
 			reported.Store(node)
 			p.setNode(node)
-			p.joined.Keeper.Refresh()
+			api.Keeper.Refresh()
 		}
 	}
 	if c.NodeProvider == nil {
@@ -91,7 +89,7 @@ func Run(ctx context.Context, c Config) error {
 		report(c.Node)
 	}
 
-	loops := append(p.joined.Loops(), func(ctx context.Context) error { return p.joined.Source.Run(ctx, noSink{}) })
+	loops := wait.Loops{api.Run}
 	loops.Add(func(ctx context.Context) { p.run(ctx, report) })
 	if c.Self.Server != nil {
 		serve, err := c.Self.Listen(c.Client, server.Config{Handler: c.Handler})
@@ -100,7 +98,7 @@ func Run(ctx context.Context, c Config) error {
 		}
 		loops = append(loops, serve)
 	}
-	err := loops.Run(ctx)
+	err = loops.Run(ctx)
 	cancel()
 	return errors.Join(err, p.close())
 }
@@ -184,12 +182,3 @@ func (p *pinger) Info(ctx context.Context) (backend.Info, error) {
 		return info, errors.New("the provider does not answer a ping")
 	}
 }
-
-// noSink takes the pod source's news. Custody needs every version of a pod, which
-// only the observer is shown.
-type noSink struct{}
-
-func (noSink) Replace([]*v1.Pod) {}
-func (noSink) Put(*v1.Pod)       {}
-func (noSink) Gone(types.UID)    {}
-func (noSink) Known() []*v1.Pod  { return nil }

@@ -20,9 +20,9 @@ import (
 	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/app/apinode"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/core/providersync"
 	"github.com/keelet/keelet/internal/core/statussync"
-	"github.com/keelet/keelet/internal/kube"
 )
 
 // lastWait is how long calls may take to return once their context has ended.
@@ -31,9 +31,9 @@ const lastWait = 10 * time.Second
 // pods keeps a [providersync.Name] for each name. It is the pod watch's observer.
 type pods struct {
 	*Config
-	joined *apinode.Member
-	env    *podenv.Env
-	log    *slog.Logger
+	api *apinode.Node
+	env *podenv.Env
+	log *slog.Logger
 	// listed is closed once the API server's pods are known.
 	listed chan struct{}
 	// subscribed is closed once the provider has been given its callbacks.
@@ -93,9 +93,9 @@ func (p *pods) stepLocked(key types.NamespacedName, n *name) {
 		case providersync.Cancel:
 			n.cancel()
 		case providersync.Publish:
-			p.joined.Publisher.Publish(e.Pod, podspec.SourceAPI, e.Status, e.Stopped)
+			p.api.Publisher.Publish(e.Pod, podspec.SourceAPI, e.Status, e.Stopped)
 		case providersync.Forget:
-			p.joined.Publisher.Forget(e.UID)
+			p.api.Publisher.Forget(e.UID)
 			if env := p.envs[e.UID]; env != nil {
 				delete(p.envs, e.UID)
 				p.work.Go(env.Close)
@@ -152,7 +152,7 @@ func (p *pods) replaceCreateLocked(n *name, unlink func() bool) {
 
 // SawAll implements [apiserver.Observer].
 func (p *pods) SawAll(all []*v1.Pod) {
-	p.joined.Publisher.SawAll(all)
+	p.api.Publisher.SawAll(all)
 	p.Pods.replace(all)
 	listed := map[types.NamespacedName]*v1.Pod{}
 	for _, pod := range all {
@@ -178,7 +178,7 @@ func (p *pods) SawAll(all []*v1.Pod) {
 
 // Saw implements [apiserver.Observer].
 func (p *pods) Saw(pod *v1.Pod) {
-	p.joined.Publisher.Saw(pod)
+	p.api.Publisher.Saw(pod)
 	p.Pods.put(pod)
 	if !statussync.IsMirror(pod) {
 		p.tell(keyOf(pod), func(n *providersync.Name) { n.See(pod) })
@@ -187,7 +187,7 @@ func (p *pods) Saw(pod *v1.Pod) {
 
 // SawGone implements [apiserver.Observer].
 func (p *pods) SawGone(pod *v1.Pod) {
-	p.joined.Publisher.SawGone(pod)
+	p.api.Publisher.SawGone(pod)
 	p.Pods.delete(pod)
 	if !statussync.IsMirror(pod) {
 		p.tell(keyOf(pod), func(n *providersync.Name) {
@@ -227,27 +227,26 @@ func (p *pods) run(ctx context.Context, report func(*v1.Node)) {
 
 // findOrphans lists the provider's pods once, for those that went while no agent ran.
 func (p *pods) findOrphans(ctx context.Context) {
-	retry := kube.Backoff{Max: 30 * time.Second}
-	for logged := false; ; logged = true {
-		var all []*v1.Pod
-		err := p.lookUp(ctx, func(ctx context.Context) (err error) {
+	var all []*v1.Pod
+	logged := false
+	_, err := p.Client.Retry(ctx, 30*time.Second, func() (done bool, err error) {
+		err = p.lookUp(ctx, func(ctx context.Context) (err error) {
 			all, err = p.Provider.GetPods(ctx)
 			return err
 		})
-		if err == nil {
-			for _, pod := range all {
-				// Several nodes may share what is behind a provider.
-				if pod = pod.DeepCopy(); pod != nil && (pod.Spec.NodeName == "" || pod.Spec.NodeName == p.Self.Name) {
-					p.tell(keyOf(pod), func(n *providersync.Name) { n.Listed(pod) })
-				}
-			}
-			return
-		}
-		if !logged && ctx.Err() == nil {
+		if err != nil && !logged && ctx.Err() == nil {
+			logged = true
 			p.log.Warn("cannot list the provider's pods; retrying", "error", err)
 		}
-		if !p.Client.Pause(ctx, retry.Next()) {
-			return
+		return err == nil, err
+	})
+	if err != nil {
+		return // The context has ended.
+	}
+	for _, pod := range all {
+		// Several nodes may share what is behind a provider.
+		if pod = pod.DeepCopy(); pod != nil && (pod.Spec.NodeName == "" || pod.Spec.NodeName == p.Self.Name) {
+			p.tell(keyOf(pod), func(n *providersync.Name) { n.Listed(pod) })
 		}
 	}
 }
@@ -263,15 +262,8 @@ func (p *pods) close() error {
 	}
 	p.mu.Unlock()
 
-	ended := make(chan struct{})
-	go func() {
-		p.work.Wait()
-		close(ended)
-	}()
-	select {
-	case <-ended:
+	if ended := wait.ForGroup(&p.work, lastWait); ended {
 		return nil
-	case <-time.After(lastWait):
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

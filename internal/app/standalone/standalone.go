@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -127,12 +128,14 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 		return Outcome{}, err
 	}
 
-	var running sync.WaitGroup
-	defer running.Wait()
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	running.Go(func() { stop(assembled.Run(ctx)) })
-	running.Go(func() { stop(server.Run(ctx)) })
+	ctx, stop := context.WithCancel(ctx)
+	background, ctx := errgroup.WithContext(ctx)
+	defer func() {
+		stop()
+		_ = background.Wait() // A failure that ended the run is the context's cause.
+	}()
+	background.Go(func() error { return assembled.Run(ctx) })
+	background.Go(func() error { return server.Run(ctx) })
 	outcome, err := s.run(ctx)
 	if errors.Is(err, context.Canceled) {
 		err = context.Cause(ctx)

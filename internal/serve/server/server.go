@@ -22,6 +22,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 // Config configures a [Server]. It needs Pods and Metrics, or else Handler.
@@ -141,20 +142,13 @@ func (s *Server) listen(address string, handler http.Handler) (*endpoint, error)
 }
 
 // Run serves until the context ends. Then it cuts off the requests in progress,
-// interactive sessions too, and waits for them.
+// interactive sessions too, and waits for them. With no port to serve it returns at once.
 func (s *Server) Run(ctx context.Context) error {
-	serving, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	var endpoints sync.WaitGroup
+	var endpoints wait.Loops
 	for _, e := range s.endpoints() {
-		endpoints.Go(func() { stop(e.serve(serving)) })
+		endpoints = append(endpoints, e.serve)
 	}
-	<-serving.Done()
-	endpoints.Wait()
-	if ctx.Err() != nil {
-		return nil // That is how it is told to stop.
-	}
-	return context.Cause(serving)
+	return endpoints.Run(ctx)
 }
 
 func (e *endpoint) serve(ctx context.Context) error {
