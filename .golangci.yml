@@ -16,6 +16,7 @@ linters:
     - exhaustive
     - gocheckcompilerdirectives
     - gochecknoinits
+    - gochecksumtype
     - gocritic
     - godox
     - intrange
@@ -35,8 +36,13 @@ linters:
     - usetesting
     - wastedassign
   settings:
+    # A new action, effect, input, order or state must fail every switch that does not name it,
+    # so a default arm excuses nothing. A switch that picks out a few members on purpose says
+    # so in a nolint comment.
+    gochecksumtype:
+      default-signifies-exhaustive: false
     exhaustive:
-      default-signifies-exhaustive: true
+      default-signifies-exhaustive: false
       # Kubernetes' and gRPC's enumerations are open: a switch handles the members it knows.
       ignore-types: '^(k8s\.io|google\.golang\.org)/'
     govet:

@@ -10,6 +10,8 @@ import (
 
 // Effect is work for the caller of [Pod.Step]. The effects of a step are begun in
 // order, and before the status that follows the step is published.
+//
+//sumtype:decl
 type Effect interface{ effect() }
 
 // CallID numbers a pod's calls in the order in which they were issued.
@@ -67,6 +69,8 @@ func (Log) effect()    {}
 func (Notice) effect() {}
 
 // Action is what a call does. Most are the backend's method of the same name.
+//
+//sumtype:decl
 type Action interface{ key() key }
 
 // RunID names one run of one of the pod's containers.

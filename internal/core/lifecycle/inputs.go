@@ -9,6 +9,8 @@ import (
 )
 
 // Input is something that happened to a pod.
+//
+//sumtype:decl
 type Input interface{ input() }
 
 // Spec is the pod as its source now has it, with the resources that the ledger
