@@ -166,7 +166,7 @@ func (c *Config) run(ctx context.Context) error {
 
 	loops := wait.Loops{api.Run}
 	if c.Server != nil {
-		meter, _ := c.Backend.(backend.Meter)
+		meter, _ := backend.As[backend.Meter](c.Backend)
 		serve, err := self.Listen(client, server.Config{Pods: api.Pods.Agent, Metrics: metrics, Meter: meter})
 		if err != nil {
 			return err

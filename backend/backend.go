@@ -22,7 +22,7 @@ import (
 )
 
 // Backend runs sandboxes and containers. The other interfaces in this package
-// are optional additions to it.
+// are optional additions to it, which [As] finds. See [Wrapper] to add to a backend.
 type Backend interface {
 	// Info describes the runtime and its health. It fails while the runtime is
 	// out of reach.

@@ -31,7 +31,7 @@ import (
 type Config struct {
 	// Setup prepares a runtime for one case. The function that it returns opens
 	// an instance of the backend on that runtime, as an agent does when it starts.
-	// The suite closes an instance that is an io.Closer before it opens the next.
+	// The suite closes an instance that is or wraps an io.Closer before it opens the next.
 	// The runtime may hold other pods, which the suite leaves alone.
 	Setup func(t *testing.T) (open func() backend.Backend)
 

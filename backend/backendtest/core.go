@@ -127,7 +127,7 @@ func (p *pod) requireRepeatsReport(want backend.Container) {
 func (p *pod) requireOneRun() {
 	seen := p.inspect()
 	p.require(len(seen.Sandboxes) == 1 && len(seen.Containers) == 1, "repeated calls left %+v, want one sandbox and one container", seen)
-	if _, ok := p.b.(backend.Logger); ok {
+	if _, ok := backend.As[backend.Logger](p.b); ok {
 		p.awaitOutput(startedLine)
 		stdout, _ := p.logs(backend.LogOptions{})
 		p.require(stdout == startedLine, "the container printed %q, want one start", stdout)

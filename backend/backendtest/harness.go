@@ -58,7 +58,7 @@ func (h *harness) try(check func(*harness)) (err error) {
 }
 
 func (h *harness) close() {
-	if closer, ok := h.b.(io.Closer); ok {
+	if closer, ok := backend.As[io.Closer](h.b); ok {
 		if err := closer.Close(); err != nil {
 			h.t.Errorf("Close: %v", err)
 		}
@@ -134,7 +134,7 @@ func (e lacksError) Error() string { return "the backend is not a " + string(e) 
 
 // need returns the present instance as an optional interface, or ends the case.
 func need[T any](h *harness) T {
-	feature, ok := h.b.(T)
+	feature, ok := backend.As[T](h.b)
 	if !ok {
 		panic(lacksError(reflect.TypeFor[T]().String()))
 	}

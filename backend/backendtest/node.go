@@ -57,7 +57,7 @@ func imageCollector(h *harness) {
 
 	collector := need[backend.ImageCollector](h)
 	h.succeeds("RemoveImage of an absent image", collector.RemoveImage(h.ctx, "sha256:"+strings.Repeat("0", 64)))
-	if images, ok := h.b.(backend.Imager); ok && h.cfg.SpareImage != "" {
+	if images, ok := backend.As[backend.Imager](h.b); ok && h.cfg.SpareImage != "" {
 		spare := p.image(h.cfg.SpareImage).ID
 		stored, listed := h.storedImages()[spare]
 		h.require(listed && !stored.InUse && stored.Size > 0, "ListImages shows the spare image as %+v, want it unused and with a size", stored)

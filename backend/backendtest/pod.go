@@ -77,7 +77,7 @@ func (h *harness) running(program Program, edits ...func(*v1.Pod)) (*pod, backen
 func (p *pod) begin() backend.Container {
 	c := p.launch()
 	p.require(c.State == backend.Running, "a long-running container was started and is %s: %+v", c.State, c.Exit)
-	if _, ok := p.b.(backend.Logger); ok {
+	if _, ok := backend.As[backend.Logger](p.b); ok {
 		p.awaitOutput(startedLine)
 	} else {
 		time.Sleep(time.Second)
@@ -112,7 +112,7 @@ func (p *pod) containerSpec(attempt uint32) backend.ContainerSpec {
 
 // image makes an image present. It is zero if the backend is no Imager.
 func (p *pod) image(name string) backend.Image {
-	images, ok := p.b.(backend.Imager)
+	images, ok := backend.As[backend.Imager](p.b)
 	if !ok {
 		return backend.Image{}
 	}
@@ -192,7 +192,8 @@ func (p *pod) awaitExit() backend.Container {
 // logs reads the first container's output. The backend must be a Logger.
 func (p *pod) logs(opts backend.LogOptions) (stdout, stderr string) {
 	var out, errOut strings.Builder
-	p.succeeds("Logs", p.b.(backend.Logger).Logs(p.ctx, p.key(0), opts, &out, &errOut))
+	logger, _ := backend.As[backend.Logger](p.b)
+	p.succeeds("Logs", logger.Logs(p.ctx, p.key(0), opts, &out, &errOut))
 	return out.String(), errOut.String()
 }
 

@@ -64,7 +64,7 @@ func resizer(h *harness) {
 	const small, large = 64 << 20, 128 << 20
 	p, before := h.running(Program{}, withSize(500, small))
 	requireLimit := func(memory int64) {
-		if _, ok := h.b.(backend.Meter); ok {
+		if _, ok := backend.As[backend.Meter](h.b); ok {
 			h.eventually("Stats shows the memory limit that the pod now has", func() bool {
 				s := p.measured(backend.StatsOptions{OnlyCPUAndMemory: true})
 				return s != nil && s.Memory != nil && (s.Memory.Limit == 0 || s.Memory.Limit == uint64(memory))

@@ -63,14 +63,14 @@ func New(config Config) (*Agent, error) {
 	for name, b := range config.Backends {
 		a.plegs[name] = pleg.New(b, runtimeNews{a, name}, config.Log)
 		var traits ledger.Backend
-		if admitter, ok := b.(backend.Admitter); ok {
+		if admitter, ok := backend.As[backend.Admitter](b); ok {
 			traits.Admit = admitter.Admit
 		}
-		if swapper, ok := b.(backend.Swapper); ok {
+		if swapper, ok := backend.As[backend.Swapper](b); ok {
 			traits.Swaps = swapper.Swaps
 		}
-		_, traits.CanResize = b.(backend.Resizer)
-		_, traits.CollectsImages = b.(backend.ImageCollector)
+		_, traits.CanResize = backend.As[backend.Resizer](b)
+		_, traits.CollectsImages = backend.As[backend.ImageCollector](b)
 		known.Backends[name] = traits
 	}
 	for _, s := range config.Sources {

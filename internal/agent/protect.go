@@ -53,7 +53,8 @@ func (a *Agent) protect(order ledger.Order) {
 	case ledger.RemoveImages:
 		a.background(func(ctx context.Context) {
 			for i, id := range o.IDs {
-				if err := b.(backend.ImageCollector).RemoveImage(ctx, id); err != nil {
+				collector, _ := backend.As[backend.ImageCollector](b)
+				if err := collector.RemoveImage(ctx, id); err != nil {
 					log.Warn("An unused image could not be removed", "image", id, "error", err)
 				} else {
 					log.Info("Removed an unused image", "image", id)
@@ -70,8 +71,9 @@ func (a *Agent) protect(order ledger.Order) {
 
 // listImages marks the images that have the needed names as in use.
 func listImages(ctx context.Context, b backend.Backend, needed []string) ([]backend.StoredImage, error) {
-	images, err := b.(backend.ImageCollector).ListImages(ctx)
-	imager, ok := b.(backend.Imager)
+	collector, _ := backend.As[backend.ImageCollector](b)
+	images, err := collector.ListImages(ctx)
+	imager, ok := backend.As[backend.Imager](b)
 	if err != nil || !ok {
 		return images, err
 	}
@@ -94,7 +96,7 @@ func listImages(ctx context.Context, b backend.Backend, needed []string) ([]back
 
 // watchMemory replaces the last watch. The caller holds mu.
 func (a *Agent) watchMemory(headroom backend.MemoryHeadroom) {
-	watcher, ok := a.config.Backends[""].(backend.MemoryWatcher)
+	watcher, ok := backend.As[backend.MemoryWatcher](a.config.Backends[""])
 	if !ok {
 		return
 	}
@@ -113,7 +115,7 @@ func (a *Agent) watchMemory(headroom backend.MemoryHeadroom) {
 
 // reportSystemOOMs makes an event of each kill for which the whole machine was short of memory.
 func (a *Agent) reportSystemOOMs(ctx context.Context) {
-	watcher, ok := a.config.Backends[""].(backend.OOMWatcher)
+	watcher, ok := backend.As[backend.OOMWatcher](a.config.Backends[""])
 	if !ok {
 		return
 	}
@@ -128,7 +130,7 @@ func (a *Agent) reportSystemOOMs(ctx context.Context) {
 
 // measure returns nil if there are no stats. An outage is the PLEG's to report.
 func (a *Agent) measure(ctx context.Context, options backend.StatsOptions) *backend.Stats {
-	meter, ok := a.config.Backends[""].(backend.Meter)
+	meter, ok := backend.As[backend.Meter](a.config.Backends[""])
 	if !ok {
 		return nil
 	}

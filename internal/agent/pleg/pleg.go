@@ -78,7 +78,7 @@ func wish(c chan<- struct{}) {
 func (p *PLEG) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	if watcher, ok := p.backend.(backend.Watcher); ok {
+	if watcher, ok := backend.As[backend.Watcher](p.backend); ok {
 		wg.Go(func() { p.watch(ctx, watcher) })
 	}
 

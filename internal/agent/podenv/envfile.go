@@ -23,7 +23,7 @@ type envFile struct {
 
 // fileVariable reads a variable from a file that an earlier container wrote.
 func (e *environment) fileVariable(ctx context.Context, ref *v1.FileKeySelector) (value string, found bool, err error) {
-	reader, ok := e.pod.backend.(backend.VolumeReader)
+	reader, ok := backend.As[backend.VolumeReader](e.pod.backend)
 	if !ok {
 		return "", false, backend.Errorf(backend.ErrUnsupported, "fileKeyRef is not supported by this pod's backend")
 	}

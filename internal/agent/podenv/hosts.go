@@ -72,7 +72,7 @@ func writeAliases(file *bytes.Buffer, by string, aliases []v1.HostAlias) {
 // rewriteHosts asks the backend for the pod's addresses, because the containers
 // of an adopted pod were never described here.
 func (p *Pod) rewriteHosts(ctx context.Context) error {
-	setter, ok := p.backend.(backend.HostsSetter)
+	setter, ok := backend.As[backend.HostsSetter](p.backend)
 	if !ok {
 		return nil
 	}

@@ -28,7 +28,7 @@ type imageRequest struct {
 
 // requestImage returns nil if the backend has no images.
 func (p *Pod) requestImage(ctx context.Context, name string) (*imageRequest, error) {
-	imager, ok := p.backend.(backend.Imager)
+	imager, ok := backend.As[backend.Imager](p.backend)
 	if !ok {
 		return nil, nil
 	}

@@ -146,7 +146,7 @@ func (p *Pod) secretRefs(pod *v1.Pod) (refs []Ref) {
 
 // recallGiven asks the backend what a container holds, and remembers what came from Secrets.
 func (p *Pod) recallGiven(ctx context.Context, pod *v1.Pod, key backend.ContainerKey) error {
-	recaller, ok := p.backend.(backend.Recaller)
+	recaller, ok := backend.As[backend.Recaller](p.backend)
 	if !ok {
 		return backend.ErrUnsupported
 	}

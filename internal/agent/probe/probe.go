@@ -41,7 +41,7 @@ type Target struct {
 // Run tries a probe once. An error means that there is no verdict.
 func Run(ctx context.Context, target Target, kind backend.ProbeKind, probe *v1.Probe) (result backend.ProbeResult, err error) {
 	timeout := time.Duration(max(probe.TimeoutSeconds, 1)) * time.Second
-	if prober, ok := target.Backend.(backend.Prober); ok {
+	if prober, ok := backend.As[backend.Prober](target.Backend); ok {
 		result, err = prober.Probe(ctx, target.Key, kind, probe)
 	} else if probe.Exec != nil {
 		result, err = target.exec(ctx, probe.Exec.Command, timeout)
@@ -85,7 +85,7 @@ func (t Target) overNetwork(ctx context.Context, probe *v1.Probe, timeout time.D
 // ran and failed, or that can never run, gives [backend.ErrPermanent]. What a failed
 // command printed is returned apart from the error, which goes into the pod's status.
 func Hook(ctx context.Context, target Target, kind backend.HookKind, hook *v1.LifecycleHandler) (output string, err error) {
-	if prober, ok := target.Backend.(backend.Prober); ok {
+	if prober, ok := backend.As[backend.Prober](target.Backend); ok {
 		return "", prober.Hook(ctx, target.Key, kind, hook)
 	}
 	switch {
@@ -125,7 +125,7 @@ func (t Target) exec(ctx context.Context, argv []string, timeout time.Duration) 
 }
 
 func (t Target) command(ctx context.Context, argv []string, timeout time.Duration) (backend.CommandResult, error) {
-	commander, ok := t.Backend.(backend.Commander)
+	commander, ok := backend.As[backend.Commander](t.Backend)
 	if !ok {
 		return backend.CommandResult{}, backend.Errorf(backend.ErrUnsupported, "this pod's backend cannot run commands")
 	}

@@ -101,7 +101,7 @@ func (h executor) target(t lifecycle.Target) probe.Target {
 }
 
 func (h executor) resize(ctx context.Context, a lifecycle.Resize) error {
-	resizer, ok := h.Backend.(backend.Resizer)
+	resizer, ok := backend.As[backend.Resizer](h.Backend)
 	if !ok {
 		return backend.Errorf(backend.ErrUnsupported, "the pod's runtime cannot change resources in place")
 	}

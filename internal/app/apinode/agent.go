@@ -46,7 +46,7 @@ func (n *Node) describeAgent(config *node.Config, agent *AgentConfig) {
 // API server keep pods and updates that need any other away from the node.
 func declaredFeatures(runtime backend.Backend) []string {
 	features := []string{"RestartAllContainersOnContainerExits"}
-	if _, ok := runtime.(backend.Resizer); ok {
+	if _, ok := backend.As[backend.Resizer](runtime); ok {
 		features = append(features, "InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers")
 	}
 	return features

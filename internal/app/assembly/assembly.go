@@ -77,7 +77,7 @@ func OnlyPodLimits() *ledger.Protection { return &ledger.Protection{StorageLimit
 // a measurement if its backend takes none.
 func (c *Config) EffectiveProtection() ledger.Protection {
 	p := *cmp.Or(c.Protection, DefaultProtection())
-	if _, measures := c.Agent.Backends[""].(backend.Meter); !measures {
+	if _, measures := backend.As[backend.Meter](c.Agent.Backends[""]); !measures {
 		p.Thresholds, p.StorageLimits, p.Images.HighPercent, p.Images.LowPercent = nil, false, 0, 0
 	}
 	return p
@@ -104,7 +104,7 @@ func New(c Config) (*Node, error) {
 
 	n := &Node{Env: podenv.New(c.Env)}
 	c.Agent.Env, c.Agent.Protection = n.Env, c.EffectiveProtection()
-	if images, ok := c.Agent.Backends[""].(backend.ImageCollector); ok {
+	if images, ok := backend.As[backend.ImageCollector](c.Agent.Backends[""]); ok {
 		n.pruner = newPruner(grants, images, c.Agent.Log)
 		c.Agent.ImagesRemoved = n.pruner.wake
 	}

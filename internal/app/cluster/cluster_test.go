@@ -72,7 +72,7 @@ func TestRootDirectoryIsNotShared(t *testing.T) {
 
 // startSpy tells of each container that it has started.
 type startSpy struct {
-	backend.Backend
+	backend.Wrapper
 	started chan backend.ContainerKey
 }
 
@@ -91,7 +91,7 @@ func TestStaticPodRunsWithoutAKubeconfigAndOutlivesTheNode(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	runtime := startSpy{hollow.New(hollow.Options{}), make(chan backend.ContainerKey, 8)}
+	runtime := startSpy{backend.Wrapper{Backend: hollow.New(hollow.Options{})}, make(chan backend.ContainerKey, 8)}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	ended := make(chan error)

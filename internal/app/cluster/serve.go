@@ -62,7 +62,7 @@ func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent) (*server.Se
 	if n.serving != nil {
 		c.TLS.Certificate = n.serving.Certificate
 	}
-	c.Meter, _ = runtime.(backend.Meter)
+	c.Meter, _ = backend.As[backend.Meter](runtime)
 	return server.New(c)
 }
 

@@ -127,7 +127,7 @@ func (g *gatherer) read(ctx context.Context, held *v1.Node) {
 	if held != nil && len(held.Spec.PodCIDRs) > 0 {
 		cidrs = held.Spec.PodCIDRs
 	}
-	if setter, ok := g.cfg.Backend.(backend.PodCIDRSetter); ok && len(cidrs) > 0 && !slices.Equal(g.cidrs, cidrs) {
+	if setter, ok := optionalInterface[backend.PodCIDRSetter](g.cfg.Backend); ok && len(cidrs) > 0 && !slices.Equal(g.cidrs, cidrs) {
 		if err := setter.SetPodCIDRs(ctx, cidrs); err == nil {
 			g.cidrs, g.cidrError = cidrs, ""
 		} else if err.Error() != g.cidrError {
@@ -135,7 +135,7 @@ func (g *gatherer) read(ctx context.Context, held *v1.Node) {
 			g.cfg.Log.Warn("cannot give the runtime its pod CIDRs; retrying", "error", err)
 		}
 	}
-	if describer, ok := g.cfg.Backend.(backend.NodeDescriber); ok && time.Since(g.described) >= describeEvery {
+	if describer, ok := optionalInterface[backend.NodeDescriber](g.cfg.Backend); ok && time.Since(g.described) >= describeEvery {
 		if offers, err := describer.DescribeNode(ctx); err == nil {
 			g.facts.Offers, g.described = tidy(offers, g.cfg.MaxImages), time.Now()
 		}

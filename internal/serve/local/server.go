@@ -185,7 +185,7 @@ func (s *session) sendPods(ctx context.Context) error {
 }
 
 func (s *session) logs(ctx context.Context, pod agent.Pod) error {
-	logger, ok := pod.Backend.(backend.Logger)
+	logger, ok := backend.As[backend.Logger](pod.Backend)
 	if !ok {
 		return errors.New("this pod's runtime keeps no logs")
 	}
@@ -204,7 +204,7 @@ func (s *session) logs(ctx context.Context, pod agent.Pod) error {
 // lastOutput sends the end of a run's log, without Secrets.
 func (s *session) lastOutput(ctx context.Context, pod agent.Pod) error {
 	const maxLines, maxBytes = 10, 1 << 20
-	logger, ok := pod.Backend.(backend.Logger)
+	logger, ok := backend.As[backend.Logger](pod.Backend)
 	if !ok {
 		return nil
 	}
@@ -217,7 +217,7 @@ func (s *session) lastOutput(ctx context.Context, pod agent.Pod) error {
 }
 
 func (s *session) exec(ctx context.Context, pod agent.Pod) (int32, error) {
-	execer, ok := pod.Backend.(backend.Execer)
+	execer, ok := backend.As[backend.Execer](pod.Backend)
 	if !ok {
 		return 0, errors.New("this pod's runtime cannot run commands")
 	}

@@ -24,7 +24,7 @@ func (s *Server) serveCheckpoint(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	checkpointer, ok := pod.Backend.(backend.Checkpointer)
+	checkpointer, ok := backend.As[backend.Checkpointer](pod.Backend)
 	if !ok {
 		return unsupported("checkpoint")
 	}

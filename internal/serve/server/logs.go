@@ -42,7 +42,7 @@ func (s *Server) serveLogs(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	logger, ok := pod.Backend.(backend.Logger)
+	logger, ok := backend.As[backend.Logger](pod.Backend)
 	if !ok {
 		return unsupported("logs")
 	}

@@ -35,7 +35,8 @@ type session struct {
 func (s session) ExecInContainer(ctx context.Context, _, _, _ string, argv []string,
 	stdin io.Reader, stdout, stderr io.WriteCloser, _ bool, resize <-chan remotecommand.TerminalSize, _ time.Duration,
 ) error {
-	code, err := s.backend.(backend.Execer).Exec(ctx, s.key, argv, s.streams(ctx, stdin, stdout, stderr, resize))
+	execer, _ := backend.As[backend.Execer](s.backend)
+	code, err := execer.Exec(ctx, s.key, argv, s.streams(ctx, stdin, stdout, stderr, resize))
 	if err != nil && ctx.Err() != nil {
 		// The session was cut off, which the library would log as a fault.
 		code, err = killedCode, nil
@@ -49,7 +50,8 @@ func (s session) ExecInContainer(ctx context.Context, _, _, _ string, argv []str
 func (s session) AttachContainer(ctx context.Context, _, _, _ string,
 	stdin io.Reader, stdout, stderr io.WriteCloser, _ bool, resize <-chan remotecommand.TerminalSize,
 ) error {
-	err := s.backend.(backend.Attacher).Attach(ctx, s.key, s.streams(ctx, stdin, stdout, stderr, resize))
+	attacher, _ := backend.As[backend.Attacher](s.backend)
+	err := attacher.Attach(ctx, s.key, s.streams(ctx, stdin, stdout, stderr, resize))
 	select {
 	case <-ctx.Done():
 		return nil // The session was cut off, which the library would log as a fault.

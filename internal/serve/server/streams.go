@@ -57,10 +57,10 @@ func (s *Server) serveExec(w http.ResponseWriter, r *http.Request) error {
 	if len(argv) == 0 {
 		return failure(http.StatusBadRequest, "no command is given")
 	}
-	switch b := session.backend.(type) {
-	case backend.StreamServer:
+	if b, ok := backend.As[backend.StreamServer](session.backend); ok {
 		return s.proxy(w, r, containerSubject(session.key))(b.ExecURL(r.Context(), session.key, argv, backend.StreamOptions(*session.opts)))
-	case backend.Execer:
+	}
+	if _, ok := backend.As[backend.Execer](session.backend); ok {
 		s.serveSession(w, r, containerSubject(session.key), func(w http.ResponseWriter, r *http.Request) {
 			remotecommand.ServeExec(w, r, session, "", "", "", argv, session.opts, idleTimeout, creationTimeout, remotecommand.SupportedStreamingProtocols)
 		})
@@ -76,8 +76,8 @@ func (s *Server) serveAttach(w http.ResponseWriter, r *http.Request) error {
 	}
 	of := containerSubject(session.key)
 	session.terminal = slices.ContainsFunc(podspec.Containers(pod), func(c *v1.Container) bool { return c.Name == session.key.Name && c.TTY })
-	runtime, canProxy := session.backend.(backend.StreamServer)
-	_, canAttach := session.backend.(backend.Attacher)
+	runtime, canProxy := backend.As[backend.StreamServer](session.backend)
+	_, canAttach := backend.As[backend.Attacher](session.backend)
 	switch {
 	// If the client is wrong about the terminal, it and the runtime expect different
 	// streams, and the runtime would wait for the end of one that does not exist.
@@ -108,10 +108,10 @@ func (s *Server) servePortForward(w http.ResponseWriter, r *http.Request) error 
 	if !httpstream.IsUpgradeRequest(r) {
 		return errNoUpgrade
 	}
-	switch b := pod.Backend.(type) {
-	case backend.StreamServer:
+	if b, ok := backend.As[backend.StreamServer](pod.Backend); ok {
 		return s.proxy(w, r, sandboxSubject(key))(b.PortForwardURL(r.Context(), key, opts.Ports))
-	case backend.PortForwarder:
+	}
+	if b, ok := backend.As[backend.PortForwarder](pod.Backend); ok {
 		s.serveSession(w, r, sandboxSubject(key), func(w http.ResponseWriter, r *http.Request) {
 			portforward.ServePortForward(w, r, forwarder{r.Context(), b, key}, key.Pod.String(), string(key.Pod.UID), opts, idleTimeout, creationTimeout, portforward.SupportedProtocols)
 		})
@@ -126,7 +126,7 @@ func (s *Server) serveRun(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	commander, ok := pod.Backend.(backend.Commander)
+	commander, ok := backend.As[backend.Commander](pod.Backend)
 	if !ok {
 		return unsupported("run")
 	}

@@ -26,7 +26,7 @@ type follower struct {
 // follow starts to print a container's latest run. It returns nil if the backend keeps no logs.
 func (v *podView) follow(c *containerView, adopted bool) *follower {
 	d := v.display
-	logger, ok := d.config.Backend(v.pod).(backend.Logger)
+	logger, ok := backend.As[backend.Logger](d.config.Backend(v.pod))
 	if !ok {
 		return nil
 	}
