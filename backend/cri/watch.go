@@ -10,16 +10,11 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/base/wait"
 )
 
-const (
-	// refusalTime is how long a runtime is given to refuse a subscription. None
-	// confirms one.
-	refusalTime = 50 * time.Millisecond
-	// oomDelay is how long after an exit containerd may still blame it on memory.
-	oomDelay = 250 * time.Millisecond
-)
+// refusalTime is how long a runtime is given to refuse a subscription, since no runtime
+// confirms one.
+const refusalTime = 50 * time.Millisecond
 
 // Watch implements [backend.Watcher].
 func (b *Backend) Watch(ctx context.Context, subscribed func(), changed func(backend.Change)) error {
@@ -53,27 +48,15 @@ func (b *Backend) Watch(ctx context.Context, subscribed func(), changed func(bac
 	}
 
 	accepted, flowing := time.After(refusalTime), false
-	secondLooks := make(chan backend.Change)
 	for {
 		select {
 		case <-accepted:
 			subscribed()
-		case change := <-secondLooks:
-			changed(change)
 		case event := <-events:
 			flowing = true
 			subscribed()
-			change, ok := b.changeOf(event)
-			if !ok {
-				continue
-			}
-			changed(change)
-			if doubt, ok := doubtAbout(change); ok {
-				helpers.Go(func() {
-					if wait.For(ctx, oomDelay) {
-						send(ctx, secondLooks, doubt)
-					}
-				})
+			if change, ok := b.changeOf(event); ok {
+				changed(change)
 			}
 		case err := <-ended:
 			if errors.Is(err, io.EOF) && !flowing {
@@ -90,14 +73,10 @@ func receive(ctx context.Context, stream runtimeapi.RuntimeService_GetContainerE
 		if err != nil {
 			return err
 		}
-		send(ctx, events, event)
-	}
-}
-
-func send[T any](ctx context.Context, to chan<- T, value T) {
-	select {
-	case to <- value:
-	case <-ctx.Done():
+		select {
+		case events <- event:
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -136,15 +115,4 @@ func (b *Backend) changeOf(event *runtimeapi.ContainerEventResponse) (backend.Ch
 		change.Suspect = id
 	}
 	return change, true
-}
-
-// doubtAbout returns a call for a second look at a container that was killed.
-// containerd sends no event when it changes the reason to OOMKilled.
-func doubtAbout(change backend.Change) (backend.Change, bool) {
-	for _, c := range change.Pod.Containers {
-		if c.Exit != nil && c.Exit.Code == 137 && c.Exit.Reason == "Error" {
-			return backend.Change{Pod: backend.Pod{Ref: change.Pod.Ref}, Suspect: c.ID}, true
-		}
-	}
-	return backend.Change{}, false
 }

@@ -66,8 +66,6 @@ func TestWatch(t *testing.T) {
 		r.fake.exit(container, 137)
 		exited := emit("container-2", stopped, sandbox, container.status)
 		equal(t, "exit", exited[0].Pod.Containers[0].Exit, &backend.Exit{Code: 137, Reason: "Error", FinishedAt: time.Now()})
-		time.Sleep(oomDelay)
-		equal(t, "the second look for an OOM kill", taken(), suspect)
 
 		equal(t, "another's removal", emit("container-2", deleted, nil), suspect)
 		check(t, r.RemoveContainer(t.Context(), firstKey(pod)))
