@@ -26,7 +26,7 @@ import (
 
 	"github.com/keelet/keelet"
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 	"github.com/keelet/keelet/internal/testing/kubetest"
 )
 

@@ -14,7 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 )
 
 func onHollow(wrap func(*hollow.Backend) backend.Backend) Config {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 )
 
 // Each optional interface has a case, which fails here if it cannot find the interface.

@@ -20,12 +20,12 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/agent/source"
 	"github.com/keelet/keelet/internal/agent/worker"
+	"github.com/keelet/keelet/internal/backends/hollow"
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 	"github.com/keelet/keelet/internal/serve/server"
 )
 

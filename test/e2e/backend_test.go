@@ -12,7 +12,7 @@ import (
 
 // backendTests is the CRI backend's own test binary, with the tests that need a runtime.
 func backendTests() lab.Tool {
-	return lab.Tool{Name: "cri.test", Module: ".", Package: "./backend/cri", Test: true, Flags: []string{"-tags=e2e"}}
+	return lab.Tool{Name: "cri.test", Module: ".", Package: "./internal/backends/cri", Test: true, Flags: []string{"-tags=e2e"}}
 }
 
 // podSubnet returns the range that the node's CNI configuration hands out.

@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/keelet/keelet/backend/cri"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/agent/source/files"
 	"github.com/keelet/keelet/internal/app/handback"
+	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/base/termtext"
 	"github.com/keelet/keelet/internal/config"

@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/keelet/keelet/backend/cri"
+	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/sys/hostsetup"

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/keelet/keelet/backend/cri"
 	"github.com/keelet/keelet/internal/app/cluster"
+	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/base/quantity"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/config"

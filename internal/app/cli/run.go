@@ -17,12 +17,12 @@ import (
 	"golang.org/x/term"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelet/keelet/backend/cri"
 	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/agent/source/files"
 	"github.com/keelet/keelet/internal/app/standalone"
 	"github.com/keelet/keelet/internal/app/standalone/display"
 	"github.com/keelet/keelet/internal/app/standalone/spool"
+	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/serve/local"
 )

@@ -14,8 +14,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/app/takeover"
+	"github.com/keelet/keelet/internal/backends/hollow"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/sys/machine"
 )

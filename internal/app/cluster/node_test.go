@@ -17,10 +17,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/app/assembly"
+	"github.com/keelet/keelet/internal/backends/hollow"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/kube/node"
 	"github.com/keelet/keelet/internal/testing/kubetest"

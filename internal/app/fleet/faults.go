@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 	"github.com/keelet/keelet/internal/base/wait"
 )
 

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/keelet/keelet"
-	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/app/apinode"
+	"github.com/keelet/keelet/internal/backends/hollow"
 )
 
 // Mark is the key of the label that every hollow Node has, and of the taint that

@@ -16,11 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/agent/source"
+	"github.com/keelet/keelet/internal/backends/hollow"
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/serve/local"
 )

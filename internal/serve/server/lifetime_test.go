@@ -10,7 +10,7 @@ import (
 	client "k8s.io/client-go/tools/remotecommand"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 )
 
 // endless writes some dots to a session, and never ends it.

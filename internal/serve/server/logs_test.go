@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 )
 
 func TestLogOptions(t *testing.T) {

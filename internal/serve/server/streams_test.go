@@ -23,7 +23,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 )
 
 // interactive serves sessions in process. Its sleep prints a dot first, and

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/backend/hollow"
+	"github.com/keelet/keelet/internal/backends/hollow"
 )
 
 func must(t *testing.T, err error) {
