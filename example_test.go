@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/keelet/keelet"
-	"github.com/keelet/keelet/internal/backends/hollow"
+	"github.com/keelet/keelet/backend/hollow"
 )
 
 // A whole program: one node in the cluster of $KUBECONFIG, whose pods exist only

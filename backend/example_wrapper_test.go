@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/backends/hollow"
+	"github.com/keelet/keelet/backend/hollow"
 )
 
 // logged prints each call of Info, and leaves all else to the backend that it wraps.

@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 
 func onHost(f fault) Config {
 	return Config{
-		Image: "unused", RootEnv: host.RootEnv,
+		Image: "unused", RootEnv: "KEELET_ROOT",
 		Setup: func(t *testing.T) func() backend.Backend {
 			root, hosts := t.TempDir(), t.TempDir()
 			return func() backend.Backend {

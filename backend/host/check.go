@@ -23,10 +23,10 @@ const (
 	supportedVolumes = "a host process can mount only emptyDir, hostPath, configMap, secret, downwardAPI and projected volumes, and claims"
 )
 
-// Check refuses a pod that asks for isolation, limits or anything else that a
+// checkPod refuses a pod that asks for isolation, limits or anything else that a
 // host process cannot be given. Its error, of class [backend.ErrPermanent],
 // names every such field.
-func Check(pod *v1.Pod) error {
+func checkPod(pod *v1.Pod) error {
 	var r refusals
 	spec := &pod.Spec
 	r.refuse(spec.HostUsers != nil && !*spec.HostUsers, "spec.hostUsers", otherUser)
@@ -55,8 +55,9 @@ func Check(pod *v1.Pod) error {
 	return r.err()
 }
 
-// Admit implements [backend.Admitter] by [Check].
-func (*Backend) Admit(pod *v1.Pod) error { return Check(pod) }
+// Admit implements [backend.Admitter]. It refuses a pod that asks for isolation or limits,
+// and names every such field. It also works on a zero Backend, to check a manifest.
+func (*Backend) Admit(pod *v1.Pod) error { return checkPod(pod) }
 
 // checkResolved covers what admission cannot see: an ephemeral container, and a
 // mount that turned out to be read-only.

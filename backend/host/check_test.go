@@ -20,7 +20,7 @@ func podOf(t *testing.T, spec string) *v1.Pod {
 }
 
 func TestCheckNamesEveryFieldThatItRefuses(t *testing.T) {
-	err := Check(podOf(t, `
+	err := checkPod(podOf(t, `
 hostUsers: false
 hostAliases: [{ip: 192.0.2.1}]
 resources: {limits: {cpu: 1}}
@@ -55,7 +55,7 @@ containers:
 }
 
 func TestCheckPassesWhatHoldsAnyway(t *testing.T) {
-	must(t, Check(podOf(t, fmt.Sprintf(`
+	must(t, checkPod(podOf(t, fmt.Sprintf(`
 hostNetwork: true
 hostname: db-0
 dnsConfig: {}

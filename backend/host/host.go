@@ -1,6 +1,6 @@
 // Package host runs containers as plain processes of the agent's user, on the
 // host's network, on Linux and macOS. It needs no privilege, runtime or image,
-// and isolates nothing; [Check] refuses a pod that asks for more.
+// and isolates nothing; [Backend.Admit] refuses a pod that asks for more.
 //
 // Each container has a supervisor: a second run of the agent's binary, which
 // must therefore call [Supervise] first of all. The supervisor is the parent of
@@ -8,8 +8,8 @@
 // is left when the first process ends, and records the exit. It does not need
 // the agent, which finds it again through a socket.
 //
-// A container's mounts are symbolic links under a directory of its own; see
-// [RootEnv]. All state is in files:
+// A container's mounts are symbolic links under a directory of its own, which
+// is named in $KEELET_ROOT. All state is in files:
 //
 //	pods/UID/pod.json                 names and sandboxes
 //	pods/UID/volumes/NAME/
@@ -35,11 +35,11 @@ import (
 )
 
 const (
-	// RootEnv names the variable that holds a container's root directory. A
+	// rootEnv names the variable that holds a container's root directory. A
 	// volume mounted at /data is at $KEELET_ROOT/data. The root is the default
 	// working directory, and $(KEELET_ROOT) stands for it in the command, the
 	// arguments and the environment.
-	RootEnv = "KEELET_ROOT"
+	rootEnv = "KEELET_ROOT"
 	// idEnv marks a container's processes, for when their ancestry is lost.
 	idEnv = "KEELET_CONTAINER_ID"
 )

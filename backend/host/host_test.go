@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 
 func TestContract(t *testing.T) {
 	backendtest.Run(t, backendtest.Config{
-		Image: "unused", RootEnv: RootEnv,
+		Image: "unused", RootEnv: rootEnv,
 		Setup: func(t *testing.T) func() backend.Backend {
 			t.Parallel()
 			// This is too long for a socket's address, and awkward for a shell or a glob.

@@ -18,7 +18,7 @@ import (
 // directories that this names under the container's root.
 func (b *Backend) planLaunch(c *container, spec backend.ContainerSpec) (launch, error) {
 	root, def := c.path(rootDir), spec.Container
-	expand := strings.NewReplacer("$("+RootEnv+")", root).Replace
+	expand := strings.NewReplacer("$("+rootEnv+")", root).Replace
 	plan := launch{
 		Marker: c.marker(), StopSignal: stopSignal(def),
 		MessageFromLog: def.TerminationMessagePolicy == v1.TerminationMessageFallbackToLogsOnError,
@@ -42,8 +42,8 @@ func (b *Backend) planLaunch(c *container, spec backend.ContainerSpec) (launch, 
 	}
 	plan.Dir = byteString(dir)
 
-	plan.Env = []string{RootEnv + "=" + root, plan.Marker}
-	set := map[string]bool{RootEnv: true, idEnv: true}
+	plan.Env = []string{rootEnv + "=" + root, plan.Marker}
+	set := map[string]bool{rootEnv: true, idEnv: true}
 	setDefault := func(name, value string) {
 		if !set[name] {
 			set[name] = true

@@ -120,7 +120,7 @@ func (b *Backend) setSandboxes(p *pod, sandboxes []sandbox) {
 // RunSandbox implements [backend.Backend]. A sandbox has no address, since it
 // has no network of its own, and lasts until it is stopped or the host reboots.
 func (b *Backend) RunSandbox(_ context.Context, spec backend.SandboxSpec) (backend.Sandbox, error) {
-	if err := Check(spec.Pod); err != nil {
+	if err := checkPod(spec.Pod); err != nil {
 		return backend.Sandbox{}, err
 	}
 	p, err := b.lockOrMakePod(spec.Key.Pod)

@@ -41,7 +41,7 @@ const (
 	lastWait = time.Second
 )
 
-var backendChecks = standalone.Checks{Host: host.Check, Containers: cri.Check}
+var backendChecks = standalone.Checks{Host: new(host.Backend).Admit, Containers: cri.Check}
 
 type runFlags struct {
 	root         rootDir

@@ -1,5 +1,6 @@
 // Package hollow is a backend that runs nothing: its pods exist only in memory.
-// It serves scale tests, and tests of whatever drives a backend.
+// It serves `keelet hollow`, and tests of whatever drives a backend. The public
+// package backend/hollow offers it without the faults and the shared addresses.
 //
 // It has no goroutine, file or socket, and keeps time only with package time, so
 // it works under testing/synctest. Annotations on a pod script what its

@@ -53,12 +53,12 @@ var rules = []rule{
 		why:    "the library links no CRI or cgroup code",
 	},
 	{
-		except: []string{"backend", "internal/sys/volume", "internal/sys/cgroup", "internal/sys/crilog"},
+		except: []string{"backend", "internal/backends", "internal/sys"},
 		banned: []string{"internal/sys/cgroup", "internal/sys/crilog", "k8s.io/cri-api"},
 		why:    "only a backend may assume that pods run on this machine",
 	},
 	{
-		except: []string{"backend", "internal/sys/volume", "internal/app/standalone"},
+		except: []string{"backend", "internal/backends", "internal/sys", "internal/app/standalone"},
 		banned: []string{"internal/sys/volume"},
 		why:    "only a backend puts volumes in place; `keelet run` needs the safe removal for its claims",
 	},

@@ -22,7 +22,7 @@ var groups = []group{
 	{"manifest", []string{"internal/manifest"}, []string{"base"}},
 	{"core", []string{"internal/core"}, []string{"base", "contract", "manifest"}},
 	{"sys", []string{"internal/sys"}, []string{"base", "contract"}},
-	{"backends", []string{"backend/cri", "backend/host", "backend/hollow"}, []string{"base", "contract", "sys"}},
+	{"backends", []string{"internal/backends", "backend/host", "backend/hollow"}, []string{"base", "contract", "sys"}},
 	{"agent", []string{"internal/agent"}, []string{"base", "contract", "manifest", "core"}},
 	{"kube", []string{"internal/kube"}, []string{"base", "contract", "core", "agent"}},
 	{"serve", []string{"internal/serve"}, []string{"base", "contract", "manifest", "core", "agent"}},
