@@ -82,7 +82,7 @@ containers:
 		}))
 		swapping.stillRuns(t)
 		sh(t, "grep 'pods/"+string(swapping.UID)+"/volumes/kubernetes.io~projected/.*noswap' /proc/mounts")
-		refusal := sh(t, "timeout 60 "+*agent+" --config=/var/lib/kubelet/config.yaml --fail-swap-on=true 2>&1 | tail -1")
+		refusal := sh(t, "timeout 60 "+*agent+" --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf --fail-swap-on=true 2>&1 | tail -1")
 		if !regexp.MustCompile("swap (is )?on").MatchString(refusal) {
 			t.Errorf("with failSwapOn the agent ends with %q", refusal)
 		}
