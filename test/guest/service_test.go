@@ -32,7 +32,7 @@ func checkWatchdog(t *testing.T) {
 	p.stillRuns(t)
 }
 
-// checkAgentSwap follows docs/node/operations.md, there and back.
+// checkAgentSwap follows docs/node/switching.md, there and back.
 func checkAgentSwap(t *testing.T) {
 	steps := map[string]string{
 		"keelet": `keelet check --node --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf
@@ -115,7 +115,7 @@ func checkGracefulReboot(t *testing.T) {
 		expect("the disruption's reason", p.condition(v1.DisruptionTarget).Reason, v1.PodReasonTerminationByKubelet))
 }
 
-// checkPackage follows docs/node/operations.md through an upgrade, the kubelet's path and a removal.
+// checkPackage follows docs/node/ through an upgrade, the kubelet's path and a removal.
 func checkPackage(t *testing.T) {
 	if *agent != "keelet" {
 		t.Skip("the kubelet does not come from a package here")

@@ -14,5 +14,5 @@
 //	quiet     nothing may be written or called, but probes
 //	encore    the agent is killed and started, and nothing may change
 //
-// Only tests import this package. docs/guarantees.md lists the checks.
+// Only tests import this package. docs/develop/testing.md lists the checks.
 package sim

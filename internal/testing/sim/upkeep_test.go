@@ -4,8 +4,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 const root = "../../.."
@@ -53,31 +56,21 @@ func replacedText(hunk string) string {
 	return text.String()
 }
 
-func TestGuaranteesPageIsCurrent(t *testing.T) {
-	page := read(t, filepath.Join(root, "docs/guarantees.md"))
+func TestDocsListEveryCheck(t *testing.T) {
 	names := func(pattern, text string) (all []string) {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
 			all = append(all, match[1])
 		}
+		slices.Sort(all)
 		return all
 	}
-	for _, check := range names(`Check = "(.+)"`, read(t, "checks.go")) {
-		if !strings.Contains(page, "| `"+check+"` |") {
-			t.Errorf("the page does not explain the check %s", check)
-		}
+	checks := names(`Check = "(.+)"`, read(t, "checks.go"))
+	if len(checks) == 0 {
+		t.Fatal("found no check in checks.go")
 	}
-	var tests strings.Builder
-	for _, path := range append(glob(t, "test/e2e/*_test.go"), glob(t, "internal/*/*/*_test.go")...) {
-		tests.WriteString(read(t, path))
-	}
-	for _, name := range names("`(Test\\w+)`", page) {
-		if !strings.Contains(tests.String(), "func "+name+"(") {
-			t.Errorf("the page names %s, and there is no such test", name)
-		}
-	}
-	for _, name := range names("`((?:thread|case|report|pod|node|fault)-[a-z0-9-]+)`", page) {
-		if _, err := os.Stat(filepath.Join(root, "internal/core/lifecycle/testdata", name+".txt")); err != nil {
-			t.Errorf("the page names a transcript that is not there: %v", err)
-		}
+	const page = "docs/develop/testing.md"
+	listed := names("(?m)^\\| \\d+ \\| `(.+?)` \\|", read(t, filepath.Join(root, page)))
+	if diff := cmp.Diff(checks, listed); diff != "" {
+		t.Errorf("the table of checks in %s is out of date (-code +page):\n%s", page, diff)
 	}
 }
