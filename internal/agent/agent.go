@@ -99,7 +99,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	for _, p := range a.plegs {
 		a.launch(p.Run)
 	}
-	if a.ledger.Protects() {
+	if a.config.Protection.Enabled() {
 		a.launch(a.watchPressure)
 	}
 	if a.config.Protection.ReportOOMs {

@@ -8,12 +8,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/ledger"
 )
 
 // watchPressure gives the ledger its ticks.
 func (a *Agent) watchPressure(ctx context.Context) {
-	ticker := time.NewTicker(ledger.TickPeriod)
+	ticker := time.NewTicker(eviction.TickPeriod)
 	defer ticker.Stop()
 	for {
 		a.tell(func(l *ledger.Ledger) []ledger.Order { return l.Tick(a.config.Clock.Now().Mono) })

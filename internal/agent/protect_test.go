@@ -10,6 +10,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/backends/hollow"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/ledger"
 )
 
@@ -72,7 +73,7 @@ func TestSystemOOMIsAnEventOfTheNode(t *testing.T) {
 
 func TestImageThatAPodNamesStaysThoughNoContainerHasIt(t *testing.T) {
 	test(t, func(t *testing.T, r *rig) {
-		b, _ := r.restartTroubled(ledger.Protection{Images: ledger.ImagePolicy{MaxAge: time.Second}})
+		b, _ := r.restartTroubled(ledger.Protection{Policy: eviction.Policy{Images: eviction.ImagePolicy{MaxAge: time.Second}}})
 		r.add("web", "")
 		// A name that the runtime refuses must not keep every image.
 		r.add("odd", "containers: [{name: app, image: ambiguous}]")

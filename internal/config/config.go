@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelet/keelet/internal/core/ledger"
+	"github.com/keelet/keelet/internal/core/eviction"
 )
 
 // Duration is written like "1m30s".
@@ -77,24 +77,24 @@ type Config struct {
 	MemoryThrottlingFactor  float64           `json:"memoryThrottlingFactor" zero:"kept" help:"On cgroup v2, throttle a container this far from its memory request to its limit"`
 	MemoryReservationPolicy string            `json:"memoryReservationPolicy" default:"None" help:"On cgroup v2, TieredReservation protects memory requests from reclaim"`
 
-	EvictionHard                     Amounts                    `json:"evictionHard" flag:"eviction-hard" help:"Pods are evicted at once when less is left of a signal; as a flag, signal<amount,…"`
-	MergeDefaultEvictionSettings     bool                       `json:"mergeDefaultEvictionSettings" default:"false" help:"Keep the default thresholds that evictionHard leaves out"`
-	EvictionSoft                     Amounts                    `json:"evictionSoft" flag:"eviction-soft" help:"The same, but only after a grace period"`
-	EvictionSoftGracePeriod          map[ledger.Signal]Duration `json:"evictionSoftGracePeriod" flag:"eviction-soft-grace-period" help:"That period, for each signal"`
-	EvictionMaxPodGracePeriod        int32                      `json:"evictionMaxPodGracePeriod" flag:"eviction-max-pod-grace-period" help:"The most seconds to stop in, for a pod that a soft threshold evicts; negative for its own period"`
-	EvictionMinimumReclaim           Amounts                    `json:"evictionMinimumReclaim" flag:"eviction-minimum-reclaim" help:"How far beyond a threshold evictions go on"`
-	EvictionPressureTransitionPeriod Duration                   `json:"evictionPressureTransitionPeriod" flag:"eviction-pressure-transition-period" default:"5m" help:"How long a pressure condition outlasts its cause"`
-	KernelMemcgNotification          bool                       `json:"kernelMemcgNotification" flag:"kernel-memcg-notification" help:"Notice at once when a threshold of memory is crossed, and not only every 10 s"`
-	AllocatableIgnoresEviction       bool                       `json:"-" flag:"experimental-allocatable-ignore-eviction" help:"Leave the hard thresholds in allocatable, and evict no pod for the memory of all pods together"`
-	VolumeStatsAggPeriod             Duration                   `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period" default:"1m" help:"How long stats repeat the count of a volume's files; negative to leave volumes out"`
-	LocalStorageCapacityIsolation    bool                       `json:"localStorageCapacityIsolation" flag:"local-storage-capacity-isolation" default:"true" help:"Offer ephemeral-storage, and evict pods that pass their limits of it"`
-	ImageGCHighThresholdPercent      int32                      `json:"imageGCHighThresholdPercent" flag:"image-gc-high-threshold" default:"85" zero:"kept" help:"Unused images are removed when their disk is this full; 100 for never"`
-	ImageGCLowThresholdPercent       int32                      `json:"imageGCLowThresholdPercent" flag:"image-gc-low-threshold" default:"80" zero:"kept" help:"Removal stops when it is this full"`
-	ImageMinimumGCAge                Duration                   `json:"imageMinimumGCAge" flag:"minimum-image-ttl-duration" default:"2m" help:"A newer image is spared"`
-	ImageMaximumGCAge                Duration                   `json:"imageMaximumGCAge" help:"An image that is unused for this long is removed in any case"`
-	ShutdownGracePeriod              Duration                   `json:"shutdownGracePeriod" help:"How long the host's shutdown waits for pods to stop"`
-	ShutdownGracePeriodCriticalPods  Duration                   `json:"shutdownGracePeriodCriticalPods" help:"The last part of that, kept for critical pods"`
-	ShutdownGracePeriodByPodPriority []ShutdownStage            `json:"shutdownGracePeriodByPodPriority" help:"In place of those two, a period for each range of priorities"`
+	EvictionHard                     Amounts                      `json:"evictionHard" flag:"eviction-hard" help:"Pods are evicted at once when less is left of a signal; as a flag, signal<amount,…"`
+	MergeDefaultEvictionSettings     bool                         `json:"mergeDefaultEvictionSettings" default:"false" help:"Keep the default thresholds that evictionHard leaves out"`
+	EvictionSoft                     Amounts                      `json:"evictionSoft" flag:"eviction-soft" help:"The same, but only after a grace period"`
+	EvictionSoftGracePeriod          map[eviction.Signal]Duration `json:"evictionSoftGracePeriod" flag:"eviction-soft-grace-period" help:"That period, for each signal"`
+	EvictionMaxPodGracePeriod        int32                        `json:"evictionMaxPodGracePeriod" flag:"eviction-max-pod-grace-period" help:"The most seconds to stop in, for a pod that a soft threshold evicts; negative for its own period"`
+	EvictionMinimumReclaim           Amounts                      `json:"evictionMinimumReclaim" flag:"eviction-minimum-reclaim" help:"How far beyond a threshold evictions go on"`
+	EvictionPressureTransitionPeriod Duration                     `json:"evictionPressureTransitionPeriod" flag:"eviction-pressure-transition-period" default:"5m" help:"How long a pressure condition outlasts its cause"`
+	KernelMemcgNotification          bool                         `json:"kernelMemcgNotification" flag:"kernel-memcg-notification" help:"Notice at once when a threshold of memory is crossed, and not only every 10 s"`
+	AllocatableIgnoresEviction       bool                         `json:"-" flag:"experimental-allocatable-ignore-eviction" help:"Leave the hard thresholds in allocatable, and evict no pod for the memory of all pods together"`
+	VolumeStatsAggPeriod             Duration                     `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period" default:"1m" help:"How long stats repeat the count of a volume's files; negative to leave volumes out"`
+	LocalStorageCapacityIsolation    bool                         `json:"localStorageCapacityIsolation" flag:"local-storage-capacity-isolation" default:"true" help:"Offer ephemeral-storage, and evict pods that pass their limits of it"`
+	ImageGCHighThresholdPercent      int32                        `json:"imageGCHighThresholdPercent" flag:"image-gc-high-threshold" default:"85" zero:"kept" help:"Unused images are removed when their disk is this full; 100 for never"`
+	ImageGCLowThresholdPercent       int32                        `json:"imageGCLowThresholdPercent" flag:"image-gc-low-threshold" default:"80" zero:"kept" help:"Removal stops when it is this full"`
+	ImageMinimumGCAge                Duration                     `json:"imageMinimumGCAge" flag:"minimum-image-ttl-duration" default:"2m" help:"A newer image is spared"`
+	ImageMaximumGCAge                Duration                     `json:"imageMaximumGCAge" help:"An image that is unused for this long is removed in any case"`
+	ShutdownGracePeriod              Duration                     `json:"shutdownGracePeriod" help:"How long the host's shutdown waits for pods to stop"`
+	ShutdownGracePeriodCriticalPods  Duration                     `json:"shutdownGracePeriodCriticalPods" help:"The last part of that, kept for critical pods"`
+	ShutdownGracePeriodByPodPriority []ShutdownStage              `json:"shutdownGracePeriodByPodPriority" help:"In place of those two, a period for each range of priorities"`
 
 	ContainerRuntimeEndpoint string            `json:"containerRuntimeEndpoint" flag:"container-runtime-endpoint" default:"unix:///run/containerd/containerd.sock" unset:"" help:"The runtime's socket; the usual ones are tried if not given"`
 	ImageServiceEndpoint     string            `json:"imageServiceEndpoint" flag:"image-service-endpoint" help:"The image service's socket, if it is not the runtime's"`

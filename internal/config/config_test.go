@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/ledger"
 )
 
@@ -168,15 +169,18 @@ evictionMaxPodGracePeriod: 7
 imageMaximumGCAge: 24h
 shutdownGracePeriod: 30s
 shutdownGracePeriodCriticalPods: 10s`, "--eviction-soft-grace-period=memory.available=1m")
-	reclaim := ledger.Amount{Quantity: 1 << 20}
+	reclaim := eviction.Amount{Quantity: 1 << 20}
 	want := ledger.Protection{
-		Thresholds: []ledger.Threshold{
-			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: 1 << 30}, MinReclaim: reclaim},
-			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Percent: 20}, MinReclaim: reclaim, Soft: true, Grace: time.Minute},
+		Policy: eviction.Policy{
+			Thresholds: []eviction.Threshold{
+				{Signal: eviction.MemoryAvailable, Least: eviction.Amount{Quantity: 1 << 30}, MinReclaim: reclaim},
+				{Signal: eviction.MemoryAvailable, Least: eviction.Amount{Percent: 20}, MinReclaim: reclaim, Soft: true, Grace: time.Minute},
+			},
+			MaxPodGrace: 7 * time.Second, Transition: 5 * time.Minute, StorageLimits: true,
+			Images: eviction.ImagePolicy{HighPercent: 85, LowPercent: 80, MinAge: 2 * time.Minute, MaxAge: 24 * time.Hour},
 		},
-		MaxPodGrace: 7 * time.Second, Transition: 5 * time.Minute, StorageLimits: true, ReportOOMs: true,
-		Images:   ledger.ImagePolicy{HighPercent: 85, LowPercent: 80, MinAge: 2 * time.Minute, MaxAge: 24 * time.Hour},
-		Shutdown: []ledger.ShutdownStage{{Grace: 20 * time.Second}, {Priority: 2e9, Grace: 10 * time.Second}},
+		ReportOOMs: true,
+		Shutdown:   []ledger.ShutdownStage{{Grace: 20 * time.Second}, {Priority: 2e9, Grace: 10 * time.Second}},
 	}
 	if diff := cmp.Diff(want, c.Protection()); diff != "" {
 		t.Error(diff)
@@ -227,7 +231,7 @@ evictionSoftGracePeriod: {containerfs.available: 1m}`, "--eviction-minimum-recla
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
-	if diff := cmp.Diff([]ledger.Threshold{{Signal: ledger.ImageFSAvailable, Least: ledger.Amount{Percent: 7}}}, c.Protection().Thresholds); diff != "" {
+	if diff := cmp.Diff([]eviction.Threshold{{Signal: eviction.ImageFSAvailable, Least: eviction.Amount{Percent: 7}}}, c.Protection().Thresholds); diff != "" {
 		t.Error(diff)
 	}
 	if _, got := mustLoad(t, header+"enforceNodeAllocatable: [none]"); len(got) > 0 {

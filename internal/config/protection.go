@@ -14,11 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/keelet/keelet/internal/base/quantity"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/ledger"
 )
 
 // Amount is a quantity such as "100Mi", or a share such as "10%".
-type Amount struct{ ledger.Amount }
+type Amount struct{ eviction.Amount }
 
 // UnmarshalJSON reads either form.
 func (a *Amount) UnmarshalJSON(data []byte) error {
@@ -28,14 +29,14 @@ func (a *Amount) UnmarshalJSON(data []byte) error {
 		if err != nil || !(percent >= 0 && percent <= 100) {
 			return errors.New("not a percentage")
 		}
-		a.Amount = ledger.Amount{Percent: percent}
+		a.Amount = eviction.Amount{Percent: percent}
 		return nil
 	}
 	parsed, err := resource.ParseQuantity(text)
 	if err != nil || parsed.Sign() < 0 {
 		return errors.New("not a quantity")
 	}
-	a.Amount = ledger.Amount{Quantity: quantity.Value(&parsed)}
+	a.Amount = eviction.Amount{Quantity: quantity.Value(&parsed)}
 	return nil
 }
 
@@ -48,7 +49,7 @@ func (a Amount) MarshalJSON() ([]byte, error) {
 }
 
 // Amounts holds an amount for each signal that has one.
-type Amounts map[ledger.Signal]Amount
+type Amounts map[eviction.Signal]Amount
 
 // ShutdownStage is an entry of shutdownGracePeriodByPodPriority.
 type ShutdownStage struct {
@@ -57,29 +58,29 @@ type ShutdownStage struct {
 }
 
 // signals lists those that keelet measures, in a fixed order.
-func signals() []ledger.Signal {
-	return []ledger.Signal{
-		ledger.MemoryAvailable, ledger.PodMemoryAvailable, ledger.NodeFSAvailable, ledger.NodeFSInodesFree,
-		ledger.ImageFSAvailable, ledger.ImageFSInodesFree, ledger.PIDAvailable,
+func signals() []eviction.Signal {
+	return []eviction.Signal{
+		eviction.MemoryAvailable, eviction.PodMemoryAvailable, eviction.NodeFSAvailable, eviction.NodeFSInodesFree,
+		eviction.ImageFSAvailable, eviction.ImageFSInodesFree, eviction.PIDAvailable,
 	}
 }
 
 // onContainerFS spots the signals that are accepted and have no thresholds of their own.
-func onContainerFS(signal ledger.Signal) bool {
-	return signal == ledger.ContainerFSAvailable || signal == ledger.ContainerFSInodesFree
+func onContainerFS(signal eviction.Signal) bool {
+	return signal == eviction.ContainerFSAvailable || signal == eviction.ContainerFSInodesFree
 }
 
 // Protection returns the settings of eviction, image collection and shutdown.
 func (c *Config) Protection() ledger.Protection {
-	p := ledger.Protection{
+	p := ledger.Protection{ReportOOMs: true}
+	p.Policy = eviction.Policy{
 		MaxPodGrace:          time.Duration(c.EvictionMaxPodGracePeriod) * time.Second,
 		Transition:           c.EvictionPressureTransitionPeriod.Duration,
 		StorageLimits:        c.LocalStorageCapacityIsolation,
 		IgnoreAllocatable:    c.AllocatableIgnoresEviction || !slices.Contains(c.EnforceNodeAllocatable, "pods"),
 		CountHugePagesAsFree: !c.FeatureGates.Enabled(HugepageAwareEviction),
 		WatchMemory:          c.KernelMemcgNotification,
-		ReportOOMs:           true,
-		Images: ledger.ImagePolicy{
+		Images: eviction.ImagePolicy{
 			HighPercent: int(c.ImageGCHighThresholdPercent), LowPercent: int(c.ImageGCLowThresholdPercent),
 			MinAge: c.ImageMinimumGCAge.Duration, MaxAge: c.ImageMaximumGCAge.Duration,
 		},
@@ -88,7 +89,7 @@ func (c *Config) Protection() ledger.Protection {
 		p.MaxPodGrace = 24 * time.Hour // No bound that a pod will meet.
 	}
 	for _, signal := range signals() {
-		threshold := ledger.Threshold{Signal: signal, MinReclaim: c.EvictionMinimumReclaim[signal].Amount}
+		threshold := eviction.Threshold{Signal: signal, MinReclaim: c.EvictionMinimumReclaim[signal].Amount}
 		if hard, ok := c.EvictionHard[signal]; ok {
 			threshold.Least = hard.Amount
 			p.Thresholds = append(p.Thresholds, threshold)
@@ -115,7 +116,7 @@ func (c *Config) VolumeStatsPeriod() time.Duration {
 	return cmp.Or(c.VolumeStatsAggPeriod.Duration, -1)
 }
 
-func (l *loader) validateSignals(field any, given []ledger.Signal) {
+func (l *loader) validateSignals(field any, given []eviction.Signal) {
 	var ignored []string
 	for _, signal := range given {
 		if onContainerFS(signal) {

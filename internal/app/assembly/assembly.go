@@ -17,6 +17,7 @@ import (
 	"github.com/keelet/keelet/internal/agent/credentials"
 	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/ledger"
 )
 
@@ -53,25 +54,27 @@ func DefaultPulls() *Pulls {
 
 // DefaultProtection returns a cluster node's defaults.
 func DefaultProtection() *ledger.Protection {
-	return &ledger.Protection{
-		Thresholds: []ledger.Threshold{
-			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: 100 << 20}},
-			{Signal: ledger.NodeFSAvailable, Least: ledger.Amount{Percent: 10}},
-			{Signal: ledger.NodeFSInodesFree, Least: ledger.Amount{Percent: 5}},
-			{Signal: ledger.ImageFSAvailable, Least: ledger.Amount{Percent: 15}},
-			{Signal: ledger.ImageFSInodesFree, Least: ledger.Amount{Percent: 5}},
+	policy := eviction.Policy{
+		Thresholds: []eviction.Threshold{
+			{Signal: eviction.MemoryAvailable, Least: eviction.Amount{Quantity: 100 << 20}},
+			{Signal: eviction.NodeFSAvailable, Least: eviction.Amount{Percent: 10}},
+			{Signal: eviction.NodeFSInodesFree, Least: eviction.Amount{Percent: 5}},
+			{Signal: eviction.ImageFSAvailable, Least: eviction.Amount{Percent: 15}},
+			{Signal: eviction.ImageFSInodesFree, Least: eviction.Amount{Percent: 5}},
 		},
 		Transition:    5 * time.Minute,
 		StorageLimits: true,
-		ReportOOMs:    true,
-		Images:        ledger.ImagePolicy{HighPercent: 85, LowPercent: 80, MinAge: 2 * time.Minute},
+		Images:        eviction.ImagePolicy{HighPercent: 85, LowPercent: 80, MinAge: 2 * time.Minute},
 	}
+	return &ledger.Protection{Policy: policy, ReportOOMs: true}
 }
 
 // OnlyPodLimits returns the protection for a machine that is not the node's to manage.
 // Pods are held to their own limits, but nothing is removed because others have filled
 // the machine.
-func OnlyPodLimits() *ledger.Protection { return &ledger.Protection{StorageLimits: true} }
+func OnlyPodLimits() *ledger.Protection {
+	return &ledger.Protection{Policy: eviction.Policy{StorageLimits: true}}
+}
 
 // EffectiveProtection returns what the agent will enforce, which is nothing that needs
 // a measurement if its backend takes none.

@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/keelet/keelet/internal/core/ledger"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/kube/node"
 	"github.com/keelet/keelet/internal/sys/machine"
 )
@@ -32,8 +32,8 @@ func (n *Node) describe(ctx context.Context) error {
 		pods = min(pods, int64(cfg.PodsPerCore)*capacity.Cpu().Value())
 	}
 	thresholds := v1.ResourceList{
-		v1.ResourceMemory:           *resource.NewQuantity(cfg.EvictionHard[ledger.MemoryAvailable].Of(capacity.Memory().Value()), resource.BinarySI),
-		v1.ResourceEphemeralStorage: *resource.NewQuantity(cfg.EvictionHard[ledger.NodeFSAvailable].Of(capacity.StorageEphemeral().Value()), resource.BinarySI),
+		v1.ResourceMemory:           *resource.NewQuantity(cfg.EvictionHard[eviction.MemoryAvailable].Of(capacity.Memory().Value()), resource.BinarySI),
+		v1.ResourceEphemeralStorage: *resource.NewQuantity(cfg.EvictionHard[eviction.NodeFSAvailable].Of(capacity.StorageEphemeral().Value()), resource.BinarySI),
 	}
 	if cfg.AllocatableIgnoresEviction {
 		thresholds = nil

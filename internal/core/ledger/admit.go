@@ -14,90 +14,93 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// review decides on the pods that wait. Those that an earlier agent admitted go
-// first, so that no newcomer gets what they use.
-func (l *Ledger) review() {
+// admitWaiting decides about the pods that wait for admission. Those that an earlier agent
+// admitted go first, so that no new pod is given the resources that they use.
+func (l *Ledger) admitWaiting() {
 	if l.node == nil {
 		return
 	}
-	for _, incumbents := range []bool{true, false} {
+	for _, earlier := range []bool{true, false} {
 		for _, e := range l.entries {
-			if e.claim == waiting && e.incumbent() == incumbents {
-				l.decide(e)
+			if e.reservation == requested && e.admittedEarlier() == earlier {
+				l.decideAdmission(e)
 			}
 		}
 	}
-	for _, e := range l.entries {
-		if e.claim == holding && e.confirmed && e.granted != e.wanted {
-			l.resize(e, false)
-		}
-	}
 }
 
-// incumbent reports whether an earlier agent admitted the pod, though no record says so.
-func (e *entry) incumbent() bool {
-	return e.running || e.id.Origin == podspec.SourceAPI && e.wanted.Status.StartTime != nil
-}
-
-func (l *Ledger) decide(e *entry) {
+// decideAdmission admits a pod, rejects it, or tells it why it must wait.
+func (l *Ledger) decideAdmission(e *entry) {
 	runtime, ok := l.config.Backends[e.id.Backend]
-	switch {
-	case !ok:
-		l.hold(e, lifecycle.Problem{Reason: "Unsupported", Message: "spec.runtimeClassName: this agent has no runtime for the pod's class"})
-		return
-	case !l.runtimes[e.id.Backend]:
-		l.hold(e, lifecycle.Problem{Message: "the container runtime has not said what it already runs"})
-		return
-	case l.nameInUse(e):
-		l.hold(e, lifecycle.Problem{Message: "an earlier pod of the same name has not gone yet"})
+	if !ok {
+		l.postpone(e, lifecycle.Problem{Reason: "Unsupported", Message: "spec.runtimeClassName: this agent has no runtime for the pod's class"})
 		return
 	}
-	if runtime.Admit != nil && !e.running {
+	if !l.listedBackends[e.id.Backend] {
+		l.postpone(e, lifecycle.Problem{Message: "the container runtime has not said what it already runs"})
+		return
+	}
+	if l.nameInUse(e) {
+		l.postpone(e, lifecycle.Problem{Message: "an earlier pod of the same name has not gone yet"})
+		return
+	}
+	if runtime.Admit != nil && !e.foundRunning {
 		if err := runtime.Admit(e.wanted); err != nil {
-			l.refuse(e, err)
+			l.handleBackendRefusal(e, err)
 			return
 		}
 	}
-	if e.incumbent() {
+	if e.admittedEarlier() {
 		l.admit(e)
 		return
 	}
 	if l.shuttingDown {
-		l.turnAway(e)
+		l.refuseDuringShutdown(e)
 		return
 	}
-	if l.misplaced(e).Reason != "" && l.mayHaveStaleNode(e) {
+	mismatch := l.nodeMismatch(e)
+	if mismatch.Reason != "" && l.mayHaveStaleNode(e) {
 		l.requestNodeRead(e)
-		l.hold(e, lifecycle.Problem{Message: "the Node is being read again, since the pod does not fit its labels or taints"})
+		l.postpone(e, lifecycle.Problem{Message: "the Node is being read again, since the pod does not fit its labels or taints"})
 		return
 	}
-	if why := cmp.Or(l.misplaced(e), l.config.TurnedOff.objection(e.wanted), l.unwelcome(e)); why.Reason != "" {
+	if why := cmp.Or(mismatch, l.config.TurnedOff.problem(e.wanted), l.pressureProblem(e)); why.Reason != "" {
 		l.reject(e, why)
 		return
 	}
 	e.nodeRead = 0
-	stays := staysBefore(e, l.entries)
-	if why := l.shortage(e, e.wanted, stays); why.Reason != "" && !l.preempt(e, stays) {
-		l.reject(e, why)
-		return
+	l.admitIfItFits(e)
+}
+
+func (l *Ledger) admitIfItFits(e *entry) {
+	stays := staysAheadOf(e, l.entries)
+	if why := l.shortage(e, stays); why.Reason != "" {
+		victims := l.preemptionVictims(e, stays)
+		if len(victims) == 0 {
+			l.reject(e, why)
+			return
+		}
+		l.preempt(victims, why)
 	}
-	if why := l.shortage(e, e.wanted, (*entry).holds); why.Reason != "" {
-		l.hold(e, lifecycle.Problem{Message: "pods that are stopping still hold what it needs: " + why.Message})
+	if why := l.shortage(e, (*entry).usesResources); why.Reason != "" {
+		l.postpone(e, lifecycle.Problem{Message: "pods that are stopping still hold what it needs: " + why.Message})
 		return
 	}
 	l.admit(e)
 }
 
-// staysBefore returns a test for the pods that will keep their share of the node:
-// those that hold one, and those that came before e and wait for one to be released.
-func staysBefore(e *entry, entries []*entry) func(*entry) bool {
+// staysAheadOf returns a test for the pods that will keep their share of the node: those
+// that have one reserved, and those that came before e and only wait for one to be released.
+func staysAheadOf(e *entry, entries []*entry) func(*entry) bool {
 	earlier := entries[:slices.Index(entries, e)]
 	return func(other *entry) bool {
-		return other.claim == holding || other.claim == waiting && other.held.Reason == "" && other.nodeRead == 0 && slices.Contains(earlier, other)
+		if other.reservation == reserved {
+			return true
+		}
+		queued := other.reservation == requested && other.waitReason.Reason == "" && other.nodeRead == 0
+		return queued && slices.Contains(earlier, other)
 	}
 }
-
-func (e *entry) holds() bool { return e.claim == holding || e.claim == leaving }
 
 // nameInUse reports whether a pod from a manifest must wait for another of its name.
 // The API server keeps the names of its own pods apart.
@@ -105,17 +108,21 @@ func (l *Ledger) nameInUse(e *entry) bool {
 	if e.id.Origin == podspec.SourceAPI {
 		return false
 	}
-	same := func(id lifecycle.Identity) bool {
+	sameName := func(id lifecycle.Identity) bool {
 		return id.UID != e.id.UID && id.Origin != podspec.SourceAPI && id.Namespace == e.id.Namespace && id.Name == e.id.Name
 	}
-	return slices.ContainsFunc(l.unclaimed, func(f finding) bool { return same(f.id) && f.id.Origin == e.id.Origin }) ||
-		slices.ContainsFunc(l.entries, func(other *entry) bool {
-			return same(other.id) && other.claim != waiting && (other.gone || !other.tornDown)
-		})
+	if slices.ContainsFunc(l.found, func(f foundPod) bool { return sameName(f.id) && f.id.Origin == e.id.Origin }) {
+		return true
+	}
+	return slices.ContainsFunc(l.entries, func(other *entry) bool {
+		// A pod that its source has dropped keeps its name until its record has gone too.
+		keepsName := other.gone || !other.tornDown
+		return sameName(other.id) && other.reservation != requested && keepsName
+	})
 }
 
-// misplaced returns why a pod does not belong on this node, whatever else runs there.
-func (l *Ledger) misplaced(e *entry) lifecycle.Problem {
+// nodeMismatch returns why a pod does not belong on this node, whatever else runs there.
+func (l *Ledger) nodeMismatch(e *entry) lifecycle.Problem {
 	pod := e.wanted
 	if os := l.node.Labels[v1.LabelOSStable]; pod.Spec.OS != nil && os != "" && string(pod.Spec.OS.Name) != os {
 		return lifecycle.Problem{Reason: "PodOSNotSupported", Message: fmt.Sprintf("spec.os.name is %q, and the node runs %s", pod.Spec.OS.Name, os)}
@@ -135,36 +142,37 @@ func (l *Ledger) misplaced(e *entry) lifecycle.Problem {
 }
 
 func (l *Ledger) admit(e *entry) {
-	e.claim, e.admitted = holding, true
+	e.reservation, e.admitted = reserved, true
 	l.tell(e, lifecycle.Admitted{})
 }
 
-func (l *Ledger) hold(e *entry, why lifecycle.Problem) {
-	if e.held != why {
-		e.held = why
+// postpone leaves a pod Pending, and tells it why if the reason is new.
+func (l *Ledger) postpone(e *entry, why lifecycle.Problem) {
+	if e.waitReason != why {
+		e.waitReason = why
 		l.tell(e, lifecycle.AdmissionPending(why))
 	}
 }
 
-// refuse acts on a backend's objection. A pod that needs what keelet lacks stays
-// Pending: failing it would only make its controller send another.
-func (l *Ledger) refuse(e *entry, err error) {
+// handleBackendRefusal rejects a pod that its backend will not run. A pod that needs a feature
+// which keelet lacks stays Pending instead, since failing it would only make its controller send another.
+func (l *Ledger) handleBackendRefusal(e *entry, err error) {
 	if backend.ClassOf(err) == backend.ErrUnsupported {
-		l.hold(e, lifecycle.Problem{Reason: cmp.Or(backend.ReasonOf(err), "Unsupported"), Message: err.Error()})
+		l.postpone(e, lifecycle.Problem{Reason: cmp.Or(backend.ReasonOf(err), "Unsupported"), Message: err.Error()})
 		return
 	}
 	l.reject(e, lifecycle.Problem{Reason: cmp.Or(backend.ReasonOf(err), "UnexpectedAdmissionError"), Message: err.Error()})
 }
 
 func (l *Ledger) reject(e *entry, why lifecycle.Problem) {
-	e.claim = released
+	e.reservation = released
 	l.tell(e, lifecycle.Rejected(why))
 }
 
-// unwelcome returns why the node takes no new pod like this one at present. Under
-// memory pressure alone, it takes those that say what they need.
-func (l *Ledger) unwelcome(e *entry) lifecycle.Problem {
-	conditions := l.pressure.holding
+// pressureProblem returns why the node's pressure conditions keep a pod out. Memory pressure
+// alone keeps out only BestEffort pods that do not tolerate it.
+func (l *Ledger) pressureProblem(e *entry) lifecycle.Problem {
+	conditions := l.eviction.Conditions()
 	if len(conditions) == 0 || e.critical() {
 		return lifecycle.Problem{}
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// requestsOf returns what a pod takes of the node, its own place included.
+// requestsOf returns what a pod takes of the node, including one of the node's pod slots.
 func requestsOf(pod *v1.Pod) v1.ResourceList {
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 	requests[v1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
@@ -24,12 +24,12 @@ func requestsOf(pod *v1.Pod) v1.ResourceList {
 
 func (e *entry) grant(pod *v1.Pod) { e.granted, e.requests = pod, requestsOf(pod) }
 
-// shortage returns what a pod lacks beside the other pods that count. A resource
-// that the node does not name has no bound, since a scheduler extender may count it.
-// Only Kubernetes' own domain is closed to that.
-func (l *Ledger) shortage(e *entry, pod *v1.Pod, counts func(*entry) bool) lifecycle.Problem {
+// shortage returns the resource or host port that a pod lacks, beside the other pods that
+// count. A resource that the node does not list is unlimited, since a scheduler extender may
+// account for it, unless it is in the kubernetes.io domain.
+func (l *Ledger) shortage(e *entry, counts func(*entry) bool) lifecycle.Problem {
 	others := l.others(e, counts)
-	requests := requestsOf(pod)
+	requests := requestsOf(e.wanted)
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		capacity, bounded := l.node.Status.Allocatable[name]
 		asked := requests[name]
@@ -42,7 +42,8 @@ func (l *Ledger) shortage(e *entry, pod *v1.Pod, counts func(*entry) bool) lifec
 			used.Add(other.requests[name])
 		}
 		total := used.DeepCopy()
-		if total.Add(asked); total.Cmp(capacity) > 0 {
+		total.Add(asked)
+		if total.Cmp(capacity) > 0 {
 			return lifecycle.Problem{
 				Reason: "OutOf" + string(name),
 				Message: fmt.Sprintf("Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d",
@@ -101,7 +102,7 @@ func (a hostPort) clashes(b hostPort) bool {
 	return a.number == b.number && a.protocol == b.protocol && (a.ip == b.ip || a.ip == anyIP || b.ip == anyIP)
 }
 
-// hostPorts returns the ports that a pod holds for as long as it runs.
+// hostPorts returns the ports that a pod uses for as long as it runs.
 func hostPorts(pod *v1.Pod) []hostPort {
 	var ports []hostPort
 	add := func(c *v1.Container) {
@@ -120,63 +121,4 @@ func hostPorts(pod *v1.Pod) []hostPort {
 		add(&pod.Spec.Containers[i])
 	}
 	return ports
-}
-
-// resize grants a pod the resources of its spec if it can have them. It tells the
-// pod if the spec is new or the answer has changed.
-func (l *Ledger) resize(e *entry, newSpec bool) {
-	var why lifecycle.Problem
-	if e.admitted && e.granted != nil && !lifecycle.SameResources(e.granted, e.wanted) {
-		why = l.objection(e)
-	}
-	switch {
-	case !newSpec && why == e.resize:
-		return
-	case why.Reason == "":
-		e.grant(e.wanted)
-	default:
-		e.grant(withResourcesOf(e.granted, e.wanted))
-	}
-	e.resize = why
-	l.tell(e, lifecycle.Spec{Pod: e.granted, Resize: why})
-}
-
-// objection returns why an admitted pod cannot have new resources now.
-func (l *Ledger) objection(e *entry) lifecycle.Problem {
-	switch {
-	case !l.config.Backends[e.id.Backend].CanResize:
-		return lifecycle.Problem{Reason: v1.PodReasonInfeasible, Message: "the pod's runtime cannot change resources in place"}
-	case l.config.Backends[e.id.Backend].changesSwap(e.granted, e.wanted):
-		return lifecycle.Problem{Reason: v1.PodReasonInfeasible, Message: "a container that may use swap cannot change its memory request without a restart"}
-	case l.node == nil || e.claim != holding:
-		return lifecycle.Problem{Reason: v1.PodReasonDeferred, Message: "the node's capacity is not known, or the pod is stopping"}
-	}
-	if why := l.shortage(e, e.wanted, func(*entry) bool { return false }); why.Reason != "" {
-		return lifecycle.Problem{Reason: v1.PodReasonInfeasible, Message: why.Message}
-	}
-	// A node that is over its capacity must still let pods shrink.
-	grows := false
-	for name, asked := range requestsOf(e.wanted) {
-		grows = grows || asked.Cmp(e.requests[name]) > 0
-	}
-	if why := l.shortage(e, e.wanted, (*entry).holds); grows && why.Reason != "" {
-		return lifecycle.Problem{Reason: v1.PodReasonDeferred, Message: why.Message}
-	}
-	return lifecycle.Problem{}
-}
-
-// withResourcesOf returns pod with the resources of another spec of it.
-func withResourcesOf(from, pod *v1.Pod) *v1.Pod {
-	merge := func(from, containers []v1.Container) []v1.Container {
-		containers = slices.Clone(containers)
-		for i := range min(len(from), len(containers)) {
-			containers[i].Resources = from[i].Resources
-		}
-		return containers
-	}
-	merged := *pod
-	merged.Spec.Resources = from.Spec.Resources
-	merged.Spec.InitContainers = merge(from.Spec.InitContainers, pod.Spec.InitContainers)
-	merged.Spec.Containers = merge(from.Spec.Containers, pod.Spec.Containers)
-	return &merged
 }

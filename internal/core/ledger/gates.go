@@ -15,7 +15,7 @@ type TurnedOff struct {
 	PodResources, RestartAll bool
 }
 
-func (off TurnedOff) objection(pod *v1.Pod) lifecycle.Problem {
+func (off TurnedOff) problem(pod *v1.Pod) lifecycle.Problem {
 	switch {
 	case off.PodResources && resourcehelper.IsPodLevelResourcesSet(pod):
 		return lifecycle.Problem{Reason: "PodLevelResourcesNotSupported", Message: "spec.resources: the feature gate PodLevelResources is off"}

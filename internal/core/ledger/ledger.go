@@ -1,8 +1,3 @@
-// Package ledger decides what concerns more than one pod: which pods exist, who
-// gets capacity, host ports and names, and what is an orphan.
-//
-// Like package lifecycle it is pure. Each method takes in one piece of news and
-// returns the [Order]s that follow from it.
 package ledger
 
 import (
@@ -13,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
@@ -36,39 +32,6 @@ type Backend struct {
 	CanResize, CollectsImages bool
 }
 
-// Order is work for the ledger's caller. Orders are carried out in order.
-type Order interface{ order() }
-
-// Spawn makes a pod's state machine, from its record if it has one.
-type Spawn struct {
-	lifecycle.Identity
-	Record *lifecycle.Record
-}
-
-// Tell gives an input to a pod's state machine.
-type Tell struct {
-	UID   types.UID
-	Input lifecycle.Input
-}
-
-// Expect tells the publisher of a pod that has no status yet.
-type Expect struct {
-	Pod    *v1.Pod
-	Origin podspec.Source
-}
-
-// Forget drops a pod's state machine, which has finished.
-type Forget struct{ UID types.UID }
-
-// SourceListed says that each pod of a source's first list has been expected.
-type SourceListed struct{ Origin podspec.Source }
-
-func (Spawn) order()        {}
-func (Tell) order()         {}
-func (Expect) order()       {}
-func (Forget) order()       {}
-func (SourceListed) order() {}
-
 // Ledger is the node's account of its pods. It is not safe for concurrent use.
 type Ledger struct {
 	config Config
@@ -76,15 +39,14 @@ type Ledger struct {
 	// entries are in the order of arrival.
 	entries []*entry
 	byUID   map[types.UID]*entry
-	// listed holds the sources that have delivered a full list.
-	listed map[podspec.Source]bool
-	// runtimes holds the backends that have been listed.
-	runtimes map[string]bool
-	// unclaimed are the pods in the runtimes that no source has spoken for yet.
-	unclaimed []finding
+	// listedSources holds the sources that have delivered a full list.
+	listedSources map[podspec.Source]bool
+	// listedBackends holds the backends that have listed their pods.
+	listedBackends map[string]bool
+	// found are the pods in the runtimes that no source has named yet.
+	found []foundPod
 
-	pressure     pressure
-	images       images
+	eviction     *eviction.Manager
 	shuttingDown bool
 	// nodeReads counts the [ReadNode] orders.
 	nodeReads struct{ begun, ended int }
@@ -92,63 +54,20 @@ type Ledger struct {
 	orders []Order
 }
 
-// claim is a pod's hold on the node.
-type claim int
-
-const (
-	waiting claim = iota
-	holding
-	// leaving still holds, but others wait for it instead of being rejected.
-	leaving
-	released
-)
-
-type entry struct {
-	id    lifecycle.Identity
-	claim claim
-	// wanted is the source's spec, and granted the same with the resources that the
-	// pod holds. Both are nil for an orphan.
-	wanted, granted *v1.Pod
-	requests        v1.ResourceList
-	// successor is the spec of a new pod with this UID. It waits for this one to go.
-	successor       *v1.Pod
-	successorOrigin podspec.Source
-
-	admitted bool
-	// confirmed is set once the source has named the pod to this agent process.
-	confirmed bool
-	// running is set if the runtime had a sandbox of it when the agent started.
-	running  bool
-	gone     bool
-	tornDown bool
-	// evicted is set once it was chosen for the node's sake, and evictedSoftly while a
-	// hard threshold could still cut its grace period short.
-	evicted, evictedSoftly bool
-	// shedding is set while it owes the answer to a [lifecycle.Shed], and awaited if an
-	// eviction waits for that.
-	shedding, awaited bool
-	// suspended marks a static pod that a shutdown ended. It starts anew afterwards.
-	suspended bool
-	// nodeRead is the number of the [ReadNode] that must end before the pod is rejected, or 0.
-	nodeRead int
-	// held and resize are what the pod was last told.
-	held, resize lifecycle.Problem
-}
-
-// New returns a ledger that has granted what the records hold, and the orders that
-// bring those pods back.
+// New returns a ledger that has reserved the resources of the recorded pods, and the orders
+// that restore their state machines.
 func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 	l := &Ledger{
 		config: config, byUID: map[types.UID]*entry{},
-		listed: map[podspec.Source]bool{}, runtimes: map[string]bool{},
-		pressure: newPressure(config.Protection),
+		listedSources: map[podspec.Source]bool{}, listedBackends: map[string]bool{},
+		eviction: eviction.New(config.Protection.Policy, config.Backends[""].CollectsImages),
 	}
 	for _, r := range records {
 		if _, ok := config.Backends[r.Backend]; !ok {
 			continue
 		}
 		e := l.spawn(r.Identity, r)
-		e.admitted, e.gone, e.claim = r.Admitted, r.Gone, holding
+		e.admitted, e.gone, e.reservation = r.Admitted, r.Gone, reserved
 		e.suspended = r.Origin.IsStatic() && r.Ending.Cause == lifecycle.CauseShutdown
 		if len(r.Pod.Spec.Containers) > 0 {
 			e.wanted = r.Pod
@@ -156,9 +75,9 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 		}
 		switch {
 		case r.Ended:
-			e.claim = released
+			e.reservation = released
 		case r.Ending.Cause != "" || r.Gone:
-			e.claim = leaving
+			e.reservation = releasing
 		}
 		l.tell(e, lifecycle.Tick{})
 	}
@@ -168,7 +87,7 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 // Put adds or updates a pod.
 func (l *Ledger) Put(origin podspec.Source, pod *v1.Pod) []Order {
 	l.put(origin, pod)
-	return l.settle()
+	return l.admitAndFlush()
 }
 
 // Gone removes a pod. Only the source that asked for it can.
@@ -176,7 +95,7 @@ func (l *Ledger) Gone(origin podspec.Source, uid types.UID) []Order {
 	if e := l.byUID[uid]; e != nil && e.source() == origin {
 		l.drop(e)
 	}
-	return l.settle()
+	return l.admitAndFlush()
 }
 
 // Replace takes a source's whole list.
@@ -195,30 +114,36 @@ func (l *Ledger) Replace(origin podspec.Source, pods []*v1.Pod) []Order {
 	for _, pod := range oldestFirst {
 		l.put(origin, pod)
 	}
-	if !l.listed[origin] {
-		l.listed[origin] = true
-		l.orders = append(l.orders, SourceListed{origin})
+	if !l.listedSources[origin] {
+		l.listedSources[origin] = true
+		l.emit(SourceListed{origin})
 	}
 	l.collectOrphans()
-	return l.settle()
+	return l.admitAndFlush()
+}
+
+// SourcesListed reports whether every source has delivered a full list.
+func (l *Ledger) SourcesListed() bool {
+	return !slices.ContainsFunc(l.config.Sources, func(source podspec.Source) bool { return !l.listedSources[source] })
 }
 
 // Known returns the pods of a source that are wanted, as far as the ledger knows.
 func (l *Ledger) Known(origin podspec.Source) []*v1.Pod {
 	var pods []*v1.Pod
 	for _, e := range l.entries {
-		switch {
-		case e.source() != origin:
-		case e.successor != nil:
+		if e.source() != origin {
+			continue
+		}
+		if e.successor != nil {
 			pods = append(pods, e.successor)
-		case !e.gone && e.wanted != nil:
+		} else if !e.gone && e.wanted != nil {
 			pods = append(pods, e.wanted)
 		}
 	}
 	return pods
 }
 
-// Notice takes in what a pod says of its end.
+// Notice takes a pod's report of how far it has got with stopping and cleaning up.
 func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 	e := l.byUID[uid]
 	if e == nil {
@@ -226,40 +151,39 @@ func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 	}
 	switch notice {
 	case lifecycle.Terminating:
-		e.leave()
+		e.beginRelease()
 	case lifecycle.ResourcesFreed:
-		e.claim = released
+		e.reservation = released
 	case lifecycle.StorageFreed:
-		if e == l.pressure.victim {
-			l.victimStopped()
-		}
+		l.route(l.eviction.PodStopped(uid))
 	case lifecycle.DiskReclaimed, lifecycle.NothingToReclaim:
-		l.noteShed(e, notice == lifecycle.DiskReclaimed)
+		l.route(l.eviction.ContainersCollected(uid, notice == lifecycle.DiskReclaimed))
 	case lifecycle.TornDown:
 		e.tornDown = true
 	case lifecycle.Forgotten:
 		delete(l.byUID, uid)
 		l.entries = slices.DeleteFunc(l.entries, func(other *entry) bool { return other == e })
-		l.orders = append(l.orders, Forget{uid})
+		l.eviction.Forget(uid)
+		l.emit(Forget{uid})
 		if e.successor != nil {
 			l.put(e.successorOrigin, e.successor)
 		}
 	}
-	return l.settle()
+	return l.admitAndFlush()
 }
 
-// SetNode takes in the Node. No pod is admitted before the first call, and none is
-// judged again after a later one.
+// SetNode takes the Node. No pod is admitted before the first call. A later call does not
+// affect the pods that have been admitted.
 func (l *Ledger) SetNode(node *v1.Node) []Order {
 	old, facts := l.node, factsOf(node)
 	l.node = node
-	l.inheritConditions(node)
+	l.route(l.eviction.InheritConditions(node))
 	if old == nil || !equality.Semantic.DeepEqual(factsOf(old), facts) {
 		for _, e := range l.entries {
 			l.tell(e, facts)
 		}
 	}
-	return l.settle()
+	return l.admitAndFlush()
 }
 
 func (l *Ledger) put(origin podspec.Source, pod *v1.Pod) {
@@ -269,11 +193,11 @@ func (l *Ledger) put(origin podspec.Source, pod *v1.Pod) {
 		e = l.spawn(lifecycle.Identity{
 			UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name, Origin: origin, Backend: l.backendOf(pod),
 		}, nil)
-		e.running = l.claimFinding(e)
+		l.adoptFound(e)
 	case e.id.Origin != origin && !e.gone:
 		// A UID belongs to the source that used it first.
 		return
-	case e.gone || rewritten(e, pod) || e.suspended && !l.shuttingDown:
+	case l.startsAnew(e, pod):
 		l.drop(e)
 		e.successor, e.successorOrigin = pod, origin
 		return
@@ -282,17 +206,26 @@ func (l *Ledger) put(origin podspec.Source, pod *v1.Pod) {
 	}
 	if !e.confirmed {
 		e.confirmed = true
-		l.orders = append(l.orders, Expect{Pod: pod, Origin: origin})
+		l.emit(Expect{Pod: pod, Origin: origin})
 	}
 	e.wanted = pod
-	l.resize(e, true)
+	l.grantAndTell(e, l.resizeProblem(e))
 
-	if pod.DeletionTimestamp != nil || origin == podspec.SourceAPI && podspec.Terminal(pod.Status.Phase) {
-		if e.claim == waiting && e.incumbent() {
-			l.admit(e)
-		}
-		e.leave()
+	finished := origin == podspec.SourceAPI && podspec.Terminal(pod.Status.Phase)
+	if pod.DeletionTimestamp == nil && !finished {
+		return
 	}
+	if e.reservation == requested && e.admittedEarlier() {
+		l.admit(e)
+	}
+	e.beginRelease()
+}
+
+// startsAnew reports whether a spec with an entry's UID is a new pod, which must wait for
+// the entry's pod to be removed.
+func (l *Ledger) startsAnew(e *entry, pod *v1.Pod) bool {
+	resumed := e.suspended && !l.shuttingDown
+	return e.gone || rewritten(e, pod) || resumed
 }
 
 // rewritten reports whether a manifest that fixes its UID now describes another pod.
@@ -315,42 +248,33 @@ func (l *Ledger) backendOf(pod *v1.Pod) string {
 func (l *Ledger) spawn(id lifecycle.Identity, record *lifecycle.Record) *entry {
 	e := &entry{id: id}
 	l.entries, l.byUID[id.UID] = append(l.entries, e), e
-	l.orders = append(l.orders, Spawn{Identity: id, Record: record})
+	l.emit(Spawn{Identity: id, Record: record})
 	if l.node != nil {
 		l.tell(e, factsOf(l.node))
 	}
 	return e
 }
 
+// drop tells a pod that its source no longer wants it.
 func (l *Ledger) drop(e *entry) {
 	e.successor = nil
 	if !e.gone {
 		e.gone = true
-		e.leave()
+		e.beginRelease()
 		l.tell(e, lifecycle.Gone{})
 	}
 }
 
-// source returns the source that has the say over a UID. A successor may be of another
-// than the orphan that it waits for.
-func (e *entry) source() podspec.Source {
-	if e.successor != nil {
-		return e.successorOrigin
-	}
-	return e.id.Origin
-}
-
-// leave counts a pod that was never admitted as leaving too, since the runtime may
-// hold something of it all the same.
-func (e *entry) leave() { e.claim = max(e.claim, leaving) }
+func (l *Ledger) emit(order Order) { l.orders = append(l.orders, order) }
 
 func (l *Ledger) tell(e *entry, in lifecycle.Input) {
-	l.orders = append(l.orders, Tell{UID: e.id.UID, Input: in})
+	l.emit(Tell{UID: e.id.UID, Input: in})
 }
 
-// settle grants what can now be granted, and returns the orders so far.
-func (l *Ledger) settle() []Order {
-	l.review()
+// admitAndFlush admits and resizes the pods that now can be, and returns the orders so far.
+func (l *Ledger) admitAndFlush() []Order {
+	l.admitWaiting()
+	l.retryResizes()
 	return l.flush()
 }
 

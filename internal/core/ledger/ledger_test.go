@@ -17,7 +17,7 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// The ledger's work with real pods is in lifecycle's transcripts. These are its edges.
+// The transcripts of package lifecycle test the ledger together with real pods. These tests cover its edge cases.
 
 func pod(t *testing.T, name, spec string) *v1.Pod {
 	t.Helper()
@@ -65,21 +65,21 @@ func ready(n *v1.Node, records ...*lifecycle.Record) *ledger.Ledger {
 
 func expect(t *testing.T, orders []ledger.Order, want string) {
 	t.Helper()
-	var verdicts []string
+	var decisions []string
 	for _, order := range orders {
 		tell, _ := order.(ledger.Tell)
 		switch in := tell.Input.(type) {
 		case lifecycle.Admitted:
-			verdicts = append(verdicts, fmt.Sprint(tell.UID, " admitted"))
+			decisions = append(decisions, fmt.Sprint(tell.UID, " admitted"))
 		case lifecycle.AdmissionPending:
-			verdicts = append(verdicts, strings.TrimSpace(fmt.Sprint(tell.UID, " held ", in.Reason)))
+			decisions = append(decisions, strings.TrimSpace(fmt.Sprint(tell.UID, " held ", in.Reason)))
 		case lifecycle.Rejected:
-			verdicts = append(verdicts, fmt.Sprint(tell.UID, " rejected ", in.Reason))
+			decisions = append(decisions, fmt.Sprint(tell.UID, " rejected ", in.Reason))
 		case lifecycle.Gone:
-			verdicts = append(verdicts, fmt.Sprint(tell.UID, " gone"))
+			decisions = append(decisions, fmt.Sprint(tell.UID, " gone"))
 		}
 	}
-	if got := strings.Join(verdicts, ", "); got != want {
+	if got := strings.Join(decisions, ", "); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -147,7 +147,7 @@ func inRuntime(uid types.UID, origin podspec.Source) backend.Pod {
 	return backend.Pod{Ref: backend.PodRef{UID: uid}, Sandboxes: []backend.Sandbox{{Ready: true, Origin: string(origin)}}}
 }
 
-func TestRunningPodsGoFirstAndAreNotJudged(t *testing.T) {
+func TestRunningPodsGoFirstAndAreNotCheckedAgain(t *testing.T) {
 	l, _ := ledger.New(config(podspec.SourceAPI), nil)
 	l.SetNode(node())
 	expect(t, l.Replace(podspec.SourceAPI, []*v1.Pod{pod(t, "new", cpu("1")), pod(t, "old", cpu("3"))}), "new held, old held")
@@ -185,24 +185,5 @@ func TestOnlyItsSourceEndsAPod(t *testing.T) {
 	expect(t, l.Gone(podspec.SourceFile, "a"), "")
 	if known := l.Known(podspec.SourceAPI); len(known) != 1 || known[0].Spec.Hostname != "" {
 		t.Errorf("known: %v", known)
-	}
-}
-
-func TestNoPodIsEvictedOnceTheCauseHasGone(t *testing.T) {
-	for used, wantEviction := range map[uint64]bool{950: true, 10: false} {
-		c := config(podspec.SourceAPI)
-		c.Protection.Thresholds = []ledger.Threshold{{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: 100}}}
-		l, _ := ledger.New(c, nil)
-		l.SetNode(node())
-		l.Listed("", nil)
-		l.Put(podspec.SourceAPI, pod(t, "a", ""))
-		answer := func(orders []ledger.Order, used uint64) []ledger.Order {
-			stats := &backend.Stats{Pods: []backend.PodStats{{Ref: backend.PodRef{UID: "a"}}}}
-			stats.Node.Memory = &backend.MemoryStats{Limit: 1000, WorkingSet: used}
-			return l.Measured(1, orders[len(orders)-1].(ledger.Measure).Scope, stats)
-		}
-		if orders := answer(answer(l.Tick(1), 950), used); len(orders) > 0 != wantEviction {
-			t.Errorf("with %d of 1000 used when the pods are measured: got %v", used, orders)
-		}
 	}
 }

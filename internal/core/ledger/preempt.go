@@ -2,8 +2,10 @@ package ledger
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -12,39 +14,59 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// preempt ends the pods that must go for a critical one to fit, and reports whether
-// there are such. It takes BestEffort pods before Burstable before Guaranteed, small
-// before large, and none that it can do without.
-func (l *Ledger) preempt(e *entry, stays func(*entry) bool) bool {
+// ownGrace is a bound that leaves a pod its own grace period.
+const ownGrace = time.Duration(math.MaxInt64)
+
+// preemptionVictims returns the pods that must stop for a critical pod to fit, or none if
+// the pod is not critical or cannot be made to fit. It takes BestEffort pods before Burstable
+// before Guaranteed, small before large, and none that it can do without.
+func (l *Ledger) preemptionVictims(e *entry, stays func(*entry) bool) []*entry {
 	if !e.critical() || l.portClash(e, stays).Reason != "" {
+		return nil
+	}
+	fitsWithout := func(victims []*entry) bool {
+		return l.shortage(e, func(other *entry) bool { return stays(other) && !slices.Contains(victims, other) }).Reason == ""
+	}
+	victims := slices.DeleteFunc(slices.Clone(l.entries), func(other *entry) bool { return !e.mayPreempt(other) })
+	if !fitsWithout(victims) {
+		return nil
+	}
+	slices.SortStableFunc(victims, comparePreemption)
+	for _, spared := range slices.Backward(slices.Clone(victims)) {
+		fewer := slices.DeleteFunc(slices.Clone(victims), func(v *entry) bool { return v == spared })
+		if fitsWithout(fewer) {
+			victims = fewer
+		}
+	}
+	return victims
+}
+
+func (e *entry) mayPreempt(other *entry) bool {
+	if other.reservation != reserved || other.granted == nil || other.id.Origin != podspec.SourceAPI {
 		return false
 	}
-	victims := slices.DeleteFunc(slices.Clone(l.entries), func(other *entry) bool {
-		return other.claim != holding || other.granted == nil || other.critical() && other.priority() >= e.priority() || other.id.Origin != podspec.SourceAPI
-	})
-	fits := func(victims []*entry) bool {
-		return l.shortage(e, e.wanted, func(other *entry) bool { return stays(other) && !slices.Contains(victims, other) }).Reason == ""
-	}
-	if !fits(victims) {
-		return false
+	return !other.critical() || other.priority() < e.priority()
+}
+
+// comparePreemption sorts first the pod that is preempted first.
+func comparePreemption(a, b *entry) int {
+	if a.critical() != b.critical() {
+		if a.critical() {
+			return 1
+		}
+		return -1
 	}
 	classes := []v1.PodQOSClass{v1.PodQOSBestEffort, v1.PodQOSBurstable, v1.PodQOSGuaranteed}
 	class := func(e *entry) int { return slices.Index(classes, backend.QOSClass(e.granted)) }
-	slices.SortStableFunc(victims, func(a, b *entry) int {
-		return cmp.Or(firstIf(!a.critical(), !b.critical()), cmp.Compare(class(a), class(b)),
-			a.requests.Memory().Cmp(*b.requests.Memory()), a.requests.Cpu().Cmp(*b.requests.Cpu()))
-	})
-	for _, spared := range slices.Backward(slices.Clone(victims)) {
-		if without := slices.DeleteFunc(slices.Clone(victims), func(v *entry) bool { return v == spared }); fits(without) {
-			victims = without
-		}
-	}
-	lacking := strings.TrimPrefix(l.shortage(e, e.wanted, stays).Reason, "OutOf")
+	return cmp.Or(cmp.Compare(class(a), class(b)), a.requests.Memory().Cmp(*b.requests.Memory()), a.requests.Cpu().Cmp(*b.requests.Cpu()))
+}
+
+// preempt evicts the victims, because of a critical pod's shortage.
+func (l *Ledger) preempt(victims []*entry, shortage lifecycle.Problem) {
 	for _, victim := range victims {
 		l.evict(victim, lifecycle.Evict{
-			Cause: lifecycle.CausePreempted, MaxGrace: anyGrace, Signal: lacking,
+			Cause: lifecycle.CausePreempted, MaxGrace: ownGrace, Signal: strings.TrimPrefix(shortage.Reason, "OutOf"),
 			Problem: lifecycle.Problem{Reason: "Preempting", Message: "Preempted in order to admit critical pod"},
 		})
 	}
-	return true
 }

@@ -11,43 +11,48 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// finding is a pod that a runtime holds and the ledger has no entry for.
-type finding struct {
+// foundPod is a pod that is in a runtime, and that the ledger has no entry for.
+type foundPod struct {
 	id lifecycle.Identity
 	// running is set if the runtime had a sandbox of it when the agent started.
 	running bool
 }
 
-// Listed takes in all that a backend holds. Each of its pods gets its share, even
-// an empty one.
+// Listed takes the list of all that a backend has. Each pod of that backend is told its
+// part of the list, even if that is empty.
 func (l *Ledger) Listed(name string, pods []backend.Pod) []Order {
-	first := !l.runtimes[name]
-	l.runtimes[name] = true
-	before := l.unclaimed
-	l.unclaimed = slices.DeleteFunc(slices.Clone(before), func(f finding) bool { return f.id.Backend == name })
+	first := !l.listedBackends[name]
+	l.listedBackends[name] = true
+	before := l.found
+	l.found = slices.DeleteFunc(slices.Clone(before), func(f foundPod) bool { return f.id.Backend == name })
+	wasRunning := func(uid types.UID) bool {
+		return first || slices.ContainsFunc(before, func(f foundPod) bool { return f.id.UID == uid && f.running })
+	}
 
-	shares := make(map[types.UID]backend.Pod, len(pods))
+	parts := make(map[types.UID]backend.Pod, len(pods))
 	for _, pod := range pods {
 		uid := pod.Ref.UID
-		running := len(pod.Sandboxes) > 0 && (first || slices.ContainsFunc(before, func(f finding) bool { return f.id.UID == uid && f.running }))
+		running := len(pod.Sandboxes) > 0 && wasRunning(uid)
 		if e := l.byUID[uid]; e != nil {
-			shares[uid] = pod
-			e.running = e.running || running && e.id.Backend == name
+			parts[uid] = pod
+			if running && e.id.Backend == name {
+				e.foundRunning = true
+			}
 			continue
 		}
 		id := lifecycle.Identity{UID: uid, Namespace: pod.Ref.Namespace, Name: pod.Ref.Name, Backend: name}
 		for _, s := range pod.Sandboxes {
 			id.Origin = cmp.Or(id.Origin, podspec.Source(s.Origin))
 		}
-		l.unclaimed = append(l.unclaimed, finding{id: id, running: running})
+		l.found = append(l.found, foundPod{id: id, running: running})
 	}
 	for _, e := range l.entries {
 		if e.id.Backend == name {
-			l.tell(e, lifecycle.Relisted{Pod: shares[e.id.UID]})
+			l.tell(e, lifecycle.Relisted{Pod: parts[e.id.UID]})
 		}
 	}
 	l.collectOrphans()
-	return l.settle()
+	return l.admitAndFlush()
 }
 
 // Changed passes on an event of a backend. An unknown pod is left to the next listing.
@@ -68,47 +73,49 @@ func (l *Ledger) Recovered(name string) []Order {
 	return l.flush()
 }
 
-// claimFinding takes a pod off the unclaimed, and reports whether it was running.
-func (l *Ledger) claimFinding(e *entry) bool {
-	i := slices.IndexFunc(l.unclaimed, func(f finding) bool { return f.id.UID == e.id.UID })
+// adoptFound moves what is known of a found pod to its new entry.
+func (l *Ledger) adoptFound(e *entry) {
+	i := slices.IndexFunc(l.found, func(f foundPod) bool { return f.id.UID == e.id.UID })
 	if i < 0 {
-		return false
+		return
 	}
-	f := l.unclaimed[i]
-	l.unclaimed = slices.Delete(l.unclaimed, i, i+1)
-	return f.running && f.id.Backend == e.id.Backend
+	e.foundRunning = l.found[i].running && l.found[i].id.Backend == e.id.Backend
+	l.found = slices.Delete(l.found, i, i+1)
 }
 
-// collectOrphans ends the pods that their sources have had the chance to name.
+// collectOrphans ends the pods that their sources have had the chance to name, and have not.
 func (l *Ledger) collectOrphans() {
-	l.unclaimed = slices.DeleteFunc(l.unclaimed, func(f finding) bool {
+	var undecided []foundPod
+	for _, f := range l.found {
 		if l.byUID[f.id.UID] != nil {
-			return true
+			continue
 		}
-		if !l.disowned(f.id.Origin) {
-			return false
+		if !l.unnamedIsOrphan(f.id.Origin) {
+			undecided = append(undecided, f)
+			continue
 		}
-		l.drop(l.spawn(f.id, nil))
-		return true
-	})
+		orphan := l.spawn(f.id, nil)
+		l.drop(orphan)
+	}
+	l.found = undecided
 	for _, e := range l.entries {
-		if !e.confirmed && !e.gone && l.disowned(e.id.Origin) {
+		if !e.confirmed && !e.gone && l.unnamedIsOrphan(e.id.Origin) {
 			l.drop(e)
 		}
 	}
 }
 
-// disowned reports whether a pod of an origin that no source has named is unwanted.
-// A source waits on no other. A pod of unknown origin waits on all.
-func (l *Ledger) disowned(origin podspec.Source) bool {
+// unnamedIsOrphan reports whether a pod that no source has named is an orphan by now. That is
+// so once its own source has delivered a list or, if the agent has no such source, once all have.
+func (l *Ledger) unnamedIsOrphan(origin podspec.Source) bool {
 	sources := l.config.Sources
 	if slices.Contains(sources, origin) {
-		return l.listed[origin]
+		return l.listedSources[origin]
 	}
-	// Only a cluster node answers for every pod. Any other agent may have been
+	// Only a cluster node is responsible for every pod. Any other agent may have been
 	// started with the wrong flags, and that must stop nothing.
 	if origin != "" && !slices.Contains(sources, podspec.SourceAPI) {
 		return false
 	}
-	return !slices.ContainsFunc(sources, func(kind podspec.Source) bool { return !l.listed[kind] })
+	return l.SourcesListed()
 }

@@ -2,10 +2,17 @@ package ledger
 
 import (
 	"slices"
+	"time"
 
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
+
+// ShutdownStage gives a grace period to the pods of a priority and above, up to the next stage.
+type ShutdownStage struct {
+	Priority int32
+	Grace    time.Duration
+}
 
 // stageOf returns the stage of a shutdown in which a pod is ended.
 func (l *Ledger) stageOf(e *entry) int {
@@ -21,7 +28,7 @@ func (l *Ledger) stageOf(e *entry) int {
 func (l *Ledger) Shutdown(stage int) []Order {
 	l.shuttingDown = true
 	for _, e := range l.entries {
-		if e.holds() && l.stageOf(e) == stage {
+		if e.usesResources() && l.stageOf(e) == stage {
 			e.suspended = e.id.Origin.IsStatic()
 			l.evict(e, lifecycle.Evict{
 				Cause: lifecycle.CauseShutdown, MaxGrace: l.config.Protection.Shutdown[stage].Grace,
@@ -29,12 +36,12 @@ func (l *Ledger) Shutdown(stage int) []Order {
 			})
 		}
 	}
-	return l.settle()
+	return l.admitAndFlush()
 }
 
 // Stopped reports whether no pod of a stage is left running.
 func (l *Ledger) Stopped(stage int) bool {
-	return !slices.ContainsFunc(l.entries, func(e *entry) bool { return e.holds() && l.stageOf(e) == stage })
+	return !slices.ContainsFunc(l.entries, func(e *entry) bool { return e.usesResources() && l.stageOf(e) == stage })
 }
 
 // CancelShutdown admits pods again, and starts the static pods anew.
@@ -45,16 +52,16 @@ func (l *Ledger) CancelShutdown() []Order {
 			l.put(e.id.Origin, e.wanted)
 		}
 	}
-	return l.settle()
+	return l.admitAndFlush()
 }
 
-// turnAway answers a pod that comes during a shutdown. Nothing replaces a static pod,
-// so it only waits.
-func (l *Ledger) turnAway(e *entry) {
+// refuseDuringShutdown rejects a pod that arrives during a shutdown. No controller would
+// replace a static pod, so that only waits.
+func (l *Ledger) refuseDuringShutdown(e *entry) {
 	const message = "the node is shutting down"
 	if e.id.Origin == podspec.SourceAPI {
 		l.reject(e, lifecycle.Problem{Reason: "NodeShutdown", Message: message})
 	} else {
-		l.hold(e, lifecycle.Problem{Message: message})
+		l.postpone(e, lifecycle.Problem{Message: message})
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/ledger"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 	"github.com/keelet/keelet/internal/core/statussync"
@@ -161,8 +162,18 @@ func (s *harness) carryOut(orders []ledger.Order) {
 		case ledger.Forget:
 			delete(a.pods, o.UID)
 			a.publisher.Forget(o.UID)
-		default:
-			s.protect(order)
+		case ledger.Pressure:
+			s.print("node", "conditions %v", o.Conditions)
+		case ledger.Warn:
+			s.print("node", "event %s: %s", o.Reason, o.Message)
+		case ledger.Measure:
+			s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Measured(s.now.Mono, o.Scope, s.stats()) })
+		case ledger.ListImages:
+			s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.ImagesListed(s.now.Mono, s.images, false) })
+		case ledger.RemoveImages:
+			s.removeImages(o.IDs)
+		case ledger.NoPressure, ledger.WatchMemory, ledger.ReadNode:
+			// Transcripts do not show these.
 		}
 	}
 }
@@ -258,7 +269,7 @@ func (s *harness) wait(d time.Duration) {
 				}
 			}
 			if a.tickAt <= s.elapsed {
-				a.tickAt = s.elapsed + ledger.TickPeriod
+				a.tickAt = s.elapsed + eviction.TickPeriod
 				s.carryOut(a.ledger.Tick(s.now.Mono))
 			}
 			if a.relistAt <= s.elapsed {

@@ -49,21 +49,10 @@ func (s *harness) runOnUsage(verb string, args []string, body string) bool {
 	return true
 }
 
-func (s *harness) protect(order ledger.Order) {
-	switch o := order.(type) {
-	case ledger.Pressure:
-		s.print("node", "conditions %v", o.Conditions)
-	case ledger.Warn:
-		s.print("node", "event %s: %s", o.Reason, o.Message)
-	case ledger.Measure:
-		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Measured(s.now.Mono, o.Scope, s.stats()) })
-	case ledger.ListImages:
-		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.ImagesListed(s.now.Mono, s.images, false) })
-	case ledger.RemoveImages:
-		s.print("node", "remove images %v", o.IDs)
-		s.images = slices.DeleteFunc(s.images, func(i backend.StoredImage) bool { return slices.Contains(o.IDs, i.ID) })
-		s.updateLedger((*ledger.Ledger).ImagesRemoved)
-	}
+func (s *harness) removeImages(ids []string) {
+	s.print("node", "remove images %v", ids)
+	s.images = slices.DeleteFunc(s.images, func(i backend.StoredImage) bool { return slices.Contains(ids, i.ID) })
+	s.updateLedger((*ledger.Ledger).ImagesRemoved)
 }
 
 // stats counts a pod's memory and processes while it runs, and its disk until its

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -149,6 +150,10 @@ func (a *agent) obey(orders []ledger.Order) {
 			a.workers = slices.DeleteFunc(a.workers, func(k *worker) bool { return k.pod.uid == o.UID })
 			a.publisher.Forget(o.UID)
 			a.wakePublisher()
+		case ledger.Pressure, ledger.NoPressure, ledger.Warn:
+			// These are only reported on the Node, which the model API server does not keep.
+		case ledger.ReadNode, ledger.WatchMemory, ledger.ListImages, ledger.RemoveImages:
+			panic(fmt.Sprintf("the simulated node is not configured for %T", o))
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/ledger"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
@@ -24,14 +25,14 @@ const (
 )
 
 func protection() ledger.Protection {
-	return ledger.Protection{
-		Thresholds: []ledger.Threshold{
-			{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: nodeMemory / 5}},
-			{Signal: ledger.NodeFSAvailable, Least: ledger.Amount{Quantity: nodeDisk / 5}},
+	policy := eviction.Policy{
+		Thresholds: []eviction.Threshold{
+			{Signal: eviction.MemoryAvailable, Least: eviction.Amount{Quantity: nodeMemory / 5}},
+			{Signal: eviction.NodeFSAvailable, Least: eviction.Amount{Quantity: nodeDisk / 5}},
 		},
 		Transition: pressureTime,
-		Shutdown:   []ledger.ShutdownStage{{Grace: shutdownGrace}},
 	}
+	return ledger.Protection{Policy: policy, Shutdown: []ledger.ShutdownStage{{Grace: shutdownGrace}}}
 }
 
 // hog makes a container take most of the node's memory, until it exits. Static pods are
@@ -80,7 +81,7 @@ func (a *agent) watchPressure() {
 	w := a.world
 	if slices.ContainsFunc(w.schedule.script, func(c cue) bool { return c.deed.name == memoryHog || c.deed.name == deadLayer }) {
 		a.obey(a.ledger.Tick(w.time().Mono))
-		a.after(ledger.TickPeriod, a.watchPressure)
+		a.after(eviction.TickPeriod, a.watchPressure)
 	}
 }
 
@@ -151,7 +152,7 @@ func (w *world) checkEviction(k *worker, in lifecycle.Evict) {
 	case lifecycle.CauseShutdown:
 		justified = k.agent.shuttingDown
 	case lifecycle.CauseEvicted:
-		if in.Signal == string(ledger.NodeFSAvailable) {
+		if in.Signal == string(eviction.NodeFSAvailable) {
 			justified = w.reclaimWasHindered()
 			break
 		}

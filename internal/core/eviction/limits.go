@@ -1,4 +1,4 @@
-package ledger
+package eviction
 
 import (
 	"fmt"
@@ -39,24 +39,26 @@ func diskUsage(stats *backend.PodStats, pod *v1.Pod, on contents) (sum backend.F
 	return sum
 }
 
-// limitedPods returns the pods that have a limit on their use of the disk. No other
+// podsWithLimits returns the pods that have a limit on their use of the disk. No other
 // pod's files are walked while the node has room.
-func (l *Ledger) limitedPods() (uids []types.UID) {
-	for _, e := range l.entries {
-		if e.claim != holding || e.granted == nil || e.critical() {
-			continue
-		}
-		spec := &e.granted.Spec
-		limited := func(c v1.Container) bool {
-			_, ok := c.Resources.Limits[v1.ResourceEphemeralStorage]
-			return ok
-		}
-		if slices.ContainsFunc(spec.Containers, limited) || slices.ContainsFunc(spec.InitContainers, limited) ||
-			slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool { return sizeLimit(&v) > 0 }) {
-			uids = append(uids, e.id.UID)
+func podsWithLimits(pods []Pod) (uids []types.UID) {
+	for _, pod := range pods {
+		if pod.limitsApply() && hasStorageLimit(&pod.Spec.Spec) {
+			uids = append(uids, pod.UID)
 		}
 	}
 	return uids
+}
+
+func (p Pod) limitsApply() bool { return p.Spec != nil && !p.Stopping }
+
+func hasStorageLimit(spec *v1.PodSpec) bool {
+	limited := func(c v1.Container) bool {
+		_, ok := c.Resources.Limits[v1.ResourceEphemeralStorage]
+		return ok
+	}
+	return slices.ContainsFunc(spec.Containers, limited) || slices.ContainsFunc(spec.InitContainers, limited) ||
+		slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool { return sizeLimit(&v) > 0 })
 }
 
 func sizeLimit(v *v1.Volume) int64 {
@@ -66,20 +68,28 @@ func sizeLimit(v *v1.Volume) int64 {
 	return quantity.Value(v.EmptyDir.SizeLimit)
 }
 
-func (l *Ledger) enforceLimits(pods []backend.PodStats) {
-	for i := range pods {
-		e := l.byUID[pods[i].Ref.UID]
-		if e == nil || e.claim != holding || e.granted == nil || e.critical() {
+// enforceLimits evicts each pod that is over one of its own limits.
+func (m *Manager) enforceLimits(stats []backend.PodStats, pods []Pod) {
+	specs := make(map[types.UID]*v1.Pod, len(pods))
+	for _, pod := range pods {
+		if pod.limitsApply() {
+			specs[pod.UID] = pod.Spec
+		}
+	}
+	for i := range stats {
+		uid := stats[i].Ref.UID
+		if specs[uid] == nil {
 			continue
 		}
-		if signal, message := overLimit(&pods[i], e.granted); signal != "" {
-			l.evict(e, lifecycle.Evict{Cause: lifecycle.CauseOverLimit, Signal: signal, Problem: lifecycle.Problem{Reason: "Evicted", Message: message}})
+		if signal, message := overLimit(&stats[i], specs[uid]); signal != "" {
+			m.emit(Evict{uid, lifecycle.Evict{Cause: lifecycle.CauseOverLimit, Signal: signal, Problem: lifecycle.Problem{Reason: "Evicted", Message: message}}})
+			delete(specs, uid)
 		}
 	}
 }
 
-// overLimit says which of its limits a pod has passed, if any. A count that is not
-// finished is a lower bound, and so it is proof enough.
+// overLimit says which of its limits a pod has exceeded, if any. A count that is not
+// finished is a lower bound, so it is enough to show that.
 func overLimit(stats *backend.PodStats, pod *v1.Pod) (signal, message string) {
 	for _, v := range pod.Spec.Volumes {
 		limit := sizeLimit(&v)
@@ -92,7 +102,7 @@ func overLimit(stats *backend.PodStats, pod *v1.Pod) (signal, message string) {
 	if limited && quantity.FromCounter(diskUsage(stats, pod, everything).Used) > quantity.Value(&limit) {
 		return "ephemeralpodfs.limit", fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %v. ", &limit)
 	}
-	// As with the kubelet, an init container that is no sidecar has only the pod's limit.
+	// As with the kubelet, an init container that is not a sidecar is held only to the pod's limit.
 	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c v1.Container) bool {
 		return c.RestartPolicy == nil || *c.RestartPolicy != v1.ContainerRestartPolicyAlways
 	})

@@ -1,4 +1,4 @@
-package ledger
+package eviction
 
 import (
 	"fmt"
@@ -13,9 +13,9 @@ import (
 
 // explainEviction returns the message of an eviction and the annotations of its event.
 // Tools parse both, so they have the kubelet's form.
-func explainEviction(a *alarm, victim candidate) (string, map[string]string) {
-	name, format, pod := a.Signal.resource(), a.Signal.format, victim.granted
-	message := fmt.Sprintf("The node was low on resource: %s. Threshold quantity: %s, available: %s. ", name, format(a.threshold), format(a.left))
+func explainEviction(t *thresholdState, victim candidate) (string, map[string]string) {
+	name, format, pod := t.Signal.resource(), t.Signal.format, victim.Spec
+	message := fmt.Sprintf("The node was low on resource: %s. Threshold quantity: %s, available: %s. ", name, format(t.minimum), format(t.available))
 	if victim.stats == nil {
 		return message, nil
 	}
@@ -38,7 +38,7 @@ func explainEviction(a *alarm, victim candidate) (string, map[string]string) {
 	}
 	annotations["offending_containers"], annotations["offending_containers_usage"] = strings.Join(offenders, ","), strings.Join(usages, ",")
 	if details == "" {
-		details = fmt.Sprintf("The pod was using %s, request is %s. ", format(victim.used), format(victim.asked))
+		details = fmt.Sprintf("The pod was using %s, request is %s. ", format(victim.used), format(victim.requested))
 	}
 	return message + details, annotations
 }

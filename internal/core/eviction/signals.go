@@ -1,4 +1,4 @@
-package ledger
+package eviction
 
 import (
 	"cmp"
@@ -8,6 +8,26 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/quantity"
+)
+
+// Signal names something that can run out, as the kubelet does.
+type Signal string
+
+// The signals.
+const (
+	MemoryAvailable Signal = "memory.available"
+	// PodMemoryAvailable is what is left of the bound on all pods together. The hard
+	// threshold of MemoryAvailable applies to it too.
+	PodMemoryAvailable Signal = "allocatableMemory.available"
+	NodeFSAvailable    Signal = "nodefs.available"
+	NodeFSInodesFree   Signal = "nodefs.inodesFree"
+	ImageFSAvailable   Signal = "imagefs.available"
+	ImageFSInodesFree  Signal = "imagefs.inodesFree"
+	PIDAvailable       Signal = "pid.available"
+	// These two are about a filesystem that holds writable layers and no images. The
+	// thresholds of the node's filesystem apply to it.
+	ContainerFSAvailable  Signal = "containerfs.available"
+	ContainerFSInodesFree Signal = "containerfs.inodesFree"
 )
 
 func (s Signal) condition() v1.NodeConditionType {
@@ -34,7 +54,7 @@ func (s Signal) resource() v1.ResourceName {
 	}
 }
 
-// filesystem returns the one that a signal of the disk is about, or nil.
+// filesystem returns the filesystem that a signal of the disk is about, or nil.
 func (s Signal) filesystem(node *backend.NodeStats) *backend.FilesystemStats {
 	switch s {
 	case NodeFSAvailable, NodeFSInodesFree:
@@ -73,7 +93,7 @@ func (s Signal) scope() Scope {
 }
 
 // read returns what is left and the capacity, which is zero if it was not measured.
-func (s Signal) read(node *backend.NodeStats) (left, capacity int64) {
+func (s Signal) read(node *backend.NodeStats) (available, capacity int64) {
 	count, fs := quantity.FromCounter, s.filesystem(node)
 	switch {
 	case s == MemoryAvailable:

@@ -1,6 +1,7 @@
-package ledger_test
+package eviction_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -9,86 +10,90 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/base/podspec"
-	"github.com/keelet/keelet/internal/core/ledger"
+	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// rig answers a ledger's orders at once, from fixed stats.
+// rig answers a manager's actions at once, from fixed stats.
 type rig struct {
-	*ledger.Ledger
+	*eviction.Manager
 	t      *testing.T
 	now    lifecycle.Instant
+	pods   []eviction.Pod
 	stats  backend.Stats
 	images []backend.StoredImage
 
 	victims   []string
 	evictions []lifecycle.Evict
-	others    []ledger.Order
+	actions   []eviction.Action
 }
 
-func newRig(t *testing.T, protection ledger.Protection) *rig {
-	c := config(podspec.SourceAPI)
-	c.Protection, c.Backends = protection, map[string]ledger.Backend{"": {CollectsImages: true}}
-	r := &rig{t: t, now: 1}
-	r.Ledger, _ = ledger.New(c, nil)
-	n := node()
-	n.Status.Allocatable = nil
-	r.SetNode(n)
-	r.Listed("", nil)
-	return r
+func newRig(t *testing.T, policy eviction.Policy) *rig {
+	return &rig{Manager: eviction.New(policy, true), t: t, now: 1}
 }
 
-func hard(signal ledger.Signal, least int64) ledger.Protection {
-	return ledger.Protection{Thresholds: []ledger.Threshold{{Signal: signal, Least: ledger.Amount{Quantity: least}}}}
+func hard(signal eviction.Signal, least int64) eviction.Policy {
+	return eviction.Policy{Thresholds: []eviction.Threshold{{Signal: signal, Least: eviction.Amount{Quantity: least}}}}
+}
+
+func (r *rig) addUnmeasured(name, spec string) {
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	if err := yaml.UnmarshalStrict([]byte(spec), &pod.Spec); err != nil {
+		r.t.Fatal(err)
+	}
+	if pod.Spec.Containers == nil {
+		pod.Spec.Containers = []v1.Container{{Name: "app"}}
+	}
+	r.pods = append(r.pods, eviction.Pod{UID: types.UID(name), Spec: pod, Priority: *cmp.Or(pod.Spec.Priority, new(int32))})
 }
 
 func (r *rig) add(name, spec string, stats backend.PodStats) {
-	r.Put(podspec.SourceAPI, pod(r.t, name, spec))
+	r.addUnmeasured(name, spec)
 	stats.Ref.UID = types.UID(name)
 	r.stats.Pods = append(r.stats.Pods, stats)
 }
 
-func (r *rig) obey(orders []ledger.Order) {
-	for _, order := range orders {
-		switch o := order.(type) {
-		case ledger.Measure:
-			r.obey(r.Measured(r.now, o.Scope, &r.stats))
-			continue
-		case ledger.ListImages:
-			r.obey(r.ImagesListed(r.now, r.images, false))
-		case ledger.RemoveImages:
-			r.obey(r.ImagesRemoved())
-		case ledger.Tell:
-			switch in := o.Input.(type) {
-			case lifecycle.ReclaimDisk:
-				r.obey(r.Notice(o.UID, lifecycle.NothingToReclaim))
-			case lifecycle.Evict:
-				r.victims, r.evictions = append(r.victims, string(o.UID)), append(r.evictions, in)
-				r.obey(r.Notice(o.UID, lifecycle.ResourcesFreed))
-				r.obey(r.Notice(o.UID, lifecycle.StorageFreed))
-			}
+func (r *rig) execute(actions []eviction.Action) {
+	for _, action := range actions {
+		switch a := action.(type) {
+		case eviction.Measure:
+			r.execute(r.Measured(r.now, a.Scope, &r.stats, r.pods))
+		case eviction.ListImages:
+			r.execute(r.ImagesListed(r.now, r.images, false))
+		case eviction.RemoveImages:
+			r.actions = append(r.actions, a)
+			r.execute(r.ImagesRemoved())
+		case eviction.CollectContainers:
+			r.execute(r.ContainersCollected(a.UID, false))
+		case eviction.Evict:
+			r.victims, r.evictions = append(r.victims, string(a.UID)), append(r.evictions, a.Evict)
+			r.pods = slices.DeleteFunc(r.pods, func(pod eviction.Pod) bool { return pod.UID == a.UID })
+			r.execute(r.PodStopped(a.UID))
+		case eviction.WatchMemory, eviction.Pressure, eviction.NoPressure, eviction.Warn:
+			r.actions = append(r.actions, a)
 		}
-		r.others = append(r.others, order)
 	}
 }
 
 // tick returns the pods that have been evicted so far, in order.
 func (r *rig) tick(times int) string {
 	for range times {
-		r.obey(r.Tick(r.now))
-		r.now = r.now.Add(ledger.TickPeriod)
+		r.execute(r.Tick(r.now, r.pods))
+		r.now = r.now.Add(eviction.TickPeriod)
 	}
 	return strings.Join(r.victims, " ")
 }
 
-func last[T ledger.Order](r *rig) (found T) {
-	for _, order := range r.others {
-		if o, ok := order.(T); ok {
-			found = o
+func last[T eviction.Action](r *rig) (found T) {
+	for _, action := range r.actions {
+		if a, ok := action.(T); ok {
+			found = a
 		}
 	}
 	return found
@@ -126,44 +131,45 @@ func disk(device string, left uint64) *backend.FilesystemStats {
 const scratch = "\nvolumes: [{name: scratch, emptyDir: {}}]"
 
 func TestRankingForMemory(t *testing.T) {
-	r := newRig(t, hard(ledger.MemoryAvailable, 100))
+	r := newRig(t, hard(eviction.MemoryAvailable, 100))
 	r.stats.Node.Memory = &backend.MemoryStats{Limit: 1000, WorkingSet: 950}
-	r.Put(podspec.SourceAPI, pod(t, "no-sandbox", ""))
-	r.add("vast-request", resources("requests: {memory: 10E}"), inMemory(900))
+	r.addUnmeasured("no-sandbox", "")
+	r.add("huge-request", resources("requests: {memory: 10E}"), inMemory(900))
 	r.add("within", resources("requests: {memory: 500}"), inMemory(400))
 	r.add("within-overhead", resources("requests: {memory: 100}")+"\noverhead: {memory: 100}\npriority: -1", inMemory(150))
 	r.add("important", "priority: 1", inMemory(800))
 	r.add("only-overhead", "overhead: {memory: 100}", inMemory(20))
 	r.add("most-excess", resources("requests: {memory: 10}"), inMemory(300))
 	r.add("most-use", resources("requests: {memory: 500}"), inMemory(600))
-	r.add("critical", "priority: 2000000000", inMemory(900))
-	same(t, "order", r.tick(1), "most-excess most-use only-overhead important within-overhead within vast-request no-sandbox")
+	r.add("exempt", "", inMemory(900))
+	r.pods[len(r.pods)-1].Spec = nil
+	same(t, "order", r.tick(1), "most-excess most-use only-overhead important within-overhead within huge-request no-sandbox")
 }
 
 func TestRankingForProcessesGoesByPriorityFirst(t *testing.T) {
-	r := newRig(t, hard(ledger.PIDAvailable, 2000))
+	r := newRig(t, hard(eviction.PIDAvailable, 2000))
 	r.stats.Node.MaxProcesses, r.stats.Node.Processes = 4000, new(uint64(2976))
 	for name, count := range map[string]uint64{"few": 1, "many": 9} {
 		r.add(name, "", backend.PodStats{Usage: backend.Usage{Processes: &count}})
 	}
-	r.add("humble", "priority: -1", backend.PodStats{})
-	same(t, "order", r.tick(1), "humble many few")
+	r.add("unimportant", "priority: -1", backend.PodStats{})
+	same(t, "order", r.tick(1), "unimportant many few")
 	same(t, "message", r.evictions[1].Message, "The node was low on resource: pids. Threshold quantity: 2k, available: 1024. The pod was using 9, request is 0. ")
 }
 
 func TestRankingForADiskCountsWhatIsOnIt(t *testing.T) {
 	for name, c := range map[string]struct {
-		threshold           ledger.Signal
+		threshold           eviction.Signal
 		node, image, layers *backend.FilesystemStats
 		signal, first       string
 		purges              bool
 	}{
-		"one disk":          {ledger.NodeFSAvailable, disk("a", 1), disk("a", 1), nil, "nodefs.available", "both", true},
-		"one disk's inodes": {ledger.ImageFSInodesFree, disk("a", 1), disk("a", 1), nil, "imagefs.inodesFree", "both", true},
-		"the node's own":    {ledger.NodeFSAvailable, disk("a", 1), disk("b", 1), nil, "nodefs.available", "files", false},
-		"the images' own":   {ledger.ImageFSAvailable, disk("a", 1), disk("b", 1), nil, "imagefs.available", "layer", true},
-		"node and layers":   {ledger.NodeFSAvailable, disk("a", 1), disk("b", 1), disk("a", 1), "nodefs.available", "both", false},
-		"the layers' own":   {ledger.NodeFSAvailable, disk("a", 500), disk("b", 1), disk("c", 1), "containerfs.available", "layer", false},
+		"one disk":          {eviction.NodeFSAvailable, disk("a", 1), disk("a", 1), nil, "nodefs.available", "both", true},
+		"one disk's inodes": {eviction.ImageFSInodesFree, disk("a", 1), disk("a", 1), nil, "imagefs.inodesFree", "both", true},
+		"the node's own":    {eviction.NodeFSAvailable, disk("a", 1), disk("b", 1), nil, "nodefs.available", "files", false},
+		"the images' own":   {eviction.ImageFSAvailable, disk("a", 1), disk("b", 1), nil, "imagefs.available", "layer", true},
+		"node and layers":   {eviction.NodeFSAvailable, disk("a", 1), disk("b", 1), disk("a", 1), "nodefs.available", "both", false},
+		"the layers' own":   {eviction.NodeFSAvailable, disk("a", 500), disk("b", 1), disk("c", 1), "containerfs.available", "layer", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, hard(c.threshold, 100))
@@ -175,13 +181,13 @@ func TestRankingForADiskCountsWhatIsOnIt(t *testing.T) {
 			r.add("in-memory", "volumes: [{name: scratch, emptyDir: {medium: Memory}}]", onDisk(0, 0, 900))
 			same(t, "victim", r.tick(1), c.first)
 			same(t, "signal", r.evictions[0].Signal, c.signal)
-			same(t, "images went first", len(last[ledger.RemoveImages](r).IDs) > 0, c.purges)
+			same(t, "images went first", len(last[eviction.RemoveImages](r).IDs) > 0, c.purges)
 		})
 	}
 }
 
 func TestEvictionWaitsSomeRoundsForACountToFinish(t *testing.T) {
-	r := newRig(t, hard(ledger.NodeFSAvailable, 100))
+	r := newRig(t, hard(eviction.NodeFSAvailable, 100))
 	r.stats.Node.Filesystem = disk("a", 1)
 	r.add("counted", scratch, onDisk(1, 0, 50))
 	r.add("slow", scratch, onDisk(1, 0, 10))
@@ -191,7 +197,7 @@ func TestEvictionWaitsSomeRoundsForACountToFinish(t *testing.T) {
 }
 
 func TestEvictionIsExplainedAsByTheKubelet(t *testing.T) {
-	r := newRig(t, hard(ledger.MemoryAvailable, 100<<20))
+	r := newRig(t, hard(eviction.MemoryAvailable, 100<<20))
 	r.stats.Node.Memory = &backend.MemoryStats{Limit: 1 << 30, WorkingSet: 1000 << 20}
 	stats := inMemory(9 << 20)
 	for name, used := range map[string]uint64{"side": 2 << 20, "modest": 1} {
@@ -219,23 +225,23 @@ func TestWhatCrossesAThresholdOfMemory(t *testing.T) {
 	pool := backend.NodeStats{Usage: backend.Usage{Memory: roomy}, HugePagePool: 500}
 	for name, c := range map[string]struct {
 		node   backend.NodeStats
-		change func(*ledger.Protection)
+		change func(*eviction.Policy)
 		want   string
 	}{
-		"huge pages":               {pool, func(*ledger.Protection) {}, "memory.available 0s"},
-		"huge pages taken as free": {pool, func(p *ledger.Protection) { p.CountHugePagesAsFree = true }, ""},
-		"a share of the rest":      {pool, func(p *ledger.Protection) { p.Thresholds[0].Least = ledger.Amount{Percent: 9} }, ""},
-		"soft":                     {pool, func(p *ledger.Protection) { p.Thresholds[0].Soft, p.Thresholds[0].Grace = true, 1 }, "memory.available 1m0s"},
-		"soft without a period":    {pool, func(p *ledger.Protection) { p.Thresholds[0].Soft = true }, "memory.available 0s"},
-		"a vast reclaim":           {pool, func(p *ledger.Protection) { p.Thresholds[0].MinReclaim.Quantity = math.MaxInt64 }, "memory.available 0s"},
-		"allocatable":              {fullPods, func(*ledger.Protection) {}, "allocatableMemory.available 0s"},
-		"allocatable, ignored":     {fullPods, func(p *ledger.Protection) { p.IgnoreAllocatable = true }, ""},
-		"allocatable, soft":        {fullPods, func(p *ledger.Protection) { p.Thresholds[0].Soft, p.Thresholds[0].Grace = true, 1 }, ""},
+		"huge pages":               {pool, func(*eviction.Policy) {}, "memory.available 0s"},
+		"huge pages taken as free": {pool, func(p *eviction.Policy) { p.CountHugePagesAsFree = true }, ""},
+		"a share of the rest":      {pool, func(p *eviction.Policy) { p.Thresholds[0].Least = eviction.Amount{Percent: 9} }, ""},
+		"soft":                     {pool, func(p *eviction.Policy) { p.Thresholds[0].Soft, p.Thresholds[0].Grace = true, 1 }, "memory.available 1m0s"},
+		"soft without a period":    {pool, func(p *eviction.Policy) { p.Thresholds[0].Soft = true }, "memory.available 0s"},
+		"a huge reclaim":           {pool, func(p *eviction.Policy) { p.Thresholds[0].MinReclaim.Quantity = math.MaxInt64 }, "memory.available 0s"},
+		"allocatable":              {fullPods, func(*eviction.Policy) {}, "allocatableMemory.available 0s"},
+		"allocatable, ignored":     {fullPods, func(p *eviction.Policy) { p.IgnoreAllocatable = true }, ""},
+		"allocatable, soft":        {fullPods, func(p *eviction.Policy) { p.Thresholds[0].Soft, p.Thresholds[0].Grace = true, 1 }, ""},
 	} {
-		protection := hard(ledger.MemoryAvailable, 100)
-		protection.MaxPodGrace = time.Minute
-		c.change(&protection)
-		r := newRig(t, protection)
+		policy := hard(eviction.MemoryAvailable, 100)
+		policy.MaxPodGrace = time.Minute
+		c.change(&policy)
+		r := newRig(t, policy)
 		r.stats.Node = c.node
 		r.add("a", "", inMemory(450))
 		var got string
@@ -247,20 +253,20 @@ func TestWhatCrossesAThresholdOfMemory(t *testing.T) {
 }
 
 func TestMemoryIsWatchedUpToTheNextThreshold(t *testing.T) {
-	protection := hard(ledger.MemoryAvailable, 100)
-	protection.WatchMemory = true
-	protection.Thresholds = append(protection.Thresholds, ledger.Threshold{Signal: ledger.MemoryAvailable, Least: ledger.Amount{Quantity: 300}, Soft: true, Grace: time.Hour})
-	r := newRig(t, protection)
+	policy := hard(eviction.MemoryAvailable, 100)
+	policy.WatchMemory = true
+	policy.Thresholds = append(policy.Thresholds, eviction.Threshold{Signal: eviction.MemoryAvailable, Least: eviction.Amount{Quantity: 300}, Soft: true, Grace: time.Hour})
+	r := newRig(t, policy)
 	memory := &backend.MemoryStats{Limit: 1000, WorkingSet: 500}
 	r.stats.Node.Memory = memory
 	r.add("a", "", inMemory(1))
 	r.tick(1)
-	same(t, "up to the soft one", last[ledger.WatchMemory](r).Headroom, backend.MemoryHeadroom{Node: 201})
+	same(t, "up to the soft one", last[eviction.WatchMemory](r).Headroom, backend.MemoryHeadroom{Node: 201})
 	memory.WorkingSet = 750
-	r.obey(r.MemoryGrew())
-	same(t, "up to the hard one", last[ledger.WatchMemory](r).Headroom, backend.MemoryHeadroom{Node: 151})
+	r.execute(r.MemoryGrew())
+	same(t, "up to the hard one", last[eviction.WatchMemory](r).Headroom, backend.MemoryHeadroom{Node: 151})
 	memory.WorkingSet = 901
-	r.obey(r.MemoryGrew())
+	r.execute(r.MemoryGrew())
 	same(t, "victims without a tick", r.tick(0), "a")
 }
 
@@ -283,11 +289,11 @@ func TestStorageLimits(t *testing.T) {
 		"a sidecar":         {"initContainers: [{name: app, restartPolicy: Always, " + limit("10") + "}]\ncontainers: [" + roomy + "]", onDisk(11, 0, 0), "ephemeralcontainerfs.limit"},
 		"an init container": {"initContainers: [{name: app, " + limit("10") + "}]\ncontainers: [" + roomy + "]", onDisk(11, 0, 0), ""},
 		"a volume":          {"volumes: [{name: scratch, emptyDir: {sizeLimit: 10}}]", onDisk(0, 0, 11), "emptydirfs.limit"},
-		"a vast limit":      {"containers: [{name: app, " + limit("20E") + "}]", onDisk(11, 0, 0), ""},
-		"a vast sum":        {"containers: [{name: app, " + limit("7Ei") + "}, {name: b, " + limit("7Ei") + "}]", onDisk(11, 0, 0), ""},
-		"a vast volume":     {"volumes: [{name: scratch, emptyDir: {sizeLimit: '18446744073709551617'}}]", onDisk(0, 0, 11), ""},
+		"a huge limit":      {"containers: [{name: app, " + limit("20E") + "}]", onDisk(11, 0, 0), ""},
+		"a huge sum":        {"containers: [{name: app, " + limit("7Ei") + "}, {name: b, " + limit("7Ei") + "}]", onDisk(11, 0, 0), ""},
+		"a huge volume":     {"volumes: [{name: scratch, emptyDir: {sizeLimit: '18446744073709551617'}}]", onDisk(0, 0, 11), ""},
 	} {
-		r := newRig(t, ledger.Protection{StorageLimits: true})
+		r := newRig(t, eviction.Policy{StorageLimits: true})
 		r.add("a", c.spec, c.stats)
 		var got string
 		if r.tick(1) != "" {
@@ -302,21 +308,10 @@ func TestImagesAreCollectedByTheKubeletsPercentage(t *testing.T) {
 		capacity, available uint64
 		want                int
 	}{{1000, 160, 0}, {1000, 159, 1}, {math.MaxUint64, math.MaxUint64, 0}, {1 << 62, 1 << 61, 0}, {1 << 62, 1 << 50, 2}} {
-		r := newRig(t, ledger.Protection{Images: ledger.ImagePolicy{HighPercent: 85, LowPercent: 80}})
+		r := newRig(t, eviction.Policy{Images: eviction.ImagePolicy{HighPercent: 85, LowPercent: 80}})
 		r.stats.Node.ImageFilesystem = &backend.FilesystemStats{Capacity: c.capacity, Available: c.available}
 		r.images = []backend.StoredImage{{ID: "a", Size: 41}, {ID: "b", Size: 41}}
 		r.tick(2)
-		same(t, fmt.Sprint(c), len(last[ledger.RemoveImages](r).IDs), c.want)
-	}
-}
-
-func TestImagesOfPodsThatMayStillStartAreNeeded(t *testing.T) {
-	r := newRig(t, ledger.Protection{Images: ledger.ImagePolicy{MaxAge: time.Hour}})
-	r.Put(podspec.SourceAPI, pod(t, "a", "initContainers: [{name: i, image: init}]\ncontainers: [{name: app, image: app}]\nvolumes: [{name: v, image: {reference: data}}]"))
-	r.Put(podspec.SourceAPI, pod(t, "finished", "containers: [{name: app, image: old}]"))
-	r.Notice("finished", lifecycle.ResourcesFreed)
-	r.tick(1)
-	if needed := last[ledger.ListImages](r).Needed; !slices.Equal(needed, []string{"app", "data", "init"}) {
-		t.Errorf("needed: %v", needed)
+		same(t, fmt.Sprint(c), len(last[eviction.RemoveImages](r).IDs), c.want)
 	}
 }

@@ -14,20 +14,20 @@ func TestAPodIsRejectedOnlyOnAFreshNode(t *testing.T) {
 	l, _ := ledger.New(settings, nil)
 	l.SetNode(node())
 	l.Listed("", nil)
-	step := func(orders []ledger.Order, verdicts string, reads bool) {
+	step := func(orders []ledger.Order, decisions string, reads bool) {
 		t.Helper()
-		expect(t, orders, verdicts)
+		expect(t, orders, decisions)
 		if got := slices.ContainsFunc(orders, func(o ledger.Order) bool { return o == ledger.ReadNode{} }); got != reads {
-			t.Errorf("with %q, a read of the Node: %t", verdicts, got)
+			t.Errorf("with %q, a read of the Node: %t", decisions, got)
 		}
 	}
 	step(l.Put(podspec.SourceAPI, pod(t, "early", "nodeSelector: {disk: fast}")), "early held", true)
-	step(l.Put(podspec.SourceAPI, pod(t, "stray", "{nodeSelector: {disk: slow}, "+cpu("2")+"}")), "stray held", false)
+	step(l.Put(podspec.SourceAPI, pod(t, "misfit", "{nodeSelector: {disk: slow}, "+cpu("2")+"}")), "misfit held", false)
 	step(l.Put(podspec.SourceAPI, pod(t, "plain", cpu("2"))), "plain admitted", false)
 
 	labelled := node()
 	labelled.Labels["disk"] = "fast"
 	step(l.SetNode(labelled), "early admitted", false)
 	step(l.NodeRead(), "", true)
-	step(l.NodeRead(), "stray rejected NodeAffinity", false)
+	step(l.NodeRead(), "misfit rejected NodeAffinity", false)
 }
