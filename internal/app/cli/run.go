@@ -133,7 +133,7 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	defer processes.Close()
 	containers, err := cri.New(cri.Options{
 		Endpoint: cmp.Or(f.endpoint, os.Getenv(endpointVariable)), RootDir: filepath.Join(work, "cri"),
-		Owner: dir, CgroupDriver: f.cgroupDriver, Log: log,
+		Standalone: true, Owner: dir, CgroupDriver: f.cgroupDriver, Log: log,
 	})
 	if err != nil {
 		return err

@@ -63,5 +63,5 @@ func (b *Backend) isDevice(name v1.ResourceName) bool {
 	if !strings.Contains(string(name), "/") || strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix) {
 		return strings.HasPrefix(string(name), "deviceclass.resource.kubernetes.io/")
 	}
-	return b.isGuest() || slices.Contains(b.devices(), name)
+	return b.opts.Standalone || slices.Contains(b.devices(), name)
 }

@@ -107,7 +107,7 @@ func open(opts Options, m *machine) (*Backend, error) {
 	b.background.Go(func() { b.rotator.run(b.life) })
 	b.devices = sync.OnceValue(b.ForeignDevices)
 	b.shareRoot = sync.OnceFunc(func() {
-		if b.isGuest() {
+		if b.opts.Standalone {
 			return
 		}
 		if err := errors.Join(os.MkdirAll(opts.RootDir, 0o750), m.share(opts.RootDir)); err != nil {
@@ -132,7 +132,7 @@ func (b *Backend) Close() error {
 	}
 
 	var err error
-	if p := b.met.Load(); p != nil && p.cgroups != nil && b.isGuest() {
+	if p := b.met.Load(); p != nil && p.cgroups != nil && b.opts.Standalone {
 		err = p.cgroups.RemoveIfEmpty(ctx)
 	}
 	return errors.Join(err, b.hangUp())

@@ -20,8 +20,8 @@ func (b *Backend) cgroupTree(driver string) *cgroup.Tree {
 		Reserved:        map[string]cgroup.Limits{},
 		Observe:         b.opts.ObserveCgroup,
 	}
-	if b.isGuest() {
-		config.Name = b.guestCgroup()
+	if b.opts.Standalone {
+		config.Name = b.standaloneCgroup()
 	}
 	if percent := b.opts.Memory.ReservePercent; percent != nil {
 		config.ReservePercent, config.ReserveFrom = *percent, b.unreservedMemory()

@@ -10,12 +10,12 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// specChecker is a guest with no connection, which is all that admission needs.
+// specChecker is a standalone backend with no connection, which is all that admission needs.
 var specChecker = sync.OnceValue(func() *Backend {
-	return &Backend{opts: Options{Owner: "check"}, machine: inspectMachine("/"), devices: func() []v1.ResourceName { return nil }}
+	return &Backend{opts: Options{Standalone: true}, machine: inspectMachine("/"), devices: func() []v1.ResourceName { return nil }}
 })
 
-// Check returns what a backend with an Owner and otherwise default options would refuse
+// Check returns what a standalone backend with default options would refuse
 // of a pod on this machine, at admission or later. It looks for no runtime. The pod
 // needs a UID.
 func Check(pod *v1.Pod) error {

@@ -9,8 +9,8 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// ListImages implements [backend.ImageCollector]. A guest shares the runtime's
-// images with others whom it cannot see, so to a guest all are in use.
+// ListImages implements [backend.ImageCollector]. A standalone backend shares the
+// runtime's images with users that it cannot see, so it reports all as in use.
 func (b *Backend) ListImages(ctx context.Context) ([]backend.StoredImage, error) {
 	listed, err := b.images.ListImages(ctx, &runtimeapi.ListImagesRequest{})
 	if err != nil {
@@ -22,7 +22,7 @@ func (b *Backend) ListImages(ctx context.Context) ([]backend.StoredImage, error)
 	}
 	stored := make([]backend.StoredImage, len(listed.Images))
 	for i, image := range listed.Images {
-		stored[i] = backend.StoredImage{ID: image.Id, Size: image.Size, InUse: b.isGuest() || used.include(image)}
+		stored[i] = backend.StoredImage{ID: image.Id, Size: image.Size, InUse: b.opts.Standalone || used.include(image)}
 	}
 	return stored, nil
 }
@@ -31,8 +31,8 @@ func (b *Backend) ListImages(ctx context.Context) ([]backend.StoredImage, error)
 // image under a container, so one that has come into use since it was listed is
 // refused here.
 func (b *Backend) RemoveImage(ctx context.Context, id string) error {
-	if b.isGuest() {
-		return backend.Errorf(backend.ErrPermanent, "a guest of the runtime removes no images")
+	if b.opts.Standalone {
+		return backend.Errorf(backend.ErrPermanent, "a standalone backend removes no images")
 	}
 	spec := &runtimeapi.ImageSpec{Image: id}
 	status, err := b.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec})

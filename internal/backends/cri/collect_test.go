@@ -33,8 +33,8 @@ func TestOnlyUnusedImagesAreRemoved(t *testing.T) {
 			removed = append(removed, request.(*runtimeapi.RemoveImageRequest).Image.Image)
 			return &runtimeapi.RemoveImageResponse{}, nil
 		})
-		guest := r.open(Options{Owner: "guest"})
-		_, err := createFirst(t, guest, podOf(t, `{volumes: [{name: v, image: {reference: "data:1"}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`),
+		standalone := r.open(Options{Standalone: true, Owner: "run"})
+		_, err := createFirst(t, standalone, podOf(t, `{volumes: [{name: v, image: {reference: "data:1"}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`),
 			backend.Image{ID: "sha256:busybox"})
 		check(t, err)
 
@@ -44,7 +44,7 @@ func TestOnlyUnusedImagesAreRemoved(t *testing.T) {
 			equal(t, image.ID+" is in use", image.InUse, image.ID != "unused")
 			equal(t, image.ID+" is refused", r.RemoveImage(t.Context(), image.ID) != nil, image.InUse)
 		}
-		fails(t, guest.RemoveImage(t.Context(), "unused"), backend.ErrPermanent)
+		fails(t, standalone.RemoveImage(t.Context(), "unused"), backend.ErrPermanent)
 		equal(t, "removed", removed, []string{"unused"})
 	})
 }

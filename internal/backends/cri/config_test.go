@@ -249,11 +249,13 @@ func TestAdmit(t *testing.T) {
 
 func TestBadOptionsNameTheirCause(t *testing.T) {
 	for cause, opts := range map[string]Options{
-		"tcp://":        {Endpoint: "tcp://localhost:1"},
-		"cgroup driver": {CgroupDriver: "none"},
-		"cgroup root":   {CgroupRoot: "/a/../.."},
-		"quota period":  {CPUQuotaPeriod: 1},
-		"vm.swappiness": {AllowedUnsafeSysctls: []string{"vm.swappiness"}},
+		"tcp://":         {Endpoint: "tcp://localhost:1"},
+		"needs an owner": {Standalone: true},
+		"must have none": {Owner: "run"},
+		"cgroup driver":  {CgroupDriver: "none"},
+		"cgroup root":    {CgroupRoot: "/a/../.."},
+		"quota period":   {CPUQuotaPeriod: 1},
+		"vm.swappiness":  {AllowedUnsafeSysctls: []string{"vm.swappiness"}},
 	} {
 		opts.RootDir = t.TempDir()
 		_, err := open(opts, inspectMachine(opts.RootDir))

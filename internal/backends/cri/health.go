@@ -87,7 +87,7 @@ func unmet(health *runtimeapi.StatusResponse, condition string) string {
 
 func (b *Backend) networkProblem(health *runtimeapi.StatusResponse) string {
 	problem := unmet(health, runtimeapi.NetworkReady)
-	if problem == "" || !b.isGuest() {
+	if problem == "" || !b.opts.Standalone {
 		return problem
 	}
 	return "the container runtime has no pod network: install the CNI plugins (package containernetworking-plugins) " +

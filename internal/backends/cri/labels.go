@@ -38,7 +38,7 @@ func (b *Backend) labels(pod backend.PodRef, others map[string]string) map[strin
 	maps.Copy(labels, others)
 	labels[labelPodName], labels[labelPodNamespace], labels[labelPodUID] = pod.Name, pod.Namespace, string(pod.UID)
 	delete(labels, labelOwner)
-	if b.isGuest() {
+	if b.opts.Standalone {
 		labels[labelOwner] = b.opts.Owner
 	}
 	return labels

@@ -28,7 +28,7 @@ type listed[T any] struct {
 func (b *Backend) list(ctx context.Context, uid types.UID) (listing, error) {
 	p, err := b.meet(ctx)
 	if err != nil {
-		if b.isStranger() && ctx.Err() == nil {
+		if b.hasNeverReachedRuntime() && ctx.Err() == nil {
 			return listing{}, nil
 		}
 		return listing{}, err

@@ -34,10 +34,10 @@ type Options struct {
 	// RootDir holds each pod's volumes and files, under pods/UID.
 	RootDir string
 	// LogDir holds containers' logs. Default /var/log/pods on a node, and
-	// RootDir/logs with an Owner.
+	// RootDir/logs if Standalone.
 	LogDir string
 	// LogLinkDir holds a link to each log, for log shippers. Default
-	// /var/log/containers on a node, and no links with an Owner.
+	// /var/log/containers on a node, and no links if Standalone.
 	LogLinkDir string
 	// LogMaxSize and LogMaxFiles bound each container's logs. Default 10 MiB, 5.
 	LogMaxSize  int64
@@ -46,9 +46,17 @@ type Options struct {
 	// Default 1 minute. If it is negative, reports leave volumes out.
 	VolumeStatsPeriod time.Duration
 
-	// Owner is empty on a cluster node. Otherwise it names a guest of the
-	// runtime, for example by its root directory. A guest labels what it makes,
-	// and sees nothing else. A node sees nothing of any guest.
+	// Standalone is for an agent that is not the machine's node agent, and so shares the
+	// runtime and the host with other programs. Such a backend:
+	//   - labels what it makes with Owner, and sees nothing else; a node sees none of it
+	//   - makes no sandbox while the runtime holds a node agent's pods
+	//   - has a cgroup tree of its own, which Close removes if it is empty
+	//   - removes no image, and leaves mount propagation and the host's cgroups alone
+	//   - refuses every extended resource, since no cluster could provide one
+	//   - reports no pods, instead of failing, if it has never reached a runtime
+	Standalone bool
+	// Owner tells standalone backends apart, for example by their root directories. It is
+	// required with Standalone, and must be empty without it.
 	Owner string
 
 	// CgroupDriver is "cgroupfs" or "systemd". It counts only if the runtime does
@@ -121,11 +129,11 @@ func (o Options) resolved() (Options, error) {
 	o.CPUQuotaPeriod = cmp.Or(o.CPUQuotaPeriod, 100*time.Millisecond)
 	o.IDsPerPod = cmp.Or(o.IDsPerPod, idUnit)
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	if o.Owner == "" {
+	if o.Standalone {
+		o.LogDir = cmp.Or(o.LogDir, o.RootDir+"/logs")
+	} else {
 		o.LogDir = cmp.Or(o.LogDir, "/var/log/pods")
 		o.LogLinkDir = cmp.Or(o.LogLinkDir, "/var/log/containers")
-	} else {
-		o.LogDir = cmp.Or(o.LogDir, o.RootDir+"/logs")
 	}
 	for _, dir := range []*string{&o.RootDir, &o.LogDir, &o.LogLinkDir} {
 		if *dir != "" {
@@ -150,6 +158,8 @@ func (o Options) check() error {
 	switch {
 	case o.RootDir == "":
 		return errors.New("a root directory is required")
+	case o.Standalone != (o.Owner != ""):
+		return errors.New("a standalone backend needs an owner, and a node's must have none")
 	case o.CgroupDriver != "" && o.CgroupDriver != driverCgroupfs && o.CgroupDriver != driverSystemd:
 		return fmt.Errorf("the cgroup driver %q is neither cgroupfs nor systemd", o.CgroupDriver)
 	case strings.Contains("/"+o.CgroupRoot+"/", "/../"):

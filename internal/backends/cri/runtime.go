@@ -114,7 +114,7 @@ func (b *Backend) Info(ctx context.Context) (backend.Info, error) {
 		NotReady:        unmet(health, runtimeapi.RuntimeReady),
 		NetworkNotReady: b.networkProblem(health),
 	}
-	if !b.isGuest() {
+	if !b.opts.Standalone {
 		if err := b.prepareCgroups(ctx, p.cgroups); err != nil {
 			info.NotReady = cmp.Or(info.NotReady, "cannot set up the pods' cgroups: "+err.Error())
 		}

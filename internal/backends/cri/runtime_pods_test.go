@@ -330,17 +330,17 @@ func TestRuntimeKeepsImagesInUse(t *testing.T) {
 	fails(t, p.RemoveImage(t.Context(), p.image.ID), backend.ErrRetry, "in use")
 }
 
-func TestRuntimeGuest(t *testing.T) {
+func TestRuntimeStandalone(t *testing.T) {
 	opts := runtimeOptions(t)
-	opts.Owner, opts.LogDir, opts.LogLinkDir = opts.RootDir, "", ""
-	guest := newRealPod(t, opts, "")
-	check(t, guest.start())
+	opts.Standalone, opts.Owner, opts.LogDir, opts.LogLinkDir = true, opts.RootDir, "", ""
+	standalone := newRealPod(t, opts, "")
+	check(t, standalone.start())
 
 	node := newRealPod(t, runtimeOptions(t), "")
 	pods, err := node.List(t.Context())
 	check(t, errors.Join(err, node.start()))
 	equal(t, "what the node sees", pods, []backend.Pod{})
-	equal(t, "the guest's verdict", errors.Is(guest.CheckAlone(t.Context()), ErrNodeAgent), true)
+	equal(t, "the standalone backend finds the node", errors.Is(standalone.CheckAlone(t.Context()), ErrNodeAgent), true)
 }
 
 // BenchmarkRuntimeOverhead reports the time that a default pod's start and

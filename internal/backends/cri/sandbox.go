@@ -85,7 +85,7 @@ func (b *Backend) checkSandbox(ctx context.Context, spec backend.SandboxSpec) er
 	if err := b.checkSysctls(pod); err != nil {
 		return err
 	}
-	if b.isGuest() {
+	if b.opts.Standalone {
 		if err := b.CheckAlone(ctx); err != nil {
 			return err
 		}

@@ -14,11 +14,11 @@ import (
 )
 
 // ErrNodeAgent says that a runtime serves a cluster node. A kubelet would kill a
-// guest's pods as orphans, and the node's accounts would not include them.
+// standalone backend's pods as orphans, and the node would not count their resources.
 var ErrNodeAgent = errors.New("the container runtime holds a node agent's pods")
 
 // CheckAlone fails with [ErrNodeAgent] if the runtime holds the pod of a kubelet
-// or of keelet as a cluster node. A guest makes no sandbox while that is so.
+// or of keelet as a cluster node. A standalone backend makes no sandbox while that is so.
 func (b *Backend) CheckAlone(ctx context.Context) error {
 	listed, err := b.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
 	if err != nil {
@@ -33,20 +33,18 @@ func (b *Backend) CheckAlone(ctx context.Context) error {
 	return nil
 }
 
-func (b *Backend) isGuest() bool { return b.opts.Owner != "" }
-
-// guestCgroup names a guest's tree, which no node agent takes for its own.
-func (b *Backend) guestCgroup() string {
+// standaloneCgroup names the backend's cgroup tree, so that no node agent takes it for its own.
+func (b *Backend) standaloneCgroup() string {
 	sum := sha256.Sum256([]byte(b.opts.Owner))
 	return fmt.Sprintf("keelet%x", sum[:6])
 }
 
-// isStranger reports whether this is a guest that has nothing in any runtime, and
-// has found none. It can then answer for the runtime, so that its pods can wait
-// for one and be deleted. A pod's log directory is made before its first sandbox
-// and removed after its last.
-func (b *Backend) isStranger() bool {
-	if !b.isGuest() || b.met.Load() != nil {
+// hasNeverReachedRuntime reports whether this is a standalone backend that has found no
+// runtime and cannot have a sandbox in one. It may then report that there are no pods, so
+// that its pods can wait for a runtime and be deleted. The log directories are the proof:
+// a pod's is made before its first sandbox and removed after its last.
+func (b *Backend) hasNeverReachedRuntime() bool {
+	if !b.opts.Standalone || b.met.Load() != nil {
 		return false
 	}
 	logs, err := os.ReadDir(b.opts.LogDir)

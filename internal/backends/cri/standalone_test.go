@@ -15,14 +15,14 @@ import (
 )
 
 func TestEachOwnerSeesAndTouchesOnlyItsOwn(t *testing.T) {
-	inBubble(t, Options{Owner: "one"}, func(t *testing.T, r *rig) {
+	inBubble(t, Options{Standalone: true, Owner: "one"}, func(t *testing.T, r *rig) {
 		ctx, pod := t.Context(), podOf(t, "")
 		container := r.run(pod)
 		equal(t, "label", container.config.Labels[labelOwner], "one")
 		equal(t, "cgroup", r.fake.sandboxes["sandbox-1"].config.Linux.CgroupParent, "/keelet7692c3ad3540/besteffort/pod1234-abcd")
 
 		for _, owner := range []string{"two", ""} {
-			other, sandbox := r.open(Options{Owner: owner}), sandboxSpec(pod).Key
+			other, sandbox := r.open(Options{Standalone: owner != "", Owner: owner}), sandboxSpec(pod).Key
 			pods, err := other.List(ctx)
 			check(t, errors.Join(err, other.RemoveContainer(ctx, firstKey(pod)), other.StopSandbox(ctx, sandbox),
 				other.RemoveSandbox(ctx, sandbox), other.RemovePod(ctx, sandbox.Pod)))
@@ -35,29 +35,29 @@ func TestEachOwnerSeesAndTouchesOnlyItsOwn(t *testing.T) {
 	})
 }
 
-func TestAGuestRefusesANodesRuntime(t *testing.T) {
+func TestAStandaloneBackendRefusesANodesRuntime(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
-		guest := r.open(Options{Owner: "guest"})
-		check(t, guest.CheckAlone(t.Context()))
+		standalone := r.open(Options{Standalone: true, Owner: "run"})
+		check(t, standalone.CheckAlone(t.Context()))
 
 		pod := podOf(t, "")
-		pod.Labels = map[string]string{labelOwner: "guest"} // It cannot pose as a guest's.
+		pod.Labels = map[string]string{labelOwner: "run"} // It cannot pose as a standalone backend's.
 		r.run(pod)
 		visitor := podOf(t, "")
 		visitor.UID = "5678"
-		_, err := guest.RunSandbox(t.Context(), sandboxSpec(visitor))
+		_, err := standalone.RunSandbox(t.Context(), sandboxSpec(visitor))
 		fails(t, err, backend.ErrRetry, "default/web", "--container-runtime-endpoint")
 		equal(t, "ErrNodeAgent", errors.Is(err, ErrNodeAgent), true)
 		equal(t, "sandboxes", len(r.fake.sandboxes), 1)
 	})
 }
 
-func TestAGuestWithoutARuntimeExplainsAndCanTidyUp(t *testing.T) {
+func TestAStandaloneBackendWithoutARuntimeExplainsAndCanTidyUp(t *testing.T) {
 	for advice, breakIt := range map[string]func(*fakeRuntime){
 		"install and start containerd": (*fakeRuntime).stop,
 		"disabled_plugins":             func(f *fakeRuntime) { f.refuse("Version", codes.Unimplemented, "unknown service") },
 	} {
-		inBubble(t, Options{Owner: "guest"}, func(t *testing.T, r *rig) {
+		inBubble(t, Options{Standalone: true, Owner: "run"}, func(t *testing.T, r *rig) {
 			breakIt(r.fake)
 			ctx, pod := t.Context(), podOf(t, "volumes: [{name: data, emptyDir: {}}]")
 			_, err := r.create(pod)
@@ -68,7 +68,7 @@ func TestAGuestWithoutARuntimeExplainsAndCanTidyUp(t *testing.T) {
 			watch, cancel := context.WithCancel(ctx)
 			defer cancel()
 			if err := r.Watch(watch, cancel, func(backend.Change) {}); !errors.Is(err, context.Canceled) {
-				t.Errorf("Watch would leave the guest to poll: %v", err)
+				t.Errorf("Watch would leave the agent to poll: %v", err)
 			}
 			check(t, errors.Join(r.RemoveSandbox(ctx, sandboxSpec(pod).Key), r.RemovePod(ctx, backend.RefOf(pod))))
 			pods, err := r.List(ctx)
@@ -78,17 +78,17 @@ func TestAGuestWithoutARuntimeExplainsAndCanTidyUp(t *testing.T) {
 	}
 }
 
-func TestAGuestWithPodsDoesNotAnswerForAnAbsentRuntime(t *testing.T) {
-	inBubble(t, Options{Owner: "guest"}, func(t *testing.T, r *rig) {
+func TestAStandaloneBackendWithPodsDoesNotAnswerForAnAbsentRuntime(t *testing.T) {
+	inBubble(t, Options{Standalone: true, Owner: "run"}, func(t *testing.T, r *rig) {
 		r.run(podOf(t, ""))
 		r.fake.stop()
-		_, err := r.open(Options{Owner: "guest"}).List(t.Context())
+		_, err := r.open(Options{Standalone: true, Owner: "run"}).List(t.Context())
 		fails(t, err, backend.ErrRetry)
 	})
 }
 
 func TestWithoutANetworkOnlyHostPodsRun(t *testing.T) {
-	inBubble(t, Options{Owner: "guest"}, func(t *testing.T, r *rig) {
+	inBubble(t, Options{Standalone: true, Owner: "run"}, func(t *testing.T, r *rig) {
 		network := &runtimeapi.RuntimeCondition{Type: runtimeapi.NetworkReady, Message: "cni plugin not initialized"}
 		r.fake.change(func() { r.fake.health.Status.Conditions[1] = network })
 		pod := podOf(t, "")

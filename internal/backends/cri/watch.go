@@ -25,7 +25,7 @@ func (b *Backend) Watch(ctx context.Context, subscribed func(), changed func(bac
 	subscribed = sync.OnceFunc(subscribed)
 
 	if _, err := b.meet(ctx); err != nil {
-		if !b.isStranger() || ctx.Err() != nil {
+		if !b.hasNeverReachedRuntime() || ctx.Err() != nil {
 			return err
 		}
 		subscribed()

@@ -71,8 +71,8 @@ func TestWatch(t *testing.T) {
 		check(t, r.RemoveContainer(t.Context(), firstKey(pod)))
 		equal(t, "its own removal", emit("container-2", deleted, sandbox), nil)
 
-		guests := &runtimeapi.PodSandboxStatus{Id: "other", Labels: map[string]string{labelPodUID: "other", labelOwner: "guest"}}
-		equal(t, "a guest's sandbox", emit("other", stopped, guests), nil)
+		foreign := &runtimeapi.PodSandboxStatus{Id: "other", Labels: map[string]string{labelPodUID: "other", labelOwner: "run"}}
+		equal(t, "a standalone backend's sandbox", emit("other", stopped, foreign), nil)
 
 		r.fake.stop()
 		fails(t, <-ended, backend.ErrUnknown)
