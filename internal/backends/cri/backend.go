@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,14 +75,15 @@ var _ interface {
 
 // New returns a backend, and changes nothing. The runtime need not be up: it is
 // dialled when it is first needed, and again whenever it goes away.
-func New(opts Options) (*Backend, error) {
-	if runtime.GOOS != "linux" {
-		return nil, backend.Errorf(backend.ErrUnsupported, "containers need Linux, and this is %s", runtime.GOOS)
-	}
-	return open(opts, inspectMachine("/"))
-}
+//
+// On a system other than Linux only a standalone backend can be made, since its agent may
+// have other backends. It behaves as if no runtime were installed.
+func New(opts Options) (*Backend, error) { return open(opts, inspectMachine("/")) }
 
 func open(opts Options, m *machine) (*Backend, error) {
+	if err := m.checkOS(); err != nil && !opts.Standalone {
+		return nil, as(backend.ErrUnsupported, err)
+	}
 	opts, err := opts.resolved()
 	if err != nil {
 		return nil, err

@@ -60,6 +60,10 @@ func dial(m *machine, endpoint string, opts Options) (*conn, error) {
 
 // connect dials the first socket that answers, and keeps to it from then on.
 func (c *conn) connect(ctx context.Context, _ string) (net.Conn, error) {
+	if err := c.machine.checkOS(); err != nil {
+		c.failure.Store(&err)
+		return nil, err
+	}
 	var failure error
 	for _, socket := range c.candidates() {
 		connection, err := c.machine.dial(ctx, "unix", socket)

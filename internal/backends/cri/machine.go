@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/keelet/keelet/internal/sys/cgroup"
@@ -16,6 +17,7 @@ import (
 type machine struct {
 	// root is where /proc, /sys, /run and /etc are.
 	root              string
+	goos              string
 	cgroups           *cgroup.FS
 	memory, swap      int64
 	selinux, appArmor bool
@@ -34,6 +36,7 @@ type machine struct {
 func inspectMachine(root string) *machine {
 	m := &machine{
 		root:             root,
+		goos:             runtime.GOOS,
 		dial:             new(net.Dialer).DialContext,
 		mountMemory:      volume.MountMemory,
 		mountUnswappable: volume.MountUnswappable,
@@ -60,6 +63,13 @@ func inspectMachine(root string) *machine {
 		"/sys/devices/virtual/powercap", "/sys/firmware",
 	}, m.glob("sys/devices/system/cpu/cpu[0-9]*/thermal_throttle")...)
 	return m
+}
+
+func (m *machine) checkOS() error {
+	if m.goos != "linux" {
+		return fmt.Errorf("containers need Linux, and this is %s", m.goos)
+	}
+	return nil
 }
 
 // sockets returns the endpoint, or without one the usual sockets.

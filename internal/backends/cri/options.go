@@ -1,5 +1,5 @@
 // Package cri runs pods on containerd, CRI-O or any other runtime that speaks
-// the Container Runtime Interface. It works on Linux only; elsewhere [New] fails.
+// the Container Runtime Interface. It runs containers on Linux only.
 //
 // Labels, annotations, cgroups and directories are laid out as the kubelet lays
 // them out, so that either agent can take over the other's running pods.

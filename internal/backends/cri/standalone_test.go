@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -103,5 +104,25 @@ func TestWithoutANetworkOnlyHostPodsRun(t *testing.T) {
 		time.Sleep(time.Second)
 		r.fake.change(func() { network.Status = true })
 		r.run(pod)
+	})
+}
+
+func TestOnlyAStandaloneBackendOpensWithoutLinux(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := inspectMachine(t.TempDir())
+		m.goos = "darwin"
+		_, err := open(Options{RootDir: m.path("node")}, m)
+		fails(t, err, backend.ErrUnsupported, "containers need Linux")
+
+		b, err := open(Options{RootDir: m.path("run"), Standalone: true, Owner: "run"}, m)
+		check(t, err)
+		defer func() { check(t, b.Close()) }()
+		pods, err := b.List(t.Context())
+		check(t, err)
+		equal(t, "pods", pods, []backend.Pod{})
+		pod := podOf(t, "")
+		_, err = b.RunSandbox(t.Context(), sandboxSpec(pod))
+		fails(t, err, backend.ErrRetry, "containers need Linux, and this is darwin")
+		check(t, b.RemovePod(t.Context(), backend.RefOf(pod)))
 	})
 }
