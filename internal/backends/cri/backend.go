@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/sys/crilog"
 )
 
 // Backend runs pods on a container runtime.
@@ -39,7 +40,7 @@ type Backend struct {
 
 	index   index
 	locks   wait.Locks[key]
-	rotator *rotator
+	rotator *crilog.Rotator
 	// userRanges is held while a pod's user IDs are chosen.
 	userRanges sync.Mutex
 	shareRoot  func()
@@ -103,8 +104,10 @@ func open(opts Options, m *machine) (*Backend, error) {
 	b.runtime = runtimeapi.NewRuntimeServiceClient(b.conns[0])
 	b.images = runtimeapi.NewImageServiceClient(b.conns[len(b.conns)-1])
 	b.life, b.end = context.WithCancel(context.Background())
-	b.rotator = newRotator(opts, 2*time.Second, b.reopenLog)
-	b.background.Go(func() { b.rotator.run(b.life) })
+	b.rotator = crilog.NewRotator(crilog.RotatorConfig{
+		MaxSize: opts.LogMaxSize, MaxFiles: opts.LogMaxFiles, Interval: 2 * time.Second, Reopen: b.reopenLog, Log: opts.Log,
+	})
+	b.background.Go(func() { b.rotator.Run(b.life) })
 	b.devices = sync.OnceValue(b.ForeignDevices)
 	b.shareRoot = sync.OnceFunc(func() {
 		if b.opts.Standalone {

@@ -199,7 +199,7 @@ func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey)
 	k := containerKey(key)
 	err := b.undo(ctx, k, func(ctx context.Context, o object) error {
 		b.index.forget(k)
-		b.rotator.drop(o.id)
+		b.rotator.Drop(o.id)
 		_, err := b.runtime.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: o.id})
 		return err
 	})

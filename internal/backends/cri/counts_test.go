@@ -214,31 +214,6 @@ func TestVitalSignsShowHugePagesAndASeparateFilesystemOfLayers(t *testing.T) {
 	})
 }
 
-func TestALogThatHangsHoldsUpNoOther(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		served, dir := make(chan struct{}), t.TempDir()
-		var hung, sound atomic.Int32
-		r := newRotator(Options{Log: slog.New(slog.DiscardHandler)}, time.Second, func(_ context.Context, id string) error {
-			if id == "sound" {
-				sound.Add(1)
-				return nil
-			}
-			hung.Add(1)
-			<-served
-			return nil
-		})
-		// Each is missing, and so is reopened in every round.
-		for _, id := range []string{"hung", "sound"} {
-			r.track(id, func() string { return dir + "/" + id })
-		}
-		for range 3 {
-			r.round(t.Context(), &quietLogs{})
-		}
-		equal(t, "reopenings", []int32{hung.Load(), sound.Load()}, []int32{1, 3})
-		close(served)
-	})
-}
-
 func TestCloseLeavesBehindACallThatHangs(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		b, served := r.Backend, make(chan struct{})

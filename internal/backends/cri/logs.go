@@ -56,7 +56,7 @@ func (b *Backend) awaitExit(ctx context.Context, k key) bool {
 		select {
 		case <-ctx.Done():
 			return false
-		case <-b.rotator.dropped(o.id):
+		case <-b.rotator.Dropped(o.id):
 		case <-time.After(followCheck):
 		}
 	}
@@ -64,6 +64,9 @@ func (b *Backend) awaitExit(ctx context.Context, k key) bool {
 
 func (b *Backend) reopenLog(ctx context.Context, id string) error {
 	_, err := b.runtime.ReopenContainerLog(ctx, &runtimeapi.ReopenContainerLogRequest{ContainerId: id})
+	if says(err, "not running", "not created or running") {
+		return as(backend.ErrAbsent, err)
+	}
 	return err
 }
 

@@ -170,7 +170,7 @@ func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) err
 			return err
 		}
 		for _, c := range containers {
-			b.rotator.drop(c.id)
+			b.rotator.Drop(c.id)
 			if err := b.removeContainerFiles(c.ref, c.key); err != nil {
 				return err
 			}

@@ -98,10 +98,10 @@ func (b *Backend) forgetIfAbsent(o object, err error) error {
 func (b *Backend) sight(o object, c containerFacts) backend.Container {
 	container := outline(b.met.Load(), o, c)
 	if container.State == backend.Running {
-		b.rotator.track(o.id, func() string { return b.logFile(o.ref, o.key) })
+		b.rotator.Track(o.id, func() string { return b.logFile(o.ref, o.key) })
 	}
 	if container.State == backend.Exited {
-		b.rotator.drop(o.id)
+		b.rotator.Drop(o.id)
 	}
 	return container
 }

@@ -53,7 +53,7 @@ func (b *Backend) RemovePod(ctx context.Context, pod backend.PodRef) error {
 	return exclusivelyDo(ctx, b, podKey(pod.UID), func(context.Context) error {
 		for _, o := range b.index.ofPod(pod.UID) {
 			b.index.forget(o.key)
-			b.rotator.drop(o.id)
+			b.rotator.Drop(o.id)
 		}
 		return retryable(errors.Join(b.removeLogs(pod), volume.UnmountAndRemove(b.podDir(pod.UID))))
 	})

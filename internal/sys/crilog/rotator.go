@@ -1,4 +1,4 @@
-package cri
+package crilog
 
 import (
 	"context"
@@ -12,20 +12,28 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/sys/crilog"
 )
 
-// rotator keeps running containers' logs within their bounds.
+// RotatorConfig configures a [Rotator]. Every field is required.
+type RotatorConfig struct {
+	// MaxSize is the size at which a log is rotated. See [Rotate] for MaxFiles.
+	MaxSize  int64
+	MaxFiles int
+	// Interval is how often a log that is being written is measured.
+	Interval time.Duration
+	// Reopen makes the writer of a container's log start a new file. It fails with
+	// [backend.ErrAbsent] if the container no longer runs.
+	Reopen func(ctx context.Context, id string) error
+	Log    *slog.Logger
+}
+
+// Rotator keeps the logs that other processes write within their bounds.
 //
 // A log that is being written is measured at intervals. One that has not grown is
 // watched instead, until its next write. So a quiet log costs nothing, and a busy
 // one does not wake the agent for each line.
-type rotator struct {
-	maxSize  int64
-	maxFiles int
-	interval time.Duration
-	reopen   func(ctx context.Context, id string) error
-	log      *slog.Logger
+type Rotator struct {
+	config RotatorConfig
 	// wake says that a log has been added or dropped.
 	wake chan struct{}
 
@@ -38,21 +46,19 @@ type trackedLog struct {
 	id, path string
 	dropped  chan struct{}
 	// pending is set while a measurement that was left behind may still run. It belongs
-	// to the goroutine of run, and size and failing to the measurement.
+	// to the goroutine of Run, and size and failing to the measurement.
 	pending chan bool
 	size    int64
 	failing bool
 }
 
-func newRotator(opts Options, interval time.Duration, reopen func(context.Context, string) error) *rotator {
-	return &rotator{
-		maxSize: opts.LogMaxSize, maxFiles: opts.LogMaxFiles, interval: interval, reopen: reopen, log: opts.Log,
-		wake: make(chan struct{}, 1), logs: map[string]*trackedLog{},
-	}
+// NewRotator returns a Rotator that tracks no log. It does nothing until [Rotator.Run].
+func NewRotator(config RotatorConfig) *Rotator {
+	return &Rotator{config: config, wake: make(chan struct{}, 1), logs: map[string]*trackedLog{}}
 }
 
-// track starts to look after a container's log, unless it does already.
-func (r *rotator) track(id string, path func() string) {
+// Track starts to look after a container's log, unless it does already.
+func (r *Rotator) Track(id string, path func() string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.logs[id] == nil {
@@ -61,7 +67,8 @@ func (r *rotator) track(id string, path func() string) {
 	}
 }
 
-func (r *rotator) drop(id string) {
+// Drop stops rotating a container's log.
+func (r *Rotator) Drop(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if l := r.logs[id]; l != nil {
@@ -71,9 +78,9 @@ func (r *rotator) drop(id string) {
 	}
 }
 
-// dropped returns a channel that is closed when a running container is seen to
+// Dropped returns a channel that is closed when a running container is seen to
 // have stopped. For any other container it is nil.
-func (r *rotator) dropped(id string) <-chan struct{} {
+func (r *Rotator) Dropped(id string) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if l := r.logs[id]; l != nil {
@@ -82,14 +89,14 @@ func (r *rotator) dropped(id string) <-chan struct{} {
 	return nil
 }
 
-func (r *rotator) poke() {
+func (r *Rotator) poke() {
 	select {
 	case r.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (r *rotator) tracked() map[string]*trackedLog {
+func (r *Rotator) tracked() map[string]*trackedLog {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	byPath := make(map[string]*trackedLog, len(r.logs))
@@ -99,7 +106,8 @@ func (r *rotator) tracked() map[string]*trackedLog {
 	return byPath
 }
 
-func (r *rotator) run(ctx context.Context) {
+// Run rotates the tracked logs until the context ends.
+func (r *Rotator) Run(ctx context.Context) {
 	var (
 		quiet quietLogs
 		due   <-chan time.Time
@@ -113,7 +121,7 @@ func (r *rotator) run(ctx context.Context) {
 		case event := <-quiet.events:
 			quiet.remove(event.Name)
 		case err := <-quiet.failures:
-			r.log.Debug("events of logs were lost, so all are measured", "error", err)
+			r.config.Log.Debug("events of logs were lost, so all are measured", "error", err)
 			quiet.close()
 		case <-due:
 			if due = nil; !r.round(ctx, &quiet) {
@@ -121,13 +129,13 @@ func (r *rotator) run(ctx context.Context) {
 			}
 		}
 		if due == nil {
-			due = time.After(r.interval)
+			due = time.After(r.config.Interval)
 		}
 	}
 }
 
 // round measures each log that is not watched, and reports whether any remains so.
-func (r *rotator) round(ctx context.Context, quiet *quietLogs) (busy bool) {
+func (r *Rotator) round(ctx context.Context, quiet *quietLogs) (busy bool) {
 	tracked := r.tracked()
 	for path, l := range quiet.watched {
 		if tracked[path] != l {
@@ -152,7 +160,7 @@ const logPatience = 2 * time.Second
 
 // measureBriefly leaves a measurement behind if it is slow or hangs, and begins no other
 // of that log until it has ended.
-func (r *rotator) measureBriefly(ctx context.Context, l *trackedLog) (changed bool) {
+func (r *Rotator) measureBriefly(ctx context.Context, l *trackedLog) (changed bool) {
 	if l.pending != nil && len(l.pending) == 0 || ctx.Err() != nil {
 		return true
 	}
@@ -169,29 +177,29 @@ func (r *rotator) measureBriefly(ctx context.Context, l *trackedLog) (changed bo
 }
 
 // measure rotates a log that is full, and reports whether it needs another look.
-func (r *rotator) measure(ctx context.Context, l *trackedLog) (changed bool) {
+func (r *Rotator) measure(ctx context.Context, l *trackedLog) (changed bool) {
 	reopen := func() error {
 		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
-		return r.reopen(ctx, l.id)
+		return r.config.Reopen(ctx, l.id)
 	}
 	info, err := os.Stat(l.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist): // A rotation was cut short, or someone removed it.
 		err = reopen()
-	case err == nil && info.Size() >= r.maxSize:
-		if err = crilog.Rotate(l.path, r.maxFiles, reopen); err == nil {
-			l.size, err = 0, crilog.Compress(l.path)
+	case err == nil && info.Size() >= r.config.MaxSize:
+		if err = Rotate(l.path, r.config.MaxFiles, reopen); err == nil {
+			l.size, err = 0, Compress(l.path)
 		}
 	case err == nil:
 		changed, l.size = info.Size() != l.size, info.Size()
 		return changed
 	}
 	switch {
-	case is(err, backend.ErrAbsent), says(err, "not running", "not created or running"):
-		r.drop(l.id)
+	case backend.ClassOf(err) == backend.ErrAbsent:
+		r.Drop(l.id)
 	case err != nil && !l.failing && ctx.Err() == nil:
-		r.log.Warn("cannot rotate a container's log", "path", l.path, "error", err)
+		r.config.Log.Warn("cannot rotate a container's log", "path", l.path, "error", err)
 	}
 	l.failing = err != nil
 	return true

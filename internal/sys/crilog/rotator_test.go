@@ -1,6 +1,6 @@
 //go:build linux
 
-package cri
+package crilog
 
 import (
 	"context"
@@ -9,19 +9,37 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/keelet/keelet/backend"
 )
 
-func testRotator(t *testing.T, reopen func(path string) error) (*rotator, string) {
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func testRotator(t *testing.T, reopen func(path string) error) (*Rotator, string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "0.log")
 	check(t, os.WriteFile(path, nil, 0o644))
-	opts := Options{LogMaxSize: 10, LogMaxFiles: 3, Log: slog.New(slog.DiscardHandler)}
-	r := newRotator(opts, time.Millisecond, func(context.Context, string) error { return reopen(path) })
-	r.track("id", func() string { return path })
+	r := NewRotator(RotatorConfig{
+		MaxSize: 10, MaxFiles: 3, Interval: time.Millisecond, Log: slog.New(slog.DiscardHandler),
+		Reopen: func(context.Context, string) error { return reopen(path) },
+	})
+	r.Track("id", func() string { return path })
 	return r, path
 }
 
@@ -36,7 +54,7 @@ func TestAQuietLogIsWatchedAndNotMeasured(t *testing.T) {
 	equal(t, "busy after a write", r.round(t.Context(), &quiet), true)
 	equal(t, "busy a round later", r.round(t.Context(), &quiet), false)
 
-	r.drop("id")
+	r.Drop("id")
 	r.round(t.Context(), &quiet)
 	equal(t, "watches after the exit", len(quiet.watched), 0)
 }
@@ -49,7 +67,7 @@ func TestAFullOrMissingLogIsReopened(t *testing.T) {
 	})
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
-	running.Go(func() { r.run(t.Context()) })
+	running.Go(func() { r.Run(t.Context()) })
 
 	check(t, os.WriteFile(path, []byte(strings.Repeat("x", 10)), 0o644))
 	<-reopened
@@ -58,7 +76,8 @@ func TestAFullOrMissingLogIsReopened(t *testing.T) {
 
 	check(t, os.Remove(path))
 	<-reopened
-	equal(t, "the log is back", exists(path), true)
+	_, err := os.Stat(path)
+	check(t, err)
 }
 
 func TestTheLogOfAVanishedContainerIsDropped(t *testing.T) {
@@ -66,4 +85,30 @@ func TestTheLogOfAVanishedContainerIsDropped(t *testing.T) {
 	check(t, os.Remove(path))
 	r.round(t.Context(), &quietLogs{})
 	equal(t, "logs", len(r.tracked()), 0)
+}
+
+func TestALogThatHangsHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		served, dir := make(chan struct{}), t.TempDir()
+		var hung, sound atomic.Int32
+		reopen := func(_ context.Context, id string) error {
+			if id == "sound" {
+				sound.Add(1)
+				return nil
+			}
+			hung.Add(1)
+			<-served
+			return nil
+		}
+		r := NewRotator(RotatorConfig{Interval: time.Second, Reopen: reopen, Log: slog.New(slog.DiscardHandler)})
+		// Each is missing, and so is reopened in every round.
+		for _, id := range []string{"hung", "sound"} {
+			r.Track(id, func() string { return dir + "/" + id })
+		}
+		for range 3 {
+			r.round(t.Context(), &quietLogs{})
+		}
+		equal(t, "reopenings", [2]int32{hung.Load(), sound.Load()}, [2]int32{1, 3})
+		close(served)
+	})
 }
