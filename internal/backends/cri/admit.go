@@ -1,7 +1,6 @@
 package cri
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -10,11 +9,12 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // Admit implements [backend.Admitter].
 func (b *Backend) Admit(pod *v1.Pod) error {
-	if err := checkNames(backend.RefOf(pod)); err != nil {
+	if err := poddir.CheckNames(backend.RefOf(pod)); err != nil {
 		return err
 	}
 	if err := b.checkSysctls(pod); err != nil {
@@ -36,24 +36,14 @@ func (b *Backend) Admit(pod *v1.Pod) error {
 		}
 	}
 	for _, v := range pod.Spec.Volumes {
-		if pluginOf(&v) == "" && v.HostPath == nil && v.Image == nil && podspec.ClaimName(pod, &v) == "" && podspec.Uses(pod, v.Name) {
-			lack(unsupportedVolume("spec.volumes["+v.Name+"]", &v))
+		if !poddir.Supports(&v) && v.Image == nil && podspec.ClaimName(pod, &v) == "" && podspec.Uses(pod, v.Name) {
+			lack(poddir.Unsupported("spec.volumes["+v.Name+"]", &v))
 		}
 	}
 	if len(lacking) > 0 {
 		return backend.Errorf(backend.ErrUnsupported, "%s", strings.Join(lacking, "; "))
 	}
 	return nil
-}
-
-// unsupportedVolume names a volume's kind by its field.
-func unsupportedVolume(field string, v *v1.Volume) error {
-	var fields map[string]json.RawMessage
-	_ = json.Unmarshal([]byte(encode(v.VolumeSource)), &fields) // It has just been encoded.
-	for kind := range fields {
-		return unsupported(field+"."+kind, "%s volumes are not supported", kind)
-	}
-	return unsupported(field, "the kind of volume is not known")
 }
 
 // isDevice reports whether a resource stands for a device, and not just for a

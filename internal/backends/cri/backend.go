@@ -3,7 +3,6 @@ package cri
 import (
 	"context"
 	"errors"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,12 +13,15 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/sys/crilog"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // Backend runs pods on a container runtime.
 type Backend struct {
 	opts    Options
 	machine *machine
+	dirs    *poddir.Tree
+	logs    poddir.Logs
 
 	conns   []*conn
 	runtime runtimeapi.RuntimeServiceClient
@@ -41,9 +43,6 @@ type Backend struct {
 	index   index
 	locks   wait.Locks[key]
 	rotator *crilog.Rotator
-	// userRanges is held while a pod's user IDs are chosen.
-	userRanges sync.Mutex
-	shareRoot  func()
 	// devices is ForeignDevices, read once, since Admit must not wait on a disk.
 	devices func() []v1.ResourceName
 
@@ -109,14 +108,11 @@ func open(opts Options, m *machine) (*Backend, error) {
 	})
 	b.background.Go(func() { b.rotator.Run(b.life) })
 	b.devices = sync.OnceValue(b.ForeignDevices)
-	b.shareRoot = sync.OnceFunc(func() {
-		if b.opts.Standalone {
-			return
-		}
-		if err := errors.Join(os.MkdirAll(opts.RootDir, 0o750), m.share(opts.RootDir)); err != nil {
-			opts.Log.Warn("mounts below the root directory will not propagate to containers", "error", err)
-		}
+	b.dirs = poddir.New(poddir.Config{
+		RootDir: opts.RootDir, Mounter: m.mounter, ShareRoot: !opts.Standalone, MemoryLimit: b.memoryLimit,
+		IDsPerPod: opts.IDsPerPod, SubUIDFile: m.path("etc/subuid"), Log: opts.Log,
 	})
+	b.logs = poddir.Logs{Dir: opts.LogDir, LinkDir: opts.LogLinkDir}
 	return b, nil
 }
 

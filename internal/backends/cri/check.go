@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // specChecker is a standalone backend with no connection, which is all that admission needs.
@@ -24,7 +25,7 @@ func Check(pod *v1.Pod) error {
 		if v.EmptyDir == nil || v.EmptyDir.Medium == v1.StorageMediumDefault || v.EmptyDir.Medium == v1.StorageMediumMemory {
 			continue
 		}
-		if _, err := hugePageSizeFor(pod, v.EmptyDir.Medium); err != nil && podspec.Uses(pod, v.Name) {
+		if _, err := poddir.HugePageSize(pod, v.EmptyDir.Medium); err != nil && podspec.Uses(pod, v.Name) {
 			errs = append(errs, fmt.Errorf("spec.volumes[%d]: %w", i, err))
 		}
 	}

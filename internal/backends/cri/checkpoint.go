@@ -10,11 +10,12 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // Checkpoint implements [backend.Checkpointer]. The archive has the kubelet's name for it.
 func (b *Backend) Checkpoint(ctx context.Context, key backend.ContainerKey, timeout time.Duration) (string, error) {
-	if err := checkNames(key.Pod, key.Name); err != nil {
+	if err := poddir.CheckNames(key.Pod, key.Name); err != nil {
 		return "", err
 	}
 	o, err := b.find(ctx, containerKey(key))

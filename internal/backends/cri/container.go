@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -15,12 +13,12 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/sys/crilog"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // CreateContainer implements [backend.Backend].
 func (b *Backend) CreateContainer(ctx context.Context, spec backend.ContainerSpec) (backend.Container, error) {
-	if err := checkNames(spec.Key.Pod, spec.Key.Name); err != nil {
+	if err := poddir.CheckNames(spec.Key.Pod, spec.Key.Name); err != nil {
 		return backend.Container{}, err
 	}
 	k := containerKey(spec.Key)
@@ -109,7 +107,7 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 		WorkingDir:  c.WorkingDir,
 		Labels:      b.labels(spec.Key.Pod, map[string]string{labelContainerName: k.name}),
 		Annotations: containerAnnotations(spec),
-		LogPath:     logName(k),
+		LogPath:     poddir.LogName(spec.Key),
 		Stdin:       c.Stdin,
 		StdinOnce:   c.StdinOnce,
 		Tty:         c.TTY,
@@ -132,7 +130,7 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 	for _, mount := range config.Mounts {
 		mount.UidMappings, mount.GidMappings = users.Uids, users.Gids
 	}
-	return config, os.MkdirAll(filepath.Dir(b.logFile(spec.Key.Pod, k)), 0o755)
+	return config, b.logs.CreateContainerDir(spec.Key)
 }
 
 // checkText refuses what CRI has no way to carry. A variable can bring any bytes into a command.
@@ -151,8 +149,10 @@ func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) 
 		if err != nil {
 			return c, err
 		}
-		// First, for nobody would make the link after a crash in between.
-		b.linkLog(o)
+		// The link comes first, because nothing would make it after a crash that follows the start.
+		if err := b.logs.Link(o.containerKey(), o.id); err != nil {
+			b.opts.Log.Warn("cannot link a container's log", "pod", o.ref, "container", o.name, "error", err)
+		}
 		err = b.persist(ctx, func() (err error) {
 			c, err = b.startContainer(ctx, o)
 			return err
@@ -193,7 +193,7 @@ func (b *Backend) startContainer(ctx context.Context, o object) (backend.Contain
 
 // RemoveContainer implements [backend.Backend].
 func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey) error {
-	if err := checkNames(key.Pod, key.Name); err != nil {
+	if err := poddir.CheckNames(key.Pod, key.Name); err != nil {
 		return err
 	}
 	k := containerKey(key)
@@ -206,17 +206,12 @@ func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey)
 	if err != nil {
 		return err
 	}
-	return b.removeContainerFiles(key.Pod, k)
+	return b.removeContainerFiles(key)
 }
 
-func (b *Backend) removeContainerFiles(pod backend.PodRef, k key) error {
-	if err := checkNames(pod, k.name); err != nil {
+func (b *Backend) removeContainerFiles(key backend.ContainerKey) error {
+	if err := poddir.CheckNames(key.Pod, key.Name); err != nil {
 		return err
 	}
-	log := b.logFile(pod, k)
-	return errors.Join(
-		b.unlinkLogs(pod, func(target string) bool { return target == log }),
-		crilog.Remove(log),
-		ignoreAbsent(os.Remove(b.messageFile(k))),
-	)
+	return errors.Join(b.logs.RemoveContainer(key), b.dirs.RemoveMessageFile(key))
 }

@@ -218,10 +218,7 @@ func TestCloseLeavesBehindACallThatHangs(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		b, served := r.Backend, make(chan struct{})
 		defer close(served)
-		b.machine.mountMemory = func(string, int64) error {
-			<-served
-			return context.Canceled
-		}
+		r.hang = served
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		pod := podOf(t, "volumes: [{name: v, emptyDir: {medium: Memory}}]")
@@ -257,4 +254,16 @@ func BenchmarkReport(b *testing.B) {
 	}
 	b.ReportMetric(float64(forLarge)/float64(forEmpty), "large/empty")
 	b.ReportMetric(first.Seconds(), "s/count")
+}
+
+func TestALocalVolumeIsMeasuredAsItsFileSystem(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		pod := podOf(t, fmt.Sprintf("volumes: [{name: data, hostPath: {path: %[1]s}}, {name: plain, hostPath: {path: %[1]s}}]", r.dir))
+		r.run(pod)
+		check(t, r.SetVolume(t.Context(), backend.VolumeSpec{Pod: pod, Volume: &pod.Spec.Volumes[0], Local: true}))
+		measured := r.podStats(backend.CachedCounts).Volumes
+		if len(measured) != 1 || measured[0].Name != "data" || measured[0].Capacity != measureFilesystem(r.dir).Capacity {
+			t.Errorf("measured %+v", measured)
+		}
+	})
 }

@@ -1,12 +1,10 @@
 package cri
 
 import (
-	"path/filepath"
-	"strings"
-
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // deletedUsage is the room of the files that a pod has deleted and keeps open, which no
@@ -27,12 +25,11 @@ func (m *metering) findDeletedFiles(uid types.UID, files podFiles, want wantCoun
 			deleted.layers[o.name] = *s
 		})
 	}
-	names, _ := subdirectories(m.podDir(uid, volumesDir, pluginEmptyDir)) // What cannot be read is left out.
-	for _, name := range names {
-		dir := "/" + filepath.Join(string(uid), volumesDir, pluginEmptyDir, name) + "/"
-		isVolume := func(root, _ string) bool { return strings.Contains(root+"/", dir) }
-		want(fileSet{name: "deleted" + dir, kind: deletedFiles, paths: all, isOwnMount: isVolume}, func(s *backend.FilesystemStats) {
-			deleted.volumes[name] = *s
+	volumes, _ := m.dirs.EmptyDirs(uid) // What cannot be read is left out.
+	for _, v := range volumes {
+		isVolume := func(root, _ string) bool { return poddir.IsInEmptyDir(root, uid, v.Name) }
+		want(fileSet{name: "deleted" + v.Path + "/", kind: deletedFiles, paths: all, isOwnMount: isVolume}, func(s *backend.FilesystemStats) {
+			deleted.volumes[v.Name] = *s
 		})
 	}
 	return deleted

@@ -1,7 +1,6 @@
 package cri
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -82,17 +81,17 @@ func addUsage(sum, more *backend.FilesystemStats) {
 
 // findFiles names each set of a pod's files, with the place for its figure.
 func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files podFiles, deleted deletedUsage, want wantCount) {
-	uid, logs := pod.Ref.UID, m.logDir(pod.Ref)
-	small := []string{m.podDir(uid, containersDir), m.podDir(uid, hostsFile)}
+	uid := pod.Ref.UID
+	small := m.dirs.OtherPaths(uid)
 	for _, name := range files.names {
 		if !slices.ContainsFunc(files.running, func(o object) bool { return o.name == name }) {
-			small = append(small, filepath.Join(logs, name))
+			small = append(small, m.logs.ContainerDir(pod.Ref, name))
 		}
 	}
 	var runtimeMade []string
 	for i, o := range files.running {
 		c := &pod.Containers[i]
-		want(fileSet{name: "logs/" + o.name, paths: []string{filepath.Join(logs, o.name)}}, func(s *backend.FilesystemStats) { c.Logs = s })
+		want(fileSet{name: "logs/" + o.name, paths: []string{m.logs.ContainerDir(pod.Ref, o.name)}}, func(s *backend.FilesystemStats) { c.Logs = s })
 		c.Rootfs = m.reportedLayer(ctx, o.id)
 		// The runtime's figure is some seconds old, and it has none for a tree that is too deep.
 		if c.Rootfs == nil || m.age == backend.FreshCounts || deleted.layers[o.name].Used > 0 {
@@ -120,19 +119,15 @@ func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files p
 			pod.Volumes = append(pod.Volumes, backend.VolumeStats{Name: name, FilesystemStats: *s})
 		})
 	}
-	plugins, err := subdirectories(m.podDir(uid, volumesDir))
-	for _, plugin := range plugins {
-		names, namesErr := subdirectories(m.podDir(uid, volumesDir, plugin))
-		err = cmp.Or(err, namesErr)
-		for _, name := range names {
-			wantVolume(name, m.podDir(uid, volumesDir, plugin, name), volumeFiles)
-		}
+	volumes, err := m.dirs.Volumes(uid)
+	for _, v := range volumes {
+		wantVolume(v.Name, v.Path, volumeFiles)
 	}
 	if err != nil {
 		addOther(&backend.FilesystemStats{Partial: true})
 	}
 	// As with the kubelet, a local volume counts as its whole file system.
-	for name, path := range m.localVolumes(uid) {
+	for name, path := range m.dirs.LocalVolumes(uid) {
 		wantVolume(name, path, wholeFilesystem)
 	}
 }

@@ -55,7 +55,7 @@ containers:
 func TestAnEmptyDirIsSetUpOnce(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		pod := podOf(t, "volumes: [{name: v, emptyDir: {}}]")
-		spec, dir := backend.VolumeSpec{Pod: pod, Volume: &pod.Spec.Volumes[0]}, r.podDir(pod.UID, "volumes/kubernetes.io~empty-dir/v")
+		spec, dir := backend.VolumeSpec{Pod: pod, Volume: &pod.Spec.Volumes[0]}, filepath.Join(r.dirs.Dir(pod.UID), "volumes/kubernetes.io~empty-dir/v")
 		for _, want := range []os.FileMode{0o777, 0o700} {
 			check(t, r.SetVolume(t.Context(), spec))
 			info, err := os.Stat(dir)
@@ -80,10 +80,10 @@ func TestHostsChangeInPlace(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		pod := podOf(t, "")
 		check(t, r.SetHosts(t.Context(), backend.RefOf(pod), []byte("early")))
-		equal(t, "a directory before any container", exists(r.podDir(pod.UID)), false)
+		equal(t, "a directory before any container", exists(r.dirs.Dir(pod.UID)), false)
 
 		r.run(pod)
-		check(t, os.Link(r.podDir(pod.UID, "etc-hosts"), r.path("mounted")))
+		check(t, os.Link(filepath.Join(r.dirs.Dir(pod.UID), "etc-hosts"), r.path("mounted")))
 		check(t, r.SetHosts(t.Context(), backend.RefOf(pod), []byte("short")))
 		equal(t, "what the container sees", r.read("mounted"), "short")
 	})

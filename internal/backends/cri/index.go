@@ -35,6 +35,10 @@ type object struct {
 	noted uint64
 }
 
+func (o object) containerKey() backend.ContainerKey {
+	return backend.ContainerKey{Pod: o.ref, Name: o.name, Attempt: o.attempt}
+}
+
 // index remembers the runtime's IDs. The zero value is empty.
 type index struct {
 	mu    sync.Mutex

@@ -2,14 +2,13 @@ package cri
 
 import (
 	"context"
-	"path/filepath"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // listing is this backend's objects in the runtime.
@@ -158,11 +157,11 @@ func (b *Backend) remains(p *peer) ([]backend.PodRef, error) {
 			return nil, err
 		}
 	}
-	refs, err := b.loggedPods()
+	refs, err := b.logs.Pods()
 	if err != nil {
 		return nil, err
 	}
-	uids, err := b.podDirs()
+	uids, err := b.dirs.Pods()
 	if err != nil {
 		return nil, err
 	}
@@ -185,7 +184,7 @@ func (b *Backend) remains(p *peer) ([]backend.PodRef, error) {
 
 // Inspect implements [backend.Backend].
 func (b *Backend) Inspect(ctx context.Context, ref backend.PodRef) (backend.Pod, error) {
-	if err := checkNames(ref); err != nil {
+	if err := poddir.CheckNames(ref); err != nil {
 		return backend.Pod{}, err
 	}
 	l, err := b.list(ctx, ref.UID)
@@ -217,33 +216,8 @@ func (b *Backend) Inspect(ctx context.Context, ref backend.PodRef) (backend.Pod,
 		}
 		pod.Containers = append(pod.Containers, container)
 	}
-	if pod.Ref, err = b.named(pod.Ref); err == nil {
-		pod.Traces, err = b.traces(pod.Ref)
+	if pod.Ref, err = b.logs.CompleteRef(pod.Ref); err == nil {
+		pod.Traces, err = b.logs.LastAttempts(pod.Ref)
 	}
 	return pod, retryable(err)
-}
-
-// traces returns the highest attempt of each container that has a log.
-func (b *Backend) traces(pod backend.PodRef) (map[string]uint32, error) {
-	names, err := subdirectories(b.logDir(pod))
-	if err != nil {
-		return nil, err
-	}
-	var traces map[string]uint32
-	for _, name := range names {
-		logs, err := readDir(filepath.Join(b.logDir(pod), name))
-		if err != nil {
-			return nil, err
-		}
-		for _, log := range logs {
-			number, _, isLog := strings.Cut(log.Name(), ".log")
-			if attempt, err := strconv.ParseUint(number, 10, 32); isLog && err == nil {
-				if traces == nil {
-					traces = map[string]uint32{}
-				}
-				traces[name] = max(traces[name], uint32(attempt))
-			}
-		}
-	}
-	return traces, nil
 }

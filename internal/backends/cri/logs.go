@@ -2,12 +2,7 @@ package cri
 
 import (
 	"context"
-	"errors"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +10,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/sys/crilog"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // followCheck is how often a container whose log is followed is asked after.
@@ -22,7 +18,7 @@ const followCheck = time.Second
 
 // Logs implements [backend.Logger].
 func (b *Backend) Logs(ctx context.Context, key backend.ContainerKey, opts backend.LogOptions, stdout, stderr io.Writer) error {
-	if err := checkNames(key.Pod, key.Name); err != nil {
+	if err := poddir.CheckNames(key.Pod, key.Name); err != nil {
 		return err
 	}
 	k := containerKey(key)
@@ -38,7 +34,7 @@ func (b *Backend) Logs(ctx context.Context, key backend.ContainerKey, opts backe
 			}
 		})
 	}
-	return crilog.Read(ctx, b.logFile(key.Pod, k), opts, exited, stdout, stderr)
+	return crilog.Read(ctx, b.logs.File(key), opts, exited, stdout, stderr)
 }
 
 // awaitExit reports whether the container exited or vanished before ctx ended.
@@ -66,44 +62,6 @@ func (b *Backend) reopenLog(ctx context.Context, id string) error {
 	_, err := b.runtime.ReopenContainerLog(ctx, &runtimeapi.ReopenContainerLogRequest{ContainerId: id})
 	if says(err, "not running", "not created or running") {
 		return as(backend.ErrAbsent, err)
-	}
-	return err
-}
-
-// linkStem cuts the start of a link's name to leave room for ".log".
-func linkStem(stem string) string { return cut(stem, maxFileName-len(".log")) }
-
-// linkLog makes the link from which log shippers learn a container's identity.
-func (b *Backend) linkLog(o object) {
-	if b.opts.LogLinkDir == "" {
-		return
-	}
-	name := linkStem(o.ref.Name+"_"+o.ref.Namespace+"_"+o.name+"-"+o.id) + ".log"
-	link := func() error { return os.Symlink(b.logFile(o.ref, o.key), filepath.Join(b.opts.LogLinkDir, name)) }
-	err := link()
-	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(b.opts.LogLinkDir, 0o755) == nil {
-		err = link()
-	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		b.opts.Log.Warn("cannot link a container's log", "pod", o.ref, "container", o.name, "error", err)
-	}
-}
-
-// unlinkLogs removes those of a pod's links whose targets match. It goes by the
-// target because the ID in the name is not known once the container has gone.
-func (b *Backend) unlinkLogs(pod backend.PodRef, matches func(target string) bool) error {
-	if b.opts.LogLinkDir == "" {
-		return nil
-	}
-	links, err := readDir(b.opts.LogLinkDir)
-	prefix := linkStem(pod.Name)
-	for _, link := range links {
-		if strings.HasPrefix(link.Name(), prefix) {
-			path := filepath.Join(b.opts.LogLinkDir, link.Name())
-			if target, _ := os.Readlink(path); target != "" && matches(target) {
-				err = errors.Join(err, ignoreAbsent(os.Remove(path)))
-			}
-		}
 	}
 	return err
 }

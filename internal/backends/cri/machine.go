@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/keelet/keelet/internal/sys/cgroup"
-	"github.com/keelet/keelet/internal/sys/volume"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // machine is what the backend needs of the kernel and of the host's files.
@@ -26,22 +26,16 @@ type machine struct {
 	hugePageSizes []int64
 	maskedPaths   []string
 
-	dial             func(ctx context.Context, network, address string) (net.Conn, error)
-	mountMemory      func(dir string, size int64) error
-	mountUnswappable func(dir string, size int64) error
-	bindSubPath      func(dir, sub, target string) error
-	share            func(dir string) error
+	dial    func(ctx context.Context, network, address string) (net.Conn, error)
+	mounter poddir.Mounter
 }
 
 func inspectMachine(root string) *machine {
 	m := &machine{
-		root:             root,
-		goos:             runtime.GOOS,
-		dial:             new(net.Dialer).DialContext,
-		mountMemory:      volume.MountMemory,
-		mountUnswappable: volume.MountUnswappable,
-		bindSubPath:      volume.BindSubPath,
-		share:            volume.Share,
+		root:    root,
+		goos:    runtime.GOOS,
+		dial:    new(net.Dialer).DialContext,
+		mounter: poddir.Kernel{},
 	}
 	m.cgroups = cgroup.OpenFS(m.path("sys/fs/cgroup"))
 	m.limitsSwap = m.cgroups.LimitsSwap()

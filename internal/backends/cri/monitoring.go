@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path"
-	"path/filepath"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -68,7 +67,7 @@ func (m *metering) logsAndClaims(ctx context.Context, l listing) backend.Stats {
 		if m.opts.VolumeStatsPeriod < 0 {
 			continue
 		}
-		for name, dir := range m.localVolumes(s.pod) {
+		for name, dir := range m.dirs.LocalVolumes(s.pod) {
 			sets = append(sets, fileSet{pod: s.pod, name: dir, kind: wholeFilesystem, paths: []string{dir}})
 			stores = append(stores, func(fs *backend.FilesystemStats) {
 				pod.Volumes = append(pod.Volumes, backend.VolumeStats{Name: name, FilesystemStats: *fs})
@@ -77,7 +76,7 @@ func (m *metering) logsAndClaims(ctx context.Context, l listing) backend.Stats {
 	}
 	for _, c := range l.containers {
 		if pod := pods[c.pod]; pod != nil && c.item.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
-			sets = append(sets, fileSet{pod: c.pod, name: "logs/" + c.name, paths: []string{filepath.Join(m.logDir(pod.Ref), c.name)}})
+			sets = append(sets, fileSet{pod: c.pod, name: "logs/" + c.name, paths: []string{m.logs.ContainerDir(pod.Ref, c.name)}})
 			stores = append(stores, func(fs *backend.FilesystemStats) {
 				pod.Containers = append(pod.Containers, backend.ContainerStats{Name: c.name, Logs: fs})
 			})

@@ -32,7 +32,7 @@ func TestStatsOfLogsAloneWalkNoVolume(t *testing.T) {
 		pod := podOf(t, "volumes: [{name: v, configMap: {}}]")
 		r.run(pod)
 		key := backend.ContainerKey{Pod: backend.RefOf(pod), Name: pod.Spec.Containers[0].Name}
-		check(t, os.WriteFile(r.logFile(key.Pod, containerKey(key)), make([]byte, 1<<20), 0o600))
+		check(t, os.WriteFile(r.logs.File(key), make([]byte, 1<<20), 0o600))
 		stats, err := r.Stats(t.Context(), backend.StatsOptions{OnlyLogsAndClaims: true})
 		check(t, err)
 		equal(t, "volumes", len(stats.Pods[0].Volumes), 0)

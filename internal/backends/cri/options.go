@@ -18,6 +18,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // Options configures a [Backend]. Only RootDir is required. Where a field has a
@@ -127,7 +129,7 @@ func (o Options) resolved() (Options, error) {
 	o.LogMaxSize = cmp.Or(o.LogMaxSize, 10<<20)
 	o.LogMaxFiles = cmp.Or(o.LogMaxFiles, 5)
 	o.CPUQuotaPeriod = cmp.Or(o.CPUQuotaPeriod, 100*time.Millisecond)
-	o.IDsPerPod = cmp.Or(o.IDsPerPod, idUnit)
+	o.IDsPerPod = cmp.Or(o.IDsPerPod, poddir.IDUnit)
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	if o.Standalone {
 		o.LogDir = cmp.Or(o.LogDir, o.RootDir+"/logs")
@@ -166,8 +168,8 @@ func (o Options) check() error {
 		return fmt.Errorf("the cgroup root %q must not contain \"..\"", o.CgroupRoot)
 	case o.CPUQuotaPeriod != 0 && (o.CPUQuotaPeriod < time.Millisecond || o.CPUQuotaPeriod > time.Second):
 		return fmt.Errorf("the CPU quota period %v is not between 1ms and 1s", o.CPUQuotaPeriod)
-	case o.IDsPerPod%idUnit != 0:
-		return fmt.Errorf("the number of IDs for each pod, %d, is not a multiple of %d", o.IDsPerPod, idUnit)
+	case o.IDsPerPod%poddir.IDUnit != 0:
+		return fmt.Errorf("the number of IDs for each pod, %d, is not a multiple of %d", o.IDsPerPod, poddir.IDUnit)
 	case o.RequestTimeout < 0, o.LogMaxSize < 0, o.LogMaxFiles < 0:
 		return errors.New("the request timeout and the bounds on logs must not be negative")
 	}

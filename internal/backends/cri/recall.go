@@ -3,7 +3,6 @@ package cri
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
-	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 var _ backend.Recaller = (*Backend)(nil)
@@ -35,7 +33,7 @@ func (b *Backend) Recall(ctx context.Context, pod *v1.Pod, key backend.Container
 			continue
 		}
 		for i := range c.VolumeMounts {
-			if given.Files[i], err = b.readSecretMount(pod, c, i); err != nil {
+			if given.Files[i], err = b.dirs.ReadSecretMount(pod, c, i); err != nil {
 				return backend.Given{}, retryable(err)
 			}
 		}
@@ -64,18 +62,4 @@ func envOf(info string) ([]backend.EnvVar, error) {
 		}
 	}
 	return env, nil
-}
-
-// readSecretMount returns the files of a mount, if it is of a Secret or projected volume.
-func (b *Backend) readSecretMount(pod *v1.Pod, c *v1.Container, i int) ([]backend.File, error) {
-	m := c.VolumeMounts[i]
-	found := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == m.Name && (v.Secret != nil || v.Projected != nil) })
-	if found < 0 {
-		return nil, nil
-	}
-	top := b.podDir(pod.UID, volumesDir, pluginOf(&pod.Spec.Volumes[found]), m.Name)
-	if m.SubPath != "" || m.SubPathExpr != "" {
-		top = b.subPathTarget(pod.UID, m.Name, c.Name, i)
-	}
-	return volume.ReadAll(top)
 }

@@ -14,6 +14,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 func TestAnImageVolumeCarriesTheNameThatThePodWrote(t *testing.T) {
@@ -70,11 +71,11 @@ func TestUserNamespacesOfDifferentSizesDoNotOverlap(t *testing.T) {
 		r.modernise()
 		var got [][2]uint32
 		for i, units := range []uint32{1, 1, 2, 1, 1} {
-			r.Backend = r.open(Options{IDsPerPod: units * idUnit})
+			r.Backend = r.open(Options{IDsPerPod: units * poddir.IDUnit})
 			pod := podOf(t, "hostUsers: false")
 			pod.UID = types.UID(rune('a' + i))
 			m := r.run(pod).config.Linux.SecurityContext.NamespaceOptions.UsernsOptions.Uids[0]
-			got = append(got, [2]uint32{m.HostId / idUnit, m.Length / idUnit})
+			got = append(got, [2]uint32{m.HostId / poddir.IDUnit, m.Length / poddir.IDUnit})
 		}
 		equal(t, "starts and lengths", got, [][2]uint32{{1, 1}, {2, 1}, {4, 2}, {3, 1}, {6, 1}})
 	})

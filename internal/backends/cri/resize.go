@@ -11,12 +11,13 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // Resize implements [backend.Resizer]. The pod's cgroup grows before its
 // containers and shrinks after them, so that none is ever larger than it.
 func (b *Backend) Resize(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey) error {
-	if err := checkNames(backend.RefOf(pod)); err != nil {
+	if err := poddir.CheckNames(backend.RefOf(pod)); err != nil {
 		return err
 	}
 	return exclusivelyDo(ctx, b, podKey(pod.UID), func(ctx context.Context) error { return retryable(b.resize(ctx, pod, containers)) })

@@ -2,7 +2,6 @@ package cri
 
 import (
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -31,7 +30,7 @@ func (b *Backend) podLimits(pod *v1.Pod) cgroup.Limits {
 	limits := cgroup.Limits{
 		Shares:    cgroup.Shares(quantity.Milli(requests.Cpu())),
 		Pids:      max(b.opts.PodPidsLimit, 0),
-		HugePages: hugePages(requests),
+		HugePages: quantity.HugePages(requests),
 		Requests:  cgroup.Requests{MilliCPU: quantity.Milli(requests.Cpu()), Memory: quantity.Value(requests.Memory())},
 	}
 	if backend.QOSClass(pod) == v1.PodQOSBestEffort {
@@ -110,7 +109,7 @@ func (b *Backend) containerResources(pod *v1.Pod, c *v1.Container) *runtimeapi.L
 	resources.OomScoreAdj = b.oomScore(pod, c)
 
 	// Each size is named, since one that is not has no limit.
-	own, inherited := hugePages(c.Resources.Limits), hugePages(podLevel(pod).Limits)
+	own, inherited := quantity.HugePages(c.Resources.Limits), quantity.HugePages(podLevel(pod).Limits)
 	for _, size := range b.machine.hugePageSizes {
 		bytes, ok := own[size]
 		if !ok {
@@ -155,21 +154,4 @@ func (b *Backend) oomScore(pod *v1.Pod, c *v1.Container) int64 {
 	}
 	capacity := max(b.machine.memory, 1)
 	return min(max(first-first*min(request, capacity)/capacity, first+spared), first-1)
-}
-
-// hugePages returns bytes by page size.
-func hugePages(list v1.ResourceList) map[int64]int64 {
-	pages := map[int64]int64{}
-	for name, bytes := range list {
-		if size, ok := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix); ok && pageSize(size) > 0 {
-			pages[pageSize(size)] = quantity.Add(pages[pageSize(size)], quantity.Value(&bytes))
-		}
-	}
-	return pages
-}
-
-// pageSize parses a size such as 2Mi, or returns zero.
-func pageSize(text string) int64 {
-	size, _ := resource.ParseQuantity(text)
-	return quantity.Value(&size)
 }

@@ -3,6 +3,8 @@
 package cri
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,8 +33,33 @@ type rig struct {
 	t    *testing.T
 	fake *fakeRuntime
 	dir  string
+	fakeMounter
+}
+
+// fakeMounter mounts nothing.
+type fakeMounter struct {
 	// tmpfs holds the size of each that would have been mounted, by volume name.
 	tmpfs map[string]int64
+	// hang, if it is set, holds up each tmpfs until it is closed, and then fails it.
+	hang chan struct{}
+}
+
+func (f *fakeMounter) MountMemory(dir string, size int64) error {
+	if f.hang != nil {
+		<-f.hang
+		return context.Canceled
+	}
+	f.tmpfs[filepath.Base(dir)] = size
+	return nil
+}
+
+func (f *fakeMounter) MountUnswappable(dir string, size int64) error { return f.MountMemory(dir, size) }
+func (*fakeMounter) MountHugePages(string, int64) error              { return errors.ErrUnsupported }
+func (*fakeMounter) Share(string) error                              { return nil }
+
+func (*fakeMounter) BindSubPath(dir, sub, _ string) error {
+	_, err := volume.SubPath(dir, sub)
+	return err
 }
 
 // inBubble runs a test with a rig on the fake clock.
@@ -43,7 +70,7 @@ func inBubble(t *testing.T, opts Options, test func(t *testing.T, r *rig)) {
 
 func newRig(t *testing.T, opts Options) *rig {
 	t.Helper()
-	r := &rig{t: t, fake: newFakeRuntime(), dir: t.TempDir(), tmpfs: map[string]int64{}}
+	r := &rig{t: t, fake: newFakeRuntime(), dir: t.TempDir(), fakeMounter: fakeMounter{tmpfs: map[string]int64{}}}
 	t.Cleanup(r.fake.stop)
 	r.write("sys/fs/cgroup/cgroup.controllers", "cpu memory pids hugetlb")
 	r.write("sys/fs/cgroup/init.scope/memory.swap.max", "max")
@@ -59,16 +86,7 @@ func (r *rig) open(opts Options) *Backend {
 	m := inspectMachine(r.dir)
 	m.dial = r.fake.dial
 	m.cgroups.Make = cgrouptest.Make
-	m.share = func(string) error { return nil }
-	m.mountMemory = func(dir string, size int64) error {
-		r.tmpfs[filepath.Base(dir)] = size
-		return nil
-	}
-	m.mountUnswappable = m.mountMemory
-	m.bindSubPath = func(dir, sub, _ string) error {
-		_, err := volume.SubPath(dir, sub)
-		return err
-	}
+	m.mounter = &r.fakeMounter
 	if opts.RootDir = r.path("root" + opts.Owner); opts.Owner == "" {
 		opts.LogDir, opts.LogLinkDir = r.path("logs"), r.path("links")
 	}
@@ -115,7 +133,7 @@ func createFirst(t testing.TB, b *Backend, pod *v1.Pod, image backend.Image) (ba
 	t.Helper()
 	for _, v := range pod.Spec.Volumes {
 		spec := backend.VolumeSpec{Pod: pod, Volume: &v}
-		if holdsFiles(&v) {
+		if v.ConfigMap != nil || v.Secret != nil || v.Projected != nil || v.DownwardAPI != nil {
 			spec.Files = []backend.File{{Path: "key", Data: []byte("value"), Mode: 0o400}}
 		}
 		if err := b.SetVolume(t.Context(), spec); err != nil {

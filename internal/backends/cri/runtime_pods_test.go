@@ -228,14 +228,14 @@ containers: [{volumeMounts: [{name: host, mountPath: /host, subPath: sub, mountP
 	check(t, errors.Join(volume.MountMemory(host+"/sub/inner", 0), os.WriteFile(host+"/sub/inner/precious", nil, 0o644)))
 	t.Cleanup(func() { check(t, volume.UnmountAndRemove(host+"/sub/inner")) })
 	equal(t, "what propagated", p.sh("ls /host/inner"), "precious")
-	foreign := p.podDir(p.pod.UID, volumesDir, pluginEmptyDir, "scratch", "foreign")
+	foreign := filepath.Join(p.dirs.Dir(p.pod.UID), "volumes/kubernetes.io~empty-dir/scratch/foreign")
 	check(t, errors.Join(os.Mkdir(foreign, 0o755), unix.Mount(host+"/sub", foreign, "", unix.MS_BIND, "")))
 	if err := volume.RemoveAll(filepath.Dir(foreign)); !errors.Is(err, volume.ErrMounted) {
 		t.Errorf("RemoveAll at a bind mount from the same file system: %v", err)
 	}
 
 	check(t, p.tearDown())
-	equal(t, "the pod's directory", exists(p.podDir(p.pod.UID)), false)
+	equal(t, "the pod's directory", exists(p.dirs.Dir(p.pod.UID)), false)
 	equal(t, "the host's files", exists(host+"/sub/precious") && exists(host+"/sub/inner/precious"), true)
 }
 
@@ -303,7 +303,7 @@ func TestRuntimeRotatesLogs(t *testing.T) {
 	opts.LogMaxSize, opts.LogMaxFiles = 1024, 3
 	p := newRealPod(t, opts, `containers: [{command: [sh, -c, "while :; do seq 20; sleep 0.1; done"]}]`)
 	check(t, p.start())
-	log := p.logFile(backend.RefOf(p.pod), containerKey(firstKey(p.pod)))
+	log := p.logs.File(firstKey(p.pod))
 	eventually(t, "a compressed rotation beside a new log", func() bool {
 		compressed, _ := filepath.Glob(log + ".*.gz")
 		text, _ := os.ReadFile(log)

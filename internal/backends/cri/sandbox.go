@@ -4,17 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // RunSandbox implements [backend.Backend].
 func (b *Backend) RunSandbox(ctx context.Context, spec backend.SandboxSpec) (backend.Sandbox, error) {
-	if err := checkNames(spec.Key.Pod); err != nil {
+	if err := poddir.CheckNames(spec.Key.Pod); err != nil {
 		return backend.Sandbox{}, err
 	}
 	k := sandboxKey(spec.Key)
@@ -51,9 +50,8 @@ func (b *Backend) prepareSandbox(ctx context.Context, spec backend.SandboxSpec) 
 	if err := b.checkSandbox(ctx, spec); err != nil {
 		return nil, err
 	}
-	b.shareRoot()
 	pod := spec.Pod
-	if err := errors.Join(os.MkdirAll(b.podDir(pod.UID), 0o750), b.makeLogDir(spec.Key.Pod)); err != nil {
+	if err := errors.Join(b.dirs.Create(pod.UID), b.logs.CreatePodDir(spec.Key.Pod)); err != nil {
 		return nil, err
 	}
 	users, err := b.userNamespace(pod)
@@ -66,17 +64,6 @@ func (b *Backend) prepareSandbox(ctx context.Context, spec backend.SandboxSpec) 
 		}
 	}
 	return b.sandboxConfig(p, spec, users), nil
-}
-
-// makeLogDir keeps other users out of the directory of all logs, unless an operator has made that already.
-func (b *Backend) makeLogDir(pod backend.PodRef) error {
-	if err := os.MkdirAll(filepath.Dir(b.opts.LogDir), 0o755); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(b.opts.LogDir, 0o750); err != nil {
-		return err
-	}
-	return os.MkdirAll(b.logDir(pod), 0o755)
 }
 
 // checkSandbox fails unless the runtime can run the pod as it is specified.
@@ -120,7 +107,7 @@ func (b *Backend) sandboxConfig(p *peer, spec backend.SandboxSpec, users *runtim
 	config := &runtimeapi.PodSandboxConfig{
 		Metadata:     &runtimeapi.PodSandboxMetadata{Name: ref.Name, Namespace: ref.Namespace, Uid: string(ref.UID), Attempt: spec.Key.Attempt},
 		Hostname:     spec.Hostname,
-		LogDirectory: b.logDir(ref),
+		LogDirectory: b.logs.PodDir(ref),
 		DnsConfig:    &runtimeapi.DNSConfig{Servers: spec.DNS.Servers, Searches: spec.DNS.Searches, Options: spec.DNS.Options},
 		Labels:       b.labels(ref, pod.Labels),
 		Annotations:  sandboxAnnotations(spec),
@@ -171,7 +158,7 @@ func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) err
 		}
 		for _, c := range containers {
 			b.rotator.Drop(c.id)
-			if err := b.removeContainerFiles(c.ref, c.key); err != nil {
+			if err := b.removeContainerFiles(c.containerKey()); err != nil {
 				return err
 			}
 		}

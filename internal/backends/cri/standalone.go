@@ -5,8 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -44,9 +42,5 @@ func (b *Backend) standaloneCgroup() string {
 // that its pods can wait for a runtime and be deleted. The log directories are the proof:
 // a pod's is made before its first sandbox and removed after its last.
 func (b *Backend) hasNeverReachedRuntime() bool {
-	if !b.opts.Standalone || b.met.Load() != nil {
-		return false
-	}
-	logs, err := os.ReadDir(b.opts.LogDir)
-	return len(logs) == 0 && (err == nil || errors.Is(err, fs.ErrNotExist))
+	return b.opts.Standalone && b.met.Load() == nil && b.logs.IsEmpty()
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/sys/crilog"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // sandboxFacts and containerFacts are what a listing and a status share.
@@ -98,7 +99,7 @@ func (b *Backend) forgetIfAbsent(o object, err error) error {
 func (b *Backend) sight(o object, c containerFacts) backend.Container {
 	container := outline(b.met.Load(), o, c)
 	if container.State == backend.Running {
-		b.rotator.Track(o.id, func() string { return b.logFile(o.ref, o.key) })
+		b.rotator.Track(o.id, func() string { return b.logs.File(o.containerKey()) })
 	}
 	if container.State == backend.Exited {
 		b.rotator.Drop(o.id)
@@ -167,14 +168,14 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 	var file string
 	if inContainer := status.Annotations[annotationMessagePath]; inContainer != "" {
 		for _, mount := range status.Mounts {
-			if path.Clean(mount.ContainerPath) == path.Join("/", inContainer) && strings.Contains(mount.HostPath, "/"+containersDir+"/"+o.name+"/") {
+			if path.Clean(mount.ContainerPath) == path.Join("/", inContainer) && poddir.IsMessageFile(mount.HostPath, o.name) {
 				file = mount.HostPath
 			}
 		}
 	}
 	var log string
 	if status.ExitCode != 0 && status.Annotations[annotationMessagePolicy] == string(v1.TerminationMessageFallbackToLogsOnError) {
-		log = b.logFile(o.ref, o.key)
+		log = b.logs.File(o.containerKey())
 	}
 	// Events and stats pass through here, so a read that hangs is left behind. It keeps
 	// the lock, and so is not begun again.

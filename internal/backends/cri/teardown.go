@@ -3,11 +3,10 @@ package cri
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/sys/volume"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // ReleasePod implements [backend.Backend].
@@ -15,7 +14,7 @@ func (b *Backend) ReleasePod(ctx context.Context, pod backend.PodRef) (err error
 	if observer, began := b.opts.ObserveVolumes, time.Now(); observer != nil {
 		defer func() { observer.VolumesReleased(pod.UID, time.Since(began), err) }()
 	}
-	if err := checkNames(pod); err != nil {
+	if err := poddir.CheckNames(pod); err != nil {
 		return err
 	}
 	if err := b.locks.Await(ctx, func(k key) bool { return k.pod == pod.UID }); err != nil {
@@ -35,14 +34,7 @@ func (b *Backend) release(ctx context.Context, pod backend.PodRef) error {
 		}
 	}
 	b.counts.forget(pod.UID)
-	// The markers go before the volumes that they vouch for. The pod may have filled its
-	// hosts file too.
-	for _, name := range []string{pluginsDir, subPathsDir, volumesDir, hostsFile} {
-		if err := volume.UnmountAndRemove(b.podDir(pod.UID, name)); err != nil {
-			return retryable(err)
-		}
-	}
-	return nil
+	return retryable(b.dirs.Release(pod.UID))
 }
 
 // RemovePod implements [backend.Backend].
@@ -55,27 +47,6 @@ func (b *Backend) RemovePod(ctx context.Context, pod backend.PodRef) error {
 			b.index.forget(o.key)
 			b.rotator.Drop(o.id)
 		}
-		return retryable(errors.Join(b.removeLogs(pod), volume.UnmountAndRemove(b.podDir(pod.UID))))
+		return retryable(errors.Join(b.logs.RemovePod(pod.UID), b.dirs.Remove(pod.UID)))
 	})
-}
-
-func (b *Backend) removeLogs(pod backend.PodRef) error {
-	// Under another name, a static pod's UID may have had other logs.
-	refs, err := b.loggedPods()
-	if err != nil {
-		return err
-	}
-	for _, ref := range refs {
-		if ref.UID != pod.UID {
-			continue
-		}
-		dir := b.logDir(ref)
-		if err := b.unlinkLogs(ref, func(target string) bool { return strings.HasPrefix(target, dir+"/") }); err != nil {
-			return err
-		}
-		if err := volume.RemoveAll(dir); err != nil {
-			return err
-		}
-	}
-	return nil
 }

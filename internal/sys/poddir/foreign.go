@@ -1,0 +1,40 @@
+package poddir
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// ForeignVolumes names the volumes in a pod's directory that only a kubelet can
+// set up and take down. Unlike the pod's spec, it tells what is behind a claim.
+func (t *Tree) ForeignVolumes(uid types.UID) ([]string, error) {
+	ours := []string{pluginEmptyDir, pluginLocal, pluginConfigMap, pluginSecret, pluginProjected, pluginDownwardAPI}
+	var found []string
+	for _, parent := range []string{volumesDir, "volumeDevices"} {
+		plugins, err := subdirectories(t.path(uid, parent))
+		if err != nil {
+			return nil, err
+		}
+		for _, plugin := range slices.DeleteFunc(plugins, func(name string) bool { return slices.Contains(ours, name) }) {
+			volumes, err := readDir(t.path(uid, parent, plugin))
+			if err != nil {
+				return nil, err
+			}
+			for _, v := range volumes {
+				found = append(found, fmt.Sprintf("volume %s: %s volumes are not supported", v.Name(), strings.TrimPrefix(plugin, "kubernetes.io~")))
+			}
+		}
+	}
+	local, err := subdirectories(t.path(uid, volumesDir, pluginLocal))
+	for _, name := range local {
+		// A kubelet mounts a local device here first, and a local directory never.
+		if exists(filepath.Join(t.config.RootDir, "plugins/kubernetes.io/local-volume/mounts", name)) {
+			found = append(found, fmt.Sprintf("volume %s: local devices that must be mounted are not supported", name))
+		}
+	}
+	return found, err
+}

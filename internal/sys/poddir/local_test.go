@@ -1,0 +1,47 @@
+//go:build linux
+
+package poddir
+
+import (
+	"os"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+)
+
+func TestFSGroupLeavesALocalVolumeInUseAlone(t *testing.T) {
+	tree := New(Config{RootDir: t.TempDir()})
+	changes := func(uid types.UID, path string) bool {
+		check(t, os.Chmod(path, 0o700))
+		pod := &v1.Pod{Spec: v1.PodSpec{SecurityContext: &v1.PodSecurityContext{FSGroup: new(int64(os.Getgid()))}}}
+		pod.UID = uid
+		source := v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: path}}
+		check(t, tree.SetVolume(t.Context(), backend.VolumeSpec{Pod: pod, Volume: &v1.Volume{Name: "data", VolumeSource: source}, Local: true}))
+		info, err := os.Stat(path)
+		check(t, err)
+		return info.Mode().Perm() != 0o700
+	}
+	shared, adopted := t.TempDir(), t.TempDir()
+	check(t, os.MkdirAll(tree.path("kubelets", volumesDir, pluginLocal, "pv"), 0o750))
+	equal(t, "changed by the first pod, a second, a kubelet's, and one on another volume",
+		[]bool{changes("first", shared), changes("second", shared), changes("kubelets", adopted), changes("other", t.TempDir())},
+		[]bool{true, false, false, true})
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
