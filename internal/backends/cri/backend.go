@@ -13,6 +13,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/sys/crilog"
+	"github.com/keelet/keelet/internal/sys/diskusage"
 	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
@@ -35,7 +36,7 @@ type Backend struct {
 	imageDir atomic.Pointer[string]
 	// layersDir is on the one that holds writable layers, if that is another.
 	layersDir  atomic.Pointer[string]
-	counts     *fileCounts
+	counts     *diskusage.Cache
 	madeMounts mountCache
 	// moveFailure is the last cause that moveProcesses logged.
 	moveFailure atomic.Pointer[string]
@@ -88,7 +89,7 @@ func open(opts Options, m *machine) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{opts: opts, machine: m, meeting: make(chan struct{}), counts: newFileCounts(opts)}
+	b := &Backend{opts: opts, machine: m, meeting: make(chan struct{}), counts: diskusage.NewCache(opts.VolumeStatsPeriod, opts.Log)}
 	endpoints := []string{opts.Endpoint}
 	if opts.ImageEndpoint != "" && opts.ImageEndpoint != opts.Endpoint {
 		endpoints = append(endpoints, opts.ImageEndpoint)

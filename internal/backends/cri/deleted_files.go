@@ -4,6 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/diskusage"
 	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
@@ -21,14 +22,14 @@ func (m *metering) findDeletedFiles(uid types.UID, files podFiles, want wantCoun
 		processes := m.processDirs(files.leaves, o.id)
 		all = append(all, processes...)
 		isRoot := func(_, mountPoint string) bool { return mountPoint == "/" }
-		want(fileSet{name: "deleted/" + o.id, kind: deletedFiles, paths: processes, isOwnMount: isRoot}, func(s *backend.FilesystemStats) {
+		want(diskusage.Set{Name: "deleted/" + o.id, Kind: diskusage.DeletedFiles, Paths: processes, IsOwnMount: isRoot}, func(s *backend.FilesystemStats) {
 			deleted.layers[o.name] = *s
 		})
 	}
 	volumes, _ := m.dirs.EmptyDirs(uid) // What cannot be read is left out.
 	for _, v := range volumes {
 		isVolume := func(root, _ string) bool { return poddir.IsInEmptyDir(root, uid, v.Name) }
-		want(fileSet{name: "deleted" + v.Path + "/", kind: deletedFiles, paths: all, isOwnMount: isVolume}, func(s *backend.FilesystemStats) {
+		want(diskusage.Set{Name: "deleted" + v.Path + "/", Kind: diskusage.DeletedFiles, Paths: all, IsOwnMount: isVolume}, func(s *backend.FilesystemStats) {
 			deleted.volumes[v.Name] = *s
 		})
 	}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/diskusage"
 )
 
 // podFiles is what is needed to find the files of a pod that is being measured.
@@ -28,7 +29,7 @@ type podFiles struct {
 }
 
 // wantCount asks for a count of a set, and says where its figure goes.
-type wantCount func(set fileSet, store func(*backend.FilesystemStats))
+type wantCount func(set diskusage.Set, store func(*backend.FilesystemStats))
 
 // addFiles fills in what pods have written: layers, logs, volumes and the rest.
 func (m *metering) addFiles(ctx context.Context, pods []backend.PodStats, files []podFiles) {
@@ -46,22 +47,22 @@ func (m *metering) addFiles(ctx context.Context, pods []backend.PodStats, files 
 // countFiles counts, side by side, the sets that find names for each pod.
 func (m *metering) countFiles(ctx context.Context, pods []backend.PodStats, find func(pod int, want wantCount)) {
 	var (
-		sets   []fileSet
+		sets   []diskusage.Set
 		stores []func(*backend.FilesystemStats)
 		owners []*backend.PodStats
 	)
 	for i := range pods {
 		pod := &pods[i]
-		find(i, func(set fileSet, store func(*backend.FilesystemStats)) {
-			set.pod = pod.Ref.UID
+		find(i, func(set diskusage.Set, store func(*backend.FilesystemStats)) {
+			set.Pod = pod.Ref.UID
 			sets, stores, owners = append(sets, set), append(stores, store), append(owners, pod)
 		})
 	}
-	for i, f := range m.counts.read(ctx, m.life, sets, m.age) {
-		if f.stats != nil {
-			stores[i](f.stats)
+	for i, f := range m.counts.Read(ctx, m.life, sets, m.age) {
+		if f.Stats != nil {
+			stores[i](f.Stats)
 		}
-		if !f.known && m.age == backend.CachedCounts && sets[i].kind != wholeFilesystem {
+		if !f.Complete && m.age == backend.CachedCounts && sets[i].Kind != diskusage.WholeFilesystem {
 			addOtherFiles(owners[i], &backend.FilesystemStats{Partial: true})
 		}
 	}
@@ -91,12 +92,12 @@ func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files p
 	var runtimeMade []string
 	for i, o := range files.running {
 		c := &pod.Containers[i]
-		want(fileSet{name: "logs/" + o.name, paths: []string{m.logs.ContainerDir(pod.Ref, o.name)}}, func(s *backend.FilesystemStats) { c.Logs = s })
+		want(diskusage.Set{Name: "logs/" + o.name, Paths: []string{m.logs.ContainerDir(pod.Ref, o.name)}}, func(s *backend.FilesystemStats) { c.Logs = s })
 		c.Rootfs = m.reportedLayer(ctx, o.id)
 		// The runtime's figure is some seconds old, and it has none for a tree that is too deep.
 		if c.Rootfs == nil || m.age == backend.FreshCounts || deleted.layers[o.name].Used > 0 {
 			if dir := m.layerDir(files.leaves, o.id); dir != "" {
-				want(fileSet{name: "layer/" + o.id, kind: manyFiles, paths: []string{dir}}, func(s *backend.FilesystemStats) {
+				want(diskusage.Set{Name: "layer/" + o.id, Kind: diskusage.ManyFiles, Paths: []string{dir}}, func(s *backend.FilesystemStats) {
 					if c.Rootfs == nil || !s.Partial || s.Used > c.Rootfs.Used {
 						c.Rootfs = s
 					}
@@ -106,29 +107,29 @@ func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files p
 		runtimeMade = append(runtimeMade, m.runtimeMounts(ctx, o.id, files.sandbox.id)...)
 	}
 	addOther := func(s *backend.FilesystemStats) { addOtherFiles(pod, s) }
-	want(fileSet{name: "small", paths: small}, addOther)
+	want(diskusage.Set{Name: "small", Paths: small}, addOther)
 	if slices.Sort(runtimeMade); len(runtimeMade) > 0 {
-		want(fileSet{name: "runtime", kind: manyFiles, paths: slices.Compact(runtimeMade)}, addOther)
+		want(diskusage.Set{Name: "runtime", Kind: diskusage.ManyFiles, Paths: slices.Compact(runtimeMade)}, addOther)
 	}
 
 	if m.age == backend.CachedCounts && m.opts.VolumeStatsPeriod < 0 {
 		return
 	}
-	wantVolume := func(name, path string, kind fileSetKind) {
-		want(fileSet{name: path, kind: kind, paths: []string{path}}, func(s *backend.FilesystemStats) {
+	wantVolume := func(name, path string, kind diskusage.Kind) {
+		want(diskusage.Set{Name: path, Kind: kind, Paths: []string{path}}, func(s *backend.FilesystemStats) {
 			pod.Volumes = append(pod.Volumes, backend.VolumeStats{Name: name, FilesystemStats: *s})
 		})
 	}
 	volumes, err := m.dirs.Volumes(uid)
 	for _, v := range volumes {
-		wantVolume(v.Name, v.Path, volumeFiles)
+		wantVolume(v.Name, v.Path, diskusage.VolumeFiles)
 	}
 	if err != nil {
 		addOther(&backend.FilesystemStats{Partial: true})
 	}
 	// As with the kubelet, a local volume counts as its whole file system.
 	for name, path := range m.dirs.LocalVolumes(uid) {
-		wantVolume(name, path, wholeFilesystem)
+		wantVolume(name, path, diskusage.WholeFilesystem)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/sys/cgroup"
+	"github.com/keelet/keelet/internal/sys/diskusage"
 )
 
 // vitalSigns measures the machine's memory and processes, from /proc: on cgroup v2
@@ -118,25 +119,13 @@ func (m *machine) deviceName(numbers string) string {
 
 // filesystem measures the file system that holds dir, and names its device.
 func (m *machine) filesystem(dir string) *backend.FilesystemStats {
-	stats := measureFilesystem(dir)
+	stats := diskusage.Filesystem(dir)
 	var file unix.Stat_t
 	if stats != nil && unix.Stat(dir, &file) == nil {
 		device := uint64(file.Dev) //nolint:unconvert // Dev is narrower on macOS.
 		stats.Device = m.deviceName(fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)))
 	}
 	return stats
-}
-
-func measureFilesystem(dir string) *backend.FilesystemStats {
-	var fs unix.Statfs_t
-	if unix.Statfs(dir, &fs) != nil {
-		return nil
-	}
-	block := uint64(fs.Bsize)
-	return &backend.FilesystemStats{
-		Capacity: fs.Blocks * block, Available: fs.Bavail * block, Used: (fs.Blocks - fs.Bfree) * block,
-		Inodes: fs.Files, InodesFree: fs.Ffree, InodesUsed: fs.Files - fs.Ffree,
-	}
 }
 
 // number parses a counter of the kernel's. What is not one counts as zero.

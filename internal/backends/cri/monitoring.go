@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/diskusage"
 )
 
 // VolumeObserver is told of the work on volumes. No method may block.
@@ -54,7 +55,7 @@ var processStart = time.Now()
 // logsAndClaims measures no cgroup, walks no volume and asks about no single container.
 func (m *metering) logsAndClaims(ctx context.Context, l listing) backend.Stats {
 	var (
-		sets   []fileSet
+		sets   []diskusage.Set
 		stores []func(*backend.FilesystemStats)
 	)
 	pods := map[types.UID]*backend.PodStats{}
@@ -68,7 +69,7 @@ func (m *metering) logsAndClaims(ctx context.Context, l listing) backend.Stats {
 			continue
 		}
 		for name, dir := range m.dirs.LocalVolumes(s.pod) {
-			sets = append(sets, fileSet{pod: s.pod, name: dir, kind: wholeFilesystem, paths: []string{dir}})
+			sets = append(sets, diskusage.Set{Pod: s.pod, Name: dir, Kind: diskusage.WholeFilesystem, Paths: []string{dir}})
 			stores = append(stores, func(fs *backend.FilesystemStats) {
 				pod.Volumes = append(pod.Volumes, backend.VolumeStats{Name: name, FilesystemStats: *fs})
 			})
@@ -76,15 +77,15 @@ func (m *metering) logsAndClaims(ctx context.Context, l listing) backend.Stats {
 	}
 	for _, c := range l.containers {
 		if pod := pods[c.pod]; pod != nil && c.item.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
-			sets = append(sets, fileSet{pod: c.pod, name: "logs/" + c.name, paths: []string{m.logs.ContainerDir(pod.Ref, c.name)}})
+			sets = append(sets, diskusage.Set{Pod: c.pod, Name: "logs/" + c.name, Paths: []string{m.logs.ContainerDir(pod.Ref, c.name)}})
 			stores = append(stores, func(fs *backend.FilesystemStats) {
 				pod.Containers = append(pod.Containers, backend.ContainerStats{Name: c.name, Logs: fs})
 			})
 		}
 	}
-	for i, count := range m.counts.read(ctx, m.life, sets, backend.CachedCounts) {
-		if count.stats != nil {
-			stores[i](count.stats)
+	for i, count := range m.counts.Read(ctx, m.life, sets, backend.CachedCounts) {
+		if count.Stats != nil {
+			stores[i](count.Stats)
 		}
 	}
 	stats := backend.Stats{Node: backend.NodeStats{CgroupVersion: m.machine.cgroupVersion()}}

@@ -33,7 +33,7 @@ func (b *Backend) release(ctx context.Context, pod backend.PodRef) error {
 			return retryable(err)
 		}
 	}
-	b.counts.forget(pod.UID)
+	b.counts.Forget(pod.UID)
 	return retryable(b.dirs.Release(pod.UID))
 }
 

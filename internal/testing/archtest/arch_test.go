@@ -54,7 +54,7 @@ var rules = []rule{
 	},
 	{
 		except: []string{"backend", "internal/backends", "internal/sys"},
-		banned: []string{"internal/sys/cgroup", "internal/sys/crilog", "k8s.io/cri-api"},
+		banned: []string{"internal/sys/cgroup", "internal/sys/crilog", "internal/sys/diskusage", "internal/sys/poddir", "k8s.io/cri-api"},
 		why:    "only a backend may assume that pods run on this machine",
 	},
 	{

@@ -5,7 +5,6 @@ package cri
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -17,6 +16,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/diskusage"
 	"github.com/keelet/keelet/internal/sys/volume"
 )
 
@@ -46,7 +46,7 @@ func TestReportsRepeatACountForItsPeriod(t *testing.T) {
 		equal(t, "for an eviction", inodes(backend.FreshCounts), 3)
 		r.write(scratch+"/c", "")
 		equal(t, "for a limit, while the count rests", inodes(backend.RecentCounts), 3)
-		time.Sleep(3 * restPerFile)
+		time.Sleep(3 * diskusage.RestPerFile)
 		equal(t, "for a limit, afterwards", inodes(backend.RecentCounts), 4)
 	})
 }
@@ -63,9 +63,9 @@ func TestACountThatHangsHoldsUpNothingElse(t *testing.T) {
 		r.run(podOf(t, "volumes: [{name: scratch, emptyDir: {}}, {name: sound, emptyDir: {}}]"))
 		var begun atomic.Int32
 		served := make(chan struct{})
-		r.counts.measure = func(ctx context.Context, set fileSet, counter *volume.Counter) (*backend.FilesystemStats, error) {
-			stats, err := measureSet(ctx, set, counter)
-			if strings.HasSuffix(set.name, "scratch") {
+		r.counts.Measure = func(ctx context.Context, set diskusage.Set, counter *volume.Counter) (*backend.FilesystemStats, error) {
+			stats, err := diskusage.Measure(ctx, set, counter)
+			if strings.HasSuffix(set.Name, "scratch") {
 				begun.Add(1)
 				<-served
 			}
@@ -90,17 +90,6 @@ func TestACountThatHangsHoldsUpNothingElse(t *testing.T) {
 		close(served)
 		synctest.Wait()
 		equal(t, "once it has ended", describe(backend.CachedCounts), "0s incomplete=false scratch:partial=false sound:partial=false")
-	})
-}
-
-func TestFiguresAreDroppedOnceNobodyAsks(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		counts := newFileCounts(Options{Log: slog.New(slog.DiscardHandler)})
-		counts.read(t.Context(), t.Context(), []fileSet{{pod: "old", paths: []string{t.TempDir()}}}, backend.CachedCounts)
-		equal(t, "pods", len(counts.byPod), 1)
-		time.Sleep(unusedCountLife + time.Second)
-		counts.read(t.Context(), t.Context(), nil, backend.CachedCounts)
-		equal(t, "pods later", len(counts.byPod), 0)
 	})
 }
 
@@ -158,11 +147,11 @@ func TestAFileThatIsDeletedAndStillOpenCountsOnce(t *testing.T) {
 			r.write("sys/fs/cgroup/kubepods/besteffort/pod1234-abcd/container-2/cgroup.procs", "42\n")
 			r.write("proc/42/mountinfo", "9 1 0:5 / / rw master:1 - overlay overlay rw,upperdir="+r.path("layer")+"\n")
 			var open uint64
-			r.counts.measure = func(ctx context.Context, set fileSet, counter *volume.Counter) (*backend.FilesystemStats, error) {
-				if set.kind == deletedFiles {
+			r.counts.Measure = func(ctx context.Context, set diskusage.Set, counter *volume.Counter) (*backend.FilesystemStats, error) {
+				if set.Kind == diskusage.DeletedFiles {
 					return &backend.FilesystemStats{Used: open}, nil
 				}
-				return measureSet(ctx, set, counter)
+				return diskusage.Measure(ctx, set, counter)
 			}
 			used := func() uint64 {
 				pod := r.podStats(backend.RecentCounts)
@@ -230,39 +219,13 @@ func TestCloseLeavesBehindACallThatHangs(t *testing.T) {
 	})
 }
 
-// BenchmarkReport gives the cost of a report for a pod with a large volume, as a multiple
-// of that for a pod with an empty one.
-func BenchmarkReport(b *testing.B) {
-	counts := newFileCounts(Options{Log: slog.New(slog.DiscardHandler), VolumeStatsPeriod: time.Hour})
-	empty, large := b.TempDir(), b.TempDir()
-	for i := range 200_000 {
-		check(b, os.WriteFile(fmt.Sprint(large, "/", i), nil, 0o600))
-	}
-	report := func(dir string) time.Duration {
-		began := time.Now()
-		sets := []fileSet{{name: dir, kind: volumeFiles, paths: []string{dir}}}
-		for !counts.read(b.Context(), b.Context(), sets, backend.CachedCounts)[0].known {
-			time.Sleep(time.Millisecond)
-		}
-		return time.Since(began)
-	}
-	report(empty)
-	first := report(large)
-	var forEmpty, forLarge time.Duration
-	for b.Loop() {
-		forEmpty, forLarge = forEmpty+report(empty), forLarge+report(large)
-	}
-	b.ReportMetric(float64(forLarge)/float64(forEmpty), "large/empty")
-	b.ReportMetric(first.Seconds(), "s/count")
-}
-
 func TestALocalVolumeIsMeasuredAsItsFileSystem(t *testing.T) {
 	inBubble(t, Options{}, func(t *testing.T, r *rig) {
 		pod := podOf(t, fmt.Sprintf("volumes: [{name: data, hostPath: {path: %[1]s}}, {name: plain, hostPath: {path: %[1]s}}]", r.dir))
 		r.run(pod)
 		check(t, r.SetVolume(t.Context(), backend.VolumeSpec{Pod: pod, Volume: &pod.Spec.Volumes[0], Local: true}))
 		measured := r.podStats(backend.CachedCounts).Volumes
-		if len(measured) != 1 || measured[0].Name != "data" || measured[0].Capacity != measureFilesystem(r.dir).Capacity {
+		if len(measured) != 1 || measured[0].Name != "data" || measured[0].Capacity != diskusage.Filesystem(r.dir).Capacity {
 			t.Errorf("measured %+v", measured)
 		}
 	})
