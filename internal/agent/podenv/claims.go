@@ -32,8 +32,7 @@ func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (place
 	if pv == nil {
 		return placed, backend.Errorf(backend.ErrRetry, "persistentvolumeclaim %q is not bound", name)
 	}
-	// Manifests have no controllers to bind claims, and no tenants to keep apart.
-	if p.origin != podspec.SourceRun {
+	if !p.origin.Traits().TrustsClaims {
 		if err := p.checkBinding(spec, claim, pv); err != nil {
 			return placed, err
 		}

@@ -85,6 +85,9 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 	}
 	for _, name := range volumesOf(c) {
 		placed := p.volumes[name].placed.Load()
+		if placed == nil {
+			return spec, backend.Errorf(backend.ErrRetry, "the image of volume %q is not mounted", name)
+		}
 		spec.Volumes[name] = placed.volume
 		if placed.persistentVolume != "" {
 			spec.PersistentVolumes[name] = placed.persistentVolume

@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // What resolvers can take.
@@ -39,7 +38,7 @@ func (p *Pod) dns(warn func(reason, message string)) (backend.DNS, error) {
 			dns.Searches = union([]string{pod.Namespace + ".svc." + domain, "svc." + domain, domain}, dns.Searches)
 		}
 	} else if policy != v1.DNSNone {
-		if wantsCluster && p.origin != podspec.SourceRun {
+		if wantsCluster && !p.origin.Traits().ExpectsNoClusterDNS {
 			warn("MissingClusterDNS", "The node has no clusterDNS, so the pod is treated as if its dnsPolicy were Default")
 		}
 		if cfg.ResolvConf == "" && !cfg.Remote {

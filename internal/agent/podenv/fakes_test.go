@@ -22,7 +22,9 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -303,9 +305,22 @@ func (w *world) open(pod *v1.Pod) *podenv.Pod {
 		w.env = podenv.New(w.config)
 		w.env.SetNode(decode[v1.Node](w, "{metadata: {labels: {zone: a}}, status: {allocatable: {cpu: 4, memory: 1Gi}}}"))
 	}
-	p := w.env.Open(pod, w.origin, w.runtime, func() { w.wakeUps.Add(1) })
+	var p *podenv.Pod
+	p = w.env.Open(pod, w.origin, w.runtime, podenv.Listener{
+		Retry:       func() { w.wakeUps.Add(1) },
+		VolumeStale: func(name string) { go w.repeat(func() error { return p.RefreshVolume(w.Context(), name) }) },
+		HostsStale:  func() { go w.repeat(func() error { return p.RefreshHosts(w.Context()) }) },
+	})
 	w.Cleanup(p.Close)
 	return p
+}
+
+// repeat stands in for the pod's lifecycle, which repeats a refresh for as long as time may cure its error.
+func (w *world) repeat(refresh func() error) {
+	_, _ = wait.Retry(w.Context(), backoff.Sequence{First: 250 * time.Millisecond, Max: time.Minute}, func() (bool, error) {
+		err := refresh()
+		return err == nil || errors.Is(err, backend.ErrPermanent) || errors.Is(err, backend.ErrUnsupported), err
+	})
 }
 
 func (w *world) ok(err error) {

@@ -69,13 +69,18 @@ func writeAliases(file *bytes.Buffer, by string, aliases []v1.HostAlias) {
 	}
 }
 
-// rewriteHosts asks the backend for the pod's addresses, because the containers
-// of an adopted pod were never described here.
-func (p *Pod) rewriteHosts(ctx context.Context) error {
+// RefreshHosts rewrites the pod's /etc/hosts, after [Listener.HostsStale]. It asks the backend
+// for the pod's addresses, because the containers of an adopted pod were never described here.
+func (p *Pod) RefreshHosts(ctx context.Context) error {
 	setter, ok := backend.As[backend.HostsSetter](p.backend)
 	if !ok {
 		return nil
 	}
+	ctx, done, err := p.beginWork(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
 	ref := backend.RefOf(p.spec.Load())
 	state, err := p.backend.Inspect(ctx, ref)
 	if err != nil {

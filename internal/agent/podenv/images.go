@@ -1,12 +1,10 @@
 package podenv
 
 import (
-	"cmp"
 	"context"
 	_ "crypto/sha256" // Digests in image names are checked against the linked hashes.
 	_ "crypto/sha512" // Likewise.
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -99,7 +97,7 @@ func (p *Pod) PullImage(ctx context.Context, name string) (backend.Image, error)
 	if unread != nil {
 		p.warn("FailedToRetrieveImagePullSecret", "The pull was tried without some of its secrets: "+strings.Join(unread, "; "))
 		if !p.awaitChange(seen) {
-			p.changed()
+			p.listener.Retry()
 		}
 	}
 	return backend.Image{}, &backend.Error{Class: backend.ClassOf(err), Reason: backend.ReasonOf(err), Err: errors.New(strings.Join(failures, "; "))}
@@ -160,36 +158,4 @@ func (p *Pod) logins(ctx context.Context, request *imageRequest) (logins []crede
 		unread = append(unread, strings.Split(err.Error(), "\n")...)
 	}
 	return append(logins, p.env.cfg.Keyring.Lookup(ctx, repository, workload{p})...), unread
-}
-
-const reasonPullError = "ErrImagePull"
-
-// resolveImageVolume makes a volume's image present, by its pull policy, and
-// replaces its name with its ID.
-func (p *Pod) resolveImageVolume(ctx context.Context, spec *backend.VolumeSpec) error {
-	name, policy := spec.Volume.Image.Reference, spec.Volume.Image.PullPolicy
-	image, err := backend.Image{}, error(backend.ErrAbsent)
-	if policy != v1.PullAlways {
-		image, err = p.FindImage(ctx, name)
-	}
-	reason := "ImageInspectError"
-	if err != nil && backend.ClassOf(err) == backend.ErrAbsent {
-		if policy == v1.PullNever {
-			reason, err = "ErrImageNeverPull", fmt.Errorf("image %q is not present with pull policy of Never", name)
-		} else {
-			reason = reasonPullError
-			p.recordEvent(v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q for volume %q", name, spec.Volume.Name))
-			// Whatever the runtime's reason, only this one makes the next try back off.
-			if image, err = p.PullImage(ctx, name); err != nil && backend.ClassOf(err) != backend.ErrPermanent {
-				return &backend.Error{Class: backend.ErrRetry, Reason: reason, Err: err}
-			}
-		}
-	}
-	if err != nil {
-		return &backend.Error{Class: backend.ErrRetry, Reason: cmp.Or(backend.ReasonOf(err), reason), Err: err}
-	}
-	p.recordEvent(v1.EventTypeNormal, "Pulled", fmt.Sprintf("Image %q of volume %q is present on the machine", name, spec.Volume.Name))
-	spec.Volume = spec.Volume.DeepCopy()
-	spec.Volume.Image.Reference = cmp.Or(image.ID, name)
-	return nil
 }

@@ -147,31 +147,21 @@ func TestPrivateImageStaysPrivateIfThePullsAnswerIsLost(t *testing.T) {
 	})
 }
 
-func TestAFailedImageVolumeGivesTheMountItsReason(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.runtime.pull = func(context.Context, backend.ImageSpec) error { return backend.Errorf(backend.ErrRetry, "no such tag") }
-		err := w.open(w.pod(`volumes: [{name: a, configMap: {name: nope}},
-			{name: b, image: {reference: "registry.test/y:1", pullPolicy: Never}}, {name: c, image: {reference: "registry.test/x:1"}}],
-			containers: [{name: c, volumeMounts: [{name: a, mountPath: /a}, {name: b, mountPath: /b}, {name: c, mountPath: /c}]}]`)).Mount(w.Context())
-		w.fails(err, backend.ErrRetry, `configmap "nope" not found`)
-		equal(w, backend.ReasonOf(err), "ErrImagePull")
-	})
-}
+func TestAnImageVolumeWaitsForItsImage(t *testing.T) {
+	for id, want := range map[string]string{"id-x": "id-x", "": "x"} {
+		inWorld(t, func(w *world) {
+			p, request := w.open(w.pod(mounting("image: {reference: x}"))), podenv.ContainerRequest{Name: "c"}
+			w.ok(p.Mount(w.Context()))
+			equal(w, w.runtime.sets, 0)
+			_, err := p.Container(w.Context(), request)
+			w.fails(err, backend.ErrRetry, `the image of volume "v" is not mounted`)
 
-func TestImageVolumesFollowTheirPolicy(t *testing.T) {
-	inWorld(t, func(w *world) {
-		mount := func(policy string) error {
-			return w.open(w.pod(mounting("image: {reference: x, pullPolicy: " + policy + "}"))).Mount(w.Context())
-		}
-		equal(w, backend.ReasonOf(mount("Never")), "ErrImageNeverPull")
-		for _, step := range []struct {
-			policy string
-			pulls  int
-		}{{"IfNotPresent", 1}, {"IfNotPresent", 1}, {"Never", 1}, {"Always", 2}} {
-			w.ok(mount(step.policy))
-			equal(w, len(w.runtime.pulls), step.pulls)
-			equal(w, w.runtime.volumes["v"].Volume.Image.Reference, "id-x")
-		}
-		equal(w, w.api.events, []string{"Pulling", "Pulled", "Pulled", "Pulled", "Pulling", "Pulled"})
-	})
+			w.ok(p.MountImage(w.Context(), "v", id))
+			equal(w, w.runtime.volumes["v"].Volume.Image.Reference, want)
+			spec, err := p.Container(w.Context(), request)
+			w.ok(err)
+			equal(w, spec.Volumes["v"].Image.Reference, want)
+			equal(w, w.runtime.pulls, nil)
+		})
+	}
 }

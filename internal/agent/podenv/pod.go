@@ -13,15 +13,14 @@ import (
 
 // Pod serves one pod. Its methods may be called concurrently.
 type Pod struct {
-	env     *Env
-	origin  podspec.Source
-	backend backend.Backend
-	changed func()
-	spec    atomic.Pointer[v1.Pod]
-	handler atomic.Pointer[string]
+	env      *Env
+	origin   podspec.Source
+	backend  backend.Backend
+	listener Listener
+	spec     atomic.Pointer[v1.Pod]
+	handler  atomic.Pointer[string]
 	// volumes never changes, since a pod's volumes cannot.
-	volumes  map[string]*volume
-	hostsJob *job
+	volumes map[string]*volume
 	// subPaths holds the mounts of a part of each volume. It never changes either.
 	subPaths map[string][]*v1.VolumeMount
 
@@ -52,18 +51,26 @@ type Pod struct {
 
 var errClosed = backend.Errorf(backend.ErrPermanent, "the pod is being torn down")
 
-// Open begins to serve a pod, and does no I/O. It calls changed, which must not
-// block, when a call that has failed is worth repeating at once.
-func (e *Env) Open(pod *v1.Pod, origin podspec.Source, b backend.Backend, changed func()) *Pod {
+// Listener is told when a call to a [Pod] is worth making. Its functions must not block.
+type Listener struct {
+	// Retry says that a call that has failed is worth repeating at once.
+	Retry func()
+	// VolumeStale asks for [Pod.RefreshVolume]. A caller that mounts no volume may leave it out.
+	VolumeStale func(name string)
+	// HostsStale asks for [Pod.RefreshHosts]. Only [Env.HostsChanged] calls it.
+	HostsStale func()
+}
+
+// Open begins to serve a pod, and does no I/O.
+func (e *Env) Open(pod *v1.Pod, origin podspec.Source, b backend.Backend, listener Listener) *Pod {
 	p := &Pod{
-		env: e, origin: origin, backend: b, changed: changed,
+		env: e, origin: origin, backend: b, listener: listener,
 		volumes: map[string]*volume{}, watches: map[Ref]*watched{}, firstReads: make(chan struct{}, maxUnmeasured), tokens: map[tokenKey]token{},
 		subPaths: map[string][]*v1.VolumeMount{}, envCosts: map[string]int64{},
 		envAllowance: allowance{limit: podEnvLimit}, filesAllowance: allowance{limit: podFilesLimit},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.spec.Store(pod)
-	p.hostsJob = &job{pod: p, run: p.rewriteHosts}
 	for i := range pod.Spec.Volumes {
 		v := newVolume(p, pod.Spec.Volumes[i])
 		p.volumes[v.spec.Name] = v
@@ -84,7 +91,7 @@ func (e *Env) Open(pod *v1.Pod, origin podspec.Source, b backend.Backend, change
 // Update gives a newer version of the pod. It does not wait.
 func (p *Pod) Update(pod *v1.Pod) {
 	if p.spec.Swap(pod) != pod {
-		p.refreshVolumes(showsPod)
+		p.markVolumesStale(showsPod)
 	}
 }
 
@@ -96,9 +103,8 @@ func (p *Pod) Close() {
 	p.mu.Unlock()
 	p.work.Wait()
 
-	p.hostsJob.stop()
 	for _, v := range p.volumes {
-		v.job.stop()
+		v.stopRenewal()
 	}
 	p.watchMu.Lock()
 	for _, w := range p.watches {
@@ -112,15 +118,22 @@ func (p *Pod) Close() {
 	delete(p.env.pods, p)
 }
 
-// enter counts a piece of work that Close must wait for, unless it is too late.
-func (p *Pod) enter() bool {
+// beginWork registers work that writes to the pod's files, which Close cancels and waits for.
+// Unless it fails, the caller must use the returned context and then call done.
+func (p *Pod) beginWork(ctx context.Context) (_ context.Context, done func(), _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil {
-		return false
+		return nil, nil, errClosed
 	}
 	p.work.Add(1)
-	return true
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(p.ctx, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+		p.work.Done()
+	}, nil
 }
 
 func (p *Pod) ref(kind Kind, name string) Ref {
@@ -128,14 +141,14 @@ func (p *Pod) ref(kind Kind, name string) Ref {
 }
 
 func (p *Pod) notice(ref Ref) {
-	p.refreshVolumes(func(v *volume) bool { return v.reads(ref) })
+	p.markVolumesStale(func(v *volume) bool { return v.reads(ref) })
 	p.mu.Lock()
 	p.notices++
 	wake := p.missed && p.ctx.Err() == nil
 	p.missed = false
 	p.mu.Unlock()
 	if wake {
-		p.changed()
+		p.listener.Retry()
 	}
 }
 
@@ -145,7 +158,7 @@ func (p *Pod) noticeCount() uint64 {
 	return p.notices
 }
 
-// awaitChange has the next notice call changed. It reports false, and does
+// awaitChange has the next notice call [Listener.Retry]. It reports false, and does
 // nothing, if there has been one since the given count.
 func (p *Pod) awaitChange(since uint64) bool {
 	p.mu.Lock()
@@ -157,11 +170,9 @@ func (p *Pod) awaitChange(since uint64) bool {
 	return true
 }
 
-func (p *Pod) warn(reason, message string) { p.recordEvent(v1.EventTypeWarning, reason, message) }
-
-func (p *Pod) recordEvent(kind, reason, message string) {
+func (p *Pod) warn(reason, message string) {
 	if events := p.env.cfg.Events; events != nil {
-		events.Pod(p.spec.Load(), "", kind, reason, message)
+		events.Pod(p.spec.Load(), "", v1.EventTypeWarning, reason, message)
 	}
 }
 

@@ -89,18 +89,18 @@ func (e *Env) SetNode(node *v1.Node) {
 	old := e.node.Swap(node)
 	if old == nil || !sameResources(old.Status.Allocatable, node.Status.Allocatable) {
 		for _, p := range e.openPods() {
-			p.refreshVolumes(showsPod)
+			p.markVolumesStale(showsPod)
 		}
 	}
 }
 
-// HostsChanged rewrites the /etc/hosts of some running pods, and does not wait.
+// HostsChanged marks the /etc/hosts of some running pods as stale, and does not wait.
 // Call it when [Config.ExtraHosts] has a new answer, and for a pod whose container
 // has started, since that may have been described before the last call.
 func (e *Env) HostsChanged(of func(types.UID) bool) {
 	for _, p := range e.openPods() {
 		if of(p.spec.Load().UID) {
-			p.hostsJob.trigger()
+			p.listener.HostsStale()
 		}
 	}
 }

@@ -110,7 +110,7 @@ func TestValuesFromBeforeARestartAreHidden(t *testing.T) {
 		}}
 		p := podenv.New(w.config).Open(w.pod(`volumes: [{name: v, projected: {sources: [{secret: {name: gone}}, {downwardAPI: {items: [{path: ns}]}}]}}],
 			containers: [{name: app, envFrom: [{secretRef: {name: s}}, {configMapRef: {name: cm}}], volumeMounts: [{name: v}, {name: v, subPath: k}],
-			env: [{name: PLAIN, value: plain}, {name: KEY, valueFrom: {secretKeyRef: {name: gone, key: k}}}]}]`), w.origin, b, func() {})
+			env: [{name: PLAIN, value: plain}, {name: KEY, valueFrom: {secretKeyRef: {name: gone, key: k}}}]}]`), w.origin, b, podenv.Listener{})
 		defer p.Close()
 		const output = "current dropped rotated filed copied plain debug namespace"
 		if got := p.RedactOutput(w.Context(), appKey, output); !strings.HasPrefix(got, "[withheld") {

@@ -1,6 +1,7 @@
 package podenv
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -24,12 +25,13 @@ type volume struct {
 	// content describes the files of a volume that has them, and is nil otherwise.
 	content *v1.ProjectedVolumeSource
 	refs    []Ref
-	job     *job
 
 	// wanted is set once a container needs the volume. From then on it follows its sources.
 	wanted atomic.Bool
 	// placed is set once the backend has the volume.
 	placed atomic.Pointer[placement]
+	// imageID is set by MountImage.
+	imageID atomic.Pointer[string]
 
 	// turn is held while the volume is computed and set. It guards what follows.
 	turn      chan struct{}
@@ -37,6 +39,8 @@ type volume struct {
 	complaint string
 	// cost is what the files that are in place have taken of the pod's allowance.
 	cost int64
+	// renewal marks the volume as stale when one of its tokens is due. It may be nil.
+	renewal *time.Timer
 }
 
 // placement is what a container must know of a volume that is in place.
@@ -50,7 +54,6 @@ type placement struct {
 
 func newVolume(p *Pod, spec v1.Volume) *volume {
 	v := &volume{pod: p, spec: spec, content: asProjected(&spec), turn: make(chan struct{}, 1)}
-	v.job = &job{pod: p, run: v.refresh}
 	if v.content != nil {
 		v.refs = p.refsOf(v.content)
 	}
@@ -59,9 +62,17 @@ func newVolume(p *Pod, spec v1.Volume) *volume {
 
 func (v *volume) reads(ref Ref) bool { return slices.Contains(v.refs, ref) }
 
-// Mount puts in place every volume that a container uses, all at once, and keeps
-// them current until Close. A volume whose sources cannot all be read is not
-// touched, so what a running pod has stays.
+func (p *Pod) volume(name string) (*volume, error) {
+	v := p.volumes[name]
+	if v == nil {
+		return nil, backend.Errorf(backend.ErrPermanent, "the pod has no volume %q", name)
+	}
+	return v, nil
+}
+
+// Mount puts in place every volume that a container uses, all at once, except for image
+// volumes. From then on the listener is told when one is stale. A volume whose sources
+// cannot all be read is not touched, so what a running pod has stays.
 func (p *Pod) Mount(ctx context.Context) error {
 	var names []string
 	for _, c := range podspec.Containers(p.spec.Load()) {
@@ -72,6 +83,23 @@ func (p *Pod) Mount(ctx context.Context) error {
 		}
 	}
 	return p.place(ctx, names)
+}
+
+// MountImage puts an image volume in place, with an image that is present. The ID is empty
+// if the backend has no images.
+func (p *Pod) MountImage(ctx context.Context, name, imageID string) error {
+	v, err := p.volume(name)
+	if err != nil {
+		return err
+	}
+	ctx, done, err := p.beginWork(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	v.imageID.Store(&imageID)
+	_, err = v.sync(ctx)
+	return err
 }
 
 func volumesOf(c *v1.Container) []string {
@@ -93,99 +121,72 @@ func volumesOf(c *v1.Container) []string {
 // maxFailures is how many volumes an error names.
 const maxFailures = 10
 
-// place sets those of the named volumes that are not yet in place.
+// place sets those of the named volumes that are not yet in place, except for image volumes.
 func (p *Pod) place(ctx context.Context, names []string) error {
-	var owed []*volume
+	var pending []*volume
 	seen := map[*volume]bool{}
 	for _, name := range names {
-		v := p.volumes[name]
-		if v == nil {
-			return backend.Errorf(backend.ErrPermanent, "the pod has no volume %q", name)
+		v, err := p.volume(name)
+		if err != nil {
+			return err
 		}
-		if v.placed.Load() == nil && !seen[v] {
-			owed, seen[v] = append(owed, v), true
+		if v.spec.Image == nil && v.placed.Load() == nil && !seen[v] {
+			pending, seen[v] = append(pending, v), true
 		}
 	}
-	if len(owed) == 0 {
+	if len(pending) == 0 {
 		return nil
 	}
-	if !p.enter() {
-		return errClosed
+	ctx, done, err := p.beginWork(ctx)
+	if err != nil {
+		return err
 	}
-	defer p.work.Done()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(p.ctx, cancel)()
+	defer done()
 
-	errs := make([]error, len(owed))
+	errs := make([]error, len(pending))
 	var all sync.WaitGroup
-	for i, v := range owed {
+	for i, v := range pending {
 		all.Go(func() { errs[i] = v.place(ctx) })
 	}
 	all.Wait()
 
-	var failure *backend.Error
-	var texts []string
-	for i, v := range owed {
-		// One that failed may have been put right while the others were waited for.
-		if errs[i] == nil || v.placed.Load() != nil {
-			continue
-		}
-		texts = append(texts, errs[i].Error())
-		if failure == nil {
-			failure = &backend.Error{Class: backend.ClassOf(errs[i])}
-		}
-		// A failed pull's reason wins, since it is what spares the registry.
-		if reason := backend.ReasonOf(errs[i]); failure.Reason == "" || reason == reasonPullError {
-			failure.Reason = reason
+	var failures []error
+	for i, v := range pending {
+		// One that failed may have been refreshed while the others were waited for.
+		if errs[i] != nil && v.placed.Load() == nil {
+			failures = append(failures, errs[i])
 		}
 	}
-	if failure == nil {
+	return joinFailures(failures)
+}
+
+// joinFailures returns one error, with the first class and the first reason among the failures.
+func joinFailures(failures []error) error {
+	if len(failures) == 0 {
 		return nil
+	}
+	joined := &backend.Error{Class: backend.ClassOf(failures[0])}
+	var texts []string
+	for _, err := range failures {
+		texts = append(texts, err.Error())
+		joined.Reason = cmp.Or(joined.Reason, backend.ReasonOf(err))
 	}
 	if more := len(texts) - maxFailures; more > 0 {
 		texts = append(texts[:maxFailures], fmt.Sprintf("and %d more volumes", more))
 	}
-	failure.Err = errors.New(strings.Join(texts, "; "))
-	return failure
+	joined.Err = errors.New(strings.Join(texts, "; "))
+	return joined
 }
 
 func (v *volume) place(ctx context.Context) error {
-	v.wanted.Store(true)
+	triedBefore := v.wanted.Swap(true)
 	_, err := v.sync(ctx)
-	if v.content != nil && worthRetrying(err) && ctx.Err() == nil {
-		v.job.retry()
+	if err != nil && v.content != nil && !triedBefore {
+		// Mount is repeated only once its slowest volume has answered. An adopted pod is
+		// already running, so its tokens must not wait for that.
+		v.markStale()
 	}
 	return err
-}
-
-// worthRetrying reports whether time alone may cure an error.
-func worthRetrying(err error) bool {
-	if err == nil || errors.As(err, new(missingError)) {
-		return false
-	}
-	class := backend.ClassOf(err)
-	return class != backend.ErrPermanent && class != backend.ErrUnsupported
-}
-
-func (p *Pod) refreshVolumes(affected func(*volume) bool) {
-	for _, v := range p.volumes {
-		if v.content != nil && v.wanted.Load() && affected(v) {
-			v.job.trigger()
-		}
-	}
-}
-
-// refresh brings a volume up to date in the background.
-func (v *volume) refresh(ctx context.Context) error {
-	first, err := v.sync(ctx)
-	if first {
-		v.pod.changed()
-	}
-	if worthRetrying(err) {
-		return err
-	}
-	return nil
 }
 
 // sync gives the backend the volume as it should now be, unless it has that
@@ -236,7 +237,8 @@ func (v *volume) set(ctx context.Context) (err error) {
 	case v.spec.PersistentVolumeClaim != nil, v.spec.Ephemeral != nil:
 		placed, err = p.resolveClaim(ctx, &spec)
 	case v.spec.Image != nil:
-		err = p.resolveImageVolume(ctx, &spec)
+		spec.Volume = v.spec.DeepCopy()
+		spec.Volume.Image.Reference = cmp.Or(*v.imageID.Load(), v.spec.Image.Reference)
 	}
 	if err != nil {
 		return err
@@ -252,7 +254,7 @@ func (v *volume) set(ctx context.Context) (err error) {
 		v.placed.Store(&placed)
 	}
 	if !renew.IsZero() {
-		v.job.after(time.Until(renew))
+		v.markStaleAt(renew)
 	}
 	return nil
 }

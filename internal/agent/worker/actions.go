@@ -24,6 +24,16 @@ func (h executor) do(ctx context.Context, action lifecycle.Action) (r lifecycle.
 		r.Found, r.Err = b.Inspect(ctx, h.ref)
 	case lifecycle.Mount:
 		r.Err = h.env.Mount(ctx)
+	case lifecycle.FindVolumeImage:
+		r.Image, r.Err = h.env.FindImage(ctx, a.Image)
+	case lifecycle.PullVolumeImage:
+		r.Image, r.Err = h.env.PullImage(ctx, a.Image)
+	case lifecycle.MountImage:
+		r.Err = h.env.MountImage(ctx, a.Volume, a.ID)
+	case lifecycle.RefreshVolume:
+		r.Err = h.env.RefreshVolume(ctx, a.Name)
+	case lifecycle.RefreshHosts:
+		r.Err = h.env.RefreshHosts(ctx)
 	case lifecycle.RunSandbox:
 		r.Found, r.Err = h.runSandbox(ctx, a)
 	case lifecycle.StopSandbox:

@@ -34,7 +34,7 @@ func (w *Worker) operation() string {
 	busy, resizing := false, false
 	for _, call := range w.calls {
 		switch call.action.(type) {
-		case lifecycle.Probe, lifecycle.Save:
+		case lifecycle.Probe, lifecycle.Save, lifecycle.RefreshVolume, lifecycle.RefreshHosts:
 			// A pod at rest makes these too.
 		case lifecycle.Resize:
 			busy, resizing = true, true

@@ -204,7 +204,11 @@ func (w *Worker) followSpec() {
 	switch {
 	case spec == w.spec:
 	case w.env == nil:
-		w.env = w.config.Env.Open(spec, w.id.Origin, w.config.Backend, func() { w.Send(lifecycle.Retry{}) })
+		w.env = w.config.Env.Open(spec, w.id.Origin, w.config.Backend, podenv.Listener{
+			Retry:       func() { w.Send(lifecycle.Retry{}) },
+			VolumeStale: func(name string) { w.Send(lifecycle.VolumeStale{Name: name}) },
+			HostsStale:  func() { w.Send(lifecycle.HostsStale{}) },
+		})
 		w.sharedEnv.Store(w.env)
 	default:
 		w.env.Update(spec)

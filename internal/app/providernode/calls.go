@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/providersync"
 	"github.com/keelet/keelet/internal/core/statussync"
@@ -29,7 +30,7 @@ func (p *pods) prepareLocked(key types.NamespacedName, call providersync.Call) p
 	}
 	env, hostIPs := p.envs[call.Pod.UID], p.hostIPs
 	if env == nil {
-		env = p.env.Open(call.Pod, podspec.SourceAPI, nil, func() { p.tell(key, (*providersync.Name).Nudge) })
+		env = p.env.Open(call.Pod, podspec.SourceAPI, nil, podenv.Listener{Retry: func() { p.tell(key, (*providersync.Name).Nudge) }})
 		p.envs[call.Pod.UID] = env
 	}
 	env.Update(call.Pod)

@@ -37,10 +37,13 @@ func Fields(pod *v1.Pod) iter.Seq2[string, *v1.Container] {
 // Uses reports whether any container mounts a volume or has it as a device. As with
 // the kubelet, no other volume is set up.
 func Uses(pod *v1.Pod, volume string) bool {
-	return slices.ContainsFunc(Containers(pod), func(c *v1.Container) bool {
-		return slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume }) ||
-			slices.ContainsFunc(c.VolumeDevices, func(d v1.VolumeDevice) bool { return d.Name == volume })
-	})
+	return slices.ContainsFunc(Containers(pod), func(c *v1.Container) bool { return ContainerUses(c, volume) })
+}
+
+// ContainerUses reports whether a container mounts a volume or has it as a device.
+func ContainerUses(c *v1.Container, volume string) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume }) ||
+		slices.ContainsFunc(c.VolumeDevices, func(d v1.VolumeDevice) bool { return d.Name == volume })
 }
 
 // ClaimName returns the name of the claim behind a volume, or "" if it has none.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/backoff"
 )
 
 const (
@@ -182,9 +183,12 @@ func (p *Pod) handleResult(res Result) {
 
 // retryCurve returns the first and the longest wait before a failed call is repeated.
 func retryCurve(v verb, err error) (first, limit time.Duration) {
-	if v == verbMount && backend.ReasonOf(err) == reasonPullError {
+	if v == verbPullImage && backend.ReasonOf(err) == reasonPullError {
 		// An image volume must spare its registry as a container's image does.
 		return firstBackOff, maxBackOff
+	}
+	if v == verbRefresh {
+		return firstRetry, maxRefreshRetry
 	}
 	return firstRetry, maxRetry
 }
@@ -197,6 +201,16 @@ func (p *Pod) applyResult(c *call, res Result) error {
 		return p.handleInspect(c.id, res)
 	case Mount:
 		return p.handleMount(res.Err)
+	case FindVolumeImage:
+		return p.handleFindVolumeImage(a, res)
+	case PullVolumeImage:
+		return p.handlePullVolumeImage(a, res)
+	case MountImage:
+		return p.handleMountImage(a, res.Err)
+	case RefreshVolume:
+		return p.handleRefreshVolume(c, res.Err)
+	case RefreshHosts:
+		return p.handleRefresh(c, res.Err)
 	case RunSandbox:
 		return p.handleRunSandbox(res)
 	case StopSandbox:
@@ -245,6 +259,6 @@ func (p *Pod) retryNow() {
 // fail counts a failure at an instant, and sets the wait that follows it.
 func (b *BackOff) fail(at Instant, first, limit time.Duration) {
 	b.Failures++
-	b.Delay = min(max(first, 2*b.Delay), limit)
+	b.Delay = backoff.Next(b.Delay, first, limit)
 	b.Until = at.Add(b.Delay)
 }

@@ -100,6 +100,12 @@ func (s *harness) runOnPods(verb string, args []string, body string) bool {
 		for _, e := range why.Exits {
 			s.print("why", "%s#%d: %s", e.Container, e.Attempt, strings.TrimSuffix(e.Explanation+": "+e.Detail, ": "))
 		}
+	case "stale":
+		s.send(s.agent.pods[types.UID(args[0])], lifecycle.VolumeStale{Name: args[1]})
+	case "stale-hosts":
+		s.send(s.agent.pods[types.UID(args[0])], lifecycle.HostsStale{})
+	case "retry":
+		s.send(s.agent.pods[types.UID(args[0])], lifecycle.Retry{})
 	case "restart":
 		p := s.agent.pods[types.UID(args[0])]
 		if err := p.CanRestart(args[1]); err != nil {
@@ -204,6 +210,8 @@ func (s *harness) runOnContainers(verb string, args []string) bool {
 		s.results[args[0]+" "+args[1]] = args[2]
 	case "no-image":
 		s.missingImages[args[0]] = true
+	case "load-image":
+		delete(s.missingImages, args[0])
 	case "ps":
 		for _, p := range s.list() {
 			for _, b := range p.Sandboxes {

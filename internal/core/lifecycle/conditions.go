@@ -82,11 +82,11 @@ func (p *Pod) readyToStartCondition() v1.PodCondition {
 }
 
 func (p *Pod) readyToStart() bool {
-	return p.sandboxes.current() != nil && (p.volumesMounted || p.inspections.adoptedSandbox && !p.mountFailing() ||
+	return p.sandboxes.current() != nil && (p.volumesReady() || p.inspections.adoptedSandbox && !p.mountFailing() ||
 		p.anyRun(func(_ *container, r *run) bool { return p.inCurrentSandbox(r) }))
 }
 
-func (p *Pod) mountFailing() bool { return p.calls.failure(Mount{}.key()) != nil }
+func (p *Pod) mountFailing() bool { return p.volumesError() != nil }
 
 // uninitialized names the init containers and sidecars that the pod waits for.
 func (p *Pod) uninitialized() []string {

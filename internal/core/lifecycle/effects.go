@@ -87,8 +87,21 @@ func (id RunID) Key(pod backend.PodRef) backend.ContainerKey {
 type (
 	// Inspect inspects the whole pod.
 	Inspect struct{}
-	// Mount puts the pod's volumes in place and keeps them current.
+	// Mount puts the pod's volumes in place, except for image volumes.
 	Mount struct{}
+	// FindVolumeImage searches the node for the image of an image volume.
+	FindVolumeImage struct{ VolumeImage }
+	// PullVolumeImage fetches the image of an image volume.
+	PullVolumeImage struct{ VolumeImage }
+	// MountImage puts an image volume in place, with the image that was found or pulled.
+	MountImage struct {
+		VolumeImage
+		ID string
+	}
+	// RefreshVolume brings a volume up to date with its sources.
+	RefreshVolume struct{ Name string }
+	// RefreshHosts rewrites the pod's /etc/hosts.
+	RefreshHosts struct{}
 	// RunSandbox finds the sandbox that it ran.
 	RunSandbox struct{ Attempt uint32 }
 	// StopSandbox stops a sandbox.
@@ -146,6 +159,13 @@ type (
 	Erase struct{}
 )
 
+// VolumeImage names an image volume and the image that it asks for.
+type VolumeImage struct{ Volume, Image string }
+
+func (v VolumeImage) keyFor(action verb) key {
+	return key{verb: action, detail: v.Image + " for the volume " + v.Volume}
+}
+
 // Target is the container that a probe or a hook is aimed at.
 type Target struct {
 	RunID
@@ -167,6 +187,8 @@ type verb string
 const (
 	verbInspect       verb = "hear from the container runtime"
 	verbMount         verb = "set up the volumes"
+	verbMountImage    verb = "mount the image"
+	verbRefresh       verb = "update"
 	verbRunSandbox    verb = "start the sandbox"
 	verbStopSandbox   verb = "stop the sandbox"
 	verbRemoveSandbox verb = "remove the sandbox"
@@ -188,6 +210,12 @@ const (
 
 func (Inspect) key() key { return key{verb: verbInspect} }
 func (Mount) key() key   { return key{verb: verbMount} }
+
+func (a FindVolumeImage) key() key { return a.keyFor(verbFindImage) }
+func (a PullVolumeImage) key() key { return a.keyFor(verbPullImage) }
+func (a MountImage) key() key      { return a.keyFor(verbMountImage) }
+func (a RefreshVolume) key() key   { return key{verb: verbRefresh, detail: "the volume " + a.Name} }
+func (RefreshHosts) key() key      { return key{verb: verbRefresh, detail: "/etc/hosts"} }
 
 // One sandbox is started at a time, and its failures add up across attempts.
 func (RunSandbox) key() key { return key{verb: verbRunSandbox} }

@@ -12,7 +12,7 @@ import (
 )
 
 // BackoffLimitAnnotation holds the number of restarts after which a failure ends
-// a pod of `keelet run`. It stands in for the Job controller.
+// a pod with [podspec.Traits.HasBackoffLimit]. It stands in for the Job controller.
 const BackoffLimitAnnotation = "keelet.io/backoff-limit"
 
 // grace returns the pod's own grace period.
@@ -148,7 +148,7 @@ func (p *Pod) lostSandboxForGood() bool {
 }
 
 func (p *Pod) overBackoffLimit() bool {
-	if p.id.Origin != podspec.SourceRun {
+	if !p.traits().HasBackoffLimit {
 		return false
 	}
 	limit, err := strconv.ParseUint(p.spec.Annotations[BackoffLimitAnnotation], 10, 32)

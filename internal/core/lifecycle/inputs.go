@@ -84,6 +84,12 @@ type Tick struct{}
 // missing object has appeared.
 type Retry struct{}
 
+// VolumeStale says that a source of a volume has changed, or that one of its tokens is due.
+type VolumeStale struct{ Name string }
+
+// HostsStale says that the pod's /etc/hosts should have other entries.
+type HostsStale struct{}
+
 // Restart is an operator's wish to restart a container now. It is ignored unless
 // [Pod.CanRestart] allows it.
 type Restart struct{ Container string }
@@ -107,4 +113,6 @@ func (RuntimeEvent) input()     {}
 func (Result) input()           {}
 func (Tick) input()             {}
 func (Retry) input()            {}
+func (VolumeStale) input()      {}
+func (HostsStale) input()       {}
 func (Restart) input()          {}

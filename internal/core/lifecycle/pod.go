@@ -76,8 +76,10 @@ type Pod struct {
 	containers []*container
 	sandboxes  sandboxes
 	ips        []string
-	// volumesMounted and released are about the volumes.
+	// volumesMounted is set once [Mount] has succeeded, and volumesReleased once [Release] has.
 	volumesMounted, volumesReleased bool
+	imageVolumes                    []*imageVolume
+	refreshes                       []refresh
 	// storageFreed is set once [Vacated] is sent.
 	storageFreed bool
 	reclaim      reclaimRequest
@@ -147,6 +149,10 @@ func (p *Pod) applyInput(in Input) {
 		p.handleResult(in)
 	case Retry:
 		p.retryNow()
+	case VolumeStale:
+		p.markStale(RefreshVolume(in))
+	case HostsStale:
+		p.markStale(RefreshHosts{})
 	case Spec:
 		p.updateSpec(in)
 	case Gone:
@@ -192,6 +198,7 @@ func (p *Pod) reconcile() {
 		p.tearDown()
 		p.reclaimDisk()
 	}
+	p.refreshFiles()
 	p.inspectIfNeeded()
 }
 
@@ -199,6 +206,7 @@ func (p *Pod) updateSpec(in Spec) {
 	old := p.spec
 	p.spec = in.Pod
 	p.syncContainers()
+	p.syncImageVolumes()
 	p.noteResize(old, in.Resize)
 	p.statusCache.stale = true
 	if !p.specConfirmed {
@@ -247,6 +255,8 @@ func (p *Pod) ending() bool   { return p.Ending.Cause != "" }
 func (p *Pod) deleted() bool  { return p.Gone || p.spec.DeletionTimestamp != nil }
 func (p *Pod) orphan() bool   { return len(p.spec.Spec.Containers) == 0 }
 func (p *Pod) fromAPI() bool  { return p.id.Origin == podspec.SourceAPI }
+
+func (p *Pod) traits() podspec.Traits { return p.id.Origin.Traits() }
 
 // due reports whether an instant has come, and asks for a tick if it has not.
 func (p *Pod) due(at Instant) bool {

@@ -70,6 +70,16 @@ func (s *harness) words(c *call) (verb, container, text string) {
 		return "find", a.Container, "find " + a.Image
 	case lifecycle.PullImage:
 		return "pull", a.Container, "pull " + a.Image
+	case lifecycle.FindVolumeImage:
+		return "find", a.Volume, "find " + a.Image + " for " + a.Volume
+	case lifecycle.PullVolumeImage:
+		return "pull", a.Volume, "pull " + a.Image + " for " + a.Volume
+	case lifecycle.MountImage:
+		return "mount-image", a.Volume, "mount-image " + a.ID + " as " + a.Volume
+	case lifecycle.RefreshVolume:
+		return "refresh", a.Name, "refresh " + a.Name
+	case lifecycle.RefreshHosts:
+		return "refresh-hosts", "", "refresh-hosts"
 	case lifecycle.Create:
 		verb, container, text = of("create", a.RunID)
 		if s.shown["addresses"] {
@@ -193,6 +203,12 @@ func (s *harness) perform(c *call) (r lifecycle.Result) {
 		}
 	case lifecycle.PullImage:
 		r.Image.ID, s.missingImages[a.Image] = a.Image, false
+	case lifecycle.FindVolumeImage:
+		if r.Image.ID = "id-" + a.Image; s.missingImages[a.Image] {
+			r.Err = backend.ErrAbsent
+		}
+	case lifecycle.PullVolumeImage:
+		r.Image.ID, s.missingImages[a.Image] = "id-"+a.Image, false
 	case lifecycle.Create:
 		return returning(s.create(c.pod, a))
 	case lifecycle.Start:

@@ -17,9 +17,7 @@ var errNoContainer = errors.New("the runtime reported success, but not the conta
 // one by one, then the first starts of the others, each after the previous
 // postStart hook. The volumes, the sandbox and the first images overlap.
 func (p *Pod) startContainers() {
-	if !p.volumesMounted {
-		p.ensureCall(Mount{})
-	}
+	p.mountVolumes()
 	if p.sandboxes.current() == nil {
 		p.runSandbox()
 	}
@@ -105,7 +103,7 @@ func (p *Pod) needsStart(c *container) bool {
 // advanceContainer takes a container one step towards running. Out of turn, that is no
 // further than its image.
 func (p *Pod) advanceContainer(c *container, inTurn bool) {
-	inTurn = inTurn && p.volumesMounted && p.sandboxes.current() != nil
+	inTurn = inTurn && p.volumesReady() && p.sandboxes.current() != nil
 	if r := c.newest(); r != nil && !r.ended() {
 		if inTurn && r.Stage < StageRunning && !r.removed && !r.stopping() && r.unknownSince == 0 {
 			p.startRun(c, r)
@@ -121,6 +119,9 @@ func (p *Pod) advanceContainer(c *container, inTurn bool) {
 		return
 	}
 	if p.clearingInterrupted(c) || !p.due(c.interruptions.Until) {
+		return
+	}
+	if mounted := p.mountImageVolumesOf(c); !mounted {
 		return
 	}
 	if p.lacksHostIP(c) {
@@ -182,15 +183,6 @@ func (p *Pod) startRun(c *container, r *run) {
 
 func (p *Pod) failStart(c *container, reason, message string) {
 	c.StartFailure = Problem{Reason: reason, Message: clip(message, maxDetail)}
-}
-
-func (p *Pod) handleMount(err error) error {
-	if err != nil {
-		p.warn(nil, "FailedMount", "%v", err)
-		return err
-	}
-	p.volumesMounted, p.statusCache.stale = true, true
-	return nil
 }
 
 // containerFrom picks a run out of a call's result.

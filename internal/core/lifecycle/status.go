@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // firstStatusTimeout is how long after its first look a pod's status waits for
@@ -216,19 +215,18 @@ func (p *Pod) waiting(c *container, last *run) *v1.ContainerStateWaiting {
 // lastingSetupError returns an error of the volumes or the sandbox that will not pass by
 // itself. The others change too often to write each to an API server, and are events.
 func (p *Pod) lastingSetupError() Problem {
-	for _, f := range p.calls.failed {
-		var reason string
-		if f.key.verb == verbMount {
-			reason = backend.ReasonOf(f.err)
-		} else if f.key.verb != verbRunSandbox {
-			continue
-		}
-		class := backend.ClassOf(f.err)
-		if reason != "" || class == backend.ErrUnsupported || class == backend.ErrPermanent || p.id.Origin == podspec.SourceRun {
-			return Problem{Reason: reason, Message: clip(f.err.Error(), maxDetail)}
-		}
+	if err := p.volumesError(); err != nil && (backend.ReasonOf(err) != "" || p.showsSetupError(err)) {
+		return Problem{Reason: backend.ReasonOf(err), Message: clip(err.Error(), maxDetail)}
+	}
+	if f := p.calls.failure(RunSandbox{}.key()); f != nil && p.showsSetupError(f.err) {
+		return Problem{Message: clip(f.err.Error(), maxDetail)}
 	}
 	return Problem{}
+}
+
+func (p *Pod) showsSetupError(err error) bool {
+	class := backend.ClassOf(err)
+	return class == backend.ErrUnsupported || class == backend.ErrPermanent || p.traits().ShowsSetupErrors
 }
 
 func (p *Pod) mounts(c *container) []v1.VolumeMountStatus {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 const (
@@ -142,7 +141,7 @@ func (p *Pod) inStopOrder(c *container, r *run) bool {
 
 func (p *Pod) killTime(r *run) Instant {
 	grace := p.spec.DeletionGracePeriodSeconds
-	if r.BeforeRestartAll || p.id.Origin == podspec.SourceRun && grace != nil && *grace == 0 {
+	if r.BeforeRestartAll || p.traits().KillsAtZeroGrace && grace != nil && *grace == 0 {
 		return r.Stop.Deadline
 	}
 	return max(r.Stop.Deadline, r.Stop.Signalled.Add(minGrace))

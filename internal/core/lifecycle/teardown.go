@@ -119,7 +119,7 @@ func (p *Pod) removeRemains() {
 			p.ensureCall(Remove{c.id(r)})
 		}
 	}
-	if p.allRemoved() && p.volumesReleased && !p.calls.busy(verbMount, verbResize) {
+	if p.allRemoved() && p.volumesReleased && !p.calls.busy(verbMount, verbMountImage, verbRefresh, verbResize) {
 		p.ensureCall(RemovePod{})
 	}
 }

@@ -173,7 +173,7 @@ func (p *Pod) callWaits() []Wait {
 	var waits []Wait
 	for _, c := range p.calls.inFlight {
 		f := p.calls.failure(c.key)
-		routine := c.key.verb == verbProbe || c.key.verb == verbSave || c.key.verb == verbInspect && p.state != StateInspecting
+		routine := c.key.verb == verbProbe || c.key.verb == verbSave || c.key.verb == verbRefresh || c.key.verb == verbInspect && p.state != StateInspecting
 		if c.cancelled || routine && f == nil {
 			continue
 		}

@@ -26,6 +26,8 @@ type call struct {
 	member  *member
 	run     *run
 	sandbox *sandbox
+	// sourceVersion is the version of the ConfigMap that a refresh has read.
+	sourceVersion int
 
 	// back is how long its result takes to return.
 	back time.Duration
@@ -92,6 +94,9 @@ func (c *call) bind(p *pod) stream {
 		return bindRun(a.RunID, probeStream)
 	case lifecycle.Hook:
 		return bindRun(a.RunID, hookStream)
+	case lifecycle.RefreshVolume:
+		c.sourceVersion = p.volumes.sourceVersion
+		return volumeStream
 	case lifecycle.Save, lifecycle.Erase:
 		return recordStream
 	}
@@ -197,10 +202,16 @@ func (c *call) excuse(d time.Duration) {
 	case lifecycle.Create, lifecycle.Start, lifecycle.Stop, lifecycle.Remove:
 		w.excuse(&c.member.excused, d+relistPeriod)
 		w.excuse(&p.excusedStop, d+relistPeriod)
-	case lifecycle.Mount:
+	case lifecycle.Mount, lifecycle.FindVolumeImage, lifecycle.MountImage:
 		for _, m := range p.members {
 			w.excuse(&m.excused, d)
 		}
+	case lifecycle.PullVolumeImage:
+		for _, m := range p.members {
+			w.excuse(&m.excused, forever)
+		}
+	case lifecycle.RefreshVolume:
+		w.excuse(&p.lastEcho, d+refreshRetryTime)
 	default:
 		w.excuse(&p.excused, d+relistPeriod)
 	}

@@ -16,6 +16,17 @@ func (c *call) land() {
 		result.Found = p.inspect()
 	case lifecycle.Mount:
 		p.directory, p.mounted = true, true
+		w.mountConfigVolume(c.worker)
+	case lifecycle.FindVolumeImage:
+		result = w.findImage(a.Image)
+	case lifecycle.PullVolumeImage:
+		result = w.pullImage(a.Image)
+	case lifecycle.MountImage:
+		p.directory, c.worker.volumeProgress().imageMounted = true, true
+	case lifecycle.RefreshVolume:
+		p.volumes.fileVersion = c.sourceVersion
+	case lifecycle.RefreshHosts:
+		panic("no simulated pod's /etc/hosts becomes stale")
 	case lifecycle.RunSandbox:
 		c.noteLanding()
 		result.Found.Sandboxes = []backend.Sandbox{w.runSandbox(p, a.Attempt, c.abandoned()).report(p)}
@@ -29,11 +40,9 @@ func (c *call) land() {
 			w.removeSandbox(p, s)
 		}
 	case lifecycle.FindImage:
-		if result.Image.ID = a.Image; !slices.Contains(w.runtime.images, a.Image) {
-			result.Err = backend.ErrAbsent
-		}
+		result = w.findImage(a.Image)
 	case lifecycle.PullImage:
-		w.runtime.images, result.Image.ID = append(w.runtime.images, a.Image), a.Image
+		result = w.pullImage(a.Image)
 	case lifecycle.Create:
 		result = c.create(a)
 	case lifecycle.Start:
@@ -63,6 +72,18 @@ func (c *call) land() {
 		w.removePod(p)
 	}
 	c.answer(result)
+}
+
+func (w *world) findImage(name string) lifecycle.Result {
+	if !slices.Contains(w.runtime.images, name) {
+		return lifecycle.Result{Err: backend.ErrAbsent}
+	}
+	return lifecycle.Result{Image: backend.Image{ID: name}}
+}
+
+func (w *world) pullImage(name string) lifecycle.Result {
+	w.runtime.images = append(w.runtime.images, name)
+	return lifecycle.Result{Image: backend.Image{ID: name}}
 }
 
 func (c *call) noteLanding() {

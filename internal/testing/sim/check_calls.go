@@ -18,6 +18,7 @@ const minGrace = 2 * time.Second
 func (w *world) checkCall(c *call) {
 	p, r := c.worker.pod, c.run
 	w.checkCalm(c)
+	w.checkVolumeCall(c)
 	if c.worker.deleted && builds(c.Action) {
 		w.fail(DeletionPreempts, "%v: %v is issued after the pod's deletion", p, c)
 	}
@@ -67,7 +68,8 @@ func (w *world) checkCall(c *call) {
 // builds reports whether an action is on the way to a running container.
 func builds(action lifecycle.Action) bool {
 	switch a := action.(type) {
-	case lifecycle.Mount, lifecycle.RunSandbox, lifecycle.FindImage, lifecycle.PullImage, lifecycle.Create, lifecycle.Start:
+	case lifecycle.Mount, lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage,
+		lifecycle.RunSandbox, lifecycle.FindImage, lifecycle.PullImage, lifecycle.Create, lifecycle.Start:
 		return true
 	case lifecycle.Hook:
 		return a.Kind == backend.PostStart

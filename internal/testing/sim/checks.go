@@ -57,26 +57,28 @@ const (
 
 // The outcomes that a large number of schedules must show, or the checks are idle.
 const (
-	nameReused         = "name reused"
-	uidReturned        = "static UID returned"
-	landedLate         = "call landed after it was given up"
-	killedAtDeadline   = "container killed at its deadline"
-	finalDelete        = "final delete"
-	writeConflict      = "write conflict"
-	overriddenReported = "foreign terminated reported"
-	exitPresumed       = "exit presumed"
-	oomShown           = "OOM kill shown"
-	backedOff          = "restart after back-off"
-	resizePending      = "resize pending"
-	heldForOthers      = "pod waits for another"
-	orphanFound        = "orphan removed"
-	startInterrupted   = "start interrupted"
-	probeStalled       = "probe timed out in a frozen runtime"
-	deletedUnwritten   = "final delete after a refused status"
-	promiseKept        = "promise kept: "
-	victimOf           = "victim: "
-	endedBy            = "pod ended by "
-	stoppedFor         = "container stopped for "
+	nameReused          = "name reused"
+	uidReturned         = "static UID returned"
+	landedLate          = "call landed after it was given up"
+	killedAtDeadline    = "container killed at its deadline"
+	finalDelete         = "final delete"
+	writeConflict       = "write conflict"
+	overriddenReported  = "foreign terminated reported"
+	exitPresumed        = "exit presumed"
+	oomShown            = "OOM kill shown"
+	backedOff           = "restart after back-off"
+	resizePending       = "resize pending"
+	heldForOthers       = "pod waits for another"
+	orphanFound         = "orphan removed"
+	startInterrupted    = "start interrupted"
+	probeStalled        = "probe timed out in a frozen runtime"
+	deletedUnwritten    = "final delete after a refused status"
+	volumePullBackedOff = "image volume pulled after back-off"
+	refreshRepeated     = "volume refreshed after a failure"
+	promiseKept         = "promise kept: "
+	victimOf            = "victim: "
+	endedBy             = "pod ended by "
+	stoppedFor          = "container stopped for "
 )
 
 // Kinds returns all that may appear in [Result.Seen].
@@ -84,7 +86,7 @@ func Kinds() []string {
 	kinds := []string{
 		nameReused, uidReturned, landedLate, killedAtDeadline, finalDelete, writeConflict, overriddenReported,
 		exitPresumed, oomShown, backedOff, resizePending, heldForOthers, orphanFound,
-		startInterrupted, probeStalled, deletedUnwritten,
+		startInterrupted, probeStalled, deletedUnwritten, volumePullBackedOff, refreshRepeated,
 	}
 	for _, d := range allDeeds() {
 		kinds = append(kinds, d.name)

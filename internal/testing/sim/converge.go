@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -84,6 +85,7 @@ func (w *world) checkCalm(c *call) {
 	}
 	switch c.Action.(type) {
 	case lifecycle.Inspect, lifecycle.Mount, lifecycle.Release, lifecycle.Save:
+	case lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage:
 	case lifecycle.StopSandbox:
 		// The runtime does not say whether a dead sandbox still has its network.
 		if c.sandbox != nil && c.sandbox.ready {
@@ -134,7 +136,7 @@ func (w *world) podDivergence(p *pod) (Check, string) {
 	if s := k.shown.status; p.suspended && s != nil && s.Reason == "Terminated" {
 		return RightContainers, "it has not started anew after the shutdown"
 	}
-	problem := p.wrongContainers(&o.Status)
+	problem := cmp.Or(p.wrongContainers(&o.Status), k.wrongVolumes())
 	if terminal(o.Status.Phase) {
 		problem = p.notAtRest()
 	}

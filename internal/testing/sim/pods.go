@@ -34,6 +34,7 @@ type podPlan struct {
 	hostPort   bool
 	gate       bool
 	containers []containerPlan
+	volumes    volumePlan
 }
 
 type role string
@@ -185,6 +186,7 @@ func (p *podPlan) build(uid types.UID) *v1.Pod {
 			pod.Spec.InitContainers = append(pod.Spec.InitContainers, c.build())
 		}
 	}
+	p.volumes.addTo(pod)
 	if p.hostPort {
 		pod.Spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
 	}
@@ -270,7 +272,7 @@ func specOf(pod *v1.Pod, name string) *v1.Container {
 
 func (p *podPlan) String() string {
 	lines := []string{fmt.Sprintf("name %s, %s, grace %ds", p.name, p.policy, p.grace) + word(p.static, "static") +
-		word(p.deadline != 0, "deadline %ds", p.deadline) + word(p.hostPort, "host port") + word(p.gate, "readiness gate")}
+		word(p.deadline != 0, "deadline %ds", p.deadline) + word(p.hostPort, "host port") + word(p.gate, "readiness gate") + p.volumes.String()}
 	for i := range p.containers {
 		lines = append(lines, p.containers[i].describe())
 	}

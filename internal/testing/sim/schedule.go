@@ -89,6 +89,11 @@ func Generate(seed uint64) Schedule {
 		s.pods = append(s.pods, generatePod(&d))
 	}
 
+	for i := range s.pods {
+		volumeDice := newDice(seed, uint64(i), uint64(volumeStream))
+		s.pods[i].volumes = generateVolumes(&volumeDice)
+	}
+
 	// Each pod is added early or in the thick of things.
 	deeds := allDeeds()
 	add, deeds := deeds[0], deeds[1:]

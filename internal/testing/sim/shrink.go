@@ -63,6 +63,8 @@ func (s Schedule) simplifications() (all []func(*Schedule)) {
 	for i, p := range s.pods {
 		offer(p.deadline != 0, func(s *Schedule) { s.pods[i].deadline = 0 })
 		offer(p.hostPort, func(s *Schedule) { s.pods[i].hostPort = false })
+		offer(p.volumes.pullPolicy != "", func(s *Schedule) { s.pods[i].volumes.pullPolicy = "" })
+		offer(p.volumes.changeEvery != 0, func(s *Schedule) { s.pods[i].volumes.changeEvery = 0 })
 		offer(p.gate, func(s *Schedule) { s.pods[i].gate = false })
 		for j, c := range p.containers {
 			offer(c.role != regular || slices.ContainsFunc(p.containers, func(other containerPlan) bool { return other.role == regular && other != c }),

@@ -29,6 +29,7 @@ type pod struct {
 
 	// The runtime and the disk hold these.
 	directory, mounted bool
+	volumes            volumeState
 	sandboxes          []*sandbox
 	record             *lifecycle.Record
 	// refusedUntil is until when the API server turns down its status. Once the pod is

@@ -14,6 +14,7 @@ import (
 // tell what the agent had no way to know from what it got wrong.
 func (w *world) witness(k *worker, in lifecycle.Input, ended *call) {
 	p := k.pod
+	w.noteVolumeInput(k, in, ended)
 	switch in := in.(type) {
 	case lifecycle.Spec:
 		if grace := in.Pod.DeletionGracePeriodSeconds; grace != nil {
