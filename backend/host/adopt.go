@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/jsonfile"
+	"github.com/keelet/keelet/internal/sys/supervisor"
 )
 
 // adopt reads what earlier instances left. A damaged record hides no process:
@@ -24,7 +26,7 @@ func (b *Backend) adopt() error {
 			continue
 		}
 		p := &pod{dir: filepath.Join(b.podsDir(), entry.Name())}
-		record, err := readJSON[podRecord](filepath.Join(p.dir, podFile))
+		record, err := jsonfile.Read[podRecord](filepath.Join(p.dir, podFile))
 		b.warnOfDamage(err)
 		p.ref = record.Ref
 		p.ref.UID = types.UID(entry.Name())
@@ -48,9 +50,9 @@ func (b *Backend) adopt() error {
 
 func (b *Backend) adoptContainer(p *pod, dir string) error {
 	attempt, notOurs := strconv.ParseUint(filepath.Base(dir), 10, 32)
-	state, unreadable := readJSON[backend.Container](filepath.Join(dir, containerFile))
+	state, unreadable := jsonfile.Read[backend.Container](filepath.Join(dir, containerFile))
 	b.warnOfDamage(unreadable)
-	_, noSocket := os.Lstat(filepath.Join(dir, socketFile))
+	_, noSocket := os.Lstat(supervisor.Dir(dir).SocketFile())
 	if notOurs != nil || unreadable != nil && noSocket != nil {
 		return nil //nolint:nilerr // It is half made or half removed, and goes with its pod.
 	}
@@ -61,17 +63,17 @@ func (b *Backend) adoptContainer(p *pod, dir string) error {
 	c := newContainer(p, state)
 
 	// Ask first and read second: once the supervisor is gone, its files are final.
-	conn, err := ask(c.dir, request{Verb: verbWatch})
-	if err != nil && !isGone(err) {
+	client, err := supervisor.Connect(c.dir)
+	if err != nil && !errors.Is(err, supervisor.ErrGone) {
 		return err
 	}
 	supervised := err == nil
-	last, noStatus := readJSON[status](c.path(statusFile))
+	last, noStatus := c.dir.ReadStatus()
 	// No supervisor has run without a socket.
-	unstarted := last.Exit == nil && (c.isUnstarted() || errors.Is(noSocket, fs.ErrNotExist) && errors.Is(noStatus, fs.ErrNotExist))
+	unstarted := last.Exit == nil && (c.dir.IsUnstarted() || errors.Is(noSocket, fs.ErrNotExist) && errors.Is(noStatus, fs.ErrNotExist))
 	s, recorded := p.sandbox(c.sandbox)
 	if unstarted && !supervised && s.Ready {
-		return nil // Its plan went with its supervisor, so it must be created again.
+		return nil // Its spec went with its supervisor, so it must be created again.
 	}
 	p.containers = append(p.containers, c)
 	if !recorded || supervised && s.BootID == "" {
@@ -92,14 +94,14 @@ func (b *Backend) adoptContainer(p *pod, dir string) error {
 	}
 	switch {
 	case supervised:
-		c.control = conn
-		b.following.Go(func() { b.follow(c) })
+		c.control = client
+		b.following.Go(func() { _ = b.follow(c) })
 	case unstarted, last.Exit != nil:
 		close(c.unsupervised)
 	default:
 		b.following.Go(func() {
 			defer close(c.unsupervised)
-			b.settle(c, false)
+			_ = b.endUnsupervised(c, false)
 		})
 	}
 	return nil

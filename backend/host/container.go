@@ -2,9 +2,7 @@ package host
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,28 +11,27 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/sys/jsonfile"
+	"github.com/keelet/keelet/internal/sys/supervisor"
 	"github.com/keelet/keelet/internal/sys/volume"
 )
 
-// Exit codes as container runtimes give them.
-const (
-	startErrorCode = 128
-	signalBase     = 128
-	lostCode       = 255
-)
+// lostCode is the exit code that container runtimes give when the real one is lost.
+const lostCode = 255
 
 const noSupervisor = "the container's supervisor could not start, or was killed"
 
 type container struct {
 	pod              *pod
-	name, id, dir    string
+	name, id         string
+	dir              supervisor.Dir
 	attempt, sandbox uint32
 	// started is closed once the start has succeeded or failed, ended at the exit.
 	started, ended chan struct{}
 	// unsupervised is closed once no supervisor is left to report on the container.
 	unsupervised chan struct{}
 	// control leads to the supervisor, if there was one. It never changes.
-	control net.Conn
+	control *supervisor.Client
 
 	// Changing these takes the pod's files and Backend.mu; reading takes either.
 	// Once one is set, no start can begin.
@@ -47,27 +44,14 @@ type container struct {
 func newContainer(p *pod, state backend.Container) *container {
 	return &container{
 		pod: p, name: state.Name, id: state.ID, attempt: state.Attempt, sandbox: state.Sandbox, state: state,
-		dir:     filepath.Join(p.dir, containersDir, state.Name, strconv.FormatUint(uint64(state.Attempt), 10)),
+		dir:     supervisor.Dir(filepath.Join(p.dir, containersDir, state.Name, strconv.FormatUint(uint64(state.Attempt), 10))),
 		started: make(chan struct{}), ended: make(chan struct{}), unsupervised: make(chan struct{}),
 	}
 }
 
-func (c *container) path(entry string) string { return filepath.Join(c.dir, entry) }
+func (c *container) path(entry string) string { return filepath.Join(string(c.dir), entry) }
 
 func (c *container) marker() string { return idEnv + "=" + c.id }
-
-// isUnstarted reports whether there is proof that nothing has run.
-func (c *container) isUnstarted() bool {
-	_, err := os.Lstat(c.path(unstartedFile))
-	return err == nil
-}
-
-// send ignores a supervisor that has gone, which follow is about to learn.
-func (c *container) send(req request) {
-	if c.control != nil {
-		_ = json.NewEncoder(c.control).Encode(req)
-	}
-}
 
 // CreateContainer implements [backend.Backend].
 func (b *Backend) CreateContainer(_ context.Context, spec backend.ContainerSpec) (backend.Container, error) {
@@ -107,7 +91,7 @@ func (b *Backend) CreateContainer(_ context.Context, spec backend.ContainerSpec)
 
 // prepare makes a container's directory, in place of a half-made one, and its supervisor.
 func (b *Backend) prepare(c *container, spec backend.ContainerSpec) error {
-	if err := errors.Join(c.removeSnapshots(), volume.RemoveAll(c.dir)); err != nil {
+	if err := errors.Join(c.removeSnapshots(), volume.RemoveAll(string(c.dir))); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(c.path(rootDir), privateDir); err != nil {
@@ -116,19 +100,17 @@ func (b *Backend) prepare(c *container, spec backend.ContainerSpec) error {
 	if err := linkMounts(c, spec); err != nil {
 		return err
 	}
-	plan, err := b.planLaunch(c, spec)
+	launch, err := b.supervisorSpec(c, spec)
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{unstartedFile, logFile} {
-		if err := os.WriteFile(c.path(name), nil, privateFile); err != nil {
-			return err
-		}
-	}
-	if err := writeJSON(c.path(containerFile), c.state); err != nil {
+	if err := c.dir.Init(); err != nil {
 		return err
 	}
-	return b.spawnSupervisor(c, plan)
+	if err := jsonfile.Write(c.path(containerFile), c.state); err != nil {
+		return err
+	}
+	return b.launchSupervisor(c, launch)
 }
 
 // StartContainer implements [backend.Backend].
@@ -155,8 +137,8 @@ func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) 
 
 // failUnstarted ends a container whose start was asked for and can no longer happen.
 func (b *Backend) failUnstarted(c *container, why string) {
-	if b.stateOf(c).State == backend.Created && c.isUnstarted() {
-		b.conclude(c, status{Exit: startError(why)})
+	if b.stateOf(c).State == backend.Created && c.dir.IsUnstarted() {
+		b.recordExit(c, supervisor.Status{Exit: supervisor.StartError(why)})
 	}
 }
 
@@ -170,8 +152,8 @@ func (b *Backend) launchOnce(c *container) error {
 		return backend.Errorf(backend.ErrAbsent, "container %s of pod %s is being removed", c.name, c.pod.ref)
 	case !s.Ready:
 		b.failUnstarted(c, "the sandbox has stopped")
-	default:
-		c.send(request{Verb: verbStart})
+	case c.control != nil:
+		c.control.Start()
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -209,7 +191,9 @@ func (b *Backend) stop(ctx context.Context, c *container, within time.Duration) 
 
 // endSupervisor returns once a container has no process, even one that waits for its start.
 func (b *Backend) endSupervisor(ctx context.Context, c *container, within time.Duration) error {
-	c.send(request{Verb: verbStop, Within: within})
+	if c.control != nil {
+		c.control.Stop(within)
+	}
 	select {
 	case <-c.unsupervised:
 		return b.open.Err()
@@ -245,7 +229,7 @@ func (b *Backend) erase(c *container) error {
 		return nil
 	}
 	// The records go first, so that a half-removed container never looks unstarted.
-	for _, path := range []string{c.path(socketFile), c.path(containerFile), c.dir} {
+	for _, path := range []string{c.dir.SocketFile(), c.path(containerFile), string(c.dir)} {
 		if err := volume.RemoveAll(path); err != nil {
 			return err
 		}
@@ -277,8 +261,4 @@ func (b *Backend) stateOf(c *container) backend.Container {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return c.state
-}
-
-func startError(message string) *backend.Exit {
-	return &backend.Exit{Code: startErrorCode, Reason: "StartError", Message: message, FinishedAt: time.Now()}
 }

@@ -32,6 +32,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/supervisor"
 )
 
 const (
@@ -57,10 +58,10 @@ type Options struct {
 
 // Backend runs containers as host processes.
 type Backend struct {
-	opts   Options
-	bootID string
-	lock   *os.File
-	binary *binary
+	opts     Options
+	bootID   string
+	lock     *os.File
+	launcher *supervisor.Launcher
 
 	// open ends with Close, and with it the goroutines in following.
 	open      context.Context
@@ -86,7 +87,7 @@ var _ interface {
 // New returns a backend that has adopted whatever its directory holds. Only one
 // at a time can have a directory.
 func New(opts Options) (*Backend, error) {
-	if isSupervisor() {
+	if supervisor.IsSupervisor() {
 		return nil, errors.New("this program must call host.Supervise before anything else")
 	}
 	if opts.RootDir == "" {
@@ -107,7 +108,7 @@ func New(opts Options) (*Backend, error) {
 	if b.lock, err = lockDir(b.podsDir()); err != nil {
 		return nil, err
 	}
-	if b.binary, err = openBinary(opts.RootDir); err != nil {
+	if b.launcher, err = supervisor.NewLauncher(opts.RootDir); err != nil {
 		return nil, errors.Join(err, b.lock.Close())
 	}
 	b.open, b.close = context.WithCancel(context.Background())
@@ -137,7 +138,7 @@ func (b *Backend) Close() error {
 	b.close()
 	b.following.Wait()
 	// Closing alone would leave the lock to a child that is between fork and exec.
-	return errors.Join(unix.Flock(int(b.lock.Fd()), unix.LOCK_UN), b.lock.Close(), b.binary.close())
+	return errors.Join(unix.Flock(int(b.lock.Fd()), unix.LOCK_UN), b.lock.Close(), b.launcher.Close())
 }
 
 // Info implements [backend.Backend].
@@ -182,3 +183,8 @@ func (b *Backend) Watch(ctx context.Context, subscribed func(), changed func(bac
 }
 
 func (b *Backend) podsDir() string { return filepath.Join(b.opts.RootDir, "pods") }
+
+// Supervise returns at once, unless this process was started by a [Backend] as
+// a container's supervisor. Then it does that job and exits. A program that uses
+// this package must call it at the top of main, and a test at the top of TestMain.
+func Supervise() { supervisor.Main() }

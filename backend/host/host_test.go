@@ -18,6 +18,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/backend/backendtest"
+	"github.com/keelet/keelet/internal/sys/process"
 )
 
 func TestMain(m *testing.M) {
@@ -153,8 +154,8 @@ func parsePIDs(t *testing.T, text string) (pids []int) {
 }
 
 func isAlive(pid int) bool {
-	p, ok := describeProcess(pid)
-	return ok && !p.dead
+	p, ok := process.Describe(pid)
+	return ok && !p.Dead
 }
 
 func (r *rig) awaitExit(code int32) {
@@ -195,7 +196,7 @@ func TestLogsRotate(t *testing.T) {
 	r := newRig(t, Options{LogMaxSize: 1000, LogMaxFiles: 3}, specOf(`yes | head -n 100000; printf last`))
 	must(t, launchOn(r.Backend, r.spec))
 	r.awaitExit(0)
-	files, _ := filepath.Glob(r.container().path(logFile) + "*")
+	files, _ := filepath.Glob(r.container().dir.LogFile() + "*")
 	if len(files) != 3 || !strings.HasSuffix(r.output(), "last") {
 		t.Errorf("got files %v and the output %q", files, r.output())
 	}

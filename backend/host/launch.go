@@ -12,24 +12,25 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/supervisor"
 )
 
-// planLaunch turns a spec into what a supervisor needs, and makes the
+// supervisorSpec turns a spec into what a supervisor needs, and makes the
 // directories that this names under the container's root.
-func (b *Backend) planLaunch(c *container, spec backend.ContainerSpec) (launch, error) {
+func (b *Backend) supervisorSpec(c *container, spec backend.ContainerSpec) (supervisor.Spec, error) {
 	root, def := c.path(rootDir), spec.Container
 	expand := strings.NewReplacer("$("+rootEnv+")", root).Replace
-	plan := launch{
+	launch := supervisor.Spec{
 		Marker: c.marker(), StopSignal: stopSignal(def),
 		MessageFromLog: def.TerminationMessagePolicy == v1.TerminationMessageFallbackToLogsOnError,
 		LogMaxSize:     b.opts.LogMaxSize, LogMaxFiles: b.opts.LogMaxFiles,
 	}
 
 	for _, arg := range slices.Concat(def.Command, def.Args) {
-		plan.Argv = append(plan.Argv, expand(arg))
+		launch.Argv = append(launch.Argv, expand(arg))
 	}
 	if path.IsAbs(def.Command[0]) && isMounted(def, def.Command[0]) {
-		plan.Argv[0] = under(root, def.Command[0])
+		launch.Argv[0] = under(root, def.Command[0])
 	}
 
 	// An absolute working directory is the host's, unless it is in a mount.
@@ -37,24 +38,24 @@ func (b *Backend) planLaunch(c *container, spec backend.ContainerSpec) (launch, 
 	if !path.IsAbs(dir) || isMounted(def, def.WorkingDir) {
 		dir = under(root, dir)
 		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return launch{}, err
+			return supervisor.Spec{}, err
 		}
 	}
-	plan.Dir = byteString(dir)
+	launch.Dir = supervisor.ByteString(dir)
 
-	plan.Env = []string{rootEnv + "=" + root, plan.Marker}
+	launch.Env = []string{rootEnv + "=" + root, launch.Marker}
 	set := map[string]bool{rootEnv: true, idEnv: true}
 	setDefault := func(name, value string) {
 		if !set[name] {
 			set[name] = true
-			plan.Env = append(plan.Env, name+"="+value)
+			launch.Env = append(launch.Env, name+"="+value)
 		}
 	}
-	own := len(plan.Env)
+	own := len(launch.Env)
 	for _, v := range spec.Env {
 		setDefault(v.Name, expand(v.Value))
 	}
-	plan.Given = slices.Clone(plan.Env[own:])
+	launch.Given = slices.Clone(launch.Env[own:])
 	// These stand in for an image's. The rest of the agent's environment stays its own.
 	for _, name := range []string{"PATH", "HOME", "USER", "TMPDIR", "LANG"} {
 		if value := os.Getenv(name); value != "" {
@@ -67,12 +68,12 @@ func (b *Backend) planLaunch(c *container, spec backend.ContainerSpec) (launch, 
 	}
 
 	if file := def.TerminationMessagePath; file != "" {
-		plan.MessageFile = byteString(under(root, file))
+		launch.MessageFile = supervisor.ByteString(under(root, file))
 		if !isMounted(def, file) {
-			return plan, os.MkdirAll(filepath.Dir(under(root, file)), 0o755)
+			return launch, os.MkdirAll(filepath.Dir(under(root, file)), 0o755)
 		}
 	}
-	return plan, nil
+	return launch, nil
 }
 
 // stopSignal returns zero for a signal that this system lacks.
@@ -81,15 +82,6 @@ func stopSignal(c *v1.Container) syscall.Signal {
 		return syscall.SIGTERM
 	}
 	return unix.SignalNum(string(*c.Lifecycle.StopSignal))
-}
-
-func lookUp(env []string, name string) (value string, ok bool) {
-	for _, entry := range env {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value, true
-		}
-	}
-	return "", false
 }
 
 // under returns where a container's path lies on the host. It never leaves root.

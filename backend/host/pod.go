@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/jsonfile"
 	"github.com/keelet/keelet/internal/sys/volume"
 )
 
@@ -95,7 +96,7 @@ func (b *Backend) lockOrMakePod(ref backend.PodRef) (*pod, error) {
 
 // saveSandboxes needs the pod's files locked.
 func (b *Backend) saveSandboxes(p *pod, sandboxes []sandbox) error {
-	if err := writeJSON(filepath.Join(p.dir, podFile), podRecord{p.ref, sandboxes}); err != nil {
+	if err := jsonfile.Write(filepath.Join(p.dir, podFile), podRecord{p.ref, sandboxes}); err != nil {
 		return retryable(err)
 	}
 	b.setSandboxes(p, sandboxes)

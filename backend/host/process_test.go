@@ -16,6 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/supervisor"
 )
 
 // actAsHelper makes the test binary play a part, if its first argument names one.
@@ -63,13 +64,13 @@ func TestAContainerOutlivesAKilledAgentWhoseBinaryIsGone(t *testing.T) {
 	}
 
 	r := newRig(t, Options{RootDir: dir}, specOf(""))
-	supervisor := r.printedPIDs()[0]
+	supervisorPID := r.printedPIDs()[0]
 	if state := r.stateOf(r.container()).State; state != backend.Running {
 		t.Errorf("the container is %s", state)
 	}
 	r.restart(func() {
 		must(t, os.WriteFile(gate, nil, 0o600))
-		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisor) })
+		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisorPID) })
 	})
 	if r.awaitExit(3); !strings.HasSuffix(r.output(), "alone\n") {
 		t.Errorf("the log is %q", r.output())
@@ -140,15 +141,15 @@ func TestAKilledSupervisorLeavesNoProcessAndNoSuccess(t *testing.T) {
 func TestAReusedPIDIsNeverSignalled(t *testing.T) {
 	r := running(t, "echo $PPID")
 	r.awaitExit(0)
-	supervisor := r.printedPIDs()[0]
+	supervisorPID := r.printedPIDs()[0]
 	stranger := exec.Command("sleep", "600")
 	stranger.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	must(t, stranger.Start())
 
 	// The record says that the container runs, under a number that is now the stranger's.
 	r.restart(func() {
-		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisor) })
-		must(t, writeJSON(r.container().path(statusFile), status{Session: stranger.Process.Pid, StartedAt: time.Now()}))
+		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisorPID) })
+		must(t, r.container().dir.WriteStatus(supervisor.Status{Session: stranger.Process.Pid, StartedAt: time.Now()}))
 	})
 	r.awaitExit(lostCode)
 	must(t, r.RemoveSandbox(t.Context(), r.spec.Sandbox.Key))
@@ -203,7 +204,7 @@ func TestDamagedRecordsHideNoProcess(t *testing.T) {
 	r := running(t, "echo $$; exec sleep 600")
 	pid, c := r.printedPIDs()[0], r.container()
 	r.restart(func() {
-		for _, path := range []string{filepath.Join(c.pod.dir, podFile), c.path(containerFile), c.path(statusFile)} {
+		for _, path := range []string{filepath.Join(c.pod.dir, podFile), c.path(containerFile), c.path("status.json")} {
 			must(t, os.WriteFile(path, []byte("{"), 0o600))
 		}
 	})
@@ -222,10 +223,10 @@ func TestDamagedRecordsHideNoProcess(t *testing.T) {
 func TestALostStatusNeverMeansNotStarted(t *testing.T) {
 	r := running(t, "echo $PPID")
 	r.awaitExit(0)
-	supervisor := r.printedPIDs()[0]
+	supervisorPID := r.printedPIDs()[0]
 	r.restart(func() {
-		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisor) })
-		must(t, os.Remove(r.container().path(statusFile)))
+		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisorPID) })
+		must(t, os.Remove(r.container().path("status.json")))
 	})
 	must(t, launchOn(r.Backend, r.spec))
 	if r.awaitExit(lostCode); strings.Count(r.output(), "\n") != 1 {
@@ -250,13 +251,13 @@ func TestAStoppedSandboxLeavesNoWaitingSupervisor(t *testing.T) {
 	r.restart(func() {})
 	must(t, r.StopSandbox(t.Context(), r.spec.Sandbox.Key))
 	eventually(t, "the supervisor's socket closes", func() bool {
-		conn, err := ask(r.container().dir, request{})
+		client, err := supervisor.Connect(r.container().dir)
 		if err == nil {
-			must(t, conn.Close())
+			must(t, client.Close())
 		}
-		return isGone(err)
+		return errors.Is(err, supervisor.ErrGone)
 	})
 	_, err := r.StartContainer(t.Context(), r.spec.Key)
 	must(t, err)
-	r.awaitExit(startErrorCode)
+	r.awaitExit(supervisor.StartErrorCode)
 }

@@ -2,7 +2,6 @@ package host
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"sync"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/sys/crilog"
+	"github.com/keelet/keelet/internal/sys/supervisor"
 )
 
 // Logs implements [backend.Logger].
@@ -19,7 +19,7 @@ func (b *Backend) Logs(ctx context.Context, key backend.ContainerKey, opts backe
 	if err != nil {
 		return err
 	}
-	return crilog.Read(ctx, c.path(logFile), opts, c.ended, stdout, stderr)
+	return crilog.Read(ctx, c.dir.LogFile(), opts, c.ended, stdout, stderr)
 }
 
 // Exec implements [backend.Execer]. The command is a child of the container's
@@ -34,36 +34,11 @@ func (b *Backend) Exec(ctx context.Context, key backend.ContainerKey, argv []str
 	if b.stateOf(c).State != backend.Running {
 		return 0, notRunning
 	}
-	open := openPipes
-	if streams.TTY {
-		open = openTerminal
-	}
-	ends, err := open(streams)
-	if err != nil {
-		return 0, retryable(err)
-	}
-	defer ends.finish()
-	conn, err := ask(c.dir, request{Verb: verbExec, Argv: argv, ExactArgv: argv, TTY: streams.TTY}, ends.theirs...)
-	// macOS may discard descriptors in flight once their sender has closed them.
-	defer closeAll(ends.theirs)
-	if isGone(err) {
+	code, err := supervisor.Exec(ctx, c.dir, argv, streams)
+	if errors.Is(err, supervisor.ErrGone) {
 		return 0, notRunning
-	} else if err != nil {
-		return 0, retryable(err)
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-
-	var result execResult
-	switch err := json.NewDecoder(conn).Decode(&result); {
-	case err != nil && ctx.Err() != nil:
-		return 0, ctx.Err()
-	case err != nil:
-		return 0, notRunning
-	case result.Failure != "":
-		return 0, backend.Errorf(backend.ErrPermanent, "%s", result.Failure)
-	}
-	return result.Code, nil
+	return code, err
 }
 
 // Command implements [backend.Commander]. A timeout kills the command's whole
@@ -78,7 +53,7 @@ func (b *Backend) Command(ctx context.Context, key backend.ContainerKey, argv []
 	var output capture
 	code, err := b.Exec(ctx, key, argv, backend.Streams{Stdout: &output, Stderr: &output})
 	if errors.Is(err, context.DeadlineExceeded) && errors.Is(context.Cause(ctx), timedOut) {
-		return backend.CommandResult{Code: signalBase + int32(syscall.SIGKILL), TimedOut: true, Output: output.data}, nil
+		return backend.CommandResult{Code: supervisor.SignalBase + int32(syscall.SIGKILL), TimedOut: true, Output: output.data}, nil
 	}
 	return backend.CommandResult{Code: code, Output: output.data}, err
 }

@@ -54,7 +54,7 @@ var rules = []rule{
 	},
 	{
 		except: []string{"backend", "internal/backends", "internal/sys"},
-		banned: []string{"internal/sys/cgroup", "internal/sys/crilog", "internal/sys/diskusage", "internal/sys/poddir", "k8s.io/cri-api"},
+		banned: []string{"internal/sys/cgroup", "internal/sys/crilog", "internal/sys/diskusage", "internal/sys/poddir", "internal/sys/process", "internal/sys/supervisor", "k8s.io/cri-api"},
 		why:    "only a backend may assume that pods run on this machine",
 	},
 	{
@@ -63,9 +63,9 @@ var rules = []rule{
 		why:    "only a backend puts volumes in place; `keelet run` needs the safe removal for its claims",
 	},
 	{
-		except: []string{"internal/app/cli", "cmd", "backend/host"},
+		except: []string{"internal/app/cli", "cmd", "internal/sys/supervisor"},
 		banned: []string{"os/signal"},
-		why:    "signals belong to the program; the host backend's supervisor is one",
+		why:    "signals belong to the program; a container's supervisor is one",
 	},
 	{
 		except: []string{"provider"},

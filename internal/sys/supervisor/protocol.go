@@ -1,8 +1,9 @@
-package host
+package supervisor
 
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -30,7 +31,7 @@ const (
 	// verbExec runs Argv on three descriptors and is answered by an execResult.
 	// Closing the connection first kills the command's process group.
 	verbExec verb = "exec"
-	// verbEnvironment is answered by the variables of the container's spec, as byteStrings.
+	// verbEnvironment is answered by the variables of the container's spec, as ByteStrings.
 	verbEnvironment verb = "environment"
 )
 
@@ -40,7 +41,7 @@ type request struct {
 	Argv   []string      `json:",omitzero"`
 	TTY    bool          `json:",omitzero"`
 	// ExactArgv is Argv with every byte kept. Supervisors of earlier releases read only Argv.
-	ExactArgv byteStrings `json:",omitzero"`
+	ExactArgv ByteStrings `json:",omitzero"`
 }
 
 func (r request) command() []string {
@@ -57,11 +58,11 @@ type execResult struct {
 }
 
 // listen returns a new listening socket in a container's directory.
-func listen(dir string) (*os.File, error) {
-	if err := os.RemoveAll(filepath.Join(dir, socketFile)); err != nil {
+func listen(dir Dir) (*os.File, error) {
+	if err := os.RemoveAll(dir.SocketFile()); err != nil {
 		return nil, err
 	}
-	address, done, err := socketAddress(dir)
+	address, done, err := socketAddress(string(dir))
 	if err != nil {
 		return nil, err
 	}
@@ -87,9 +88,18 @@ func socketAddress(dir string) (address *net.UnixAddr, done func(), err error) {
 	return &net.UnixAddr{Net: "unix", Name: filepath.Join(dir, socketFile)}, done, nil
 }
 
-// ask sends a request to the supervisor of a container's directory.
-func ask(dir string, req request, files ...*os.File) (*net.UnixConn, error) {
-	address, done, err := socketAddress(dir)
+// ask sends a request to the supervisor of a container's directory. It fails with [ErrGone]
+// if there is none.
+func ask(dir Dir, req request, files ...*os.File) (*net.UnixConn, error) {
+	conn, err := dialAndSend(dir, req, files)
+	if isGone(err) {
+		return nil, fmt.Errorf("%w: %w", ErrGone, err)
+	}
+	return conn, err
+}
+
+func dialAndSend(dir Dir, req request, files []*os.File) (*net.UnixConn, error) {
+	address, done, err := socketAddress(string(dir))
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +121,7 @@ func ask(dir string, req request, files ...*os.File) (*net.UnixConn, error) {
 	return conn, nil
 }
 
-// isGone reports whether an error of ask proves that there is no supervisor.
+// isGone reports whether an error of dialAndSend proves that there is no supervisor.
 func isGone(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return errno == unix.ECONNREFUSED || errno == unix.ENOENT || errno == unix.EPIPE || errno == unix.ECONNRESET || errno == unix.ENOTCONN

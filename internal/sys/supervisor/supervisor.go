@@ -1,4 +1,4 @@
-package host
+package supervisor
 
 import (
 	"context"
@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -18,30 +17,30 @@ import (
 )
 
 const (
-	// supervisorName is a supervisor's argv[0]. Its argument is its container's directory.
-	supervisorName = "keelet-supervisor"
-	socketFD       = 3
+	// programName is a supervisor's argv[0]. Its argument is its container's directory.
+	programName = "keelet-supervisor"
+	socketFD    = 3
 )
 
-// Supervise returns at once, unless this process was started by a [Backend] as
-// a container's supervisor. Then it does that job and exits. A program that uses
-// this package must call it at the top of main, and a test at the top of TestMain.
-func Supervise() {
-	if isSupervisor() {
-		supervise(os.Args[1])
+// Main returns at once, unless a [Launcher] started this process. Then it supervises the
+// container and exits. A program must call it before anything else.
+func Main() {
+	if IsSupervisor() {
+		supervise(Dir(os.Args[1]))
 		syscall.Exit(0)
 	}
 }
 
-func isSupervisor() bool { return len(os.Args) == 2 && os.Args[0] == supervisorName }
+// IsSupervisor reports whether a [Launcher] started this process.
+func IsSupervisor() bool { return len(os.Args) == 2 && os.Args[0] == programName }
 
 // supervisor belongs to one goroutine, which alone starts, signals and reaps.
 // It signals only children that it has not reaped, whose PIDs cannot have been
 // given to another process.
 type supervisor struct {
-	dir    string
-	plan   launch
-	status status
+	dir    Dir
+	spec   Spec
+	status Status
 	// work carries what other goroutines need done.
 	work chan func()
 
@@ -54,16 +53,16 @@ type supervisor struct {
 	watchers  map[net.Conn]bool
 }
 
-func supervise(dir string) {
+func supervise(dir Dir) {
 	// The parent-death signal follows the thread that forked.
 	runtime.LockOSThread()
 	s := &supervisor{
-		dir: dir, status: status{Session: os.Getpid()}, work: make(chan func()),
+		dir: dir, status: Status{Session: os.Getpid()}, work: make(chan func()),
 		children: map[int]*child{}, watchers: map[net.Conn]bool{},
 	}
 	socket := os.NewFile(socketFD, socketFile)
 	listener, err := net.FileListener(socket)
-	if err != nil || socket.Close() != nil || json.NewDecoder(os.Stdin).Decode(&s.plan) != nil || becomeSupervisor() != nil {
+	if err != nil || socket.Close() != nil || json.NewDecoder(os.Stdin).Decode(&s.spec) != nil || becomeSupervisor() != nil {
 		return
 	}
 	go s.accept(listener.(*net.UnixListener))
@@ -71,18 +70,18 @@ func supervise(dir string) {
 		(<-s.work)()
 	}
 	// Without the file the container counts as started, so it is never started again.
-	if s.dismissed || s.save() != nil || os.Remove(filepath.Join(dir, unstartedFile)) != nil {
+	if s.dismissed || s.save() != nil || os.Remove(dir.path(unstartedFile)) != nil {
 		return
 	}
 
 	if s.status.Exit, err = s.run(); err != nil {
-		s.status.Exit = startError(err.Error())
+		s.status.Exit = StartError(err.Error())
 	}
 	_ = s.save() // On a full disk, the watchers are still told.
 	s.reportToAll()
 }
 
-func (s *supervisor) save() error { return writeJSON(filepath.Join(s.dir, statusFile), s.status) }
+func (s *supervisor) save() error { return s.dir.WriteStatus(s.status) }
 
 func (s *supervisor) report(conn net.Conn) { _ = json.NewEncoder(conn).Encode(s.status) }
 
@@ -130,7 +129,7 @@ func (s *supervisor) run() (*backend.Exit, error) {
 
 // startFirst starts the container's command, with its output going to the log.
 func (s *supervisor) startFirst() (closeLog func() error, err error) {
-	log, err := crilog.NewWriter(filepath.Join(s.dir, logFile), s.plan.LogMaxSize, s.plan.LogMaxFiles)
+	log, err := crilog.NewWriter(s.dir.LogFile(), s.spec.LogMaxSize, s.spec.LogMaxFiles)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +139,7 @@ func (s *supervisor) startFirst() (closeLog func() error, err error) {
 		return nil, err
 	}
 	defer closeAll(streams.theirs)
-	if s.first, err = s.start(s.plan.Argv, streams.theirs, false); err != nil {
+	if s.first, err = s.start(s.spec.Argv, streams.theirs, false); err != nil {
 		return nil, err
 	}
 	return func() error {
@@ -181,7 +180,7 @@ func (s *supervisor) serve(conn *net.UnixConn) {
 			case verbStop:
 				s.stop(req.Within)
 			case verbEnvironment:
-				_ = json.NewEncoder(conn).Encode(s.plan.Given)
+				_ = json.NewEncoder(conn).Encode(s.spec.Given)
 			case verbExec:
 				command = s.exec(req, files, conn)
 			}
@@ -226,16 +225,16 @@ func (s *supervisor) exec(req request, files []*os.File, conn net.Conn) *child {
 func (s *supervisor) signalOnce() {
 	if !s.signalled && !s.first.reaped {
 		s.signalled = true
-		_ = syscall.Kill(s.first.pid, s.plan.StopSignal)
+		_ = syscall.Kill(s.first.pid, s.spec.StopSignal)
 	}
 }
 
 func (s *supervisor) terminationMessage() string {
 	var log string
-	if s.plan.MessageFromLog && s.first.code != 0 {
-		log = filepath.Join(s.dir, logFile)
+	if s.spec.MessageFromLog && s.first.code != 0 {
+		log = s.dir.LogFile()
 	}
-	message, err := crilog.TerminationMessage(context.Background(), string(s.plan.MessageFile), log)
+	message, err := crilog.TerminationMessage(context.Background(), string(s.spec.MessageFile), log)
 	if err != nil {
 		// The supervisor is about to exit, so there is no later try.
 		return "The termination message could not be read: " + err.Error()

@@ -1,4 +1,4 @@
-package host
+package supervisor
 
 import (
 	"errors"
@@ -9,6 +9,9 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/keelet/keelet/internal/base/backoff"
+	"github.com/keelet/keelet/internal/sys/process"
 )
 
 // child is a command that a supervisor started. It leads a process group.
@@ -31,19 +34,19 @@ func (s *supervisor) start(argv []string, stdio []*os.File, tty bool) (*child, e
 	if len(argv) == 0 || len(stdio) != 3 {
 		return nil, errors.New("no command given")
 	}
-	if info, err := os.Stat(string(s.plan.Dir)); err != nil || !info.IsDir() {
-		return nil, fmt.Errorf("the working directory %q does not exist", s.plan.Dir)
+	if info, err := os.Stat(string(s.spec.Dir)); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("the working directory %q does not exist", s.spec.Dir)
 	}
-	program, err := s.plan.findProgram(argv[0])
+	program, err := s.spec.findProgram(argv[0])
 	if err != nil {
 		return nil, err
 	}
-	attributes, env := &syscall.SysProcAttr{Setpgid: !tty, Setsid: tty, Setctty: tty}, s.plan.Env
+	attributes, env := &syscall.SysProcAttr{Setpgid: !tty, Setsid: tty, Setctty: tty}, s.spec.Env
 	dieWithParent(attributes)
 	if _, set := lookUp(env, "TERM"); tty && !set {
 		env = append(slices.Clone(env), "TERM=xterm")
 	}
-	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{Dir: string(s.plan.Dir), Env: env, Files: descriptors[uintptr](stdio), Sys: attributes})
+	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{Dir: string(s.spec.Dir), Env: env, Files: descriptors[uintptr](stdio), Sys: attributes})
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %q: %w", argv[0], err)
 	}
@@ -52,14 +55,14 @@ func (s *supervisor) start(argv []string, stdio []*os.File, tty bool) (*child, e
 }
 
 // findProgram searches the container's PATH, not the supervisor's.
-func (l launch) findProgram(name string) (string, error) {
+func (s Spec) findProgram(name string) (string, error) {
 	if strings.Contains(name, "/") {
 		return name, nil
 	}
-	path, _ := lookUp(l.Env, "PATH")
+	path, _ := lookUp(s.Env, "PATH")
 	for _, dir := range filepath.SplitList(path) {
 		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(string(l.Dir), dir)
+			dir = filepath.Join(string(s.Dir), dir)
 		}
 		program := filepath.Join(dir, name)
 		if info, err := os.Stat(program); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
@@ -87,7 +90,7 @@ func (s *supervisor) reap() (childless bool) {
 		delete(s.children, pid)
 		c.reaped, c.code = true, int32(how.ExitStatus())
 		if how.Signaled() {
-			c.code = signalBase + int32(how.Signal())
+			c.code = SignalBase + int32(how.Signal())
 		}
 		if c.onExit != nil {
 			c.onExit()
@@ -95,22 +98,31 @@ func (s *supervisor) reap() (childless bool) {
 	}
 }
 
+// killDelays spaces out the rounds of killing, since a process may fork meanwhile.
+var killDelays = backoff.Sequence{First: time.Millisecond, Max: time.Second}
+
 // killRest returns once no process of the container is left, but those that have
-// become another user's. Where orphans fall to the supervisor it kills its
-// children until it has none; elsewhere it must recognise them.
+// become another user's. Where orphans become the supervisor's children, it kills its
+// children until it has none. Elsewhere it must recognise them.
 func (s *supervisor) killRest() {
 	self := os.Getpid()
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+	isOurs := func(p process.Process) bool {
+		if p.Parent == self {
+			return true
+		}
+		if adoptsOrphans || p.Dead {
+			return false
+		}
+		return p.Session == self || p.HasInEnv(s.spec.Marker)
+	}
+	for delays := killDelays; ; time.Sleep(delays.Next()) {
 		childless := s.reap()
 		if childless && adoptsOrphans {
 			return
 		}
-		killed, refused := killEach(func(p process) bool {
-			return p.parent == self || !adoptsOrphans && !p.dead && (p.session == self || p.hasInEnv(s.plan.Marker))
-		})
+		killed, refused := process.KillEach(isOurs)
 		if killed == 0 && (childless || refused > 0) {
 			return
 		}
-		time.Sleep(pause)
 	}
 }

@@ -1,0 +1,38 @@
+package process
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+)
+
+// All returns the process table.
+func All() []Process {
+	entries, _ := os.ReadDir("/proc")
+	var all []Process
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if p, ok := Describe(pid); ok {
+				all = append(all, p)
+			}
+		}
+	}
+	return all
+}
+
+// Describe reports false if there is no such process.
+func Describe(pid int) (Process, bool) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// The fields follow the command's name, which may hold anything.
+	fields := string(stat[bytes.LastIndexByte(stat, ')')+1:])
+	p, state, group := Process{PID: pid}, "", 0
+	_, err := fmt.Sscan(fields, &state, &p.Parent, &group, &p.Session)
+	p.Dead = state == "Z"
+	return p, err == nil
+}
+
+func environmentOf(pid int) []byte {
+	env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	return env
+}
