@@ -14,8 +14,8 @@ import (
 	"github.com/keelet/keelet/internal/sys/supervisor"
 )
 
-// adopt reads what earlier instances left. A damaged record hides no process:
-// what is needed to stop one is in the names of the directories.
+// adopt reads what earlier instances left. It finds every process even if records are damaged,
+// because the names of the directories are enough to stop one.
 func (b *Backend) adopt() error {
 	entries, err := os.ReadDir(b.podsDir())
 	if err != nil {
@@ -27,7 +27,7 @@ func (b *Backend) adopt() error {
 		}
 		p := &pod{dir: filepath.Join(b.podsDir(), entry.Name())}
 		record, err := jsonfile.Read[podRecord](filepath.Join(p.dir, podFile))
-		b.warnOfDamage(err)
+		b.warnIfDamaged(err)
 		p.ref = record.Ref
 		p.ref.UID = types.UID(entry.Name())
 		for _, s := range record.Sandboxes {
@@ -49,41 +49,26 @@ func (b *Backend) adopt() error {
 }
 
 func (b *Backend) adoptContainer(p *pod, dir string) error {
-	attempt, notOurs := strconv.ParseUint(filepath.Base(dir), 10, 32)
-	state, unreadable := jsonfile.Read[backend.Container](filepath.Join(dir, containerFile))
-	b.warnOfDamage(unreadable)
-	_, noSocket := os.Lstat(supervisor.Dir(dir).SocketFile())
-	if notOurs != nil || unreadable != nil && noSocket != nil {
-		return nil //nolint:nilerr // It is half made or half removed, and goes with its pod.
+	c, ok := b.readContainer(p, dir)
+	if !ok {
+		return nil // It is half made or half removed, and is removed with its pod.
 	}
-	if unreadable != nil {
-		state.ID = "host://" + newID()
-	}
-	state.Name, state.Attempt, state.State = filepath.Base(filepath.Dir(dir)), uint32(attempt), backend.Unknown
-	c := newContainer(p, state)
-
-	// Ask first and read second: once the supervisor is gone, its files are final.
+	// Connect before reading the status: once the supervisor has gone, its files are final.
 	client, err := supervisor.Connect(c.dir)
 	if err != nil && !errors.Is(err, supervisor.ErrGone) {
 		return err
 	}
 	supervised := err == nil
-	last, noStatus := c.dir.ReadStatus()
-	// No supervisor has run without a socket.
-	unstarted := last.Exit == nil && (c.dir.IsUnstarted() || errors.Is(noSocket, fs.ErrNotExist) && errors.Is(noStatus, fs.ErrNotExist))
-	s, recorded := p.sandbox(c.sandbox)
-	if unstarted && !supervised && s.Ready {
-		return nil // Its spec went with its supervisor, so it must be created again.
+	last, statusErr := c.dir.ReadStatus()
+	_, socketErr := os.Lstat(c.dir.SocketFile())
+	// The first release made no marker of an unstarted container, and no socket before the start.
+	neverSupervised := errors.Is(socketErr, fs.ErrNotExist) && errors.Is(statusErr, fs.ErrNotExist)
+	unstarted := last.Exit == nil && (c.dir.IsUnstarted() || neverSupervised)
+	if s, _ := p.sandbox(c.sandbox); s.Ready && unstarted && !supervised {
+		return nil // Its spec was lost with its supervisor, so it must be created again.
 	}
 	p.containers = append(p.containers, c)
-	if !recorded || supervised && s.BootID == "" {
-		// The sandbox's record is lost. A supervisor outlives neither a reboot nor a stop.
-		s.Attempt, s.ID, s.Ready = c.sandbox, newID(), supervised
-		if supervised {
-			s.BootID = b.bootID
-		}
-		p.sandboxes = append(p.sandboxesBut(s.Attempt), s)
-	}
+	b.restoreSandbox(p, c.sandbox, supervised)
 
 	c.launched = !unstarted
 	switch {
@@ -92,6 +77,7 @@ func (b *Backend) adoptContainer(p *pod, dir string) error {
 	case last.Exit != nil, supervised && !last.StartedAt.IsZero():
 		b.update(c, last)
 	}
+	// These goroutines fail only when the backend is closed.
 	switch {
 	case supervised:
 		c.control = client
@@ -107,7 +93,42 @@ func (b *Backend) adoptContainer(p *pod, dir string) error {
 	return nil
 }
 
-func (b *Backend) warnOfDamage(err error) {
+// readContainer returns the container of a directory, in the state Unknown. It reports false
+// if the directory has neither a record nor a socket, or is not named after an attempt.
+func (b *Backend) readContainer(p *pod, dir string) (*container, bool) {
+	attempt, err := strconv.ParseUint(filepath.Base(dir), 10, 32)
+	if err != nil {
+		return nil, false
+	}
+	state, err := jsonfile.Read[backend.Container](filepath.Join(dir, containerFile))
+	if err != nil {
+		b.warnIfDamaged(err)
+		if _, err := os.Lstat(supervisor.Dir(dir).SocketFile()); err != nil {
+			return nil, false
+		}
+		state.ID = "host://" + newID()
+	}
+	state.Name, state.Attempt, state.State = filepath.Base(filepath.Dir(dir)), uint32(attempt), backend.Unknown
+	return newContainer(p, state), true
+}
+
+// restoreSandbox rebuilds the lost record of a container's sandbox. If the container has a
+// supervisor the sandbox is ready, because a reboot or a stop would have ended that.
+func (b *Backend) restoreSandbox(p *pod, attempt uint32, supervised bool) {
+	s, recorded := p.sandbox(attempt)
+	// One that was restored for an earlier container, which had no supervisor, has no boot ID.
+	restoredAsStopped := s.BootID == ""
+	if recorded && (!supervised || !restoredAsStopped) {
+		return
+	}
+	s.Attempt, s.ID, s.Ready = attempt, newID(), supervised
+	if supervised {
+		s.BootID = b.bootID
+	}
+	p.sandboxes = append(p.sandboxesExcept(attempt), s)
+}
+
+func (b *Backend) warnIfDamaged(err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		b.opts.Log.Warn("cannot read a record of the host backend", "error", err)
 	}

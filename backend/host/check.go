@@ -29,28 +29,28 @@ const (
 func checkPod(pod *v1.Pod) error {
 	var r refusals
 	spec := &pod.Spec
-	r.refuse(spec.HostUsers != nil && !*spec.HostUsers, "spec.hostUsers", otherUser)
-	r.refuse(len(spec.HostAliases) > 0, "spec.hostAliases", hostResolver)
-	r.refuse(spec.DNSConfig != nil && spec.DNSConfig.Size() > 0, "spec.dnsConfig", hostResolver)
-	r.refuse(spec.SetHostnameAsFQDN != nil && *spec.SetHostnameAsFQDN, "spec.setHostnameAsFQDN", "a host process has the host's name")
-	r.refuse(len(spec.ResourceClaims) > 0, "spec.resourceClaims", "a host process is given no devices")
+	r.refuseIf(spec.HostUsers != nil && !*spec.HostUsers, "spec.hostUsers", otherUser)
+	r.refuseIf(len(spec.HostAliases) > 0, "spec.hostAliases", hostResolver)
+	r.refuseIf(spec.DNSConfig != nil && spec.DNSConfig.Size() > 0, "spec.dnsConfig", hostResolver)
+	r.refuseIf(spec.SetHostnameAsFQDN != nil && *spec.SetHostnameAsFQDN, "spec.setHostnameAsFQDN", "a host process has the host's name")
+	r.refuseIf(len(spec.ResourceClaims) > 0, "spec.resourceClaims", "a host process is given no devices")
 	if spec.Resources != nil {
-		r.limits("spec.resources", *spec.Resources)
+		r.checkLimits("spec.resources", *spec.Resources)
 	}
 	if spec.SecurityContext != nil {
-		r.podSecurity("spec.securityContext", spec.SecurityContext)
+		r.checkPodSecurity("spec.securityContext", spec.SecurityContext)
 	}
 	volumes := map[string]*v1.Volume{}
 	for i := range spec.Volumes {
 		v := &spec.Volumes[i]
 		volumes[v.Name] = v
-		r.volume(fmt.Sprintf("spec.volumes[%d]", i), v)
+		r.checkVolume(fmt.Sprintf("spec.volumes[%d]", i), v)
 	}
 	for i := range spec.InitContainers {
-		r.container(fmt.Sprintf("spec.initContainers[%d]", i), &spec.InitContainers[i], volumes)
+		r.checkContainer(fmt.Sprintf("spec.initContainers[%d]", i), &spec.InitContainers[i], volumes)
 	}
 	for i := range spec.Containers {
-		r.container(fmt.Sprintf("spec.containers[%d]", i), &spec.Containers[i], volumes)
+		r.checkContainer(fmt.Sprintf("spec.containers[%d]", i), &spec.Containers[i], volumes)
 	}
 	return r.err()
 }
@@ -66,17 +66,17 @@ func checkResolved(spec backend.ContainerSpec) error {
 		return err
 	}
 	var r refusals
-	r.container("containers["+spec.Key.Name+"]", spec.Container, spec.Volumes)
+	r.checkContainer("containers["+spec.Key.Name+"]", spec.Container, spec.Volumes)
 	for i, v := range spec.Env {
 		// The value stays out of the message: it may be a secret.
-		r.refuse(strings.ContainsRune(v.Value, 0), fmt.Sprintf("env[%d] (%s)", i, v.Name), "a variable cannot hold a NUL byte")
+		r.refuseIf(strings.ContainsRune(v.Value, 0), fmt.Sprintf("env[%d] (%s)", i, v.Name), "a variable cannot hold a NUL byte")
 	}
 	return r.err()
 }
 
 type refusals []string
 
-func (r *refusals) refuse(asked bool, field, why string) {
+func (r *refusals) refuseIf(asked bool, field, why string) {
 	if asked {
 		*r = append(*r, field+": "+why)
 	}
@@ -89,17 +89,17 @@ func (r *refusals) err() error {
 	return backend.Errorf(backend.ErrPermanent, "%s", strings.Join(*r, "\n")).WithReason("UnsupportedOnHost")
 }
 
-func (r *refusals) container(at string, c *v1.Container, volumes map[string]*v1.Volume) {
-	r.refuse(len(c.Command) == 0, at+".command", "a host process needs one, since it has no image")
-	r.refuse(c.Stdin, at+".stdin", "a host process cannot be attached to")
-	r.refuse(c.TTY, at+".tty", "a host process cannot be attached to")
-	r.refuse(len(c.VolumeDevices) > 0, at+".volumeDevices", "a host process is given no devices")
-	r.refuse(stopSignal(c) == 0, at+".lifecycle.stopSignal", "a host process cannot be sent this signal")
-	r.limits(at+".resources", c.Resources)
+func (r *refusals) checkContainer(at string, c *v1.Container, volumes map[string]*v1.Volume) {
+	r.refuseIf(len(c.Command) == 0, at+".command", "a host process needs one, since it has no image")
+	r.refuseIf(c.Stdin, at+".stdin", "a host process cannot be attached to")
+	r.refuseIf(c.TTY, at+".tty", "a host process cannot be attached to")
+	r.refuseIf(len(c.VolumeDevices) > 0, at+".volumeDevices", "a host process is given no devices")
+	r.refuseIf(stopSignal(c) == 0, at+".lifecycle.stopSignal", "a host process cannot be sent this signal")
+	r.checkLimits(at+".resources", c.Resources)
 	for i, port := range c.Ports {
 		at := fmt.Sprintf("%s.ports[%d]", at, i)
-		r.refuse(port.HostPort != 0 && port.HostPort != port.ContainerPort, at+".hostPort", "a host process listens on the host itself, so it must equal containerPort")
-		r.refuse(port.HostIP != "" && port.HostIP != "0.0.0.0", at+".hostIP", "a host process chooses its own addresses")
+		r.refuseIf(port.HostPort != 0 && port.HostPort != port.ContainerPort, at+".hostPort", "a host process listens on the host itself, so it must equal containerPort")
+		r.refuseIf(port.HostIP != "" && port.HostIP != "0.0.0.0", at+".hostIP", "a host process chooses its own addresses")
 	}
 	mounted := map[string]int{}
 	for _, mount := range c.VolumeMounts {
@@ -107,13 +107,13 @@ func (r *refusals) container(at string, c *v1.Container, volumes map[string]*v1.
 	}
 	for i, mount := range c.VolumeMounts {
 		at, v := fmt.Sprintf("%s.volumeMounts[%d]", at, i), volumes[mount.Name]
-		r.refuse(v == nil || checkName("", mount.Name) != nil, at+".name", "no volume has this name")
+		r.refuseIf(v == nil || checkName("", mount.Name) != nil, at+".name", "no volume has this name")
 		// Files from the API are the pod's own copies, so a write to them harms nothing else.
-		r.refuse(mount.ReadOnly && v != nil && !holdsFiles(v), at+".readOnly", "a host process cannot be kept from writing")
-		r.refuse(isWithin("/", mount.MountPath) || isNested(mount.MountPath, mounted), at+".mountPath", "a host process's mount cannot be its root, or lie inside another mount")
+		r.refuseIf(mount.ReadOnly && v != nil && !holdsFiles(v), at+".readOnly", "a host process cannot be kept from writing")
+		r.refuseIf(isWithin("/", mount.MountPath) || isNested(mount.MountPath, mounted), at+".mountPath", "a host process's mount cannot be its root, or lie inside another mount")
 	}
 	if s := c.SecurityContext; s != nil {
-		r.security(at+".securityContext", s)
+		r.checkSecurity(at+".securityContext", s)
 	}
 }
 
@@ -130,46 +130,46 @@ func isNested(mountPath string, mounted map[string]int) bool {
 	return mounted[own] > 1
 }
 
-func (r *refusals) limits(at string, resources v1.ResourceRequirements) {
+func (r *refusals) checkLimits(at string, resources v1.ResourceRequirements) {
 	for _, name := range slices.Sorted(maps.Keys(resources.Limits)) {
-		r.refuse(true, at+".limits."+string(name), noLimits)
+		r.refuseIf(true, at+".limits."+string(name), noLimits)
 	}
 }
 
-func (r *refusals) volume(at string, v *v1.Volume) {
+func (r *refusals) checkVolume(at string, v *v1.Volume) {
 	switch {
 	case v.EmptyDir != nil:
-		r.refuse(v.EmptyDir.Medium != v1.StorageMediumDefault, at+".emptyDir.medium", "a host process's volumes are on disk")
-		r.refuse(v.EmptyDir.SizeLimit != nil, at+".emptyDir.sizeLimit", noLimits)
+		r.refuseIf(v.EmptyDir.Medium != v1.StorageMediumDefault, at+".emptyDir.medium", "a host process's volumes are on disk")
+		r.refuseIf(v.EmptyDir.SizeLimit != nil, at+".emptyDir.sizeLimit", noLimits)
 	case v.PersistentVolumeClaim != nil:
-		r.refuse(v.PersistentVolumeClaim.ReadOnly, at+".persistentVolumeClaim.readOnly", "a host process cannot be kept from writing")
+		r.refuseIf(v.PersistentVolumeClaim.ReadOnly, at+".persistentVolumeClaim.readOnly", "a host process cannot be kept from writing")
 	default:
-		r.refuse(v.HostPath == nil && v.Ephemeral == nil && !holdsFiles(v), at+" ("+v.Name+")", supportedVolumes)
+		r.refuseIf(v.HostPath == nil && v.Ephemeral == nil && !holdsFiles(v), at+" ("+v.Name+")", supportedVolumes)
 	}
 }
 
-func (r *refusals) podSecurity(at string, s *v1.PodSecurityContext) {
-	r.security(at, &v1.SecurityContext{
+func (r *refusals) checkPodSecurity(at string, s *v1.PodSecurityContext) {
+	r.checkSecurity(at, &v1.SecurityContext{
 		RunAsUser: s.RunAsUser, RunAsGroup: s.RunAsGroup, RunAsNonRoot: s.RunAsNonRoot,
 		SELinuxOptions: s.SELinuxOptions, SeccompProfile: s.SeccompProfile, AppArmorProfile: s.AppArmorProfile,
 	})
-	r.refuse(differs(s.FSGroup, int64(os.Getegid())), at+".fsGroup", otherUser)
-	r.refuse(len(s.SupplementalGroups) > 0, at+".supplementalGroups", otherUser)
-	r.refuse(differs(s.SupplementalGroupsPolicy, v1.SupplementalGroupsPolicyMerge), at+".supplementalGroupsPolicy", otherUser)
-	r.refuse(len(s.Sysctls) > 0, at+".sysctls", "a host process shares the host's kernel settings")
+	r.refuseIf(differs(s.FSGroup, int64(os.Getegid())), at+".fsGroup", otherUser)
+	r.refuseIf(len(s.SupplementalGroups) > 0, at+".supplementalGroups", otherUser)
+	r.refuseIf(differs(s.SupplementalGroupsPolicy, v1.SupplementalGroupsPolicyMerge), at+".supplementalGroupsPolicy", otherUser)
+	r.refuseIf(len(s.Sysctls) > 0, at+".sysctls", "a host process shares the host's kernel settings")
 }
 
-func (r *refusals) security(at string, s *v1.SecurityContext) {
-	r.refuse(differs(s.RunAsUser, int64(os.Geteuid())), at+".runAsUser", otherUser)
-	r.refuse(differs(s.RunAsGroup, int64(os.Getegid())), at+".runAsGroup", otherUser)
-	r.refuse(differs(s.RunAsNonRoot, false) && os.Geteuid() == 0, at+".runAsNonRoot", otherUser+", and that is root")
-	r.refuse(differs(s.Privileged, false) && os.Geteuid() != 0, at+".privileged", otherUser)
-	r.refuse(s.Capabilities != nil && s.Capabilities.Size() > 0, at+".capabilities", "a host process has the agent's capabilities")
-	r.refuse(differs(s.ReadOnlyRootFilesystem, false), at+".readOnlyRootFilesystem", noConfinement)
-	r.refuse(differs(s.AllowPrivilegeEscalation, true), at+".allowPrivilegeEscalation", noConfinement)
-	r.refuse(s.SELinuxOptions != nil && *s.SELinuxOptions != v1.SELinuxOptions{}, at+".seLinuxOptions", noConfinement)
-	r.refuse(s.SeccompProfile != nil && s.SeccompProfile.Type != v1.SeccompProfileTypeUnconfined, at+".seccompProfile", noConfinement)
-	r.refuse(s.AppArmorProfile != nil && s.AppArmorProfile.Type != v1.AppArmorProfileTypeUnconfined, at+".appArmorProfile", noConfinement)
+func (r *refusals) checkSecurity(at string, s *v1.SecurityContext) {
+	r.refuseIf(differs(s.RunAsUser, int64(os.Geteuid())), at+".runAsUser", otherUser)
+	r.refuseIf(differs(s.RunAsGroup, int64(os.Getegid())), at+".runAsGroup", otherUser)
+	r.refuseIf(differs(s.RunAsNonRoot, false) && os.Geteuid() == 0, at+".runAsNonRoot", otherUser+", and that is root")
+	r.refuseIf(differs(s.Privileged, false) && os.Geteuid() != 0, at+".privileged", otherUser)
+	r.refuseIf(s.Capabilities != nil && s.Capabilities.Size() > 0, at+".capabilities", "a host process has the agent's capabilities")
+	r.refuseIf(differs(s.ReadOnlyRootFilesystem, false), at+".readOnlyRootFilesystem", noConfinement)
+	r.refuseIf(differs(s.AllowPrivilegeEscalation, true), at+".allowPrivilegeEscalation", noConfinement)
+	r.refuseIf(s.SELinuxOptions != nil && *s.SELinuxOptions != v1.SELinuxOptions{}, at+".seLinuxOptions", noConfinement)
+	r.refuseIf(s.SeccompProfile != nil && s.SeccompProfile.Type != v1.SeccompProfileTypeUnconfined, at+".seccompProfile", noConfinement)
+	r.refuseIf(s.AppArmorProfile != nil && s.AppArmorProfile.Type != v1.AppArmorProfileTypeUnconfined, at+".appArmorProfile", noConfinement)
 }
 
 // differs reports whether a field is set, and to something else than have.

@@ -34,8 +34,8 @@ type container struct {
 	control *supervisor.Client
 
 	// Changing these takes the pod's files and Backend.mu; reading takes either.
-	// Once one is set, no start can begin.
-	launched, doomed bool
+	// Once either is set, no further start is sent to the supervisor.
+	launched, removing bool
 
 	// state needs Backend.mu.
 	state backend.Container
@@ -125,7 +125,7 @@ func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) 
 	select {
 	case <-c.started:
 	case <-c.unsupervised:
-		if err := b.open.Err(); err != nil {
+		if err := b.lifetime.Err(); err != nil {
 			return backend.Container{}, err
 		}
 		b.failUnstarted(c, noSupervisor)
@@ -148,7 +148,7 @@ func (b *Backend) launchOnce(c *container) error {
 	switch s, _ := c.pod.sandbox(c.sandbox); {
 	case c.launched:
 		return nil
-	case c.doomed:
+	case c.removing:
 		return backend.Errorf(backend.ErrAbsent, "container %s of pod %s is being removed", c.name, c.pod.ref)
 	case !s.Ready:
 		b.failUnstarted(c, "the sandbox has stopped")
@@ -196,7 +196,7 @@ func (b *Backend) endSupervisor(ctx context.Context, c *container, within time.D
 	}
 	select {
 	case <-c.unsupervised:
-		return b.open.Err()
+		return b.lifetime.Err()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -210,7 +210,7 @@ func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey)
 	}
 	c.pod.files.Lock()
 	b.mu.Lock()
-	c.doomed = true
+	c.removing = true
 	b.mu.Unlock()
 	c.pod.files.Unlock()
 
@@ -219,11 +219,11 @@ func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey)
 	}
 	c.pod.files.Lock()
 	defer c.pod.files.Unlock()
-	return b.erase(c)
+	return b.removeStopped(c)
 }
 
-// erase removes a container that does not run. It needs the pod's files locked.
-func (b *Backend) erase(c *container) error {
+// removeStopped removes a container that does not run. It needs the pod's files locked.
+func (b *Backend) removeStopped(c *container) error {
 	i := slices.Index(c.pod.containers, c)
 	if i < 0 {
 		return nil
@@ -239,7 +239,7 @@ func (b *Backend) erase(c *container) error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	c.doomed = true
+	c.removing = true
 	c.pod.containers = slices.Delete(c.pod.containers, i, i+1)
 	return nil
 }

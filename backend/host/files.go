@@ -28,7 +28,7 @@ type podRecord struct {
 	Sandboxes []sandbox
 }
 
-// sandbox is no more than a note that containers may run.
+// sandbox only records that containers may run, since a host process has no namespaces.
 type sandbox struct {
 	backend.Sandbox
 	BootID string

@@ -30,7 +30,7 @@ func (b *Backend) launchSupervisor(c *container, spec supervisor.Spec) error {
 func (b *Backend) follow(c *container) error {
 	defer close(c.unsupervised)
 	defer c.control.Close()
-	defer context.AfterFunc(b.open, func() { _ = c.control.Close() })()
+	defer context.AfterFunc(b.lifetime, func() { _ = c.control.Close() })()
 	for {
 		status, err := c.control.Next()
 		if err != nil {
@@ -41,7 +41,7 @@ func (b *Backend) follow(c *container) error {
 			return nil
 		}
 	}
-	if err := b.open.Err(); err != nil {
+	if err := b.lifetime.Err(); err != nil {
 		return err
 	}
 	return b.endUnsupervised(c, true)
@@ -58,7 +58,7 @@ func (b *Backend) endUnsupervised(c *container, justDied bool) error {
 	if c.dir.IsUnstarted() {
 		return nil
 	}
-	if err := supervisor.KillOrphans(b.open, c.marker(), last.Session, justDied); err != nil {
+	if err := supervisor.KillOrphans(b.lifetime, c.marker(), last.Session, justDied); err != nil {
 		return err
 	}
 	last.Exit = &backend.Exit{
@@ -81,12 +81,11 @@ func (b *Backend) recordExit(c *container, last supervisor.Status) {
 func (b *Backend) update(c *container, status supervisor.Status) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch c.state.State {
-	case backend.Exited:
+	if c.state.State == backend.Exited {
 		return
-	case backend.Created, backend.Unknown:
+	}
+	if c.state.State != backend.Running {
 		close(c.started)
-	case backend.Running:
 	}
 	c.state.State, c.state.Exit = backend.Running, status.Exit
 	if !status.StartedAt.IsZero() {

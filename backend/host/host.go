@@ -63,9 +63,9 @@ type Backend struct {
 	lock     *os.File
 	launcher *supervisor.Launcher
 
-	// open ends with Close, and with it the goroutines in following.
-	open      context.Context
-	close     context.CancelFunc
+	// lifetime ends with Close, and with it the goroutines in following.
+	lifetime  context.Context
+	cancel    context.CancelFunc
 	following sync.WaitGroup
 
 	mu       sync.Mutex
@@ -111,7 +111,7 @@ func New(opts Options) (*Backend, error) {
 	if b.launcher, err = supervisor.NewLauncher(opts.RootDir); err != nil {
 		return nil, errors.Join(err, b.lock.Close())
 	}
-	b.open, b.close = context.WithCancel(context.Background())
+	b.lifetime, b.cancel = context.WithCancel(context.Background())
 	if err := b.adopt(); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -132,10 +132,10 @@ func lockDir(path string) (*os.File, error) {
 	return dir, nil
 }
 
-// Close lets go of the directory, and leaves every container running. No other
+// Close unlocks the directory, and leaves every container running. No other
 // call may be in progress.
 func (b *Backend) Close() error {
-	b.close()
+	b.cancel()
 	b.following.Wait()
 	// Closing alone would leave the lock to a child that is between fork and exec.
 	return errors.Join(unix.Flock(int(b.lock.Fd()), unix.LOCK_UN), b.lock.Close(), b.launcher.Close())

@@ -87,7 +87,7 @@ func newRig(t *testing.T, opts Options, spec backend.ContainerSpec) *rig {
 	b, err := New(opts)
 	must(t, err)
 	r := &rig{b, t, spec}
-	t.Cleanup(func() { must(t, errors.Join(r.RemoveSandbox(r.open, spec.Sandbox.Key), r.Close())) })
+	t.Cleanup(func() { must(t, errors.Join(r.RemoveSandbox(r.lifetime, spec.Sandbox.Key), r.Close())) })
 	return r
 }
 
@@ -99,13 +99,13 @@ func running(t *testing.T, script string) *rig {
 }
 
 func launchOn(b *Backend, spec backend.ContainerSpec) error {
-	if _, err := b.RunSandbox(b.open, spec.Sandbox); err != nil {
+	if _, err := b.RunSandbox(b.lifetime, spec.Sandbox); err != nil {
 		return err
 	}
-	if _, err := b.CreateContainer(b.open, spec); err != nil {
+	if _, err := b.CreateContainer(b.lifetime, spec); err != nil {
 		return err
 	}
-	_, err := b.StartContainer(b.open, spec.Key)
+	_, err := b.StartContainer(b.lifetime, spec.Key)
 	return err
 }
 
@@ -183,7 +183,8 @@ func TestEnvironmentAndPaths(t *testing.T) {
 
 		r := newRig(t, Options{}, spec)
 		must(t, launchOn(r.Backend, spec))
-		if r.awaitExit(0); !strings.HasSuffix(r.output(), want+"\n") {
+		r.awaitExit(0)
+		if !strings.HasSuffix(r.output(), want+"\n") {
 			t.Errorf("workingDir %q: ran in %q, want %s", workingDir, r.output(), want)
 		}
 		// The next round needs the host path's file to have outlived this pod.

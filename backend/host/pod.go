@@ -31,14 +31,14 @@ type pod struct {
 
 // describe needs Backend.mu.
 func (p *pod) describe() backend.Pod {
-	seen := backend.Pod{Ref: p.ref}
+	described := backend.Pod{Ref: p.ref}
 	for _, s := range p.sandboxes {
-		seen.Sandboxes = append(seen.Sandboxes, s.Sandbox)
+		described.Sandboxes = append(described.Sandboxes, s.Sandbox)
 	}
 	for _, c := range p.containers {
-		seen.Containers = append(seen.Containers, c.state)
+		described.Containers = append(described.Containers, c.state)
 	}
-	return seen
+	return described
 }
 
 func (p *pod) sandbox(attempt uint32) (sandbox, bool) {
@@ -50,7 +50,7 @@ func (p *pod) sandbox(attempt uint32) (sandbox, bool) {
 	return sandbox{}, false
 }
 
-func (p *pod) sandboxesBut(attempt uint32) []sandbox {
+func (p *pod) sandboxesExcept(attempt uint32) []sandbox {
 	return slices.DeleteFunc(slices.Clone(p.sandboxes), func(s sandbox) bool { return s.Attempt == attempt })
 }
 
@@ -103,8 +103,8 @@ func (b *Backend) saveSandboxes(p *pod, sandboxes []sandbox) error {
 	return nil
 }
 
-// forceSandboxes is saveSandboxes for a teardown, which a full disk must not
-// hold up: it may be the cure.
+// forceSandboxes is saveSandboxes for a teardown, which goes on even if the disk is full,
+// because it may be what frees the disk.
 func (b *Backend) forceSandboxes(p *pod, sandboxes []sandbox) {
 	if err := b.saveSandboxes(p, sandboxes); err != nil {
 		b.opts.Log.Warn("cannot record the end of a sandbox", "pod", p.ref, "error", err)
@@ -133,7 +133,7 @@ func (b *Backend) RunSandbox(_ context.Context, spec backend.SandboxSpec) (backe
 		return s.Sandbox, nil
 	}
 	s := backend.Sandbox{Attempt: spec.Key.Attempt, ID: newID(), Ready: true, Origin: spec.Origin, CreatedAt: time.Now()}
-	if err := b.saveSandboxes(p, append(p.sandboxesBut(s.Attempt), sandbox{s, b.bootID})); err != nil {
+	if err := b.saveSandboxes(p, append(p.sandboxesExcept(s.Attempt), sandbox{s, b.bootID})); err != nil {
 		return backend.Sandbox{}, err
 	}
 	return s, nil
@@ -153,7 +153,7 @@ func (b *Backend) stopSandbox(ctx context.Context, key backend.SandboxKey) ([]*c
 	}
 	if s, ok := p.sandbox(key.Attempt); ok && s.Ready {
 		s.Ready = false
-		b.forceSandboxes(p, append(p.sandboxesBut(s.Attempt), s))
+		b.forceSandboxes(p, append(p.sandboxesExcept(s.Attempt), s))
 	}
 	inside := slices.DeleteFunc(slices.Clone(p.containers), func(c *container) bool { return c.sandbox != key.Attempt })
 	p.files.Unlock()
@@ -177,11 +177,11 @@ func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) err
 	}
 	defer p.files.Unlock()
 	for _, c := range inside {
-		if err := b.erase(c); err != nil {
+		if err := b.removeStopped(c); err != nil {
 			return err
 		}
 	}
-	b.forceSandboxes(p, p.sandboxesBut(key.Attempt))
+	b.forceSandboxes(p, p.sandboxesExcept(key.Attempt))
 	return nil
 }
 

@@ -72,7 +72,8 @@ func TestAContainerOutlivesAKilledAgentWhoseBinaryIsGone(t *testing.T) {
 		must(t, os.WriteFile(gate, nil, 0o600))
 		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisorPID) })
 	})
-	if r.awaitExit(3); !strings.HasSuffix(r.output(), "alone\n") {
+	r.awaitExit(3)
+	if !strings.HasSuffix(r.output(), "alone\n") {
 		t.Errorf("the log is %q", r.output())
 	}
 }
@@ -128,7 +129,8 @@ func TestAKilledSupervisorLeavesNoProcessAndNoSuccess(t *testing.T) {
 			} else {
 				r.restart(kill)
 			}
-			if r.awaitExit(lostCode); slices.ContainsFunc(pids, isAlive) {
+			r.awaitExit(lostCode)
+			if slices.ContainsFunc(pids, isAlive) {
 				t.Errorf("one of %v is alive", pids)
 			}
 			r.restart(func() {})
@@ -142,21 +144,21 @@ func TestAReusedPIDIsNeverSignalled(t *testing.T) {
 	r := running(t, "echo $PPID")
 	r.awaitExit(0)
 	supervisorPID := r.printedPIDs()[0]
-	stranger := exec.Command("sleep", "600")
-	stranger.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	must(t, stranger.Start())
+	unrelated := exec.Command("sleep", "600")
+	unrelated.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	must(t, unrelated.Start())
 
-	// The record says that the container runs, under a number that is now the stranger's.
+	// The record says that the container runs, under a number that is now another process's.
 	r.restart(func() {
 		eventually(t, "the supervisor ends", func() bool { return !isAlive(supervisorPID) })
-		must(t, r.container().dir.WriteStatus(supervisor.Status{Session: stranger.Process.Pid, StartedAt: time.Now()}))
+		must(t, r.container().dir.WriteStatus(supervisor.Status{Session: unrelated.Process.Pid, StartedAt: time.Now()}))
 	})
 	r.awaitExit(lostCode)
 	must(t, r.RemoveSandbox(t.Context(), r.spec.Sandbox.Key))
 
-	must(t, stranger.Process.Signal(syscall.SIGTERM))
-	if err := stranger.Wait(); err.Error() != "signal: terminated" {
-		t.Errorf("the stranger ended by %v", err)
+	must(t, unrelated.Process.Signal(syscall.SIGTERM))
+	if err := unrelated.Wait(); err.Error() != "signal: terminated" {
+		t.Errorf("the other process ended by %v", err)
 	}
 }
 
@@ -174,7 +176,8 @@ func TestTheStopSignalComesOnceAndItsDeadlineNeedsNoAgent(t *testing.T) {
 	eventually(t, "the signal arrives", func() bool { return strings.Contains(r.output(), "signalled") })
 	_, _ = r.StopContainer(cancelled, spec.Key, time.Now().Add(200*time.Millisecond))
 	r.restart(func() { eventually(t, "the deadline kills", func() bool { return !isAlive(pid) }) })
-	if r.awaitExit(137); strings.Count(r.output(), "signalled") != 1 {
+	r.awaitExit(137)
+	if strings.Count(r.output(), "signalled") != 1 {
 		t.Errorf("the log is %q", r.output())
 	}
 }
@@ -229,7 +232,8 @@ func TestALostStatusNeverMeansNotStarted(t *testing.T) {
 		must(t, os.Remove(r.container().path("status.json")))
 	})
 	must(t, launchOn(r.Backend, r.spec))
-	if r.awaitExit(lostCode); strings.Count(r.output(), "\n") != 1 {
+	r.awaitExit(lostCode)
+	if strings.Count(r.output(), "\n") != 1 {
 		t.Errorf("the log is %q", r.output())
 	}
 }

@@ -19,17 +19,20 @@ func (b *Backend) Recall(ctx context.Context, pod *v1.Pod, key backend.Container
 	if err != nil {
 		return backend.Given{}, err
 	}
-	given := backend.Given{Files: map[int][]backend.File{}}
-	given.Env, err = supervisor.Environment(ctx, c.dir)
+	env, err := supervisor.Environment(ctx, c.dir)
 	if errors.Is(err, supervisor.ErrGone) {
 		return backend.Given{}, backend.Errorf(backend.ErrUnsupported, "no supervisor tells the environment of container %s", c.name)
 	}
 	if err != nil {
 		return backend.Given{}, err
 	}
+	given := backend.Given{Env: env, Files: map[int][]backend.File{}}
 	for _, spec := range podspec.Containers(pod) {
+		if spec.Name != key.Name {
+			continue
+		}
 		for i, m := range spec.VolumeMounts {
-			if spec.Name != key.Name || !slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == m.Name && holdsSecrets(&v) }) {
+			if !slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == m.Name && holdsSecrets(&v) }) {
 				continue
 			}
 			if given.Files[i], err = volume.ReadAll(under(c.path(rootDir), m.MountPath)); err != nil {

@@ -20,7 +20,10 @@ import (
 const memoryDirPrefix = "keelet-pod-"
 
 func holdsSecrets(v *v1.Volume) bool {
-	return v.Secret != nil || v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(s v1.VolumeProjection) bool {
+	if v.Secret != nil {
+		return true
+	}
+	return v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(s v1.VolumeProjection) bool {
 		return s.Secret != nil || s.ServiceAccountToken != nil || s.PodCertificate != nil
 	})
 }
@@ -30,7 +33,7 @@ func holdsSecrets(v *v1.Volume) bool {
 func (b *Backend) placeInMemory(p *pod, name string) (string, error) {
 	link := p.volumeDir(name)
 	if info, err := os.Lstat(link); err == nil && info.IsDir() {
-		return link, nil // Running containers have it where it is.
+		return link, nil // It is on disk already, and running containers use that path.
 	}
 	dir, err := p.ensureMemoryDir()
 	if err != nil {
@@ -77,8 +80,11 @@ func (p *pod) ensureMemoryDir() (string, error) {
 func (p *pod) memoryDir() string {
 	dir, _ := os.Readlink(filepath.Join(p.dir, memoryLink))
 	info, err := os.Lstat(dir)
-	if err != nil || !strings.HasPrefix(filepath.Base(dir), memoryDirPrefix) ||
-		!info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+	if err != nil || !info.IsDir() {
+		return ""
+	}
+	isOurs := strings.HasPrefix(filepath.Base(dir), memoryDirPrefix) && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+	if !isOurs {
 		return ""
 	}
 	return dir

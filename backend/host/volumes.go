@@ -45,8 +45,11 @@ func (b *Backend) SetVolume(_ context.Context, spec backend.VolumeSpec) error {
 			return retryable(err)
 		}
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil || v.EmptyDir != nil {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return retryable(err)
+	}
+	if v.EmptyDir != nil {
+		return nil
 	}
 	return retryable(volume.WriteFiles(dir, spec.Files, nil))
 }

@@ -2,7 +2,7 @@
 //
 // A supervisor is a second run of the agent's binary, in a session of its own, and the parent
 // of one container's processes. It writes their log, sends the stop signal, enforces the
-// deadline of a stop, kills what is left when the first process ends, and records the exit.
+// deadline of a stop, kills what is left when the main process ends, and records the exit.
 // So killing or upgrading the agent changes nothing for the container.
 //
 // [Main] is the supervisor's side. The agent starts a supervisor with a [Launcher], and a

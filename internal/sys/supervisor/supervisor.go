@@ -44,11 +44,12 @@ type supervisor struct {
 	// work carries what other goroutines need done.
 	work chan func()
 
-	// toStart and dismissed say what was asked of a supervisor that waits for the start.
-	toStart, dismissed bool
+	// startRequested and cancelled end the wait for the start. A stop before it cancels.
+	startRequested, cancelled bool
 
-	children  map[int]*child
-	first     *child
+	children map[int]*child
+	// main is the container's own command, once it runs.
+	main      *child
 	signalled bool
 	watchers  map[net.Conn]bool
 }
@@ -60,25 +61,55 @@ func supervise(dir Dir) {
 		dir: dir, status: Status{Session: os.Getpid()}, work: make(chan func()),
 		children: map[int]*child{}, watchers: map[net.Conn]bool{},
 	}
-	socket := os.NewFile(socketFD, socketFile)
-	listener, err := net.FileListener(socket)
-	if err != nil || socket.Close() != nil || json.NewDecoder(os.Stdin).Decode(&s.spec) != nil || becomeSupervisor() != nil {
+	// There is nowhere to log. The agent sees an early exit, and reports that the start failed.
+	if err := s.setUp(); err != nil {
 		return
 	}
-	go s.accept(listener.(*net.UnixListener))
-	for !s.toStart && !s.dismissed {
-		(<-s.work)()
+	for !s.startRequested && !s.cancelled {
+		do := <-s.work
+		do()
 	}
-	// Without the file the container counts as started, so it is never started again.
-	if s.dismissed || s.save() != nil || os.Remove(dir.path(unstartedFile)) != nil {
+	if s.cancelled {
 		return
 	}
-
-	if s.status.Exit, err = s.run(); err != nil {
-		s.status.Exit = StartError(err.Error())
+	if err := s.markStarted(); err != nil {
+		return
 	}
+	exit, err := s.run()
+	if err != nil {
+		exit = StartError(err.Error())
+	}
+	s.status.Exit = exit
 	_ = s.save() // On a full disk, the watchers are still told.
 	s.reportToAll()
+}
+
+// setUp takes over the socket and the spec that [Launcher.Launch] has passed, and begins to serve.
+func (s *supervisor) setUp() error {
+	socket := os.NewFile(socketFD, socketFile)
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return err
+	}
+	if err := socket.Close(); err != nil {
+		return err
+	}
+	if err := json.NewDecoder(os.Stdin).Decode(&s.spec); err != nil {
+		return err
+	}
+	if err := becomeSupervisor(); err != nil {
+		return err
+	}
+	go s.accept(listener.(*net.UnixListener))
+	return nil
+}
+
+// markStarted comes before the command runs, so that no crash can make it run twice.
+func (s *supervisor) markStarted() error {
+	if err := s.save(); err != nil {
+		return err
+	}
+	return os.Remove(s.dir.path(unstartedFile))
 }
 
 func (s *supervisor) save() error { return s.dir.WriteStatus(s.status) }
@@ -99,7 +130,7 @@ func (s *supervisor) run() (*backend.Exit, error) {
 	signal.Notify(exits, syscall.SIGCHLD)
 	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
 
-	closeLog, err := s.startFirst()
+	closeLog, err := s.startMain()
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +138,7 @@ func (s *supervisor) run() (*backend.Exit, error) {
 	_ = s.save() // The earlier status is enough to keep it from running twice.
 	s.reportToAll()
 
-	for !s.first.reaped {
+	for !s.main.reaped {
 		select {
 		case <-exits:
 			s.reap()
@@ -119,16 +150,16 @@ func (s *supervisor) run() (*backend.Exit, error) {
 	}
 	finished := time.Now()
 	s.killRest()
-	unlogged := closeLog()
-	code, message := s.first.code, s.terminationMessage()
-	if unlogged != nil {
-		message = strings.TrimSuffix(unlogged.Error()+": "+message, ": ")
+	logErr := closeLog()
+	code, message := s.main.code, s.terminationMessage()
+	if logErr != nil {
+		message = strings.TrimSuffix(logErr.Error()+": "+message, ": ")
 	}
 	return &backend.Exit{Code: code, Reason: backend.ReasonFor(code), Message: message, FinishedAt: finished}, nil
 }
 
-// startFirst starts the container's command, with its output going to the log.
-func (s *supervisor) startFirst() (closeLog func() error, err error) {
+// startMain starts the container's command, with its output going to the log.
+func (s *supervisor) startMain() (closeLog func() error, err error) {
 	log, err := crilog.NewWriter(s.dir.LogFile(), s.spec.LogMaxSize, s.spec.LogMaxFiles)
 	if err != nil {
 		return nil, err
@@ -139,7 +170,7 @@ func (s *supervisor) startFirst() (closeLog func() error, err error) {
 		return nil, err
 	}
 	defer closeAll(streams.theirs)
-	if s.first, err = s.start(s.spec.Argv, streams.theirs, false); err != nil {
+	if s.main, err = s.start(s.spec.Argv, streams.theirs, false); err != nil {
 		return nil, err
 	}
 	return func() error {
@@ -160,23 +191,24 @@ func (s *supervisor) accept(listener *net.UnixListener) {
 	}
 }
 
+// serve reads one connection's requests, and hands each to the supervisor's goroutine.
 func (s *supervisor) serve(conn *net.UnixConn) {
 	files := receiveFiles(conn)
 	var command *child
 	for requests := json.NewDecoder(conn); ; {
 		var req request
-		if requests.Decode(&req) != nil {
+		if err := requests.Decode(&req); err != nil {
 			break
 		}
 		s.work <- func() {
 			switch req.Verb {
 			case verbWatch:
 				s.watchers[conn] = true
-				if s.first != nil {
+				if s.main != nil {
 					s.report(conn)
 				}
 			case verbStart:
-				s.toStart = true
+				s.startRequested = true
 			case verbStop:
 				s.stop(req.Within)
 			case verbEnvironment:
@@ -197,14 +229,14 @@ func (s *supervisor) serve(conn *net.UnixConn) {
 }
 
 func (s *supervisor) stop(within time.Duration) {
-	if s.first == nil {
-		s.dismissed = true
+	if s.main == nil {
+		s.cancelled = true
 		return
 	}
 	if within > 0 {
 		s.signalOnce()
 	}
-	time.AfterFunc(within, func() { s.work <- s.first.kill })
+	time.AfterFunc(within, func() { s.work <- s.main.kill })
 }
 
 // exec returns nil if the command could not start.
@@ -220,18 +252,18 @@ func (s *supervisor) exec(req request, files []*os.File, conn net.Conn) *child {
 	return command
 }
 
-// signalOnce signals the first process alone, as a container runtime does. Many
+// signalOnce signals the main process alone, as a container runtime does. Many
 // programs take a second signal as an order to quit at once.
 func (s *supervisor) signalOnce() {
-	if !s.signalled && !s.first.reaped {
+	if !s.signalled && !s.main.reaped {
 		s.signalled = true
-		_ = syscall.Kill(s.first.pid, s.spec.StopSignal)
+		_ = syscall.Kill(s.main.pid, s.spec.StopSignal)
 	}
 }
 
 func (s *supervisor) terminationMessage() string {
 	var log string
-	if s.spec.MessageFromLog && s.first.code != 0 {
+	if s.spec.MessageFromLog && s.main.code != 0 {
 		log = s.dir.LogFile()
 	}
 	message, err := crilog.TerminationMessage(context.Background(), string(s.spec.MessageFile), log)
