@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/backoff"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 // harness is the state of one case. A case ends at its first violation.
@@ -94,13 +96,10 @@ func (h *harness) failsWith(class backend.Class, call string, err error) {
 }
 
 func (h *harness) eventually(what string, holds func() bool) {
-	for pause := time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
-		select {
-		case <-h.ctx.Done():
-			h.require(false, "gave up waiting until %s", what)
-		case <-time.After(pause):
-		}
-	}
+	done, _ := wait.Retry(h.ctx, backoff.Sequence{First: time.Millisecond, Max: 100 * time.Millisecond}, func() (bool, error) {
+		return holds(), nil
+	})
+	h.require(done, "gave up waiting until %s", what)
 }
 
 // async makes a call in the background, and returns a wait for its error.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/wait"
 )
 
@@ -60,11 +61,11 @@ func exclusivelyDo(ctx context.Context, b *Backend, k key, change func(context.C
 // whose answer was lost, is still at the same work.
 func (b *Backend) persist(ctx context.Context, call func() error) error {
 	giveUp := time.Now().Add(min(b.opts.RequestTimeout, 10*time.Second))
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		if err := call(); !isInProgress(err) || time.Now().After(giveUp) || !wait.For(ctx, pause) {
-			return err
-		}
-	}
+	_, err := wait.Retry(ctx, backoff.Sequence{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}, func() (bool, error) {
+		err := call()
+		return !isInProgress(err) || time.Now().After(giveUp), err
+	})
+	return err
 }
 
 func abandoned(ctx context.Context) error { return as(backend.ErrUnknown, ctx.Err()) }

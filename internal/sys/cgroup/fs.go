@@ -19,6 +19,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/wait"
 )
 
@@ -149,21 +150,26 @@ func (f *FS) remove(ctx context.Context, group string) error {
 }
 
 func removeDir(ctx context.Context, dir string) error {
-	for pause := time.Millisecond; ; pause *= 2 {
+	const maxTries = 11 // About a second in all.
+	tries := 0
+	done, err := wait.Retry(ctx, backoff.Sequence{First: time.Millisecond, Max: time.Second}, func() (bool, error) {
+		tries++
 		err := os.RemoveAll(dir)
 		if err == nil {
-			return nil
+			return true, nil
 		}
-		if pause > time.Second {
-			return fmt.Errorf("removing cgroup %s, which holds processes %v: %w", dir, processesBelow(dir), err)
+		if tries == maxTries {
+			return true, fmt.Errorf("removing cgroup %s, which holds processes %v: %w", dir, processesBelow(dir), err)
 		}
 		for _, pid := range processesBelow(dir) {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // If it fails, so does the removal.
 		}
-		if !wait.For(ctx, pause) {
-			return ctx.Err()
-		}
+		return false, err
+	})
+	if !done {
+		return ctx.Err()
 	}
+	return err
 }
 
 // Path returns the directory in which a controller keeps a group.

@@ -14,6 +14,7 @@ import (
 	"github.com/godbus/dbus/v5"
 	"github.com/google/renameio/v2"
 
+	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/wait"
 )
 
@@ -141,13 +142,16 @@ func (l *logind) allowDelay(ctx context.Context, delay time.Duration, dropInDir 
 		return fmt.Errorf("reloading logind: %w", reload.Err)
 	}
 	// Nothing says when logind has read its files.
-	for pause := 10 * time.Millisecond; ; pause *= 2 {
-		allowed, err := l.maxDelay(ctx)
-		if err != nil || allowed >= delay {
-			return err
-		}
-		if pause > time.Second || !wait.For(ctx, pause) {
-			return fmt.Errorf("InhibitDelayMaxSec is still %v: does another file overrule %s?", allowed, dropInName)
-		}
+	const maxTries = 8 // About a second in all.
+	tries := 0
+	var allowed time.Duration
+	_, err := wait.Retry(ctx, backoff.Sequence{First: 10 * time.Millisecond, Max: time.Second}, func() (done bool, err error) {
+		tries++
+		allowed, err = l.maxDelay(ctx)
+		return err != nil || allowed >= delay || tries == maxTries, err
+	})
+	if err != nil || allowed >= delay {
+		return err
 	}
+	return fmt.Errorf("InhibitDelayMaxSec is still %v: does another file overrule %s?", allowed, dropInName)
 }

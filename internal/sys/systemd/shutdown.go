@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/wait"
 )
 
@@ -33,21 +34,20 @@ type Shutdown struct {
 func (s Shutdown) Run(ctx context.Context) {
 	g := guard{Shutdown: s}
 	defer g.release()
-	const firstPause, longestPause = 100 * time.Millisecond, time.Minute
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	delays := backoff.Sequence{First: 100 * time.Millisecond, Max: time.Minute}
+	for ctx.Err() == nil {
 		worked, err := g.follow(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		if worked {
-			pause = firstPause
+			delays.Reset()
 		}
-		if pause == firstPause {
+		pause := delays.Next()
+		if pause == delays.First {
 			s.Log.Warn("logind is out of reach, so a shutdown would not wait for the pods; retrying", "error", err)
 		}
-		if !wait.For(ctx, pause) {
-			return
-		}
+		wait.For(ctx, pause)
 	}
 }
 
