@@ -93,7 +93,7 @@ func (s *setting) shown() json.RawMessage {
 	return encodeJSON(s.value.Addr().Interface())
 }
 
-// isNormalized spots the types that the kubelet parses too, and encodes even when they are zero.
+// isNormalized reports whether the kubelet parses the setting too, and encodes it even when it is zero.
 func (s *setting) isNormalized() bool {
 	t := s.value.Type()
 	return t == reflect.TypeFor[Duration]() || t == reflect.TypeFor[flushPeriod]() || t == reflect.TypeFor[resource.QuantityValue]()

@@ -157,6 +157,7 @@ func fromFlag(texts []string, t reflect.Type) (any, error) {
 	last := texts[len(texts)-1]
 	switch {
 	case t == reflect.TypeFor[json.RawMessage]():
+		return last, nil
 	case t == reflect.TypeFor[v1.Taint]():
 		return ParseTaint(last)
 	case t == reflect.TypeFor[moduleVerbosity]():

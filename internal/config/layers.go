@@ -70,12 +70,12 @@ func (l *loader) readGroup(path, prefix string, fields map[string]json.RawMessag
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		field, raw := prefix+name, fields[name]
 		if dropIn {
-			field = l.respell(path, field)
+			field = l.correctCase(path, field)
 		}
 		origin := path + ": " + field
-		s, members := l.find(func(known string) bool { return known == field }), l.group(field)
+		s, children := l.find(func(known string) bool { return known == field }), l.group(field)
 		switch {
-		case strings.Contains(name, ".") || s == nil && len(members) == 0:
+		case strings.Contains(name, ".") || s == nil && len(children) == 0:
 			// As in the kubelet, this is no error: the file may be for a newer release.
 			l.warn("%s: unknown field %q, ignored%s", path, field, l.hint(field))
 		case s != nil && dropIn:
@@ -83,8 +83,8 @@ func (l *loader) readGroup(path, prefix string, fields map[string]json.RawMessag
 		case s != nil:
 			s.store(raw, origin)
 		case isNull(raw):
-			for _, member := range members {
-				member.store(nil, "")
+			for _, child := range children {
+				child.store(nil, "")
 			}
 		default:
 			var group map[string]json.RawMessage
@@ -96,10 +96,10 @@ func (l *loader) readGroup(path, prefix string, fields map[string]json.RawMessag
 	}
 }
 
-// respell returns the field that a drop-in means by a name in the wrong case. The
+// correctCase returns the field that a drop-in means by a name in the wrong case. The
 // kubelet decodes the patched settings without regard to case and in the order of
 // their names, so such a name counts unless the right one is there and comes later.
-func (l *loader) respell(path, field string) string {
+func (l *loader) correctCase(path, field string) string {
 	s := l.find(func(known string) bool { return strings.EqualFold(known, field) })
 	if s == nil || s.field == field || s.isShown() && field < s.field {
 		return field
@@ -193,16 +193,16 @@ func (l *loader) applyFlags(given map[string][]string) {
 	}
 }
 
-// settle reports each value that cannot be read, and puts the default in its place so
+// reportUnreadable reports each value that cannot be read, and puts the default in its place so
 // that validation does not report it again.
-func (l *loader) settle() {
+func (l *loader) reportUnreadable() {
 	for _, s := range l.settings {
 		switch {
 		case s.unreadable:
-			l.fail(s.fault)
+			l.fail(s.err)
 			s.store(s.defaultValue(), "")
-		case s.fault != nil:
-			l.warn("%v; a later value replaces it", s.fault)
+		case s.err != nil:
+			l.warn("%v; a later value replaces it", s.err)
 		}
 	}
 }

@@ -183,7 +183,7 @@ func TestEveryDefaultCanBeRead(t *testing.T) {
 			if text := s.tag.Get(tag); text != "" {
 				raw, err := s.parseFlag([]string{text})
 				if s.store(raw, tag); err != nil || s.unreadable {
-					t.Errorf("%s --%s: %v, %v", s.field, s.flag, err, s.fault)
+					t.Errorf("%s --%s: %v, %v", s.field, s.flag, err, s.err)
 				}
 			}
 		}

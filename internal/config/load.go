@@ -25,7 +25,7 @@ func (f *Flags) Load() (_ *Config, warnings []string, _ error) {
 		l.applyDefaults()
 	}
 	l.applyFlags(f.given)
-	l.settle()
+	l.reportUnreadable()
 	l.dropGatedDefaults()
 	l.applyReservedCPUs()
 	l.config.document = l.document()
@@ -34,7 +34,7 @@ func (f *Flags) Load() (_ *Config, warnings []string, _ error) {
 	l.complete()
 	l.validate()
 	l.validateGates()
-	l.reportUnmet()
+	l.reportUnimplemented()
 	if len(l.errs) > 0 {
 		return nil, l.warnings, errors.Join(l.errs...)
 	}

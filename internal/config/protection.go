@@ -65,7 +65,7 @@ func signals() []eviction.Signal {
 	}
 }
 
-// onContainerFS spots the signals that are accepted and have no thresholds of their own.
+// onContainerFS reports whether a signal is one that is accepted but has no thresholds of their own.
 func onContainerFS(signal eviction.Signal) bool {
 	return signal == eviction.ContainerFSAvailable || signal == eviction.ContainerFSInodesFree
 }
@@ -86,7 +86,7 @@ func (c *Config) Protection() ledger.Protection {
 		},
 	}
 	if p.MaxPodGrace < 0 {
-		p.MaxPodGrace = 24 * time.Hour // No bound that a pod will meet.
+		p.MaxPodGrace = 24 * time.Hour // Negative means no limit, and a day is longer than any grace period in use.
 	}
 	for _, signal := range signals() {
 		threshold := eviction.Threshold{Signal: signal, MinReclaim: c.EvictionMinimumReclaim[signal].Amount}

@@ -24,10 +24,10 @@ type setting struct {
 	raw json.RawMessage
 	// origin names the file and field, or the flag, that set it last. A default has none.
 	origin string
-	// unreadable means that raw is no value of the setting's type, and fault says why.
-	// The fault stays when a later layer mends the value.
+	// unreadable means that raw is no value of the setting's type, and err says why.
+	// The error stays when a later layer replaces the value, for a warning.
 	unreadable bool
-	fault      error
+	err        error
 }
 
 // settingsOf lists the leaves of a struct, in order. Groups are the structs
@@ -74,7 +74,7 @@ func (s *setting) store(raw json.RawMessage, origin string) {
 	}
 	// A bad entry that a patch has left in a map is still the earlier file's.
 	if !wasUnreadable || s.value.Kind() != reflect.Map {
-		s.fault = err
+		s.err = err
 	}
 }
 
@@ -117,6 +117,7 @@ func decode(raw json.RawMessage, t reflect.Type, where string) (reflect.Value, e
 	case t == reflect.TypeFor[json.RawMessage]():
 		value.SetBytes(raw)
 	case t == reflect.TypeFor[Duration]() && (string(raw) == "0" || string(raw) == `""`):
+		return value, nil // Both mean zero.
 	case t.Kind() == reflect.Map:
 		var entries map[string]json.RawMessage
 		if json.Unmarshal(raw, &entries) != nil {
@@ -142,8 +143,10 @@ func decode(raw json.RawMessage, t reflect.Type, where string) (reflect.Value, e
 			}
 			value.Set(reflect.Append(value, item))
 		}
-	case json.Unmarshal(raw, value.Addr().Interface()) != nil:
-		return wrong()
+	default:
+		if err := json.Unmarshal(raw, value.Addr().Interface()); err != nil {
+			return wrong()
+		}
 	}
 	return value, nil
 }

@@ -64,7 +64,7 @@ func (l *loader) complete() {
 	}
 }
 
-// require records a fault, against whichever file or flag set the given field.
+// require records an error unless ok is set, against whichever file or flag set the given field.
 func (l *loader) require(ok bool, field any, format string, args ...any) {
 	if !ok {
 		l.fail(fmt.Errorf("%s: %s", l.originOf(field), fmt.Sprintf(format, args...)))
@@ -95,7 +95,7 @@ func (l *loader) atLeast(field *int32, least int32) {
 	l.require(least <= *field, field, "want at least %d, not %d", least, *field)
 }
 
-func (l *loader) lasting(field *Duration, least, most time.Duration) {
+func (l *loader) durationBetween(field *Duration, least, most time.Duration) {
 	l.require(least <= field.Duration && field.Duration <= most, field, "want a duration from %v to %v, not %v", least, most, field.Duration)
 }
 
@@ -106,8 +106,8 @@ func (l *loader) validate() {
 			l.require(d.Duration >= 0, d, "want a positive duration, not %v", d.Duration)
 		}
 	}
-	l.lasting(&c.CrashLoopBackOff.Max, time.Second, 5*time.Minute)
-	l.lasting(&c.CPUCFSQuotaPeriod, time.Millisecond, time.Second)
+	l.durationBetween(&c.CrashLoopBackOff.Max, time.Second, 5*time.Minute)
+	l.durationBetween(&c.CPUCFSQuotaPeriod, time.Millisecond, time.Second)
 	l.between(&c.Port, 1, 65535)
 	l.between(&c.HealthzPort, 0, 65535)
 	l.between(&c.ReadOnlyPort, 0, 65535)

@@ -6,15 +6,17 @@ import (
 	"fmt"
 )
 
-// reportUnmet gives one warning for each setting that asks for what keelet will not
+// reportUnimplemented gives one warning for each setting that asks for what keelet will not
 // do, and lists those among them that protect the node or its pods.
-func (l *loader) reportUnmet() {
+func (l *loader) reportUnimplemented() {
 	for _, s := range l.settings {
+		if s.origin == "" {
+			continue
+		}
 		switch {
-		case s.origin == "":
 		case s.implemented && s.tag.Get("partial") != "" && s.value.Len() > 0:
 			l.warn("%s: only partly implemented: %s", s.origin, s.tag.Get("partial"))
-		case !s.implemented && !s.asksNothing():
+		case !s.implemented && !s.isInert():
 			warning := s.origin + ": has no effect: " + s.tag.Get("why")
 			l.warn("%s", warning)
 			if s.tag.Get("protects") != "" {
@@ -28,8 +30,8 @@ func (l *loader) reportUnmet() {
 // kubelet gives and keelet does not.
 func (c *Config) LostProtections() []string { return c.lostProtections }
 
-// asksNothing reports whether a setting is zero or the default, or has its quiet value.
-func (s *setting) asksNothing() bool {
+// isInert reports whether a setting is zero or the default, or has its quiet value.
+func (s *setting) isInert() bool {
 	if quiet, ok := s.tag.Lookup("quiet"); ok && fmt.Sprint(s.value) == quiet {
 		return true
 	}
@@ -41,7 +43,7 @@ func (s *setting) asksNothing() bool {
 	return s.value.IsZero() || json.Unmarshal(text, &plain) == nil && blank(plain)
 }
 
-// blank spots the empty structures that installers write out for defaults.
+// blank recognises the empty structures that installers write out for defaults.
 func blank(value any) bool {
 	switch value := value.(type) {
 	case map[string]any:

@@ -25,12 +25,12 @@ const (
 const (
 	recordVersion = "kubelet.config.k8s.io/v1beta1"
 	filePrefix    = "sha256-"
-	// maxHolders bounds a record. Whoever falls out of it pulls once more.
+	// maxHolders bounds a record. A holder that is dropped from it has to pull again.
 	maxHolders = 100
 )
 
-// Grants remembers who has shown that they may pull an image, so that an image
-// which is present is no gift to pods that could not have pulled it. Its files
+// Grants remembers who has shown that they may pull an image, so that a pod cannot
+// use a present image that it could not have pulled itself. Its files
 // are the kubelet's, so the knowledge survives a change of agent. A nil Grants
 // allows everything.
 type Grants struct {
@@ -42,10 +42,10 @@ type Grants struct {
 	mu sync.Mutex
 	// inFlight counts the pulls with private logins, by image name.
 	inFlight map[string]int
-	// doubtful holds the images that a pull may have left without a record.
-	doubtful map[string]bool
-	// spared holds the records that a [Grants.Prune] in progress must leave.
-	spared map[string]bool
+	// unconfirmed holds the images that a pull may have left without a record.
+	unconfirmed map[string]bool
+	// keptByPrune holds the records that a [Grants.Prune] in progress must leave.
+	keptByPrune map[string]bool
 
 	// pruning is held throughout a [Grants.Prune].
 	pruning sync.Mutex
@@ -86,7 +86,7 @@ func OpenGrants(rootDir, policy string, allowlist []string) (*Grants, error) {
 	dir := filepath.Join(rootDir, "image_manager")
 	g := &Grants{
 		pulling: filepath.Join(dir, "pulling"), pulled: filepath.Join(dir, "pulled"),
-		policy: policy, allowlist: allowlist, inFlight: map[string]int{}, doubtful: map[string]bool{},
+		policy: policy, allowlist: allowlist, inFlight: map[string]int{}, unconfirmed: map[string]bool{},
 	}
 	if rootDir == "" {
 		g.files = &memoryFiles{contents: map[string][]byte{}}
@@ -103,7 +103,7 @@ func (g *Grants) Allows(name, id string, logins func() []Login, idOf func(name s
 	if g == nil || g.policy == neverVerify {
 		return true
 	}
-	// The intents are read first, because each goes only after its record has come.
+	// The intents are read first, because an intent is removed only after its record is written.
 	intents, intentErr := g.intents(name)
 	record, err := g.read(id)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -122,7 +122,7 @@ func (g *Grants) Allows(name, id string, logins func() []Login, idOf func(name s
 }
 
 // intents returns the images of the private pulls that are in progress, or were cut short.
-// One that is damaged still counts for own, if that is what its file is named after.
+// A damaged intent still counts for the image named own, if its file has that image's name.
 func (g *Grants) intents(own string) (images []string, _ error) {
 	names, err := g.files.list(g.pulling)
 	if err != nil {
@@ -193,24 +193,25 @@ func (g *Grants) Track(name string, login Login, pull func() (id string, unsure 
 		if err = g.grantLocked(name, id, login); err != nil {
 			err, unsure = fmt.Errorf("record the pull: %w", err), true
 		} else {
-			delete(g.doubtful, name)
+			delete(g.unconfirmed, name)
 		}
 	}
 	if login.private() {
 		if err != nil && unsure {
-			g.doubtful[name] = true
+			g.unconfirmed[name] = true
 		}
-		if g.inFlight[name]--; g.inFlight[name] == 0 {
+		g.inFlight[name]--
+		if g.inFlight[name] == 0 {
 			delete(g.inFlight, name)
 		}
 	}
-	if g.inFlight[name] == 0 && !g.doubtful[name] && (err == nil || login.private()) {
-		_ = g.files.remove(fileFor(g.pulling, name)) // One that stays only costs a pull.
+	if g.inFlight[name] == 0 && !g.unconfirmed[name] && (err == nil || login.private()) {
+		_ = g.files.remove(fileFor(g.pulling, name)) // An intent that stays only costs one more pull.
 	}
 	return err
 }
 
-// begin leaves word of a private pull, in case the agent dies during it.
+// begin writes the intent file of a private pull, in case the agent dies during it.
 func (g *Grants) begin(name string, login Login) error {
 	if !login.private() {
 		return nil
@@ -220,7 +221,7 @@ func (g *Grants) begin(name string, login Login) error {
 	if g.inFlight[name] == 0 {
 		file := fileFor(g.pulling, name)
 		if _, err := g.files.read(file); err == nil {
-			g.doubtful[name] = true
+			g.unconfirmed[name] = true
 		} else if err := g.writeJSON(file, map[string]string{"kind": "ImagePullIntent", "apiVersion": recordVersion, "image": name}); err != nil {
 			return err
 		}
@@ -230,8 +231,8 @@ func (g *Grants) begin(name string, login Login) error {
 }
 
 func (g *Grants) grantLocked(name, id string, login Login) error {
-	if g.spared != nil {
-		g.spared[fileFor(g.pulled, id)] = true
+	if g.keptByPrune != nil {
+		g.keptByPrune[fileFor(g.pulled, id)] = true
 	}
 	record, _ := g.read(id) // A damaged record is begun afresh.
 	h := record.Holders[bareName(name)]

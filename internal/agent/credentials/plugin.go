@@ -32,7 +32,7 @@ type plugin struct {
 	cache map[cacheKey]answer
 }
 
-// cacheKey says for whom, and for which images, an answer holds.
+// cacheKey says to which caller, and to which images, an answer applies.
 type cacheKey struct {
 	// caller is empty for the node itself.
 	caller string
@@ -171,11 +171,11 @@ func (p *plugin) run(ctx context.Context, req *request) (*response, error) {
 	}
 	output, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		complaint := strings.TrimSpace(string(exit.Stderr))
+		stderr := strings.TrimSpace(string(exit.Stderr))
 		if req.Token != "" {
-			complaint = strings.ReplaceAll(complaint, req.Token, "<token>")
+			stderr = strings.ReplaceAll(stderr, req.Token, "<token>")
 		}
-		return nil, fmt.Errorf("%w: %.1000s", errors.Join(ctx.Err(), err), complaint)
+		return nil, fmt.Errorf("%w: %.1000s", errors.Join(ctx.Err(), err), stderr)
 	} else if err != nil {
 		return nil, err
 	}

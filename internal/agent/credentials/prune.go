@@ -19,22 +19,22 @@ func (g *Grants) Prune(list func() ([]string, error)) error {
 	// An image that is pulled meanwhile may be missing from the list, and without its
 	// record it would pass for a preloaded one.
 	g.mu.Lock()
-	g.spared = map[string]bool{}
+	g.keptByPrune = map[string]bool{}
 	g.mu.Unlock()
 	ids, err := list()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	spared := g.spared
-	g.spared = nil
+	keep := g.keptByPrune
+	g.keptByPrune = nil
 	if err != nil {
 		return err
 	}
 
 	for _, id := range ids {
-		spared[fileFor(g.pulled, id)] = true
+		keep[fileFor(g.pulled, id)] = true
 	}
 	for _, name := range names {
-		if file := filepath.Join(g.pulled, name); !spared[file] && strings.HasPrefix(name, filePrefix) {
+		if file := filepath.Join(g.pulled, name); !keep[file] && strings.HasPrefix(name, filePrefix) {
 			err = errors.Join(err, g.files.remove(file))
 		}
 	}

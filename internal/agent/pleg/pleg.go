@@ -1,5 +1,5 @@
-// Package pleg turns a backend into news of its pods: events where it has a
-// stream of them, and listings to catch what the events miss.
+// Package pleg is the pod lifecycle event generator. It reports a backend's events, if the
+// backend has a stream of them, and relists the backend to catch what the events miss.
 package pleg
 
 import (
@@ -14,18 +14,20 @@ import (
 )
 
 const (
-	// safetyPeriod leaves a second for the listing, so a lost event costs at most 15.
-	safetyPeriod = 14 * time.Second
+	// relistPeriod applies while there is an event stream. With a second for the relist
+	// itself, a lost event is made up for within 15 s.
+	relistPeriod = 14 * time.Second
 	pollPeriod   = time.Second
-	// hurriedPeriod is the shortest poll, just after a container has started.
-	hurriedPeriod = 100 * time.Millisecond
-	// redialPeriod follows a broken stream, and unsupportedPeriod a runtime's word
-	// that it has none. It may be upgraded or configured anew at any time.
-	redialPeriod      = time.Second
+	// fastPollPeriod is the shortest poll, just after a container has started.
+	fastPollPeriod = 100 * time.Millisecond
+	// redialPeriod is the wait after the event stream breaks.
+	redialPeriod = time.Second
+	// unsupportedPeriod is the wait after a runtime says that it has no stream. It is
+	// asked again, because it may be upgraded or reconfigured at any time.
 	unsupportedPeriod = 30 * time.Second
 )
 
-// Sink takes the news. No method may block.
+// Sink takes the events and relists. No method may block.
 type Sink interface {
 	// Listed gives all that the backend holds, and how long it took to say so.
 	Listed(pods []backend.Pod, took time.Duration)
@@ -42,15 +44,15 @@ type PLEG struct {
 
 	streaming atomic.Bool
 	listedAt  atomic.Pointer[time.Time]
-	// relist, hurry and redial each hold at most one wish.
-	relist, hurry, redial chan struct{}
+	// relist, started and redial each hold at most one pending request.
+	relist, started, redial chan struct{}
 }
 
 // New returns a PLEG that does nothing until it is run.
 func New(b backend.Backend, sink Sink, log *slog.Logger) *PLEG {
 	p := &PLEG{
 		backend: b, sink: sink, log: log,
-		relist: make(chan struct{}, 1), hurry: make(chan struct{}, 1), redial: make(chan struct{}, 1),
+		relist: make(chan struct{}, 1), started: make(chan struct{}, 1), redial: make(chan struct{}, 1),
 	}
 	p.listedAt.Store(new(time.Now()))
 	return p
@@ -63,11 +65,11 @@ func (p *PLEG) LastListed() time.Time { return *p.listedAt.Load() }
 // stream the polls then come faster for a while.
 func (p *PLEG) Hurry() {
 	if !p.streaming.Load() {
-		wish(p.hurry)
+		request(p.started)
 	}
 }
 
-func wish(c chan<- struct{}) {
+func request(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
@@ -82,7 +84,7 @@ func (p *PLEG) Run(ctx context.Context) {
 		wg.Go(func() { p.watch(ctx, watcher) })
 	}
 
-	var listed, hurried time.Time
+	var listed, lastStart time.Time
 	down := false
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -90,45 +92,46 @@ func (p *PLEG) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-p.hurry:
-			hurried = time.Now()
-			timer.Reset(time.Until(listed.Add(p.period(down, hurried))))
+		case <-p.started:
+			lastStart = time.Now()
+			timer.Reset(time.Until(listed.Add(p.period(down, lastStart))))
 			continue
 		case <-p.relist:
 		case <-timer.C:
 		}
 		down = p.list(ctx, down)
 		listed = time.Now()
-		timer.Reset(p.period(down, hurried))
+		timer.Reset(p.period(down, lastStart))
 	}
 }
 
-func (p *PLEG) period(down bool, hurried time.Time) time.Duration {
+func (p *PLEG) period(down bool, lastStart time.Time) time.Duration {
 	switch {
 	case down:
 		return pollPeriod
 	case p.streaming.Load():
-		return safetyPeriod
+		return relistPeriod
 	}
-	return min(max(time.Since(hurried)/10, hurriedPeriod), pollPeriod)
+	return min(max(time.Since(lastStart)/10, fastPollPeriod), pollPeriod)
 }
 
 // list lists the backend once, and reports whether it is down.
 func (p *PLEG) list(ctx context.Context, wasDown bool) bool {
 	began := time.Now()
 	pods, err := p.backend.List(ctx)
-	switch {
-	case ctx.Err() != nil:
+	if ctx.Err() != nil {
 		return wasDown
-	case err != nil && !wasDown:
-		p.log.Error("The container runtime does not answer; pods are left as they are until it does", "error", err)
+	}
+	if err != nil {
+		if !wasDown {
+			p.log.Error("The container runtime does not answer; pods are left as they are until it does", "error", err)
+		}
 		return true
-	case err != nil:
-		return true
-	case wasDown:
+	}
+	if wasDown {
 		p.log.Info("The container runtime answers again")
 		p.sink.Recovered()
-		wish(p.redial)
+		request(p.redial)
 	}
 	p.listedAt.Store(new(time.Now()))
 	p.sink.Listed(pods, time.Since(began))
@@ -138,14 +141,14 @@ func (p *PLEG) list(ctx context.Context, wasDown bool) bool {
 // watch keeps a subscription. Events are lost before one begins and after it ends,
 // so each is followed by a listing.
 func (p *PLEG) watch(ctx context.Context, watcher backend.Watcher) {
-	saidPolling := false
+	loggedPolling := false
 	for {
 		err := watcher.Watch(ctx, func() {
 			p.streaming.Store(true)
-			wish(p.relist)
+			request(p.relist)
 		}, p.sink.Changed)
-		if p.streaming.Swap(false) {
-			wish(p.relist)
+		if wasStreaming := p.streaming.Swap(false); wasStreaming {
+			request(p.relist)
 		}
 		if ctx.Err() != nil {
 			return
@@ -154,11 +157,11 @@ func (p *PLEG) watch(ctx context.Context, watcher backend.Watcher) {
 		unsupported := errors.Is(err, backend.ErrUnsupported)
 		if unsupported {
 			pause = unsupportedPeriod
-			if !saidPolling {
+			if !loggedPolling {
 				p.log.Info("The container runtime has no event stream, so it is polled")
 			}
 		}
-		saidPolling = unsupported
+		loggedPolling = unsupported
 		select {
 		case <-ctx.Done():
 			return

@@ -77,7 +77,7 @@ func checkVolumeMode(pod *v1.Pod, name string, block bool) error {
 // groupAnnotation names a group that the pods which use a PersistentVolume are put in.
 const groupAnnotation = "pv.beta.kubernetes.io/gid"
 
-// groupOf ignores what is no group ID. Cut to 32 bits, it could be root's.
+// groupOf ignores an annotation that is not a valid group ID, because cut to 32 bits it could be 0.
 func groupOf(pv *v1.PersistentVolume) *int64 {
 	group, err := strconv.ParseInt(pv.Annotations[groupAnnotation], 10, 64)
 	if err != nil || group < 0 || group >= math.MaxUint32 {

@@ -2,7 +2,6 @@ package podenv
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -28,22 +27,17 @@ type ContainerRequest struct {
 // Container describes a container for [backend.Backend.CreateContainer]. Its
 // errors have the reason CreateContainerConfigError.
 func (p *Pod) Container(ctx context.Context, request ContainerRequest) (backend.ContainerSpec, error) {
-	for {
-		seen := p.noticeCount()
-		spec, err := p.container(ctx, request)
-		if err == nil {
-			p.secrets.noteDescribed(request.Name, request.Attempt)
-			return spec, nil
+	spec, err := readObjects(ctx, p, func() (backend.ContainerSpec, error) { return p.container(ctx, request) })
+	if err != nil {
+		// Nothing was created, so the outcome is never unknown.
+		class := backend.ClassOf(err)
+		if class != backend.ErrPermanent && class != backend.ErrUnsupported {
+			class = backend.ErrRetry
 		}
-		if ctx.Err() != nil || !errors.Is(err, backend.ErrRetry) || p.awaitChange(seen) {
-			// Nothing was created, so the outcome is never unknown.
-			class := backend.ClassOf(err)
-			if class != backend.ErrPermanent && class != backend.ErrUnsupported {
-				class = backend.ErrRetry
-			}
-			return backend.ContainerSpec{}, &backend.Error{Class: class, Reason: "CreateContainerConfigError", Err: err}
-		}
+		return backend.ContainerSpec{}, &backend.Error{Class: class, Reason: "CreateContainerConfigError", Err: err}
 	}
+	p.secrets.noteDescribed(request.Name, request.Attempt)
+	return spec, nil
 }
 
 func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec backend.ContainerSpec, err error) {

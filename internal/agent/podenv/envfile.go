@@ -11,7 +11,7 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// maxEnvFile is how far into a file a key is looked for.
+// maxEnvFile is how far into a file a key is searched for.
 const maxEnvFile = 4 << 20
 
 // envFile is the file that was read last. Variables tend to come from the same one.
@@ -27,28 +27,39 @@ func (e *environment) fileVariable(ctx context.Context, ref *v1.FileKeySelector)
 	if !ok {
 		return "", false, backend.Errorf(backend.ErrUnsupported, "fileKeyRef is not supported by this pod's backend")
 	}
-	if err = ctx.Err(); err == nil && (e.file.volume != ref.VolumeName || e.file.path != ref.Path) {
-		var text []byte
-		if text, err = reader.ReadVolumeFile(ctx, backend.RefOf(e.spec), ref.VolumeName, ref.Path, maxEnvFile+1); err == nil {
-			e.file = envFile{ref.VolumeName, ref.Path, string(text), len(text) > maxEnvFile}
-		}
-	}
-	switch {
-	case errors.Is(err, backend.ErrAbsent) && isSet(ref.Optional):
-		return "", false, nil
-	case err == nil:
-		if value, err = parseEnvFile(e.file.text, ref.Key); value == "" && e.file.cut {
-			err = fmt.Errorf("key %q is not within the limit of the first %d MiB", ref.Key, maxEnvFile>>20)
-		}
-	}
-	if err == nil && value == "" && !isSet(ref.Optional) {
-		err = fmt.Errorf("environment variable key %q not found", ref.Key)
-	}
+	value, err = e.readKey(ctx, reader, ref)
 	if err != nil {
 		return "", false, backend.Errorf(backend.ErrRetry, "file %q in volume %q: %w", ref.Path, ref.VolumeName, err)
 	}
 	// A copy, or the value would keep the whole file in memory.
 	return strings.Clone(value), value != "", nil
+}
+
+// readKey returns "" if the reference is optional and its file or key is absent.
+func (e *environment) readKey(ctx context.Context, reader backend.VolumeReader, ref *v1.FileKeySelector) (string, error) {
+	if err := ctx.Err(); err != nil {
+		return "", err
+	}
+	if e.file.volume != ref.VolumeName || e.file.path != ref.Path {
+		text, err := reader.ReadVolumeFile(ctx, backend.RefOf(e.spec), ref.VolumeName, ref.Path, maxEnvFile+1)
+		if errors.Is(err, backend.ErrAbsent) && isSet(ref.Optional) {
+			return "", nil
+		}
+		if err != nil {
+			return "", err
+		}
+		e.file = envFile{volume: ref.VolumeName, path: ref.Path, text: string(text), cut: len(text) > maxEnvFile}
+	}
+	value, err := parseEnvFile(e.file.text, ref.Key)
+	switch {
+	case value == "" && e.file.cut:
+		return "", fmt.Errorf("key %q is not within the limit of the first %d MiB", ref.Key, maxEnvFile>>20)
+	case err != nil:
+		return "", err
+	case value == "" && !isSet(ref.Optional):
+		return "", fmt.Errorf("environment variable key %q not found", ref.Key)
+	}
+	return value, nil
 }
 
 // parseEnvFile returns the first value of a key in lines of KEY='value', a

@@ -21,7 +21,7 @@ func expand(text string, lookup func(name string) (string, bool), cost *account)
 // piecesOf yields the expansion of a text without copying any of it.
 func piecesOf(text string, lookup func(name string) (string, bool)) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		// With this, no search for a parenthesis is in vain.
+		// Knowing where the last ")" is keeps a text with many unclosed "$(" from taking quadratic time.
 		afterLast := len(text) - strings.LastIndexByte(text, ')') - 1
 		for {
 			before, after, found := strings.Cut(text, "$")

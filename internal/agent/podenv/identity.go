@@ -40,7 +40,7 @@ type token struct {
 	renew time.Time
 }
 
-// token returns a token of the pod. While a renewal fails the old one serves, so
+// token returns a token of the pod. While a renewal fails the old one is used, so
 // that the other files of its volume still follow their sources.
 func (p *Pod) token(ctx context.Context, key tokenKey) (token, error) {
 	p.mu.Lock()
@@ -80,12 +80,12 @@ func (p *Pod) requestToken(ctx context.Context, key tokenKey) (token, error) {
 	if err != nil {
 		return token{}, err
 	}
-	// The server may grant less than was asked for. A longer life is a wrong clock.
+	// The server may grant less than was asked for. If it seems to grant more, one of the clocks is wrong.
 	life := time.Duration(key.seconds) * time.Second
 	if granted := time.Until(status.ExpirationTimestamp.Time); granted > 0 {
 		life = min(life, granted)
 	}
-	// The jitter parts the renewals of pods that started together.
+	// The jitter spreads the renewals of pods that started together.
 	use := min(life/5*4, maxTokenAge) - rand.N(tokenRetry)
 	return token{status.Token, time.Now().Add(max(use, tokenRetry))}, nil
 }

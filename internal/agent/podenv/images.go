@@ -82,21 +82,22 @@ func (p *Pod) PullImage(ctx context.Context, name string) (backend.Image, error)
 		return backend.Image{}, err
 	}
 	logins, unread := p.logins(ctx, request)
-	seen := p.noticeCount()
+	before := p.changeCount()
 	if logins == nil {
 		logins = []credentials.Login{{}}
 	}
 	var failures []string
 	for _, login := range logins {
 		var image backend.Image
-		if image, err = p.pullAs(ctx, request, login); err == nil || ctx.Err() != nil {
+		image, err = p.pullAs(ctx, request, login)
+		if err == nil || ctx.Err() != nil {
 			return image, err
 		}
 		failures = union(failures, []string{err.Error()})
 	}
 	if unread != nil {
 		p.warn("FailedToRetrieveImagePullSecret", "The pull was tried without some of its secrets: "+strings.Join(unread, "; "))
-		if !p.awaitChange(seen) {
+		if armed := p.armRetry(before); !armed {
 			p.listener.Retry()
 		}
 	}

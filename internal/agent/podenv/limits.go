@@ -65,7 +65,7 @@ func (a *account) charge(bytes int) error {
 	return nil
 }
 
-// openAccount begins the count for a run of a container, in place of that for its last.
+// openAccount begins the count for a new run of a container, and frees what its last run took.
 func (p *Pod) openAccount(container string) *account {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -16,11 +16,15 @@ func checkNonRoot(pod *v1.Pod, c *v1.Container, image backend.Image) error {
 	if !isSet(cmp.Or(own.RunAsNonRoot, inherited.RunAsNonRoot)) {
 		return nil
 	}
-	switch user := cmp.Or(own.RunAsUser, inherited.RunAsUser, image.UID); {
-	case user == nil && image.Username != "":
+	user := cmp.Or(own.RunAsUser, inherited.RunAsUser, image.UID)
+	if user == nil && image.Username != "" {
 		return backend.Errorf(backend.ErrPermanent,
 			"container has runAsNonRoot and image has non-numeric user (%s): set runAsUser", image.Username)
-	case user == nil:
+	}
+	if user == nil {
+		return nil
+	}
+	switch {
 	case *user == 0 && user == image.UID:
 		return backend.Errorf(backend.ErrPermanent, "container has runAsNonRoot and image will run as root: set runAsUser")
 	case *user == 0:

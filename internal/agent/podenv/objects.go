@@ -15,10 +15,9 @@ import (
 //
 // An error of class [backend.ErrAbsent] says that the object is known not to
 // exist. Every other error says that nothing is known, and so never empties an
-// optional volume. A method that has its answer at hand gives it even if its
-// context has ended.
+// optional volume. A method returns a cached answer even if its context has ended.
 type Objects interface {
-	// Watch keeps an object at hand until release is called, and does not wait.
+	// Watch keeps an object cached until release is called, and does not wait.
 	// It calls changed whenever a read would give a new answer: the object
 	// appeared, changed or went, or can be read again after an error. Changed
 	// neither blocks nor calls back, and may be called when nothing has changed.

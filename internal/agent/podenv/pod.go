@@ -19,7 +19,7 @@ type Pod struct {
 	listener Listener
 	spec     atomic.Pointer[v1.Pod]
 	handler  atomic.Pointer[string]
-	// volumes never changes, since a pod's volumes cannot.
+	// volumes never changes, because a pod's volumes are immutable.
 	volumes map[string]*volume
 	// subPaths holds the mounts of a part of each volume. It never changes either.
 	subPaths map[string][]*v1.VolumeMount
@@ -32,21 +32,22 @@ type Pod struct {
 	cancel context.CancelFunc
 	work   sync.WaitGroup
 
-	// watchMu is held while calling Objects, so notice must not take it.
+	// watchMu is held while calling Objects, so objectChanged must not take it.
 	watchMu sync.Mutex
 	watches map[Ref]*watched
-	// watchedBytes is the sum of their sizes, and firstReads holds a token for each that is being fetched.
+	// watchedBytes is the sum of their sizes.
 	watchedBytes int64
-	firstReads   chan struct{}
+	// firstReads is a semaphore that bounds the objects being fetched for the first time.
+	firstReads chan struct{}
 
 	mu     sync.Mutex
 	tokens map[tokenKey]token
 	// envCosts holds what each container has taken of envAllowance.
 	envCosts map[string]int64
-	// notices counts the changes to watched objects.
-	notices uint64
-	// missed is set while a call that failed for want of an object awaits a change.
-	missed bool
+	// changes counts the changes to watched objects.
+	changes uint64
+	// retryOnChange is set while a call that failed waits for one of them to change.
+	retryOnChange bool
 }
 
 var errClosed = backend.Errorf(backend.ErrPermanent, "the pod is being torn down")
@@ -138,36 +139,6 @@ func (p *Pod) beginWork(ctx context.Context) (_ context.Context, done func(), _ 
 
 func (p *Pod) ref(kind Kind, name string) Ref {
 	return Ref{Kind: kind, Namespace: p.spec.Load().Namespace, Name: name}
-}
-
-func (p *Pod) notice(ref Ref) {
-	p.markVolumesStale(func(v *volume) bool { return v.reads(ref) })
-	p.mu.Lock()
-	p.notices++
-	wake := p.missed && p.ctx.Err() == nil
-	p.missed = false
-	p.mu.Unlock()
-	if wake {
-		p.listener.Retry()
-	}
-}
-
-func (p *Pod) noticeCount() uint64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.notices
-}
-
-// awaitChange has the next notice call [Listener.Retry]. It reports false, and does
-// nothing, if there has been one since the given count.
-func (p *Pod) awaitChange(since uint64) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.notices != since {
-		return false
-	}
-	p.missed = true
-	return true
 }
 
 func (p *Pod) warn(reason, message string) {

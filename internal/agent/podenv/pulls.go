@@ -9,8 +9,8 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// pullKey is what pulls must agree on to be one. With the credential in it, no
-// pod gains from another's login, or fails by it. The class picks the backend.
+// pullKey identifies the pulls that can be shared. It includes the credential, so that no
+// pull succeeds or fails because of another pod's login. The class picks the backend.
 type pullKey struct {
 	class, image string
 	credential   backend.Credential

@@ -73,7 +73,7 @@ func (p *Pod) secret(ctx context.Context, name string) (*v1.Secret, error) {
 	return secret, err
 }
 
-// readError words the failure to read an object. It is nil if the object is
+// readError describes the failure to read an object. It is nil if the object is
 // optional and absent.
 func readError(ref Ref, err error, optional *bool) error {
 	kind := strings.ToLower(string(ref.Kind))

@@ -96,7 +96,7 @@ func (p *Pod) RedactOutput(ctx context.Context, key backend.ContainerKey, text s
 	if len(text) < longOutput {
 		return redacted
 	}
-	// It may have been cut in the middle of a value, which left too little to know it by.
+	// Long output may have been cut inside a value, leaving too little to recognise, so its end is dropped.
 	keep := len(redacted) - blockSize
 	if last := strings.LastIndex(redacted, hidden); last >= 0 {
 		keep = max(keep, last+len(hidden))
@@ -111,15 +111,17 @@ func (p *Pod) recall(ctx context.Context, key backend.ContainerKey) error {
 	if len(refs) == 0 {
 		return nil
 	}
-	exact := p.recallGiven(ctx, pod, key)
-	if class := backend.ClassOf(exact); exact != nil && class != backend.ErrUnsupported && class != backend.ErrAbsent {
-		return exact
+	recallErr := p.recallGiven(ctx, pod, key)
+	if class := backend.ClassOf(recallErr); recallErr != nil && class != backend.ErrUnsupported && class != backend.ErrAbsent {
+		return recallErr
 	}
 	// The current values count too: another container may have handed them on.
 	ctx, cancel := context.WithTimeout(ctx, recallTimeout)
 	defer cancel()
 	for _, ref := range refs {
-		if _, err := p.secret(ctx, ref.Name); err != nil && exact != nil && !errors.Is(err, backend.ErrAbsent) {
+		_, err := p.secret(ctx, ref.Name)
+		// A Secret that cannot be read matters only if the backend could not give the container's values.
+		if err != nil && recallErr != nil && !errors.Is(err, backend.ErrAbsent) {
 			return err
 		}
 	}
@@ -179,7 +181,7 @@ func (p *Pod) secretVariables(ctx context.Context, c *v1.Container, env []backen
 	for _, variable := range c.Env {
 		isSecret[variable.Name] = variable.ValueFrom != nil && variable.ValueFrom.SecretKeyRef != nil
 	}
-	// Whatever cannot be read explains nothing.
+	// If Services or a ConfigMap cannot be read, their variables count as secret, which is the safe side.
 	public, _ := p.serviceVariables(ctx)
 	var secretPrefixes []string
 	for _, from := range c.EnvFrom {

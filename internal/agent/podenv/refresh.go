@@ -16,11 +16,6 @@ func (p *Pod) RefreshVolume(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	ctx, done, err := p.beginWork(ctx)
-	if err != nil {
-		return err
-	}
-	defer done()
 	first, err := v.sync(ctx)
 	if first {
 		p.listener.Retry()
@@ -46,7 +41,7 @@ func (v *volume) markStale() {
 	}
 }
 
-// markStaleAt replaces any time that was set before. The caller holds the volume's turn.
+// markStaleAt replaces any time that was set before. The caller holds the volume's lock.
 func (v *volume) markStaleAt(at time.Time) {
 	v.stopRenewal()
 	v.renewal = time.AfterFunc(time.Until(at), v.markStale)

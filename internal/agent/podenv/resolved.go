@@ -2,28 +2,20 @@ package podenv
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // Resolved returns a copy of the pod in which each container's env and envFrom
 // have become plain values, by name. It is for a runtime that takes whole pods.
-// Only that can know the pod's addresses and files, so variables that refer to
-// them stay as they are, and come first, for the others may refer to them.
+// Only that runtime knows the pod's addresses and files, so variables that show them
+// stay as they are. They come first, because the other variables may refer to them.
 func (p *Pod) Resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {
-	for {
-		seen := p.noticeCount()
-		pod, err := p.resolved(ctx, hostIPs)
-		if err == nil || ctx.Err() != nil || !errors.Is(err, backend.ErrRetry) || p.awaitChange(seen) {
-			return pod, err
-		}
-	}
+	return readObjects(ctx, p, func() (*v1.Pod, error) { return p.resolved(ctx, hostIPs) })
 }
 
 func (p *Pod) resolved(ctx context.Context, hostIPs []string) (*v1.Pod, error) {

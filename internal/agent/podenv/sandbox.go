@@ -41,7 +41,7 @@ func (p *Pod) sandbox(ctx context.Context, attempt uint32, warn func(reason, mes
 	return spec, err
 }
 
-// bareSandbox has what an image's runtime needs to know, and no names.
+// bareSandbox describes the sandbox without its hostname and DNS, which a pull does not need.
 func (p *Pod) bareSandbox(ctx context.Context) (backend.SandboxSpec, error) {
 	pod := p.spec.Load()
 	spec := backend.SandboxSpec{Key: backend.SandboxKey{Pod: backend.RefOf(pod)}, Pod: pod, Origin: string(p.origin)}
@@ -49,7 +49,7 @@ func (p *Pod) bareSandbox(ctx context.Context) (backend.SandboxSpec, error) {
 	if class == "" {
 		return spec, nil
 	}
-	// The answer is kept: the pod's sandbox outlives its class.
+	// The handler is cached, because the RuntimeClass may be deleted while the pod runs.
 	if p.handler.Load() == nil {
 		handler, err := p.env.cfg.Objects.RuntimeHandler(ctx, class)
 		if backend.ClassOf(err) == backend.ErrAbsent {

@@ -17,11 +17,11 @@ import (
 )
 
 // serviceVariables describes the API server's Service and, unless the pod
-// declines, those of its namespace.
+// turns enableServiceLinks off, those of its namespace.
 func (p *Pod) serviceVariables(ctx context.Context) (map[string]string, error) {
 	pod := p.spec.Load()
 	if p.origin.IsStatic() {
-		// A static pod takes what is at hand: it may be the API server.
+		// A static pod may be the API server itself, so it takes what is cached and does not wait.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		cancel()

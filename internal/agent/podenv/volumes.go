@@ -33,10 +33,11 @@ type volume struct {
 	// imageID is set by MountImage.
 	imageID atomic.Pointer[string]
 
-	// turn is held while the volume is computed and set. It guards what follows.
-	turn      chan struct{}
-	digest    [sha256.Size]byte
-	complaint string
+	// lock is held while the volume is computed and set, and guards the fields below. It is a
+	// channel so that a context can end the wait for it.
+	lock        chan struct{}
+	digest      [sha256.Size]byte
+	lastWarning string
 	// cost is what the files that are in place have taken of the pod's allowance.
 	cost int64
 	// renewal marks the volume as stale when one of its tokens is due. It may be nil.
@@ -53,7 +54,7 @@ type placement struct {
 }
 
 func newVolume(p *Pod, spec v1.Volume) *volume {
-	v := &volume{pod: p, spec: spec, content: asProjected(&spec), turn: make(chan struct{}, 1)}
+	v := &volume{pod: p, spec: spec, content: asProjected(&spec), lock: make(chan struct{}, 1)}
 	if v.content != nil {
 		v.refs = p.refsOf(v.content)
 	}
@@ -77,7 +78,7 @@ func (p *Pod) Mount(ctx context.Context) error {
 	var names []string
 	for _, c := range podspec.Containers(p.spec.Load()) {
 		names = append(names, volumesOf(c)...)
-		// Begun now, these watches are ready by the time that the sandbox is.
+		// Starting these watches now overlaps their first reads with the start of the sandbox.
 		if err := p.prefetch(p.envRefs(c)...); err != nil {
 			return err
 		}
@@ -92,11 +93,6 @@ func (p *Pod) MountImage(ctx context.Context, name, imageID string) error {
 	if err != nil {
 		return err
 	}
-	ctx, done, err := p.beginWork(ctx)
-	if err != nil {
-		return err
-	}
-	defer done()
 	v.imageID.Store(&imageID)
 	_, err = v.sync(ctx)
 	return err
@@ -134,15 +130,6 @@ func (p *Pod) place(ctx context.Context, names []string) error {
 			pending, seen[v] = append(pending, v), true
 		}
 	}
-	if len(pending) == 0 {
-		return nil
-	}
-	ctx, done, err := p.beginWork(ctx)
-	if err != nil {
-		return err
-	}
-	defer done()
-
 	errs := make([]error, len(pending))
 	var all sync.WaitGroup
 	for i, v := range pending {
@@ -192,9 +179,14 @@ func (v *volume) place(ctx context.Context) error {
 // sync gives the backend the volume as it should now be, unless it has that
 // already. It reports whether this was the first time.
 func (v *volume) sync(ctx context.Context) (first bool, err error) {
+	ctx, done, err := v.pod.beginWork(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer done()
 	select {
-	case v.turn <- struct{}{}:
-		defer func() { <-v.turn }()
+	case v.lock <- struct{}{}:
+		defer func() { <-v.lock }()
 	case <-ctx.Done():
 		return false, backend.Errorf(backend.ErrRetry, "volume %q: %w", v.spec.Name, ctx.Err())
 	}
@@ -204,14 +196,14 @@ func (v *volume) sync(ctx context.Context) (first bool, err error) {
 	}
 	if err := v.set(ctx); err != nil {
 		err = fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", v.spec.Name, err)
-		// Nobody waits for an update, so its failure is told here, once.
-		if wasPlaced && ctx.Err() == nil && err.Error() != v.complaint {
-			v.complaint = err.Error()
-			v.pod.warn("FailedMount", v.complaint)
+		// A refresh is repeated until it succeeds, so each distinct failure gets only one event.
+		if wasPlaced && ctx.Err() == nil && err.Error() != v.lastWarning {
+			v.lastWarning = err.Error()
+			v.pod.warn("FailedMount", v.lastWarning)
 		}
 		return false, err
 	}
-	v.complaint = ""
+	v.lastWarning = ""
 	return !wasPlaced, nil
 }
 
@@ -259,7 +251,7 @@ func (v *volume) set(ctx context.Context) (err error) {
 	return nil
 }
 
-// digestOf lets a volume tell a change without keeping a copy of its files.
+// digestOf lets a volume detect a change without keeping a copy of its files.
 func digestOf(files []backend.File) (digest [sha256.Size]byte) {
 	sum := sha256.New()
 	for _, file := range files {

@@ -96,7 +96,7 @@ func TestVolumeFollowsItsSources(t *testing.T) {
 		equal(w, w.runtime.files(), "a 644=1, l 644=3, m 644=8")
 		equal(w, time.Since(start), 0)
 
-		// Neither an idle notice nor the loss of a required source writes anything.
+		// Neither a notification with no change nor the loss of a required source writes anything.
 		sets := w.runtime.sets
 		w.api.change(func() {})
 		w.api.put(podenv.ConfigMap, "cm")

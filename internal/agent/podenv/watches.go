@@ -6,11 +6,11 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// maxUnmeasured is how many objects a pod may fetch ahead, and again how many at once.
-// Their size is not known until they have come.
+// maxUnmeasured bounds the objects that a pod prefetches, and also those that it fetches
+// at once. Their size is not known until they arrive, so the limit on bytes cannot stop them.
 const maxUnmeasured = 32
 
-// watched is an object that is kept at hand until Close.
+// watched is an object that stays cached until Close.
 type watched struct {
 	release func()
 	// size is what it had when it was last read.
@@ -33,7 +33,7 @@ func (p *Pod) prefetch(refs ...Ref) error {
 }
 
 func (p *Pod) watchLocked(ref Ref) {
-	p.watches[ref] = &watched{release: p.env.cfg.Objects.Watch(ref, func() { p.notice(ref) })}
+	p.watches[ref] = &watched{release: p.env.cfg.Objects.Watch(ref, func() { p.objectChanged(ref) })}
 }
 
 func (p *Pod) isWatched(ref Ref) bool {
@@ -46,24 +46,26 @@ func (p *Pod) isWatched(ref Ref) bool {
 func (p *Pod) watch(ref Ref) error {
 	p.watchMu.Lock()
 	defer p.watchMu.Unlock()
-	switch {
-	case p.ctx.Err() != nil:
+	if p.ctx.Err() != nil {
 		return errClosed
-	case p.watches[ref] != nil:
-	case len(p.watches) >= maxObjects:
-		return backend.Errorf(backend.ErrRetry, "over the limit of %d ConfigMaps and Secrets for a pod", maxObjects)
-	case p.watchedBytes > podObjectsLimit.bytes:
-		return podObjectsLimit.exceeded()
-	default:
-		p.watchLocked(ref)
 	}
+	if p.watches[ref] != nil {
+		return nil
+	}
+	if len(p.watches) >= maxObjects {
+		return backend.Errorf(backend.ErrRetry, "over the limit of %d ConfigMaps and Secrets for a pod", maxObjects)
+	}
+	if p.watchedBytes > podObjectsLimit.bytes {
+		return podObjectsLimit.exceeded()
+	}
+	p.watchLocked(ref)
 	return nil
 }
 
 // readWatched reads an object, which is watched from then on.
 func readWatched[T interface{ Size() int }](ctx context.Context, p *Pod, ref Ref, read func(ctx context.Context, namespace, name string) (T, error)) (none T, _ error) {
 	if !p.isWatched(ref) {
-		// With an ended context a read gives what is at hand, and waits for nothing.
+		// With an ended context a read gives what is cached, and waits for nothing.
 		select {
 		case p.firstReads <- struct{}{}:
 			defer func() { <-p.firstReads }()

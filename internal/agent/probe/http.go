@@ -55,7 +55,7 @@ func (t Target) httpHook(ctx context.Context, action *v1.HTTPGetAction) error {
 	switch {
 	case code != 0:
 		return nil
-	case gaveUp(ctx) != nil:
+	case contextErr(ctx) != nil:
 		return err
 	}
 	return backend.Errorf(backend.ErrPermanent, "%w", err)
@@ -133,5 +133,5 @@ func sameHostOnly(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// unverified accepts any certificate: a pod's address is in none.
+// unverified accepts any certificate, because certificates do not name a pod's address.
 func unverified() *tls.Config { return &tls.Config{InsecureSkipVerify: true} }

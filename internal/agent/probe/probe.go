@@ -1,8 +1,8 @@
 // Package probe runs one try of a probe, or one lifecycle hook. When to try, and
 // what a run of results means, is for package lifecycle to say.
 //
-// A verdict is about the container. Whatever says nothing about it, such as a
-// runtime that is down or a caller that gives up, is an error and no verdict.
+// A result says whether the container is healthy. A failure that says nothing about the
+// container, such as a runtime that is down or a caller that gives up, is an error instead.
 package probe
 
 import (
@@ -38,7 +38,7 @@ type Target struct {
 	IP string
 }
 
-// Run tries a probe once. An error means that there is no verdict.
+// Run tries a probe once. An error means that there is no result.
 func Run(ctx context.Context, target Target, kind backend.ProbeKind, probe *v1.Probe) (result backend.ProbeResult, err error) {
 	timeout := time.Duration(max(probe.TimeoutSeconds, 1)) * time.Second
 	if prober, ok := backend.As[backend.Prober](target.Backend); ok {
@@ -48,7 +48,7 @@ func Run(ctx context.Context, target Target, kind backend.ProbeKind, probe *v1.P
 	} else {
 		result, err = target.overNetwork(ctx, probe, timeout)
 	}
-	if ended := gaveUp(ctx); err == nil && !result.Passed && ended != nil {
+	if ended := contextErr(ctx); err == nil && !result.Passed && ended != nil {
 		err = backend.Errorf(backend.ErrRetry, "probe: %w", ended)
 	}
 	if err != nil {
@@ -58,9 +58,9 @@ func Run(ctx context.Context, target Target, kind backend.ProbeKind, probe *v1.P
 	return result, nil
 }
 
-// gaveUp is ctx.Err, but does not wait for the context's timer: a dial reads the
+// contextErr is ctx.Err, but does not wait for the context's timer: a dial reads the
 // deadline itself, and may fail first.
-func gaveUp(ctx context.Context) error {
+func contextErr(ctx context.Context) error {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		return context.DeadlineExceeded
 	}
@@ -130,7 +130,7 @@ func (t Target) command(ctx context.Context, argv []string, timeout time.Duratio
 		return backend.CommandResult{}, backend.Errorf(backend.ErrUnsupported, "this pod's backend cannot run commands")
 	}
 	result, err := commander.Command(ctx, t.Key, argv, timeout)
-	// A runtime passes on many megabytes. Cut first, they are neither copied nor kept.
+	// A runtime passes on many megabytes. Cutting them here avoids copying or keeping them.
 	result.Output = result.Output[:min(len(result.Output), maxOutput)]
 	return result, err
 }

@@ -20,7 +20,7 @@ func (t Target) connect(ctx context.Context, action *v1.TCPSocketAction) (backen
 	if err != nil {
 		return unreachable(err)
 	}
-	_ = conn.Close() // The verdict is in.
+	_ = conn.Close() // The probe has already passed.
 	return backend.ProbeResult{Passed: true}, nil
 }
 
@@ -33,8 +33,8 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 	return conn, err
 }
 
-// unreachable judges a failed request. It is no fault of the container's if the
-// agent has run out of sockets or memory.
+// unreachable turns a failed request into a failed probe. If the agent has run out of
+// sockets or memory the container is not at fault, so that is an error instead.
 func unreachable(err error) (backend.ProbeResult, error) {
 	for _, shortage := range []error{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM} {
 		if errors.Is(err, shortage) {

@@ -154,7 +154,7 @@ func byName(pods []*v1.Pod) map[types.NamespacedName]*v1.Pod {
 
 // lastGood reports whether a pod is the last good one of a file that is now broken.
 func lastGood(pod *v1.Pod, snapshot *files.Snapshot) bool {
-	return pod.DeletionTimestamp == nil && snapshot.Unsound(pod.Annotations[files.FileAnnotation])
+	return pod.DeletionTimestamp == nil && snapshot.Incomplete(pod.Annotations[files.FileAnnotation])
 }
 
 // checkRuntime asks before the first pod that needs the container runtime.

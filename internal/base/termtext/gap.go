@@ -2,7 +2,7 @@ package termtext
 
 import "fmt"
 
-// Gap words a gap of some lines in a container's log. Zero lines means that their
+// Gap describes a gap of some lines in a container's log. Zero lines means that their
 // number is not known.
 func Gap(lines int64) string {
 	const why = "the log was rotated or removed before it was read, or could not be written"

@@ -1,4 +1,4 @@
-// Package tunnel lends one stream of a port-forward to whoever serves the port.
+// Package tunnel passes one stream of a port-forward to the code that serves the port.
 package tunnel
 
 import (

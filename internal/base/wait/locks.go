@@ -5,30 +5,30 @@ import (
 	"sync"
 )
 
-// Locks has a lock for each key. The zero value has none held.
+// Locks has a lock for each key. The zero value has no key locked.
 type Locks[K comparable] struct {
-	mu   sync.Mutex
-	held map[K]chan struct{}
+	mu     sync.Mutex
+	locked map[K]chan struct{}
 }
 
 // Lock waits for a key. It fails only if the context ends.
 func (l *Locks[K]) Lock(ctx context.Context, k K) (unlock func(), err error) {
 	for ctx.Err() == nil {
 		l.mu.Lock()
-		released, taken := l.held[k]
+		released, taken := l.locked[k]
 		if !taken {
-			if l.held == nil {
-				l.held = map[K]chan struct{}{}
+			if l.locked == nil {
+				l.locked = map[K]chan struct{}{}
 			}
 			released = make(chan struct{})
-			l.held[k] = released
+			l.locked[k] = released
 		}
 		l.mu.Unlock()
 		if !taken {
 			return func() {
 				l.mu.Lock()
 				defer l.mu.Unlock()
-				delete(l.held, k)
+				delete(l.locked, k)
 				close(released)
 			}, nil
 		}
@@ -44,7 +44,7 @@ func (l *Locks[K]) Lock(ctx context.Context, k K) (unlock func(), err error) {
 func (l *Locks[K]) Await(ctx context.Context, matches func(K) bool) error {
 	var pending []chan struct{}
 	l.mu.Lock()
-	for k, released := range l.held {
+	for k, released := range l.locked {
 		if matches(k) {
 			pending = append(pending, released)
 		}

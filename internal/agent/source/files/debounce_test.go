@@ -10,18 +10,18 @@ import (
 	"time"
 )
 
-// looker takes the looks of a watch by hand.
-type looker struct {
+// stepper runs the scans of a watch one at a time.
+type stepper struct {
 	Loader
-	holds
+	debouncer
 	t *testing.T
 }
 
-func newLooker(t *testing.T) *looker {
-	return &looker{Loader: Loader{Paths: []string{t.TempDir()}}, t: t}
+func newStepper(t *testing.T) *stepper {
+	return &stepper{Loader: Loader{Paths: []string{t.TempDir()}}, t: t}
 }
 
-func (l *looker) write(file, kind, name, label string) {
+func (l *stepper) write(file, kind, name, label string) {
 	text := fmt.Sprintf("{apiVersion: v1, kind: %s, metadata: {name: %s, labels: {v: %s}}", kind, name, label)
 	if kind == "Pod" {
 		text += ", spec: {containers: [{name: c, image: i}]}"
@@ -31,14 +31,14 @@ func (l *looker) write(file, kind, name, label string) {
 	}
 }
 
-func (l *looker) remove(file string) {
+func (l *stepper) remove(file string) {
 	if err := os.Remove(filepath.Join(l.Paths[0], file)); err != nil {
 		l.t.Fatal(err)
 	}
 }
 
-// look returns each delivered object as NAME=LABEL.
-func (l *looker) look() (objects []string) {
+// step scans once, and returns each delivered object as NAME=LABEL.
+func (l *stepper) step() (objects []string) {
 	s := l.scan()
 	l.apply(s, l.objects)
 	l.accept(s)
@@ -49,47 +49,47 @@ func (l *looker) look() (objects []string) {
 }
 
 func TestAStreamOfDeletionsProlongsNoWait(t *testing.T) {
-	l := newLooker(t)
+	l := newStepper(t)
 	l.write("edited.yaml", "Pod", "edited", "old")
 	for i := range 10 {
 		l.write(fmt.Sprint(i, ".yaml"), "Pod", fmt.Sprint("p", i), "x")
 	}
-	l.look()
-	for look := range 50 {
-		if look%5 == 0 {
-			l.remove(fmt.Sprint(look/5, ".yaml"))
+	l.step()
+	for scan := range 50 {
+		if scan%5 == 0 {
+			l.remove(fmt.Sprint(scan/5, ".yaml"))
 		}
-		if look == 12 {
+		if scan == 12 {
 			l.write("edited.yaml", "Pod", "edited", "new")
 			l.write("settings.yaml", "ConfigMap", "settings", "x")
 			l.write("added.yaml", "Pod", "added", "x")
 		}
-		got := l.look()
-		// The added pod waits for the removal that began at look 10, and for no later one.
-		want := map[string]bool{"edited=new": look >= 12, "settings=x": look >= 12, "added=x": look >= 10+absence}
+		got := l.step()
+		// The added pod waits for the removal that began at scan 10, and for no later one.
+		want := map[string]bool{"edited=new": scan >= 12, "settings=x": scan >= 12, "added=x": scan >= 10+removalScans}
 		for i := range 10 {
-			want[fmt.Sprint("p", i, "=x")] = look < 5*i+absence
+			want[fmt.Sprint("p", i, "=x")] = scan < 5*i+removalScans
 		}
 		for object, present := range want {
 			if slices.Contains(got, object) != present {
-				t.Fatalf("look %d: %s should be there: %t; got %v", look, object, present, got)
+				t.Fatalf("scan %d: %s should be there: %t; got %v", scan, object, present, got)
 			}
 		}
 	}
 }
 
 func TestARenamedPodIsNeverDeliveredBesideItself(t *testing.T) {
-	l := newLooker(t)
+	l := newStepper(t)
 	l.write("a.yaml", "Pod", "old", "x")
-	l.look()
+	l.step()
 	l.write("a.yaml", "Pod", "new", "x")
-	for look := range absence + 1 {
+	for scan := range removalScans + 1 {
 		want := "old=x"
-		if look == absence {
+		if scan == removalScans {
 			want = "new=x"
 		}
-		if got := l.look(); !slices.Equal(got, []string{want}) {
-			t.Fatalf("look %d: got %v, want %s", look, got, want)
+		if got := l.step(); !slices.Equal(got, []string{want}) {
+			t.Fatalf("scan %d: got %v, want %s", scan, got, want)
 		}
 	}
 }
@@ -100,10 +100,10 @@ func TestASaveThatNeverEndsHoldsUpNothingElse(t *testing.T) {
 		for _, wantSaving := range []bool{true, true, false} {
 			s := l.newScanner()
 			s.noteSaving("endless.yaml")
-			if l.savingSince = s.savingSince; s.Saving != wantSaving || !s.Unsound("endless.yaml") || len(s.Problems) == 0 != wantSaving {
+			if l.savingSince = s.savingSince; s.Saving != wantSaving || !s.Incomplete("endless.yaml") || len(s.Problems) == 0 != wantSaving {
 				t.Errorf("got %+v", s.Snapshot)
 			}
-			time.Sleep(patience * 2 / 3)
+			time.Sleep(saveTimeout * 2 / 3)
 		}
 	})
 }

@@ -2,7 +2,7 @@
 // holds the source of static pods.
 //
 // A file on disk is not always what its author means: it may be half written,
-// briefly absent, mistyped or a backup. So nothing that a file held is removed
+// briefly absent, mistyped or a backup. So nothing that a file defined is removed
 // while that file is empty, unreadable or invalid, and a removal counts only once
 // it has lasted.
 package files
@@ -21,9 +21,9 @@ const Stdin = "-"
 
 const stdinName = "<stdin>"
 
-// patience is how long after its last write a file that is still open counts as
+// saveTimeout is how long after its last write a file that is still open counts as
 // being saved, and how long other files wait for one that is.
-const patience = 10 * time.Second
+const saveTimeout = 10 * time.Second
 
 // Loader reads a set of paths, again and again. It is not safe for concurrent use.
 type Loader struct {
@@ -32,7 +32,7 @@ type Loader struct {
 	Paths   []string
 	Input   io.Reader
 	Options manifest.Options
-	// Rescan is how often Watch looks without an event, for file systems that
+	// Rescan is how often Watch scans without an event, for file systems that
 	// raise none. Zero means never.
 	Rescan time.Duration
 
@@ -40,14 +40,14 @@ type Loader struct {
 	objects map[manifest.Key]*manifest.Object
 	// savingSince has when each file that is being written was first seen so.
 	savingSince map[string]time.Time
-	// homes has the file of each object that was in use before the first load.
-	homes map[manifest.Key]string
+	// lastFiles has the file of each object that was in use before the first load.
+	lastFiles map[manifest.Key]string
 }
 
 // Snapshot is what the paths hold at one moment.
 type Snapshot struct {
 	// Objects holds each key once. With them are the last good objects of files
-	// that are now unsound. An object of an unchanged file stays the same pointer.
+	// that are now incomplete. An object of an unchanged file stays the same pointer.
 	Objects  []*manifest.Object
 	Problems manifest.Problems
 	// Missing holds those of the paths that do not exist.
@@ -55,17 +55,17 @@ type Snapshot struct {
 	// Saving means that a file is being written. Another snapshot will follow.
 	Saving bool
 
-	unsound map[string]bool
+	incomplete map[string]bool
 	// read has the base names of the files that count as manifests, and overdue of those
 	// that have been written to for so long that nothing waits for them any more.
 	read, overdue map[string]bool
 }
 
-// Unsound reports whether a file, or its directory, could not be read in full.
+// Incomplete reports whether a file, or its directory, could not be read in full.
 // Whatever came from it earlier is still wanted.
-func (s *Snapshot) Unsound(file string) bool {
+func (s *Snapshot) Incomplete(file string) bool {
 	file = absolute(file)
-	return s.unsound[file] || s.unsound[filepath.Dir(file)]
+	return s.incomplete[file] || s.incomplete[filepath.Dir(file)]
 }
 
 func absolute(path string) string {
@@ -78,18 +78,18 @@ func absolute(path string) string {
 // Prefer says which file an object came from in an earlier process, so that a
 // second file with the same object does not take over at a restart.
 func (l *Loader) Prefer(key manifest.Key, file string) {
-	if l.homes == nil {
-		l.homes = map[manifest.Key]string{}
+	if l.lastFiles == nil {
+		l.lastFiles = map[manifest.Key]string{}
 	}
-	l.homes[key] = file
+	l.lastFiles[key] = file
 }
 
 // Load reads the paths, once any save in progress has ended.
 func (l *Loader) Load() *Snapshot {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(saveTimeout)
 	s := l.scan()
 	for s.Saving && time.Now().Before(deadline) {
-		time.Sleep(settle)
+		time.Sleep(settleTime)
 		s = l.scan()
 	}
 	l.accept(s)
@@ -103,5 +103,5 @@ func (l *Loader) accept(s *Snapshot) {
 		l.objects[object.Key] = object
 		l.Prefer(object.Key, absolute(object.File))
 	}
-	maps.DeleteFunc(l.homes, func(key manifest.Key, file string) bool { return l.objects[key] == nil && !s.Unsound(file) })
+	maps.DeleteFunc(l.lastFiles, func(key manifest.Key, file string) bool { return l.objects[key] == nil && !s.Incomplete(file) })
 }

@@ -21,7 +21,7 @@ const (
 	noteDelay = 2 * time.Second
 	// busyPause is taken when a file that is no manifest is written again and again. The
 	// kernel merges repeats of an event that nobody has read.
-	busyPause = settle / 2
+	busyPause = settleTime / 2
 )
 
 // notifier wakes its caller when what some paths lead to may have changed.
@@ -100,7 +100,7 @@ func (n *notifier) trace(path string) (string, error) {
 		if err := n.watch(dir); err != nil {
 			return "", err
 		}
-		// It is looked at again, in case it appeared just before the watch.
+		// It is checked again, in case it appeared just before the watch.
 		if target, err := os.Readlink(name); err == nil {
 			links++
 			rest = append(strings.Split(target, "/"), rest...)
@@ -124,7 +124,7 @@ func (n *notifier) watch(dir string) error {
 	return n.watcher.Add(dir)
 }
 
-// wait returns once it is time to look: a moment after an event, or after the
+// wait returns once it is time to scan: a moment after an event, or after the
 // limit if that is not zero. It returns false if the context ended.
 func (n *notifier) wait(ctx context.Context, limit time.Duration) bool {
 	var events <-chan fsnotify.Event
@@ -136,7 +136,7 @@ func (n *notifier) wait(ctx context.Context, limit time.Duration) bool {
 	if limit > 0 {
 		expired = time.After(limit)
 	}
-	// changed is set once a look is certain. Until then, unknown files may call for one.
+	// changed is set once a scan is certain. Until then, unknown files may call for one.
 	changed, unknown := false, map[string]bool{}
 	for previous := (fsnotify.Event{}); ; {
 		select {
@@ -154,37 +154,37 @@ func (n *notifier) wait(ctx context.Context, limit time.Duration) bool {
 		case <-failures: //nolint:errcheck // Whatever it is, events may have been lost.
 			changed = true
 		case event := <-events:
-			bearing := n.bearingOf(event)
-			changed = changed || bearing == onManifest
-			if bearing == onUnknownFile {
+			subject := n.subjectOf(event)
+			changed = changed || subject == onManifest
+			if subject == onUnknownFile {
 				unknown[event.Name] = true
 			}
-			if bearing != onNothing && event.Op != fsnotify.Write && noted == nil {
+			if subject != onNothing && event.Op != fsnotify.Write && noted == nil {
 				noted = time.After(noteDelay)
 			}
-			if bearing != onManifest && event == previous {
+			if subject != onManifest && event == previous {
 				wait.For(ctx, busyPause)
 			}
 			previous = event
 		}
 		if settled == nil && (changed || len(unknown) > 0) {
-			settled = time.After(settle)
+			settled = time.After(settleTime)
 		}
 	}
 }
 
-// bearing is what an event is about.
-type bearing int
+// subject is what an event is about.
+type subject int
 
 const (
-	onNothing bearing = iota
+	onNothing subject = iota
 	onIgnoredFile
 	// onUnknownFile is for a file that only its content can make a manifest.
 	onUnknownFile
 	onManifest
 )
 
-func (n *notifier) bearingOf(event fsnotify.Event) bearing {
+func (n *notifier) subjectOf(event fsnotify.Event) subject {
 	name := filepath.Clean(event.Name)
 	switch base := filepath.Base(name); {
 	case n.polled[base] && event.Op == fsnotify.Write:

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// wakes reports whether a change makes a notifier call for a look before its first note is due.
+// wakes reports whether a change makes a notifier call for a scan before its first note is due.
 func wakes(t *testing.T, dir string, change func()) bool {
 	var n notifier
 	defer n.close()
@@ -62,7 +62,7 @@ func TestAnOtherFileThatBecomesAManifestCallsForALook(t *testing.T) {
 	}
 }
 
-// BenchmarkScan compares a look at a directory beside a small and a large file that is no manifest.
+// BenchmarkScan compares a scan of a directory beside a small and a large file that is no manifest.
 func BenchmarkScan(b *testing.B) {
 	for name, size := range map[string]int{"beside 64 kB": 64 << 10, "beside 5 MB": 5 << 20} {
 		b.Run(name, func(b *testing.B) {

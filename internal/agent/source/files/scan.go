@@ -21,8 +21,8 @@ type parsedFile struct {
 	once     bool
 	objects  []*manifest.Object
 	problems manifest.Problems
-	// unsound means that the objects may be fewer than the author meant.
-	unsound bool
+	// incomplete means that the objects may be fewer than the author meant.
+	incomplete bool
 }
 
 // scanner makes one snapshot.
@@ -34,14 +34,14 @@ type scanner struct {
 }
 
 func (l *Loader) newScanner() scanner {
-	snapshot := &Snapshot{unsound: map[string]bool{}, read: map[string]bool{}, overdue: map[string]bool{}}
+	snapshot := &Snapshot{incomplete: map[string]bool{}, read: map[string]bool{}, overdue: map[string]bool{}}
 	return scanner{snapshot, l, map[string]*parsedFile{}, map[string]time.Time{}}
 }
 
 func (l *Loader) scan() *Snapshot {
 	s := l.newScanner()
 	for _, path := range l.Paths {
-		s.path(path)
+		s.scanPath(path)
 	}
 	l.parsed, l.savingSince = s.parsed, s.savingSince
 	s.keepLastGood()
@@ -49,33 +49,33 @@ func (l *Loader) scan() *Snapshot {
 	return s.Snapshot
 }
 
-func (s *scanner) path(path string) {
+func (s *scanner) scanPath(path string) {
 	if earlier := s.loader.parsed[absolute(path)]; earlier != nil && earlier.once {
 		s.use(path, earlier)
 		return
 	}
 	if path == Stdin {
-		s.stream(path, stdinName, s.loader.Input)
+		s.readStream(path, stdinName, s.loader.Input)
 		return
 	}
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
 		s.Missing = append(s.Missing, path)
 	case err != nil:
-		s.failed(path, err)
+		s.reportUnreadable(path, err)
 	case info.IsDir():
-		s.directory(path)
+		s.scanDirectory(path)
 	case info.Mode().IsRegular() || s.loader.Options.Static:
-		s.file(path, true)
+		s.scanFile(path, true)
 	default:
-		s.pipe(path)
+		s.readPipe(path)
 	}
 }
 
-func (s *scanner) directory(dir string) {
+func (s *scanner) scanDirectory(dir string) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		s.failed(dir, err)
+		s.reportUnreadable(dir, err)
 		return
 	}
 	for _, entry := range entries {
@@ -93,29 +93,32 @@ func (s *scanner) directory(dir string) {
 				s.report(manifest.Warning, path, "ignored: a link to nothing")
 			}
 		case err != nil:
-			s.failed(path, err)
+			s.reportUnreadable(path, err)
 		case !info.Mode().IsRegular():
 			s.report(manifest.Note, path, "ignored: not a regular file")
 		default:
-			s.file(path, HasManifestExtension(path))
+			s.scanFile(path, HasManifestExtension(path))
 		}
 	}
 }
 
-// file reads a regular file. One that need not be a manifest is ignored unless it
+// scanFile reads a regular file. One that need not be a manifest is ignored unless it
 // looks like one.
-func (s *scanner) file(path string, mustBeManifest bool) {
+func (s *scanner) scanFile(path string, mustBeManifest bool) {
 	earlier := s.loader.parsed[absolute(path)]
 	if !mustBeManifest && earlier == nil && isOtherFile(path) {
-		s.unsound[absolute(path)] = true
+		s.incomplete[absolute(path)] = true
 		s.report(manifest.Note, path, "ignored: not a manifest")
 		return
 	}
 	s.read[filepath.Base(path)] = true
-	switch content, saving, err := readFile(path); {
-	case errors.Is(err, fs.ErrNotExist):
+	content, saving, err := readFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	switch {
 	case err != nil:
-		s.failed(path, err)
+		s.reportUnreadable(path, err)
 	case saving:
 		s.noteSaving(path)
 		if earlier != nil {
@@ -130,8 +133,8 @@ func (s *scanner) file(path string, mustBeManifest bool) {
 
 func (s *scanner) noteSaving(path string) {
 	since := cmp.Or(s.loader.savingSince[absolute(path)], time.Now())
-	s.savingSince[absolute(path)], s.unsound[absolute(path)] = since, true
-	if time.Since(since) <= patience {
+	s.savingSince[absolute(path)], s.incomplete[absolute(path)] = since, true
+	if time.Since(since) <= saveTimeout {
 		s.Saving = true
 		return
 	}
@@ -139,7 +142,7 @@ func (s *scanner) noteSaving(path string) {
 	s.report(manifest.Warning, path, "is still being written; it is read once that ends")
 }
 
-// headSize is how much of a file is looked at to tell whether it is meant as a manifest.
+// headSize is how much of a file is read to tell whether it is meant as a manifest.
 const headSize = 64 << 10
 
 // isOtherFile reports whether a file can be read, and does not start like a manifest.
@@ -154,7 +157,7 @@ func isOtherFile(path string) bool {
 }
 
 func readFile(path string) (content []byte, saving bool, err error) {
-	// Not to block, should the file have become a pipe.
+	// O_NONBLOCK keeps this from blocking if the file has become a pipe.
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, false, err
@@ -179,39 +182,39 @@ func readFile(path string) (content []byte, saving bool, err error) {
 	return content, changed || open && isRecent(after), nil
 }
 
-func isRecent(info fs.FileInfo) bool { return time.Since(info.ModTime()).Abs() < patience }
+func isRecent(info fs.FileInfo) bool { return time.Since(info.ModTime()).Abs() < saveTimeout }
 
-func (s *scanner) pipe(path string) {
+func (s *scanner) readPipe(path string) {
 	f, err := os.Open(path)
 	if err != nil {
-		s.failed(path, err)
+		s.reportUnreadable(path, err)
 		return
 	}
 	defer f.Close()
-	s.stream(path, path, f)
+	s.readStream(path, path, f)
 }
 
-func (s *scanner) stream(path, name string, r io.Reader) {
+func (s *scanner) readStream(path, name string, r io.Reader) {
 	if s.parsed[absolute(path)] != nil {
 		return
 	}
 	content, err := io.ReadAll(io.LimitReader(r, manifest.MaxSize+1))
 	if err != nil {
-		s.failed(name, err)
+		s.reportUnreadable(name, err)
 		return
 	}
 	parsed := s.parse(name, content)
 	parsed.once = true
-	s.unsound[absolute(name)] = parsed.unsound
+	s.incomplete[absolute(name)] = parsed.incomplete
 	s.use(path, parsed)
 }
 
 func (s *scanner) parse(name string, content []byte) *parsedFile {
 	parsed := &parsedFile{sum: sha256.Sum256(content)}
 	parsed.objects, parsed.problems = manifest.Read(name, content, s.loader.Options)
-	parsed.unsound = parsed.problems.Count(manifest.Error) > 0
+	parsed.incomplete = parsed.problems.Count(manifest.Error) > 0
 	if len(parsed.objects) == 0 && manifest.Blank(content) {
-		parsed.unsound = true
+		parsed.incomplete = true
 		parsed.problems = manifest.Problems{{Severity: manifest.Warning, File: name, Cause: "empty, which changes nothing; to stop what a file held, delete it"}}
 	}
 	return parsed
@@ -223,7 +226,7 @@ func (s *scanner) use(path string, parsed *parsedFile) {
 		return // It was named twice.
 	}
 	s.parsed[path] = parsed
-	s.unsound[path] = s.unsound[path] || parsed.unsound
+	s.incomplete[path] = s.incomplete[path] || parsed.incomplete
 	s.Objects = append(s.Objects, parsed.objects...)
 	s.Problems = append(s.Problems, parsed.problems...)
 }
@@ -232,15 +235,15 @@ func (s *scanner) report(severity manifest.Severity, path, cause string) {
 	s.Problems = append(s.Problems, manifest.Problem{Severity: severity, File: path, Cause: cause})
 }
 
-func (s *scanner) failed(path string, err error) {
+func (s *scanner) reportUnreadable(path string, err error) {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	s.unsound[absolute(path)] = true
+	s.incomplete[absolute(path)] = true
 	s.report(manifest.Error, path, fmt.Sprintf("cannot be read: %v", err))
 }
 
-// keepLastGood adds the earlier objects that unsound files no longer yield.
+// keepLastGood adds the earlier objects that incomplete files no longer yield.
 func (s *scanner) keepLastGood() {
 	type place struct {
 		key  manifest.Key
@@ -252,7 +255,7 @@ func (s *scanner) keepLastGood() {
 	}
 	fresh := len(s.Objects)
 	for key, object := range s.loader.objects {
-		if s.Unsound(object.File) && !present[place{key, object.File}] {
+		if s.Incomplete(object.File) && !present[place{key, object.File}] {
 			s.Objects = append(s.Objects, object)
 		}
 	}
@@ -263,7 +266,7 @@ func (s *scanner) keepLastGood() {
 // last, or else that of the shortest file name, since copies have longer ones.
 func (s *scanner) dropDuplicates() {
 	rank := func(o *manifest.Object) int {
-		if s.loader.homes[o.Key] == absolute(o.File) {
+		if s.loader.lastFiles[o.Key] == absolute(o.File) {
 			return 0
 		}
 		return len(filepath.Base(o.File))
@@ -282,9 +285,9 @@ func (s *scanner) dropDuplicates() {
 		s.Problems = append(s.Problems, object.Problemf(manifest.Error, "metadata.name", "already defined at %s:%d", winner.File, winner.Line))
 		return true
 	})
-	// After a restart the last good object is not at hand, but its name is still taken.
+	// After a restart the last good object is not in memory, but its name is still taken.
 	s.Objects = slices.DeleteFunc(s.Objects, func(object *manifest.Object) bool {
-		home := s.loader.homes[object.Key]
-		return s.loader.objects[object.Key] == nil && home != "" && home != absolute(object.File) && s.Unsound(home)
+		lastFile := s.loader.lastFiles[object.Key]
+		return s.loader.objects[object.Key] == nil && lastFile != "" && lastFile != absolute(object.File) && s.Incomplete(lastFile)
 	})
 }

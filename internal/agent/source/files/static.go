@@ -27,10 +27,8 @@ const (
 	ContentAnnotation = "keelet.io/content"
 )
 
-// The kubelet's annotations on static pods.
-const (
-	hashAnnotation = "kubernetes.io/config.hash"
-)
+// hashAnnotation is where the kubelet repeats a static pod's UID.
+const hashAnnotation = "kubernetes.io/config.hash"
 
 // StaticConfig configures the source of static pods.
 type StaticConfig struct {
@@ -103,7 +101,7 @@ func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Si
 	}
 	var pods []*v1.Pod
 	uids := map[types.UID]*manifest.Object{}
-	for _, object := range s.incumbentsFirst(snapshot.Objects) {
+	for _, object := range s.runningFirst(snapshot.Objects) {
 		pod := s.build(object)
 		earlier := Named(s.pods, pod)
 		if problem, bad := s.conflict(object, pod, uids); bad {
@@ -125,7 +123,7 @@ func (s *Static) deliver(ctx context.Context, snapshot *Snapshot, sink source.Si
 		pods = append(pods, pod)
 	}
 	for _, pod := range s.pods {
-		if snapshot.Unsound(pod.Annotations[FileAnnotation]) && Named(pods, pod) == nil && uids[pod.UID] == nil {
+		if snapshot.Incomplete(pod.Annotations[FileAnnotation]) && Named(pods, pod) == nil && uids[pod.UID] == nil {
 			pods = append(pods, pod)
 		}
 	}
@@ -145,17 +143,17 @@ func (s *Static) inheritedWithoutManifest(snapshot *Snapshot) (types.NamespacedN
 	return types.NamespacedName{}, false
 }
 
-// incumbentsFirst lets a running pod keep a UID that a second manifest claims.
-func (s *Static) incumbentsFirst(objects []*manifest.Object) []*manifest.Object {
-	var incumbents, others []*manifest.Object
+// runningFirst lets a running pod keep a UID that a second manifest also asks for.
+func (s *Static) runningFirst(objects []*manifest.Object) []*manifest.Object {
+	var running, others []*manifest.Object
 	for _, o := range objects {
 		if slices.ContainsFunc(s.pods, func(p *v1.Pod) bool { return p.UID == o.Value.GetUID() && p.Name == o.Name+s.suffix() }) {
-			incumbents = append(incumbents, o)
+			running = append(running, o)
 		} else {
 			others = append(others, o)
 		}
 	}
-	return append(incumbents, others...)
+	return append(running, others...)
 }
 
 // conflict finds what is wrong with a pod only on this node, or beside the others.

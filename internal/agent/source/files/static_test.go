@@ -30,8 +30,8 @@ type node struct {
 	stop func()
 	// inherited is for the next start.
 	inherited map[types.NamespacedName]types.UID
-	// held is the UID of a pod that has outlived its record.
-	held types.UID
+	// unrecorded is the UID of a pod that has outlived its record.
+	unrecorded types.UID
 
 	mu    sync.Mutex
 	pods  []*v1.Pod
@@ -91,7 +91,7 @@ func (n *node) start() {
 	n.lists = 0
 	static := files.NewStatic(files.StaticConfig{
 		Path: n.dir, NodeName: "Node1", Inherited: n.inherited, Log: slog.New(slog.NewTextHandler(n, nil)),
-		Started: func(uid types.UID) bool { return uid == n.held },
+		Started: func(uid types.UID) bool { return uid == n.unrecorded },
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -250,7 +250,7 @@ func TestAnEditorsRenameIsNotADeletion(t *testing.T) {
 	n.write("a.yaml", pod("a", "v1"))
 	n.start()
 	n.must(os.Rename(n.path("a.yaml"), n.path("a.yaml~")))
-	time.Sleep(200 * time.Millisecond) // Long enough for the source to look.
+	time.Sleep(200 * time.Millisecond) // Long enough for the source to scan.
 	n.write("a.yaml", pod("a", "v1")+"---\n"+pod("b", "v1"))
 	n.expect("a=v1 b=v1")
 }
@@ -325,6 +325,6 @@ func TestAPodThatHasItsFingerprintForAUIDKeepsIt(t *testing.T) {
 			t.Errorf("with %d records the UID is %s", len(recorded), uid)
 		}
 		n.stop()
-		n.held = fingerprint
+		n.unrecorded = fingerprint
 	}
 }

@@ -71,8 +71,10 @@ func (u *URL) Run(ctx context.Context, sink source.Sink) error {
 	var last []byte
 	for {
 		body, err := u.config.fetch(ctx)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // An interrupted fetch is no fault of the URL.
+		}
 		switch {
-		case ctx.Err() != nil: // An interrupted fetch is no fault of the URL. The wait ends the loop.
 		case err != nil:
 			last = nil
 			u.static.log(ctx, manifest.Problems{{Severity: manifest.Error, File: urlName, Cause: err.Error()}})
@@ -84,7 +86,7 @@ func (u *URL) Run(ctx context.Context, sink source.Sink) error {
 				u.static.deliver(ctx, snapshot, sink)
 			}
 		}
-		if !wait.For(ctx, cmp.Or(u.config.Period, time.Second)) {
+		if live := wait.For(ctx, cmp.Or(u.config.Period, time.Second)); !live {
 			return nil
 		}
 	}

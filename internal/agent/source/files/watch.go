@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	// settle is the pause between an event and the look, which lets the steps of
+	// settleTime is the pause between an event and the scan, which lets the steps of
 	// an ordinary save pass.
-	settle = 100 * time.Millisecond
-	// slowSave is how often a file is tried that has been written to for longer than patience.
-	slowSave = time.Second
-	// fallback is how often the paths are read if they cannot be watched.
-	fallback = 2 * time.Second
+	settleTime = 100 * time.Millisecond
+	// slowSavePeriod is how often a file is tried that has been written to for longer than saveTimeout.
+	slowSavePeriod = time.Second
+	// fallbackPeriod is how often the paths are read if they cannot be watched.
+	fallbackPeriod = 2 * time.Second
 )
 
 // Watch calls changed with a first snapshot at once, and then whenever the paths
@@ -25,23 +25,24 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 	var notifier notifier
 	defer notifier.close()
 	var last *Snapshot
-	var held holds
+	var debounce debouncer
 	for {
 		// Watching comes first, so that no change falls between the two.
 		watchErr := notifier.follow(l.Paths)
 		s := l.scan()
 		next := l.Rescan
 		if watchErr != nil {
-			next = fallback
+			next = fallbackPeriod
 			s.Problems = append(s.Problems, manifest.Problem{
 				Severity: manifest.Warning,
-				Cause:    fmt.Sprintf("cannot watch the manifests, so they are read every %v: %v", fallback, watchErr),
+				Cause:    fmt.Sprintf("cannot watch the manifests, so they are read every %v: %v", fallbackPeriod, watchErr),
 			})
 		}
-		if holding := held.apply(s, l.objects); holding || s.Saving {
-			next = settle
+		delaying := debounce.apply(s, l.objects)
+		if delaying || s.Saving {
+			next = settleTime
 		} else if len(s.overdue) > 0 {
-			next = slowSave
+			next = slowSavePeriod
 		}
 		notifier.read, notifier.polled = s.read, s.overdue
 		if !s.same(last) {
@@ -49,7 +50,7 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 			last = s
 			changed(s)
 		}
-		if !notifier.wait(ctx, next) {
+		if live := notifier.wait(ctx, next); !live {
 			return
 		}
 	}
