@@ -261,7 +261,7 @@ func TestErrorsNameFileFieldAndCause(t *testing.T) {
 		"fileCheckFrequency: -1s":                    "etc/k.yaml: fileCheckFrequency: want a positive duration, not -1s",
 		"tlsCertFile: /a.crt":                        "etc/k.yaml: tlsCertFile: needs tlsPrivateKeyFile too",
 		"port: 70000\ncgroupDriver: none":            "etc/k.yaml: port: want a number from 1 to 65535, not 70000\n" + `etc/k.yaml: cgroupDriver: want cgroupfs or systemd, not "none"`,
-		"port: 1\n\tmaxPods: 2":                      "etc/k.yaml: line 4: found a tab character that violates indentation",
+		"port: 1\n\tmaxPods: 2":                      "etc/k.yaml: line 4: invalid YAML: found a tab character that violates indentation; indent with spaces, not tabs",
 		"kind: Pod":                                  `etc/k.yaml: kind: want KubeletConfiguration, not "Pod"`,
 		"--config=absent":                            "absent: no such file or directory",
 		"--config=" + os.DevNull:                     os.DevNull + ": empty; want a KubeletConfiguration",

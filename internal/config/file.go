@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -9,10 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"strings"
 
-	yamlv2 "go.yaml.in/yaml/v2"
-	"sigs.k8s.io/yaml"
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
 const (
@@ -35,33 +32,20 @@ func (l *loader) parse(path string) (fields map[string]json.RawMessage, _ error)
 		return nil, errors.New("larger than 1 MiB")
 	}
 
-	var documents []any
-	for decoder := yamlv2.NewDecoder(bytes.NewReader(data)); ; {
-		var document any
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, syntaxError(err)
-		}
-		if document != nil {
-			documents = append(documents, document)
-		}
+	documents, err := yaml.Documents(data)
+	if err != nil {
+		return nil, err
 	}
 	if len(documents) == 0 {
 		return nil, errors.New("empty; want a " + kind)
 	} else if len(documents) > 1 {
 		l.warn("%s: only the first of %d documents is read", path, len(documents))
 	}
-	if repeats, ok := errors.AsType[*yamlv2.TypeError](yamlv2.UnmarshalStrict(data, new(any))); ok {
-		for _, repeat := range repeats.Errors {
-			l.warn("%s: %s; the last value counts", path, repeat)
-		}
+	for _, repeat := range documents[0].Repeats() {
+		l.warn("%s: %s; the last value counts", path, repeat)
 	}
 
-	if data, err = yamlv2.Marshal(documents[0]); err == nil {
-		data, err = yaml.YAMLToJSON(data)
-	}
-	if err != nil {
+	if data, err = json.Marshal(documents[0]); err != nil {
 		return nil, err
 	}
 	if json.Unmarshal(data, &fields) != nil {
@@ -75,15 +59,6 @@ func (l *loader) parse(path string) (fields map[string]json.RawMessage, _ error)
 		delete(fields, name)
 	}
 	return fields, nil
-}
-
-// syntaxError adds the likely cause to the parser's least helpful message.
-func syntaxError(err error) error {
-	text := strings.TrimPrefix(err.Error(), "yaml: ")
-	if strings.HasSuffix(text, "cannot start any token") {
-		text += "; look for a tab in the indentation, or a value that starts with `, @ or %"
-	}
-	return errors.New(text)
 }
 
 // withoutPath is for messages that name the path themselves.

@@ -15,12 +15,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
 // decode fills an API type from a tree. Unlike encoding/json it goes on after an
 // error, and notes the line of every field.
-func (c *checker) decode(n *node, into reflect.Value, at path) {
-	if n.shape == null {
+func (c *checker) decode(n *yaml.Node, into reflect.Value, at path) {
+	if n.Shape == yaml.Null {
 		return
 	}
 	switch target := into.Addr().Interface().(type) {
@@ -30,8 +32,8 @@ func (c *checker) decode(n *node, into reflect.Value, at path) {
 		c.decodeQuantity(n, target, at)
 		return
 	case *intstr.IntOrString:
-		if n.shape == text {
-			*target = intstr.FromString(n.scalar)
+		if n.Shape == yaml.String {
+			*target = intstr.FromString(n.Scalar)
 		} else {
 			c.decode(n, reflect.ValueOf(&target.IntVal).Elem(), at)
 		}
@@ -51,12 +53,12 @@ func (c *checker) decode(n *node, into reflect.Value, at path) {
 	case reflect.Slice:
 		c.decodeSlice(n, into, at)
 	case reflect.String:
-		if c.expect(n, text, at) {
-			into.SetString(n.scalar)
+		if c.expect(n, yaml.String, at) {
+			into.SetString(n.Scalar)
 		}
 	case reflect.Bool:
-		if c.expect(n, boolean, at) {
-			into.SetBool(n.scalar == "true")
+		if c.expect(n, yaml.Boolean, at) {
+			into.SetBool(n.Scalar == "true")
 		}
 	case reflect.Int32, reflect.Int64:
 		c.decodeInt(n, into, at)
@@ -65,31 +67,31 @@ func (c *checker) decode(n *node, into reflect.Value, at path) {
 	}
 }
 
-func (c *checker) expect(n *node, want shape, at path) bool {
-	if n.shape == want {
+func (c *checker) expect(n *yaml.Node, want yaml.Shape, at path) bool {
+	if n.Shape == want {
 		return true
 	}
 	hint := ""
-	switch scalar := n.shape != list && n.shape != mapping; {
-	case want == text && scalar:
+	switch scalar := n.Shape != yaml.List && n.Shape != yaml.Mapping; {
+	case want == yaml.String && scalar:
 		hint = ": put it in quotes"
-	case n.shape == text && (want == number || want == boolean):
-		if unquoted, _ := resolve(n.scalar); unquoted == want {
+	case n.Shape == yaml.String && (want == yaml.Number || want == yaml.Boolean):
+		if unquoted, _ := yaml.Resolve(n.Scalar); unquoted == want {
 			hint = ": remove the quotes"
 		}
-	case want == list && n.shape == mapping:
+	case want == yaml.List && n.Shape == yaml.Mapping:
 		hint = `: start each item with "- "`
 	}
-	c.rejectf(at, "must be %s, not %s%s", want, n.shape, hint)
+	c.rejectf(at, "must be %s, not %s%s", want, n.Shape, hint)
 	return false
 }
 
-func (c *checker) decodeInt(n *node, into reflect.Value, at path) {
-	if !c.expect(n, number, at) {
+func (c *checker) decodeInt(n *yaml.Node, into reflect.Value, at path) {
+	if !c.expect(n, yaml.Number, at) {
 		return
 	}
-	whole, err := strconv.ParseInt(n.scalar, 10, 64)
-	if f, _ := strconv.ParseFloat(n.scalar, 64); err != nil && f == math.Trunc(f) && math.Abs(f) < 1<<53 {
+	whole, err := strconv.ParseInt(n.Scalar, 10, 64)
+	if f, _ := strconv.ParseFloat(n.Scalar, 64); err != nil && f == math.Trunc(f) && math.Abs(f) < 1<<53 {
 		whole, err = int64(f), nil
 	}
 	if err != nil || into.OverflowInt(whole) {
@@ -102,27 +104,27 @@ func (c *checker) decodeInt(n *node, into reflect.Value, at path) {
 // Arithmetic on a quantity takes time in proportion to its exponent.
 var vastQuantity = regexp.MustCompile(`[eE][-+]?\d{3}|.{65}`)
 
-func (c *checker) decodeQuantity(n *node, into *resource.Quantity, at path) {
-	if n.shape != number && !c.expect(n, text, at) {
+func (c *checker) decodeQuantity(n *yaml.Node, into *resource.Quantity, at path) {
+	if n.Shape != yaml.Number && !c.expect(n, yaml.String, at) {
 		return
 	}
-	if vastQuantity.MatchString(n.scalar) {
+	if vastQuantity.MatchString(n.Scalar) {
 		c.rejectf(at, "the quantity is out of range")
 		return
 	}
-	quantity, err := resource.ParseQuantity(strings.TrimSpace(n.scalar))
+	quantity, err := resource.ParseQuantity(strings.TrimSpace(n.Scalar))
 	if err != nil {
-		c.rejectf(at, "%s is not a quantity such as 250m, 2 or 64Mi", c.quote(n.scalar))
+		c.rejectf(at, "%s is not a quantity such as 250m, 2 or 64Mi", c.quote(n.Scalar))
 		return
 	}
 	*into = quantity
 }
 
-func (c *checker) decodeBytes(n *node, into *[]byte, at path) {
-	if !c.expect(n, text, at) {
+func (c *checker) decodeBytes(n *yaml.Node, into *[]byte, at path) {
+	if !c.expect(n, yaml.String, at) {
 		return
 	}
-	data, err := base64.StdEncoding.DecodeString(n.scalar)
+	data, err := base64.StdEncoding.DecodeString(n.Scalar)
 	if err != nil {
 		c.rejectf(at, "must be base64; plain text belongs in a Secret's stringData or a ConfigMap's data")
 		return
@@ -130,68 +132,68 @@ func (c *checker) decodeBytes(n *node, into *[]byte, at path) {
 	*into = data
 }
 
-func (c *checker) decodeSlice(n *node, into reflect.Value, at path) {
-	if !c.expect(n, list, at) || len(n.items) == 0 {
+func (c *checker) decodeSlice(n *yaml.Node, into reflect.Value, at path) {
+	if !c.expect(n, yaml.List, at) || len(n.Items) == 0 {
 		return
 	}
-	if len(n.items) > MaxItems {
+	if len(n.Items) > MaxItems {
 		c.rejectf(at, "longer than the limit of %d items", MaxItems)
 		return
 	}
-	into.Set(reflect.MakeSlice(into.Type(), len(n.items), len(n.items)))
-	for i, item := range n.items {
-		c.object.lines[string(at.index(i))] = item.line
+	into.Set(reflect.MakeSlice(into.Type(), len(n.Items), len(n.Items)))
+	for i, item := range n.Items {
+		c.object.lines[string(at.index(i))] = item.Line
 		c.decode(item, into.Index(i), at.index(i))
 	}
 }
 
-func (c *checker) decodeMap(n *node, into reflect.Value, at path) {
-	if !c.expect(n, mapping, at) || len(n.members) == 0 {
+func (c *checker) decodeMap(n *yaml.Node, into reflect.Value, at path) {
+	if !c.expect(n, yaml.Mapping, at) || len(n.Members) == 0 {
 		return
 	}
 	into.Set(reflect.MakeMap(into.Type()))
 	for _, m := range c.distinct(n, at.key) {
 		value := reflect.New(into.Type().Elem()).Elem()
-		c.decode(m.value, value, at.key(m.key))
-		into.SetMapIndex(reflect.ValueOf(m.key).Convert(into.Type().Key()), value)
+		c.decode(m.Value, value, at.key(m.Key))
+		into.SetMapIndex(reflect.ValueOf(m.Key).Convert(into.Type().Key()), value)
 	}
 }
 
-func (c *checker) decodeStruct(n *node, into reflect.Value, at path) {
-	if !c.expect(n, mapping, at) {
+func (c *checker) decodeStruct(n *yaml.Node, into reflect.Value, at path) {
+	if !c.expect(n, yaml.Mapping, at) {
 		return
 	}
 	fields := jsonFields(into)
 	for _, m := range c.distinct(n, at.field) {
-		field, known := fields[m.key]
+		field, known := fields[m.Key]
 		switch {
 		case !known:
-			c.unknownField(m.key, maps.Keys(fields), at)
-		case m.key != "status": // A saved status is dropped unread.
-			c.decode(m.value, field, at.field(m.key))
+			c.unknownField(m.Key, maps.Keys(fields), at)
+		case m.Key != "status": // A saved status is dropped unread.
+			c.decode(m.Value, field, at.field(m.Key))
 		}
 	}
 }
 
 // distinct notes each key's line, reports repeats, and keeps the last of each.
-func (c *checker) distinct(n *node, pathOf func(string) path) []member {
-	last := make(map[string]int, len(n.members))
-	for i, m := range n.members {
-		if len(m.key) > MaxKeySize {
-			c.object.lines[string(pathOf(hiddenKey))] = m.line
+func (c *checker) distinct(n *yaml.Node, pathOf func(string) path) []yaml.Member {
+	last := make(map[string]int, len(n.Members))
+	for i, m := range n.Members {
+		if len(m.Key) > MaxKeySize {
+			c.object.lines[string(pathOf(hiddenKey))] = m.Line
 			c.rejectf(pathOf(hiddenKey), "the key is longer than the limit of %d bytes", MaxKeySize)
 			continue
 		}
 		c.hideIfDoubtful(m, pathOf)
-		c.object.lines[string(pathOf(m.key))] = m.line
-		if earlier, repeated := last[m.key]; repeated {
-			c.strictf(pathOf(m.key), "repeats the field on line %d", n.members[earlier].line)
+		c.object.lines[string(pathOf(m.Key))] = m.Line
+		if earlier, repeated := last[m.Key]; repeated {
+			c.strictf(pathOf(m.Key), "repeats the field on line %d", n.Members[earlier].Line)
 		}
-		last[m.key] = i
+		last[m.Key] = i
 	}
-	members := make([]member, 0, len(last))
-	for i, m := range n.members {
-		if index, kept := last[m.key]; kept && index == i {
+	members := make([]yaml.Member, 0, len(last))
+	for i, m := range n.Members {
+		if index, kept := last[m.Key]; kept && index == i {
 			members = append(members, m)
 		}
 	}

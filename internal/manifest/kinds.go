@@ -12,6 +12,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
 // kinds are those that keelet reads in full.
@@ -47,39 +49,39 @@ type reader struct {
 
 // document reads an object or a list of them. The items of a typed list, such
 // as a PodList, may leave their type implied.
-func (r *reader) document(n *node, implied metav1.TypeMeta) {
-	if n.shape == null || n.shape == mapping && len(n.members) == 0 || len(r.problems) > maxFileProblems {
+func (r *reader) document(n *yaml.Node, implied metav1.TypeMeta) {
+	if n.Shape == yaml.Null || n.Shape == yaml.Mapping && len(n.Members) == 0 || len(r.problems) > maxFileProblems {
 		return
 	}
-	if n.shape == list {
-		for _, item := range n.items {
+	if n.Shape == yaml.List {
+		for _, item := range n.Items {
 			r.document(item, implied)
 		}
 		return
 	}
-	meta := n.member("metadata")
+	meta := n.Member("metadata")
 	typ := metav1.TypeMeta{
-		APIVersion: cmp.Or(n.member("apiVersion").scalar, implied.APIVersion),
-		Kind:       cmp.Or(n.member("kind").scalar, implied.Kind),
+		APIVersion: cmp.Or(n.Member("apiVersion").Scalar, implied.APIVersion),
+		Kind:       cmp.Or(n.Member("kind").Scalar, implied.Kind),
 	}
-	object := &Object{Key: Key{Kind: typ.Kind, Name: meta.member("name").scalar}, File: r.file, Line: n.line, lines: map[string]int{}}
-	for _, m := range n.members {
-		object.lines[m.key] = m.line
+	object := &Object{Key: Key{Kind: typ.Kind, Name: meta.Member("name").Scalar}, File: r.file, Line: n.Line, lines: map[string]int{}}
+	for _, m := range n.Members {
+		object.lines[m.Key] = m.Line
 	}
 	c := newChecker(object, r.opts.Static)
-	c.confidential = mayHoldSecrets(n, typ.Kind) || r.hasSecrets && n.member("data").shape != null
+	c.confidential = mayHoldSecrets(n, typ.Kind) || r.hasSecrets && n.Member("data").Shape != yaml.Null
 	itemKind, isList := strings.CutSuffix(typ.Kind, "List")
-	switch items := n.member("items"); {
-	case n.shape != mapping:
-		c.rejectf("", "a document must be an object with apiVersion and kind, not %s", n.shape)
+	switch items := n.Member("items"); {
+	case n.Shape != yaml.Mapping:
+		c.rejectf("", "a document must be an object with apiVersion and kind, not %s", n.Shape)
 	case typ.Kind == "" || typ.APIVersion == "":
 		c.missingType(n, typ)
-	case isList && (itemKind == "" || items.shape == list || kinds[itemKind].goType != nil):
+	case isList && (itemKind == "" || items.Shape == yaml.List || kinds[itemKind].goType != nil):
 		for _, item := range c.listItems(n) {
 			r.document(item, metav1.TypeMeta{APIVersion: typ.APIVersion, Kind: itemKind})
 		}
 	default:
-		object.Namespace = cmp.Or(meta.member("namespace").scalar, r.opts.Namespace)
+		object.Namespace = cmp.Or(meta.Member("namespace").Scalar, r.opts.Namespace)
 		c.read(n, typ)
 		if c.problems.Count(Error) == 0 {
 			r.objects = append(r.objects, object)
@@ -88,38 +90,38 @@ func (r *reader) document(n *node, implied metav1.TypeMeta) {
 	r.problems = append(r.problems, c.problems...)
 }
 
-func (c *checker) missingType(n *node, typ metav1.TypeMeta) {
+func (c *checker) missingType(n *yaml.Node, typ metav1.TypeMeta) {
 	for _, field := range [][2]string{{"apiVersion", typ.APIVersion}, {"kind", typ.Kind}} {
 		name := field[0]
 		if field[1] != "" {
 			continue
 		}
-		if i := slices.IndexFunc(n.members, func(m member) bool { return m.key != name && Nearest(m.key, []string{name}) != "" }); i >= 0 {
-			c.rejectf(path(n.members[i].key), "unknown field; did you mean %q?", name)
+		if i := slices.IndexFunc(n.Members, func(m yaml.Member) bool { return m.Key != name && Nearest(m.Key, []string{name}) != "" }); i >= 0 {
+			c.rejectf(path(n.Members[i].Key), "unknown field; did you mean %q?", name)
 		} else {
 			c.rejectf(path(name), "required in a Kubernetes manifest")
 		}
 	}
 }
 
-func (c *checker) listItems(n *node) []*node {
+func (c *checker) listItems(n *yaml.Node) []*yaml.Node {
 	known := []string{"apiVersion", "kind", "metadata", "items"}
 	for _, m := range c.distinct(n, path("").field) {
-		if !slices.Contains(known, m.key) {
-			c.unknownField(m.key, slices.Values(known), "")
+		if !slices.Contains(known, m.Key) {
+			c.unknownField(m.Key, slices.Values(known), "")
 		}
 	}
-	items := n.member("items")
+	items := n.Member("items")
 	if _, present := c.object.lines["items"]; !present {
 		c.errorf("items", "required")
-	} else if items.shape != null {
-		c.expect(items, list, "items")
+	} else if items.Shape != yaml.Null {
+		c.expect(items, yaml.List, "items")
 	}
-	return items.items
+	return items.Items
 }
 
 // read decodes, defaults and validates one object.
-func (c *checker) read(n *node, typ metav1.TypeMeta) {
+func (c *checker) read(n *yaml.Node, typ metav1.TypeMeta) {
 	kind, known := kinds[typ.Kind]
 	group, _, grouped := strings.Cut(typ.APIVersion, "/")
 	builtIn := !grouped || !strings.Contains(group, ".")

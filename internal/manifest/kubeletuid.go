@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding"
 	"encoding/hex"
+	"encoding/json"
 	"hash/fnv"
 	"io"
 	"reflect"
@@ -14,11 +15,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/utils/dump"
+
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
-// maxHashed bounds the cost of reading a file a second time. The API server takes no
+// maxHashed bounds the cost of decoding a pod a second time. The API server takes no
 // mirror of a much larger pod.
 const maxHashed = 1 << 20
 
@@ -36,13 +38,10 @@ func (o *Object) KubeletUID(origin string) types.UID {
 
 // hashAsKubelet decodes the first document as the kubelet does, since its hash tells
 // apart what keelet's reader does not, such as [] from nothing.
-func hashAsKubelet(content []byte, objects []*Object) {
-	if len(content) > maxHashed {
-		return
-	}
-	text, err := utilyaml.ToJSON(content)
+func hashAsKubelet(first *yaml.Node, objects []*Object) {
+	text, err := json.Marshal(first)
 	var list v1.PodList
-	if err != nil || utiljson.Unmarshal(text, &list) != nil {
+	if err != nil || len(text) > maxHashed || utiljson.Unmarshal(text, &list) != nil {
 		return
 	}
 	if list.Kind == "Pod" {

@@ -7,19 +7,15 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
-// The limits on one file.
+// The limits on a manifest, beside those of package [yaml].
 const (
-	MaxSize  = 10 << 20 // bytes, before and after aliases are expanded
-	MaxDepth = 200      // levels of nesting
-	MaxItems = 10_000   // in one list within an object
-	// MaxAliased bounds the values that aliases stand for.
-	MaxAliased = 100_000
-	// MaxEntries bounds the items of lists and the fields of mappings, in every kind.
-	MaxEntries   = 250_000
-	MaxDocuments = 20_000
-	MaxKeySize   = 1024 // bytes
+	MaxSize    = yaml.MaxSize // bytes in a file
+	MaxItems   = 10_000       // in one list within an object
+	MaxKeySize = 1024         // bytes
 )
 
 // Options selects the rules.
@@ -98,11 +94,11 @@ func parent(field string) string {
 func Read(file string, content []byte, opts Options) ([]*Object, Problems) {
 	opts.Namespace = cmp.Or(opts.Namespace, metav1.NamespaceDefault)
 	r := reader{file: file, opts: opts}
-	documents, errs := parse(content)
+	documents, errs := yaml.Parse(content)
 	for _, err := range errs {
-		r.problems = append(r.problems, Problem{Severity: Error, File: file, Line: err.line, Cause: err.cause})
+		r.problems = append(r.problems, Problem{Severity: Error, File: file, Line: err.Line, Cause: err.Cause})
 	}
-	r.hasSecrets = slices.ContainsFunc(documents, func(n *node) bool { return mayHoldSecrets(n, n.member("kind").scalar) })
+	r.hasSecrets = slices.ContainsFunc(documents, func(n *yaml.Node) bool { return mayHoldSecrets(n, n.Member("kind").Scalar) })
 	for _, document := range documents {
 		r.document(document, metav1.TypeMeta{})
 	}
@@ -110,7 +106,7 @@ func Read(file string, content []byte, opts Options) ([]*Object, Problems) {
 		r.problems = append(r.problems[:maxFileProblems], Problem{Severity: Error, File: file, Cause: "too many problems; the rest of the file was not read"})
 	}
 	if opts.Static && len(r.objects) > 0 && r.problems.Count(Error) == 0 {
-		hashAsKubelet(content, r.objects)
+		hashAsKubelet(documents[0], r.objects)
 	}
 	r.problems.Sort()
 	return r.objects, r.problems

@@ -65,7 +65,6 @@ var spellings = map[string]string{
 	"BOM after a marker":  "# first file\n---\n\ufeff" + web,
 	"UTF-16LE":            inUTF16("\ufeff"+strings.ReplaceAll(web, "\n", "\r\n"), binary.LittleEndian),
 	"UTF-16BE":            inUTF16("\ufeff"+web, binary.BigEndian),
-	"UTF-16 without BOM":  inUTF16(web, binary.LittleEndian),
 	"JSON":                webJSON,
 	"JSON in UTF-16":      inUTF16("\ufeff"+webJSON, binary.LittleEndian),
 	"JSON after a marker": "---\n" + webJSON + "\n---\n",
@@ -196,19 +195,39 @@ func aliasBomb(leaf string) string {
 	return bomb
 }
 
+func TestWhatResemblesAManifest(t *testing.T) {
+	for content, want := range map[string]bool{
+		web:                                     true,
+		edit("é", "\xe9"):                       true,
+		inUTF16("\ufeff"+web, binary.BigEndian): true,
+		inUTF16(web, binary.LittleEndian):       true,
+		inUTF16(webJSON, binary.BigEndian):      true,
+		"a log of some kind: no manifest":       false,
+		inUTF16("a log of some kind: no manifest", binary.LittleEndian): false,
+		"an editor's swap file\x00\n" + web:                             false,
+	} {
+		if got := manifest.Resembles([]byte(content)); got != want {
+			t.Errorf("%.40q: got %t", content, got)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
+	const saveAsUTF8 = "this is not UTF-8, nor UTF-16 with a byte order mark: save the file as UTF-8"
 	for name, c := range map[string]struct{ content, want string }{
-		"size":           {strings.Repeat("#", manifest.MaxSize+1), "larger than the limit of 10 MiB"},
-		"JSON nesting":   {strings.Repeat("[", 100_000), "limit of 200 levels"},
-		"YAML nesting":   {"a: " + strings.Repeat("[", 100_000), "limit of 200 levels"},
-		"block nesting":  {strings.Repeat("- ", 300) + "a", "limit of 200 levels"},
-		"alias cycle":    {"a: &a [*a]", "limit of 200 levels"},
-		"many aliases":   {aliasBomb("x"), "aliases expand beyond the limit"},
-		"large aliases":  {aliasBomb(strings.Repeat("x", 20_000)), "aliases expand beyond the limit"},
-		"long list":      {edit("stdin: true", "env: ["+strings.Repeat("{},", manifest.MaxItems+1)+"]"), "limit of 10000 items"},
-		"vast quantity":  {edit("1Gi", "'1e999999999'"), "out of range"},
-		"Latin-1":        {edit("é", "\xe9"), "f:6: error: this is not UTF-8"},
-		"cut-off UTF-16": {inUTF16(web, binary.BigEndian)[:41], "middle of a character"},
+		"size":                    {strings.Repeat("#", manifest.MaxSize+1), "larger than the limit of 10 MiB"},
+		"JSON nesting":            {strings.Repeat("[", 100_000), "limit of 200 levels"},
+		"YAML nesting":            {"a: " + strings.Repeat("[", 100_000), "limit of 200 levels"},
+		"block nesting":           {strings.Repeat("- ", 300) + "a", "limit of 200 levels"},
+		"alias cycle":             {"a: &a [*a]", "limit of 200 levels"},
+		"many aliases":            {aliasBomb("x"), "aliases expand beyond the limit"},
+		"large aliases":           {aliasBomb(strings.Repeat("x", 20_000)), "aliases expand beyond the limit"},
+		"long list":               {edit("stdin: true", "env: ["+strings.Repeat("{},", manifest.MaxItems+1)+"]"), "limit of 10000 items"},
+		"vast quantity":           {edit("1Gi", "'1e999999999'"), "out of range"},
+		"Latin-1":                 {edit("é", "\xe9"), "f:6: error: " + saveAsUTF8},
+		"cut-off UTF-16":          {inUTF16("\ufeff"+web, binary.BigEndian)[:41], "f:2: error: the UTF-16 text has a broken character"},
+		"UTF-16LE without a mark": {inUTF16(web, binary.LittleEndian), "f:1: error: " + saveAsUTF8},
+		"UTF-16BE without a mark": {inUTF16(web, binary.BigEndian), "f:1: error: " + saveAsUTF8},
 	} {
 		objects, problems := manifest.Read("f", []byte(c.content), manifest.Options{})
 		if len(objects) > 0 || len(problems) != 1 || !strings.Contains(problems[0].String(), c.want) {

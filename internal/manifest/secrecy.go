@@ -1,13 +1,14 @@
 package manifest
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
 // A typing mistake can move a Secret's value anywhere in its document: a missing space
@@ -20,18 +21,18 @@ const hiddenKey = "…"
 
 // mayHoldSecrets reports whether a document seems meant as a Secret or a list with one,
 // even if its kind is mistyped, repeated or missing.
-func mayHoldSecrets(n *node, kind string) bool {
+func mayHoldSecrets(n *yaml.Node, kind string) bool {
 	_, known := kinds[kind]
-	return isSecretKind(kind) || slices.ContainsFunc(n.members, func(m member) bool {
-		switch m.key {
+	return isSecretKind(kind) || slices.ContainsFunc(n.Members, func(m yaml.Member) bool {
+		switch m.Key {
 		case "kind":
-			return isSecretKind(m.value.scalar)
+			return isSecretKind(m.Value.Scalar)
 		case "items":
-			return slices.ContainsFunc(m.value.items, func(item *node) bool { return mayHoldSecrets(item, item.member("kind").scalar) })
+			return slices.ContainsFunc(m.Value.Items, func(item *yaml.Node) bool { return mayHoldSecrets(item, item.Member("kind").Scalar) })
 		case "data":
 			return !known
 		}
-		return strings.EqualFold(m.key, "stringData")
+		return strings.EqualFold(m.Key, "stringData")
 	})
 }
 
@@ -48,16 +49,16 @@ func (c *checker) quote(value string) string {
 }
 
 // hideIfDoubtful keeps a key out of messages unless it is well-formed and has a value.
-func (c *checker) hideIfDoubtful(m member, pathOf func(string) path) {
-	if !c.confidential || isSecretField(m.key) {
+func (c *checker) hideIfDoubtful(m yaml.Member, pathOf func(string) path) {
+	if !c.confidential || isSecretField(m.Key) {
 		return
 	}
-	wellFormed := len(validation.IsConfigMapKey(m.key)) == 0
+	wellFormed := len(validation.IsConfigMapKey(m.Key)) == 0
 	if at := pathOf(""); strings.HasPrefix(string(at), "metadata.") {
-		wellFormed = len(content.IsLabelKey(strings.ToLower(m.key))) == 0
+		wellFormed = len(content.IsLabelKey(strings.ToLower(m.Key))) == 0
 	}
-	if !wellFormed || m.value.shape == null {
-		c.hidden[pathOf(m.key)] = pathOf(hiddenKey)
+	if !wellFormed || m.Value.Shape == yaml.Null {
+		c.hidden[pathOf(m.Key)] = pathOf(hiddenKey)
 	}
 }
 
@@ -81,18 +82,6 @@ func (c *checker) conceal(p Problem) Problem {
 	}
 	p.Object = key.String()
 	return p
-}
-
-// quotedCharacter matches where a parser's message gives a character of the text, or
-// the word that the text began like. A bracket or a separator is worth showing.
-var quotedCharacter = regexp.MustCompile(` '(?:[^][{},:]|\\[^ ]+)'| \(value: \d+\)| in literal .*`)
-
-// withoutCharacters is for every syntax error, since a broken document has no kind.
-func withoutCharacters(message string) string {
-	if strings.Contains(message, "did not find expected") || strings.Contains(message, "could not find expected") {
-		return message // These quote what is missing.
-	}
-	return quotedCharacter.ReplaceAllString(message, "")
 }
 
 // isSecretField reports whether a name is that of one of a Secret's own fields, which may

@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
 var isPullPolicy = among(v1.PullAlways, v1.PullIfNotPresent, v1.PullNever)
@@ -148,10 +150,10 @@ func (c *checker) portNumber(at path, port int32) {
 
 // port checks a port's number or name, and reports whether it is a valid name.
 func (c *checker) port(at path, port intstr.IntOrString) (named bool) {
-	switch unquoted, _ := resolve(port.StrVal); {
+	switch unquoted, _ := yaml.Resolve(port.StrVal); {
 	case port.Type == intstr.Int:
 		c.portNumber(at, port.IntVal)
-	case unquoted == number && len(validation.IsValidPortName(port.StrVal)) > 0:
+	case unquoted == yaml.Number && len(validation.IsValidPortName(port.StrVal)) > 0:
 		c.errorf(at, "a quoted port is a name: remove the quotes")
 	default:
 		c.required(at, port.StrVal, validation.IsValidPortName)

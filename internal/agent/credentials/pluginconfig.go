@@ -10,7 +10,8 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
+
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
 // providerConfig is one provider of a CredentialProviderConfig.
@@ -88,7 +89,7 @@ func readProviders(file string) ([]providerConfig, error) {
 		metav1.TypeMeta
 		Providers []providerConfig `json:"providers"`
 	}
-	if err := yaml.UnmarshalStrict(data, &config); err != nil {
+	if err := yaml.Unmarshal(data, &config); err != nil {
 		return nil, err
 	}
 	if config.Kind != "CredentialProviderConfig" || !knownVersion(config.APIVersion, "kubelet.config.k8s.io") {

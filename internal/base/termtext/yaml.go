@@ -7,7 +7,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"sigs.k8s.io/yaml"
+	"github.com/keelet/keelet/internal/base/yaml"
 )
 
 // YAML converts JSON, as encoding/json writes it, to YAML in which every character
@@ -26,7 +26,7 @@ func YAML(encoded []byte) ([]byte, error) {
 		}
 		i += size
 	}
-	text, err := yaml.JSONToYAML(marked)
+	text, err := yaml.FromJSON(marked)
 	return bytes.ReplaceAll(text, []byte(`\x01`+token), []byte(`\u`)), err
 }
 

@@ -68,6 +68,16 @@ var rules = []rule{
 		why:    "signals belong to the program; a container's supervisor is one",
 	},
 	{
+		except: []string{"internal/base/yaml"},
+		banned: []string{"go.yaml.in/yaml"},
+		why:    "one package reads and writes YAML, so that every file has the same rules and limits",
+	},
+	{
+		except: []string{"internal/testing"},
+		banned: []string{"sigs.k8s.io/yaml", "k8s.io/apimachinery/pkg/util/yaml", "go.yaml.in/yaml/v2", "go.yaml.in/yaml/v3", "gopkg.in/yaml.v2", "gopkg.in/yaml.v3"},
+		why:    "keelet's code uses one YAML library, through internal/base/yaml",
+	},
+	{
 		except: []string{"provider"},
 		banned: []string{"github.com/virtual-kubelet", "k8s.io/apiserver", "k8s.io/client-go/kubernetes", "k8s.io/client-go/informers", "github.com/google/cadvisor"},
 		why:    "linked code is resident memory",

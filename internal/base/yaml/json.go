@@ -1,4 +1,4 @@
-package manifest
+package yaml
 
 import (
 	"encoding/json"
@@ -18,10 +18,10 @@ type jsonParser struct {
 	offset, line int
 }
 
-func parseJSON(s section) ([]*node, *syntaxError) {
+func parseJSON(s section) ([]*Node, *SyntaxError) {
 	p := jsonParser{decoder: json.NewDecoder(strings.NewReader(s.text)), source: s.text, line: s.before + 1}
 	p.decoder.UseNumber()
-	var documents []*node
+	var documents []*Node
 	// The caller refuses more documents than that.
 	for end := len(strings.TrimRightFunc(s.text, unicode.IsSpace)); p.offset < end && len(documents) <= MaxDocuments; {
 		document, err := p.value(1)
@@ -33,21 +33,21 @@ func parseJSON(s section) ([]*node, *syntaxError) {
 	return documents, nil
 }
 
-func (p *jsonParser) token() (json.Token, *syntaxError) {
+func (p *jsonParser) token() (json.Token, *SyntaxError) {
 	token, err := p.decoder.Token()
 	end := int(p.decoder.InputOffset())
 	p.line += strings.Count(p.source[p.offset:end], "\n")
 	p.offset = end
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return nil, &syntaxError{p.line, "invalid JSON: the text ends too early"}
+		return nil, &SyntaxError{p.line, "invalid JSON: the text ends too early"}
 	case err != nil:
-		return nil, &syntaxError{p.line, "invalid JSON: " + withoutCharacters(err.Error())}
+		return nil, &SyntaxError{p.line, "invalid JSON: " + withoutCharacters(err.Error())}
 	}
 	return token, nil
 }
 
-func (p *jsonParser) value(depth int) (*node, *syntaxError) {
+func (p *jsonParser) value(depth int) (*Node, *SyntaxError) {
 	if depth > MaxDepth {
 		return nil, tooDeep(p.line)
 	}
@@ -55,39 +55,39 @@ func (p *jsonParser) value(depth int) (*node, *syntaxError) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{shape: null, line: p.line}
+	n := &Node{Shape: Null, Line: p.line}
 	switch token := token.(type) {
 	case bool:
-		n.shape, n.scalar = boolean, strconv.FormatBool(token)
+		n.Shape, n.Scalar = Boolean, strconv.FormatBool(token)
 	case json.Number:
-		n.shape, n.scalar = number, token.String()
+		n.Shape, n.Scalar = Number, token.String()
 	case string:
-		n.shape, n.scalar = text, token
+		n.Shape, n.Scalar = String, token
 	case json.Delim:
-		n.shape = list
+		n.Shape = List
 		if token == '{' {
-			n.shape = mapping
+			n.Shape = Mapping
 		}
 		return n, p.children(n, depth+1)
 	}
 	return n, nil
 }
 
-func (p *jsonParser) children(n *node, depth int) *syntaxError {
+func (p *jsonParser) children(n *Node, depth int) *SyntaxError {
 	for p.decoder.More() {
 		child, err := p.value(depth)
 		if err != nil {
 			return err
 		}
-		if n.shape == list {
-			n.items = append(n.items, child)
+		if n.Shape == List {
+			n.Items = append(n.Items, child)
 			continue
 		}
 		value, err := p.value(depth)
 		if err != nil {
 			return err
 		}
-		n.members = append(n.members, member{child.scalar, child.line, value})
+		n.Members = append(n.Members, Member{child.Scalar, child.Line, value})
 	}
 	_, err := p.token()
 	return err

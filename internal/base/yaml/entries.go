@@ -1,4 +1,4 @@
-package manifest
+package yaml
 
 import "strings"
 

@@ -1,4 +1,4 @@
-package manifest
+package yaml
 
 import (
 	"encoding/base64"
@@ -27,10 +27,10 @@ type yamlParser struct {
 	aliasLine int
 }
 
-func parseYAML(s section, aliases *aliasBudget) ([]*node, *syntaxError) {
+func parseYAML(s section, aliases *aliasBudget) ([]*Node, *SyntaxError) {
 	p := yamlParser{section: s, aliases: aliases}
 	decoder := yaml.NewDecoder(strings.NewReader(s.text))
-	var documents []*node
+	var documents []*Node
 	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) || len(documents) > MaxDocuments {
@@ -49,10 +49,10 @@ func parseYAML(s section, aliases *aliasBudget) ([]*node, *syntaxError) {
 }
 
 // explain words the library's error, and adds a hint for the usual slips.
-func (p *yamlParser) explain(err error) *syntaxError {
+func (p *yamlParser) explain(err error) *SyntaxError {
 	load, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
-		return &syntaxError{p.before + 1, "invalid YAML: " + withoutCharacters(err.Error())}
+		return &SyntaxError{p.before + 1, "invalid YAML: " + withoutCharacters(err.Error())}
 	}
 	var at int
 	var line, above string
@@ -80,46 +80,60 @@ func (p *yamlParser) explain(err error) *syntaxError {
 		cause += "; the line above has a no-break space"
 	case strings.Contains(line, "{{"):
 		cause += "; " + templateHint
+	case strings.HasSuffix(load.Message, "cannot start any token"):
+		cause += "; quote a value that starts with `, @ or %"
 	case load.ContextMsg != "" && load.ContextMark.Line != at:
 		cause += fmt.Sprintf(", %s that starts on line %d", load.ContextMsg, p.before+load.ContextMark.Line)
 	}
-	return &syntaxError{p.before + at, cause}
+	return &SyntaxError{p.before + at, cause}
+}
+
+// quotedCharacter matches where a parser's message gives a character of the text, or
+// the word that the text began like. A bracket or a separator is worth showing.
+var quotedCharacter = regexp.MustCompile(` '(?:[^][{},:]|\\[^ ]+)'| \(value: \d+\)| in literal .*`)
+
+// withoutCharacters is applied to every syntax error, since any broken document may be a Secret.
+func withoutCharacters(message string) string {
+	if strings.Contains(message, "did not find expected") || strings.Contains(message, "could not find expected") {
+		return message // These quote what is missing.
+	}
+	return quotedCharacter.ReplaceAllString(message, "")
 }
 
 const templateHint = "if this is a template, render it first (helm template)"
 
-func (p *yamlParser) convert(from *yaml.Node, depth int) (*node, *syntaxError) {
-	n := &node{line: p.before + from.Line}
+func (p *yamlParser) convert(from *yaml.Node, depth int) (*Node, *SyntaxError) {
+	n := &Node{Line: p.before + from.Line}
 	if depth > MaxDepth {
-		return nil, tooDeep(n.line)
+		return nil, tooDeep(n.Line)
 	}
 	if p.aliasLine != 0 {
 		p.aliases.values++
 		p.aliases.bytes += len(from.Value)
 		if p.aliases.spent() {
-			return nil, &syntaxError{p.aliasLine, fmt.Sprintf("aliases expand beyond the limit of %d values or %d MiB", MaxAliased, MaxSize>>20)}
+			return nil, &SyntaxError{p.aliasLine, fmt.Sprintf("aliases expand beyond the limit of %d values or %d MiB", MaxAliased, MaxSize>>20)}
 		}
 	}
 	switch from.Kind {
 	case yaml.AliasNode:
 		if p.aliasLine == 0 {
-			p.aliasLine = n.line
+			p.aliasLine = n.Line
 			defer func() { p.aliasLine = 0 }()
 		}
 		return p.convert(from.Alias, depth)
 	case yaml.SequenceNode:
-		n.shape = list
-		n.items = make([]*node, 0, len(from.Content))
+		n.Shape = List
+		n.Items = make([]*Node, 0, len(from.Content))
 		for _, item := range from.Content {
 			converted, err := p.convert(item, depth+1)
 			if err != nil {
 				return nil, err
 			}
-			n.items = append(n.items, converted)
+			n.Items = append(n.Items, converted)
 		}
 		return n, nil
 	case yaml.MappingNode:
-		n.shape = mapping
+		n.Shape = Mapping
 		return n, p.members(n, from.Content, depth+1)
 	default:
 		return n, n.setScalar(from)
@@ -128,8 +142,8 @@ func (p *yamlParser) convert(from *yaml.Node, depth int) (*node, *syntaxError) {
 
 // members converts keys and values. Of merged keys the first wins, and a
 // mapping's own keys win over all.
-func (p *yamlParser) members(n *node, pairs []*yaml.Node, depth int) *syntaxError {
-	var merged []*node
+func (p *yamlParser) members(n *Node, pairs []*yaml.Node, depth int) *SyntaxError {
+	var merged []*Node
 	for i := 0; i+1 < len(pairs); i += 2 {
 		key, err := p.convert(pairs[i], depth)
 		if err != nil {
@@ -139,83 +153,83 @@ func (p *yamlParser) members(n *node, pairs []*yaml.Node, depth int) *syntaxErro
 		switch merge := pairs[i].Value == "<<" && pairs[i].ShortTag() == "!!merge"; {
 		case err != nil:
 			return err
-		case merge && value.shape == list:
-			merged = append(merged, value.items...)
+		case merge && value.Shape == List:
+			merged = append(merged, value.Items...)
 		case merge:
 			merged = append(merged, value)
-		case key.shape == list, key.shape == mapping:
-			return &syntaxError{key.line, "a key must be a string; " + templateHint}
+		case key.Shape == List, key.Shape == Mapping:
+			return &SyntaxError{key.Line, "a key must be a string; " + templateHint}
 		default:
-			n.members = append(n.members, member{key.scalar, key.line, value})
+			n.Members = append(n.Members, Member{key.Scalar, key.Line, value})
 		}
 	}
 	if merged == nil {
 		return nil
 	}
 	taken := map[string]bool{}
-	for _, m := range n.members {
-		taken[m.key] = true
+	for _, m := range n.Members {
+		taken[m.Key] = true
 	}
 	for _, source := range merged {
-		if source.shape != mapping {
-			return &syntaxError{source.line, "<< merges a mapping or a list of mappings, not " + string(source.shape)}
+		if source.Shape != Mapping {
+			return &SyntaxError{source.Line, "<< merges a mapping or a list of mappings, not " + string(source.Shape)}
 		}
-		first := len(n.members)
-		for _, m := range source.members {
-			if !taken[m.key] {
-				n.members = append(n.members, m)
+		first := len(n.Members)
+		for _, m := range source.Members {
+			if !taken[m.Key] {
+				n.Members = append(n.Members, m)
 			}
 		}
-		for _, m := range n.members[first:] {
-			taken[m.key] = true
+		for _, m := range n.Members[first:] {
+			taken[m.Key] = true
 		}
 	}
 	return nil
 }
 
-func (n *node) setScalar(from *yaml.Node) *syntaxError {
-	n.shape, n.scalar = text, from.Value
+func (n *Node) setScalar(from *yaml.Node) *SyntaxError {
+	n.Shape, n.Scalar = String, from.Value
 	if from.Style&yaml.TaggedStyle == 0 {
 		if from.Style == 0 {
-			n.shape, n.scalar = resolve(from.Value)
+			n.Shape, n.Scalar = Resolve(from.Value)
 		}
 		return nil
 	}
 	switch from.ShortTag() {
 	case "!!null", "!!bool", "!!int", "!!float":
-		n.shape, n.scalar = resolve(from.Value)
+		n.Shape, n.Scalar = Resolve(from.Value)
 	case "!!binary":
 		data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(from.Value), ""))
 		if err != nil {
-			return &syntaxError{n.line, "a !!binary value is not valid base64"}
+			return &SyntaxError{n.Line, "a !!binary value is not valid base64"}
 		}
-		n.scalar = string(data)
+		n.Scalar = string(data)
 	}
 	return nil
 }
 
 var decimal = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
 
-// resolve types an unquoted scalar by YAML 1.1, as kubectl does: yes is a
+// Resolve types an unquoted scalar by YAML 1.1, as kubectl does: yes is a
 // boolean, 0644 is octal, and a date is a string.
-func resolve(plain string) (shape, string) {
+func Resolve(plain string) (Shape, string) {
 	switch plain {
 	case "", "~", "null", "Null", "NULL":
-		return null, ""
+		return Null, ""
 	case "true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON":
-		return boolean, "true"
+		return Boolean, "true"
 	case "false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF":
-		return boolean, "false"
+		return Boolean, "false"
 	}
 	if !strings.ContainsAny(plain[:1], "+-.0123456789") {
-		return text, plain
+		return String, plain
 	}
 	digits := strings.ReplaceAll(plain, "_", "")
 	if whole, err := strconv.ParseInt(digits, 0, 64); err == nil {
-		return number, strconv.FormatInt(whole, 10)
+		return Number, strconv.FormatInt(whole, 10)
 	}
 	if fraction, err := strconv.ParseFloat(digits, 64); err == nil && decimal.MatchString(digits) {
-		return number, strconv.FormatFloat(fraction, 'f', -1, 64)
+		return Number, strconv.FormatFloat(fraction, 'f', -1, 64)
 	}
-	return text, plain
+	return String, plain
 }

@@ -4,43 +4,9 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/keelet/keelet/internal/base/yaml"
 )
-
-func entriesOf(n *node) int {
-	count := len(n.items) + len(n.members)
-	for _, item := range n.items {
-		count += entriesOf(item)
-	}
-	for _, m := range n.members {
-		count += entriesOf(m.value)
-	}
-	return count
-}
-
-func TestEntriesAreCountedAsTheParserSeesThem(t *testing.T) {
-	for _, source := range []string{
-		"a: [1, 2]\nb:\n- c: d\n  e: f\n- - g\n  - h\n",
-		`{"a":[1,2],"b":"x,y\",[","c":{"d":"'"}}`,
-		"a: |\n  x: [1, 2\n\n  - 'y\nb: [1, 2]\n",
-		"- a: >-\n    x, y\n  b: [1, 2]\n- |\n  c: d\n- e\n",
-		"a: it goes on\n  'and on, [and\n  - on\nb: [1, 2]\n",
-		"a:\n  on a line of its own\n  \"and on\nb: [1, 2]\n",
-		"a: 'it''s, [\n  x: y'\nb: \"\\\\\" # c: [d, '\nc: x#y\n# e: f\n",
-		"a: [it's, b c\n  'd, \"e,f\", g:h, {i: j}] \nk: l\n",
-		"&x !!str a: &y [1, 2]\n'b c': !!str 'd: e'\nf: http://g\n",
-		"%YAML 1.1\n---\na: b\n...\n--- [1, 2]\n--- text\n---\nc: d\n",
-		"a: |\n  x\u2028b: [1, 2]\n",
-	} {
-		documents, errs := parse([]byte(source))
-		want := 0
-		for _, document := range documents {
-			want += entriesOf(document)
-		}
-		if got := countEntries(source); got != want || len(errs) > 0 {
-			t.Errorf("%q: counted %d, want %d; %d errors", source, got, want, len(errs))
-		}
-	}
-}
 
 func repeatf(n int, format string) string {
 	var text strings.Builder
@@ -56,8 +22,8 @@ func costlyFiles() map[string]struct{ content, problem string } {
 	const spec = "spec: {containers: [{name: c, image: i}]}\n"
 	const named = pod + "metadata: {name: p}\n"
 	return map[string]struct{ content, problem string }{
-		"an ordinary file":    {repeatf(MaxEntries/20, "---\n"+pod+"metadata: {name: p%d}\n"+spec), ""},
-		"a list at the limit": {skipped + "spec: [" + strings.Repeat("a,", MaxEntries-10) + "]", ""},
+		"an ordinary file":    {repeatf(yaml.MaxEntries/20, "---\n"+pod+"metadata: {name: p%d}\n"+spec), ""},
+		"a list at the limit": {skipped + "spec: [" + strings.Repeat("a,", yaml.MaxEntries-10) + "]", ""},
 		"a list of 5 MB":      {skipped + "spec: [" + strings.Repeat("a,", 5<<19) + "]", "limit of 250000 fields"},
 		"a block of 5 MB":     {skipped + "spec:\n" + strings.Repeat("- a\n", 5<<18), "limit of 250000 fields"},
 		"JSON of 5 MB":        {"[" + strings.Repeat("1,", 5<<19) + "1]", "limit of 250000 fields"},
@@ -68,7 +34,7 @@ func costlyFiles() map[string]struct{ content, problem string } {
 		"a long key":          {pod + "metadata:\n  name: p\n  labels:\n    ? " + strings.Repeat("a.", 400_000) + "\n    : b\n" + spec, "limit of 1024 bytes"},
 		"many long keys":      {pod + "metadata:\n  name: p\n  labels:\n" + repeatf(5000, "    "+strings.Repeat("a.", 500)+"%d: b\n") + spec, "is invalid"},
 		"a long name":         {pod + "metadata: {name: " + strings.Repeat("a", 5<<20) + "}\n" + repeatf(100, "f%d: 1\n"), "is invalid"},
-		"unknown fields":      {named + repeatf(MaxEntries-10, "field%d: 1\n"), "unknown field"},
+		"unknown fields":      {named + repeatf(yaml.MaxEntries-10, "field%d: 1\n"), "unknown field"},
 		"mounts": {named + "spec:\n  volumes:\n" + repeatf(MaxItems, "  - {name: v%d}\n") + "  containers:\n" +
 			repeatf(5, "  - name: c%d\n    image: i\n    volumeMounts:\n"+repeatf(MaxItems, "    - {name: v9999, mountPath: /%d}\n")), ""},
 	}
