@@ -21,7 +21,7 @@ import (
 	"github.com/keelet/keelet/provider"
 )
 
-// Package delegate has the tests of the behaviour. These are of the adapters.
+// Package providernode has the tests of the behaviour. These are of the adapters.
 
 // picky has no pod, and takes none. Calls that it does not expect panic.
 type picky struct {

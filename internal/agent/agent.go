@@ -26,11 +26,11 @@ type Agent struct {
 	changes changes
 	wg      sync.WaitGroup
 
-	// mu orders all news. Nothing that is done under it blocks.
+	// mu serializes the ledger's inputs and the execution of its orders. Nothing blocks under it.
 	mu      sync.Mutex
 	ledger  *ledger.Ledger
 	workers map[types.UID]*worker.Worker
-	// launch runs a task. It is nil outside Run, when workers only gather mail.
+	// launch runs a task. It is nil outside Run, when workers only queue their inputs.
 	launch func(task func(context.Context))
 	// endMemoryWatch is nil until the first watch of memory.
 	endMemoryWatch context.CancelFunc
@@ -41,12 +41,12 @@ func New(config Config) (*Agent, error) {
 	if config.Backends[""] == nil || config.Env == nil || config.Store == nil {
 		return nil, errors.New("an agent needs a default backend, an environment and a store")
 	}
-	config.Publisher = cmp.Or[Publisher](config.Publisher, nobody{})
-	config.Events = cmp.Or[Events](config.Events, nobody{})
-	config.Metrics = cmp.Or[Metrics](config.Metrics, nobody{})
+	config.Publisher = cmp.Or[Publisher](config.Publisher, noop{})
+	config.Events = cmp.Or[Events](config.Events, noop{})
+	config.Metrics = cmp.Or[Metrics](config.Metrics, noop{})
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	if config.Pressed == nil {
-		config.Pressed = func([]v1.NodeConditionType) {}
+	if config.PressureChanged == nil {
+		config.PressureChanged = func([]v1.NodeConditionType) {}
 	}
 	if config.NodeEvent == nil {
 		config.NodeEvent = func(_, _, _ string) {}
@@ -59,9 +59,9 @@ func New(config Config) (*Agent, error) {
 	}
 
 	a := &Agent{config: config, plegs: map[string]*pleg.PLEG{}, workers: map[types.UID]*worker.Worker{}}
-	known := ledger.Config{Backends: map[string]ledger.Backend{}, Protection: config.Protection, TurnedOff: config.Options.TurnedOff, RereadsNode: config.RereadNode != nil}
+	ledgerConfig := ledger.Config{Backends: map[string]ledger.Backend{}, Protection: config.Protection, TurnedOff: config.Options.TurnedOff, RereadsNode: config.RereadNode != nil}
 	for name, b := range config.Backends {
-		a.plegs[name] = pleg.New(b, runtimeNews{a, name}, config.Log)
+		a.plegs[name] = pleg.New(b, runtimeSink{a, name}, config.Log)
 		var traits ledger.Backend
 		if admitter, ok := backend.As[backend.Admitter](b); ok {
 			traits.Admit = admitter.Admit
@@ -71,18 +71,18 @@ func New(config Config) (*Agent, error) {
 		}
 		_, traits.CanResize = backend.As[backend.Resizer](b)
 		_, traits.CollectsImages = backend.As[backend.ImageCollector](b)
-		known.Backends[name] = traits
+		ledgerConfig.Backends[name] = traits
 	}
 	for _, s := range config.Sources {
-		known.Sources = append(known.Sources, s.Kind())
+		ledgerConfig.Sources = append(ledgerConfig.Sources, s.Kind())
 	}
-	records, lost := config.Store.Load()
-	for _, err := range lost {
+	records, unreadable := config.Store.Load()
+	for _, err := range unreadable {
 		config.Log.Warn("A pod's record cannot be read; the pod is rebuilt from the runtime and its source", "error", err)
 	}
 	var orders []ledger.Order
-	a.ledger, orders = ledger.New(known, records)
-	a.obey(orders)
+	a.ledger, orders = ledger.New(ledgerConfig, records)
+	a.execute(orders)
 	return a, nil
 }
 
@@ -110,7 +110,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	var sources wait.Loops
 	for _, s := range a.config.Sources {
 		sources = append(sources, func(ctx context.Context) error {
-			if err := s.Run(ctx, sourceNews{a, s.Kind()}); err != nil {
+			if err := s.Run(ctx, sourceSink{a, s.Kind()}); err != nil {
 				return fmt.Errorf("pod source %q: %w", s.Kind(), err)
 			}
 			return nil
@@ -132,48 +132,14 @@ func (a *Agent) Run(ctx context.Context) error {
 // SetNode gives the node's capacity, labels, taints and addresses. New pods wait for
 // the first call. The Node must not be modified afterwards.
 func (a *Agent) SetNode(node *v1.Node) {
-	a.tell(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(node) })
+	a.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.SetNode(node) })
 }
 
-func (a *Agent) tell(news func(*ledger.Ledger) []ledger.Order) {
+// updateLedger gives the ledger one input, and executes the orders that follow.
+func (a *Agent) updateLedger(input func(*ledger.Ledger) []ledger.Order) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.obey(news(a.ledger))
-}
-
-// obey carries out orders. A new worker runs once it has all its first inputs.
-func (a *Agent) obey(orders []ledger.Order) {
-	var spawned []*worker.Worker
-	for _, order := range orders {
-		switch o := order.(type) {
-		case ledger.Spawn:
-			a.workers[o.UID] = a.newWorker(o)
-			spawned = append(spawned, a.workers[o.UID])
-		case ledger.Tell:
-			a.workers[o.UID].Send(o.Input)
-			countVerdict(a.config.Metrics, o.Input)
-		case ledger.Expect:
-			a.config.Publisher.Expect(o.Pod, o.Origin)
-		case ledger.SourceListed:
-			a.config.Publisher.Listed(o.Origin)
-		case ledger.ReadNode:
-			a.background(func(ctx context.Context) {
-				if a.config.RereadNode(ctx); ctx.Err() == nil {
-					a.tell((*ledger.Ledger).NodeRead)
-				}
-			})
-		case ledger.Forget:
-			delete(a.workers, o.UID)
-			a.config.Publisher.Forget(o.UID)
-			a.config.Metrics.Forget(o.UID)
-			a.changes.signal()
-		default:
-			a.protect(order)
-		}
-	}
-	for _, w := range spawned {
-		a.background(w.Run)
-	}
+	a.execute(input(a.ledger))
 }
 
 // background runs a task if the agent is running. The caller holds mu.
@@ -189,7 +155,7 @@ func (a *Agent) newWorker(o ledger.Spawn) *worker.Worker {
 		Boot: c.Clock.Boot, MaxBackOff: c.Options.MaxBackOff, NoEarlyProbes: c.Options.NoEarlyProbes, NoRestartRules: c.Options.NoRestartRules,
 		PreferIPv6: c.Options.PreferIPv6, AwaitHostIP: c.Options.AwaitHostIP,
 	}
-	out := &outlet{agent: a, id: o.Identity, log: c.Log.With("pod", o.Ref().String(), "uid", o.UID)}
+	out := &podReporter{agent: a, id: o.Identity, log: c.Log.With("pod", o.Ref().String(), "uid", o.UID)}
 	out.metrics = newPodMetrics(c.Metrics, o.Record != nil)
 	var pod *lifecycle.Pod
 	if o.Record != nil {

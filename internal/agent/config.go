@@ -33,10 +33,10 @@ type Config struct {
 	// Protection applies to the default backend, as far as it is a [backend.Meter] and a
 	// [backend.ImageCollector].
 	Protection ledger.Protection
-	// Pressed is told the pressure conditions that hold, once that is known and whenever
-	// it changes, and NodeEvent the events about the node. Neither may block.
-	Pressed   func(conditions []v1.NodeConditionType)
-	NodeEvent func(eventType, reason, message string)
+	// PressureChanged is given the pressure conditions that are true, once that is known and
+	// whenever it changes. NodeEvent is given the events about the node. Neither may block.
+	PressureChanged func(conditions []v1.NodeConditionType)
+	NodeEvent       func(eventType, reason, message string)
 	// ImagesRemoved, if set, is called after each removal of unused images. It may not block.
 	ImagesRemoved func()
 	// RereadNode, if set, reads the Node from the server and, if it has changed, gives it
@@ -81,14 +81,14 @@ type Events interface {
 	Pod(pod *v1.Pod, fieldPath, eventType, reason, message string)
 }
 
-// nobody stands in for the parts that are left out.
-type nobody struct{}
+// noop stands in for the optional parts of a [Config] that are left out.
+type noop struct{}
 
-func (nobody) Expect(*v1.Pod, podspec.Source)                       {}
-func (nobody) Listed(podspec.Source)                                {}
-func (nobody) Publish(*v1.Pod, podspec.Source, *v1.PodStatus, bool) {}
-func (nobody) Forget(types.UID)                                     {}
-func (nobody) Pod(*v1.Pod, string, string, string, string)          {}
+func (noop) Expect(*v1.Pod, podspec.Source)                       {}
+func (noop) Listed(podspec.Source)                                {}
+func (noop) Publish(*v1.Pod, podspec.Source, *v1.PodStatus, bool) {}
+func (noop) Forget(types.UID)                                     {}
+func (noop) Pod(*v1.Pod, string, string, string, string)          {}
 
 // PrefersIPv6 reports whether the addresses that a node was configured with make IPv6
 // its pods' primary family. With none it is IPv4, as with the kubelet.

@@ -14,10 +14,10 @@ import (
 // Metrics takes measurements. No method may block. A container's kind is "container",
 // "init_container" or "ephemeral_container".
 type Metrics interface {
-	// PodAdded gives a pod's containers, and the time from its first sight until its
+	// PodAdded gives a pod's containers, and the time from when the agent first saw it until its
 	// worker had read its spec.
 	PodAdded(containers int, took time.Duration)
-	// PodStarted gives the time from the first sight of a new pod until it was Running.
+	// PodStarted gives the time from when the agent first saw a new pod until it was Running.
 	PodStarted(took time.Duration)
 	// PodRunning gives the time from a new pod's creation until all its containers ran.
 	// Own is that less pulls and init containers, or nil if a volume of the pod holds state.
@@ -33,15 +33,15 @@ type Metrics interface {
 	Rejected(reason string)
 	Evicted(signal string)
 	Preempted(resource string)
-	// Probed reports one try of a probe. With an error there was no verdict.
+	// Probed reports one try of a probe. With an error there is no result.
 	Probed(key backend.ContainerKey, kind backend.ProbeKind, result backend.ProbeResult, err error, took time.Duration)
 	Relisted(took time.Duration)
 	// Forget drops the series of a pod that has gone.
 	Forget(uid types.UID)
 }
 
-// countVerdict counts what the ledger has decided against a pod.
-func countVerdict(metrics Metrics, input lifecycle.Input) {
+// countDecision counts the ledger's rejections, evictions and preemptions.
+func countDecision(metrics Metrics, input lifecycle.Input) {
 	switch in := input.(type) {
 	case lifecycle.Rejected:
 		metrics.Rejected(in.Reason)
@@ -54,7 +54,7 @@ func countVerdict(metrics Metrics, input lifecycle.Input) {
 	}
 }
 
-// collectionReason says in the kubelet's words why an order's image goes.
+// collectionReason says in the kubelet's words why one of an order's images is removed.
 func collectionReason(order ledger.RemoveImages, index int) string {
 	if index < order.Expired {
 		return "age"
@@ -62,19 +62,19 @@ func collectionReason(order ledger.RemoveImages, index int) string {
 	return "space"
 }
 
-func (nobody) PodAdded(int, time.Duration)               {}
-func (nobody) PodStarted(time.Duration)                  {}
-func (nobody) PodRunning(time.Duration, *time.Duration)  {}
-func (nobody) PodWorked(string, time.Duration)           {}
-func (nobody) SandboxRan(*v1.Pod, time.Duration, error)  {}
-func (nobody) ContainerStarted(*v1.Pod, string, string)  {}
-func (nobody) ContainerTerminated(string, int32, string) {}
-func (nobody) ImagePulled(uint64, time.Duration)         {}
-func (nobody) ImageCollected(string)                     {}
-func (nobody) Rejected(string)                           {}
-func (nobody) Evicted(string)                            {}
-func (nobody) Preempted(string)                          {}
-func (nobody) Relisted(time.Duration)                    {}
+func (noop) PodAdded(int, time.Duration)               {}
+func (noop) PodStarted(time.Duration)                  {}
+func (noop) PodRunning(time.Duration, *time.Duration)  {}
+func (noop) PodWorked(string, time.Duration)           {}
+func (noop) SandboxRan(*v1.Pod, time.Duration, error)  {}
+func (noop) ContainerStarted(*v1.Pod, string, string)  {}
+func (noop) ContainerTerminated(string, int32, string) {}
+func (noop) ImagePulled(uint64, time.Duration)         {}
+func (noop) ImageCollected(string)                     {}
+func (noop) Rejected(string)                           {}
+func (noop) Evicted(string)                            {}
+func (noop) Preempted(string)                          {}
+func (noop) Relisted(time.Duration)                    {}
 
-func (nobody) Probed(backend.ContainerKey, backend.ProbeKind, backend.ProbeResult, error, time.Duration) {
+func (noop) Probed(backend.ContainerKey, backend.ProbeKind, backend.ProbeResult, error, time.Duration) {
 }

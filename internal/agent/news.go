@@ -14,51 +14,51 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// sourceNews is the [source.Sink] of one source.
-type sourceNews struct {
+// sourceSink is the [source.Sink] of one source.
+type sourceSink struct {
 	agent *Agent
 	kind  podspec.Source
 }
 
-func (s sourceNews) Replace(pods []*v1.Pod) {
-	s.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Replace(s.kind, pods) })
+func (s sourceSink) Replace(pods []*v1.Pod) {
+	s.agent.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Replace(s.kind, pods) })
 }
 
-func (s sourceNews) Put(pod *v1.Pod) {
-	s.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Put(s.kind, pod) })
+func (s sourceSink) Put(pod *v1.Pod) {
+	s.agent.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Put(s.kind, pod) })
 }
 
-func (s sourceNews) Gone(uid types.UID) {
-	s.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Gone(s.kind, uid) })
+func (s sourceSink) Gone(uid types.UID) {
+	s.agent.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Gone(s.kind, uid) })
 }
 
-func (s sourceNews) Known() []*v1.Pod {
+func (s sourceSink) Known() []*v1.Pod {
 	s.agent.mu.Lock()
 	defer s.agent.mu.Unlock()
 	return s.agent.ledger.Known(s.kind)
 }
 
-// runtimeNews is the [pleg.Sink] of one backend.
-type runtimeNews struct {
+// runtimeSink is the [pleg.Sink] of one backend.
+type runtimeSink struct {
 	agent *Agent
 	name  string
 }
 
-func (r runtimeNews) Listed(pods []backend.Pod, took time.Duration) {
+func (r runtimeSink) Listed(pods []backend.Pod, took time.Duration) {
 	r.agent.config.Metrics.Relisted(took)
-	r.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Listed(r.name, pods) })
+	r.agent.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Listed(r.name, pods) })
 }
 
-func (r runtimeNews) Changed(change backend.Change) {
-	r.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Changed(r.name, change) })
+func (r runtimeSink) Changed(change backend.Change) {
+	r.agent.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Changed(r.name, change) })
 }
 
-func (r runtimeNews) Recovered() {
-	r.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Recovered(r.name) })
+func (r runtimeSink) Recovered() {
+	r.agent.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Recovered(r.name) })
 }
 
-// outlet is the [worker.Outlet] of one pod.
-type outlet struct {
+// podReporter is the [worker.Reporter] of one pod.
+type podReporter struct {
 	agent   *Agent
 	id      lifecycle.Identity
 	log     *slog.Logger
@@ -66,9 +66,9 @@ type outlet struct {
 	phase   v1.PodPhase
 }
 
-func (o *outlet) Notice(notice lifecycle.Notice) {
+func (o *podReporter) Notice(notice lifecycle.Notice) {
 	o.log.Debug("Pod is " + string(notice))
-	o.agent.tell(func(l *ledger.Ledger) []ledger.Order { return l.Notice(o.id.UID, notice) })
+	o.agent.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Notice(o.id.UID, notice) })
 	o.agent.changes.signal()
 }
 
@@ -77,7 +77,7 @@ type annotatedEvents interface {
 	AnnotatedPod(pod *v1.Pod, fieldPath, eventType, reason, message string, annotations map[string]string)
 }
 
-func (o *outlet) Event(pod *v1.Pod, e lifecycle.Event) {
+func (o *podReporter) Event(pod *v1.Pod, e lifecycle.Event) {
 	o.log.Debug("Pod event", "field", e.FieldPath, "reason", e.Reason, "message", e.Message)
 	if events, ok := o.agent.config.Events.(annotatedEvents); ok {
 		events.AnnotatedPod(pod, e.FieldPath, e.Type, e.Reason, e.Message, e.Annotations)
@@ -87,7 +87,7 @@ func (o *outlet) Event(pod *v1.Pod, e lifecycle.Event) {
 	o.agent.changes.signal()
 }
 
-func (o *outlet) Show(view worker.View) {
+func (o *podReporter) Show(view worker.View) {
 	o.metrics.show(view.Spec, view.Status)
 	if view.Publishable {
 		o.agent.config.Publisher.Publish(view.Spec, o.id.Origin, view.Status, view.Deletable)
@@ -100,7 +100,7 @@ func (o *outlet) Show(view worker.View) {
 	o.log.Info("Pod phase", "phase", o.phase)
 }
 
-func (o *outlet) Called(action lifecycle.Action, result lifecycle.Result, took time.Duration) {
+func (o *podReporter) Called(action lifecycle.Action, result lifecycle.Result, took time.Duration) {
 	o.metrics.called(action, result, took)
 	switch a := action.(type) {
 	case lifecycle.Probe:

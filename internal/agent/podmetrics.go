@@ -50,7 +50,7 @@ func (m *podMetrics) show(spec *v1.Pod, status *v1.PodStatus) {
 	before := m.status
 	m.status = status
 	if before == nil {
-		// What the first status shows happened before this agent's time.
+		// What the first status shows happened before this agent started.
 		m.timed = m.timed || status.Phase != v1.PodPending
 		return
 	}
@@ -92,23 +92,23 @@ func (m *podMetrics) timeStart() {
 	m.metrics.PodRunning(total, new(max(0, own)))
 }
 
-// holdsState is how the kubelet tells the pods that its start-up objective leaves out.
+// holdsState reports whether a volume makes its pod stateful. The kubelet's start-up SLI leaves such pods out.
 func holdsState(v v1.Volume) bool {
 	return v.Secret == nil && v.ConfigMap == nil && v.DownwardAPI == nil && v.EmptyDir == nil && v.Projected == nil
 }
 
-// countExits counts each run once. That of a container which restarts shows only as its
+// countExits counts each run once. The exit of a container that restarts shows only as its
 // last state.
 func (m *podMetrics) countExits(before, after []v1.ContainerStatus) {
 	for _, c := range after {
-		var known []*v1.ContainerStateTerminated
+		var ledgerConfig []*v1.ContainerStateTerminated
 		if i := slices.IndexFunc(before, func(old v1.ContainerStatus) bool { return old.Name == c.Name }); i >= 0 {
-			known = exitsOf(&before[i])
+			ledgerConfig = exitsOf(&before[i])
 		}
 		for _, exit := range exitsOf(&c) {
-			if !slices.ContainsFunc(known, func(old *v1.ContainerStateTerminated) bool { return old.ContainerID == exit.ContainerID }) {
+			if !slices.ContainsFunc(ledgerConfig, func(old *v1.ContainerStateTerminated) bool { return old.ContainerID == exit.ContainerID }) {
 				m.metrics.ContainerTerminated(m.kindOf(c.Name), exit.ExitCode, exit.Reason)
-				known = append(known, exit)
+				ledgerConfig = append(ledgerConfig, exit)
 			}
 		}
 	}

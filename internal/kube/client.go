@@ -85,7 +85,7 @@ func NewWithCertificate(config *rest.Config, certificate func() (*tls.Certificat
 	c.dialer = connrotation.NewDialer(dial)
 	config.Dial = c.dialer.DialContext
 	if certificate != nil {
-		if err := present(config, certificate); err != nil {
+		if err := useCertificate(config, certificate); err != nil {
 			return nil, fmt.Errorf("client for %s: %w", config.Host, err)
 		}
 	}
@@ -109,8 +109,8 @@ func NewWithCertificate(config *rest.Config, certificate func() (*tls.Certificat
 	return c, nil
 }
 
-// present makes a configuration log in with a changing certificate alone.
-func present(config *rest.Config, certificate func() (*tls.Certificate, error)) error {
+// useCertificate makes a configuration authenticate only with a certificate that may change.
+func useCertificate(config *rest.Config, certificate func() (*tls.Certificate, error)) error {
 	*config = *rest.AnonymousClientConfig(config)
 	secure, err := rest.TLSConfigFor(config)
 	if err != nil {
@@ -133,7 +133,7 @@ func Codecs() apiruntime.NegotiatedSerializer {
 	s.AddKnownTypes(authorizationv1.SchemeGroupVersion, &authorizationv1.SubjectAccessReview{})
 	s.AddKnownTypes(certificatesv1.SchemeGroupVersion, &certificatesv1.ClusterTrustBundle{}, &certificatesv1.ClusterTrustBundleList{},
 		&certificatesv1.CertificateSigningRequest{}, &certificatesv1.CertificateSigningRequestList{})
-	// One type reads them all, where the older ones would add to the binary.
+	// The v1 type decodes every version. Linking the older types would add to the binary.
 	for _, version := range trustBundleVersions[1:] {
 		older := schema.GroupVersion{Group: certificatesv1.GroupName, Version: version}
 		s.AddKnownTypes(older, &certificatesv1.ClusterTrustBundle{}, &certificatesv1.ClusterTrustBundleList{})
@@ -145,8 +145,8 @@ func Codecs() apiruntime.NegotiatedSerializer {
 	return serializer.NewCodecFactory(s).WithoutConversion()
 }
 
-// Disconnect closes every connection. Later requests make new ones, so it is
-// also the cure for a connection that has gone silent.
+// Disconnect closes every connection. Later requests make new ones, so this also
+// recovers from a connection that has gone silent.
 func (c *Client) Disconnect() { c.dialer.CloseAll() }
 
 // Pause waits for a retry: for d, or less if the server comes back first. It

@@ -23,12 +23,12 @@ const (
 	listTimeout = time.Minute
 	// A watch lasts between watchLife and twice that, so that renewals spread out.
 	watchLife = 5 * time.Minute
-	// A watch is fruitless if it ends sooner than shortWatch and brings nothing.
+	// A watch counts as failed if it ends sooner than shortWatch and brings no event.
 	shortWatch   = time.Second
 	maxFruitless = 3
 )
 
-var errFruitless = errors.New("each watch ends at once")
+var errEmptyWatch = errors.New("each watch ends at once")
 
 // Follower takes the changes to a set of objects, one call at a time.
 type Follower[T Object] struct {
@@ -49,7 +49,7 @@ type Follower[T Object] struct {
 // Every list is a consistent read. So none is older than anything seen before,
 // whichever server answers it and whatever that server's cache holds.
 func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
-	// A list costs the server much, so it is repeated slowly where it is the server that fails.
+	// A list is expensive for the server, so it is retried slowly when the server itself is failing.
 	quick, slow := Backoff{Max: f.MaxRetry}, Backoff{Max: maxFollowWait}
 	for watchRefused := false; ; {
 		items, version, err := r.list(ctx, f.Selector)
@@ -59,7 +59,7 @@ func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
 		if err == nil {
 			f.Replace(items)
 		}
-		// A list that works is no good news while the watch is refused.
+		// A list that works is not reported as a recovery while the watch is still refused.
 		if err != nil || !watchRefused {
 			f.Listed(err)
 		}
@@ -76,10 +76,11 @@ func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
 			if time.Since(began) > maxFollowWait {
 				slow.Reset()
 			}
-			if watchRefused = Refused(err) && !isOutdated(err) && !isCutOff(err); watchRefused {
+			watchRefused = Refused(err) && !isOutdated(err) && !isCutOff(err)
+			if watchRefused {
 				f.Listed(err)
 			}
-			serverFails = watchRefused || isOutdated(err) || errors.Is(err, errFruitless)
+			serverFails = watchRefused || isOutdated(err) || errors.Is(err, errEmptyWatch)
 		}
 		retry := &quick
 		if serverFails {
@@ -101,7 +102,7 @@ func isOutdated(err error) bool {
 	return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
 }
 
-// isCutOff spots a broken connection, which client-go words as an error of the server.
+// isCutOff recognizes a broken connection, which client-go reports as an error of the server.
 func isCutOff(err error) bool { return apierrors.HasStatusCause(err, "ClientWatchDecoding") }
 
 func (r Resource[T]) selecting(selector fields.Selector) *rest.Request {
@@ -131,7 +132,7 @@ func (r Resource[T]) list(ctx context.Context, selector fields.Selector) (items 
 	if err != nil {
 		return nil, "", err
 	}
-	// Items of their own, or the last one in use would keep the whole list alive.
+	// Each item is allocated separately, or the last one in use would keep the whole list in memory.
 	err = meta.EachListItemWithAlloc(list, func(obj runtime.Object) error {
 		item, err := as[T](obj)
 		items = append(items, item)
@@ -165,7 +166,7 @@ func (r Resource[T]) keepWatching(ctx context.Context, f Follower[T], version st
 		}
 		version = reached
 	}
-	return errFruitless
+	return errEmptyWatch
 }
 
 // watch runs one watch. Without an error or with a 429, the next can go on from the

@@ -135,7 +135,7 @@ func TestOutageKeepsAnswersAndIsLoggedOnce(t *testing.T) {
 		time.Sleep(time.Hour)
 		check("in the outage")
 
-		// The first request to get through ends every other's wait.
+		// The first request to get through ends the back-off of all the others.
 		s.SetDown(false)
 		if _, err := objects.RuntimeHandler(t.Context(), "none"); !errors.Is(err, backend.ErrAbsent) {
 			t.Errorf("a missing class gives %v", err)

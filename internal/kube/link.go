@@ -31,8 +31,8 @@ const (
 	unauthorized
 )
 
-// link follows whether the server can be used at all, and logs each change and
-// each new cause.
+// link tracks whether the server is reachable, and logs each change and each new cause
+// of failure.
 type link struct {
 	host string
 	log  *slog.Logger
@@ -104,7 +104,7 @@ var incidental = sync.OnceValue(func() *regexp.Regexp {
 // Cause returns a text that is the same for failures that have the same cause.
 func Cause(err error) string { return incidental().ReplaceAllString(err.Error(), "") }
 
-// observed tells a link how each request fared.
+// observed is a transport that tells a link the outcome of each request.
 type observed struct {
 	next http.RoundTripper
 	link *link
@@ -142,9 +142,9 @@ func Refused(err error) bool {
 	return errors.Is(err, errUnreadable) || errors.As(err, &status) && status.Status().Code != http.StatusUnauthorized
 }
 
-// Trouble logs the refusals of one repeated request, once per change of cause.
+// ErrorLog logs the refusals of one repeated request, once per change of cause.
 // It is not safe for concurrent use.
-type Trouble struct {
+type ErrorLog struct {
 	Log *slog.Logger
 	// Task completes "cannot …".
 	Task string
@@ -154,7 +154,7 @@ type Trouble struct {
 }
 
 // Note takes the result of one try.
-func (t *Trouble) Note(err error) {
+func (t *ErrorLog) Note(err error) {
 	switch {
 	case err == nil && t.last != "":
 		t.last = ""

@@ -17,8 +17,8 @@ import (
 	"github.com/keelet/keelet/internal/agent/podenv"
 )
 
-// permissionLag is how long a 403 is taken for the server not having caught up
-// with a new pod, and retried without a word.
+// permissionLag is how long a 403 is retried without being reported. The server's
+// authorizer may not have seen a new pod yet.
 const permissionLag = time.Second
 
 // Objects implements [podenv.Objects] and [podenv.Identity].
@@ -48,9 +48,9 @@ func (o *Objects) Close() {
 	o.running.Wait()
 }
 
-// Watch implements [podenv.Objects]. All who want an object share one watch. An
-// immutable one is not watched, but read again for each newcomer: it may have been
-// deleted and made anew.
+// Watch implements [podenv.Objects]. All subscribers to an object share one watch. An
+// immutable object is not watched, but read again for each new subscriber: it may have
+// been deleted and created again.
 func (o *Objects) Watch(ref podenv.Ref, changed func()) (release func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -59,7 +59,7 @@ func (o *Objects) Watch(ref podenv.Ref, changed func()) (release func()) {
 		w = newShared()
 		o.watches[ref] = w
 	}
-	if asleep := w.wake(); asleep {
+	if asleep := w.resume(); asleep {
 		ctx, cancel := context.WithCancel(o.ctx)
 		w.cancel = cancel
 		o.running.Go(func() {
@@ -186,7 +186,7 @@ func (o *Objects) serviceAccounts(namespace string) Resource[*v1.ServiceAccount]
 
 // Token implements [podenv.Identity].
 func (o *Objects) Token(ctx context.Context, namespace, serviceAccount string, spec authenticationv1.TokenRequestSpec) (authenticationv1.TokenRequestStatus, error) {
-	answer, err := patiently(ctx, o.client, func() (*authenticationv1.TokenRequest, error) {
+	answer, err := retryForbidden(ctx, o.client, func() (*authenticationv1.TokenRequest, error) {
 		req := o.serviceAccounts(namespace).request("POST").Name(serviceAccount).SubResource("token")
 		return do[*authenticationv1.TokenRequest](ctx, o.serviceAccounts(namespace), req.Body(&authenticationv1.TokenRequest{Spec: spec}))
 	})
@@ -197,15 +197,15 @@ func (o *Objects) Token(ctx context.Context, namespace, serviceAccount string, s
 }
 
 func get[T Object](ctx context.Context, r Resource[T], name string) (T, error) {
-	obj, err := patiently(ctx, r.client, func() (T, error) { return r.Get(ctx, name) })
+	obj, err := retryForbidden(ctx, r.client, func() (T, error) { return r.Get(ctx, name) })
 	if apierrors.IsNotFound(err) {
 		err = backend.Errorf(backend.ErrAbsent, "%w", err)
 	}
 	return obj, err
 }
 
-// patiently repeats a request for as long as a 403 may be mere lag.
-func patiently[T Object](ctx context.Context, c *Client, try func() (T, error)) (T, error) {
+// retryForbidden repeats a request that gets a 403, for up to permissionLag.
+func retryForbidden[T Object](ctx context.Context, c *Client, try func() (T, error)) (T, error) {
 	var obj T
 	began := time.Now()
 	_, err := c.Retry(ctx, permissionLag/4, func() (done bool, err error) {

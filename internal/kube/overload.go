@@ -37,8 +37,8 @@ const (
 	watching
 )
 
-// requestKind is what is slowed down together. The server queues kinds apart, so one
-// that it sheds says little of the others: the lease must not wait for a watch.
+// requestKind is a class of requests that are throttled together. The server queues kinds
+// apart, so rejecting one says little of the others: the lease must not wait for a watch.
 type requestKind struct {
 	resource string
 	access   access
@@ -84,15 +84,14 @@ func (c *Client) send(ctx context.Context, kind requestKind, try func(context.Co
 		}
 		c.link.noteOverload(kind.resource, err)
 		throttle.engage(err, retryAfter)
-		// Without one of these the request may have taken effect, which the caller must judge.
+		// After any other failure the request may have taken effect, so the caller decides whether to retry.
 		if retryAfter == 0 && !apierrors.IsTooManyRequests(err) {
 			return err
 		}
 	}
 }
 
-// isOverload tells the failures that come from the server's state from those that come
-// from the request.
+// isOverload reports whether a failure comes from the server's load, and not from the request.
 func isOverload(err error, retryAfter time.Duration) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {

@@ -248,7 +248,7 @@ func TestEachCauseOfAnOutageIsLoggedOnce(t *testing.T) {
 			}
 
 			failure = nil
-			trouble := kube.Trouble{Log: s.Log, Task: "read the Node"}
+			trouble := kube.ErrorLog{Log: s.Log, Task: "read the Node"}
 			for range 3 {
 				_, err := client.Nodes().Get(t.Context(), "node")
 				trouble.Note(err)

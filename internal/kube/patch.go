@@ -8,7 +8,7 @@ import (
 // mergePatch returns the JSON merge patch (RFC 7386) from old to changed, with
 // old's UID and resource version as its preconditions.
 func mergePatch(old, changed Object) ([]byte, error) {
-	// What the first lacks and the second has is always sent.
+	// A field that only the second has is always sent, so the preconditions are put there alone.
 	uid, version := old.GetUID(), old.GetResourceVersion()
 	old, changed = old.DeepCopyObject().(Object), changed.DeepCopyObject().(Object)
 	old.SetUID("")

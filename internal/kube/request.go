@@ -109,7 +109,7 @@ func (r Resource[T]) exchange(ctx context.Context, access access, timeout time.D
 	defer cancel()
 	err := r.client.send(ctx, requestKind{r.name, access}, func(ctx context.Context) error {
 		result = req.Do(ctx)
-		// Unlike Get, Error decodes the server's own account of a failure.
+		// Unlike Get, Error decodes the Status that the server sends with a failure.
 		return result.Error()
 	})
 	return result, err
@@ -136,8 +136,8 @@ func decode(result rest.Result) (runtime.Object, error) {
 	return obj, nil
 }
 
-// as also drops managedFields, which can be most of an object. A write without
-// them leaves the server's as they are.
+// as converts a decoded object and drops its managedFields, which can be most of it. A
+// write without them leaves the server's as they are.
 func as[T Object](obj runtime.Object) (T, error) {
 	typed, ok := obj.(T)
 	if !ok {

@@ -26,7 +26,7 @@ func newServices() *services { return &services{listed: make(chan struct{})} }
 
 func (s *services) run(ctx context.Context, c *Client) {
 	listed := sync.OnceFunc(func() { close(s.listed) })
-	trouble := Trouble{Log: c.log, Task: "watch Services"}
+	trouble := ErrorLog{Log: c.log, Task: "watch Services"}
 	Resource[*v1.Service]{c, core, "services", ""}.Follow(ctx, Follower[*v1.Service]{
 		Selector: fields.OneTermNotEqualSelector("spec.clusterIP", v1.ClusterIPNone),
 		MaxRetry: maxObjectRetry,

@@ -22,27 +22,27 @@ type shared struct {
 	cancel context.CancelFunc
 
 	mu sync.Mutex
-	// answered is closed once there is something to tell, if only an error.
+	// answered is closed once there is a result, even if that is an error.
 	answered chan struct{}
 	objects  map[string]Object // nil until the first list
 	err      error
-	// resting is set while nothing is watched, because the object is immutable.
-	resting     bool
+	// idle is set while nothing is watched, because the object is immutable.
+	idle        bool
 	subscribers map[*func()]struct{}
 }
 
 func newShared() *shared {
-	return &shared{resting: true, subscribers: map[*func()]struct{}{}}
+	return &shared{idle: true, subscribers: map[*func()]struct{}{}}
 }
 
-// wake reports whether a watch must be begun, and if so makes reads wait for it.
-func (w *shared) wake() bool {
+// resume reports whether a watch must be begun, and if so makes reads wait for it.
+func (w *shared) resume() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.resting {
+	if !w.idle {
 		return false
 	}
-	w.resting, w.answered = false, make(chan struct{})
+	w.idle, w.answered = false, make(chan struct{})
 	return true
 }
 
@@ -91,17 +91,17 @@ func (w *shared) fail(err error) {
 func fill[T Object](ctx context.Context, w *shared, r Resource[T], selector fields.Selector, stopIfUnserved bool) (unserved error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	began, resting := time.Now(), false
-	// Once it rests, w belongs to the next watch.
+	began, idle := time.Now(), false
+	// Once w is idle the next watch may be updating it, so this one must not.
 	update := func(change func()) {
-		if !resting {
+		if !idle {
 			w.update(change)
 		}
 	}
 	put := func(obj T) {
 		w.objects[obj.GetName()] = obj
 		if isImmutable(obj) {
-			w.resting, resting = true, true
+			w.idle, idle = true, true
 			stop()
 		}
 	}
@@ -119,8 +119,10 @@ func fill[T Object](ctx context.Context, w *shared, r Resource[T], selector fiel
 		Put:    func(obj T) { update(func() { put(obj) }) },
 		Delete: func(obj T) { update(func() { delete(w.objects, obj.GetName()) }) },
 		Listed: func(err error) {
+			if err == nil || idle {
+				return
+			}
 			switch {
-			case err == nil, resting:
 			case stopIfUnserved && apierrors.IsNotFound(err):
 				unserved = err
 				stop()
@@ -129,7 +131,7 @@ func fill[T Object](ctx context.Context, w *shared, r Resource[T], selector fiel
 			}
 		},
 	})
-	if !resting && unserved == nil {
+	if !idle && unserved == nil {
 		w.fail(ctx.Err())
 	}
 	return unserved
@@ -163,7 +165,7 @@ func contents[T Object](ctx context.Context, w *shared) (all []T, _ error) {
 	return all, nil
 }
 
-// await prefers a closed channel to an ended context.
+// await waits for done. If the context has ended too, done wins.
 func await(ctx context.Context, done <-chan struct{}) error {
 	select {
 	case <-done:

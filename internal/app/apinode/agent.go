@@ -54,11 +54,11 @@ func declaredFeatures(runtime backend.Backend) []string {
 
 // connectAgent makes the agent, with the pod watch as one more of its sources.
 func (n *Node) connectAgent(c assembly.Config, watch *podwatch.Source) error {
-	watch.Observer, watch.NodeRead = n.Publisher, n.Keeper.Read()
+	watch.Observer, watch.NodeRead = n.Publisher, n.Updater.Read()
 	c.Agent.Sources = append(c.Agent.Sources, watch)
 	c.Agent.Publisher = n.Publisher
 	c.Agent.Events, c.Agent.NodeEvent = n.Events, n.Events.Node
-	c.Agent.Pressed, c.Agent.RereadNode = n.Keeper.SetPressure, n.Keeper.Reread
+	c.Agent.PressureChanged, c.Agent.RereadNode = n.Updater.SetPressure, n.Updater.Reread
 	c.Env.Objects, c.Env.Identity = n.Objects, n.Objects
 
 	pods, err := assembly.New(c)
@@ -72,5 +72,5 @@ func (n *Node) connectAgent(c assembly.Config, watch *podwatch.Source) error {
 // SetShuttingDown makes an agent's node not ready, or ends that.
 func (n *Node) SetShuttingDown(down bool) {
 	n.shuttingDown.Store(down)
-	n.Keeper.Refresh()
+	n.Updater.Refresh()
 }

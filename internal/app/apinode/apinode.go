@@ -38,7 +38,7 @@ type EventLimit struct{ QPS, Burst int }
 type Node struct {
 	Events    *events.Recorder
 	Publisher *status.Publisher
-	Keeper    *node.Keeper
+	Updater   *node.Updater
 	Objects   *kube.Objects
 	// Pods is nil if a provider runs the pods.
 	Pods *assembly.Node
@@ -60,7 +60,7 @@ func New(c Config) (*Node, error) {
 	n := &Node{Objects: kube.NewObjects(client)}
 	n.Events = events.New(events.Config{Client: client, Node: name, QPS: limit.QPS, Burst: limit.Burst, Log: log})
 	n.Publisher = status.New(client, name, n.Events, log)
-	n.Keeper = node.New(n.completeNodeConfig(c))
+	n.Updater = node.New(n.completeNodeConfig(c))
 	watch := &podwatch.Source{Client: client, Node: name, Log: log}
 	if c.Provider != nil {
 		n.connectProvider(c.Provider, watch)
@@ -100,7 +100,7 @@ func (n *Node) Run(ctx context.Context) error {
 	loops := wait.Loops{n.runPods}
 	loops.Add(n.Events.Run)
 	loops.Add(n.Publisher.Run)
-	loops.Add(n.Keeper.Run)
+	loops.Add(n.Updater.Run)
 	return loops.Run(ctx)
 }
 

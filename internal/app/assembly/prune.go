@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// pruneEvery is for the images that others remove.
+	// pruneEvery is the period that catches images which something else removed.
 	pruneEvery = time.Hour
 	// pruneSoon is the wait after the start, when the runtime is busy, and after a failure.
 	pruneSoon = time.Minute

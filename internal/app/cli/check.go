@@ -39,13 +39,13 @@ pods of this node need and keelet lacks. The kubelet may be running.`,
 		if *node {
 			return cobra.NoArgs(cmd, paths)
 		}
-		var stray error
+		var extra error
 		cmd.Flags().Visit(func(flag *pflag.Flag) {
 			if flag.Hidden {
-				stray = fmt.Errorf("--%s is a flag of the node, and needs --node", flag.Name)
+				extra = fmt.Errorf("--%s is a flag of the node, and needs --node", flag.Name)
 			}
 		})
-		return cmp.Or(stray, needsPaths(cmd, paths))
+		return cmp.Or(extra, needsPaths(cmd, paths))
 	}
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		if *node {
@@ -72,10 +72,10 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 			names = append(names, object.Name)
 		}
 	} else {
-		planned := workloads.New(snapshot.Objects, standalone.ThisMachine())
-		problems = append(problems, planned.Problems...)
-		problems = append(problems, backendChecks.Refusals(planned)...)
-		for _, pod := range planned.Pods {
+		set := workloads.New(snapshot.Objects, standalone.ThisMachine())
+		problems = append(problems, set.Problems...)
+		problems = append(problems, backendChecks.Refusals(set)...)
+		for _, pod := range set.Pods {
 			names = append(names, pod.Name)
 		}
 	}

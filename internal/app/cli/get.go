@@ -97,7 +97,7 @@ type podPrinter struct {
 	last  map[types.UID]local.Pod
 }
 
-// changed returns the pods that would print otherwise than they last did.
+// changed returns the pods whose printed form differs from the last one.
 func (p *podPrinter) changed(pods []local.Pod) []local.Pod {
 	last := p.last
 	p.last = map[types.UID]local.Pod{}
@@ -206,19 +206,19 @@ func statusWord(of local.Pod) string {
 	for i, c := range status.InitContainerStatuses {
 		done := c.State.Terminated != nil && c.State.Terminated.ExitCode == 0 || isSidecar(pod, c.Name) && ptr.Deref(c.Started, false)
 		if !initialized && !done {
-			return "Init:" + cmp.Or(trouble(c), fmt.Sprintf("%d/%d", i, len(status.InitContainerStatuses)))
+			return "Init:" + cmp.Or(whyNotRunning(c), fmt.Sprintf("%d/%d", i, len(status.InitContainerStatuses)))
 		}
 	}
 	for _, c := range status.ContainerStatuses {
-		if word := trouble(c); word != "" {
+		if word := whyNotRunning(c); word != "" {
 			return word
 		}
 	}
 	return cmp.Or(string(status.Phase), string(v1.PodPending))
 }
 
-// trouble says why a container is not running, unless it is done or merely next.
-func trouble(c v1.ContainerStatus) string {
+// whyNotRunning says why a container is not running, unless it is done or waits for its turn.
+func whyNotRunning(c v1.ContainerStatus) string {
 	switch state := c.State; {
 	case state.Waiting != nil && state.Waiting.Reason != "PodInitializing":
 		return state.Waiting.Reason

@@ -163,8 +163,8 @@ func runtimeOptions(cfg *config.Config) cri.Options {
 	}
 }
 
-// keepHeapTight collects garbage sooner, unless GOGC is set. A node's heap is mostly
-// at rest, so collections are cheap and its slack is not.
+// keepHeapTight collects garbage sooner, unless GOGC is set. A node allocates little, so
+// extra collections cost little CPU and save resident memory.
 func keepHeapTight() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)

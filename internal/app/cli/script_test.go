@@ -26,8 +26,8 @@ import (
 	"github.com/keelet/keelet/internal/app/cli"
 )
 
-// patience bounds each wait. It is only ever used up by a failure.
-const patience = 60 * time.Second
+// waitTimeout bounds each wait. Only a failing test reaches it.
+const waitTimeout = 60 * time.Second
 
 func TestMain(m *testing.M) {
 	host.Supervise()
@@ -160,7 +160,7 @@ func ends(ts *testscript.TestScript, _ bool, args []string) {
 	j := jobs(ts)[args[0]]
 	select {
 	case <-j.done:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		ts.Fatalf("still running:\n%s", ts.ReadFile(args[0]+".out"))
 	}
 	if code := strconv.Itoa(j.cmd.ProcessState.ExitCode()); code != args[1] {
@@ -171,7 +171,7 @@ func ends(ts *testscript.TestScript, _ bool, args []string) {
 func poll(ts *testscript.TestScript, pattern string, look func() []byte) {
 	wanted, err := regexp.Compile("(?m)" + pattern)
 	ts.Check(err)
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(50 * time.Millisecond) {
 		text := look()
 		if wanted.Match(text) {
 			_, _ = ts.Stdout().Write(text)
@@ -191,7 +191,7 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func until(ts *testscript.TestScript, _ bool, args []string) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	poll(ts, args[0], func() []byte {
 		text, _ := command(ctx, ts, args[1:]).CombinedOutput() // It may fail until then.
@@ -200,7 +200,7 @@ func until(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func exits(ts *testscript.TestScript, _ bool, args []string) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	cmd := command(ctx, ts, args[1:])
 	cmd.Stdout, cmd.Stderr = ts.Stdout(), ts.Stderr()

@@ -23,8 +23,8 @@ import (
 
 const forceFlag = "force-takeover"
 
-// takeOver surveys the node before anything on it is changed, and refuses it if a
-// running pod would suffer. It waits for a runtime that is down.
+// takeOver surveys the node before anything on it is changed, and refuses to start if
+// that would harm a running pod. It waits for a runtime that is down.
 func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Logger) (takeover.Report, error) {
 	runtime, err := cri.New(runtimeOptions(cfg))
 	if err != nil {
@@ -57,7 +57,7 @@ func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Log
 	for _, line := range report.Obstacles {
 		log.Warn("taking over by force", "obstacle", line)
 	}
-	for _, line := range report.Doubts {
+	for _, line := range report.Warnings {
 		log.Warn("taking over in doubt", "doubt", line)
 	}
 	for _, line := range deviceWarnings(report) {
@@ -108,7 +108,7 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 	if err != nil {
 		return err
 	}
-	for _, line := range slices.Concat(report.Doubts, deviceWarnings(report)) {
+	for _, line := range slices.Concat(report.Warnings, deviceWarnings(report)) {
 		fmt.Fprintln(cmd.OutOrStdout(), "warning:", termtext.Line(line))
 	}
 	for _, line := range report.Obstacles {

@@ -75,7 +75,8 @@ func (e *explanation) linef(format string, args ...any) {
 
 // quote marks each line, so that a pod's text cannot pass for keelet's.
 func (e *explanation) quote(detail string) {
-	if detail = strings.TrimSpace(detail); detail == "" {
+	detail = strings.TrimSpace(detail)
+	if detail == "" {
 		return
 	}
 	lines := strings.Split(detail, "\n")
@@ -164,7 +165,8 @@ func (e *explanation) output(exit lifecycle.Exit) {
 	}
 	e.linef("    Its last output:")
 	for line := range strings.SplitSeq(output, "\n") {
-		if line = termtext.Output(line, false); utf8.RuneCountInString(line) > maxOutputColumns {
+		line = termtext.Output(line, false)
+		if utf8.RuneCountInString(line) > maxOutputColumns {
 			line = fmt.Sprintf("%.*s…", maxOutputColumns, line)
 		}
 		e.WriteString("    | " + line + "\n")
@@ -173,8 +175,10 @@ func (e *explanation) output(exit lifecycle.Exit) {
 
 // probe says in brackets what a probe does. It returns "" for none.
 func (e *explanation) probe(container string, probe *v1.Probe) string {
+	if probe == nil {
+		return ""
+	}
 	switch {
-	case probe == nil:
 	case probe.HTTPGet != nil:
 		get := probe.HTTPGet
 		return fmt.Sprintf(" (%s GET %s on %s)", cmp.Or(get.Scheme, v1.URISchemeHTTP), cmp.Or(get.Path, "/"), e.port(container, get.Host, get.Port))

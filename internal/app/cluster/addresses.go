@@ -32,8 +32,8 @@ func (n *Node) awaitsCloudAddresses() bool {
 	return n.self.ExternalCloud && len(n.addresses.Given) == 0 && n.client != nil
 }
 
-// followAddresses tells of each change of the node's addresses until the context ends,
-// or no change is possible. While none can be found the last ones stand.
+// followAddresses reports each change of the node's addresses until the context ends,
+// or no change is possible. While none can be found, the last ones are kept.
 func (n *Node) followAddresses(ctx context.Context, changed func([]netip.Addr)) {
 	if n.awaitsCloudAddresses() {
 		return

@@ -40,9 +40,9 @@ type Node struct {
 	cfg  *config.Config
 	log  *slog.Logger
 	lock *local.Root
-	// client is nil without a kubeconfig, and a rotor where its certificate is fixed.
+	// client is nil without a kubeconfig, and a rotator is nil if its certificate is fixed.
 	client            *kube.Client
-	identity, serving *certs.Rotor
+	identity, serving *certs.Rotator
 
 	machine   machine.Machine
 	self      node.Description
@@ -140,11 +140,11 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 			return err
 		}
 		defer joined.Close()
-		assembled, objects, setIPs = joined.Pods, joined.Objects, joined.Keeper.SetIPs
+		assembled, objects, setIPs = joined.Pods, joined.Objects, joined.Updater.SetIPs
 		loops = append(loops, joined.Run)
-		for _, rotor := range []*certs.Rotor{n.identity, n.serving} {
-			if rotor != nil {
-				loops.Add(rotor.Run)
+		for _, rotator := range []*certs.Rotator{n.identity, n.serving} {
+			if rotator != nil {
+				loops.Add(rotator.Run)
 			}
 		}
 	} else {
@@ -166,7 +166,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	}
 	api, err := n.newServer(runtime, pods)
 	if err != nil {
-		// Running the socket's server is the way to close it.
+		// The server closes its socket when Run returns, so it is run with an ended context.
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
 		return errors.Join(err, socket.Run(ended))

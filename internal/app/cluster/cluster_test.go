@@ -20,7 +20,7 @@ import (
 	"github.com/keelet/keelet/internal/sys/machine"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(api *testing.M) { goleak.VerifyTestMain(api) }
 
 // openNode opens a node with 4 CPUs and 4 GiB that listens on no port.
 func openNode(t *testing.T, root string, args ...string) (*Node, error) {

@@ -21,7 +21,8 @@ func (n *Node) describe(ctx context.Context) error {
 	}
 	for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage, machine.PID} {
 		reserved, has := cfg.SystemReserved[name].DeepCopy(), capacity[name]
-		if reserved.Add(cfg.KubeReserved[name]); reserved.Cmp(has) > 0 {
+		reserved.Add(cfg.KubeReserved[name])
+		if reserved.Cmp(has) > 0 {
 			return fmt.Errorf("systemReserved and kubeReserved take %v of %s, but the node has only %v", &reserved, name, &has)
 		}
 	}

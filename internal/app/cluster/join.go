@@ -42,8 +42,8 @@ func (n *Node) join(parts assembly.Config) (*apinode.Node, error) {
 }
 
 // listingThreshold lets one listing time out, and gives the next half as long. With the
-// default timeout that is the kubelet's three minutes. The least is what a runtime gets
-// to restart in.
+// default timeout that is the kubelet's three minutes. The minimum leaves a runtime time
+// to restart.
 func listingThreshold(requestTimeout time.Duration) time.Duration {
 	return min(max(min(requestTimeout, assembly.ListingThreshold)*3/2, 30*time.Second), assembly.ListingThreshold)
 }

@@ -73,7 +73,7 @@ func runJoined(t *testing.T, s *kubetest.Server, host *network, runtime backend.
 		t.Fatal(err)
 	}
 	loops := wait.Loops{joined.Run}
-	loops.Add(func(ctx context.Context) { n.followAddresses(ctx, joined.Keeper.SetIPs) })
+	loops.Add(func(ctx context.Context) { n.followAddresses(ctx, joined.Updater.SetIPs) })
 	ended := make(chan error)
 	go func() { ended <- loops.Run(ctx) }()
 	return func() {

@@ -2,8 +2,8 @@ package cluster
 
 import v1 "k8s.io/api/core/v1"
 
-// PodLimits returns the bounds on all pods together. Even with none enforced it holds
-// the whole machine, since the pods need a CPU weight against the host's daemons.
+// PodLimits returns the bounds on all pods together. If none is enforced they are those of
+// the whole machine, since the pods still need a CPU weight against the host's daemons.
 func (n *Node) PodLimits() v1.ResourceList {
 	if n.cfg.Enforces("pods") {
 		return n.unreserved
@@ -14,7 +14,7 @@ func (n *Node) PodLimits() v1.ResourceList {
 // UnreservedMemory returns the bytes that are not reserved for the host's daemons.
 func (n *Node) UnreservedMemory() int64 { return n.unreserved.Memory().Value() }
 
-// AllocatableMemory returns what is left of those above the threshold of eviction and beside huge pages.
+// AllocatableMemory returns the unreserved memory, less the eviction threshold and huge pages.
 func (n *Node) AllocatableMemory() int64 { return n.self.Allocatable.Memory().Value() }
 
 // Pods returns the node's pods, or none before it runs.

@@ -22,7 +22,7 @@ type Process struct {
 	Level *slog.LevelVar
 }
 
-// Expose gives the debugging routes their subject. It must come before Run.
+// Expose gives the debugging routes the process's flags and log level. It must come before Run.
 func (n *Node) Expose(process Process) { n.process = process }
 
 // Metrics returns the node's, for the backend to report to.
@@ -85,7 +85,7 @@ func (n *Node) debugRoutes() server.Debug {
 	return debug
 }
 
-// servePodsAPI does not stop the node if it fails: no pod's life depends on it.
+// servePodsAPI does not stop the node if it fails, since pods run without it.
 func (n *Node) servePodsAPI(ctx context.Context, pods *agent.Agent) {
 	if !n.cfg.FeatureGates.Enabled(config.PodsAPI) {
 		return

@@ -12,29 +12,29 @@ import (
 	"github.com/keelet/keelet/internal/sys/systemd"
 )
 
-// lastWords is how long a shutdown waits for the pods' last statuses to be stored.
-const lastWords = 2 * time.Second
+// drainTimeout is how long a shutdown waits for the pods' last statuses to be stored.
+const drainTimeout = 2 * time.Second
 
-// shutdown stops the pods before the host goes down. The member may be nil.
-func (n *Node) shutdown(stages []ledger.ShutdownStage, pods *agent.Agent, m *apinode.Node) systemd.Shutdown {
+// shutdown stops the pods before the host goes down. The API side is nil without an API server.
+func (n *Node) shutdown(stages []ledger.ShutdownStage, pods *agent.Agent, api *apinode.Node) systemd.Shutdown {
 	s := systemd.Shutdown{Log: n.log}
 	for _, stage := range stages {
 		s.Delay += stage.Grace
 	}
 	report := func(down bool, message string) {
-		if m != nil {
-			m.SetShuttingDown(down)
-			m.Events.Node(v1.EventTypeNormal, "Shutdown", message)
+		if api != nil {
+			api.SetShuttingDown(down)
+			api.Events.Node(v1.EventTypeNormal, "Shutdown", message)
 		}
 	}
 	s.Begin = func(ctx context.Context) {
 		began := time.Now()
 		report(true, "Shutdown manager detected shutdown event")
 		pods.Shutdown(ctx)
-		if m != nil {
-			ctx, cancel := context.WithTimeout(ctx, min(lastWords, s.Delay-time.Since(began)))
+		if api != nil {
+			ctx, cancel := context.WithTimeout(ctx, min(drainTimeout, s.Delay-time.Since(began)))
 			defer cancel()
-			m.Publisher.Drain(ctx)
+			api.Publisher.Drain(ctx)
 		}
 	}
 	s.Cancel = func() {

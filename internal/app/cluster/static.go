@@ -35,7 +35,7 @@ func (n *Node) staticSources(legacy takeover.Legacy) []source.Source {
 }
 
 // givePodCIDRs gives podCIDR to the runtime of a node that has no API server, and so no
-// keeper to do it.
+// node updater to do it.
 func (n *Node) givePodCIDRs(ctx context.Context, runtime backend.Backend) {
 	setter, ok := backend.As[backend.PodCIDRSetter](runtime)
 	if !ok || n.cfg.PodCIDR == "" {

@@ -28,8 +28,8 @@ const (
 // FaultKinds returns the names of the faults.
 func FaultKinds() []string { return []string{lostEvents, outage, vanish, crash, sandbox} }
 
-// longestSpell bounds an outage, and a time in which events are lost.
-const longestSpell = 5 * time.Second
+// longestFault bounds an outage, and a time in which events are lost.
+const longestFault = 5 * time.Second
 
 // Faults says what goes wrong on each node. The zero value is nothing.
 type Faults struct {
@@ -53,17 +53,17 @@ func (f *Faults) validate() error {
 	return nil
 }
 
-// inject troubles one node until the context ends.
+// inject causes faults on one node until the context ends.
 func (f *Faults) inject(ctx context.Context, runtime *hollow.Backend, node uint64, log *slog.Logger) {
 	chance := rand.New(rand.NewPCG(f.Seed, node))
-	// A spell runs beside later faults, so that those can go unseen.
-	muted, away := newSpell(runtime.SetMuted), newSpell(runtime.SetUnreachable)
+	// These last while later faults happen, so that the agent can miss those.
+	muted, away := newTimedFault(runtime.SetMuted), newTimedFault(runtime.SetUnreachable)
 	defer muted.end.Stop()
 	defer away.end.Stop()
 	for {
 		// Every fault takes the same draws, so the sequence does not depend on the pods.
 		gap := time.Duration(chance.ExpFloat64() * float64(f.Interval))
-		kind, lasts, pick := f.Kinds[chance.IntN(len(f.Kinds))], time.Duration(chance.Int64N(int64(longestSpell))), chance.Int()
+		kind, lasts, pick := f.Kinds[chance.IntN(len(f.Kinds))], time.Duration(chance.Int64N(int64(longestFault))), chance.Int()
 		if !wait.For(ctx, gap) {
 			return
 		}
@@ -75,32 +75,32 @@ func (f *Faults) inject(ctx context.Context, runtime *hollow.Backend, node uint6
 			away.begin(lasts)
 			log.Info("injected a fault", "kind", kind, "lasts", lasts)
 		default:
-			if victim, ok := strike(ctx, runtime, kind, pick); ok {
+			if victim, ok := injectIntoContainer(ctx, runtime, kind, pick); ok {
 				log.Info("injected a fault", "kind", kind, "pod", victim.Pod.String(), "container", victim.Name)
 			}
 		}
 	}
 }
 
-// spell is a fault that ends by itself.
-type spell struct {
+// timedFault is a fault that ends by itself.
+type timedFault struct {
 	set func(on bool)
 	end *time.Timer
 }
 
-func newSpell(set func(on bool)) spell {
-	s := spell{set, time.AfterFunc(time.Hour, func() { set(false) })}
+func newTimedFault(set func(on bool)) timedFault {
+	s := timedFault{set, time.AfterFunc(time.Hour, func() { set(false) })}
 	s.end.Stop()
 	return s
 }
 
-func (s spell) begin(lasts time.Duration) {
+func (s timedFault) begin(lasts time.Duration) {
 	s.set(true)
 	s.end.Reset(lasts)
 }
 
-// strike picks a container, and reports whether the fault could befall it.
-func strike(ctx context.Context, runtime *hollow.Backend, kind string, pick int) (backend.ContainerKey, bool) {
+// injectIntoContainer picks a container, and reports whether the fault applied to it.
+func injectIntoContainer(ctx context.Context, runtime *hollow.Backend, kind string, pick int) (backend.ContainerKey, bool) {
 	type target struct {
 		key     backend.ContainerKey
 		sandbox uint32

@@ -83,13 +83,13 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	defer client.Disconnect()
-	roll := newRoll(&c, client)
+	registry := newRegistry(&c, client)
 
 	parts, running := errgroup.WithContext(ctx)
-	parts.Go(func() error { return roll.follow(running) })
+	parts.Go(func() error { return registry.follow(running) })
 	pods, address := hollow.NewAddressPool(c.PodCIDR), c.NodeCIDR.Masked().Addr()
 	started := 0
-	for ; started < c.Nodes && roll.awaitRoom(running, started); started++ {
+	for ; started < c.Nodes && registry.awaitRoom(running, started); started++ {
 		name, index := c.name(started), uint64(started)
 		log := c.Log.With("node", name)
 		runtime := hollow.New(hollow.Options{StartLatency: c.StartLatency, Addresses: pods})
@@ -111,5 +111,5 @@ func Run(ctx context.Context, c Config) error {
 	if failure := parts.Wait(); ctx.Err() == nil {
 		err = failure
 	}
-	return errors.Join(err, roll.remove(context.WithoutCancel(ctx), started))
+	return errors.Join(err, registry.remove(context.WithoutCancel(ctx), started))
 }

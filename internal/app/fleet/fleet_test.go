@@ -27,11 +27,11 @@ func configFor(api *kubetest.Server, nodes int) Config {
 	}
 }
 
-// runFor runs a fleet, and calls look just before it is stopped.
-func runFor(t *testing.T, c Config, d time.Duration, look func()) error {
+// runFor runs a fleet, and calls inspect just before it is stopped.
+func runFor(t *testing.T, c Config, d time.Duration, inspect func()) error {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	defer time.AfterFunc(d, func() { look(); cancel() }).Stop()
+	defer time.AfterFunc(d, func() { inspect(); cancel() }).Stop()
 	return Run(ctx, c)
 }
 

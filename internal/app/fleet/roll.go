@@ -16,8 +16,8 @@ import (
 	"github.com/keelet/keelet/internal/kube"
 )
 
-// roll follows which of the fleet's Nodes the API server has.
-type roll struct {
+// registry tracks which of the fleet's Nodes the API server has.
+type registry struct {
 	config *Config
 	client *kube.Client
 	// changed holds at most one wake-up, and listed is closed after the first list.
@@ -30,8 +30,8 @@ type roll struct {
 	count int
 }
 
-func newRoll(config *Config, client *kube.Client) *roll {
-	r := &roll{config: config, client: client, changed: make(chan struct{}, 1), listed: make(chan struct{}), ready: map[string]bool{}}
+func newRegistry(config *Config, client *kube.Client) *registry {
+	r := &registry{config: config, client: client, changed: make(chan struct{}, 1), listed: make(chan struct{}), ready: map[string]bool{}}
 	for i := range config.Nodes {
 		r.ready[config.name(i)] = false
 	}
@@ -40,7 +40,7 @@ func newRoll(config *Config, client *kube.Client) *roll {
 
 // follow watches the Nodes until all the fleet's are Ready. It fails, which stops the
 // fleet, if the first list fails, or shows a name to be taken.
-func (r *roll) follow(ctx context.Context) (failure error) {
+func (r *registry) follow(ctx context.Context) (failure error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stop := func(err error) {
@@ -80,15 +80,17 @@ func (r *roll) follow(ctx context.Context) (failure error) {
 	return failure
 }
 
-func (r *roll) see(node *v1.Node) error {
+func (r *registry) see(node *v1.Node) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	counted, ours := r.ready[node.Name]
-	switch {
-	case !ours || counted:
-	case !isHollow(node):
+	if !ours || counted {
+		return nil
+	}
+	if !isHollow(node) {
 		return fmt.Errorf("the cluster has a node %s that is not hollow; choose another --name-prefix", node.Name)
-	case slices.ContainsFunc(node.Status.Conditions, isReady):
+	}
+	if slices.ContainsFunc(node.Status.Conditions, isReady) {
 		r.ready[node.Name] = true
 		r.count++
 		r.config.Progress("registered", r.count)
@@ -103,14 +105,14 @@ func (r *roll) see(node *v1.Node) error {
 func isHollow(node *v1.Node) bool     { return node.Labels[Mark] == "true" }
 func isReady(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue }
 
-func (r *roll) registered() int {
+func (r *registry) registered() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.count
 }
 
 // awaitRoom waits until one more node may start, and reports false if none will.
-func (r *roll) awaitRoom(ctx context.Context, started int) bool {
+func (r *registry) awaitRoom(ctx context.Context, started int) bool {
 	select {
 	case <-r.listed:
 	case <-ctx.Done():
@@ -126,7 +128,7 @@ func (r *roll) awaitRoom(ctx context.Context, started int) bool {
 
 // remove deletes the Nodes of the first nodes, which have stopped. It gives up at
 // the first failure, so that a server that has gone costs one timeout.
-func (r *roll) remove(ctx context.Context, started int) error {
+func (r *registry) remove(ctx context.Context, started int) error {
 	removals, ctx := errgroup.WithContext(ctx)
 	removed := 0
 	for first := range parallel {
@@ -149,7 +151,7 @@ func (r *roll) remove(ctx context.Context, started int) error {
 	return nil
 }
 
-func (r *roll) removeOne(ctx context.Context, name string) error {
+func (r *registry) removeOne(ctx context.Context, name string) error {
 	node, err := r.client.Nodes().Get(ctx, name)
 	if err == nil && isHollow(node) {
 		err = r.client.Nodes().Delete(ctx, name, node.UID)

@@ -30,7 +30,7 @@ func (p *pods) prepareLocked(key types.NamespacedName, call providersync.Call) p
 	}
 	env, hostIPs := p.envs[call.Pod.UID], p.hostIPs
 	if env == nil {
-		env = p.env.Open(call.Pod, podspec.SourceAPI, nil, podenv.Listener{Retry: func() { p.tell(key, (*providersync.Name).Nudge) }})
+		env = p.env.Open(call.Pod, podspec.SourceAPI, nil, podenv.Listener{Retry: func() { p.update(key, (*providersync.Name).RetryNow) }})
 		p.envs[call.Pod.UID] = env
 	}
 	env.Update(call.Pod)
@@ -41,10 +41,10 @@ func (p *pods) perform(ctx context.Context, call providersync.Call, prepare prep
 	change := func(method func(context.Context, *v1.Pod) error) error {
 		pod, err := prepare(ctx)
 		if err != nil {
-			return errors.New(err.Error()) // No class of it is the provider's.
+			return errors.New(err.Error()) // It is not wrapped, so that its class is not taken for the provider's answer.
 		}
-		// What the provider is not shown, it cannot echo.
-		pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return !statussync.NodesCondition(c.Type) })
+		// Other writers' conditions are hidden, so that the provider cannot report stale copies of them.
+		pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return !statussync.AgentOwnsCondition(c.Type) })
 		pod.Status.Reason, pod.Status.Message = "", ""
 		return Recovered(p.log, func() error { return method(ctx, pod) })
 	}
@@ -56,12 +56,13 @@ func (p *pods) perform(ctx context.Context, call providersync.Call, prepare prep
 		err = change(p.Provider.UpdatePod)
 	case providersync.Delete:
 		err = change(p.Provider.DeletePod)
-	case providersync.Look:
+	case providersync.Get:
 		err = Recovered(p.log, func() (err error) {
 			result.Pod, err = p.Provider.GetPod(ctx, pod.Namespace, pod.Name)
 			return err
 		})
-		if result.Pod = result.Pod.DeepCopy(); result.Pod == nil && err == nil {
+		result.Pod = result.Pod.DeepCopy()
+		if result.Pod == nil && err == nil {
 			result.Outcome = providersync.NotFound
 		}
 	case providersync.Poll:
@@ -69,7 +70,8 @@ func (p *pods) perform(ctx context.Context, call providersync.Call, prepare prep
 			result.Status, err = p.Provider.GetPodStatus(ctx, pod.Namespace, pod.Name)
 			return err
 		})
-		if result.Status = result.Status.DeepCopy(); result.Status == nil && err == nil {
+		result.Status = result.Status.DeepCopy()
+		if result.Status == nil && err == nil {
 			result.Outcome = providersync.NotFound
 		}
 	case providersync.Evict:
@@ -93,7 +95,7 @@ func outcomeOf(err error) providersync.Outcome {
 		if e, ok := err.(interface{ InvalidInput() bool }); ok && e.InvalidInput() {
 			return providersync.Invalid
 		}
-		// Providers that sit on another cluster pass its errors on.
+		// A provider that is backed by another cluster passes on that cluster's errors.
 		if e, ok := err.(apierrors.APIStatus); ok && apierrors.IsNotFound(err) && e.Status().Details != nil && strings.HasPrefix(strings.ToLower(e.Status().Details.Kind), "pod") {
 			return providersync.NotFound
 		}
@@ -122,18 +124,19 @@ func Recovered(log *slog.Logger, call func() error) (err error) {
 // noteLocked logs a result, and records the events that virtual-kubelet would.
 func (p *pods) noteLocked(n *name, call providersync.Call, result providersync.Result) {
 	action, changes := map[providersync.Verb]string{providersync.Create: "Create", providersync.Update: "Update", providersync.Delete: "Delete"}[call.Verb]
-	switch {
-	case result.Outcome == providersync.OK && changes:
+	if result.Outcome == providersync.OK && changes {
 		n.lastError = ""
 		p.api.Events.Pod(call.Pod, "", v1.EventTypeNormal, "Provider"+action+"Success", string(call.Verb)+" succeeded")
-	case result.Outcome == providersync.OK, result.Outcome == providersync.NotFound && call.Verb != providersync.Create:
-	default:
-		if changes {
-			p.api.Events.Pod(call.Pod, "", v1.EventTypeWarning, "Provider"+action+"Failed", result.Message)
-		}
-		if result.Message != n.lastError {
-			n.lastError = result.Message
-			p.log.Warn("a call for a provider's pod failed", "call", call.Verb, "pod", keyOf(call.Pod).String(), "error", result.Message)
-		}
+	}
+	onlyMissing := result.Outcome == providersync.NotFound && call.Verb != providersync.Create
+	if result.Outcome == providersync.OK || onlyMissing {
+		return
+	}
+	if changes {
+		p.api.Events.Pod(call.Pod, "", v1.EventTypeWarning, "Provider"+action+"Failed", result.Message)
+	}
+	if result.Message != n.lastError {
+		n.lastError = result.Message
+		p.log.Warn("a call for a provider's pod failed", "call", call.Verb, "pod", keyOf(call.Pod).String(), "error", result.Message)
 	}
 }

@@ -65,9 +65,9 @@ func TestOnlyEditsReachTheProviderAndStatusIsRepaired(t *testing.T) {
 			r.t.Errorf("another writer's condition became %+v", got)
 		}
 
-		r.report(r.held("web"), v1.PodFailed)
+		r.report(r.stored("web"), v1.PodFailed)
 		r.after(5*time.Second, "web", "Failed")
-		r.report(r.held("web"), v1.PodSucceeded)
+		r.report(r.stored("web"), v1.PodSucceeded)
 		r.after(time.Minute, "web", "Failed")
 	})
 }
@@ -179,8 +179,8 @@ func TestNoKindOfCallHoldsUpAnotherPod(t *testing.T) {
 					r.after(2*time.Second, "good", "gone")
 					close(release)
 					r.after(time.Minute, "bad", "gone")
-					if err := r.stop(); err != nil || !met.Load() || r.held("bad") != nil {
-						t.Errorf("Run gave %v; the call was made: %t; the provider holds %v", err, met.Load(), r.held("bad"))
+					if err := r.stop(); err != nil || !met.Load() || r.stored("bad") != nil {
+						t.Errorf("Run gave %v; the call was made: %t; the provider holds %v", err, met.Load(), r.stored("bad"))
 					}
 				})
 			})
@@ -235,7 +235,7 @@ func TestRestartAdoptsUpdatesAndRemovesOrphans(t *testing.T) {
 		r.start()
 		r.after(time.Minute, "lost", "Failed NotFound")
 		r.changed("CreatePod forgotten", "DeletePod orphan", "UpdatePod edited")
-		if got := r.held("edited").Labels; got["a"] != "b" {
+		if got := r.stored("edited").Labels; got["a"] != "b" {
 			r.t.Errorf("the provider has the labels %v", got)
 		}
 		if r.get("same").ResourceVersion != before {
@@ -248,7 +248,7 @@ func TestProviderMayDeleteAPod(t *testing.T) {
 	onBothKinds(t, func(r *rig) {
 		r.create("web")
 		r.start()
-		pod := r.held("web")
+		pod := r.stored("web")
 		pod.DeletionTimestamp = new(metav1.Now())
 		r.report(pod, v1.PodRunning)
 		r.after(time.Minute, "web", "Running")
@@ -271,7 +271,7 @@ func TestEnvIsResolvedOnceItsSecretAppears(t *testing.T) {
 		kubetest.Put(r.api, "secrets", &v1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "words"}, Data: map[string][]byte{"key": []byte("word")}})
 		r.after(200*time.Millisecond, "web", "Running")
 		got := ""
-		for _, variable := range r.held("web").Spec.Containers[0].Env {
+		for _, variable := range r.stored("web").Spec.Containers[0].Env {
 			got += fmt.Sprintf("%s=%s,%t ", variable.Name, variable.Value, variable.ValueFrom != nil)
 		}
 		if want := "IP=,true BOTH=word@192.0.2.1,false HOST=192.0.2.1,false WORD=word,false "; got != want {

@@ -42,7 +42,7 @@ type NodeProvider interface {
 type Config struct {
 	Self   apinode.Virtual
 	Client *kube.Client
-	// Node is the provider's first account of the Node.
+	// Node is the provider's first description of the Node.
 	Node *v1.Node
 	// Pods is filled with the node's pods.
 	Pods *Cache[*v1.Pod]
@@ -77,10 +77,11 @@ func Run(ctx context.Context, c Config) error {
 	p.api = api
 	p.env = podenv.New(podenv.Config{Objects: api.Objects, Events: api.Events, Log: p.log})
 	report := func(node *v1.Node) {
-		if node = node.DeepCopy(); node != nil {
+		node = node.DeepCopy()
+		if node != nil {
 			reported.Store(node)
 			p.setNode(node)
-			api.Keeper.Refresh()
+			api.Updater.Refresh()
 		}
 	}
 	if c.NodeProvider == nil {
@@ -133,7 +134,7 @@ func (p *pods) subscribeToNode(ctx context.Context, report func(*v1.Node)) {
 	}
 }
 
-// setNode takes what variables can show of the node.
+// setNode passes on the parts of the Node that the downward API can show.
 func (p *pods) setNode(reported *v1.Node) {
 	shown := *reported
 	shown.Name, shown.Status.Allocatable = p.Self.Name, v1.ResourceList{}
@@ -155,7 +156,7 @@ type pinger struct {
 	*pods
 	// node is the context of the whole run. A ping may outlast the wait for it.
 	node context.Context
-	// answer is that of the ping in flight. One that hangs is not joined by more.
+	// answer is that of the ping in flight. No other ping begins while it hangs.
 	answer chan error
 }
 

@@ -1,5 +1,5 @@
 // Package providernode runs a node whose pods are handed whole to a provider. Package
-// custody decides; this one supplies the clock and makes the calls.
+// providersync decides, and this one supplies the clock and makes the calls.
 //
 // It does not import virtual-kubelet, whose dependencies the agent must not share.
 package providernode
@@ -65,8 +65,8 @@ type name struct {
 	lastError string
 }
 
-// tell gives a name an input, and carries out what follows.
-func (p *pods) tell(key types.NamespacedName, input func(*providersync.Name)) {
+// update gives a name an input, and carries out what follows.
+func (p *pods) update(key types.NamespacedName, input func(*providersync.Name)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	n := p.names[key]
@@ -106,7 +106,7 @@ func (p *pods) stepLocked(key types.NamespacedName, n *name) {
 		delete(p.names, key)
 		p.replaceCreateLocked(n, nil)
 	} else if !wake.IsZero() {
-		n.timer = time.AfterFunc(time.Until(wake), func() { p.tell(key, func(*providersync.Name) {}) })
+		n.timer = time.AfterFunc(time.Until(wake), func() { p.update(key, func(*providersync.Name) {}) })
 	}
 }
 
@@ -116,12 +116,12 @@ func (p *pods) beginLocked(key types.NamespacedName, n *name, call providersync.
 	prepare := p.prepareLocked(key, call)
 	p.work.Go(func() {
 		var timeout *time.Timer
-		if call.Verb == providersync.Look || call.Verb == providersync.Poll {
+		if call.Verb == providersync.Get || call.Verb == providersync.Poll {
 			timeout = time.AfterFunc(lookupTimeout, c.cancel)
 		}
 		result := p.perform(c.ctx, call, prepare)
 		timedOut := timeout != nil && !timeout.Stop()
-		p.tell(key, func(*providersync.Name) {
+		p.update(key, func(*providersync.Name) {
 			if timedOut || c.ctx.Err() == nil {
 				p.noteLocked(n, call, result)
 			}
@@ -138,7 +138,7 @@ func (p *pods) keepLinkedLocked(n *name, verb providersync.Verb, unlink func() b
 		p.replaceCreateLocked(n, unlink)
 	case providersync.Update, providersync.Delete:
 		p.changes.add(unlink)
-	default:
+	case providersync.Get, providersync.Poll, providersync.Evict:
 		p.lookups.add(unlink)
 	}
 }
@@ -150,7 +150,7 @@ func (p *pods) replaceCreateLocked(n *name, unlink func() bool) {
 	n.unlinkCreate = unlink
 }
 
-// SawAll implements [apiserver.Observer].
+// SawAll implements [podwatch.Observer].
 func (p *pods) SawAll(all []*v1.Pod) {
 	p.api.Publisher.SawAll(all)
 	p.Pods.replace(all)
@@ -158,7 +158,7 @@ func (p *pods) SawAll(all []*v1.Pod) {
 	for _, pod := range all {
 		if !statussync.IsMirror(pod) {
 			listed[keyOf(pod)] = pod
-			p.tell(keyOf(pod), func(n *providersync.Name) { n.See(pod) })
+			p.update(keyOf(pod), func(n *providersync.Name) { n.Observe(pod) })
 		}
 	}
 	p.mu.Lock()
@@ -176,23 +176,23 @@ func (p *pods) SawAll(all []*v1.Pod) {
 	}
 }
 
-// Saw implements [apiserver.Observer].
+// Saw implements [podwatch.Observer].
 func (p *pods) Saw(pod *v1.Pod) {
 	p.api.Publisher.Saw(pod)
 	p.Pods.put(pod)
 	if !statussync.IsMirror(pod) {
-		p.tell(keyOf(pod), func(n *providersync.Name) { n.See(pod) })
+		p.update(keyOf(pod), func(n *providersync.Name) { n.Observe(pod) })
 	}
 }
 
-// SawGone implements [apiserver.Observer].
+// SawGone implements [podwatch.Observer].
 func (p *pods) SawGone(pod *v1.Pod) {
 	p.api.Publisher.SawGone(pod)
 	p.Pods.delete(pod)
 	if !statussync.IsMirror(pod) {
-		p.tell(keyOf(pod), func(n *providersync.Name) {
+		p.update(keyOf(pod), func(n *providersync.Name) {
 			// A forced delete's grace period may show only in this last copy.
-			n.See(pod)
+			n.Observe(pod)
 			n.Gone()
 		})
 	}
@@ -209,8 +209,9 @@ func (p *pods) run(ctx context.Context, report func(*v1.Node)) {
 	// Providers use the callback in their very first call.
 	if p.NotifyPods != nil {
 		p.NotifyPods(ctx, func(pod *v1.Pod) {
-			if pod = pod.DeepCopy(); pod != nil && ctx.Err() == nil {
-				p.tell(keyOf(pod), func(n *providersync.Name) { n.Reported(time.Now(), pod) })
+			pod = pod.DeepCopy()
+			if pod != nil && ctx.Err() == nil {
+				p.update(keyOf(pod), func(n *providersync.Name) { n.Reported(time.Now(), pod) })
 			}
 		})
 	}
@@ -245,8 +246,9 @@ func (p *pods) findOrphans(ctx context.Context) {
 	}
 	for _, pod := range all {
 		// Several nodes may share what is behind a provider.
-		if pod = pod.DeepCopy(); pod != nil && (pod.Spec.NodeName == "" || pod.Spec.NodeName == p.Self.Name) {
-			p.tell(keyOf(pod), func(n *providersync.Name) { n.Listed(pod) })
+		pod = pod.DeepCopy()
+		if pod != nil && (pod.Spec.NodeName == "" || pod.Spec.NodeName == p.Self.Name) {
+			p.update(keyOf(pod), func(n *providersync.Name) { n.Listed(pod) })
 		}
 	}
 }

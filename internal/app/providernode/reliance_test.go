@@ -18,7 +18,7 @@ import (
 	"github.com/keelet/keelet/internal/testing/kubetest"
 )
 
-// These tests hold what providers rely on, because virtual-kubelet does it.
+// These tests cover behaviour of virtual-kubelet that providers rely on.
 
 // hookedNode is a NodeProvider that shows each call to the rig.
 type hookedNode struct{ *rig }

@@ -123,7 +123,7 @@ func (r *rig) report(pod *v1.Pod, phase v1.PodPhase) {
 	notify(pod)
 }
 
-func (r *rig) held(name string) *v1.Pod {
+func (r *rig) stored(name string) *v1.Pod {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.pods[name].DeepCopy()
@@ -144,17 +144,17 @@ func (r *rig) CreatePod(ctx context.Context, pod *v1.Pod) error {
 }
 
 func (r *rig) UpdatePod(ctx context.Context, pod *v1.Pod) error {
-	held, err := r.enter(ctx, "UpdatePod", pod.Name)
+	stored, err := r.enter(ctx, "UpdatePod", pod.Name)
 	if err == nil {
-		r.report(pod, held.Status.Phase)
+		r.report(pod, stored.Status.Phase)
 	}
 	return err
 }
 
 func (r *rig) DeletePod(ctx context.Context, pod *v1.Pod) error {
-	held, err := r.enter(ctx, "DeletePod", pod.Name)
+	stored, err := r.enter(ctx, "DeletePod", pod.Name)
 	if err == nil {
-		time.AfterFunc(time.Second, func() { r.report(held, v1.PodSucceeded) })
+		time.AfterFunc(time.Second, func() { r.report(stored, v1.PodSucceeded) })
 		time.AfterFunc(3*time.Second, func() { r.drop(pod.Name) })
 	}
 	return err

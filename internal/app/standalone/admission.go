@@ -27,23 +27,23 @@ type Checks struct {
 	Host, Containers func(*v1.Pod) error
 }
 
-// Refusals returns why a run would turn planned pods away, or could never start them.
-func (c Checks) Refusals(planned *workloads.Plan) manifest.Problems {
-	pods := make([]*v1.Pod, len(planned.Pods))
-	for i, p := range planned.Pods {
+// Refusals returns why a run would reject the pods of a set, or could never start them.
+func (c Checks) Refusals(set *workloads.Set) manifest.Problems {
+	pods := make([]*v1.Pod, len(set.Pods))
+	for i, p := range set.Pods {
 		pods[i] = p.DeepCopy()
 		pods[i].UID = uuid.NewUUID()
 	}
 	refused := c.refuse(describeNode(os.TempDir()), pods)
 	var problems manifest.Problems
-	for i, p := range planned.Pods {
+	for i, p := range set.Pods {
 		problems = append(problems, p.Refusals(refused[pods[i].UID])...)
 	}
 	return problems
 }
 
-// refuse gives the agent's answers to pods that come oldest first. A ledger compares
-// each pod with every other, so only those that may compete share one.
+// refuse gives the agent's admission errors for pods that come oldest first. A ledger
+// compares each pod with every other, so only those that may compete share one.
 func (c Checks) refuse(node *v1.Node, pods []*v1.Pod) map[types.UID]error {
 	portUses := map[int32]int{}
 	for _, pod := range pods {
@@ -51,7 +51,7 @@ func (c Checks) refuse(node *v1.Node, pods []*v1.Pod) map[types.UID]error {
 			portUses[port]++
 		}
 	}
-	node = boundless(node)
+	node = withoutLimits(node)
 	refused := map[types.UID]error{}
 	var competing []*v1.Pod
 	for _, pod := range pods {
@@ -77,7 +77,7 @@ func hostPortNumbers(pod *v1.Pod) (numbers []int32) {
 	return slices.Compact(numbers)
 }
 
-// requestsHugePages spots the one resource that a boundless node still bounds.
+// requestsHugePages looks for the one resource that an unlimited node still limits.
 func requestsHugePages(pod *v1.Pod) bool {
 	for name := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
 		if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
@@ -87,19 +87,19 @@ func requestsHugePages(pod *v1.Pod) bool {
 	return false
 }
 
-// refuseTogether plays the pods through a ledger of its own.
+// refuseTogether runs the pods through a ledger of its own.
 func (c Checks) refuseTogether(node *v1.Node, pods ...*v1.Pod) map[types.UID]error {
 	traits := ledger.Backend{Admit: c.check}
 	l, _ := ledger.New(ledger.Config{Sources: []podspec.Source{podspec.SourceRun}, Backends: map[string]ledger.Backend{"": traits}}, nil)
 	refused := map[types.UID]error{}
 	for _, order := range slices.Concat(l.SetNode(node), l.Listed("", nil), l.Replace(podspec.SourceRun, pods)) {
 		tell, _ := order.(ledger.Tell)
-		switch verdict := tell.Input.(type) {
+		switch decision := tell.Input.(type) {
 		case lifecycle.Rejected:
-			refused[tell.UID] = errors.New(verdict.Message)
+			refused[tell.UID] = errors.New(decision.Message)
 		case lifecycle.AdmissionPending:
-			if verdict.Reason != "" { // Without one, it only waits for its turn.
-				refused[tell.UID] = errors.New(verdict.Message)
+			if decision.Reason != "" { // Without one, it only waits for its turn.
+				refused[tell.UID] = errors.New(decision.Message)
 			}
 		}
 	}

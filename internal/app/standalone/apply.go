@@ -31,15 +31,15 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	if !s.delivered && snapshot.Saving {
 		return nil
 	}
-	planned := workloads.New(snapshot.Objects, ThisMachine())
+	set := workloads.New(snapshot.Objects, ThisMachine())
 	if !s.delivered {
 		var err error
-		if s.leftovers, err = s.findLeftovers(ctx, planned); err != nil {
+		if s.leftovers, err = s.findLeftovers(ctx, set); err != nil {
 			return fmt.Errorf("cannot tell what an earlier run has left: %w", err)
 		}
 	}
-	pods, refused := s.reconcile(planned, snapshot)
-	problems := slices.Concat(snapshot.Problems, s.missing(snapshot), planned.Problems, refused)
+	pods, refused := s.reconcile(set, snapshot)
+	problems := slices.Concat(snapshot.Problems, s.missing(snapshot), set.Problems, refused)
 	problems.Sort()
 	claims := s.claims.want(pods)
 	refusal := s.checkRuntime(ctx, pods)
@@ -71,8 +71,8 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 		}
 	}
 	s.pods, s.problems, s.delivered, s.leftovers = pods, problems, true, nil
-	renamed := s.names.update(planned.Services, pods)
-	s.objects.update(planned.Objects, snapshot.Problems.Count(manifest.Error) == 0)
+	renamed := s.names.update(set.Services, pods)
+	s.objects.update(set.Objects, snapshot.Problems.Count(manifest.Error) == 0)
 	s.sink.Replace(slices.Concat(pods, s.leaving))
 	if renamed {
 		s.statuses.hostsChanged()
@@ -80,8 +80,8 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	return nil
 }
 
-// missing lets a directory appear later. A file that is missing from the start is
-// more likely a slip.
+// missing reports the paths that do not exist. A directory may appear later, but a file
+// that is missing from the start is more likely a mistake, and so is an error.
 func (s *session) missing(snapshot *files.Snapshot) manifest.Problems {
 	var problems manifest.Problems
 	for _, path := range snapshot.Missing {
@@ -94,14 +94,13 @@ func (s *session) missing(snapshot *files.Snapshot) manifest.Problems {
 	return problems
 }
 
-// reconcile returns the wanted pods. One whose content is unchanged stays the pod
-// that it is. Any other gets a new UID, and so replaces its namesake, unless it
-// could never run.
-func (s *session) reconcile(planned *workloads.Plan, snapshot *files.Snapshot) (pods []*v1.Pod, refused manifest.Problems) {
+// reconcile returns the wanted pods. One whose content is unchanged keeps its UID. Any
+// other gets a new UID, and so replaces the pod of its name, unless it could never run.
+func (s *session) reconcile(set *workloads.Set, snapshot *files.Snapshot) (pods []*v1.Pod, refused manifest.Problems) {
 	present := byName(s.pods)
 	// edited has the pod that each changed one would replace.
 	edited := map[types.UID]*v1.Pod{}
-	for _, p := range planned.Pods {
+	for _, p := range set.Pods {
 		pod := p.Pod
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, objectAnnotation, p.From.Kind+"/"+p.From.Name)
 		content := files.Stamp(pod, p.From)
@@ -120,7 +119,7 @@ func (s *session) reconcile(planned *workloads.Plan, snapshot *files.Snapshot) (
 	}
 	wanted := byName(pods)
 	for _, pod := range s.pods {
-		if lastGood(pod, snapshot) && planned.Objects[keyOf(pod)] == nil && wanted[nameOf(pod)] == nil {
+		if lastGood(pod, snapshot) && set.Objects[keyOf(pod)] == nil && wanted[nameOf(pod)] == nil {
 			pods, wanted[nameOf(pod)] = append(pods, pod), pod
 		}
 	}
@@ -129,10 +128,10 @@ func (s *session) reconcile(planned *workloads.Plan, snapshot *files.Snapshot) (
 	}
 	// A pod that has finished holds no port.
 	active := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return finished(s.statuses.of(pod)) })
-	verdicts := s.config.Checks.refuse(s.node, active)
-	for i, p := range planned.Pods {
-		if earlier, verdict := edited[pods[i].UID], verdicts[pods[i].UID]; earlier != nil && verdict != nil {
-			refused = append(refused, p.Refusals(verdict)...)
+	refusals := s.config.Checks.refuse(s.node, active)
+	for i, p := range set.Pods {
+		if earlier, decision := edited[pods[i].UID], refusals[pods[i].UID]; earlier != nil && decision != nil {
+			refused = append(refused, p.Refusals(decision)...)
 			pods[i] = files.Relocate(earlier, p.Annotations[files.FileAnnotation])
 		}
 	}

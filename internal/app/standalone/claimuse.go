@@ -16,7 +16,7 @@ import (
 	"github.com/keelet/keelet/internal/agent/source/files"
 )
 
-// runClaims hands claims to the pods of one run, and keeps other projects' from them.
+// runClaims gives claims to the pods of one run, and refuses those of other projects.
 type runClaims struct {
 	rootDir string
 	// named is the project that the user gave. Without one, each path is a project of the run.
@@ -65,11 +65,13 @@ func (r *runClaims) ownerLocked(claim Claim) (Project, error) {
 	owner, err := claim.Project()
 	wanting := r.wantedBy[claim]
 	give := fmt.Sprintf("`keelet claims give %s --project %s`", claim, wanting.quoted())
-	switch {
-	case err != nil:
+	if err != nil {
 		return "", fmt.Errorf("cannot tell whose claim %s is: %w. To use its data here, run %s", claim, err, give)
-	case owner == "", owner == wanting:
-	case r.named != "" || !slices.ContainsFunc(r.paths, func(path string) bool { return projectOf(path) == owner }):
+	}
+	if owner == "" || owner == wanting {
+		return owner, nil
+	}
+	if r.named != "" || !slices.ContainsFunc(r.paths, func(path string) bool { return projectOf(path) == owner }) {
 		return "", fmt.Errorf("claim %s belongs to the project %s. To take it over with its data, run %s. "+
 			"To have a claim of your own, rename it, or use another --namespace or --root-dir", claim, owner.quoted(), give)
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/keelet/keelet/internal/core/workloads"
 )
 
-// listTimeout bounds the look into a runtime, which may hang.
+// listTimeout bounds the listing of a runtime, which may hang.
 const listTimeout = 5 * time.Second
 
 // newUID returns a UUID of version 8 whose first half comes from a pod's fingerprint.
@@ -80,9 +80,9 @@ func readDirIfPresent(dir string) ([]fs.DirEntry, error) {
 	return entries, err
 }
 
-// findLeftovers goes by the pods' directories, which need no runtime, and by the
+// findLeftovers reads the pods' directories, which needs no runtime, and lists the
 // backends, which may have pods whose directories are lost too.
-func (s *session) findLeftovers(ctx context.Context, planned *workloads.Plan) ([]leftover, error) {
+func (s *session) findLeftovers(ctx context.Context, set *workloads.Set) ([]leftover, error) {
 	dirs, err := podDirs(s.config.RootDir)
 	if err != nil {
 		return nil, err
@@ -92,7 +92,7 @@ func (s *session) findLeftovers(ctx context.Context, planned *workloads.Plan) ([
 		found[uid] = leftover{backend.PodRef{UID: uid}, changed}
 	}
 	backends := []backend.Backend{s.config.Host}
-	if slices.ContainsFunc(planned.Pods, func(p workloads.Pod) bool { return !workloads.OnHost(p.Pod) }) {
+	if slices.ContainsFunc(set.Pods, func(p workloads.Pod) bool { return !workloads.OnHost(p.Pod) }) {
 		backends = append(backends, s.config.Containers)
 	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)

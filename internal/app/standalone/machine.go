@@ -45,9 +45,9 @@ func describeNode(rootDir string) *v1.Node {
 	}
 }
 
-// boundless returns a node that admits any request. Requests choose among
+// withoutLimits returns a node that admits any request. Requests are for choosing among
 // machines, and here there is only one.
-func boundless(node *v1.Node) *v1.Node {
+func withoutLimits(node *v1.Node) *v1.Node {
 	node = node.DeepCopy()
 	for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage, v1.ResourcePods} {
 		node.Status.Allocatable[name] = *resource.NewQuantity(1<<50, resource.BinarySI)

@@ -109,7 +109,8 @@ func (n *names) observe(pod *v1.Pod, status *v1.PodStatus) (changed bool) {
 	changed = n.selected[pod.UID] && !sharesHostNetwork(pod) && !slices.Equal(ips, n.addresses[pod.UID])
 	n.addresses[pod.UID] = ips
 	if p := n.pending[pod.Namespace]; p != nil {
-		if delete(p.pods, pod.UID); len(p.pods) == 0 {
+		delete(p.pods, pod.UID)
+		if len(p.pods) == 0 {
 			close(p.settled)
 			delete(n.pending, pod.Namespace)
 		}
@@ -130,7 +131,7 @@ func (n *names) addReader(uid types.UID) {
 	n.readers[uid] = true
 }
 
-// copyReaders returns the pods whose /etc/hosts a change bears on.
+// copyReaders returns the pods whose /etc/hosts a change affects.
 func (n *names) copyReaders() map[types.UID]bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()

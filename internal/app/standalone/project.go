@@ -13,7 +13,7 @@ import (
 	"github.com/keelet/keelet/internal/agent/source/files"
 )
 
-// Project says whose a claim is. It is a name, or the absolute path of a directory
+// Project is the owner of a claim. It is a name, or the absolute path of a directory
 // of manifests.
 type Project string
 
@@ -74,7 +74,7 @@ func (p Project) quoted() string {
 // projectFile is ROOT/projects/NAMESPACE/NAME. It holds the project and a newline.
 func (c Claim) projectFile() string { return filepath.Join(c.rootDir, "projects", c.Namespace, c.Name) }
 
-// Project returns whose the claim is, or "" if it is free for the first that uses it.
+// Project returns the claim's owner, or "" if it is free for the first run that uses it.
 func (c Claim) Project() (Project, error) {
 	text, err := os.ReadFile(c.projectFile())
 	if _, noData := os.Lstat(c.Dir); errors.Is(err, fs.ErrNotExist) || errors.Is(noData, fs.ErrNotExist) {

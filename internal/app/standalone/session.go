@@ -32,7 +32,7 @@ type session struct {
 	objects  *objects
 	names    *names
 	statuses *statuses
-	inlet    inlet
+	sinks    sinkSource
 	sink     source.Sink
 
 	// pods are the wanted ones, and leaving those that were wanted until an edit. The
@@ -55,7 +55,7 @@ type session struct {
 const (
 	// lastInterrupt is the one that waits for neither the pods nor the reader of the output.
 	lastInterrupt = 3
-	// lastOutputWait is what a reader that keeps up gets after that.
+	// lastOutputWait is how long the output may still take after that.
 	lastOutputWait = 200 * time.Millisecond
 )
 
@@ -63,7 +63,7 @@ var errAbandoned = errors.New("some pods may still be running; the same command 
 
 func (s *session) run(ctx context.Context) (Outcome, error) {
 	select {
-	case s.sink = <-s.inlet:
+	case s.sink = <-s.sinks:
 	case <-ctx.Done():
 		return Outcome{}, ctx.Err()
 	}
@@ -115,7 +115,8 @@ func (s *session) closeDisplay(ctx context.Context) error {
 			return nil
 		case <-ctx.Done():
 		case signal := <-s.config.Interrupts:
-			if s.interrupts = append(s.interrupts, signal); len(s.interrupts) == 2 {
+			s.interrupts = append(s.interrupts, signal)
+			if len(s.interrupts) == 2 {
 				s.display.SkipBacklog()
 			}
 		}
@@ -167,7 +168,8 @@ func (s *session) until(ctx context.Context, recheck <-chan struct{}, done func(
 		case signal := <-s.config.Interrupts:
 			err = s.interrupt(signal)
 		case <-s.broken:
-			if s.broken = nil; len(s.interrupts) == 0 {
+			s.broken = nil
+			if len(s.interrupts) == 0 {
 				err = s.interrupt(syscall.SIGPIPE)
 			}
 		case <-ctx.Done():
@@ -234,16 +236,18 @@ func agentsPod(a *agent.Agent, pod *v1.Pod) (agent.Pod, bool) {
 func (s *session) interrupt(signal os.Signal) error {
 	s.snapshots = nil
 	s.interrupts = append(s.interrupts, signal)
-	switch {
-	case !s.delivered:
-	case len(s.interrupts) == 1:
+	if !s.delivered {
+		return nil
+	}
+	switch len(s.interrupts) {
+	case 1:
 		s.display.Sayf("stopping; interrupt again to kill the pods at once")
 		s.pods = slices.Clone(s.pods) // Other goroutines read the list that apply made.
 		for i, pod := range s.pods {
 			s.pods[i] = deleted(pod, *pod.Spec.TerminationGracePeriodSeconds)
 			s.sink.Put(s.pods[i])
 		}
-	case len(s.interrupts) == 2:
+	case 2:
 		s.display.SkipBacklog()
 		s.display.Sayf("killing the pods; interrupt again not to wait for that")
 		for _, pod := range slices.Concat(s.pods, s.leaving) {

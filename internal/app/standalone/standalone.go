@@ -87,7 +87,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 		return Outcome{}, fmt.Errorf("cannot keep records: %w", err)
 	}
 	node := describeNode(config.RootDir)
-	s := &session{config: config, node: node, claims: newRunClaims(config), inlet: make(inlet, 1)}
+	s := &session{config: config, node: node, claims: newRunClaims(config), sinks: make(sinkSource, 1)}
 	screen := display.New(display.Config{
 		Out: config.Out, Terminal: config.Terminal, SpoolDir: WorkDir(config.RootDir),
 		Backend: config.backendOf, Namespace: config.Manifests.Options.Namespace,
@@ -107,7 +107,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	assembled, err := assembly.New(assembly.Config{
 		Agent: agent.Config{
 			Backends: map[string]backend.Backend{"": config.Containers, workloads.HostClass: config.Host},
-			Sources:  []source.Source{s.inlet},
+			Sources:  []source.Source{s.sinks},
 			Store:    store, Publisher: s.statuses, Events: screen, Log: config.Log,
 		},
 		Env: podenv.Config{
@@ -121,7 +121,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 		return Outcome{}, err
 	}
 	s.agent, env = assembled.Agent, assembled.Env
-	s.agent.SetNode(boundless(node))
+	s.agent.SetNode(withoutLimits(node))
 	env.SetNode(node) // A container without limits is told what the machine really has.
 	server, err := config.Root.Listen(s.agent, objects)
 	if err != nil {
@@ -143,12 +143,12 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	return outcome, err
 }
 
-// inlet is a source that hands its sink to whoever receives from it.
-type inlet chan source.Sink
+// sinkSource is a source that sends its sink to whoever receives from it.
+type sinkSource chan source.Sink
 
-func (inlet) Kind() podspec.Source { return podspec.SourceRun }
+func (sinkSource) Kind() podspec.Source { return podspec.SourceRun }
 
-func (i inlet) Run(ctx context.Context, sink source.Sink) error {
+func (i sinkSource) Run(ctx context.Context, sink source.Sink) error {
 	i <- sink
 	<-ctx.Done()
 	return nil

@@ -11,8 +11,8 @@ import (
 	"github.com/keelet/keelet/internal/kube"
 )
 
-// apiPatience bounds the wait of a node whose API server is one of its own pods, and down.
-const apiPatience = 5 * time.Second
+// apiTimeout bounds the wait for the API server, which may be one of this node's own pods, and down.
+const apiTimeout = 5 * time.Second
 
 // APIServer implements [API] with the credentials that the kubelet left. It connects
 // only when it is asked something, and is not safe for concurrent use.
@@ -39,7 +39,7 @@ func (a *APIServer) Pods(ctx context.Context) ([]*v1.Pod, error) {
 	if err := a.connect(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	return a.client.Pods("").List(ctx, fields.OneTermEqualSelector("spec.nodeName", a.Node))
 }
@@ -52,7 +52,7 @@ func (a *APIServer) Volume(ctx context.Context, namespace, claim string) (*v1.Pe
 	if a.objects == nil {
 		a.objects = kube.NewObjects(a.client)
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	_, volume, err := a.objects.Claim(ctx, namespace, claim)
 	return volume, err

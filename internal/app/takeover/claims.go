@@ -11,33 +11,33 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// claimLacks names the local PersistentVolumes of a pod that keelet could not give
-// to a new container. Those of other kinds show in the pod's directory.
-func (s *survey) claimLacks(ctx context.Context, pod *v1.Pod) (lacks []string) {
+// unsupportedClaims names the local PersistentVolumes of a pod that keelet could not give
+// to a new container. Those of other kinds are found in the pod's directory.
+func (s *survey) unsupportedClaims(ctx context.Context, pod *v1.Pod) (lacks []string) {
 	for _, v := range pod.Spec.Volumes {
 		name := podspec.ClaimName(pod, &v)
 		if name == "" || s.API == nil || !podspec.Uses(pod, v.Name) {
 			continue
 		}
 		var pv *v1.PersistentVolume
-		err := s.silence
+		err := s.claimError
 		if err == nil {
 			pv, err = s.API.Volume(ctx, pod.Namespace, name)
 		}
 		if errors.Is(err, context.DeadlineExceeded) {
-			s.silence = err
+			s.claimError = err
 		}
 		if err != nil {
-			s.Doubts = append(s.Doubts, fmt.Sprintf("%s/%s: the claim %s was not checked: %v", pod.Namespace, pod.Name, name, err))
-		} else if lack := localLack(pv); lack != "" {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("%s/%s: the claim %s was not checked: %v", pod.Namespace, pod.Name, name, err))
+		} else if lack := whyUnsupported(pv); lack != "" {
 			lacks = append(lacks, fmt.Sprintf("spec.volumes[%s]: claim %s is bound to persistentvolume %s: %s", v.Name, name, pv.Name, lack))
 		}
 	}
 	return lacks
 }
 
-// localLack says what a local volume needs beyond being passed on as it is.
-func localLack(pv *v1.PersistentVolume) string {
+// whyUnsupported says what a local volume needs beyond being passed on as it is, or "".
+func whyUnsupported(pv *v1.PersistentVolume) string {
 	switch {
 	case pv == nil || pv.Spec.Local == nil:
 		return ""

@@ -41,7 +41,7 @@ type API interface {
 	Volume(ctx context.Context, namespace, claim string) (*v1.PersistentVolume, error)
 }
 
-// Node is what a survey looks at.
+// Node is what a survey inspects.
 type Node struct {
 	Name    string
 	Runtime Runtime
@@ -59,8 +59,8 @@ type Report struct {
 	Running int
 	// Obstacles holds one line for each thing that such a pod needs and keelet lacks.
 	Obstacles []string
-	// Doubts holds one line for each thing that could not be made sure of.
-	Doubts []string
+	// Warnings holds one line for each thing that could not be checked.
+	Warnings []string
 	Legacy
 }
 
@@ -123,8 +123,8 @@ type survey struct {
 	Report
 	manifests, fetched *files.Snapshot
 	bound              map[types.UID]*v1.Pod
-	// silence is set once a claim got no answer, so that the next ones cost no time.
-	silence error
+	// claimError is set once a claim got no answer, so that the next ones are not waited for.
+	claimError error
 }
 
 func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
@@ -135,7 +135,8 @@ func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
 	var spec *v1.Pod
 	switch sandbox := newest(pod); podspec.Source(sandbox.Origin) {
 	case podspec.SourceFile:
-		if spec = s.staticSpec(pod.Ref, sandbox.CreatedAt); spec == nil && s.manifests.Problems.Count(manifest.Error) > 0 {
+		spec = s.staticSpec(pod.Ref, sandbox.CreatedAt)
+		if spec == nil && s.manifests.Problems.Count(manifest.Error) > 0 {
 			lacks = append(lacks, "it would be stopped: keelet can read no manifest for it (see keelet check --static)")
 		}
 	case podspec.SourceURL:
@@ -148,7 +149,7 @@ func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
 		spec = s.boundSpec(ctx, pod.Ref.UID)
 	}
 	if spec != nil {
-		lacks = slices.Concat(lacks, s.lacksOf(spec, pod.Containers), s.claimLacks(ctx, spec))
+		lacks = slices.Concat(lacks, s.lacksOf(spec, pod.Containers), s.unsupportedClaims(ctx, spec))
 	}
 	for _, lack := range lacks {
 		s.Obstacles = append(s.Obstacles, fmt.Sprintf("%s: %s", pod.Ref, lack))
@@ -190,7 +191,7 @@ func (s *survey) staticSpec(ref backend.PodRef, started time.Time) *v1.Pod {
 	}
 	// A kubelet applies an edit within seconds, so mostly this is a rewrite of the same text.
 	if file, err := os.Stat(object.File); err == nil && file.ModTime().After(started) {
-		s.Doubts = append(s.Doubts, fmt.Sprintf("%s: %s was written after the pod started; "+
+		s.Warnings = append(s.Warnings, fmt.Sprintf("%s: %s was written after the pod started; "+
 			"if it changed while no agent ran, edit it again to have the pod replaced", ref, object.File))
 	}
 	return specOf(object, ref)
@@ -205,7 +206,7 @@ func (s *survey) fetchedSpec(ctx context.Context, ref backend.PodRef) *v1.Pod {
 			err = errors.New("its answer is not valid (see keelet check --static)")
 		}
 		if err != nil {
-			s.Doubts = append(s.Doubts, fmt.Sprintf("the pods of staticPodURL were not checked, and no container of theirs restarts until it can be read: %v", err))
+			s.Warnings = append(s.Warnings, fmt.Sprintf("the pods of staticPodURL were not checked, and no container of theirs restarts until it can be read: %v", err))
 			snapshot = &files.Snapshot{}
 		}
 		s.fetched = snapshot
@@ -237,7 +238,7 @@ func (s *survey) boundSpec(ctx context.Context, uid types.UID) *v1.Pod {
 		s.bound = map[types.UID]*v1.Pod{}
 		pods, err := s.API.Pods(ctx)
 		if err != nil {
-			s.Doubts = append(s.Doubts, fmt.Sprintf("only the volumes of the API server's pods were checked, not their specs: %v", err))
+			s.Warnings = append(s.Warnings, fmt.Sprintf("only the volumes of the API server's pods were checked, not their specs: %v", err))
 		}
 		for _, pod := range pods {
 			s.bound[pod.UID] = pod

@@ -73,14 +73,14 @@ func found(name string, uid types.UID, origin string, ready bool, age time.Durat
 	}
 }
 
-// surveyed checks that a survey's obstacles and doubts begin as given.
+// surveyed checks that a survey's obstacles and warnings begin as given.
 func surveyed(t *testing.T, node Node, want ...string) Report {
 	t.Helper()
 	report, err := Survey(t.Context(), node)
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := append(report.Obstacles, report.Doubts...) //nolint:gocritic // The report's own list is not used again.
+	got := append(report.Obstacles, report.Warnings...) //nolint:gocritic // The report's own list is not used again.
 	for i := range min(len(got), len(want)) {
 		got[i] = got[i][:min(len(got[i]), len(want[i]))]
 	}

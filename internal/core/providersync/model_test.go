@@ -15,8 +15,8 @@ import (
 // model is a provider, and the truth about what runs under one name.
 type model struct {
 	notifies, keepsUIDs bool
-	// held is the pod as it was last given, or nil. Its status is the true one.
-	held     *v1.Pod
+	// stored is the pod as it was last given, or nil. Its status is the true one.
+	stored   *v1.Pod
 	stopping bool
 	// reports are on their way to the agent.
 	reports []*v1.Pod
@@ -26,7 +26,7 @@ type model struct {
 
 // shown returns the pod as the provider shows it.
 func (m *model) shown() *v1.Pod {
-	pod := m.held.DeepCopy()
+	pod := m.stored.DeepCopy()
 	if !m.keepsUIDs {
 		pod.UID, pod.CreationTimestamp = "", metav1.Time{}
 	}
@@ -34,7 +34,7 @@ func (m *model) shown() *v1.Pod {
 }
 
 func (m *model) runs(uid types.UID) bool {
-	return m.held != nil && m.held.UID == uid && !podspec.Terminal(m.held.Status.Phase)
+	return m.stored != nil && m.stored.UID == uid && !podspec.Terminal(m.stored.Status.Phase)
 }
 
 // become changes the phase. The pod's IP tells whose status it is, and the
@@ -46,11 +46,11 @@ func (m *model) become(phase v1.PodPhase) {
 		container.State.Running = &v1.ContainerStateRunning{}
 	case v1.PodSucceeded:
 		container.State.Terminated = &v1.ContainerStateTerminated{}
-		m.succeeded[m.held.UID] = true
+		m.succeeded[m.stored.UID] = true
 	case v1.PodFailed:
 		container.State.Terminated = &v1.ContainerStateTerminated{ExitCode: 1}
 	}
-	m.held.Status = v1.PodStatus{Phase: phase, PodIP: string(m.held.UID), Conditions: m.held.Status.Conditions, ContainerStatuses: []v1.ContainerStatus{container}}
+	m.stored.Status = v1.PodStatus{Phase: phase, PodIP: string(m.stored.UID), Conditions: m.stored.Status.Conditions, ContainerStatuses: []v1.ContainerStatus{container}}
 	if m.notifies {
 		m.reports = append(m.reports, m.shown())
 	}
@@ -59,12 +59,12 @@ func (m *model) become(phase v1.PodPhase) {
 // progress takes a pod one step on, and a deleted one to its end.
 func (m *model) progress(mayExit bool, outcome v1.PodPhase) {
 	switch {
-	case m.held == nil:
-	case m.stopping && podspec.Terminal(m.held.Status.Phase):
-		m.held, m.stopping = nil, false
-	case m.stopping, mayExit && m.held.Status.Phase == v1.PodRunning:
+	case m.stored == nil:
+	case m.stopping && podspec.Terminal(m.stored.Status.Phase):
+		m.stored, m.stopping = nil, false
+	case m.stopping, mayExit && m.stored.Status.Phase == v1.PodRunning:
 		m.become(outcome)
-	case m.held.Status.Phase == v1.PodPending:
+	case m.stored.Status.Phase == v1.PodPending:
 		m.become(v1.PodRunning)
 	}
 }
@@ -72,15 +72,15 @@ func (m *model) progress(mayExit bool, outcome v1.PodPhase) {
 func (m *model) serve(call Call) Result {
 	switch {
 	case call.Verb == Create:
-		m.held, m.stopping = call.Pod.DeepCopy(), false
+		m.stored, m.stopping = call.Pod.DeepCopy(), false
 		m.become(v1.PodPending)
-	case m.held == nil:
+	case m.stored == nil:
 		return Result{Outcome: NotFound}
 	case call.Verb == Update:
-		m.held.Labels = maps.Clone(call.Pod.Labels)
+		m.stored.Labels = maps.Clone(call.Pod.Labels)
 	case call.Verb == Delete:
 		m.stopping = true
-	case call.Verb == Look:
+	case call.Verb == Get:
 		return Result{Pod: m.shown()}
 	case call.Verb == Poll:
 		return Result{Status: &m.shown().Status}

@@ -15,155 +15,160 @@ type Name struct {
 	// notifies is set if the provider reports changes, and need not be polled.
 	notifies bool
 	// current is the pod that the API server has. leaving is one that it no longer
-	// has, and that holds the name until the provider has let go of it.
-	current, leaving *tenant
-	flight           *flight
-	owed             []Effect
+	// has, and that keeps the name until the provider has removed it.
+	current, leaving *podState
+	inFlight         *activeCall
+	pending          []Effect
 }
 
-// flight is the call in flight.
-type flight struct {
+// activeCall is the call in flight.
+type activeCall struct {
 	Call
-	of *tenant
-	// These are the tenant's counts when the call began.
-	version, heard int
-	cancelled      bool
+	of *podState
+	// These are the pod's counts when the call began.
+	version, notifications int
+	cancelled              bool
 }
 
 // New returns a Name that has no pod.
 func New(notifies bool) *Name { return &Name{notifies: notifies} }
 
 // Idle reports whether the Name can be dropped, after a call to Next.
-func (n *Name) Idle() bool { return n.current == nil && n.leaving == nil && n.flight == nil }
+func (n *Name) Idle() bool { return n.current == nil && n.leaving == nil && n.inFlight == nil }
 
-// See gives each version of the pod in the API server.
-func (n *Name) See(pod *v1.Pod) {
+// Observe gives each version of the pod in the API server.
+func (n *Name) Observe(pod *v1.Pod) {
 	if n.current != nil && n.current.pod.UID != pod.UID {
 		n.Gone()
 	}
 	if n.current == nil {
-		n.current = newTenant(pod)
-	} else if t := n.current; changed(t.pod, pod) {
-		t.pod, t.retry, t.lookups = pod, pace{}, pace{}
-		t.version++
+		n.current = newPodState(pod)
+	} else if p := n.current; changed(p.pod, pod) {
+		p.pod, p.retry, p.lookups = pod, retryTimer{}, retryTimer{}
+		p.version++
 	} else {
-		t.pod = pod
+		p.pod = pod
 	}
 }
 
 // Gone says that the API server has no pod of this name.
 func (n *Name) Gone() {
-	t := n.current
-	if t == nil {
+	p := n.current
+	if p == nil {
 		return
 	}
-	n.current, n.owed = nil, append(n.owed, Forget{t.pod.UID})
+	n.current, n.pending = nil, append(n.pending, Forget{p.pod.UID})
 	// A pod that still waited for the name has never reached the provider.
 	if n.leaving == nil {
-		t.gone, t.retry = true, pace{}
-		n.leaving = t
+		p.gone, p.retry = true, retryTimer{}
+		n.leaving = p
 	}
 }
 
 // Listed gives a pod that the provider lists, once the API server's are known.
 func (n *Name) Listed(pod *v1.Pod) {
-	// The list may be old. Whoever has the name finds out for itself.
+	// The list may be stale, so it is ignored for a name that is in use: that pod makes its own lookups.
 	if n.Idle() {
-		n.leaving = orphan(pod, unsure)
+		n.leaving = orphan(pod, unknown)
 	}
 }
 
-// Reported gives a pod that the provider has notified.
+// Reported gives a pod from one of the provider's notifications.
 func (n *Name) Reported(now time.Time, pod *v1.Pod) {
-	t := n.holder()
-	switch {
-	case t == nil:
-	case pod.UID == "" || pod.UID != t.pod.UID:
-		// It may be late news of an earlier pod. A lookup is about the present one.
-		if !precedes(pod, t.pod) {
-			t.check = Poll
-			t.lookups.hurry(now)
+	p := n.holder()
+	if p == nil {
+		return
+	}
+	if pod.UID == "" || pod.UID != p.pod.UID {
+		// It may be a late notification about an earlier pod, so the provider is asked about this one.
+		if !precedes(pod, p.pod) {
+			p.check = Poll
+			p.lookups.expedite(now)
 		}
-	default:
-		t.heard++
-		t.evict = t.evict || pod.DeletionTimestamp != nil
-		t.accept(now, &pod.Status)
+		return
+	}
+	p.notifications++
+	p.evict = p.evict || pod.DeletionTimestamp != nil
+	p.accept(now, &pod.Status)
+}
+
+// RetryNow says that a call which failed is worth repeating at once.
+func (n *Name) RetryNow() {
+	if p := n.current; p != nil {
+		p.retry, p.retryAsked = retryTimer{}, n.inFlight != nil
 	}
 }
 
-// Nudge says that a call which failed is worth repeating at once.
-func (n *Name) Nudge() {
-	if t := n.current; t != nil {
-		t.retry, t.nudged = pace{}, n.flight != nil
-	}
-}
-
-func (n *Name) holder() *tenant {
+// holder returns the pod that the provider may have under the name, or nil.
+func (n *Name) holder() *podState {
 	if n.leaving != nil {
 		return n.leaving
 	}
 	return n.current
 }
 
-// Next returns the effects that are owed, and when to call it again: the zero
+// Next returns the pending effects, and when to call it again. That is the zero
 // time if only an input can change anything.
 func (n *Name) Next(now time.Time) (effects []Effect, wake time.Time) {
-	if t := n.leaving; t != nil && n.flight == nil && t.released(n.current != nil) {
+	if p := n.leaving; p != nil && n.inFlight == nil && p.released(n.current != nil) {
 		n.leaving = nil
 	}
-	if t := n.current; t != nil {
+	if p := n.current; p != nil {
 		if n.leaving != nil {
-			t.waitForName(now)
+			p.waitForName(now)
 		}
-		if t.dirty {
-			t.dirty = false
-			n.owed = append(n.owed, Publish{t.pod, t.status, t.stopped})
+		if p.dirty {
+			p.dirty = false
+			n.pending = append(n.pending, Publish{p.pod, p.status, p.stopped})
 		}
 	}
-	switch f, t := n.flight, n.holder(); {
+	switch f, p := n.inFlight, n.holder(); {
 	case f != nil && !f.cancelled && f.overtaken():
 		f.cancelled = true
-		n.owed = append(n.owed, Cancel{})
-	case f == nil && t != nil:
+		n.pending = append(n.pending, Cancel{})
+	case f == nil && p != nil:
 		var verb Verb
-		if verb, wake = t.next(now, n.notifies); verb != "" {
-			n.flight = &flight{Call: t.begin(verb), of: t, version: t.version, heard: t.heard}
-			n.owed = append(n.owed, n.flight.Call)
+		verb, wake = p.next(now, n.notifies)
+		if verb != "" {
+			n.inFlight = &activeCall{Call: p.begin(verb), of: p, version: p.version, notifications: p.notifications}
+			n.pending = append(n.pending, n.inFlight.Call)
 		}
 	}
-	effects, n.owed = n.owed, nil
+	effects, n.pending = n.pending, nil
 	return effects, wake
 }
 
-// overtaken reports whether a deletion, or a shorter one, has come since the call began.
-func (f *flight) overtaken() bool {
-	return f.Verb != Evict && f.of.ending() && !sameDeletion(f.Pod, f.of.pod) ||
-		f.of.gone && (f.Verb == Create || f.Verb == Update)
+// overtaken reports whether the pod has been deleted, or its grace period shortened, since the call began.
+func (f *activeCall) overtaken() bool {
+	if f.of.gone && (f.Verb == Create || f.Verb == Update) {
+		return true
+	}
+	return f.Verb != Evict && f.of.ending() && !sameDeletion(f.Pod, f.of.pod)
 }
 
 // Done gives the result of the call in flight.
 func (n *Name) Done(now time.Time, result Result) {
-	f := n.flight
-	n.flight = nil
-	t := f.of
+	f := n.inFlight
+	n.inFlight = nil
+	p := f.of
 	switch {
-	case f.Verb != Look && f.Verb != Poll:
-		t.changeDone(now, f.Verb, f.version, result)
-		if f.cancelled || t.nudged {
-			t.retry = pace{}
+	case f.Verb != Get && f.Verb != Poll:
+		p.changeDone(now, f.Verb, f.version, result)
+		if f.cancelled || p.retryAsked {
+			p.retry = retryTimer{}
 		}
-	case f.Verb == Look && result.Outcome == OK && !t.is(result.Pod):
-		// Somebody else has the name, so this pod is not there.
-		t.missing(now)
-		t.owned = false
+	case f.Verb == Get && result.Outcome == OK && !p.is(result.Pod):
+		// Another pod has the name, so this one is not there.
+		p.markMissing(now)
+		p.owned = false
 		n.leaving = orphan(result.Pod, present)
 	default:
-		t.lookupDone(now, f.Verb, result, t.heard != f.heard, n.notifies)
+		p.lookupDone(now, f.Verb, result, p.notifications != f.notifications, n.notifies)
 	}
-	t.nudged = false
+	p.retryAsked = false
 }
 
-// changed reports whether the provider must hear of the step between two versions.
+// changed reports whether the provider must be told of the change between two versions.
 func changed(old, pod *v1.Pod) bool {
 	return !sameDeletion(old, pod) || !sameMetadata(old, pod) || !equality.Semantic.DeepEqual(&old.Spec, &pod.Spec)
 }

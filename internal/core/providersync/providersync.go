@@ -1,5 +1,5 @@
-// Package providersync decides what to ask of a provider that runs whole pods, and
-// what to believe of its answers.
+// Package providersync decides which calls to make to a provider that runs whole pods,
+// and which status follows from its answers.
 //
 // A provider knows pods by namespace and name, so there is one [Name] for each. It
 // has no goroutine, clock or I/O, and the same inputs give the same effects. Its
@@ -13,12 +13,16 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/base/backoff"
 )
 
 // Effect is one of [Call], [Cancel], [Publish] and [Forget].
+//
+//sumtype:decl
 type Effect interface{ effect() }
 
-// Call is to be made and then reported. A name has at most one in flight.
+// Call is a call to make. Its result goes to [Name.Done]. A name has at most one in flight.
 type Call struct {
 	Verb Verb
 	Pod  *v1.Pod
@@ -50,7 +54,7 @@ const (
 	Create Verb = "CreatePod"
 	Update Verb = "UpdatePod"
 	Delete Verb = "DeletePod"
-	Look   Verb = "GetPod"
+	Get    Verb = "GetPod"
 	Poll   Verb = "GetPodStatus"
 	// Evict deletes from the API server a stopped pod that the provider has marked
 	// as deleted.
@@ -60,14 +64,14 @@ const (
 // Result is how a call ended.
 type Result struct {
 	Outcome Outcome
-	// Pod is the answer of a Look, and Status that of a Poll.
+	// Pod is the answer to a Get, and Status that to a Poll.
 	Pod    *v1.Pod
 	Status *v1.PodStatus
 	// Message is the error's text.
 	Message string
 }
 
-// Outcome sorts results.
+// Outcome is the class of a result.
 type Outcome int
 
 // The outcomes.
@@ -77,37 +81,37 @@ const (
 	NotFound
 	// Invalid: the provider will never take this pod.
 	Invalid
-	// Failed says nothing of the pod. The call may have taken effect.
+	// Failed tells nothing about the pod. The call may have taken effect.
 	Failed
 )
 
 const (
 	firstWait = 100 * time.Millisecond
 	maxRetry  = 30 * time.Second
-	// The polls of a pod slow down to one of these, from firstWait at each change.
+	// The interval between polls begins at firstWait after each change, and grows to one of these.
 	pollPeriod       = 5 * time.Second
 	endingPollPeriod = time.Second
-	// appearance is how long a provider may say that a pod it has just created is missing.
-	appearance = time.Minute
+	// appearTimeout is how long a provider may say that a pod which it has just created is missing.
+	appearTimeout = time.Minute
 )
 
-// pace spaces out the tries of something. The zero value is due at once.
-type pace struct {
+// retryTimer says when the next try of a call is due. The zero value is due at once.
+type retryTimer struct {
 	due  time.Time
 	wait time.Duration
 }
 
-func (p *pace) later(now time.Time, limit time.Duration) {
-	p.wait = min(max(2*p.wait, firstWait), limit)
-	p.due = now.Add(p.wait)
+func (r *retryTimer) backOff(now time.Time, limit time.Duration) {
+	r.wait = backoff.Next(r.wait, firstWait, limit)
+	r.due = now.Add(r.wait)
 }
 
-// hurry brings the next try forward. Repeats of it cannot put that off.
-func (p *pace) hurry(now time.Time) {
-	if p.due.After(now.Add(firstWait)) {
-		p.soon(now)
+// expedite brings the next try forward. Calling it again does not put that try off.
+func (r *retryTimer) expedite(now time.Time) {
+	if r.due.After(now.Add(firstWait)) {
+		r.reset(now)
 	}
 }
 
-// soon begins again with the shortest wait.
-func (p *pace) soon(now time.Time) { *p = pace{now.Add(firstWait), firstWait} }
+// reset begins again with the shortest wait.
+func (r *retryTimer) reset(now time.Time) { *r = retryTimer{now.Add(firstWait), firstWait} }

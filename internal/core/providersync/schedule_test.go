@@ -17,8 +17,8 @@ var (
 	onlySteps = flag.String("steps", "", "replay only these steps of -seed, as a failure prints them")
 )
 
-// schedule is some of a seed's steps. Each has dice of its own, so leaving one out
-// does not change what the others roll.
+// schedule is some of a seed's steps. Each has a random stream of its own, so leaving one
+// out does not change what the others do.
 type schedule struct {
 	seed  uint64
 	steps []uint64

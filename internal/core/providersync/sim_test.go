@@ -76,7 +76,7 @@ func (w *world) wanted(uid types.UID) bool {
 	return w.api != nil && w.api.UID == uid && w.api.DeletionTimestamp == nil
 }
 
-// step carries out what the Name owes, and returns the call that it began, if any.
+// step carries out the Name's effects, and returns the call that it began, if any.
 func (w *world) step() (began *Call) {
 	var effects []Effect
 	effects, w.wake = w.name.Next(w.now)
@@ -92,6 +92,8 @@ func (w *world) step() (began *Call) {
 			w.cancelled = true
 		case Publish:
 			w.publish(e)
+		case Forget:
+			// The model publisher keeps nothing for a pod.
 		}
 	}
 	return began
@@ -145,14 +147,14 @@ func (w *world) deliverVersion() {
 	if pod == nil {
 		w.name.Gone()
 	} else {
-		w.name.See(pod)
+		w.name.Observe(pod)
 	}
 	w.require(w.step() == nil || !onlyStatus, "a change of status alone causes no call")
 }
 
 // advanceCall lets the call in flight land, or return. It may fail at either point.
 func (w *world) advanceCall(fails bool) {
-	switch call, held := w.call, w.provider.held; {
+	switch call, stored := w.call, w.provider.stored; {
 	case call == nil:
 	case fails || w.result != nil:
 		result := Result{Outcome: Failed, Message: "a passing error"}
@@ -166,15 +168,15 @@ func (w *world) advanceCall(fails bool) {
 		w.say("land")
 		switch call.Verb {
 		case Create:
-			w.require(held == nil, "a name is free before it is used")
+			w.require(stored == nil, "a name is free before it is used")
 			w.require(!w.ran[call.Pod.UID] || call.Pod.Spec.RestartPolicy != v1.RestartPolicyNever, "a pod that may not restart runs once")
 		case Update:
-			w.require(held == nil || held.UID == call.Pod.UID, "an update reaches only its own pod")
+			w.require(stored == nil || stored.UID == call.Pod.UID, "an update reaches only its own pod")
 		case Delete:
-			w.require(held == nil || !w.wanted(held.UID) || !w.provider.keepsUIDs && w.api.Status.StartTime == nil, "a wanted pod is never deleted")
+			w.require(stored == nil || !w.wanted(stored.UID) || !w.provider.keepsUIDs && w.api.Status.StartTime == nil, "a wanted pod is never deleted")
 		default:
 		}
-		if call.Verb != Look && call.Verb != Poll {
+		if call.Verb != Get && call.Verb != Poll {
 			w.changes++
 		}
 		w.result = new(w.provider.serve(*call))
@@ -192,7 +194,7 @@ func (w *world) deliverReport(repeat bool) {
 }
 
 func (w *world) list() {
-	if !w.listed && w.provider.held != nil {
+	if !w.listed && w.provider.stored != nil {
 		w.say("list")
 		w.name.Listed(w.provider.shown())
 	}
@@ -204,7 +206,7 @@ func (w *world) restartAgent() {
 	w.name, w.listed = New(w.provider.notifies), false
 	w.call, w.watch, w.published, w.provider.reports = nil, nil, nil, nil
 	if w.api != nil {
-		w.name.See(w.api)
+		w.name.Observe(w.api)
 	}
 }
 
@@ -242,9 +244,9 @@ func (w *world) act(chance *rand.Rand) {
 	case roll < 97 && w.api != nil:
 		w.say("force the delete")
 		w.store(nil)
-	case roll == 98 && !w.provider.notifies && w.provider.held != nil && w.provider.held.Status.Phase != v1.PodPending:
+	case roll == 98 && !w.provider.notifies && w.provider.stored != nil && w.provider.stored.Status.Phase != v1.PodPending:
 		w.say("the provider loses its pod")
-		w.provider.held = nil
+		w.provider.stored = nil
 	case roll == 99:
 		w.restartAgent()
 	}
@@ -273,17 +275,17 @@ func (w *world) settle(d time.Duration) {
 }
 
 func (w *world) checkConvergence() {
-	held := w.provider.held
+	stored := w.provider.stored
 	switch {
 	case w.api == nil:
-		w.require(held == nil && w.name.Idle(), "a pod that has gone leaves nothing")
+		w.require(stored == nil && w.name.Idle(), "a pod that has gone leaves nothing")
 	case w.api.DeletionTimestamp != nil:
 		w.require(false, "a deleted pod goes")
 	case podspec.Terminal(w.api.Status.Phase):
-		w.require(held == nil || podspec.Terminal(held.Status.Phase), "nothing runs behind a finished pod")
+		w.require(stored == nil || podspec.Terminal(stored.Status.Phase), "nothing runs behind a finished pod")
 	default:
 		w.require(w.provider.runs(w.api.UID), "a wanted pod runs")
-		w.require(maps.Equal(held.Labels, w.api.Labels), "an edit reaches the provider")
+		w.require(maps.Equal(stored.Labels, w.api.Labels), "an edit reaches the provider")
 		w.require(w.api.Status.Phase == v1.PodRunning && w.api.Status.Reason == "", "the status converges")
 		w.require(!w.provider.notifies || w.wake.IsZero(), "a provider that notifies is not polled")
 	}
@@ -291,7 +293,7 @@ func (w *world) checkConvergence() {
 
 // finish ends the faults, after which all must come right and stay so.
 func (w *world) finish() {
-	w.settle(appearance + maxRetry + pollPeriod)
+	w.settle(appearTimeout + maxRetry + pollPeriod)
 	w.checkConvergence()
 	before := w.changes
 	w.settle(maxRetry + pollPeriod)

@@ -30,37 +30,37 @@ func conditionIn(status *v1.PodStatus, kind v1.PodConditionType) *v1.PodConditio
 	return nil
 }
 
-// own returns a copy of a status without other writers' conditions. Providers
-// build on the pods that they were shown, and so echo those, old values too.
-func (t *tenant) own(reported *v1.PodStatus) *v1.PodStatus {
+// withoutEchoes returns a copy of a status without other writers' conditions. Providers
+// build on the pods that they were given, and so repeat those conditions, stale ones too.
+func (p *podState) withoutEchoes(reported *v1.PodStatus) *v1.PodStatus {
 	status := reported.DeepCopy()
 	status.Conditions = slices.DeleteFunc(status.Conditions, func(c v1.PodCondition) bool {
-		held := conditionIn(&t.pod.Status, c.Type)
-		return !statussync.NodesCondition(c.Type) && held != nil && conditionIn(t.status, c.Type) == nil &&
-			!c.LastTransitionTime.Rfc3339Copy().After(held.LastTransitionTime.Time)
+		stored := conditionIn(&p.pod.Status, c.Type)
+		return !statussync.AgentOwnsCondition(c.Type) && stored != nil && conditionIn(p.status, c.Type) == nil &&
+			!c.LastTransitionTime.Rfc3339Copy().After(stored.LastTransitionTime.Time)
 	})
 	return status
 }
 
 // accept takes a status from the provider.
-func (t *tenant) accept(now time.Time, reported *v1.PodStatus) {
-	t.hiddenUntil, t.owned = time.Time{}, true
-	if t.stopped {
+func (p *podState) accept(now time.Time, reported *v1.PodStatus) {
+	p.hiddenUntil, p.owned = time.Time{}, true
+	if p.stopped {
 		return
 	}
-	status := t.own(reported)
+	status := p.withoutEchoes(reported)
 	status.Phase = cmp.Or(status.Phase, v1.PodPending)
-	if t.status != nil && t.status.StartTime != nil {
-		status.StartTime = t.status.StartTime
+	if p.status != nil && p.status.StartTime != nil {
+		status.StartTime = p.status.StartTime
 	}
 	status.StartTime = cmp.Or(status.StartTime, &metav1.Time{Time: now})
-	if t.askedToStop && !podspec.Terminal(status.Phase) {
-		status.Phase = cmp.Or(outcome(status, t.pod), status.Phase)
+	if p.askedToStop && !podspec.Terminal(status.Phase) {
+		status.Phase = cmp.Or(outcome(status, p.pod), status.Phase)
 	}
 	if podspec.Terminal(status.Phase) {
-		t.stop(now, status)
-	} else if t.status == nil || !podspec.Terminal(t.status.Phase) {
-		t.set(status)
+		p.stop(now, status)
+	} else if p.status == nil || !podspec.Terminal(p.status.Phase) {
+		p.set(status)
 	}
 }
 
@@ -78,22 +78,22 @@ func outcome(status *v1.PodStatus, pod *v1.Pod) v1.PodPhase {
 	return v1.PodSucceeded
 }
 
-// lose ends a pod that the provider lacks. Missing evidence is never a success.
-func (t *tenant) lose(now time.Time, reason, message string) {
-	t.place = lost
-	if !t.stopped {
-		status := t.draft()
+// markLost ends a pod that the provider lacks. With no evidence of success, it has Failed.
+func (p *podState) markLost(now time.Time, reason, message string) {
+	p.presence = lost
+	if !p.stopped {
+		status := p.draft()
 		if !podspec.Terminal(status.Phase) {
 			status.Phase, status.Reason, status.Message = v1.PodFailed, reason, message
 		}
-		t.stop(now, status)
+		p.stop(now, status)
 	}
 }
 
 // stop sets the last status, in which nothing runs. It modifies its argument.
-func (t *tenant) stop(now time.Time, status *v1.PodStatus) {
-	if t.status != nil && podspec.Terminal(t.status.Phase) {
-		status = t.draft()
+func (p *podState) stop(now time.Time, status *v1.PodStatus) {
+	if p.status != nil && podspec.Terminal(p.status.Phase) {
+		status = p.draft()
 	}
 	for _, list := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses} {
 		for i := range list {
@@ -106,12 +106,12 @@ func (t *tenant) stop(now time.Time, status *v1.PodStatus) {
 			}
 		}
 	}
-	unready(status, now)
-	t.set(status)
-	t.stopped, t.dirty = true, true
+	markUnready(status, now)
+	p.set(status)
+	p.stopped, p.dirty = true, true
 }
 
-func unready(status *v1.PodStatus, now time.Time) {
+func markUnready(status *v1.PodStatus, now time.Time) {
 	for i := range status.ContainerStatuses {
 		status.ContainerStatuses[i].Ready = false
 	}
@@ -122,23 +122,23 @@ func unready(status *v1.PodStatus, now time.Time) {
 	}
 }
 
-// explain says why the provider does not run the pod, or with no reason, that this is over.
-func (t *tenant) explain(now time.Time, reason, message string) {
-	if t.finished() || t.status == nil && reason == "" {
+// explain says in the status why the provider does not run the pod. An empty reason clears that.
+func (p *podState) explain(now time.Time, reason, message string) {
+	if p.finished() || p.status == nil && reason == "" {
 		return
 	}
-	status := t.draft()
+	status := p.draft()
 	status.Reason, status.Message = reason, message
-	unready(status, now)
-	t.set(status)
+	markUnready(status, now)
+	p.set(status)
 }
 
-func (t *tenant) draft() *v1.PodStatus {
-	return cmp.Or(t.status.DeepCopy(), &v1.PodStatus{Phase: v1.PodPending})
+func (p *podState) draft() *v1.PodStatus {
+	return cmp.Or(p.status.DeepCopy(), &v1.PodStatus{Phase: v1.PodPending})
 }
 
-func (t *tenant) set(status *v1.PodStatus) {
-	if !equality.Semantic.DeepEqual(t.status, status) {
-		t.status, t.dirty = status, true
+func (p *podState) set(status *v1.PodStatus) {
+	if !equality.Semantic.DeepEqual(p.status, status) {
+		p.status, p.dirty = status, true
 	}
 }

@@ -9,265 +9,290 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// place is where a pod is, as far as its provider has said.
-type place int
+// presence says whether the provider has a pod, as far as it has said.
+type presence int
 
 const (
-	// unsure: the provider must be asked before anything else is done.
-	unsure place = iota
-	// awaited: the provider lacks the pod, and is to be given it.
-	awaited
+	// unknown: the provider must be asked before anything else is done.
+	unknown presence = iota
+	// toCreate: the provider lacks the pod, and is to be given it.
+	toCreate
 	present
 	// lost: the provider lacks the pod, and always will.
 	lost
 )
 
-// tenant is one pod, by its UID.
-type tenant struct {
+// podState is what is known of one pod, that is, of one UID.
+type podState struct {
 	// pod is the API server's newest copy, or the provider's if there never was one.
-	pod   *v1.Pod
-	gone  bool
-	place place
-	// owned is set once the provider may hold something of this pod. What it then
-	// has under the name is this pod, and it is owed a Delete.
+	pod      *v1.Pod
+	gone     bool
+	presence presence
+	// owned is set once the provider may have something of this pod. Whatever it then
+	// has under the name is taken to be this pod, and needs a Delete in the end.
 	owned bool
 
-	// version counts, from 1, the versions of the pod that the provider must hear of.
-	// It took given and deleted, and may have taken offered. Zero is none.
+	// version counts, from 1, the versions of the pod that the provider must be told of.
+	// offered is the version of the last Create that began, given that of the last Create
+	// or Update that succeeded, and deleted that of the last such Delete. Zero is none.
 	version, offered, given, deleted int
 	// askedToStop is set once a Delete has begun.
 	askedToStop bool
-	// hiddenUntil is how long a new pod may be missing. The first sight of it ends that.
+	// hiddenUntil is until when a new pod may be missing. It is cleared once the provider shows the pod.
 	hiddenUntil time.Time
 
 	status *v1.PodStatus
-	// stopped is set, for good, by the provider's word that nothing of the pod runs.
+	// stopped is set, for good, once the provider says that nothing of the pod runs. dirty is set until the status is published.
 	stopped, dirty bool
 	evict, evicted bool
-	// heard counts the provider's reports. check is the lookup that a doubtful one calls for.
-	heard  int
-	check  Verb
-	nudged bool
+	// notifications counts those of the provider. check is the lookup that an ambiguous one calls for.
+	notifications int
+	check         Verb
+	retryAsked    bool
 
-	// retry paces the calls that change something, and lookups the rest.
-	retry, lookups pace
+	// retry times the calls that change something, and lookups the others.
+	retry, lookups retryTimer
 }
 
-func newTenant(pod *v1.Pod) *tenant {
-	t := &tenant{pod: pod, version: 1}
+func newPodState(pod *v1.Pod) *podState {
+	p := &podState{pod: pod, version: 1}
 	if pod.Status.StartTime != nil || hasRun(&pod.Status) {
-		// An earlier agent was at work on it, and its word holds until there is news.
-		t.owned = true
-		t.set(t.own(&pod.Status))
+		// An earlier agent managed the pod. Its status stands until the provider gives another.
+		p.owned = true
+		p.set(p.withoutEchoes(&pod.Status))
 	}
-	return t
+	return p
 }
 
 // orphan returns a pod that only the provider has.
-func orphan(pod *v1.Pod, where place) *tenant {
-	return &tenant{pod: pod, version: 1, gone: true, owned: true, place: where}
+func orphan(pod *v1.Pod, where presence) *podState {
+	return &podState{pod: pod, version: 1, gone: true, owned: true, presence: where}
 }
 
-func (t *tenant) ending() bool { return t.gone || t.pod.DeletionTimestamp != nil }
+func (p *podState) ending() bool { return p.gone || p.pod.DeletionTimestamp != nil }
 
 // finished reports whether the pod must not be started or changed.
-func (t *tenant) finished() bool { return t.stopped || podspec.Terminal(t.pod.Status.Phase) }
+func (p *podState) finished() bool { return p.stopped || podspec.Terminal(p.pod.Status.Phase) }
 
 // is reports whether the pod that the provider has under the name is this one.
-func (t *tenant) is(theirs *v1.Pod) bool {
-	return theirs.UID == t.pod.UID || t.owned && !precedes(theirs, t.pod)
+func (p *podState) is(theirs *v1.Pod) bool {
+	return theirs.UID == p.pod.UID || p.owned && !precedes(theirs, p.pod)
 }
 
-func (t *tenant) owesDelete() bool {
-	return t.ending() && t.owned && (t.deleted == 0 || !t.stopped && t.deleted != t.version)
+func (p *podState) needsDelete() bool {
+	if !p.ending() || !p.owned {
+		return false
+	}
+	changedSince := !p.stopped && p.deleted != p.version
+	return p.deleted == 0 || changedSince
 }
 
-// released reports whether a pod that has gone is done with the name. Some
-// providers keep a deleted pod on show, which matters only if the name is wanted.
-func (t *tenant) released(wanted bool) bool {
-	return !t.owesDelete() && (t.place == lost || t.stopped && t.deleted != 0 && !wanted)
+// released reports whether a pod that has gone no longer needs the name. Some providers
+// go on showing a deleted pod, which matters only if another pod wants the name.
+func (p *podState) released(wanted bool) bool {
+	if p.needsDelete() {
+		return false
+	}
+	stoppedAndDeleted := p.stopped && p.deleted != 0
+	return p.presence == lost || stoppedAndDeleted && !wanted
 }
 
-func (t *tenant) waitForName(now time.Time) {
-	if t.ending() {
-		t.lose(now, "", "")
+func (p *podState) waitForName(now time.Time) {
+	if p.ending() {
+		p.markLost(now, "", "")
 	} else {
-		t.explain(now, "NameInUse", "The provider still has an earlier pod of this name")
+		p.explain(now, "NameInUse", "The provider still has an earlier pod of this name")
 	}
 }
 
 // next returns the call to make now, or else when to ask again.
-func (t *tenant) next(now time.Time, notifies bool) (_ Verb, wake time.Time) {
+func (p *podState) next(now time.Time, notifies bool) (_ Verb, wake time.Time) {
 	for _, option := range [...]struct {
 		verb Verb
 		due  time.Time
-	}{{t.nextChange(), t.retry.due}, {t.nextLookup(notifies), t.lookupDue()}} {
-		switch {
-		case option.verb == "":
-		case !option.due.After(now):
+	}{{p.nextChange(), p.retry.due}, {p.nextLookup(notifies), p.lookupDue()}} {
+		if option.verb == "" {
+			continue
+		}
+		if !option.due.After(now) {
 			return option.verb, time.Time{}
-		case wake.IsZero() || option.due.Before(wake):
+		}
+		if wake.IsZero() || option.due.Before(wake) {
 			wake = option.due
 		}
 	}
 	return "", wake
 }
 
-func (t *tenant) nextChange() Verb {
+func (p *podState) nextChange() Verb {
 	switch {
-	case t.place == unsure:
-	case t.owesDelete():
+	case p.presence == unknown:
+		return ""
+	case p.needsDelete():
 		return Delete
-	case t.ending():
-	case t.stopped && t.evict && !t.evicted:
+	case p.ending():
+		return ""
+	case p.stopped && p.evict && !p.evicted:
 		return Evict
-	case t.finished():
-	case t.place == awaited:
+	case p.finished():
+		return ""
+	case p.presence == toCreate:
 		return Create
-	case t.place == present && t.given != t.version:
+	case p.presence == present && p.given != p.version:
 		return Update
 	}
 	return ""
 }
 
-func (t *tenant) nextLookup(notifies bool) Verb {
+func (p *podState) nextLookup(notifies bool) Verb {
 	switch {
-	case t.place == lost, !t.ending() && t.stopped:
-	case t.place == unsure, t.place == awaited && t.ending():
-		return Look
-	case t.place == awaited:
-	case t.stopped:
-		if t.gone {
-			return Look
-		}
+	case p.presence == lost, !p.ending() && p.stopped:
+		return ""
+	case p.presence == unknown, p.presence == toCreate && p.ending():
+		return Get
+	case p.presence == toCreate:
+		return ""
+	case p.stopped && p.gone:
+		return Get
+	case p.stopped:
+		return ""
 	case !notifies:
 		return Poll
-	case t.check != "":
-		return t.check
-	case t.ending():
-		return Look
+	case p.check != "":
+		return p.check
+	case p.ending():
+		return Get
 	}
 	return ""
 }
 
-// lookupDue keeps the Look before a repeated Create close to it.
-func (t *tenant) lookupDue() time.Time {
-	if t.place == unsure && t.retry.due.After(t.lookups.due) {
-		return t.retry.due
+// lookupDue delays the Get that precedes a repeated Create until that Create is due.
+func (p *podState) lookupDue() time.Time {
+	if p.presence == unknown && p.retry.due.After(p.lookups.due) {
+		return p.retry.due
 	}
-	return t.lookups.due
+	return p.lookups.due
 }
 
-func (t *tenant) begin(verb Verb) Call {
+func (p *podState) begin(verb Verb) Call {
 	switch verb {
 	case Create:
-		t.owned, t.offered = true, t.version
+		p.owned, p.offered = true, p.version
 	case Delete:
-		t.askedToStop = true
-	case t.check:
-		t.check = ""
-	default:
+		p.askedToStop = true
+	case Get, Poll:
+		if verb == p.check {
+			p.check = ""
+		}
+	case Update, Evict:
+		// Nothing is noted until these have ended.
 	}
-	return Call{verb, t.pod}
+	return Call{verb, p.pod}
 }
 
-func (t *tenant) changeDone(now time.Time, verb Verb, version int, result Result) {
+func (p *podState) changeDone(now time.Time, verb Verb, version int, result Result) {
 	done := result.Outcome == OK || result.Outcome == NotFound && (verb == Delete || verb == Evict)
 	if done {
-		t.retry = pace{}
-		t.lookups.soon(now)
+		p.retry = retryTimer{}
+		p.lookups.reset(now)
 	} else {
-		t.retry.later(now, maxRetry)
+		p.retry.backOff(now, maxRetry)
 	}
 	switch {
 	case verb == Create && done:
-		t.place, t.given = present, version
-		if t.heard == 0 {
-			t.hiddenUntil = now.Add(appearance)
-			t.explain(now, "", "")
+		p.presence, p.given = present, version
+		if p.notifications == 0 {
+			p.hiddenUntil = now.Add(appearTimeout)
+			p.explain(now, "", "")
 		}
-	case verb == Create && result.Outcome == Invalid && t.pod.Spec.RestartPolicy == v1.RestartPolicyNever:
-		t.lose(now, "ProviderFailed", result.Message)
+	case verb == Create && result.Outcome == Invalid && p.pod.Spec.RestartPolicy == v1.RestartPolicyNever:
+		p.markLost(now, "ProviderFailed", result.Message)
 	case verb == Create:
-		t.place = unsure
-		if t.heard == 0 && !t.ending() {
-			t.explain(now, "ProviderFailed", result.Message)
+		p.presence = unknown
+		if p.notifications == 0 && !p.ending() {
+			p.explain(now, "ProviderFailed", result.Message)
 		}
 	case verb == Update && done:
-		t.given = version
+		p.given = version
 	case verb == Update:
-		t.given = 0
+		p.given = 0
 		if result.Outcome == NotFound {
-			t.missing(now)
+			p.markMissing(now)
 		}
 	case verb == Delete && done:
-		t.deleted, t.hiddenUntil = version, time.Time{}
+		p.deleted, p.hiddenUntil = version, time.Time{}
 		if result.Outcome == NotFound {
-			t.missing(now)
+			p.markMissing(now)
 		}
 	case verb == Evict:
-		t.evicted = done
+		p.evicted = done
 	}
 }
 
-// lookupDone takes an answer about this pod. It is overtaken if a report came meanwhile.
-func (t *tenant) lookupDone(now time.Time, verb Verb, result Result, overtaken, notifies bool) {
-	limit, before := pollPeriod, t.status
-	if t.ending() && !t.stopped {
+// lookupDone takes an answer about this pod. It is overtaken if a notification came meanwhile.
+func (p *podState) lookupDone(now time.Time, verb Verb, result Result, overtaken, notifies bool) {
+	limit, before := pollPeriod, p.status
+	if p.ending() && !p.stopped {
 		limit = endingPollPeriod
 	}
 	switch {
 	case result.Outcome == Failed || result.Outcome == Invalid:
-		limit, t.check = maxRetry, cmp.Or(t.check, verb)
-		if t.place == unsure && t.status == nil && !t.ending() {
-			t.explain(now, "ProviderFailed", result.Message)
+		limit, p.check = maxRetry, cmp.Or(p.check, verb)
+		if p.presence == unknown && p.status == nil && !p.ending() {
+			p.explain(now, "ProviderFailed", result.Message)
 		}
 	case result.Outcome == NotFound && verb == Poll && notifies:
 		// virtual-kubelet never polls such a provider, so this call may be a stub.
-		t.check = cmp.Or(t.check, Look)
+		p.check = cmp.Or(p.check, Get)
 	case result.Outcome == NotFound:
 		if !overtaken {
-			t.missing(now)
+			p.markMissing(now)
 		}
 	case verb == Poll:
 		if !overtaken {
-			t.accept(now, result.Status)
+			p.accept(now, result.Status)
 		}
 	default:
-		t.found(now, result.Pod, notifies)
+		p.markFound(now, result.Pod, notifies)
 	}
-	if t.status != before && result.Outcome == OK {
-		t.lookups.soon(now)
+	if p.status != before && result.Outcome == OK {
+		p.lookups.reset(now)
 	} else {
-		t.lookups.later(now, limit)
+		p.lookups.backOff(now, limit)
 	}
 }
 
-// found takes the provider's copy of this pod.
-func (t *tenant) found(now time.Time, theirs *v1.Pod, notifies bool) {
-	t.owned = true
-	if t.place != present {
-		t.place, t.retry, t.lookups = present, pace{}, pace{}
-		if t.given = t.offered; t.offered == 0 && !drifted(theirs, t.pod) {
-			t.given = t.version
+// markFound takes the provider's copy of this pod.
+func (p *podState) markFound(now time.Time, theirs *v1.Pod, notifies bool) {
+	p.owned = true
+	if p.presence != present {
+		p.presence, p.retry, p.lookups = present, retryTimer{}, retryTimer{}
+		p.given = p.offered
+		if p.offered == 0 && !drifted(theirs, p.pod) {
+			p.given = p.version
 		}
 	}
-	// The copy may still hold the status that it was created with, so a report is better.
-	if status := &theirs.Status; notifies && (podspec.Terminal(status.Phase) || t.heard == 0 && (hasRun(status) || !hasRun(t.status))) {
-		t.accept(now, status)
+	// The copy may still have the status that it was created with, so a notification takes precedence.
+	status := &theirs.Status
+	bestKnown := p.notifications == 0 && (hasRun(status) || !hasRun(p.status))
+	if notifies && (podspec.Terminal(status.Phase) || bestKnown) {
+		p.accept(now, status)
 	}
 }
 
-// missing takes the provider's word that it lacks this pod.
-func (t *tenant) missing(now time.Time) {
+// markMissing takes the provider's answer that it lacks this pod.
+func (p *podState) markMissing(now time.Time) {
+	if now.Before(p.hiddenUntil) {
+		return
+	}
+	mustNotRerun := p.finished() || hasRun(p.status) && p.pod.Spec.RestartPolicy == v1.RestartPolicyNever
 	switch {
-	case now.Before(t.hiddenUntil):
-	case t.ending():
-		t.lose(now, "", "")
-	case t.place == present || t.finished() || hasRun(t.status) && t.pod.Spec.RestartPolicy == v1.RestartPolicyNever:
-		t.lose(now, "NotFound", "The provider no longer has the pod")
+	case p.ending():
+		p.markLost(now, "", "")
+	case p.presence == present || mustNotRerun:
+		p.markLost(now, "NotFound", "The provider no longer has the pod")
 	default:
 		// A provider that forgets its pods when it restarts is given them again.
-		t.place = awaited
+		p.presence = toCreate
 	}
 }

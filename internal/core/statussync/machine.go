@@ -14,7 +14,7 @@ import (
 
 const (
 	firstRetry = 50 * time.Millisecond
-	// An outage ends without notice, while a refusal tends to last.
+	// An outage may end at any moment, so it is retried sooner than a refusal, which tends to last.
 	maxRetry        = 2 * time.Second
 	maxRefusedRetry = 10 * time.Second
 )
@@ -28,12 +28,12 @@ type Machine struct {
 	slots map[key]*slot
 	// statics finds the slot of a static pod.
 	statics map[types.UID]key
-	// queue holds the slots to look at, oldest first; timed those with a wake-up.
+	// queue holds the slots to sync, oldest first. timed holds those that have a wake-up time.
 	queue, timed []*slot
 	inFlight     int
 
 	apiListed bool
-	// listed holds the sources of static pods that have given their lists.
+	// listed holds the sources of static pods that have delivered a full list.
 	listed map[podspec.Source]bool
 }
 
@@ -58,13 +58,13 @@ func (m *Machine) Expect(pod *v1.Pod, origin podspec.Source) {
 	}
 }
 
-// Publish gives the newest status of a pod. It holds only the agent's fields.
+// Publish gives the newest status of a pod, with only the fields that the agent owns.
 func (m *Machine) Publish(pod *v1.Pod, origin podspec.Source, status *v1.PodStatus, deletable bool) {
 	l := m.local(pod, origin)
 	if l == nil {
 		return
 	}
-	// The wait after a refusal of an earlier status must not delay the pod's end.
+	// The back-off after a refusal of an earlier status must not delay the pod's end.
 	ends := deletable && !l.deletable || isTerminal(status) && !isTerminal(l.status)
 	if s := m.slots[key{uid: pod.UID}]; s != nil && s.refused && ends {
 		s.retryNow()
@@ -74,7 +74,7 @@ func (m *Machine) Publish(pod *v1.Pod, origin podspec.Source, status *v1.PodStat
 
 func isTerminal(status *v1.PodStatus) bool { return status != nil && podspec.Terminal(status.Phase) }
 
-// local returns the entry for a pod on the node, which the caller will change.
+// local returns the entry for a pod on the node, and queues its slot, since the caller will change it.
 func (m *Machine) local(pod *v1.Pod, origin podspec.Source) *local {
 	var k key
 	switch origin {
@@ -108,9 +108,9 @@ func (m *Machine) Forget(uid types.UID) {
 		return
 	}
 	s.locals = slices.DeleteFunc(s.locals, func(l *local) bool { return l.pod.UID == uid })
-	if static && s.held != nil && LocalUID(s.held) == uid {
-		// Should the UID return, it is a new pod, with a history of its own.
-		s.outdated = MirrorUID(s.held.UID)
+	if static && s.stored != nil && LocalUID(s.stored) == uid {
+		// If the UID comes back it is a new pod, which must not inherit this mirror's status.
+		s.outdated = MirrorUID(s.stored.UID)
 	}
 	s.retryNow()
 	m.enqueue(s)
@@ -134,11 +134,11 @@ func (m *Machine) SawAll(pods []*v1.Pod) {
 		listed[k] = pod
 		m.slot(k)
 	}
-	// A list is believed even where a write's answer was newer. That costs one
-	// conflict at worst, and recovers from a server restored from a backup.
+	// A list is trusted even where the response to a write was newer. That costs one
+	// conflict at worst, and recovers from a server that was restored from a backup.
 	for k, s := range m.slots {
 		s.version, s.deleted = 0, ""
-		s.hold(listed[k])
+		s.store(listed[k])
 	}
 	m.apiListed = true
 	m.retryAll()
@@ -147,18 +147,18 @@ func (m *Machine) SawAll(pods []*v1.Pod) {
 // Saw gives a pod or a mirror that the watch showed as added or changed.
 func (m *Machine) Saw(pod *v1.Pod) {
 	s := m.slot(keyOf(pod))
-	s.see(pod)
+	s.observe(pod)
 	m.enqueue(s)
 }
 
 // SawGone gives a pod or a mirror that the watch showed as deleted.
 func (m *Machine) SawGone(pod *v1.Pod) {
 	s := m.slots[keyOf(pod)]
-	if s == nil || s.held != nil && s.held.UID != pod.UID {
+	if s == nil || s.stored != nil && s.stored.UID != pod.UID {
 		return
 	}
 	s.version = max(s.version, versionOf(pod))
-	s.hold(nil)
+	s.store(nil)
 	s.retryNow()
 	m.enqueue(s)
 }
@@ -182,13 +182,13 @@ func (m *Machine) Next(now Time) (ops []Op, wake Time) {
 		s := m.queue[0]
 		m.queue[0], m.queue = nil, m.queue[1:]
 		s.queued = false
-		ops = m.visit(now, s, ops)
+		ops = m.sync(now, s, ops)
 	}
-	// A slot that is still queued is seen to when a request ends.
-	m.timed = slices.DeleteFunc(m.timed, func(s *slot) bool {
+	// A slot that is still queued needs no timer: it is synced when a request ends.
+	for _, s := range m.timed {
 		s.timed = s.wake != Never && !s.queued
-		return !s.timed
-	})
+	}
+	m.timed = slices.DeleteFunc(m.timed, func(s *slot) bool { return !s.timed })
 	wake = Never
 	for _, s := range m.timed {
 		wake = min(wake, s.wake)
@@ -196,7 +196,7 @@ func (m *Machine) Next(now Time) (ops []Op, wake Time) {
 	return ops, wake
 }
 
-// Drained reports whether every API pod has ended and no request is owed.
+// Drained reports whether every API pod has ended and no request is pending.
 func (m *Machine) Drained() bool {
 	for k, s := range m.slots {
 		if !k.isMirror() && len(s.locals) > 0 && !isTerminal(s.locals[0].status) {
@@ -206,22 +206,24 @@ func (m *Machine) Drained() bool {
 	return m.inFlight+len(m.queue)+len(m.timed) == 0
 }
 
-func (m *Machine) visit(now Time, s *slot, ops []Op) []Op {
+// sync appends to ops what one slot needs now, and sets the slot's wake-up time.
+func (m *Machine) sync(now Time, s *slot, ops []Op) []Op {
 	s.wake = Never
-	switch {
-	case s.busy:
+	if s.busy {
 		return ops
-	case s.held == nil && len(s.locals) == 0:
+	}
+	if s.stored == nil && len(s.locals) == 0 {
 		delete(m.slots, s.key)
 		return ops
-	case now < s.retryAt:
+	}
+	if now < s.retryAt {
 		s.wake = s.retryAt
-	default:
+	} else {
 		var op Op
 		if s.key.isMirror() {
-			op = m.planMirror(s)
+			op = m.nextForMirror(s)
 		} else {
-			op = s.planPod(now, len(m.timed))
+			op = s.nextForPod(now, len(m.timed))
 		}
 		ops, s.reports = append(ops, s.reports...), nil
 		if op != nil {
@@ -240,7 +242,7 @@ func (m *Machine) visit(now Time, s *slot, ops []Op) []Op {
 func (m *Machine) slot(k key) *slot {
 	s := m.slots[k]
 	if s == nil {
-		s = &slot{key: k, wake: Never, owedSince: Never}
+		s = &slot{key: k, wake: Never, pendingSince: Never}
 		m.slots[k] = s
 	}
 	return s
@@ -253,7 +255,7 @@ func (m *Machine) enqueue(s *slot) {
 	}
 }
 
-// retryAll looks at every slot again, in a fixed order.
+// retryAll queues every slot, in a fixed order.
 func (m *Machine) retryAll() {
 	for _, k := range slices.SortedFunc(maps.Keys(m.slots), func(a, b key) int {
 		return cmp.Or(cmp.Compare(a.uid, b.uid), cmp.Compare(a.mirror.Namespace, b.mirror.Namespace), cmp.Compare(a.mirror.Name, b.mirror.Name))

@@ -18,48 +18,48 @@ func sourceOf(pod *v1.Pod) podspec.Source {
 	return podspec.SourceFile
 }
 
-// planMirror returns the next request for a static pod's name, if one is due.
-func (m *Machine) planMirror(s *slot) Op {
-	if s.held == nil {
+// nextForMirror returns the next request for a static pod's name, if one is due.
+func (m *Machine) nextForMirror(s *slot) Op {
+	if s.stored == nil {
 		if !m.apiListed || m.nodeUID == "" {
 			return nil
 		}
 		return CreateMirror{request{s}, m.mirrorOf(s.locals[len(s.locals)-1].pod)}
 	}
-	uid := MirrorUID(s.held.UID)
+	uid := MirrorUID(s.stored.UID)
 	remove := DeleteMirror{request{s}, s.key.mirror, uid}
-	l := s.find(LocalUID(s.held))
+	l := s.find(LocalUID(s.stored))
 	switch {
-	case uid == s.outdated || s.held.DeletionTimestamp != nil:
+	case uid == s.outdated || s.stored.DeletionTimestamp != nil:
 		return remove
-	case l == nil && m.listed[sourceOf(s.held)]:
+	case l == nil && m.listed[sourceOf(s.stored)]:
 		return remove
 	case l == nil || l.status == nil:
 		return nil
-	case podspec.Terminal(s.held.Status.Phase) && s.held.Status.Phase != l.status.Phase:
-		// A terminal phase is never rewritten, so the truth needs a new mirror.
+	case podspec.Terminal(s.stored.Status.Phase) && s.stored.Status.Phase != l.status.Phase:
+		// A terminal phase is never rewritten, so the true phase needs a new mirror.
 		return remove
 	case s.showsEarlierPod(l.status):
-		// The static pod has gone and come back unseen, with the same UID.
+		// The static pod was removed and added again, with the same UID, while no agent ran.
 		return remove
 	}
-	if status := s.owed(l); status != nil {
+	if status := s.pendingStatus(l); status != nil {
 		return s.write(l, status)
 	}
 	return nil
 }
 
-// showsEarlierPod reports whether a mirror holds, of a container that now runs, what no
-// write may take back: a higher restart count, or the end of another run.
+// showsEarlierPod reports whether a mirror shows something of a running container that no
+// write may undo: a higher restart count, or the final exit of another run.
 func (s *slot) showsEarlierPod(status *v1.PodStatus) bool {
-	spec := &s.held.Spec
+	spec := &s.stored.Spec
 	return slices.ContainsFunc(allContainers(status), func(c v1.ContainerStatus) bool {
 		endedForGood := func(was v1.ContainerStatus) bool {
 			end := was.State.Terminated
 			return was.Name == c.Name && end != nil && was.ContainerID != "" && was.ContainerID != c.ContainerID &&
 				!mayRunAgain(spec, spec.Containers, c.Name, end.ExitCode)
 		}
-		return running(c) && (c.RestartCount < s.restarts[c.Name] || slices.ContainsFunc(s.held.Status.ContainerStatuses, endedForGood))
+		return running(c) && (c.RestartCount < s.restarts[c.Name] || slices.ContainsFunc(s.stored.Status.ContainerStatuses, endedForGood))
 	})
 }
 

@@ -122,9 +122,11 @@ func (w *world) perform(op statussync.Op) (what string, _ statussync.Outcome) {
 		return "create", statussync.OK
 	case statussync.DeleteMirror:
 		return remove("unmirror", types.UID(op.UID))
-	default:
-		return remove("delete", op.(statussync.DeletePod).UID)
+	case statussync.DeletePod:
+		return remove("delete", op.UID)
+	case statussync.Report:
 	}
+	panic("a report is not a request")
 }
 
 // pass lets time go by, and returns the requests. One that failed ends in "!".
@@ -231,7 +233,7 @@ func TestOrdinaryPodCostsThreeWritesAndNoDelay(t *testing.T) {
 	w.expect(time.Hour, "")
 }
 
-func TestHoldsEnd(t *testing.T) {
+func TestDelaysEnd(t *testing.T) {
 	w, pod := newWorld(t), newPod("a", v1.RestartPolicyAlways)
 	w.store(pod)
 	// A stream of changes does not put the write off.
@@ -256,7 +258,7 @@ func TestHoldsEnd(t *testing.T) {
 	w.expect(time.Second, "Running")
 }
 
-func TestExitBesideARunningContainerIsNotHeld(t *testing.T) {
+func TestExitBesideARunningContainerIsNotDelayed(t *testing.T) {
 	w, pod := withRunningPod(t, v1.RestartPolicyAlways)
 	w.edit(markDeleted)
 	s := status(v1.PodRunning, exited(0))
@@ -554,7 +556,7 @@ func TestRequestsAreBoundedAndFair(t *testing.T) {
 	}
 }
 
-func TestHoldStretchesInACrowd(t *testing.T) {
+func TestDelayGrowsWithTheBacklog(t *testing.T) {
 	m := statussync.New("node", 100)
 	publish := func(i int, s *v1.PodStatus) {
 		pod := newPod(types.UID(strconv.Itoa(i)), v1.RestartPolicyAlways)

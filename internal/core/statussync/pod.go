@@ -9,53 +9,54 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// How long a status may wait for the one that is likely to follow it.
+// How long a write is delayed, in case a newer status follows and saves it.
 const (
-	// A pod on its ordinary way up tells the user nothing new.
-	startingHold = 2 * time.Second
-	// Any other Pending status is news, but often one of a quick series.
-	pendingHold = 250 * time.Millisecond
+	// A pod that is starting normally has nothing to tell the user yet.
+	startingDelay = 2 * time.Second
+	// Any other Pending status is worth showing, but is often one of a quick series.
+	pendingDelay = 250 * time.Millisecond
 	// The terminal phase of a deleted pod comes once its sandbox has stopped.
-	endingHold = time.Second
-	// In a crowd each pod also waits for the runtime to serve the others, and a
-	// write that says so would only slow them all.
-	smallCrowd = 8
-	crowdHold  = 200 * time.Millisecond
-	maxHold    = 15 * time.Second
+	endingDelay = time.Second
+	// When many pods start at once, each also waits for the runtime to serve the others,
+	// and a write that says so would only slow them all.
+	smallBacklog = 8
+	backlogDelay = 200 * time.Millisecond
+	maxDelay     = 15 * time.Second
 )
 
-// planPod returns the next request for an API pod, if one is due. The crowd is
-// the number of pods that are waiting.
-func (s *slot) planPod(now Time, crowd int) Op {
-	if s.held == nil || len(s.locals) == 0 {
+// nextForPod returns the next request for an API pod, if one is due. The backlog is
+// the number of pods whose writes are being delayed.
+func (s *slot) nextForPod(now Time, backlog int) Op {
+	if s.stored == nil || len(s.locals) == 0 {
 		return nil
 	}
 	l := s.locals[0]
-	status := s.owed(l)
-	// Status first, delete second; but a status that is refused must not keep a
-	// finished pod for ever.
-	phaseStored := podspec.Terminal(s.held.Status.Phase)
-	settled := phaseStored && (status == nil || s.refused) || s.refused && s.reduced
-	if settled && l.deletable && awaitsDelete(s.held) {
-		return DeletePod{request{s}, nameOf(s.held), s.held.UID}
+	status := s.pendingStatus(l)
+	// The terminal phase is written before the final delete. But a status that the server
+	// refuses must not keep a finished pod for ever.
+	phaseStored := podspec.Terminal(s.stored.Status.Phase)
+	written := phaseStored && (status == nil || s.refused)
+	unwritable := s.refused && s.reduced
+	if (written || unwritable) && l.deletable && awaitsDelete(s.stored) {
+		return DeletePod{request{s}, nameOf(s.stored), s.stored.UID}
 	}
 	if status == nil {
-		s.owedSince, s.touched = Never, false
+		s.pendingSince, s.changedByOthers = Never, false
 		return nil
 	}
-	// A Job waits for the terminal phase, which must not fail with the details.
+	// A Job waits for the terminal phase, so that is tried alone if the full status is refused.
 	if s.refused && same(l.status, s.from) && podspec.Terminal(status.Phase) && !phaseStored {
 		return s.writeEssentials(status)
 	}
-	if s.owedSince == Never {
-		s.owedSince, s.crowd = now, 0
+	if s.pendingSince == Never {
+		s.pendingSince, s.backlog = now, 0
 	}
-	s.crowd = max(s.crowd, crowd)
-	hold := holdFor(status, s.held)
-	if hold > pendingHold {
-		hold = min(hold+crowdHold*time.Duration(max(s.crowd-smallCrowd, 0)), maxHold)
+	s.backlog = max(s.backlog, backlog)
+	delay := delayFor(status, s.stored)
+	if delay > pendingDelay {
+		delay = min(delay+backlogDelay*time.Duration(max(s.backlog-smallBacklog, 0)), maxDelay)
 	}
-	if due := s.owedSince + hold; now < due && !s.touched {
+	if due := s.pendingSince + delay; now < due && !s.changedByOthers {
 		s.wake = due
 		return nil
 	}
@@ -68,29 +69,30 @@ func awaitsDelete(pod *v1.Pod) bool {
 	return pod.DeletionTimestamp != nil && !onlyFinalizers
 }
 
-func holdFor(status *v1.PodStatus, held *v1.Pod) time.Duration {
+func delayFor(status *v1.PodStatus, stored *v1.Pod) time.Duration {
 	containers := allContainers(status)
 	switch {
 	case podspec.Terminal(status.Phase):
 		return 0
-	case held.DeletionTimestamp != nil && (!slices.ContainsFunc(containers, running) || onlyGenerationDiffers(status, &held.Status)):
-		return endingHold
-	case status.Phase != v1.PodPending || held.Status.Phase != v1.PodPending:
+	case stored.DeletionTimestamp != nil && (!slices.ContainsFunc(containers, running) || onlyGenerationDiffers(status, &stored.Status)):
+		return endingDelay
+	case status.Phase != v1.PodPending || stored.Status.Phase != v1.PodPending:
 		return 0
 	case status.Reason != "" || status.Message != "" || slices.ContainsFunc(containers, remarkable):
-		return pendingHold
+		return pendingDelay
 	}
-	return startingHold
+	return startingDelay
 }
 
 func running(c v1.ContainerStatus) bool { return c.State.Running != nil }
 
+// remarkable reports whether a container is doing anything but waiting for a normal start.
 func remarkable(c v1.ContainerStatus) bool {
 	w := c.State.Waiting
 	return w == nil || w.Reason != "ContainerCreating" && w.Reason != "PodInitializing"
 }
 
-// onlyGenerationDiffers spots the status that follows from a deletion alone,
+// onlyGenerationDiffers recognizes the status that follows from a deletion alone,
 // since deleting a pod raises its generation.
 func onlyGenerationDiffers(a, b *v1.PodStatus) bool {
 	without := func(status v1.PodStatus) *v1.PodStatus {

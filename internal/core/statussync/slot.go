@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// key identifies an API pod by its UID, or a mirror by its name: that is all
-// that a static pod shares with the mirrors that come and go for it.
+// key identifies an API pod by its UID, and a mirror by its name, since a static pod
+// may have several mirrors in turn, each with a new UID.
 type key struct {
 	uid    types.UID
 	mirror types.NamespacedName
@@ -29,7 +29,7 @@ func nameOf(pod *v1.Pod) types.NamespacedName {
 	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 }
 
-// versionOf returns 0 for a version that is no number, so that none is stale.
+// versionOf returns 0 for a version that is not a number, so that no copy counts as stale.
 func versionOf(pod *v1.Pod) uint64 {
 	version, _ := strconv.ParseUint(pod.ResourceVersion, 10, 64)
 	return version
@@ -48,40 +48,42 @@ type slot struct {
 	// locals has two pods while a static pod waits for the one that it replaces.
 	locals []*local
 
-	// held is the server's copy, or nil; version is the newest seen under this key.
-	held    *v1.Pod
+	// stored is the server's copy, or nil. version is the newest seen under this key.
+	stored  *v1.Pod
 	version uint64
-	// deleted is an object that is known to be gone, whatever a late watch says.
-	deleted  types.UID
+	// deleted is an object that is known to be gone, whatever a late watch event says.
+	deleted types.UID
+	// outdated is a mirror whose static pod has gone.
 	outdated MirrorUID
 	history
 
+	// busy is set while a request is in flight.
 	busy     bool
 	failures int
 	retryAt  Time
-	// refused is set if the server turned down the last write, and reduced if that
-	// write was only the essentials of a status.
+	// refused is set if the server refused the last write, and reduced if that
+	// write had only the essentials of a status.
 	refused, reduced bool
 	reports          []Op
 
 	queued, timed bool
 	wake          Time
-	// owedSince is when the status began to differ, or Never.
-	owedSince Time
-	// crowd is the most pods that have waited at once since then.
-	crowd int
+	// pendingSince is when the status began to differ from the stored one, or Never.
+	pendingSince Time
+	// backlog is the most pods whose writes have been delayed at once since then.
+	backlog int
 }
 
 // history is what is remembered of one object in the API server.
 type history struct {
-	// restarts holds the restart counts that it had at first sight.
+	// restarts holds the restart counts that it had when it was first seen.
 	restarts map[string]int32
-	// from and sent are the agent's status and the merged one, of the last write.
-	// echo is what the server made of it, for it may drop fields.
+	// These describe the last write: the agent's status, the merged one that was sent, and
+	// the one in the response, from which the server may have dropped fields.
 	from, sent, echo *v1.PodStatus
-	// touched is set when another writer changes the status.
-	touched  bool
-	reported []string
+	// changedByOthers is set when another writer changes the status.
+	changedByOthers bool
+	reported        []string
 }
 
 func (s *slot) find(uid types.UID) *local {
@@ -91,35 +93,35 @@ func (s *slot) find(uid types.UID) *local {
 	return nil
 }
 
-// see takes a copy from the watch or from an answer, unless a newer one is known.
-func (s *slot) see(pod *v1.Pod) {
+// observe takes a copy from the watch or from a response, unless a newer one is known.
+func (s *slot) observe(pod *v1.Pod) {
 	if versionOf(pod) < s.version || pod.UID == s.deleted {
 		return
 	}
-	if s.held == nil || s.held.ResourceVersion != pod.ResourceVersion {
+	if s.stored == nil || s.stored.ResourceVersion != pod.ResourceVersion {
 		s.retryAt = 0
 	}
-	s.hold(pod)
+	s.store(pod)
 }
 
-func (s *slot) hold(pod *v1.Pod) {
-	old := s.held
-	s.held = pod
+func (s *slot) store(pod *v1.Pod) {
+	old := s.stored
+	s.stored = pod
 	switch {
 	case pod == nil:
-		s.history, s.owedSince = history{}, Never
+		s.history, s.pendingSince = history{}, Never
 		return
 	case old == nil || old.UID != pod.UID:
-		s.history, s.owedSince = history{restarts: restartCounts(&pod.Status)}, Never
+		s.history, s.pendingSince = history{restarts: restartCounts(&pod.Status)}, Never
 	case !same(&old.Status, &pod.Status) && !same(s.sent, &pod.Status):
-		s.touched = true
+		s.changedByOthers = true
 	}
 	s.version = versionOf(pod)
 }
 
 func (s *slot) drop(uid types.UID) {
-	if s.held != nil && s.held.UID == uid {
-		s.hold(nil)
+	if s.stored != nil && s.stored.UID == uid {
+		s.store(nil)
 		s.deleted = uid
 	}
 }
@@ -133,20 +135,24 @@ func (s *slot) finish(now Time, op Op, outcome Outcome, answer *v1.Pod) {
 	gone := done || outcome == NotFound || outcome == Conflict
 	switch op := op.(type) {
 	case WriteStatus:
-		done = s.wrote(op, outcome, answer)
+		done = s.finishWrite(op, outcome, answer)
 	case CreateMirror:
 		if done {
-			s.see(answer)
+			s.observe(answer)
 		}
-		done = s.held != nil || done
+		done = s.stored != nil || done
 	case DeleteMirror:
-		if done = gone; done {
+		done = gone
+		if gone {
 			s.drop(types.UID(op.UID))
 		}
 	case DeletePod:
-		if done = gone; done {
+		done = gone
+		if gone {
 			s.drop(op.UID)
 		}
+	case Report:
+		// A report is not a request, and has no outcome.
 	}
 	if done {
 		s.retryNow()
@@ -160,43 +166,44 @@ func (s *slot) finish(now Time, op Op, outcome Outcome, answer *v1.Pod) {
 	s.failures++
 }
 
-// wrote takes the outcome of a status write, and reports whether the next
+// finishWrite takes the outcome of a status write, and reports whether the next
 // request may follow at once.
-func (s *slot) wrote(op WriteStatus, outcome Outcome, answer *v1.Pod) bool {
-	if s.held == nil || s.held.UID != op.Base.UID {
+func (s *slot) finishWrite(op WriteStatus, outcome Outcome, answer *v1.Pod) bool {
+	if s.stored == nil || s.stored.UID != op.Base.UID {
 		return true
 	}
 	s.refused = outcome == Refused
 	switch outcome {
 	case OK:
-		s.see(answer)
-		s.echo, s.owedSince = &answer.Status, Never
-		s.touched = !same(s.echo, &s.held.Status)
+		s.observe(answer)
+		s.echo, s.pendingSince = &answer.Status, Never
+		s.changedByOthers = !same(s.echo, &s.stored.Status)
 		return true
 	case NotFound:
 		s.drop(op.Base.UID)
 		return true
 	case Conflict:
 		// If the newer copy has not come yet, the watch will bring it.
-		return s.held.ResourceVersion != op.Base.ResourceVersion
-	default:
+		return s.stored.ResourceVersion != op.Base.ResourceVersion
+	case Refused, Failed:
 		return false
 	}
+	return false
 }
 
-// owed returns the status that the server should hold, or nil if it does.
-func (s *slot) owed(l *local) *v1.PodStatus {
-	if l.status == nil || same(l.status, s.from) && same(s.echo, &s.held.Status) {
+// pendingStatus returns the status that the server should have, or nil if it has it.
+func (s *slot) pendingStatus(l *local) *v1.PodStatus {
+	if l.status == nil || same(l.status, s.from) && same(s.echo, &s.stored.Status) {
 		return nil
 	}
-	status, stuck := merge(l.status, s.held, s.restarts)
+	status, stuck := merge(l.status, s.stored, s.restarts)
 	for _, name := range stuck {
 		if !slices.Contains(s.reported, name) {
 			s.reported = append(s.reported, name)
-			s.reports = append(s.reports, Report{request{s}, s.held, name})
+			s.reports = append(s.reports, Report{request{s}, s.stored, name})
 		}
 	}
-	if same(status, &s.held.Status) {
+	if same(status, &s.stored.Status) {
 		return nil
 	}
 	return status
@@ -204,13 +211,13 @@ func (s *slot) owed(l *local) *v1.PodStatus {
 
 func (s *slot) write(l *local, status *v1.PodStatus) Op {
 	s.from, s.sent, s.echo, s.reduced = l.status, status, nil, false
-	return WriteStatus{request{s}, s.held, status}
+	return WriteStatus{request{s}, s.stored, status}
 }
 
-// writeEssentials writes no more than how the pod ended. The whole status stays owed.
+// writeEssentials writes only how the pod ended. The full status stays pending.
 func (s *slot) writeEssentials(status *v1.PodStatus) Op {
-	s.from, s.sent, s.echo, s.reduced = nil, essentials(status, &s.held.Status), nil, true
-	return WriteStatus{request{s}, s.held, s.sent}
+	s.from, s.sent, s.echo, s.reduced = nil, essentials(status, &s.stored.Status), nil, true
+	return WriteStatus{request{s}, s.stored, s.sent}
 }
 
 // same compares the wire forms, which is many times faster than reflection.

@@ -1,9 +1,9 @@
 // Package statussync decides what the publisher asks of the API server: status
-// writes, final deletes, and the making and removal of mirror pods.
+// writes, final deletes, and the creation and deletion of mirror pods.
 //
-// A [Machine] is told what the agent knows and what the API server holds, and
-// [Machine.Next] returns the requests that are owed. It has no goroutine, clock
-// or I/O, and the same inputs give the same outputs, so a simulator can drive it.
+// A [Machine] is told what the agent knows and what the API server has stored, and
+// [Machine.Next] returns the requests that make the two agree. It has no goroutine,
+// clock or I/O, and the same inputs give the same outputs, so a simulator can drive it.
 //
 // Its caller has three duties: to report every [Op] but a [Report] back through
 // [Machine.Done], to call Next after each input and at the time that Next names,
@@ -48,8 +48,14 @@ func LocalUID(pod *v1.Pod) types.UID {
 
 // Op is one of [WriteStatus], [DeletePod], [CreateMirror], [DeleteMirror] and
 // [Report]. Each pod has at most one request in flight.
-type Op interface{ owner() *slot }
+//
+//sumtype:decl
+type Op interface {
+	owner() *slot
+	op()
+}
 
+// request ties an [Op] to the slot that takes its outcome.
 type request struct{ slot *slot }
 
 func (r request) owner() *slot { return r.slot }
@@ -90,6 +96,12 @@ type Report struct {
 	Pod       *v1.Pod
 	Container string
 }
+
+func (WriteStatus) op()  {}
+func (DeletePod) op()    {}
+func (CreateMirror) op() {}
+func (DeleteMirror) op() {}
+func (Report) op()       {}
 
 // Outcome is how a request ended.
 type Outcome int

@@ -6,11 +6,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// carryTerminated puts back each terminated entry that the API server would not
-// let go, since it would refuse the whole write. It names those that are not the
-// agent's own work.
-func carryTerminated(status *v1.PodStatus, held *v1.Pod) (foreign []string) {
-	spec := &held.Spec
+// carryTerminated keeps each terminated entry that the API server allows no write to
+// change, since it would refuse the whole status. It names those that another writer made.
+func carryTerminated(status *v1.PodStatus, stored *v1.Pod) (foreign []string) {
+	spec := &stored.Spec
 	carry := func(ours, old []v1.ContainerStatus, specs []v1.Container, init bool) {
 		for _, was := range old {
 			i := slices.IndexFunc(ours, func(c v1.ContainerStatus) bool { return c.Name == was.Name })
@@ -26,14 +25,14 @@ func carryTerminated(status *v1.PodStatus, held *v1.Pod) (foreign []string) {
 			ours[i] = was
 		}
 	}
-	carry(status.InitContainerStatuses, held.Status.InitContainerStatuses, spec.InitContainers, true)
-	carry(status.ContainerStatuses, held.Status.ContainerStatuses, spec.Containers, false)
-	carry(status.EphemeralContainerStatuses, held.Status.EphemeralContainerStatuses, nil, false)
+	carry(status.InitContainerStatuses, stored.Status.InitContainerStatuses, spec.InitContainers, true)
+	carry(status.ContainerStatuses, stored.Status.ContainerStatuses, spec.Containers, false)
+	carry(status.EphemeralContainerStatuses, stored.Status.EphemeralContainerStatuses, nil, false)
 	return foreign
 }
 
-// mayRunAgain is the API server's rule for leaving the terminated state. It is
-// not the restart policy: it lets a finished init container of an Always pod go.
+// mayRunAgain is the API server's rule for leaving the terminated state. It differs from
+// the restart policy: it also allows that for a finished init container of an Always pod.
 func mayRunAgain(pod *v1.PodSpec, among []v1.Container, name string, code int32) bool {
 	i := slices.IndexFunc(among, func(c v1.Container) bool { return c.Name == name })
 	if i < 0 {

@@ -83,7 +83,7 @@ func makeStateValid(state v1.ContainerState) {
 	}
 }
 
-// validUser is the API server's rule. An image may name IDs that Linux has and it refuses.
+// validUser is the API server's rule. An image may name IDs that Linux allows and the server refuses.
 func validUser(user *v1.LinuxContainerUser, pod *v1.Pod) bool {
 	badGroup := func(id int64) bool { return id < 0 || id > math.MaxInt32 }
 	if os := pod.Spec.OS; os != nil && os.Name == v1.Windows {
@@ -95,13 +95,14 @@ func validUser(user *v1.LinuxContainerUser, pod *v1.Pod) bool {
 // cutText leaves at most limit bytes of valid UTF-8.
 func cutText(limit int, texts ...*string) {
 	for _, text := range texts {
-		if *text = strings.ToValidUTF8(*text, "\uFFFD"); len(*text) > limit {
+		*text = strings.ToValidUTF8(*text, "\uFFFD")
+		if len(*text) > limit {
 			*text = strings.ToValidUTF8((*text)[:limit], "")
 		}
 	}
 }
 
-// cutTimes leaves the whole seconds that the server stores, and drops what RFC 3339 cannot say.
+// cutTimes leaves the whole seconds that the server stores, and drops a time that RFC 3339 cannot express.
 func cutTimes(times ...*metav1.Time) {
 	for _, t := range times {
 		if t.IsZero() {
@@ -115,10 +116,10 @@ func cutTimes(times ...*metav1.Time) {
 	}
 }
 
-// essentials returns the server's status with only what says that the pod has ended, and
-// how each container did. It is for a server that refuses the whole for a reason of its own.
-func essentials(status, held *v1.PodStatus) *v1.PodStatus {
-	ours, reduced := status.DeepCopy(), *held
+// essentials returns the stored status plus only what says that the pod has ended, and how
+// each container did. It is for a server that refuses the full status, as a webhook may.
+func essentials(status, stored *v1.PodStatus) *v1.PodStatus {
+	ours, reduced := status.DeepCopy(), *stored
 	reduced.Phase, reduced.Reason, reduced.Conditions = ours.Phase, ours.Reason, ours.Conditions
 	reduced.InitContainerStatuses, reduced.ContainerStatuses, reduced.EphemeralContainerStatuses =
 		ours.InitContainerStatuses, ours.ContainerStatuses, ours.EphemeralContainerStatuses

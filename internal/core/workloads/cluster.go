@@ -19,10 +19,10 @@ const (
 // manifests lack it, it is empty.
 func ClusterProvided(kind, name string) bool { return kind == "ConfigMap" && name == rootCA }
 
-// whyForeign says why a pod is for another operating system or architecture.
-func whyForeign(pod Pod, machine Machine) (field, why string) {
+// whyWrongPlatform says why a pod is for another operating system or architecture.
+func whyWrongPlatform(pod Pod, machine Machine) (field, why string) {
 	if !OnHost(pod.Pod) {
-		machine.OS = string(v1.Linux) // Containers are Linux's wherever keelet runs.
+		machine.OS = string(v1.Linux) // Containers run on Linux wherever keelet runs.
 	}
 	if os := pod.Spec.OS; os != nil && string(os.Name) != machine.OS {
 		return pod.specField("os.name"), fmt.Sprintf("it is for %s", os.Name)
@@ -53,7 +53,7 @@ func whyForeign(pod Pod, machine Machine) (field, why string) {
 }
 
 // detach removes what only a cluster can honour, with one note.
-func (p *Plan) detach(pod Pod) {
+func (s *Set) detach(pod Pod) {
 	spec := &pod.Spec
 	var ignored []string
 	note := func(name string, set bool) {
@@ -84,31 +84,32 @@ func (p *Plan) detach(pod Pod) {
 	}
 
 	for i := range spec.Volumes {
-		note("token volumes", p.detachVolume(pod, &spec.Volumes[i]))
+		hadToken := s.detachVolume(pod, &spec.Volumes[i])
+		note("token volumes", hadToken)
 	}
 	for _, ref := range manifest.References(spec) {
-		note(rootCA, ClusterProvided(ref.Kind, ref.Name) && p.Objects[manifest.Key{Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name}] == nil)
+		note(rootCA, ClusterProvided(ref.Kind, ref.Name) && s.Objects[manifest.Key{Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name}] == nil)
 	}
 	if len(ignored) > 0 {
-		p.notef(pod.From, "", "without a cluster these have no effect: %s", strings.Join(ignored, ", "))
+		s.notef(pod.From, "", "without a cluster these have no effect: %s", strings.Join(ignored, ", "))
 	}
 }
 
-// detachVolume reports whether the volume would have held a token. The pod's
-// environment leaves projected ones out.
-func (p *Plan) detachVolume(pod Pod, volume *v1.Volume) bool {
+// detachVolume replaces what only a cluster can provide of a volume, and reports whether
+// the volume would have held a token. Package podenv leaves projected tokens out.
+func (s *Set) detachVolume(pod Pod, volume *v1.Volume) bool {
 	switch {
 	case volume.Ephemeral != nil: // Its claim would last as long as the pod.
 		volume.VolumeSource = v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}
 	case volume.Projected != nil:
-		return slices.ContainsFunc(volume.Projected.Sources, func(s v1.VolumeProjection) bool {
-			return s.ServiceAccountToken != nil || s.ClusterTrustBundle != nil || s.PodCertificate != nil
+		return slices.ContainsFunc(volume.Projected.Sources, func(p v1.VolumeProjection) bool {
+			return p.ServiceAccountToken != nil || p.ClusterTrustBundle != nil || p.PodCertificate != nil
 		})
 	case volume.Secret != nil: // Older clusters mounted tokens from Secrets.
 		for _, c := range manifest.Containers(&pod.Spec) {
 			if slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume.Name && m.MountPath == tokenDir }) {
 				volume.Secret.Optional = new(true)
-				return p.Objects[manifest.Key{Kind: "Secret", Namespace: pod.Namespace, Name: volume.Secret.SecretName}] == nil
+				return s.Objects[manifest.Key{Kind: "Secret", Namespace: pod.Namespace, Name: volume.Secret.SecretName}] == nil
 			}
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// hookKinds are the annotations by which deployment tools tie an object to occasions.
-// Each lists the occasions of a first deployment that succeeds, which is what a run is.
+// hookKinds are the annotations by which deployment tools create an object only at certain stages.
+// Each lists the stages of a first deployment that succeeds, which is what a run stands for.
 var hookKinds = []struct {
 	annotation, tool string
 	install          []string
@@ -22,15 +22,15 @@ var hookKinds = []struct {
 var neverApplied = []string{"kluctl.io/delete", "config.kubernetes.io/local-config"}
 
 // whyNotInstalled says why a deployment tool would not create an object at an install,
-// or returns "". An occasion that keelet does not know is taken to be another one.
+// or returns "". A stage that keelet does not know is taken not to be part of an install.
 func whyNotInstalled(annotations map[string]string) string {
 	for _, kind := range hookKinds {
-		occasions := annotations[kind.annotation]
-		isInstall := func(occasion string) bool {
-			return slices.Contains(kind.install, strings.ToLower(strings.TrimSpace(occasion)))
+		stages := annotations[kind.annotation]
+		isInstall := func(stage string) bool {
+			return slices.Contains(kind.install, strings.ToLower(strings.TrimSpace(stage)))
 		}
-		if occasions != "" && !slices.ContainsFunc(strings.Split(occasions, ","), isInstall) {
-			return fmt.Sprintf("%s hook for %s, not for an install", kind.tool, occasions)
+		if stages != "" && !slices.ContainsFunc(strings.Split(stages, ","), isInstall) {
+			return fmt.Sprintf("%s hook for %s, not for an install", kind.tool, stages)
 		}
 	}
 	for _, annotation := range neverApplied {

@@ -14,7 +14,7 @@ import (
 
 const container = `containers: [{name: c, image: i}]`
 
-func planOf(t *testing.T, documents ...string) *workloads.Plan {
+func setOf(t *testing.T, documents ...string) *workloads.Set {
 	t.Helper()
 	objects, problems := manifest.Read("f", []byte(strings.Join(documents, "\n---\n")), manifest.Options{})
 	if len(problems) > 0 {
@@ -36,7 +36,7 @@ const set = `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec
   template: {metadata: {labels: {a: b}}, spec: {volumes: [{name: data, emptyDir: {}}], ` + container + `}}}}`
 
 func TestAStatefulSetsPodIsTheControllers(t *testing.T) {
-	p := planOf(t, set).Pods[0]
+	p := setOf(t, set).Pods[0]
 	got := []string{
 		p.Name, p.Spec.Hostname, p.Spec.Subdomain, p.Labels["a"], p.Labels["statefulset.kubernetes.io/pod-name"],
 		p.Labels["apps.kubernetes.io/pod-index"], p.Spec.Volumes[0].PersistentVolumeClaim.ClaimName,
@@ -57,7 +57,7 @@ func TestAJobsRetriesAndDeadline(t *testing.T) {
 		{"backoffLimit: 0", "Never", "Never", ""},
 		{"backoffLimit: 0", "OnFailure", "Never", ""},
 	} {
-		p := planOf(t, job("activeDeadlineSeconds: 9, "+c.spec, c.written)).Pods[0]
+		p := setOf(t, job("activeDeadlineSeconds: 9, "+c.spec, c.written)).Pods[0]
 		if limit := p.Annotations["keelet.io/backoff-limit"]; p.Spec.RestartPolicy != c.policy || limit != c.limit || *p.Spec.ActiveDeadlineSeconds != 9 {
 			t.Errorf("%v: got %s, limit %q, deadline %d", c, p.Spec.RestartPolicy, limit, *p.Spec.ActiveDeadlineSeconds)
 		}
@@ -80,7 +80,7 @@ func TestWhatIsSkipped(t *testing.T) {
 		job("suspend: true", "Never"):                                                     false,
 		job("completions: 5", "Never"):                                                    true,
 	} {
-		p := planOf(t, document)
+		p := setOf(t, document)
 		if noted := strings.Contains(fmt.Sprint(p.Problems), "skipped"); (len(p.Pods) == 1) != runs || noted == runs {
 			t.Errorf("%s: %d pods, %v", document, len(p.Pods), p.Problems)
 		}
@@ -106,7 +106,7 @@ func TestOnlyHooksOfAnInstallRun(t *testing.T) {
 		"kluctl.io/hook: pre-deploy-upgrade":                           false,
 		"kluctl.io/delete: 'true'":                                     false,
 	} {
-		p := planOf(t, strings.Replace(job("", "Never"), "name: j", "name: j, annotations: {"+annotations+"}", 1))
+		p := setOf(t, strings.Replace(job("", "Never"), "name: j", "name: j, annotations: {"+annotations+"}", 1))
 		if noted := strings.Contains(fmt.Sprint(p.Problems), "skipped"); (len(p.Pods) == 1) != runs || noted == runs {
 			t.Errorf("%s: %d pods, %v", annotations, len(p.Pods), p.Problems)
 		}
@@ -114,14 +114,14 @@ func TestOnlyHooksOfAnInstallRun(t *testing.T) {
 }
 
 func TestTwoFixedNamesClash(t *testing.T) {
-	p := planOf(t, set, pod("db-0", ""))
+	p := setOf(t, set, pod("db-0", ""))
 	if len(p.Pods) != 1 || p.Problems.Count(manifest.Error) != 1 || !strings.Contains(p.Problems[0].String(), "taken by Pod db-0 at f:5") {
 		t.Errorf("%d pods, %v", len(p.Pods), p.Problems)
 	}
 }
 
 func TestOnlyWhatAPodWouldWaitForIsWarnedOf(t *testing.T) {
-	p := planOf(t,
+	p := setOf(t,
 		`{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: other}}`,
 		pod("p", `volumes: [{name: a, secret: {secretName: s}}, {name: b, secret: {secretName: s}}, {name: c, configMap: {name: m, optional: true}}]`))
 	want := `f:3: warning: Pod p: spec.volumes[0].secret.secretName: Secret "s" is not in the manifests (but for one in the namespace other); the pod will wait for it`

@@ -44,48 +44,48 @@ func (index PodIndex) SelectedBy(service *v1.Service) []*v1.Pod {
 	return slices.DeleteFunc(slices.Clone(fewest), func(pod *v1.Pod) bool { return !selector.Matches(labels.Set(pod.Labels)) })
 }
 
-func (p *Plan) addServices(objects []*manifest.Object) {
-	pods := make([]*v1.Pod, len(p.Pods))
-	for i, pod := range p.Pods {
+func (s *Set) addServices(objects []*manifest.Object) {
+	pods := make([]*v1.Pod, len(s.Pods))
+	for i, pod := range s.Pods {
 		pods[i] = pod.Pod
 	}
 	index, anyOnHost := NewPodIndex(pods), slices.ContainsFunc(pods, OnHost)
 	for _, object := range objects {
 		if service, ok := object.Value.(*v1.Service); ok {
-			p.addService(object, service, index.SelectedBy(service), anyOnHost)
+			s.addService(object, service, index.SelectedBy(service), anyOnHost)
 		}
 	}
 }
 
-// addService notes where a plain name falls short of a Service.
-func (p *Plan) addService(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyOnHost bool) {
+// addService notes each way in which a plain host name does less than the Service would.
+func (s *Set) addService(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyOnHost bool) {
 	if service.Spec.Type == v1.ServiceTypeExternalName {
-		p.notef(object, "spec.type", "skipped: an ExternalName needs a cluster's DNS")
+		s.notef(object, "spec.type", "skipped: an ExternalName needs a cluster's DNS")
 		return
 	}
-	p.Services = append(p.Services, service)
+	s.Services = append(s.Services, service)
 	if len(selected) == 0 {
-		p.notef(object, "spec.selector", "selects no pod, so its name does not resolve")
+		s.notef(object, "spec.selector", "selects no pod, so its name does not resolve")
 		return
 	}
 	pod := selected[0]
 	if len(selected) > 1 {
-		p.notef(object, "spec.selector", "selects %d pods; its name resolves to all their addresses", len(selected))
+		s.notef(object, "spec.selector", "selects %d pods; its name resolves to all their addresses", len(selected))
 	}
 	if anyOnHost {
-		p.notef(object, "", "host processes cannot resolve its name; they can use the pod's address")
+		s.notef(object, "", "host processes cannot resolve its name; they can use the pod's address")
 	}
 	for i, port := range service.Spec.Ports {
 		field := fmt.Sprintf("spec.ports[%d]", i)
 		switch target := targetPort(port.TargetPort, pod); {
 		case target == 0:
-			p.notef(object, field+".targetPort", "pod %s has no port named %q", pod.Name, port.TargetPort.StrVal)
+			s.notef(object, field+".targetPort", "pod %s has no port named %q", pod.Name, port.TargetPort.StrVal)
 		case target != port.Port:
-			p.notef(object, field, "ports are not mapped: connect to %s:%d, not %[1]s:%[3]d", service.Name, target, port.Port)
+			s.notef(object, field, "ports are not mapped: connect to %s:%d, not %[1]s:%[3]d", service.Name, target, port.Port)
 		}
 	}
 	if service.Spec.Type != v1.ServiceTypeClusterIP {
-		p.notef(object, "spec.type", "a %s opens no port on this machine: use the pod's address, or a hostPort", service.Spec.Type)
+		s.notef(object, "spec.type", "a %s opens no port on this machine: use the pod's address, or a hostPort", service.Spec.Type)
 	}
 }
 

@@ -18,20 +18,20 @@ import (
 
 const defaultBackoffLimit = 6
 
-func (p *Plan) addWorkload(object *manifest.Object, machine Machine) {
+func (s *Set) addWorkload(object *manifest.Object, machine Machine) {
 	pod := Pod{podOf(object), object}
-	field, why := p.whySkipped(object)
+	field, why := s.whySkipped(object)
 	if why == "" {
-		field, why = whyForeign(pod, machine)
+		field, why = whyWrongPlatform(pod, machine)
 	}
 	if why != "" {
-		p.notef(object, field, "skipped: %s", why)
+		s.notef(object, field, "skipped: %s", why)
 		return
 	}
-	p.Pods = append(p.Pods, pod)
+	s.Pods = append(s.Pods, pod)
 }
 
-func (p *Plan) whySkipped(object *manifest.Object) (field, why string) {
+func (s *Set) whySkipped(object *manifest.Object) (field, why string) {
 	if why := whyNotInstalled(object.Value.GetAnnotations()); why != "" {
 		return "", why
 	}
@@ -46,7 +46,7 @@ func (p *Plan) whySkipped(object *manifest.Object) (field, why string) {
 	if field, n := copies(object.Value); n == 0 {
 		return field, "it is 0"
 	}
-	if owner := p.controllerOf(object); owner != nil {
+	if owner := s.controllerOf(object); owner != nil {
 		return "", fmt.Sprintf("it belongs to %s", owner.Key)
 	}
 	return "", ""
@@ -67,7 +67,7 @@ func copies(workload metav1.Object) (field string, n int32) {
 
 // controllerOf finds the workload that made a saved pod, as in the output of
 // `kubectl get all`. To run both would run it twice.
-func (p *Plan) controllerOf(object *manifest.Object) *manifest.Object {
+func (s *Set) controllerOf(object *manifest.Object) *manifest.Object {
 	ref := metav1.GetControllerOfNoCopy(object.Value)
 	if ref == nil || object.Kind != "Pod" {
 		return nil
@@ -77,22 +77,22 @@ func (p *Plan) controllerOf(object *manifest.Object) *manifest.Object {
 		key.Kind = "Deployment"
 		key.Name = strings.TrimSuffix(ref.Name, "-"+object.Value.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey])
 	}
-	if owner := p.Objects[key]; owner != nil && manifest.Template(owner.Value) != nil {
+	if owner := s.Objects[key]; owner != nil && manifest.Template(owner.Value) != nil {
 		return owner
 	}
 	return nil
 }
 
-// remark says where one pod falls short of its workload.
-func remark(pod Pod) string {
-	remark := ""
+// caveats says how the one pod that runs differs from what its workload asks for.
+func caveats(pod Pod) string {
+	caveats := ""
 	if field, n := copies(pod.From.Value); n > 1 {
-		remark = fmt.Sprintf(", though %s is %d", field, n)
+		caveats = fmt.Sprintf(", though %s is %d", field, n)
 	}
 	if job, ok := pod.From.Value.(*batchv1.Job); ok && job.Spec.Template.Spec.RestartPolicy == v1.RestartPolicyNever && pod.Spec.RestartPolicy != v1.RestartPolicyNever {
-		remark += fmt.Sprintf("; a container that fails is tried again in that pod (backoffLimit %s)", pod.Annotations[lifecycle.BackoffLimitAnnotation])
+		caveats += fmt.Sprintf("; a container that fails is tried again in that pod (backoffLimit %s)", pod.Annotations[lifecycle.BackoffLimitAnnotation])
 	}
-	return remark
+	return caveats
 }
 
 // podOf returns a copy of a Pod, or the first pod that a controller would make.
@@ -109,14 +109,14 @@ func podOf(object *manifest.Object) *v1.Pod {
 	}
 	switch workload := object.Value.(type) {
 	case *appsv1.StatefulSet:
-		asMemberOfSet(pod, workload)
+		asStatefulSetPod(pod, workload)
 	case *batchv1.Job:
 		asJob(pod, workload)
 	}
 	return pod
 }
 
-func asMemberOfSet(pod *v1.Pod, set *appsv1.StatefulSet) {
+func asStatefulSetPod(pod *v1.Pod, set *appsv1.StatefulSet) {
 	ordinal := strconv.Itoa(int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start))
 	revision := fmt.Sprintf("%.52s-%.10s", set.Name, manifest.Fingerprint(pod))
 	pod.Name += "-" + ordinal

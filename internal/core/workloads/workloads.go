@@ -23,8 +23,8 @@ type Machine struct {
 	OS, Arch string
 }
 
-// Plan is what a set of manifests asks for.
-type Plan struct {
+// Set is the pods and Services that some manifests ask for.
+type Set struct {
 	Pods     []Pod
 	Services []*v1.Service
 	// Objects holds every object of the manifests.
@@ -49,8 +49,8 @@ func (p Pod) specField(field string) string {
 	return "spec.template.spec." + field
 }
 
-// Refusals places a backend's objections to the pod, which are lines of the form
-// "spec.FIELD: CAUSE". The error may be nil.
+// Refusals turns a backend's objections to the pod into problems at their places in the
+// manifest. They are lines of the form "spec.FIELD: CAUSE". The error may be nil.
 func (p Pod) Refusals(err error) manifest.Problems {
 	if err == nil {
 		return nil
@@ -72,13 +72,13 @@ func OnHost(pod *v1.Pod) bool {
 	return pod.Spec.RuntimeClassName != nil && *pod.Spec.RuntimeClassName == HostClass
 }
 
-// New makes the plan for some objects, whose keys are distinct.
-func New(objects []*manifest.Object, machine Machine) *Plan {
-	p := &Plan{Objects: make(map[manifest.Key]*manifest.Object, len(objects)), namespaces: map[manifest.Key]string{}}
+// New works out the set for some objects, whose keys are distinct.
+func New(objects []*manifest.Object, machine Machine) *Set {
+	s := &Set{Objects: make(map[manifest.Key]*manifest.Object, len(objects)), namespaces: map[manifest.Key]string{}}
 	for _, object := range objects {
-		p.Objects[object.Key] = object
+		s.Objects[object.Key] = object
 		anywhere := manifest.Key{Kind: object.Kind, Name: object.Name}
-		p.namespaces[anywhere] = min(object.Namespace, cmp.Or(p.namespaces[anywhere], object.Namespace))
+		s.namespaces[anywhere] = min(object.Namespace, cmp.Or(s.namespaces[anywhere], object.Namespace))
 	}
 	var others []*manifest.Object
 	for _, object := range objects {
@@ -86,48 +86,47 @@ func New(objects []*manifest.Object, machine Machine) *Plan {
 		case nil:
 			others = append(others, object)
 		case *v1.ConfigMap, *v1.Secret, *v1.Service, *v1.PersistentVolumeClaim:
+			// These run nothing. Pods find them in s.Objects.
 		default:
-			p.addWorkload(object, machine)
+			s.addWorkload(object, machine)
 		}
 	}
-	p.settleNames()
-	for _, pod := range p.Pods {
-		p.detach(pod)
-		p.checkReferences(pod)
+	s.assignNames()
+	for _, pod := range s.Pods {
+		s.detach(pod)
+		s.checkReferences(pod)
 	}
-	p.addServices(objects)
-	p.noteOthers(others)
-	return p
+	s.addServices(objects)
+	s.noteOthers(others)
+	return s
 }
 
-func (p *Plan) notef(object *manifest.Object, field, format string, args ...any) {
-	p.Problems = append(p.Problems, object.Problemf(manifest.Note, field, format, args...))
+func (s *Set) notef(object *manifest.Object, field, format string, args ...any) {
+	s.Problems = append(s.Problems, object.Problemf(manifest.Note, field, format, args...))
 }
 
 // noteOthers makes one note per kind, since a chart may have dozens of each.
-func (p *Plan) noteOthers(others []*manifest.Object) {
+func (s *Set) noteOthers(others []*manifest.Object) {
 	count := map[string]int{}
 	for _, object := range others {
 		count[object.Kind]++
 	}
 	for _, object := range others {
-		switch n := count[object.Kind]; n {
-		case 0:
-		case 1:
-			p.notef(object, "", "skipped: this kind needs a cluster")
-		default:
-			p.notef(object, "", "skipped, with %d more of its kind: this kind needs a cluster", n-1)
+		if n := count[object.Kind]; n == 1 {
+			s.notef(object, "", "skipped: this kind needs a cluster")
+		} else if n > 1 {
+			s.notef(object, "", "skipped, with %d more of its kind: this kind needs a cluster", n-1)
 		}
 		count[object.Kind] = 0
 	}
 }
 
-// settleNames gives each pod a name of its own. Workloads of different kinds may
-// share a name, so theirs gives way; a Pod's and a StatefulSet's is fixed.
-func (p *Plan) settleNames() {
+// assignNames gives each pod a unique name. Workloads of different kinds may share a name,
+// so their pods get a suffix. The name of a Pod, or of a StatefulSet's pod, cannot change.
+func (s *Set) assignNames() {
 	fixed := func(pod Pod) bool { return pod.From.Kind == "Pod" || pod.From.Kind == "StatefulSet" }
 	order := []string{"Pod", "StatefulSet", "Deployment", "DaemonSet", "Job"}
-	byRank := slices.SortedStableFunc(slices.Values(p.Pods), func(a, b Pod) int {
+	byRank := slices.SortedStableFunc(slices.Values(s.Pods), func(a, b Pod) int {
 		return cmp.Compare(slices.Index(order, a.From.Kind), slices.Index(order, b.From.Kind))
 	})
 	taken := map[string]Pod{}
@@ -137,30 +136,30 @@ func (p *Plan) settleNames() {
 			pod.Name += "-" + strings.ToLower(pod.From.Kind)
 		}
 		if other, clash := taken[name(pod)]; clash {
-			p.Problems = append(p.Problems, pod.From.Problemf(manifest.Error, "metadata.name",
+			s.Problems = append(s.Problems, pod.From.Problemf(manifest.Error, "metadata.name",
 				"the pod name %s is taken by %s at %s:%d", pod.Name, other.From.Key, other.From.File, other.From.Line))
 			continue
 		}
 		taken[name(pod)] = pod
 	}
-	p.Pods = slices.DeleteFunc(p.Pods, func(pod Pod) bool { return taken[name(pod)] != pod })
-	for _, pod := range p.Pods {
+	s.Pods = slices.DeleteFunc(s.Pods, func(pod Pod) bool { return taken[name(pod)] != pod })
+	for _, pod := range s.Pods {
 		if pod.From.Kind != "Pod" {
-			p.notef(pod.From, "", "runs as one pod, %s%s", pod.Name, remark(pod))
+			s.notef(pod.From, "", "runs as one pod, %s%s", pod.Name, caveats(pod))
 		}
 	}
 }
 
 // checkReferences warns of ConfigMaps, Secrets and keys that the manifests lack.
-func (p *Plan) checkReferences(pod Pod) {
+func (s *Set) checkReferences(pod Pod) {
 	warned := map[string]bool{}
 	for _, ref := range manifest.References(&pod.Spec) {
 		if ref.Optional || ClusterProvided(ref.Kind, ref.Name) {
 			continue
 		}
 		var lacking []string
-		if object := p.Objects[manifest.Key{Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name}]; object == nil {
-			lacking = append(lacking, fmt.Sprintf("%s %q is not in the manifests%s", ref.Kind, ref.Name, p.elsewhere(ref)))
+		if object := s.Objects[manifest.Key{Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name}]; object == nil {
+			lacking = append(lacking, fmt.Sprintf("%s %q is not in the manifests%s", ref.Kind, ref.Name, s.elsewhere(ref)))
 		} else {
 			for _, key := range ref.Keys {
 				if !hasKey(object.Value, key) {
@@ -170,16 +169,16 @@ func (p *Plan) checkReferences(pod Pod) {
 		}
 		for _, what := range lacking {
 			if !warned[what] {
-				p.Problems = append(p.Problems, pod.From.Problemf(manifest.Warning, pod.specField(ref.Field), "%s; the pod will wait for it", what))
+				s.Problems = append(s.Problems, pod.From.Problemf(manifest.Warning, pod.specField(ref.Field), "%s; the pod will wait for it", what))
 			}
 			warned[what] = true
 		}
 	}
 }
 
-// elsewhere points to a namesake in another namespace.
-func (p *Plan) elsewhere(ref manifest.Reference) string {
-	if namespace := p.namespaces[manifest.Key{Kind: ref.Kind, Name: ref.Name}]; namespace != "" {
+// elsewhere mentions an object of the same name in another namespace, if there is one.
+func (s *Set) elsewhere(ref manifest.Reference) string {
+	if namespace := s.namespaces[manifest.Key{Kind: ref.Kind, Name: ref.Name}]; namespace != "" {
 		return fmt.Sprintf(" (but for one in the namespace %s)", namespace)
 	}
 	return ""

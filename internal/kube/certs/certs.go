@@ -23,28 +23,28 @@ const (
 	maxRetry = 5 * time.Second
 	// A request that was denied is made again, but seldom.
 	deniedRetry = 5 * time.Minute
-	// Timers ignore a stepped clock and a suspended machine, and expiry does not.
+	// Timers do not follow a stepped clock or count a suspension, so expiry is checked at least this often.
 	maxSleep = time.Hour
 )
 
-// Rotor holds one certificate, and replaces it while Run runs.
-type Rotor struct {
+// Rotator holds one certificate, and replaces it while Run runs.
+type Rotator struct {
 	// kind is "client" or "server".
 	kind   string
 	store  store
 	log    *slog.Logger
 	signer string
 	usage  certificatesv1.KeyUsage
-	// template describes the certificate that is wanted, or is nil if that is not
-	// known yet. When it changes, changed wakes Run and abandon ends its request.
+	// template describes the certificate that is wanted, or is nil if that is not known yet.
+	// When it changes, changed wakes Run and abandon cancels the request in progress.
 	template atomic.Pointer[x509.CertificateRequest]
 	changed  chan struct{}
 	abandon  atomic.Pointer[context.CancelFunc]
 	// once is set if a certificate that has not expired is never replaced.
 	once bool
-	// connect returns the client to ask with, and what to do after asking.
+	// connect returns the client for a signing request, and a function to call after it.
 	connect func() (_ *kube.Client, done func(), _ error)
-	// replaced and stored follow a new certificate.
+	// replaced is called once a new certificate is in use, and stored once it is on disk.
 	replaced func()
 	stored   func() error
 
@@ -55,10 +55,10 @@ type Rotor struct {
 }
 
 // Failures counts the tries to get or store a certificate that have failed.
-func (r *Rotor) Failures() uint64 { return r.failures.Load() }
+func (r *Rotator) Failures() uint64 { return r.failures.Load() }
 
 // Certificate returns the current certificate, or says why there is none.
-func (r *Rotor) Certificate() (*tls.Certificate, error) {
+func (r *Rotator) Certificate() (*tls.Certificate, error) {
 	if pair := r.current.Load(); pair != nil {
 		return pair, nil
 	}
@@ -74,10 +74,11 @@ func renewal(cert *x509.Certificate) time.Time {
 }
 
 // Run keeps the certificate current until the context ends.
-func (r *Rotor) Run(ctx context.Context) {
+func (r *Rotator) Run(ctx context.Context) {
 	var due time.Time
 	if pair := r.current.Load(); pair != nil {
-		if due = renewal(pair.Leaf); r.once {
+		due = renewal(pair.Leaf)
+		if r.once {
 			due = pair.Leaf.NotAfter
 		}
 	}
@@ -111,7 +112,7 @@ func (r *Rotor) Run(ctx context.Context) {
 				}
 				break
 			}
-			asked, due, lastProblem = template, r.take(issued), ""
+			asked, due, lastProblem = template, r.install(issued), ""
 			retry.Reset()
 		case r.unsaved:
 			if err := r.save(pair); err != nil {
@@ -128,8 +129,8 @@ func (r *Rotor) Run(ctx context.Context) {
 	}
 }
 
-// take puts a new certificate to use, and returns when to replace it.
-func (r *Rotor) take(pair *tls.Certificate) time.Time {
+// install puts a new certificate to use, and returns when to replace it.
+func (r *Rotator) install(pair *tls.Certificate) time.Time {
 	r.current.Store(pair)
 	r.unsaved = true
 	r.log.Info("got a new "+r.kind+" certificate", "expires", pair.Leaf.NotAfter)
@@ -145,7 +146,7 @@ func (r *Rotor) take(pair *tls.Certificate) time.Time {
 	return due
 }
 
-func (r *Rotor) save(pair *tls.Certificate) error {
+func (r *Rotator) save(pair *tls.Certificate) error {
 	if err := r.store.save(pair); err != nil {
 		return err
 	}

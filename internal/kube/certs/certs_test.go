@@ -40,7 +40,7 @@ type rig struct {
 	*kubetest.Server
 	t       *testing.T
 	options ClientOptions
-	rotor   *Rotor
+	rotator *Rotator
 	stop    func()
 	// bootstraps counts the readings of the bootstrap kubeconfig.
 	bootstraps int
@@ -78,19 +78,19 @@ func (r *rig) load(path string) (*rest.Config, error) {
 	return config, err
 }
 
-func (r *rig) run(rotor *Rotor) {
+func (r *rig) run(rotator *Rotator) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { rotor.Run(ctx) })
-	r.rotor, r.stop = rotor, func() { cancel(); running.Wait() }
+	running.Go(func() { rotator.Run(ctx) })
+	r.rotator, r.stop = rotator, func() { cancel(); running.Wait() }
 	r.t.Cleanup(r.stop)
 }
 
 func (r *rig) startClient() {
 	r.t.Helper()
-	_, rotor, err := Connect(r.options)
+	_, rotator, err := Connect(r.options)
 	r.must(err)
-	r.run(rotor)
+	r.run(rotator)
 }
 
 func (r *rig) must(err error) {
@@ -134,7 +134,7 @@ func (r *rig) sign(csr *request, life time.Duration) *x509.Certificate {
 	csr.Status.Certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	kubetest.Put(r.Server, resource, csr)
 	synctest.Wait()
-	pair, err := r.rotor.Certificate()
+	pair, err := r.rotator.Certificate()
 	r.must(err)
 	if !slices.Equal(pair.Certificate[0], der) {
 		r.t.Fatal("the new certificate is not in use")
@@ -147,7 +147,7 @@ func TestBootstrapRotationAndExpiry(t *testing.T) {
 		r.SetDown(true)
 		r.startClient()
 		time.Sleep(time.Minute)
-		if _, err := r.rotor.Certificate(); err == nil || r.Logged("cannot get the client certificate") != 1 {
+		if _, err := r.rotator.Certificate(); err == nil || r.Logged("cannot get the client certificate") != 1 {
 			t.Errorf("in an outage: %v, logged %d times", err, r.Logged("cannot get"))
 		}
 		r.SetDown(false)
@@ -157,7 +157,7 @@ func TestBootstrapRotationAndExpiry(t *testing.T) {
 		}
 		kubeconfig, err := os.ReadFile(r.options.Kubeconfig)
 		r.must(err)
-		info, err := os.Stat(r.rotor.store.current())
+		info, err := os.Stat(r.rotator.store.current())
 		r.must(err)
 		if !strings.Contains(string(kubeconfig), "client-key: "+filepath.Join(r.options.Dir, "kubelet-client-current.pem")) || info.Mode() != fs.FileMode(0o600) {
 			t.Errorf("the key has mode %v, and the kubeconfig is\n%s", info.Mode(), kubeconfig)
@@ -189,8 +189,8 @@ func TestWithoutRotationACertificateIsKept(t *testing.T) {
 		r.startClient()
 		r.sign(r.expect(0, 1)[0], 100*unit)
 		r.expect(99*unit, 0)
-		if _, rotor, err := Connect(r.options); err != nil || rotor != nil {
-			t.Errorf("a restart gives %v, %v", rotor, err)
+		if _, rotator, err := Connect(r.options); err != nil || rotator != nil {
+			t.Errorf("a restart gives %v, %v", rotator, err)
 		}
 	})
 }
@@ -212,10 +212,10 @@ func TestUnhappyAnswers(t *testing.T) {
 		r.sign(r.expect(6*time.Minute, 1)[0], time.Minute)
 		r.must(os.Remove(r.options.Dir))
 		r.expect(29*time.Second, 0)
-		if r.rotor.store.load(r.Log) == nil || r.Logged("who are you") != 1 || r.Logged("cannot be stored") != 1 {
+		if r.rotator.store.load(r.Log) == nil || r.Logged("who are you") != 1 || r.Logged("cannot be stored") != 1 {
 			t.Error("the certificate was not stored in the end, or a fault was not logged once")
 		}
-		if failures := r.rotor.Failures(); failures < 3 {
+		if failures := r.rotator.Failures(); failures < 3 {
 			t.Errorf("%d failures were counted", failures)
 		}
 		r.expect(time.Second, 1)
@@ -229,7 +229,7 @@ func TestServingCertificateFollowsTheAddresses(t *testing.T) {
 			for _, address := range addresses {
 				node.Status.Addresses = append(node.Status.Addresses, v1.NodeAddress{Address: address})
 			}
-			r.rotor.SetNode(node)
+			r.rotator.SetNode(node)
 		}
 		r.run(Serving(r.Client, r.options.Dir, r.Log))
 		setNode("node") // A cloud controller has yet to give an address.

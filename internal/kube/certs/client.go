@@ -24,8 +24,8 @@ import (
 type ClientOptions struct {
 	Node string
 	// Kubeconfig is written once a certificate has been issued to the holder of
-	// Bootstrap. That is a kubeconfig too, and read only while there is no
-	// certificate of use. It may be empty.
+	// Bootstrap. That is a kubeconfig too, and is read only while there is no
+	// usable certificate. It may be empty.
 	Kubeconfig, Bootstrap string
 	// Dir holds the certificates, and must be absolute.
 	Dir string
@@ -37,9 +37,9 @@ type ClientOptions struct {
 	load func(path string) (*rest.Config, error)
 }
 
-// Connect returns the node's client, and the rotor of its certificate if that
+// Connect returns the node's client, and the rotator of its certificate if that
 // needs one. It waits for no server, so static pods can start meanwhile.
-func Connect(o ClientOptions) (*kube.Client, *Rotor, error) {
+func Connect(o ClientOptions) (*kube.Client, *Rotator, error) {
 	if o.load == nil {
 		o.load = kube.LoadConfig
 	}
@@ -59,7 +59,7 @@ func Connect(o ClientOptions) (*kube.Client, *Rotor, error) {
 		return client, nil, nil
 	}
 
-	c := &clientRotor{ClientOptions: o, config: config, rewrite: err != nil || !usable(given) && o.Bootstrap != ""}
+	c := &clientRotator{ClientOptions: o, config: config, rewrite: err != nil || !usable(given) && o.Bootstrap != ""}
 	if err != nil {
 		if o.Bootstrap == "" {
 			return nil, nil, err
@@ -91,23 +91,23 @@ func certificateOf(config *rest.Config, path string) (*tls.Certificate, error) {
 	return &pair, nil
 }
 
-type clientRotor struct {
+type clientRotator struct {
 	ClientOptions
-	rotor  *Rotor
-	client *kube.Client
+	rotator *Rotator
+	client  *kube.Client
 	// config says where the server is.
 	config *rest.Config
-	// rewrite is set until the kubeconfig leads to a certificate of use.
+	// rewrite is set until the kubeconfig points to a usable certificate.
 	rewrite bool
 }
 
-func (c *clientRotor) start(given *tls.Certificate) (_ *kube.Client, _ *Rotor, err error) {
-	r := &Rotor{
+func (c *clientRotator) start(given *tls.Certificate) (_ *kube.Client, _ *Rotator, err error) {
+	r := &Rotator{
 		kind: "client", store: newStore(c.Dir, "client"), log: c.Log, once: !c.Rotate,
 		signer: certificatesv1.KubeAPIServerClientKubeletSignerName, usage: certificatesv1.UsageClientAuth,
 		connect: c.connect, stored: c.writeKubeconfig,
 	}
-	c.rotor = r
+	c.rotator = r
 	template := &x509.CertificateRequest{Subject: subject(c.Node)}
 	r.template.Store(template)
 
@@ -128,9 +128,9 @@ func (c *clientRotor) start(given *tls.Certificate) (_ *kube.Client, _ *Rotor, e
 	return c.client, r, nil
 }
 
-// connect asks as the node itself for as long as it can.
-func (c *clientRotor) connect() (*kube.Client, func(), error) {
-	if usable(c.rotor.current.Load()) {
+// connect uses the node's own certificate while that is valid, and else the bootstrap credentials.
+func (c *clientRotator) connect() (*kube.Client, func(), error) {
+	if usable(c.rotator.current.Load()) {
 		return c.client, func() {}, nil
 	}
 	if c.Bootstrap == "" {
@@ -140,7 +140,7 @@ func (c *clientRotor) connect() (*kube.Client, func(), error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("there is none of use, and the bootstrap %w", err)
 	}
-	// The rotor reports failures, once per change.
+	// The rotator reports failures, once per change.
 	client, err := kube.New(config, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, nil, err
@@ -148,7 +148,7 @@ func (c *clientRotor) connect() (*kube.Client, func(), error) {
 	return client, client.Disconnect, nil
 }
 
-func (c *clientRotor) writeKubeconfig() error {
+func (c *clientRotator) writeKubeconfig() error {
 	if !c.rewrite {
 		return nil
 	}
@@ -164,7 +164,7 @@ func (c *clientRotor) writeKubeconfig() error {
 			cluster.ProxyURL = proxy.String()
 		}
 	}
-	current := c.rotor.store.current()
+	current := c.rotator.store.current()
 	text, err := clientcmd.Write(api.Config{
 		CurrentContext: "default",
 		Contexts:       map[string]*api.Context{"default": {Cluster: "default", AuthInfo: "default"}},

@@ -39,11 +39,11 @@ users: [{name: u, user: {exec: {apiVersion: %q, command: cat, args: [%q]}}}]`, s
 		}
 	}
 
-	client, rotor, err := Connect(ClientOptions{
+	client, rotator, err := Connect(ClientOptions{
 		Node: "node", Kubeconfig: filepath.Join(dir, "kubeconfig"), Dir: dir, Rotate: true, Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
-	if err != nil || rotor != nil {
-		t.Fatalf("got the rotor %v and the error %v", rotor, err)
+	if err != nil || rotator != nil {
+		t.Fatalf("got the rotator %v and the error %v", rotator, err)
 	}
 	defer client.Disconnect()
 	if node, err := client.Nodes().Get(t.Context(), "node"); err != nil || node.Name != "node" {

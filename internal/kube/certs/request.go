@@ -41,10 +41,11 @@ func covers(cert *x509.Certificate, template *x509.CertificateRequest) bool {
 
 // obtain asks for a certificate for a new key, and waits for the answer however
 // long an approver takes.
-func (r *Rotor) obtain(ctx context.Context, template *x509.CertificateRequest) (*tls.Certificate, error) {
+func (r *Rotator) obtain(ctx context.Context, template *x509.CertificateRequest) (*tls.Certificate, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if r.abandon.Store(&cancel); template != r.template.Load() {
+	r.abandon.Store(&cancel)
+	if template != r.template.Load() {
 		cancel()
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -86,7 +87,7 @@ func (r *Rotor) obtain(ctx context.Context, template *x509.CertificateRequest) (
 	return &pair, nil
 }
 
-func (r *Rotor) await(ctx context.Context, client *kube.Client, name string) (chain []byte, _ error) {
+func (r *Rotator) await(ctx context.Context, client *kube.Client, name string) (chain []byte, _ error) {
 	type request = certificatesv1.CertificateSigningRequest
 	ctx, finish := context.WithCancelCause(ctx)
 	defer finish(nil)
@@ -102,7 +103,7 @@ func (r *Rotor) await(ctx context.Context, client *kube.Client, name string) (ch
 			finish(nil)
 		}
 	}
-	trouble := kube.Trouble{Log: r.log, Task: "watch the signing request", Outages: true}
+	errorLog := kube.ErrorLog{Log: r.log, Task: "watch the signing request", Outages: true}
 	client.SigningRequests().Follow(ctx, kube.Follower[*request]{
 		Selector: kube.Named(name),
 		MaxRetry: maxRetry,
@@ -116,11 +117,11 @@ func (r *Rotor) await(ctx context.Context, client *kube.Client, name string) (ch
 		Put:    see,
 		Delete: func(*request) { finish(errDeleted) },
 		Listed: func(err error) {
-			// Credentials can expire during the wait, and others may then be at hand.
+			// Credentials can expire during the wait. The next try may have others.
 			if apierrors.IsUnauthorized(err) {
 				finish(err)
 			}
-			trouble.Note(err)
+			errorLog.Note(err)
 		},
 	})
 	if chain != nil {

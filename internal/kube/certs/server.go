@@ -13,10 +13,10 @@ import (
 	"github.com/keelet/keelet/internal/kube"
 )
 
-// Serving returns the rotor of the serving certificate. It asks for nothing
-// before [Rotor.SetNode].
-func Serving(client *kube.Client, dir string, log *slog.Logger) *Rotor {
-	r := &Rotor{
+// Serving returns the rotator of the serving certificate. It asks for nothing
+// before [Rotator.SetNode].
+func Serving(client *kube.Client, dir string, log *slog.Logger) *Rotator {
+	r := &Rotator{
 		kind: "server", store: newStore(dir, "server"), log: log, changed: make(chan struct{}, 1),
 		signer: certificatesv1.KubeletServingSignerName, usage: certificatesv1.UsageServerAuth,
 		connect:  func() (*kube.Client, func(), error) { return client, func() {}, nil },
@@ -29,7 +29,7 @@ func Serving(client *kube.Client, dir string, log *slog.Logger) *Rotor {
 // SetNode gives the addresses that a serving certificate must name. Approvers
 // check them against the Node, so one that is not registered is ignored. So is
 // one without an IP address, whose cloud controller has yet to give it one.
-func (r *Rotor) SetNode(node *v1.Node) {
+func (r *Rotator) SetNode(node *v1.Node) {
 	template := &x509.CertificateRequest{Subject: subject(node.Name)}
 	for _, address := range node.Status.Addresses {
 		if ip := net.ParseIP(address.Address); ip == nil && !slices.Contains(template.DNSNames, address.Address) {

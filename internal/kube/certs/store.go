@@ -24,7 +24,7 @@ func newStore(dir, kind string) store { return store(filepath.Join(dir, "kubelet
 
 func (s store) current() string { return string(s) + "current.pem" }
 
-// load returns nil if there is nothing of use, since another can be requested.
+// load returns nil if there is no usable certificate, since another can be requested.
 func (s store) load(log *slog.Logger) *tls.Certificate {
 	pair, err := tls.LoadX509KeyPair(s.current(), s.current())
 	if err != nil {
@@ -60,7 +60,7 @@ func (s store) save(pair *tls.Certificate) error {
 	return nil
 }
 
-// prune removes old keys, which are of use to no one but a thief.
+// prune removes old keys, which are only a risk once they are replaced.
 func (s store) prune(keep ...string) {
 	dir, prefix := filepath.Split(string(s))
 	entries, _ := os.ReadDir(dir) // What stays does no harm.

@@ -24,13 +24,13 @@ import (
 )
 
 const (
-	// Events wait for a lull, up to maxDelay, so that the starts and stops that they
-	// tell of have the API server and the processors first.
-	lull     = 400 * time.Millisecond
-	maxDelay = 3 * time.Second
+	// Events are sent after a quiet period, or after maxDelay, so that the starts and stops
+	// that they describe get the API server and the CPU first.
+	quietPeriod = 400 * time.Millisecond
+	maxDelay    = 3 * time.Second
 
-	// lastDelay is how long the events that were held may take once the agent stops.
-	lastDelay = time.Second
+	// flushTimeout is how long the queued events may take to send once the agent stops.
+	flushTimeout = time.Second
 
 	maxQueued  = 2048
 	maxMessage = 4096
@@ -63,7 +63,7 @@ type Recorder struct {
 	nodeUID    types.UID
 }
 
-// topic is what is limited: one reason, about one container or object.
+// topic is the unit of rate limiting: one reason, about one container or object.
 type topic struct {
 	kind, namespace, name, fieldPath string
 	uid                              types.UID
@@ -81,7 +81,7 @@ type series struct {
 	id          int64
 	first       time.Time
 	annotations map[string]string
-	// stored belongs to Run, and the rest to Recorder.mu.
+	// Only Run uses stored. The other fields are guarded by Recorder.mu.
 	stored bool
 	last   time.Time
 	count  int32
@@ -151,12 +151,12 @@ func (r *Recorder) record(k key, annotations map[string]string) {
 }
 
 // Run sends events, in order, until the context ends. It then tries once, briefly, to
-// send those that it still holds.
+// send those that are still queued.
 func (r *Recorder) Run(ctx context.Context) {
 	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopSending()
 	defer context.AfterFunc(ctx, func() {
-		wait.For(sending, lastDelay)
+		wait.For(sending, flushTimeout)
 		stopSending()
 	})()
 
@@ -164,7 +164,7 @@ func (r *Recorder) Run(ctx context.Context) {
 	if r.cfg.QPS > 0 {
 		limit = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
 	}
-	trouble := kube.Trouble{Log: r.cfg.Log, Task: "send events"}
+	errorLog := kube.ErrorLog{Log: r.cfg.Log, Task: "send events"}
 	for backlog := false; ; backlog = len(r.queue) > 0 {
 		var s *series
 		select {
@@ -176,20 +176,20 @@ func (r *Recorder) Run(ctx context.Context) {
 			s = <-r.queue
 		}
 		if !backlog {
-			r.awaitLull(ctx)
+			r.awaitQuiet(ctx)
 		}
 		if limit.Wait(sending) != nil {
 			return
 		}
-		r.deliver(ctx, sending, s, &trouble)
+		r.deliver(ctx, sending, s, &errorLog)
 	}
 }
 
-func (r *Recorder) awaitLull(ctx context.Context) {
+func (r *Recorder) awaitQuiet(ctx context.Context) {
 	giveUp := time.Now().Add(maxDelay)
 	for {
 		r.mu.Lock()
-		left := min(time.Until(r.lastQueued.Add(lull)), time.Until(giveUp))
+		left := min(time.Until(r.lastQueued.Add(quietPeriod)), time.Until(giveUp))
 		r.mu.Unlock()
 		if left <= 0 || !wait.For(ctx, left) {
 			return
@@ -197,22 +197,22 @@ func (r *Recorder) awaitLull(ctx context.Context) {
 	}
 }
 
-// deliver retries until ctx ends. Its requests end with sending.
-func (r *Recorder) deliver(ctx, sending context.Context, s *series, trouble *kube.Trouble) {
+// deliver retries until ctx ends. The context sending bounds each request.
+func (r *Recorder) deliver(ctx, sending context.Context, s *series, errorLog *kube.ErrorLog) {
 	r.mu.Lock()
 	s.queued = false
 	event := r.eventLocked(s)
 	r.mu.Unlock()
 
 	refusals := 0
-	// An event that cannot be delivered is dropped, and trouble has logged why.
+	// An event that cannot be delivered is dropped. The cause has been logged.
 	_, _ = r.cfg.Client.Retry(ctx, 5*time.Second, func() (done bool, err error) {
 		err = r.send(sending, s, event)
 		// The events of a namespace that is being deleted are of no use to anyone.
 		if apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) || apierrors.IsNotFound(err) {
 			return true, err
 		}
-		trouble.Note(err)
+		errorLog.Note(err)
 		if kube.Refused(err) {
 			refusals++
 		}

@@ -97,7 +97,7 @@ func TestNoiseSilencesOnlyItself(t *testing.T) {
 	})
 }
 
-func TestEventsWaitForALullButNotForEver(t *testing.T) {
+func TestEventsWaitForQuietButNotForEver(t *testing.T) {
 	withRecorder(t, 0, func(t *testing.T, r rig) {
 		r.warn("alone", "Failed", "")
 		if early, late := len(r.after(399*time.Millisecond)), len(r.after(time.Millisecond)); early != 0 || late != 1 {
@@ -160,7 +160,7 @@ func TestLongNamesAndMessagesFit(t *testing.T) {
 	})
 }
 
-func TestHeldEventsAreSentWhenTheAgentStops(t *testing.T) {
+func TestQueuedEventsAreSentWhenTheAgentStops(t *testing.T) {
 	for hangs, want := range map[bool]int{false: 3, true: 0} {
 		synctest.Test(t, func(t *testing.T) {
 			s := kubetest.New(t)

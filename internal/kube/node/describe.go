@@ -16,7 +16,7 @@ const (
 	attachAnnotation     = "volumes.kubernetes.io/controller-managed-attach-detach"
 )
 
-// Description is what the agent knows of its Node without asking the runtime.
+// Description is what the agent knows of its Node without calling the runtime.
 type Description struct {
 	Name string
 	// Labels, Taints and ProviderID apply when the Node is created. The labels that
@@ -31,7 +31,7 @@ type Description struct {
 	ExternalCloud bool
 	GivenIPs      string
 	// IPs are the node's addresses. While IPsUnknown is set, the Node keeps those that
-	// it has. See [Keeper.SetIPs].
+	// it has. See [Updater.SetIPs].
 	IPs        []netip.Addr
 	IPsUnknown bool
 	// Port is that of the HTTPS API.
@@ -73,10 +73,10 @@ func (d *Description) initialLabels() map[string]string {
 	return labels
 }
 
-// registerAgain returns a copy of a Node from an earlier run, with what a start
-// brings up to date. Afterwards these are left to whoever edits them.
-func (d *Description) registerAgain(held *v1.Node) *v1.Node {
-	node, initial := held.DeepCopy(), d.initialLabels()
+// registerAgain returns a copy of a Node from an earlier run, with the fields that each
+// start updates. After that, other writers' edits of those fields are kept.
+func (d *Description) registerAgain(stored *v1.Node) *v1.Node {
+	node, initial := stored.DeepCopy(), d.initialLabels()
 	for _, key := range []string{
 		v1.LabelHostname, v1.LabelTopologyZone, v1.LabelTopologyRegion, v1.LabelFailureDomainBetaZone, v1.LabelFailureDomainBetaRegion,
 		v1.LabelInstanceTypeStable, v1.LabelInstanceType, v1.LabelWindowsBuild, "beta." + v1.LabelOSStable, "beta." + v1.LabelArchStable,
@@ -100,8 +100,8 @@ func setAnnotation(node *v1.Node, key, value string, wanted bool) {
 }
 
 // apply returns a copy of a Node with the description laid over it.
-func (d *Description) apply(held *v1.Node) *v1.Node {
-	node := held.DeepCopy()
+func (d *Description) apply(stored *v1.Node) *v1.Node {
+	node := stored.DeepCopy()
 	metav1.SetMetaDataLabel(&node.ObjectMeta, v1.LabelOSStable, d.System.OperatingSystem)
 	metav1.SetMetaDataLabel(&node.ObjectMeta, v1.LabelArchStable, d.System.Architecture)
 	d.applyAddresses(node)

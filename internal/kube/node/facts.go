@@ -16,25 +16,25 @@ import (
 
 const (
 	runtimeTimeout = 10 * time.Second
-	// A runtime may be away this long before the node is not ready. Otherwise a
-	// mere restart of it would take every pod out of its Services.
+	// A runtime may be unreachable this long before the node is not ready. Otherwise a
+	// restart of it would take every pod out of its Services.
 	runtimeGrace = 30 * time.Second
 	// describeEvery spaces out the listings of images.
 	describeEvery = 30 * time.Second
 	maxImageNames = 5
 )
 
-// facts is what changes while the agent runs. A value is never modified.
+// facts is the part of the Node's status that changes while the agent runs. A value is never modified.
 type facts struct {
-	// Info is the runtime's last answer, and Offers likewise. Either may be nil.
+	// Info and Offers are the runtime's last answers. Either may be nil.
 	Info   *backend.Info
 	Offers *backend.NodeFacts
-	// Away says why the runtime does not answer, and Lost that the grace is over.
-	Away string
-	Lost bool
+	// Unreachable says why the runtime does not answer. GraceOver is set once that has lasted for runtimeGrace.
+	Unreachable string
+	GraceOver   bool
 	// Unhealthy is the failure of the agent's own check, if any.
 	Unhealthy string
-	// Reported is nil but for a provider.
+	// Reported is nil unless a provider describes the Node.
 	Reported *v1.Node
 }
 
@@ -48,46 +48,47 @@ type gatherer struct {
 	toldEnforced        bool
 }
 
-func (k *Keeper) gather(ctx context.Context) {
-	g := gatherer{cfg: &k.cfg, answered: time.Now()}
-	// A node that is not ready is looked at often, to be ready soon.
-	retry := kube.Backoff{Max: min(time.Second, k.cfg.CheckEvery)}
+func (u *Updater) gather(ctx context.Context) {
+	g := gatherer{cfg: &u.cfg, answered: time.Now()}
+	// A node that is not ready is checked often, so that it becomes ready soon.
+	retry := kube.Backoff{Max: min(time.Second, u.cfg.CheckEvery)}
 	for published := false; ; published = true {
-		k.mu.Lock()
-		held := k.held
-		k.mu.Unlock()
+		u.mu.Lock()
+		stored := u.stored
+		u.mu.Unlock()
 		// The runtime may take long to answer, and a shutdown must show at once.
-		if g.readOwn(); published {
-			k.setFacts(g.facts)
+		g.readOwn()
+		if published {
+			u.setFacts(g.facts)
 		}
-		g.read(ctx, held)
+		g.read(ctx, stored)
 		if ctx.Err() != nil {
 			return
 		}
 
-		k.setFacts(g.facts)
+		u.setFacts(g.facts)
 
-		wait := k.cfg.CheckEvery
-		if g.facts.Away != "" || g.facts.notReady() != "" {
+		wait := u.cfg.CheckEvery
+		if g.facts.Unreachable != "" || g.facts.notReady() != "" {
 			wait = retry.Next()
 		} else {
 			retry.Reset()
 		}
 		select {
 		case <-time.After(wait):
-		case <-k.factsDue:
+		case <-u.factsDue:
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (k *Keeper) setFacts(found facts) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if !equality.Semantic.DeepEqual(k.facts, &found) {
-		k.facts = &found
-		wake(k.statusDue)
+func (u *Updater) setFacts(found facts) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if !equality.Semantic.DeepEqual(u.facts, &found) {
+		u.facts = &found
+		wake(u.statusDue)
 	}
 }
 
@@ -105,27 +106,27 @@ func (g *gatherer) readOwn() {
 	}
 }
 
-func (g *gatherer) read(ctx context.Context, held *v1.Node) {
+func (g *gatherer) read(ctx context.Context, stored *v1.Node) {
 	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
 	info, err := g.cfg.Backend.Info(ctx)
 	g.readOwn()
 	if err != nil {
-		// The first cause stays, or each new wording would cost a write.
-		g.facts.Away = cmp.Or(g.facts.Away, err.Error())
-		g.facts.Lost = time.Since(g.answered) >= runtimeGrace
+		// The first cause is kept, since each new wording would cost a write.
+		g.facts.Unreachable = cmp.Or(g.facts.Unreachable, err.Error())
+		g.facts.GraceOver = time.Since(g.answered) >= runtimeGrace
 		g.described, g.cidrs = time.Time{}, nil
 		return
 	}
-	g.facts.Info, g.facts.Away, g.facts.Lost, g.answered = &info, "", false, time.Now()
+	g.facts.Info, g.facts.Unreachable, g.facts.GraceOver, g.answered = &info, "", false, time.Now()
 	if g.cfg.EnforcesAllocatable && info.NotReady == "" && !g.toldEnforced {
 		g.toldEnforced = true
 		g.cfg.Events.Node(v1.EventTypeNormal, "NodeAllocatableEnforced", "Updated Node Allocatable limit across pods")
 	}
 
 	cidrs := g.cfg.PodCIDRs
-	if held != nil && len(held.Spec.PodCIDRs) > 0 {
-		cidrs = held.Spec.PodCIDRs
+	if stored != nil && len(stored.Spec.PodCIDRs) > 0 {
+		cidrs = stored.Spec.PodCIDRs
 	}
 	if setter, ok := optionalInterface[backend.PodCIDRSetter](g.cfg.Backend); ok && len(cidrs) > 0 && !slices.Equal(g.cidrs, cidrs) {
 		if err := setter.SetPodCIDRs(ctx, cidrs); err == nil {
@@ -161,12 +162,12 @@ func tidy(offers backend.NodeFacts, maxImages int) *backend.NodeFacts {
 // notReady says why the node is not ready, or nothing if it is.
 func (f *facts) notReady() string {
 	switch {
-	case f.Lost:
-		return "container runtime is down: " + f.Away
+	case f.GraceOver:
+		return "container runtime is down: " + f.Unreachable
 	case f.Unhealthy != "":
 		return f.Unhealthy
 	case f.Info == nil:
-		return "container runtime is down: " + f.Away
+		return "container runtime is down: " + f.Unreachable
 	case f.Info.NotReady != "":
 		return "container runtime not ready: " + f.Info.NotReady
 	case f.Info.NetworkNotReady != "":
@@ -175,10 +176,10 @@ func (f *facts) notReady() string {
 	return ""
 }
 
-// whyNotReady is notReady, except that a Node stays ready from the agent's last run
-// while the runtime is within its grace.
-func (f *facts) whyNotReady(held *v1.Node) string {
-	if f.Info == nil && !f.Lost && f.Unhealthy == "" && condition(held, v1.NodeReady).Status == v1.ConditionTrue {
+// whyNotReady is notReady, except that a Node which the agent's last run left ready stays
+// so during runtimeGrace.
+func (f *facts) whyNotReady(stored *v1.Node) string {
+	if f.Info == nil && !f.GraceOver && f.Unhealthy == "" && condition(stored, v1.NodeReady).Status == v1.ConditionTrue {
 		return ""
 	}
 	return f.notReady()
@@ -217,11 +218,12 @@ func (f *facts) apply(node *v1.Node, short *shortages, now time.Time) *v1.Node {
 		putCondition(status, v1.NodeCondition{Type: kind, Status: value, Reason: "Kubelet" + reason, Message: message}, now)
 	}
 	for _, p := range pressures() {
-		switch {
-		case short == nil && condition(node, p.kind).Status != "":
-		case short != nil && slices.Contains(*short, p.kind):
+		if short == nil && condition(node, p.kind).Status != "" {
+			continue
+		}
+		if short != nil && slices.Contains(*short, p.kind) {
 			set(p.kind, v1.ConditionTrue, p.short, "kubelet "+p.shortText)
-		default:
+		} else {
 			set(p.kind, v1.ConditionFalse, p.ample, "kubelet "+p.ampleText)
 		}
 	}
@@ -233,7 +235,7 @@ func (f *facts) apply(node *v1.Node, short *shortages, now time.Time) *v1.Node {
 	return node
 }
 
-// putCondition sets a condition but for its times, which follow from the Node's.
+// putCondition sets a condition. Its times are derived from the condition that it replaces.
 func putCondition(status *v1.NodeStatus, want v1.NodeCondition, now time.Time) {
 	i := slices.IndexFunc(status.Conditions, func(c v1.NodeCondition) bool { return c.Type == want.Type })
 	if i < 0 {
@@ -246,8 +248,8 @@ func putCondition(status *v1.NodeStatus, want v1.NodeCondition, now time.Time) {
 	c.Status, c.Reason, c.Message = want.Status, want.Reason, want.Message
 }
 
-// beat stamps the agent's or the provider's conditions, in place.
-func (f *facts) beat(node *v1.Node, now time.Time) *v1.Node {
+// stampHeartbeat sets the heartbeat time of the agent's or the provider's conditions, in place.
+func (f *facts) stampHeartbeat(node *v1.Node, now time.Time) *v1.Node {
 	for i, c := range node.Status.Conditions {
 		own := slices.ContainsFunc(pressures(), func(p pressure) bool { return p.kind == c.Type })
 		if f.Reported != nil {

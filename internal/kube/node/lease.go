@@ -14,79 +14,81 @@ import (
 )
 
 // heartbeat renews the lease four times in its duration.
-func (k *Keeper) heartbeat(ctx context.Context) {
+func (u *Updater) heartbeat(ctx context.Context) {
 	select {
-	case <-k.read:
+	case <-u.read:
 	case <-ctx.Done():
 		return
 	}
-	interval := k.cfg.LeaseDuration / 4
+	interval := u.cfg.LeaseDuration / 4
 	retry := kube.Backoff{Max: min(maxRetry, interval)}
-	trouble := kube.Trouble{Log: k.cfg.Log, Task: "renew the lease"}
+	errorLog := kube.ErrorLog{Log: u.cfg.Log, Task: "renew the lease"}
 	var lease *coordinationv1.Lease
 	timeouts := 0
-	for wait := time.Duration(0); k.cfg.Client.Pause(ctx, wait); {
-		if k.awaitNode(ctx); ctx.Err() != nil {
+	for wait := time.Duration(0); u.cfg.Client.Pause(ctx, wait); {
+		u.awaitNode(ctx)
+		if ctx.Err() != nil {
 			return
 		}
 		began := time.Now()
 		var err error
-		if lease, err = k.renew(ctx, lease, interval); err == nil {
+		if lease, err = u.renew(ctx, lease, interval); err == nil {
 			retry.Reset()
 			wait = interval - time.Since(began)
 		} else {
 			wait = retry.Next()
 		}
-		if timeouts++; !errors.Is(err, context.DeadlineExceeded) {
+		timeouts++
+		if !errors.Is(err, context.DeadlineExceeded) {
 			timeouts = 0
 		}
-		// A peer that vanished sends no reset, and the watches would wait with it. But a
-		// server that is only slow gets a list for each, so this is done ever more rarely.
+		// A peer that vanished sends no reset, so the watches would hang too. But after each
+		// disconnect they all list again, which loads a server that is only slow: hence ever more rarely.
 		if isPowerOfTwo := bits.OnesCount(uint(timeouts)) == 1; isPowerOfTwo {
-			k.cfg.Client.Disconnect()
+			u.cfg.Client.Disconnect()
 		}
 		if !apierrors.IsConflict(err) {
-			trouble.Note(err)
+			errorLog.Note(err)
 		}
 	}
 }
 
 // awaitNode waits while the Node is deleted. A lease that names it as its owner would
 // be collected as garbage after each renewal.
-func (k *Keeper) awaitNode(ctx context.Context) {
+func (u *Updater) awaitNode(ctx context.Context) {
 	for ctx.Err() == nil {
-		k.mu.Lock()
-		deleted := k.deleted
-		k.mu.Unlock()
+		u.mu.Lock()
+		deleted := u.deleted
+		u.mu.Unlock()
 		if !deleted {
 			return
 		}
 		select {
-		case <-k.leaseDue:
+		case <-u.leaseDue:
 		case <-ctx.Done():
 		}
 	}
 }
 
 // renew reads the lease first only if the last renewal did not return it.
-func (k *Keeper) renew(ctx context.Context, lease *coordinationv1.Lease, timeout time.Duration) (*coordinationv1.Lease, error) {
+func (u *Updater) renew(ctx context.Context, lease *coordinationv1.Lease, timeout time.Duration) (*coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, max(timeout, time.Second))
 	defer cancel()
-	leases := k.cfg.Client.Leases()
+	leases := u.cfg.Client.Leases()
 	store := leases.Update
 	if lease == nil {
 		var err error
-		if lease, err = leases.Get(ctx, k.cfg.Name); apierrors.IsNotFound(err) {
-			lease, store = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: k.cfg.Name}}, leases.Create
+		if lease, err = leases.Get(ctx, u.cfg.Name); apierrors.IsNotFound(err) {
+			lease, store = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: u.cfg.Name}}, leases.Create
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	k.mu.Lock()
-	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: k.cfg.Name, UID: k.told.UID}}
-	k.mu.Unlock()
-	lease.Spec.HolderIdentity = &k.cfg.Name
-	lease.Spec.LeaseDurationSeconds = new(int32(k.cfg.LeaseDuration / time.Second))
+	u.mu.Lock()
+	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: u.cfg.Name, UID: u.told.UID}}
+	u.mu.Unlock()
+	lease.Spec.HolderIdentity = &u.cfg.Name
+	lease.Spec.LeaseDurationSeconds = new(int32(u.cfg.LeaseDuration / time.Second))
 	lease.Spec.RenewTime = new(metav1.NowMicro())
 	return store(ctx, lease)
 }

@@ -1,5 +1,5 @@
-// Package node keeps the Node object: it registers it, renews its lease, and
-// holds its status to the facts, whoever else writes to it.
+// Package node maintains the Node object. It registers it, renews its lease, and keeps
+// its status true, even if another writer changes it.
 package node
 
 import (
@@ -22,8 +22,8 @@ import (
 
 const (
 	maxRetry = 2 * time.Second
-	// patience is how long static pods wait for a server that does not answer.
-	patience = time.Second
+	// firstListTimeout is how long static pods wait for a server that does not answer.
+	firstListTimeout = time.Second
 )
 
 // Events takes the node's events. It never blocks.
@@ -37,26 +37,26 @@ type Runtime interface {
 	Info(ctx context.Context) (backend.Info, error)
 }
 
-// Config configures a [Keeper]. AwaitPressure, Health, Template, Reported and Deleted
+// Config configures a [Updater]. AwaitPressure, Health, Template, Reported and Deleted
 // are optional.
 type Config struct {
 	Description
 	Client  *kube.Client
 	Backend Runtime
 	// AwaitPressure leaves the Node's pressure conditions as they are until the first
-	// [Keeper.SetPressure].
+	// [Updater.SetPressure].
 	AwaitPressure bool
 	// EnforcesAllocatable says that a runtime which is ready has bounded the pods' cgroup.
 	EnforcesAllocatable bool
 	// Health, if it fails, makes the node not ready. It must not block. See
-	// [Keeper.Refresh].
+	// [Updater.Refresh].
 	Health func() error
 	// Template and Reported are for a provider that describes its own Node. The Node is
 	// created from Template, and its labels, annotations and status follow Reported.
 	// Neither Node is modified. Of the description only Name and Port are then written.
 	Template *v1.Node
 	Reported func() *v1.Node
-	// Register lets the Keeper create the Node, unless it has seen it deleted.
+	// Register lets the Updater create the Node, unless it has seen it deleted.
 	Register bool
 	// CheckEvery is how often the facts are read, and ReportEvery how often a
 	// status is written though nothing has changed.
@@ -77,195 +77,195 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Keeper keeps one Node.
-type Keeper struct {
+// Updater maintains one Node.
+type Updater struct {
 	cfg  Config
 	read chan struct{}
 	// Each has room for one wake-up.
 	statusDue, factsDue, leaseDue chan struct{}
-	// short is nil while it is not known what the node is short of.
-	short atomic.Pointer[shortages]
+	// pressure is nil until the pressure conditions are known.
+	pressure atomic.Pointer[shortages]
 
 	mu   sync.Mutex
 	self *Description
-	// registering is set until the Node has what a start brings up to date.
+	// registering is set until the Node has the fields that each start updates.
 	registering bool
-	// lastUID is that of the last Node that was held, and deleted is set once it has gone.
+	// lastUID is that of the last Node that was seen, and deleted is set once it has gone.
 	lastUID types.UID
 	deleted bool
-	// held is the server's copy. It is nil if there is none, or none was listed.
-	held   *v1.Node
+	// stored is the server's copy. It is nil if there is none, or none was listed.
+	stored *v1.Node
 	listed bool
 	facts  *facts
 	told   *v1.Node
 }
 
-// New returns a Keeper. It starts nothing.
-func New(cfg Config) *Keeper {
-	k := &Keeper{
+// New returns an Updater. It starts nothing.
+func New(cfg Config) *Updater {
+	u := &Updater{
 		cfg: cfg, self: &cfg.Description, registering: cfg.Register, read: make(chan struct{}),
 		statusDue: make(chan struct{}, 1), factsDue: make(chan struct{}, 1), leaseDue: make(chan struct{}, 1),
 	}
 	if !cfg.AwaitPressure {
-		k.short.Store(new(shortages))
+		u.pressure.Store(new(shortages))
 	}
-	return k
+	return u
 }
 
-// SetPressure gives the pressure conditions that hold. It does not block. If Changed
-// calls it, no write for that Node goes without them.
-func (k *Keeper) SetPressure(conditions []v1.NodeConditionType) {
-	k.short.Store(new(shortages(conditions)))
-	wake(k.statusDue)
+// SetPressure gives the pressure conditions that are true. It does not block. If Changed
+// calls it, the next write of that Node already has them.
+func (u *Updater) SetPressure(conditions []v1.NodeConditionType) {
+	u.pressure.Store(new(shortages(conditions)))
+	wake(u.statusDue)
 }
 
 // SetIPs gives the node's addresses, in place of those of the description.
-func (k *Keeper) SetIPs(ips []netip.Addr) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.self = k.self.WithIPs(ips)
-	wake(k.statusDue)
-	if k.held != nil {
-		k.showLocked(k.held, false)
-	} else if k.told != nil && !k.deleted {
-		k.showLocked(k.told, false)
+func (u *Updater) SetIPs(ips []netip.Addr) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.self = u.self.WithIPs(ips)
+	wake(u.statusDue)
+	if u.stored != nil {
+		u.notifyLocked(u.stored, false)
+	} else if u.told != nil && !u.deleted {
+		u.notifyLocked(u.told, false)
 	}
 }
 
 // Read is closed once Changed has been given the Node that the server holds.
-func (k *Keeper) Read() <-chan struct{} { return k.read }
+func (u *Updater) Read() <-chan struct{} { return u.read }
 
-// Run keeps the Node until the context ends. Its loops are apart so that neither
-// the runtime nor a status write can hold up the lease.
-func (k *Keeper) Run(ctx context.Context) {
-	k.cfg.Events.Node(v1.EventTypeNormal, "Starting", "Starting keelet.")
+// Run maintains the Node until the context ends. It has separate loops so that neither
+// the runtime nor a status write can delay the lease.
+func (u *Updater) Run(ctx context.Context) {
+	u.cfg.Events.Node(v1.EventTypeNormal, "Starting", "Starting keelet.")
 	var loops sync.WaitGroup
-	loops.Go(func() { k.watch(ctx) })
-	loops.Go(func() { k.gather(ctx) })
-	loops.Go(func() { k.report(ctx) })
-	loops.Go(func() { k.heartbeat(ctx) })
+	loops.Go(func() { u.watch(ctx) })
+	loops.Go(func() { u.gather(ctx) })
+	loops.Go(func() { u.report(ctx) })
+	loops.Go(func() { u.heartbeat(ctx) })
 	select {
-	case <-time.After(patience):
-		k.makeDo()
-	case <-k.read:
+	case <-time.After(firstListTimeout):
+		u.useLocalNode()
+	case <-u.read:
 	case <-ctx.Done():
 	}
 	loops.Wait()
 }
 
-func (k *Keeper) watch(ctx context.Context) {
-	trouble := kube.Trouble{Log: k.cfg.Log, Task: "watch the Node"}
-	k.cfg.Client.Nodes().Follow(ctx, kube.Follower[*v1.Node]{
-		Selector: kube.Named(k.cfg.Name),
+func (u *Updater) watch(ctx context.Context) {
+	errorLog := kube.ErrorLog{Log: u.cfg.Log, Task: "watch the Node"}
+	u.cfg.Client.Nodes().Follow(ctx, kube.Follower[*v1.Node]{
+		Selector: kube.Named(u.cfg.Name),
 		MaxRetry: maxRetry,
 		Replace: func(all []*v1.Node) {
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			k.listed = true
+			u.mu.Lock()
+			defer u.mu.Unlock()
+			u.listed = true
 			if len(all) > 0 {
-				k.holdLocked(all[0])
+				u.storeLocked(all[0])
 				return
 			}
-			if !k.cfg.Register && k.lastUID == "" {
-				k.cfg.Log.Warn("the Node does not exist and registerNode is false; waiting for it", "node", k.cfg.Name)
+			if !u.cfg.Register && u.lastUID == "" {
+				u.cfg.Log.Warn("the Node does not exist and registerNode is false; waiting for it", "node", u.cfg.Name)
 			}
-			k.dropLocked()
+			u.dropLocked()
 		},
-		Put: k.see, Delete: k.seeDeleted,
+		Put: u.observe, Delete: u.observeDeletion,
 		Listed: func(err error) {
-			trouble.Note(err)
+			errorLog.Note(err)
 			if err != nil {
-				k.makeDo()
+				u.useLocalNode()
 			}
 		},
 	})
 }
 
-// makeDo lets static pods start on local facts.
-func (k *Keeper) makeDo() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.told == nil {
-		k.told = k.self.Node()
-		k.cfg.Changed(k.told)
+// useLocalNode gives Changed a Node made from the description, so that static pods can start.
+func (u *Updater) useLocalNode() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.told == nil {
+		u.told = u.self.Node()
+		u.cfg.Changed(u.told)
 	}
 }
 
-// see takes a copy from the watch or from an answer, unless a newer one is held.
-func (k *Keeper) see(node *v1.Node) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.deleted && node.UID == k.lastUID {
+// observe takes a copy from the watch or from a response, unless a newer one is known.
+func (u *Updater) observe(node *v1.Node) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.deleted && node.UID == u.lastUID {
 		return // The answer to a write was overtaken by the deletion.
 	}
-	if k.held != nil {
-		if order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, k.held.ResourceVersion); err == nil && order <= 0 {
+	if u.stored != nil {
+		if order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, u.stored.ResourceVersion); err == nil && order <= 0 {
 			return
 		}
 	}
-	k.holdLocked(node)
+	u.storeLocked(node)
 }
 
-func (k *Keeper) seeDeleted(node *v1.Node) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.held != nil && k.held.UID == node.UID {
-		k.dropLocked()
+func (u *Updater) observeDeletion(node *v1.Node) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.stored != nil && u.stored.UID == node.UID {
+		u.dropLocked()
 	}
 }
 
 // dropLocked notes that the server has no such Node.
-func (k *Keeper) dropLocked() {
-	wake(k.statusDue)
-	if k.held == nil {
+func (u *Updater) dropLocked() {
+	wake(u.statusDue)
+	if u.stored == nil {
 		return
 	}
-	k.held, k.deleted = nil, true
-	k.cfg.Log.Warn("the Node was deleted; it is not registered again until a restart", "node", k.cfg.Name)
-	if k.cfg.Deleted != nil {
-		k.cfg.Deleted()
+	u.stored, u.deleted = nil, true
+	u.cfg.Log.Warn("the Node was deleted; it is not registered again until a restart", "node", u.cfg.Name)
+	if u.cfg.Deleted != nil {
+		u.cfg.Deleted()
 	}
 }
 
-func (k *Keeper) holdLocked(node *v1.Node) {
-	old, returned := k.held, k.deleted
-	k.held, k.lastUID, k.deleted = node, node.UID, false
-	wake(k.statusDue)
+func (u *Updater) storeLocked(node *v1.Node) {
+	old, returned := u.stored, u.deleted
+	u.stored, u.lastUID, u.deleted = node, node.UID, false
+	wake(u.statusDue)
 	if returned {
-		wake(k.leaseDue)
+		wake(u.leaseDue)
 	}
 	if old == nil || !equality.Semantic.DeepEqual(old.Spec.PodCIDRs, node.Spec.PodCIDRs) {
-		wake(k.factsDue)
+		wake(u.factsDue)
 	}
 	if was, cordoned := old != nil && old.Spec.Unschedulable, node.Spec.Unschedulable; was != cordoned {
-		k.announce(map[bool]string{true: "NodeNotSchedulable", false: "NodeSchedulable"}[cordoned])
+		u.announce(map[bool]string{true: "NodeNotSchedulable", false: "NodeSchedulable"}[cordoned])
 	}
-	k.showLocked(node, returned)
+	u.notifyLocked(node, returned)
 }
 
 // describedLocked returns a copy of a Node with the description laid over it.
-func (k *Keeper) describedLocked(node *v1.Node) *v1.Node {
-	if k.registering {
-		node = k.self.registerAgain(node)
+func (u *Updater) describedLocked(node *v1.Node) *v1.Node {
+	if u.registering {
+		node = u.self.registerAgain(node)
 	}
-	return k.self.apply(node)
+	return u.self.apply(node)
 }
 
-// showLocked gives a Node to Changed, always or if it differs in a way that matters
+// notifyLocked gives a Node to Changed, always or if it differs in a way that matters
 // to pods.
-func (k *Keeper) showLocked(node *v1.Node, always bool) {
+func (u *Updater) notifyLocked(node *v1.Node, always bool) {
 	// The server's status may be a previous run's, or missing.
-	view := k.describedLocked(node)
+	view := u.describedLocked(node)
 	view.Status.Images = nil
-	if node.Status.NodeInfo.BootID != k.cfg.System.BootID {
+	if node.Status.NodeInfo.BootID != u.cfg.System.BootID {
 		view.Status.Conditions = nil // They are about another boot.
 	}
-	if always || k.told == nil || differsForPods(k.told, view) {
-		first := view.UID != "" && (k.told == nil || k.told.UID == "")
-		k.told = view
-		k.cfg.Changed(view)
+	if always || u.told == nil || differsForPods(u.told, view) {
+		first := view.UID != "" && (u.told == nil || u.told.UID == "")
+		u.told = view
+		u.cfg.Changed(view)
 		if first {
-			close(k.read)
+			close(u.read)
 		}
 	}
 }
@@ -276,8 +276,8 @@ func differsForPods(a, b *v1.Node) bool {
 		!equal(a.Status.Allocatable, b.Status.Allocatable) || !equal(a.Status.Addresses, b.Status.Addresses)
 }
 
-func (k *Keeper) announce(reason string) {
-	k.cfg.Events.Node(v1.EventTypeNormal, reason, "Node "+k.cfg.Name+" status is now: "+reason)
+func (u *Updater) announce(reason string) {
+	u.cfg.Events.Node(v1.EventTypeNormal, reason, "Node "+u.cfg.Name+" status is now: "+reason)
 }
 
 func wake(due chan<- struct{}) {

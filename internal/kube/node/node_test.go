@@ -22,12 +22,12 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// rig is a Keeper's surroundings, its runtime included.
+// rig is an Updater's surroundings, its runtime included.
 type rig struct {
 	*kubetest.Server
 	backend.Backend
-	keeper *node.Keeper
-	stop   func()
+	updater *node.Updater
+	stop    func()
 
 	mu           sync.Mutex
 	info         func(context.Context) (backend.Info, error)
@@ -41,7 +41,9 @@ func healthy(context.Context) (backend.Info, error) {
 	return backend.Info{Name: "containerd", Version: "2.4"}, nil
 }
 
-func away(context.Context) (backend.Info, error) { return backend.Info{}, errors.New("no socket") }
+func unreachable(context.Context) (backend.Info, error) {
+	return backend.Info{}, errors.New("no socket")
+}
 
 func (r *rig) locked(f func()) {
 	r.mu.Lock()
@@ -83,10 +85,10 @@ func (r *rig) start(t *testing.T, change func(*node.Config)) {
 	if change != nil {
 		change(&cfg)
 	}
-	r.keeper = node.New(cfg)
+	r.updater = node.New(cfg)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { r.keeper.Run(ctx) })
+	running.Go(func() { r.updater.Run(ctx) })
 	r.stop = func() { cancel(); running.Wait() }
 	t.Cleanup(r.stop)
 	synctest.Wait()
@@ -119,7 +121,7 @@ func ready(n *v1.Node) v1.ConditionStatus {
 
 func (r *rig) hasRead() bool {
 	select {
-	case <-r.keeper.Read():
+	case <-r.updater.Read():
 		return true
 	default:
 		return false
@@ -170,7 +172,7 @@ func TestOtherWriters(t *testing.T) {
 func TestRuntimeOutage(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.start(t, nil)
-		r.locked(func() { r.info = away })
+		r.locked(func() { r.info = unreachable })
 		if short, long := r.after(25*time.Second), r.after(10*time.Second); ready(short) != "True" || ready(long) != "False" {
 			t.Errorf("Ready is %s, then %s", ready(short), ready(long))
 		}
@@ -180,7 +182,7 @@ func TestRuntimeOutage(t *testing.T) {
 		}
 
 		r.stop()
-		r.info = away
+		r.info = unreachable
 		r.start(t, func(c *node.Config) { c.System.BootID = "second" })
 		if ready(r.after(25*time.Second)) != "True" || !slices.Contains(r.reasons, "Rebooted") {
 			t.Errorf("an agent that starts before its runtime: events %v", r.reasons)
@@ -231,7 +233,7 @@ func TestCloudAndManualRegistration(t *testing.T) {
 		}
 		r.stop()
 		r.start(t, func(c *node.Config) { c.ExternalCloud = true })
-		r.keeper.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
+		r.updater.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
 		n := r.edit(func(n *v1.Node) { n.Status.Addresses[0].Address = "10.9.9.9" })
 		if len(n.Spec.Taints) != 1 || n.Status.Addresses[0].Address != "10.9.9.9" || n.Status.Conditions[1].Reason != "KubeletHasDiskPressure" {
 			t.Errorf("got %+v", n)
@@ -274,7 +276,7 @@ func TestPressureStaysUntilItIsKnown(t *testing.T) {
 		if c := disk(0); c.Status != v1.ConditionFalse {
 			t.Errorf("a new Node has %+v", c)
 		}
-		r.keeper.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
+		r.updater.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
 		before := disk(time.Minute)
 
 		restart("first")
@@ -289,13 +291,13 @@ func TestPressureStaysUntilItIsKnown(t *testing.T) {
 		if told := r.told[0].Status.Conditions; len(told) != 0 {
 			t.Errorf("after a reboot the agent is told of %v", told)
 		}
-		r.keeper.SetPressure(nil)
+		r.updater.SetPressure(nil)
 		if c := disk(0); c.Status != v1.ConditionFalse {
 			t.Errorf("after a measurement: %+v", c)
 		}
 
 		// Without thresholds no measurement will come.
-		r.keeper.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
+		r.updater.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
 		disk(0)
 		r.stop()
 		r.start(t, nil)
@@ -396,7 +398,7 @@ func TestBindMountOptionsAreDeclaredWhileTheRuntimeHasThem(t *testing.T) {
 		r.start(t, declare)
 		expect("at first", "A", "VolumeBindMountOptions", "Z")
 		r.stop()
-		r.info = away
+		r.info = unreachable
 		r.start(t, declare)
 		expect("before the runtime answers", "A", "VolumeBindMountOptions", "Z")
 		r.locked(func() { r.info, r.mountOptions = healthy, false })

@@ -12,31 +12,31 @@ import (
 )
 
 // report writes the Node whenever it differs from the facts.
-func (k *Keeper) report(ctx context.Context) {
+func (u *Updater) report(ctx context.Context) {
 	retry := kube.Backoff{Max: maxRetry}
-	trouble := kube.Trouble{Log: k.cfg.Log, Task: "write the Node"}
-	periodic := time.NewTimer(k.cfg.ReportEvery)
+	errorLog := kube.ErrorLog{Log: u.cfg.Log, Task: "write the Node"}
+	periodic := time.NewTimer(u.cfg.ReportEvery)
 	defer periodic.Stop()
 	var last exchange
 	for overdue := false; ; {
-		wrote, err := k.write(ctx, &last, overdue)
+		wrote, err := u.write(ctx, &last, overdue)
 		if wrote {
 			overdue = false
-			periodic.Reset(k.cfg.ReportEvery)
+			periodic.Reset(u.cfg.ReportEvery)
 		}
-		// The watch is about to bring the copy that was in the way.
+		// After a conflict, the watch is about to bring the newer copy.
 		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
-			trouble.Note(err)
+			errorLog.Note(err)
 		}
 		if err != nil {
-			if !k.cfg.Client.Pause(ctx, retry.Next()) {
+			if !u.cfg.Client.Pause(ctx, retry.Next()) {
 				return
 			}
 			continue
 		}
 		retry.Reset()
 		select {
-		case <-k.statusDue:
+		case <-u.statusDue:
 		case <-periodic.C:
 			overdue = true
 		case <-ctx.Done():
@@ -54,33 +54,33 @@ type exchange struct {
 	version string
 }
 
-func (k *Keeper) write(ctx context.Context, last *exchange, overdue bool) (wrote bool, _ error) {
+func (u *Updater) write(ctx context.Context, last *exchange, overdue bool) (wrote bool, _ error) {
 	now := time.Now()
-	k.mu.Lock()
-	held, sent := k.held, exchange{self: k.self, facts: k.facts, short: k.short.Load()}
-	want := k.desiredLocked(sent.short, now)
-	k.mu.Unlock()
+	u.mu.Lock()
+	stored, sent := u.stored, exchange{self: u.self, facts: u.facts, short: u.pressure.Load()}
+	want := u.desiredLocked(sent.short, now)
+	u.mu.Unlock()
 	if want == nil {
 		return false, nil
 	}
 
 	var answer *v1.Node
 	var err error
-	if held == nil {
-		if answer, err = k.cfg.Client.Nodes().Create(ctx, sent.facts.beat(want, now)); err != nil {
+	if stored == nil {
+		if answer, err = u.cfg.Client.Nodes().Create(ctx, sent.facts.stampHeartbeat(want, now)); err != nil {
 			return false, err
 		}
-		k.cfg.Log.Info("registered the Node", "node", k.cfg.Name)
-		held = &v1.Node{}
+		u.cfg.Log.Info("registered the Node", "node", u.cfg.Name)
+		stored = &v1.Node{}
 	} else {
-		sent.version = held.ResourceVersion
-		if !overdue && (*last == sent || equality.Semantic.DeepEqual(want, held)) {
-			k.finishRegistration()
+		sent.version = stored.ResourceVersion
+		if !overdue && (*last == sent || equality.Semantic.DeepEqual(want, stored)) {
+			u.finishRegistration()
 			return false, nil
 		}
-		answer, err = k.cfg.Client.Nodes().Change(ctx, held, sent.facts.beat(want, now), "status")
+		answer, err = u.cfg.Client.Nodes().Change(ctx, stored, sent.facts.stampHeartbeat(want, now), "status")
 		if apierrors.IsNotFound(err) {
-			k.seeDeleted(held)
+			u.observeDeletion(stored)
 			return false, nil
 		} else if err != nil {
 			return false, err
@@ -88,61 +88,65 @@ func (k *Keeper) write(ctx context.Context, last *exchange, overdue bool) (wrote
 	}
 	sent.version = answer.ResourceVersion
 	*last = sent
-	k.finishRegistration()
-	k.see(answer)
-	k.tell(held, answer)
+	u.finishRegistration()
+	u.observe(answer)
+	u.recordChanges(stored, answer)
 	return true, nil
 }
 
 // desiredLocked returns the Node as it should be, or nil if none may be written now.
-func (k *Keeper) desiredLocked(short *shortages, now time.Time) *v1.Node {
-	if !k.listed || k.facts == nil {
+func (u *Updater) desiredLocked(short *shortages, now time.Time) *v1.Node {
+	if !u.listed || u.facts == nil {
 		return nil
 	}
-	// Whoever deletes a Node means it to go. Created again, it would have lost its
-	// cordon and its taints, and pods would be scheduled to a drained machine.
-	if k.held == nil && (!k.cfg.Register || k.lastUID != "") {
+	// A deleted Node is not created again. It would have lost its cordon and its
+	// taints, and pods would be scheduled to a drained machine.
+	if u.stored == nil && (!u.cfg.Register || u.lastUID != "") {
 		return nil
 	}
 	switch {
-	case k.cfg.Template != nil && k.held == nil:
-		return k.facts.applyReported(k.cfg.Template, k.self.Port, now)
-	case k.cfg.Template != nil:
-		return k.facts.applyReported(k.held, k.self.Port, now)
-	case k.held == nil:
-		return k.facts.apply(k.self.Node(), short, now)
+	case u.cfg.Template != nil && u.stored == nil:
+		return u.facts.applyReported(u.cfg.Template, u.self.Port, now)
+	case u.cfg.Template != nil:
+		return u.facts.applyReported(u.stored, u.self.Port, now)
+	case u.stored == nil:
+		return u.facts.apply(u.self.Node(), short, now)
 	}
-	return k.facts.apply(k.describedLocked(k.held), short, now)
+	return u.facts.apply(u.describedLocked(u.stored), short, now)
 }
 
-func (k *Keeper) finishRegistration() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.registering = false
+func (u *Updater) finishRegistration() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.registering = false
 }
 
-// tell records what a write changed.
-func (k *Keeper) tell(old, node *v1.Node) {
+// recordChanges makes events and log lines of what a write changed.
+func (u *Updater) recordChanges(old, node *v1.Node) {
 	if was, is := old.Status.NodeInfo.BootID, node.Status.NodeInfo.BootID; was != "" && was != is {
-		k.cfg.Events.Node(v1.EventTypeWarning, "Rebooted", "Node "+k.cfg.Name+" has been rebooted, boot id: "+is)
+		u.cfg.Events.Node(v1.EventTypeWarning, "Rebooted", "Node "+u.cfg.Name+" has been rebooted, boot id: "+is)
 	}
 	for _, p := range pressures() {
-		switch condition(node, p.kind).Status {
-		case condition(old, p.kind).Status:
+		status := condition(node, p.kind).Status
+		if status == condition(old, p.kind).Status {
+			continue
+		}
+		switch status {
 		case v1.ConditionTrue:
-			k.announce("Node" + p.short)
+			u.announce("Node" + p.short)
 		case v1.ConditionFalse:
-			k.announce("Node" + p.ample)
+			u.announce("Node" + p.ample)
 		}
 	}
-	switch was, ready := condition(old, v1.NodeReady).Status, condition(node, v1.NodeReady); {
-	case ready.Status == v1.ConditionTrue && was != v1.ConditionTrue:
-		k.cfg.Log.Info("the node is ready", "node", k.cfg.Name)
-		k.announce("NodeReady")
-	case ready.Status != v1.ConditionTrue && was != "" && was != ready.Status:
-		k.announce("NodeNotReady")
+	was, ready := condition(old, v1.NodeReady), condition(node, v1.NodeReady)
+	switch {
+	case ready.Status == v1.ConditionTrue && was.Status != v1.ConditionTrue:
+		u.cfg.Log.Info("the node is ready", "node", u.cfg.Name)
+		u.announce("NodeReady")
+	case ready.Status != v1.ConditionTrue && was.Status != "" && was.Status != ready.Status:
+		u.announce("NodeNotReady")
 	}
-	if was, ready := condition(old, v1.NodeReady), condition(node, v1.NodeReady); ready.Status == v1.ConditionFalse && (was.Status != ready.Status || was.Message != ready.Message) {
-		k.cfg.Log.Warn("the node is not ready", "node", k.cfg.Name, "cause", ready.Message)
+	if ready.Status == v1.ConditionFalse && (was.Status != ready.Status || was.Message != ready.Message) {
+		u.cfg.Log.Warn("the node is not ready", "node", u.cfg.Name, "cause", ready.Message)
 	}
 }

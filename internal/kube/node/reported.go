@@ -11,25 +11,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// These hold what was last written for a provider, so that what it drops can be told
-// from what others have added. They are virtual-kubelet's, so either library can go on
-// from the other's Node.
+// These annotations hold what was last written for a provider, so that what it drops can
+// be told from what others have added. They are virtual-kubelet's, so either library can
+// take over the other's Node.
 const (
 	lastMetaAnnotation   = "virtual-kubelet.io/last-applied-object-meta"
 	lastStatusAnnotation = "virtual-kubelet.io/last-applied-node-status"
 )
 
 // Refresh has the facts read again at once.
-func (k *Keeper) Refresh() { wake(k.factsDue) }
+func (u *Updater) Refresh() { wake(u.factsDue) }
 
-// applyReported returns a copy of a Node that says what its provider reports, and
-// nothing of the agent's own but the port and that the provider is down.
-func (f *facts) applyReported(held *v1.Node, port int32, now time.Time) *v1.Node {
-	node, last, reported := held.DeepCopy(), lastApplied(held), f.Reported.DeepCopy()
+// applyReported returns a copy of a Node with what its provider reports. The agent adds
+// only the port, and that the provider is down.
+func (f *facts) applyReported(stored *v1.Node, port int32, now time.Time) *v1.Node {
+	node, last, reported := stored.DeepCopy(), lastApplied(stored), f.Reported.DeepCopy()
 	delete(reported.Annotations, lastMetaAnnotation)
 	delete(reported.Annotations, lastStatusAnnotation)
 	to, from := &node.Status, &reported.Status
-	if cause := f.whyNotReady(held); cause != "" {
+	if cause := f.whyNotReady(stored); cause != "" {
 		putCondition(from, v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, Reason: "KubeletNotReady", Message: cause}, now)
 	}
 	if from.Allocatable == nil {
@@ -54,9 +54,9 @@ func (f *facts) applyReported(held *v1.Node, port int32, now time.Time) *v1.Node
 
 // merged returns a map with the reported entries, and without those that were last
 // applied and are no longer reported.
-func merged[M ~map[K]V, K comparable, V any](held, last, reported M) M {
+func merged[M ~map[K]V, K comparable, V any](stored, last, reported M) M {
 	result := M{}
-	for key, value := range held {
+	for key, value := range stored {
 		if _, ours := last[key]; !ours {
 			result[key] = value
 		}
@@ -66,9 +66,9 @@ func merged[M ~map[K]V, K comparable, V any](held, last, reported M) M {
 }
 
 // replaced leaves a list to others unless the provider has, or had, entries for it.
-func replaced[E any](held, last, reported []E) []E {
+func replaced[E any](stored, last, reported []E) []E {
 	if len(last)+len(reported) == 0 {
-		return held
+		return stored
 	}
 	return reported
 }
@@ -79,7 +79,7 @@ func mergeConditions(node, last, reported *v1.Node, now time.Time) {
 	})
 	for _, c := range reported.Status.Conditions {
 		// A controller may fill in a condition that the provider leaves blank, such as
-		// NetworkUnavailable. Blanking it again would start a contest of writes.
+		// NetworkUnavailable. If it were blanked again, the two would overwrite each other for ever.
 		leftToOthers := c.Type != v1.NodeReady && c.Status == "" && condition(last, c.Type).Status == ""
 		if !leftToOthers || condition(node, c.Type).Type == "" {
 			putCondition(&node.Status, c, now)
@@ -88,10 +88,10 @@ func mergeConditions(node, last, reported *v1.Node, now time.Time) {
 }
 
 // lastApplied reads a damaged annotation as an empty one, which removes nothing.
-func lastApplied(held *v1.Node) *v1.Node {
+func lastApplied(stored *v1.Node) *v1.Node {
 	var last v1.Node
-	if json.Unmarshal([]byte(held.Annotations[lastMetaAnnotation]), &last.ObjectMeta) != nil ||
-		json.Unmarshal([]byte(held.Annotations[lastStatusAnnotation]), &last.Status) != nil {
+	if json.Unmarshal([]byte(stored.Annotations[lastMetaAnnotation]), &last.ObjectMeta) != nil ||
+		json.Unmarshal([]byte(stored.Annotations[lastStatusAnnotation]), &last.Status) != nil {
 		return &v1.Node{}
 	}
 	return &last

@@ -10,13 +10,13 @@ const rereadTimeout = 5 * time.Second
 
 // Reread reads the Node without waiting for the watch. If that shows a change, Changed
 // has been called when it returns.
-func (k *Keeper) Reread(ctx context.Context) {
+func (u *Updater) Reread(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, rereadTimeout)
 	defer cancel()
-	node, err := k.cfg.Client.Nodes().Get(ctx, k.cfg.Name)
+	node, err := u.cfg.Client.Nodes().Get(ctx, u.cfg.Name)
 	if err != nil {
-		k.cfg.Log.Debug("cannot read the Node again", "error", err)
+		u.cfg.Log.Debug("cannot read the Node again", "error", err)
 		return
 	}
-	k.see(node)
+	u.observe(node)
 }

@@ -28,8 +28,8 @@ type Observer interface {
 type Source struct {
 	Client *kube.Client
 	Node   string
-	// NodeRead is closed once the agent has the Node as the server holds it. No
-	// pod is delivered sooner, or it would be judged by labels not yet read.
+	// NodeRead is closed once the agent has the server's copy of the Node. No pod is
+	// delivered sooner, since admission would check it against labels that were not read yet.
 	NodeRead <-chan struct{}
 	Observer Observer
 	Log      *slog.Logger
@@ -46,7 +46,7 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 		return nil
 	}
 	f := &feed{sink: sink, observer: s.Observer}
-	trouble := kube.Trouble{Log: s.Log, Task: "watch the node's pods"}
+	trouble := kube.ErrorLog{Log: s.Log, Task: "watch the node's pods"}
 	s.Client.Pods("").Follow(ctx, kube.Follower[*v1.Pod]{
 		Selector: fields.OneTermEqualSelector("spec.nodeName", s.Node),
 		MaxRetry: 2 * time.Second,

@@ -1,6 +1,6 @@
-// Package status publishes pods' statuses to the API server, keeps the mirrors
-// of static pods, and makes the final delete. Package plan decides what to send;
-// this one supplies the clock and sends it.
+// Package status publishes pods' statuses to the API server, maintains the mirrors
+// of static pods, and makes the final delete. Package statussync decides what to send,
+// and this one supplies the clock and sends it.
 package status
 
 import (
@@ -174,7 +174,7 @@ func (p *Publisher) perform(ctx context.Context, op statussync.Op) {
 	}
 	outcome := outcomeOf(err)
 	_, creating := op.(statussync.CreateMirror)
-	// Conflicts and missing pods are routine, except where they keep a mirror away.
+	// Conflicts and missing pods are routine, unless they keep a mirror from being created.
 	notable := kube.Refused(err) && (creating || outcome == statussync.Refused || outcome == statussync.Failed)
 	p.input(func() {
 		p.machine.Done(time.Since(p.epoch), op, outcome, answer)

@@ -73,7 +73,7 @@ func inPhase(phase v1.PodPhase) *v1.PodStatus {
 	return &v1.PodStatus{Phase: phase, ContainerStatuses: []v1.ContainerStatus{{Name: "app"}}}
 }
 
-func TestFromHeldStatusToFinalDelete(t *testing.T) {
+func TestFromDelayedStatusToFinalDelete(t *testing.T) {
 	withPublisher(t, func(t *testing.T, r *rig) {
 		pod := kubetest.Put(r.Server, "pods", newPod("web"))
 		r.Publish(pod, podspec.SourceAPI, inPhase(v1.PodPending), false)

@@ -84,8 +84,8 @@ func decodeResult(payload []byte) (int32, error) {
 	return outcome.Code, nil
 }
 
-// Pods returns the pods of one name, or all if the name is empty. They are in
-// order of namespace and name, and a pod comes before the namesake that it replaces.
+// Pods returns the pods of one name, or all if the name is empty. They are in order of
+// namespace and name, and a pod comes before an older one of that name which it replaces.
 func (c Client) Pods(ctx context.Context, name string) (pods []Pod, err error) {
 	_, err = c.call(ctx, request{Verb: verbPods, Name: name}, nil, func(_ frameKind, payload []byte) error {
 		return json.Unmarshal(payload, &pods)

@@ -13,8 +13,8 @@ import (
 	"syscall"
 )
 
-// The lock and the socket lie in a directory of their own, whose mode protects
-// them whatever the root's is.
+// The lock and the socket are in a directory of their own, whose mode protects
+// them whatever the mode of the root directory is.
 const (
 	dirName    = "local"
 	lockName   = "lock"
@@ -51,7 +51,7 @@ func Lock(rootDir string) (*Root, error) {
 		}
 		return nil, fmt.Errorf("cannot lock %s: %w", lock.Name(), err)
 	}
-	// The number only helps the message above, so a full disk is no reason to stop.
+	// The PID is only for the error message above, so a full disk is no reason to fail.
 	if lock.Truncate(0) == nil {
 		_, _ = fmt.Fprintln(lock, os.Getpid())
 	}

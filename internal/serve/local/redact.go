@@ -10,7 +10,7 @@ import (
 	"github.com/keelet/keelet/internal/manifest"
 )
 
-// secretWait bounds the wait for Secrets that are not at hand, since the API server
+// secretWait bounds the wait for Secrets that are not cached, since the API server
 // may be down.
 const secretWait = 500 * time.Millisecond
 

@@ -22,12 +22,12 @@ import (
 )
 
 const (
-	// watchPace bounds what a watching client costs the agent.
+	// watchPace is the least time between two updates, which bounds what a watch costs the agent.
 	watchPace = 50 * time.Millisecond
 	// acceptPause follows a failure to accept, such as a lack of descriptors.
 	acceptPause = 100 * time.Millisecond
-	// farewell is how long a client has to read its result once the agent stops.
-	farewell = time.Second
+	// resultTimeout is how long a client has to read its result once the agent stops.
+	resultTimeout = time.Second
 )
 
 // Server answers the commands.
@@ -42,7 +42,7 @@ type Server struct {
 // for the Secrets whose values must not be shown.
 func (r *Root) Listen(a *agent.Agent, objects podenv.Objects) (*Server, error) {
 	s := &Server{path: filepath.Join(r.dir, socketName), agent: a, objects: objects}
-	// With the lock held, a socket can only be a dead agent's.
+	// This process has the lock, so an existing socket was left by an agent that died.
 	if err := os.Remove(s.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (s *Server) Run(ctx context.Context) error {
 			wait.For(ctx, acceptPause)
 		}
 	}
-	_ = os.Remove(s.path) // The next agent would.
+	_ = os.Remove(s.path) // If this fails, the next agent removes it.
 	return nil
 }
 
@@ -91,7 +91,7 @@ func (s *Server) serve(agentCtx context.Context, conn net.Conn) {
 	defer conn.Close()
 	ctx, cancel := context.WithCancel(agentCtx)
 	defer cancel()
-	context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(farewell)) })
+	context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(resultTimeout)) })
 
 	stdin, input := io.Pipe()
 	defer stdin.Close()
@@ -111,7 +111,7 @@ func (s *Server) serve(agentCtx context.Context, conn net.Conn) {
 			outcome.Error = "the agent has stopped"
 		}
 	}
-	_ = session.wire.sendJSON(frameResult, outcome) // Nobody else is to be told.
+	_ = session.wire.sendJSON(frameResult, outcome) // If this fails, the client has gone.
 }
 
 func (s *session) readInput(input *io.PipeWriter) {
@@ -249,8 +249,8 @@ func (s *session) exec(ctx context.Context, pod agent.Pod) (int32, error) {
 	return execer.Exec(ctx, key, argv, streams)
 }
 
-// awaitHangUp finds out by writing that the client has left. Reading cannot, while a
-// command that takes no input holds up the reader.
+// awaitHangUp detects that the client has left by writing to it. Reading cannot detect
+// that, since a command that takes no input blocks the reader.
 func (s *session) awaitHangUp(ctx context.Context) {
 	for s.request.Stdin {
 		if !wait.For(ctx, time.Second) {

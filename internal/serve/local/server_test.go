@@ -25,8 +25,8 @@ import (
 	"github.com/keelet/keelet/internal/serve/local"
 )
 
-// patience bounds each wait. It is only ever used up by a failure.
-const patience = time.Minute
+// waitTimeout bounds each wait. Only a failing test reaches it.
+const waitTimeout = time.Minute
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -41,7 +41,7 @@ func receive[T any](t *testing.T, what string, c <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-c:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatalf("gave up waiting for %s", what)
 	}
 	return value

@@ -22,7 +22,7 @@ type Pod struct {
 	Pod    *v1.Pod        `json:"pod"`
 	Origin podspec.Source `json:"origin"`
 	Why    lifecycle.Why  `json:"why"`
-	// Gone means that its source has dropped it, and it is on its way out.
+	// Gone means that its source has dropped it, and it is being removed.
 	Gone bool `json:"gone,omitzero"`
 }
 

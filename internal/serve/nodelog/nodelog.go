@@ -100,7 +100,7 @@ func (h Handler) open(name string) (*os.File, error) {
 	return nil, refused
 }
 
-// openBelow holds even if a link appears after the path was resolved.
+// openBelow stays within dir even if a link appears after the path was resolved.
 func openBelow(dir, name string) (*os.File, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {

@@ -31,7 +31,7 @@ func (h Handler) serveServices(w http.ResponseWriter, r *http.Request, q query) 
 	for _, name := range q.services {
 		switch {
 		case name == "kubelet" && slices.Contains(known, "keelet.service"):
-			// Tools ask for the node's agent by that name. After a swap both have entries.
+			// Tools ask for the node's agent as "kubelet". After a change of agents both units have entries.
 			units = append(units, name, "keelet")
 		case slices.Contains(known, name+".service") || slices.Contains(known, name):
 			units = append(units, name)
@@ -42,7 +42,7 @@ func (h Handler) serveServices(w http.ResponseWriter, r *http.Request, q query) 
 	if len(units) > 0 {
 		cmd := exec.CommandContext(ctx, journalctl, q.arguments(units)...)
 		cmd.Stdout, cmd.Stderr = w, w
-		// With any exit code, journalctl has explained itself.
+		// If journalctl ran at all, its output says what went wrong.
 		err := cmd.Run()
 		if _, exited := errors.AsType[*exec.ExitError](err); err != nil && (!exited || ctx.Err() != nil) {
 			fmt.Fprintf(w, "\nerror: the journal's output is incomplete: %v\n", errors.Join(ctx.Err(), err))

@@ -27,7 +27,7 @@ const (
 
 // Server answers on ROOT/pods-api/pods-api.sock.
 type Server struct {
-	// RootDir must be locked, so that a socket in it can only be a dead agent's.
+	// RootDir must be locked, so that an existing socket can only be from an agent that died.
 	RootDir string
 	Pods    Pods
 	// Served is told of each call as it ends, with the names of its method and its code.
@@ -72,7 +72,7 @@ func (s Server) count(fullMethod string, err error) {
 	s.Served(path.Base(fullMethod), status.Code(err).String())
 }
 
-// listen opens a socket for its owner alone: specs hold the values of variables.
+// listen opens a socket that only its owner can use, since specs contain the values of variables.
 func listen(socket string) (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(socket), 0o750); err != nil {
 		return nil, err

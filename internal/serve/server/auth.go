@@ -44,7 +44,7 @@ type Reviewer interface {
 
 const (
 	reviewTimeout = 10 * time.Second
-	// cacheSize bounds the memory that strangers' tokens can take.
+	// cacheSize bounds the memory that unauthenticated callers' tokens can take.
 	cacheSize          = 1024
 	groupAuthenticated = "system:authenticated"
 )
@@ -95,7 +95,7 @@ func (g *guard) authenticated(next http.Handler) handlerFunc {
 	}
 }
 
-// identify never takes a request with wrong credentials for an anonymous one.
+// identify returns the caller. Wrong credentials are an error, and never count as anonymous.
 func (g *guard) identify(r *http.Request) (authnv1.UserInfo, error) {
 	var failures []error
 	if g.clientCAs != nil && len(r.TLS.PeerCertificates) > 0 {
@@ -140,7 +140,7 @@ func (g *guard) tokenUser(ctx context.Context, token string) (authnv1.UserInfo, 
 	status, err := reviewed(ctx, g, g.tokens, token, func(ctx context.Context) (authnv1.TokenReviewStatus, time.Duration, error) {
 		status, err := g.Reviewer.ReviewToken(ctx, authnv1.TokenReviewSpec{Token: token})
 		if !status.Authenticated {
-			// A new pod's token can be ahead of the API server's view of that pod.
+			// A new pod's token can arrive before the API server's cache has that pod, so a refusal is kept only briefly.
 			return status, min(g.TokenTTL, g.DenyTTL), err
 		}
 		return status, g.TokenTTL, err

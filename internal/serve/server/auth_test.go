@@ -202,7 +202,7 @@ func TestWrongCredentialsAreNotAnonymous(t *testing.T) {
 	}
 }
 
-func TestAPathCannotBorrowAnotherRoutesLeave(t *testing.T) {
+func TestAPathCannotBorrowAnotherRoutesPermission(t *testing.T) {
 	n, _ := guarded(t, false)
 	for _, path := range []string{"/metrics/../pods", "/metrics/%2e%2e/pods", "/metrics%2f..%2fpods", "//pods"} {
 		if code, _ := n.call(caller{token: "for only get metrics"}, "GET", n.url(path)); code != 403 && code != 404 {

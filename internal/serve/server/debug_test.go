@@ -65,7 +65,7 @@ func TestStatuszAndFlagzAsJSON(t *testing.T) {
 	}
 }
 
-func TestTheReadOnlyPortOnlyTells(t *testing.T) {
+func TestTheReadOnlyPortOnlyDescribes(t *testing.T) {
 	n := serve(t, newHollow(), withDebug, func(c *Config) { c.ReadOnlyAddress, c.Auth = "127.0.0.1:0", Auth{} })
 	for want, requests := range map[int][]string{
 		200: {"GET /pods", "GET /healthz", "GET /stats/summary", "GET /metrics", "GET /metrics/cadvisor", "GET /metrics/resource", "GET /metrics/probes"},

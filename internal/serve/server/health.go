@@ -19,8 +19,8 @@ func (s *Server) healthHandler() http.Handler {
 	return mux
 }
 
-// serveHealth says nothing of the runtime or the API server: a restart of the
-// agent would cure neither.
+// serveHealth does not check the runtime or the API server, since restarting the
+// agent would fix neither.
 func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) error {
 	checks, query := healthChecks(), r.URL.Query()
 	only := r.PathValue("check")

@@ -66,7 +66,7 @@ func (s *Server) serveSession(w http.ResponseWriter, r *http.Request, of subject
 		for left := drainTicks; left > 0 && h.ctx.Err() == nil; {
 			before := h.written.Load()
 			wait.For(h.ctx, s.config.drainTick)
-			// A client's pings are answered for ever, so a few bytes are no progress.
+			// A client's pings are always answered, so a few bytes do not count as progress.
 			if h.writing.Load() == 0 && h.written.Load()-before < 1024 {
 				left--
 			}

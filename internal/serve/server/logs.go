@@ -27,6 +27,7 @@ func (s *Server) serveLogs(w http.ResponseWriter, r *http.Request) error {
 	var stdout, stderr io.Writer = out, out
 	switch stream := query.Get("stream"); stream {
 	case "", v1.LogStreamAll:
+		// Both streams are sent.
 	case v1.LogStreamStdout:
 		stderr = nil
 	case v1.LogStreamStderr:
@@ -53,18 +54,21 @@ func (s *Server) serveLogs(w http.ResponseWriter, r *http.Request) error {
 
 	w.Header().Set("Content-Type", plainText)
 	if opts.Follow {
-		// The client must have its answer even if the container is silent. But the
-		// log may turn out not to exist, which is an error that needs the status line.
+		// The client must get the headers even if the container is silent. But a log that
+		// does not exist needs an error status, so that is checked before they are sent.
 		if err := logger.Logs(r.Context(), key, backend.LogOptions{TailLines: new(int64(0))}, io.Discard, io.Discard); err != nil {
 			return statusError{err, http.StatusBadRequest}
 		}
 		_, _ = out.Write(nil)
 	}
-	switch err := logger.Logs(r.Context(), key, opts, stdout, stderr); {
-	case err == nil:
-	case !out.begun:
+	err = logger.Logs(r.Context(), key, opts, stdout, stderr)
+	if err == nil {
+		return nil
+	}
+	if !out.begun {
 		return statusError{err, http.StatusBadRequest}
-	case !errors.Is(err, backend.ErrAbsent):
+	}
+	if !errors.Is(err, backend.ErrAbsent) {
 		// Only a broken stream tells the client that the log is incomplete.
 		s.config.Log.Debug("a log was cut short", "pod", key.Pod, "container", key.Name, "error", err)
 		panic(http.ErrAbortHandler)

@@ -137,7 +137,7 @@ func (p *podSeries) ImageCollected(reason string) { p.collectedImages.WithLabelV
 
 // Rejected implements [agent.Metrics].
 func (p *podSeries) Rejected(reason string) {
-	// A pod chooses the names of extended resources, and must not choose those of series.
+	// A pod chooses the names of its extended resources, which must not become unbounded label values.
 	if name, lacks := strings.CutPrefix(reason, "OutOf"); lacks && !slices.Contains([]string{"cpu", "memory", "ephemeral-storage", "pods"}, name) {
 		reason = "OutOfExtendedResources"
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/keelet/keelet/internal/base/version"
 )
 
-// diskFiguresTimeout keeps a runtime that hangs from taking away the series that tell of it.
+// diskFiguresTimeout keeps a hung runtime from blocking the scrape, whose other series would show the hang.
 const diskFiguresTimeout = 2 * time.Second
 
 // serveAgentMetrics adds the node's present state to what has been counted.

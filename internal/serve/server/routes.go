@@ -10,12 +10,12 @@ import (
 type route struct {
 	// pattern is as for http.ServeMux.
 	pattern string
-	// subresources of the Node: leave to use any one of them is enough.
+	// subresources are those of the Node. Permission for any one of them is enough.
 	subresources []string
 	handler      handlerFunc
 }
 
-// readOnlyRoutes only tell of the node. The read-only port serves them to anyone.
+// readOnlyRoutes only describe the node. The read-only port serves them to anyone.
 func (s *Server) readOnlyRoutes() []route {
 	var (
 		pods    = []string{"pods", "proxy"}

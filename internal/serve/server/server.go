@@ -152,7 +152,7 @@ func (s *Server) Run(ctx context.Context) error {
 }
 
 func (e *endpoint) serve(ctx context.Context) error {
-	// Each request holds this for reading. http.Server forgets upgraded ones.
+	// Each request read-locks this, since http.Server does not wait for upgraded connections.
 	var requests sync.RWMutex
 	defer func() { requests.Lock() }()
 	ctx, cancel := context.WithCancel(ctx)

@@ -27,7 +27,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(settling{m}) }
 
-// settling outwaits the tests' SPDY clients, which take a second to give up
+// settling waits for the tests' SPDY clients, which take a second to give up
 // reporting that their connection is closed. That is longer than goleak waits.
 type settling struct{ *testing.M }
 

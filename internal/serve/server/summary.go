@@ -98,7 +98,7 @@ func (m summarizer) pod(pod backend.PodStats, nodeFS *backend.FilesystemStats) s
 		}
 		out.VolumeStats = append(out.VolumeStats, entry)
 	}
-	// Part of a count must not pass for the whole.
+	// A partial count is left out, since it would be read as the total.
 	if nodeFS != nil && (pod.OtherFiles == nil || !pod.OtherFiles.Partial) {
 		share := *nodeFS
 		share.Used, share.InodesUsed = 0, 0

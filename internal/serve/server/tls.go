@@ -169,7 +169,7 @@ func selfSign(node, certFile, keyFile string) error {
 	if err := os.MkdirAll(filepath.Dir(certFile), 0o755); err != nil {
 		return err
 	}
-	// The certificate comes last: that it exists means that the pair is whole.
+	// The certificate is written last, so that its presence means that the pair is complete.
 	if err := renameio.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600); err != nil {
 		return err
 	}

@@ -11,9 +11,9 @@ import (
 	"time"
 )
 
-// lastWordsTimeout is how long the last bytes of a client that has left may take
+// finalBytesTimeout is how long the last bytes of a client that has left may take
 // to be passed on.
-const lastWordsTimeout = 500 * time.Millisecond
+const finalBytesTimeout = 500 * time.Millisecond
 
 // upgraded runs a handler that takes over the connection, and ties that to the
 // request's context: when either ends, so does the other. By itself, net/http
@@ -51,8 +51,8 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return tied, bufio.NewReadWriter(bufio.NewReader(tied), bufio.NewWriter(tied)), nil
 }
 
-// readAhead sees the connection end even when its user has stopped reading, as
-// SPDY does after a client's farewell.
+// readAhead notices the end of the connection even when the handler has stopped reading,
+// as SPDY does after a client's GOAWAY.
 func (h hijacker) readAhead(conn io.Reader, chunks chan<- []byte) {
 	defer h.cancel()
 	buffer := make([]byte, 32<<10)
@@ -67,7 +67,7 @@ func (h hijacker) readAhead(conn io.Reader, chunks chan<- []byte) {
 	}
 	close(chunks)
 	select {
-	case <-time.After(lastWordsTimeout):
+	case <-time.After(finalBytesTimeout):
 	case <-h.ctx.Done():
 	}
 }
@@ -83,7 +83,8 @@ type tiedConn struct {
 func (c *tiedConn) Read(p []byte) (int, error) {
 	for len(c.rest) == 0 {
 		var open bool
-		if c.rest, open = <-c.chunks; !open {
+		c.rest, open = <-c.chunks
+		if !open {
 			return 0, io.EOF
 		}
 	}
@@ -101,8 +102,8 @@ func (c *tiedConn) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// Close hides the error of a connection that has ended already. SPDY would keep a
-// goroutine waiting to tell somebody.
+// Close hides the error of a connection that has ended already. Otherwise SPDY would
+// leave a goroutine waiting to report it.
 func (c *tiedConn) Close() error {
 	_ = c.Conn.Close()
 	return nil

@@ -51,7 +51,7 @@ func constructor(ip string, polled bool) nodeutil.NewProviderFunc {
 
 func key(pod *v1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
-// store keeps a pod that nobody modifies, and tells of it.
+// store keeps a pod, which is never modified afterwards, and notifies the node of it.
 func (c *cloud) store(pod *v1.Pod) {
 	c.mu.Lock()
 	c.pods[key(pod)] = pod

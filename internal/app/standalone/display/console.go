@@ -20,11 +20,11 @@ type Terminal struct {
 type style string
 
 const (
-	plain style = ""
-	faint style = "2"
-	bad   style = "31"
-	good  style = "32"
-	doubt style = "33"
+	plain   style = ""
+	faint   style = "2"
+	bad     style = "31"
+	good    style = "32"
+	caution style = "33"
 )
 
 // palette tells containers apart, and leaves red, green and yellow their meaning.
@@ -33,7 +33,7 @@ var palette = []style{"36", "35", "34", "96", "95", "94"}
 // maxLabel is the widest that the column of labels grows.
 const maxLabel = 40
 
-// label names who speaks.
+// label names the source of a line.
 type label struct {
 	text  string
 	style style
@@ -62,8 +62,8 @@ func (c *console) makeRoom(label string) {
 	c.width = max(c.width, min(len(label), maxLabel))
 }
 
-// news prints what keelet has to say of something.
-func (c *console) news(who label, s style, text string) {
+// notice prints one of keelet's own messages.
+func (c *console) notice(who label, s style, text string) {
 	for line := range strings.SplitSeq(strings.TrimSpace(text), "\n") {
 		c.write(c.prefix(who, "*") + c.paint(s, termtext.Line(line)) + "\n")
 	}
@@ -84,7 +84,7 @@ func (c *console) write(lines string) {
 	_, _ = c.out.Write(c.aboveFooter([]byte(lines), c.footer)) // It never fails.
 }
 
-// writeOutput prints lines of containers, which a slow reader loses before any news.
+// writeOutput prints lines of containers. If the reader is slow, they are dropped before any notice is.
 func (c *console) writeOutput(lines []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

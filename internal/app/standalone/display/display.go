@@ -1,4 +1,4 @@
-// Package display shows the pods of `keelet run` as they live: their changes of
+// Package display shows the pods of `keelet run` as they run: their changes of
 // state, their output, and the images being pulled. Only Close waits for the output.
 package display
 
@@ -47,7 +47,7 @@ type Display struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
-	own     lane
+	own     taskQueue
 
 	mu      sync.Mutex
 	pods    map[types.UID]*podView
@@ -75,7 +75,7 @@ func (d *Display) Close() {
 	d.cancel()
 	d.mu.Lock()
 	for _, view := range d.pods {
-		view.lane.do(view.endPulls)
+		view.queue.do(view.endPulls)
 	}
 	d.mu.Unlock()
 	d.running.Wait()
@@ -94,12 +94,12 @@ func (d *Display) Broken() <-chan struct{} { return d.console.out.Broken() }
 
 // Sayf prints a line of keelet's own.
 func (d *Display) Sayf(format string, args ...any) {
-	d.own.do(func() { d.console.news(label{"keelet", faint}, plain, fmt.Sprintf(format, args...)) })
+	d.own.do(func() { d.console.notice(label{"keelet", faint}, plain, fmt.Sprintf(format, args...)) })
 }
 
 // Problems prints findings about the manifests.
 func (d *Display) Problems(problems manifest.Problems) {
-	styles := map[manifest.Severity]style{manifest.Error: bad, manifest.Warning: doubt, manifest.Note: faint}
+	styles := map[manifest.Severity]style{manifest.Error: bad, manifest.Warning: caution, manifest.Note: faint}
 	d.own.do(func() {
 		for _, p := range problems {
 			d.console.line(styles[p.Severity], p.String())
@@ -130,18 +130,18 @@ func (d *Display) Expect(pods []*v1.Pod) {
 // Status shows how a pod's status has changed.
 func (d *Display) Status(pod *v1.Pod, status *v1.PodStatus) {
 	view := d.view(pod)
-	// The agent is asked now: it may have forgotten the run when the lane gets to it.
+	// The agent is asked now, since it may have forgotten the run by the time that the task runs.
 	var exits []lifecycle.Exit
 	if slices.ContainsFunc(containerStatuses(status), func(s v1.ContainerStatus) bool { return hidesAnExit(s) || mayNotHaveRun(s) }) {
 		exits = d.config.Exits(pod)
 	}
-	view.lane.do(func() { view.show(status, exits) })
+	view.queue.do(func() { view.show(status, exits) })
 }
 
 // Pod shows an event, if it says something that the status does not.
 func (d *Display) Pod(pod *v1.Pod, fieldPath, eventType, reason, message string) {
 	view := d.view(pod)
-	view.lane.do(func() { view.event(fieldPath, eventType, reason, message) })
+	view.queue.do(func() { view.event(fieldPath, eventType, reason, message) })
 }
 
 // Forget lets go of a pod that has gone.
@@ -149,7 +149,7 @@ func (d *Display) Forget(uid types.UID) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if view := d.pods[uid]; view != nil {
-		view.lane.do(view.endPulls)
+		view.queue.do(view.endPulls)
 		delete(d.pods, uid)
 	}
 }
@@ -157,7 +157,7 @@ func (d *Display) Forget(uid types.UID) {
 // AfterOutput calls then once the logs of a pod's exited containers have been read.
 func (d *Display) AfterOutput(pod *v1.Pod, then func()) {
 	view := d.view(pod)
-	view.lane.do(func() {
+	view.queue.do(func() {
 		view.awaitOutput()
 		then()
 	})
@@ -170,7 +170,7 @@ func (d *Display) CaughtUp() <-chan struct{} {
 	d.mu.Lock()
 	for _, view := range d.pods {
 		pending.Add(1)
-		view.lane.do(func() {
+		view.queue.do(func() {
 			view.awaitOutput()
 			pending.Done()
 		})
@@ -191,7 +191,7 @@ func (d *Display) view(pod *v1.Pod) *podView {
 		return view
 	}
 	view := &podView{display: d, pod: pod, label: label{text: d.Name(pod), style: "1"}, containers: map[string]*containerView{}}
-	view.lane.running = &d.running
+	view.queue.running = &d.running
 	for _, c := range manifest.Containers(&pod.Spec) {
 		name := view.label.text + "/" + c.Name
 		if d.colours[name] == plain {
@@ -199,10 +199,10 @@ func (d *Display) view(pod *v1.Pod) *podView {
 		}
 		view.containers[c.Name] = &containerView{spec: c, label: label{name, d.colours[name]}, started: -1, ended: -1}
 	}
-	// What was said before the pod came is printed before it.
+	// The messages from before the pod arrived are printed before its own.
 	said := make(chan struct{})
 	d.own.do(func() { close(said) })
-	view.lane.do(func() { <-said })
+	view.queue.do(func() { <-said })
 	d.pods[pod.UID] = view
 	return view
 }

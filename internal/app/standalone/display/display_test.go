@@ -102,7 +102,7 @@ p/app  * exited with code 4
 	})
 }
 
-func TestAnAdoptedContainersOldExitIsNotNews(t *testing.T) {
+func TestAnAdoptedContainersOldExitIsNotShown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		d, pod := open(&out, display.Terminal{})

@@ -2,32 +2,34 @@ package display
 
 import "sync"
 
-// lane runs tasks in order, without holding up whoever adds them.
-type lane struct {
+// taskQueue runs tasks in order, without blocking whoever adds them.
+type taskQueue struct {
 	running *sync.WaitGroup
 
 	mu    sync.Mutex
 	tasks []func()
 }
 
-func (l *lane) do(task func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.tasks = append(l.tasks, task); len(l.tasks) == 1 {
-		l.running.Go(func() {
-			for next := task; next != nil; next = l.advance() {
+func (q *taskQueue) do(task func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.tasks = append(q.tasks, task)
+	if len(q.tasks) == 1 {
+		q.running.Go(func() {
+			for next := task; next != nil; next = q.advance() {
 				next()
 			}
 		})
 	}
 }
 
-func (l *lane) advance() func() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.tasks = l.tasks[1:]; len(l.tasks) == 0 {
-		l.tasks = nil
+func (q *taskQueue) advance() func() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.tasks = q.tasks[1:]
+	if len(q.tasks) == 0 {
+		q.tasks = nil
 		return nil
 	}
-	return l.tasks[0]
+	return q.tasks[0]
 }

@@ -48,12 +48,13 @@ func (v *podView) follow(c *containerView, adopted bool) *follower {
 		err := logger.Logs(d.ctx, key, options, stdout, stderr)
 		stdout.close()
 		stderr.close()
-		switch {
-		case err == nil, d.ctx.Err() != nil:
-		case backend.ClassOf(err) == backend.ErrAbsent:
-			v.say(c.label, doubt, "its output cannot be shown, because its log has gone")
-		default:
-			v.say(c.label, doubt, "its output cannot be shown: %v", err)
+		if err == nil || d.ctx.Err() != nil {
+			return
+		}
+		if backend.ClassOf(err) == backend.ErrAbsent {
+			v.say(c.label, caution, "its output cannot be shown, because its log has gone")
+		} else {
+			v.say(c.label, caution, "its output cannot be shown: %v", err)
 		}
 	})
 	return f
@@ -113,7 +114,7 @@ func (s *stream) close() {
 
 func (s *stream) Lost(lines int64) {
 	s.close()
-	s.console.news(s.label, doubt, termtext.Gap(lines))
+	s.console.notice(s.label, caution, termtext.Gap(lines))
 }
 
 type lineCounter int

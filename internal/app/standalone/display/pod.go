@@ -15,8 +15,7 @@ import (
 	"github.com/keelet/keelet/internal/manifest"
 )
 
-// outputLag is how long the news of an exit waits for a container's output that has
-// stopped coming.
+// outputLag is how long the notice of an exit waits for more of the container's output.
 const outputLag = time.Second
 
 // The reasons of exits whose code was made up by the agent or the runtime.
@@ -26,10 +25,10 @@ const (
 	reasonLost       = "Unknown"
 )
 
-// podView is what has been shown of one pod. Only its lane touches it.
+// podView is what has been shown of one pod. Only the tasks of its queue touch it.
 type podView struct {
 	display    *Display
-	lane       lane
+	queue      taskQueue
 	pod        *v1.Pod
 	label      label
 	containers map[string]*containerView
@@ -38,7 +37,7 @@ type podView struct {
 	address  string
 	ready    bool
 	finished bool
-	troubles troubles
+	problems problems
 }
 
 type containerView struct {
@@ -54,7 +53,7 @@ type containerView struct {
 }
 
 func (v *podView) say(who label, s style, format string, args ...any) {
-	v.display.console.news(who, s, fmt.Sprintf(format, args...))
+	v.display.console.notice(who, s, fmt.Sprintf(format, args...))
 }
 
 func containerStatuses(status *v1.PodStatus) []v1.ContainerStatus {
@@ -96,6 +95,7 @@ func (v *podView) show(status *v1.PodStatus, exits []lifecycle.Exit) {
 	ready := slices.ContainsFunc(status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
 	switch {
 	case v.finished:
+		// Nothing more is said of the pod as a whole.
 	case status.Phase == v1.PodSucceeded:
 		v.finished = true
 		v.say(v.label, good, "Succeeded")
@@ -103,10 +103,10 @@ func (v *podView) show(status *v1.PodStatus, exits []lifecycle.Exit) {
 		v.finished = true
 		v.say(v.label, bad, "%s", join("Failed", status.Reason, status.Message))
 	case ready && !v.ready:
-		v.troubles.forget("")
+		v.problems.forget("")
 		v.say(v.label, good, "Ready")
 	case !ready && v.ready && slices.ContainsFunc(status.ContainerStatuses, func(c v1.ContainerStatus) bool { return c.State.Terminated == nil }):
-		v.say(v.label, doubt, "not Ready")
+		v.say(v.label, caution, "not Ready")
 	case status.Message != "":
 		v.warn(nil, "", status.Message)
 	}
@@ -178,7 +178,7 @@ func (v *podView) neverStarted(c *containerView) {
 // showRun shows what is new of one run. Its exit is nil while it runs.
 func (v *podView) showRun(c *containerView, attempt int32, exit *v1.ContainerStateTerminated, adopted bool) {
 	if attempt > c.started {
-		// An earlier exit would now be out of order. For an adopted run it is old news.
+		// An earlier exit would now be out of order. That of an adopted run was shown by an earlier agent.
 		c.started, c.ended, c.output = attempt, attempt-1, nil
 		if exit == nil || exit.Reason != reasonStartError {
 			v.started(c, adopted)
@@ -191,7 +191,7 @@ func (v *podView) showRun(c *containerView, attempt int32, exit *v1.ContainerSta
 }
 
 func (v *podView) started(c *containerView, adopted bool) {
-	v.troubles.forget(c.spec.Name)
+	v.problems.forget(c.spec.Name)
 	switch {
 	case adopted:
 		v.say(c.label, faint, "adopted")
@@ -232,14 +232,14 @@ func (v *podView) awaitOutput() {
 	}
 }
 
-// warn says a trouble of a container, or of the pod if that is nil, once.
+// warn shows a problem of a container, or of the pod if that is nil, once.
 func (v *podView) warn(c *containerView, reason, message string) {
 	who, container := v.label, ""
 	if c != nil {
 		who, container = c.label, c.spec.Name
 	}
-	if isNew := v.troubles.add(container, message); isNew {
-		v.say(who, doubt, "%s", join(reason, message))
+	if isNew := v.problems.add(container, message); isNew {
+		v.say(who, caution, "%s", join(reason, message))
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 const (
 	redrawEvery = 100 * time.Millisecond
-	// reportEvery is the pace where lines cannot be redrawn.
+	// reportEvery is the period of progress lines where they cannot be redrawn.
 	reportEvery = 5 * time.Second
 )
 
@@ -36,7 +36,8 @@ func (p *pulls) begin(image string) *pull {
 	started := &pull{image, time.Now()}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.active = append(p.active, started); len(p.active) == 1 {
+	p.active = append(p.active, started)
+	if len(p.active) == 1 {
 		idle := make(chan struct{})
 		p.idle = idle
 		p.running.Go(func() { p.animate(idle) })
@@ -47,7 +48,8 @@ func (p *pulls) begin(image string) *pull {
 func (p *pulls) end(ended *pull) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.active = slices.DeleteFunc(p.active, func(other *pull) bool { return other == ended }); len(p.active) == 0 {
+	p.active = slices.DeleteFunc(p.active, func(other *pull) bool { return other == ended })
+	if len(p.active) == 0 {
 		close(p.idle)
 	}
 }
@@ -66,12 +68,14 @@ func (p *pulls) animate(idle <-chan struct{}) {
 			return
 		case <-ticker.C:
 		}
-		switch progress := p.describe(); {
-		case progress == "":
-		case redraw:
+		progress := p.describe()
+		if progress == "" {
+			continue
+		}
+		if redraw {
 			p.console.setFooter(fmt.Sprintf("%c pulling %s", spinner[frame%len(spinner)], progress))
-		default:
-			p.console.news(label{"keelet", faint}, faint, "still pulling "+progress)
+		} else {
+			p.console.notice(label{"keelet", faint}, faint, "still pulling "+progress)
 		}
 	}
 }

@@ -6,39 +6,39 @@ import (
 	"strings"
 )
 
-// maxTroubles bounds what is remembered of one pod.
-const maxTroubles = 100
+// maxProblems bounds what is remembered of one pod.
+const maxProblems = 100
 
 // incidental matches what differs between two tries that failed for one cause: IDs,
 // clock times, fine durations, local ports and temporary names.
 var incidental = regexp.MustCompile(`\d\d:\d\d:\d\d[.\d]*|\d+\.\d+[nµm]?s\b|[0-9a-f]{12,}|:\d+->|\d{6,}`)
 
-// troubles holds the causes that have been shown for one pod.
-type troubles []trouble
+// problems holds the causes that have been shown for one pod.
+type problems []problem
 
-type trouble struct {
-	// container is empty for a trouble of the whole pod.
+type problem struct {
+	// container is empty for a problem of the whole pod.
 	container, cause string
 }
 
 // add reports whether a cause is new. An event, a status and a back-off give one cause
 // with different words in front.
-func (ts *troubles) add(container, message string) bool {
+func (ps *problems) add(container, message string) bool {
 	message = strings.TrimSpace(message)
-	added := trouble{container, incidental.ReplaceAllString(message, "#")}
-	if slices.ContainsFunc(*ts, added.repeats) {
+	added := problem{container, incidental.ReplaceAllString(message, "#")}
+	if slices.ContainsFunc(*ps, added.repeats) {
 		return false
 	}
-	*ts = append((*ts)[max(0, len(*ts)+1-maxTroubles):], added)
+	*ps = append((*ps)[max(0, len(*ps)+1-maxProblems):], added)
 	return true
 }
 
-func (t trouble) repeats(earlier trouble) bool {
-	related := t.container == earlier.container || t.container == "" || earlier.container == ""
-	return related && (strings.HasSuffix(t.cause, earlier.cause) || strings.HasSuffix(earlier.cause, t.cause))
+func (p problem) repeats(earlier problem) bool {
+	related := p.container == earlier.container || p.container == "" || earlier.container == ""
+	return related && (strings.HasSuffix(p.cause, earlier.cause) || strings.HasSuffix(earlier.cause, p.cause))
 }
 
-// forget lets the troubles of a container, or of the pod, be shown again.
-func (ts *troubles) forget(container string) {
-	*ts = slices.DeleteFunc(*ts, func(t trouble) bool { return t.container == container })
+// forget lets the problems of a container, or of the pod, be shown again.
+func (ps *problems) forget(container string) {
+	*ps = slices.DeleteFunc(*ps, func(p problem) bool { return p.container == container })
 }

@@ -44,7 +44,9 @@ func (r *ring) push(lines []byte) bool {
 	if offset < 0 || r.failed {
 		return false
 	}
-	if r.failed = r.writeAt(lines, offset) != nil; !r.failed {
+	err := r.writeAt(lines, offset)
+	r.failed = err != nil
+	if !r.failed {
 		r.chunks = append(r.chunks, chunk{offset, len(lines), countLines(lines)})
 	}
 	return !r.failed

@@ -115,7 +115,8 @@ func (s *Spool) next(written int) []byte {
 	}
 	s.reportDropped()
 	lines := s.memory
-	if s.memory = nil; len(lines) > 0 {
+	s.memory = nil
+	if len(lines) > 0 {
 		return lines
 	}
 	close(s.flushed)
