@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/base/backoff"
 )
 
 // key identifies an API pod by its UID, and a mirror by its name, since a static pod
@@ -58,9 +61,10 @@ type slot struct {
 	history
 
 	// busy is set while a request is in flight.
-	busy     bool
-	failures int
-	retryAt  Time
+	busy bool
+	// retryDelay is the back-off after the last failure, and retryAt its end.
+	retryDelay time.Duration
+	retryAt    Time
 	// refused is set if the server refused the last write, and reduced if that
 	// write had only the essentials of a status.
 	refused, reduced bool
@@ -126,7 +130,7 @@ func (s *slot) drop(uid types.UID) {
 	}
 }
 
-func (s *slot) retryNow() { s.failures, s.retryAt = 0, 0 }
+func (s *slot) retryNow() { s.retryDelay, s.retryAt = 0, 0 }
 
 func (s *slot) finish(now Time, op Op, outcome Outcome, answer *v1.Pod) {
 	s.busy = false
@@ -162,8 +166,8 @@ func (s *slot) finish(now Time, op Op, outcome Outcome, answer *v1.Pod) {
 	if outcome == Refused {
 		limit = maxRefusedRetry
 	}
-	s.retryAt = now + min(firstRetry<<min(s.failures, 16), limit)
-	s.failures++
+	s.retryDelay = backoff.Next(s.retryDelay, firstRetry, limit)
+	s.retryAt = now + s.retryDelay
 }
 
 // finishWrite takes the outcome of a status write, and reports whether the next
@@ -186,7 +190,7 @@ func (s *slot) finishWrite(op WriteStatus, outcome Outcome, answer *v1.Pod) bool
 		// If the newer copy has not come yet, the watch will bring it.
 		return s.stored.ResourceVersion != op.Base.ResourceVersion
 	case Refused, Failed:
-		return false
+		// The caller backs off.
 	}
 	return false
 }
