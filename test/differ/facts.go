@@ -109,6 +109,13 @@ func compare(kubelet, keelet facts) (differences []difference) {
 	return differences
 }
 
+// common returns those differences whose paths are also among the others.
+func common(differences, others []difference) []difference {
+	return slices.DeleteFunc(differences, func(d difference) bool {
+		return !slices.ContainsFunc(others, func(other difference) bool { return other.path == d.path })
+	})
+}
+
 // signed returns the path after "+" if only keelet has the fact, "-" if only the kubelet has, and else "~".
 func (d difference) signed() string {
 	switch {

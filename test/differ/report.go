@@ -23,6 +23,7 @@ type example struct {
 // printRound prints a round's findings as soon as it has ended, each kind once in a run.
 func (d *differ) printRound(w io.Writer, round int, o outcome) {
 	fmt.Fprintf(w, "round %d: %d pods, %d differences\n", round, len(o.phases), len(o.findings))
+	explained := map[int]bool{}
 	for _, f := range o.findings {
 		if !d.showAll && slices.ContainsFunc(d.examples, func(e *example) bool { return e.kind() == f.kind() }) {
 			continue
@@ -33,6 +34,15 @@ func (d *differ) printRound(w io.Writer, round int, o outcome) {
 			where = fmt.Sprintf("round %d, pod %d %q", round, f.subject, traitNames(o.input.pods[f.subject]))
 		}
 		fmt.Fprintf(w, "%s\n    in %s\n", f.difference, where)
+		if explained[f.subject] {
+			continue
+		}
+		explained[f.subject] = true
+		for i, agent := range d.agents {
+			for _, warning := range o.warnings[i][f.subject] {
+				fmt.Fprintf(w, "    %s warned: %.400q\n", agent, warning)
+			}
+		}
 	}
 }
 

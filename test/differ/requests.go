@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -36,6 +37,9 @@ func recordRequests(proxy *lab.Proxy) *requests {
 	})
 	observe(r, proxy, func(request *cri.CreateContainerRequest, response *cri.CreateContainerResponse) {
 		r.containers[response.ContainerId] = request
+		if response.ContainerId != "" {
+			createLog(request)
+		}
 		// How many further runs a failing container has had depends on timing.
 		if run := request.Config.Metadata; run.Attempt < 2 {
 			r.keep(request.SandboxConfig.Metadata.Name, fmt.Sprintf("cri.container[%s/%d]", run.Name, run.Attempt), request.Config)
@@ -53,6 +57,16 @@ func recordRequests(proxy *lab.Proxy) *requests {
 		r.keepOfContainer(request.ContainerId, "cri.exec["+strings.Join(request.Cmd, " ")+"]", &cri.ExecSyncRequest{Cmd: request.Cmd})
 	})
 	return r
+}
+
+// createLog makes a container's log before the runtime does. The lab's nodes share /var/log/containers,
+// where each kubelet removes any link to a missing file, and keelet makes its link before the start.
+func createLog(request *cri.CreateContainerRequest) {
+	path := filepath.Join(request.SandboxConfig.LogDirectory, request.Config.LogPath)
+	// If this fails, so does the runtime's own attempt, and the comparison shows that.
+	if log, err := os.OpenFile(path, os.O_CREATE, 0o640); err == nil {
+		log.Close()
+	}
 }
 
 // observe calls record with the lock held, once the runtime has answered. After a failure the response is empty.
@@ -112,6 +126,10 @@ func addContainerLists(f facts, path string, config *cri.ContainerConfig) *cri.C
 	for _, mount := range rest.Mounts {
 		// The runtime cleans it in any case.
 		mount.ContainerPath = filepath.Clean(mount.ContainerPath)
+		if mount.Image == nil {
+			// In a pod that has an image volume the kubelet sets this on other mounts too, where it means nothing.
+			mount.ImageSubPath = ""
+		}
 	}
 	if security := rest.GetLinux().GetSecurityContext(); security != nil {
 		f[path+".maskedPaths"] = strings.Join(slices.Sorted(slices.Values(security.MaskedPaths)), " ")

@@ -15,6 +15,11 @@ import (
 // ofNode is the subject of a finding that is about no pod.
 const ofNode = -1
 
+const (
+	longestPause    = 3 * time.Second
+	confirmingLooks = 4
+)
+
 // finding is a difference that has no excuse.
 type finding struct {
 	difference
@@ -29,6 +34,8 @@ type outcome struct {
 	findings []finding
 	// phases has the last phase under the kubelet of each pod that was compared.
 	phases map[int]v1.PodPhase
+	// warnings has each agent's last warning events about each pod, which often explain a finding.
+	warnings [2]map[int][]string
 }
 
 // round gives one input to both agents.
@@ -47,7 +54,7 @@ type observation map[int]facts
 type observer func(side int, subjects []int, last bool) (observation, error)
 
 func (d *differ) play(ctx context.Context, in input) (_ outcome, err error) {
-	r := &round{differ: d, outcome: outcome{input: in, phases: map[int]v1.PodPhase{}}}
+	r := &round{differ: d, outcome: outcome{input: in, phases: map[int]v1.PodPhase{}, warnings: [2]map[int][]string{{}, {}}}}
 	defer func() {
 		err = errors.Join(err, r.onBoth(func(i int) error {
 			if r.sides[i] == nil {
@@ -139,31 +146,62 @@ func (r *round) stage(ctx context.Context, wants func(*podDraft) bool, act func(
 // time, so a disagreement is a finding only once it has outlasted the patience.
 func (r *round) settle(subjects []int, observe observer) error {
 	deadline := time.Now().Add(r.patience)
-	for pause := 500 * time.Millisecond; len(subjects) > 0; pause = min(pause*5/4, 3*time.Second) {
+	for pause := 500 * time.Millisecond; len(subjects) > 0; pause = min(pause*5/4, longestPause) {
+		if time.Now().After(deadline) {
+			return r.confirm(subjects, observe)
+		}
 		time.Sleep(pause)
-		last := time.Now().After(deadline)
-		var seen [2]observation
-		if err := r.onBoth(func(i int) (err error) {
-			seen[i], err = observe(i, subjects, last)
-			return err
-		}); err != nil {
+		differences, err := r.differences(subjects, observe, false)
+		if err != nil {
 			return err
 		}
 		subjects = slices.DeleteFunc(subjects, func(subject int) bool {
-			kubelet, keelet := seen[0][subject], seen[1][subject]
-			if kubelet == nil || keelet == nil {
-				return false
-			}
-			differences := r.excuses.unexcused(compare(kubelet, keelet))
-			if last {
-				for _, d := range causes(differences) {
-					r.findings = append(r.findings, finding{d, subject})
-				}
-			}
-			return last || len(differences) == 0
+			found, compared := differences[subject]
+			return compared && len(found) == 0
 		})
 	}
 	return nil
+}
+
+// confirm makes a finding of each difference that several looks in a row all show. One
+// look may catch a failing container during a run, which is then over under the other agent.
+func (r *round) confirm(subjects []int, observe observer) error {
+	lasting, err := r.differences(subjects, observe, true)
+	for look := 1; look < confirmingLooks && err == nil; look++ {
+		time.Sleep(longestPause)
+		var again map[int][]difference
+		again, err = r.differences(subjects, observe, true)
+		for subject, differences := range again {
+			lasting[subject] = common(differences, lasting[subject])
+		}
+	}
+	if err != nil {
+		return err
+	}
+	for _, subject := range subjects {
+		for _, d := range causes(lasting[subject]) {
+			r.findings = append(r.findings, finding{d, subject})
+		}
+	}
+	return nil
+}
+
+// differences looks once, and returns what has no excuse. It leaves out a subject that is not at rest on both sides.
+func (r *round) differences(subjects []int, observe observer, last bool) (map[int][]difference, error) {
+	var seen [2]observation
+	if err := r.onBoth(func(i int) (err error) {
+		seen[i], err = observe(i, subjects, last)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	bySubject := map[int][]difference{}
+	for _, subject := range subjects {
+		if kubelet, keelet := seen[0][subject], seen[1][subject]; kubelet != nil && keelet != nil {
+			bySubject[subject] = r.excuses.unexcused(compare(kubelet, keelet))
+		}
+	}
+	return bySubject, nil
 }
 
 // causes returns the differences of a pod's or a node's state alone, if there are any. A container that
@@ -231,10 +269,20 @@ func (r *round) podObserver(ctx context.Context, deleted bool) observer {
 			if seen[index], err = s.observePod(ctx, p, now); err != nil {
 				return nil, err
 			}
+			r.warnings[i][index] = warnings(now.events[p.name()])
 			if i == 0 && pod != nil {
 				r.phases[index] = pod.Status.Phase
 			}
 		}
 		return seen, nil
 	}
+}
+
+func warnings(events []v1.Event) (lines []string) {
+	for _, event := range events {
+		if event.Type == v1.EventTypeWarning {
+			lines = append(lines, event.Reason+": "+event.Message)
+		}
+	}
+	return lines
 }
