@@ -108,6 +108,12 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 	case pod == nil:
 		// Its other events have been compared already.
 		maps.DeleteFunc(f, func(path, _ string) bool { return !ofDeletion.MatchString(path) })
+		for _, c := range p.containers() {
+			if !isIdle(c) {
+				// Whether a container that keeps exiting is there to be stopped depends on timing.
+				delete(f, "event["+c.Name+"].Killing")
+			}
+		}
 		return f, nil
 	}
 	uid := string(pod.UID)

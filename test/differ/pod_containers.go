@@ -61,7 +61,7 @@ func containerTraits() []trait[*podDraft] {
 		{"probes", 15, probes},
 		{"hooks", 10, func(p *podDraft, d dice) {
 			handlers := []v1.LifecycleHandler{
-				{Exec: &v1.ExecAction{Command: shell("true $(A)")}}, {Sleep: &v1.SleepAction{Seconds: 0}}, {Sleep: &v1.SleepAction{Seconds: 1}},
+				{Exec: &v1.ExecAction{Command: succeeds()}}, {Sleep: &v1.SleepAction{Seconds: 0}}, {Sleep: &v1.SleepAction{Seconds: 1}},
 			}
 			if c := p.anyIdle(d); isIdle(c) {
 				c.Lifecycle = &v1.Lifecycle{PostStart: optional(d, handlers...), PreStop: optional(d, handlers...)}
@@ -69,6 +69,9 @@ func containerTraits() []trait[*podDraft] {
 		}},
 	}
 }
+
+// succeeds is a command that does so whatever its variable expands to.
+func succeeds() []string { return append(shell("true"), "$(A)") }
 
 // exit makes the first container end by itself.
 func exit(p *podDraft, d dice) {
@@ -122,7 +125,7 @@ func probes(p *podDraft, d dice) {
 	probe := func(handler v1.ProbeHandler) v1.Probe {
 		return v1.Probe{ProbeHandler: handler, PeriodSeconds: 3, TimeoutSeconds: 60}
 	}
-	passes := probe(v1.ProbeHandler{Exec: &v1.ExecAction{Command: shell("true $(A)")}})
+	passes := probe(v1.ProbeHandler{Exec: &v1.ExecAction{Command: succeeds()}})
 	// Nothing listens on this port, in a pod or on the node.
 	closed := intstr.FromInt32(9)
 	c.StartupProbe, c.LivenessProbe = optional(d, passes), optional(d, passes)
