@@ -1,10 +1,13 @@
 // A module of its own, so that only its users take virtual-kubelet's dependencies.
+//
+// It imports internal packages of github.com/keelet/keelet, so it needs that module at its own
+// commit, which a go.mod cannot name. It therefore names no version: `go get` adds the latest,
+// and in a checkout go.work supplies it. Use `make tidy` in place of `go mod tidy`.
 module github.com/keelet/keelet/provider
 
 go 1.26.0
 
 require (
-	github.com/keelet/keelet v0.0.0
 	github.com/prometheus/client_model v0.6.3
 	github.com/virtual-kubelet/virtual-kubelet v1.14.1
 	k8s.io/api v0.37.2
@@ -12,6 +15,8 @@ require (
 	k8s.io/client-go v0.37.2
 	k8s.io/kubelet v0.37.2
 )
+
+require go.yaml.in/yaml/v4 v4.0.0 // indirect
 
 require (
 	cel.dev/expr v0.25.2 // indirect
@@ -123,5 +128,3 @@ require (
 	sigs.k8s.io/structured-merge-diff/v6 v6.4.2 // indirect
 	sigs.k8s.io/yaml v1.6.0 // indirect
 )
-
-replace github.com/keelet/keelet => ../
