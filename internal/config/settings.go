@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -82,12 +83,13 @@ func (s *setting) keepsZero() bool { return s.tag.Get("zero") == "kept" }
 
 // isUnset reports whether the default applies. False, [] and {} are always values.
 func (s *setting) isUnset() bool {
-	switch s.value.Kind() {
-	case reflect.Bool, reflect.Map, reflect.Slice:
-		return s.raw == nil
-	default:
-		return s.raw == nil || s.value.IsZero() && !s.unreadable && !s.keepsZero()
+	if s.raw == nil {
+		return true
 	}
+	if kind := s.value.Kind(); kind == reflect.Bool || kind == reflect.Map || kind == reflect.Slice {
+		return false
+	}
+	return s.value.IsZero() && !s.unreadable && !s.keepsZero()
 }
 
 func (s *setting) isEmptyCollection() bool {
@@ -172,22 +174,15 @@ func describe(t reflect.Type) string {
 	case reflect.TypeFor[v1.Taint]():
 		return "a taint with a key, a value and an effect"
 	}
-	switch t.Kind() {
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Int32:
-		return "a whole number (32 bits)"
-	case reflect.Int64:
-		return "a whole number"
-	case reflect.Float64:
-		return "a number"
-	case reflect.Map:
-		return "a map"
-	case reflect.Slice:
-		return "a list"
-	default:
-		return "a string"
+	byKind := map[reflect.Kind]string{
+		reflect.Bool:    "true or false",
+		reflect.Int32:   "a whole number (32 bits)",
+		reflect.Int64:   "a whole number",
+		reflect.Float64: "a number",
+		reflect.Map:     "a map",
+		reflect.Slice:   "a list",
 	}
+	return cmp.Or(byKind[t.Kind()], "a string")
 }
 
 func abridge(raw json.RawMessage) string {

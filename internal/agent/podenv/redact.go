@@ -195,7 +195,7 @@ func (p *Pod) secretVariables(ctx context.Context, c *v1.Container, env []backen
 					public[variable.Name] = variable.Value
 				}
 			}
-		default:
+		case TrustBundles: // envFrom cannot name one.
 		}
 	}
 	for _, variable := range env {
