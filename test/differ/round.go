@@ -224,7 +224,7 @@ func (r *round) nodeObserver(ctx context.Context) observer {
 		case !own.Running() && !other.Running():
 			return observation{ofNode: facts{}}, nil
 		case !own.Running():
-			return observation{ofNode: facts{"refusal[" + strings.TrimSpace(own.Tail(1)) + "]": "true"}}, nil
+			return observation{ofNode: facts{"refusal[" + refusal(own.Output()) + "]": "true"}}, nil
 		}
 		f, ready, err := r.sides[i].observeNode(ctx)
 		if !ready && !last {
@@ -235,6 +235,15 @@ func (r *round) nodeObserver(ctx context.Context) observer {
 		}
 		return observation{ofNode: f}, err
 	}
+}
+
+// refusal returns the line of an agent's output that says why it has exited.
+func refusal(output string) string {
+	lines := strings.Split(strings.TrimSpace(output), "\n")
+	if i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "panic: ") }); i >= 0 {
+		return lines[i]
+	}
+	return lines[len(lines)-1]
 }
 
 func (r *round) metricsObserver(ctx context.Context) observer {
