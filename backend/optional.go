@@ -17,7 +17,7 @@ type Watcher interface {
 	Watch(ctx context.Context, subscribed func(), changed func(Change)) error
 }
 
-// Change is news of one pod.
+// Change is an event about one pod.
 type Change struct {
 	// Pod holds some of the pod's objects, each in full detail. What it omits
 	// may still exist.
@@ -91,7 +91,7 @@ type CommandResult struct {
 // Prober is optional. It is for backends whose pods the agent cannot reach over
 // the network. It replaces the agent's own probes and hooks.
 type Prober interface {
-	// Probe runs a probe once. An error means that there is no verdict.
+	// Probe runs a probe once. An error means that the probe neither passed nor failed.
 	Probe(ctx context.Context, key ContainerKey, kind ProbeKind, probe *v1.Probe) (ProbeResult, error)
 	// Hook runs an exec or HTTP lifecycle hook.
 	Hook(ctx context.Context, key ContainerKey, kind HookKind, hook *v1.LifecycleHandler) error
@@ -116,10 +116,10 @@ const (
 	Readiness ProbeKind = "Readiness"
 )
 
-// ProbeResult is the verdict of one try.
+// ProbeResult is the result of one try.
 type ProbeResult struct {
 	Passed bool
-	// Warning marks a pass that the user should hear about.
+	// Warning marks a pass that the user should be told of.
 	Warning bool
 	Output  string
 	// Stalled is as in [CommandResult]. A failure while the runtime was stalled for half

@@ -175,8 +175,8 @@ func (b broken) Exec(ctx context.Context, key backend.ContainerKey, argv []strin
 	return b.simulated.Exec(ctx, key, argv, streams)
 }
 
-// deaf returns a context that ends only well after the case's patience.
-func deaf(ctx context.Context) (context.Context, context.CancelFunc) {
+// uncancelled returns a context that ends only well after the case's timeout.
+func uncancelled(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), time.Hour)
 }
 
@@ -190,7 +190,7 @@ func (b broken) Attach(ctx context.Context, key backend.ContainerKey, streams ba
 		defer func() { <-ctx.Done() }()
 	case "stays attached when cancelled":
 		var cancel context.CancelFunc
-		ctx, cancel = deaf(ctx)
+		ctx, cancel = uncancelled(ctx)
 		defer cancel()
 	}
 	return b.simulated.Attach(ctx, key, streams)
@@ -204,7 +204,7 @@ func (b broken) PortForward(ctx context.Context, key backend.SandboxKey, port in
 		conn = textOnly{conn}
 	case "forwards on when cancelled":
 		var cancel context.CancelFunc
-		ctx, cancel = deaf(ctx)
+		ctx, cancel = uncancelled(ctx)
 		defer cancel()
 	}
 	err := b.simulated.PortForward(ctx, key, port, conn)

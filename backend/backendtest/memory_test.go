@@ -62,7 +62,7 @@ func (b broken) WatchSystemOOMs(ctx context.Context, killed func(string, int)) e
 		return nil
 	case "watches on when cancelled":
 		var cancel context.CancelFunc
-		ctx, cancel = deaf(ctx)
+		ctx, cancel = uncancelled(ctx)
 		defer cancel()
 	case "takes any kill for the kernel's":
 		if b.awaitContainer(ctx, backend.Exited) == nil {

@@ -38,18 +38,18 @@ func watcher(h *harness) {
 	watcher := need[backend.Watcher](h)
 	ctx, cancel := context.WithCancel(h.ctx)
 	defer cancel()
-	var subscribed, ended, heard, wrong atomic.Bool
+	var subscribed, ended, reported, wrong atomic.Bool
 	watch := h.async(func() error {
 		defer ended.Store(true)
 		return watcher.Watch(ctx, func() { subscribed.Store(true) }, func(change backend.Change) {
 			// A suspect's ID may come without its runtime's name.
 			if change.Suspect != "" && strings.HasSuffix(c.ID, change.Suspect) {
-				heard.Store(true)
+				reported.Store(true)
 			}
-			for _, news := range change.Pod.Containers {
-				if news.ID == c.ID && news.State == backend.Exited {
-					wrong.CompareAndSwap(false, change.Pod.Ref.UID != p.ref.UID || news.Exit == nil || news.Exit.Code != 4)
-					heard.Store(true)
+			for _, changed := range change.Pod.Containers {
+				if changed.ID == c.ID && changed.State == backend.Exited {
+					wrong.CompareAndSwap(false, change.Pod.Ref.UID != p.ref.UID || changed.Exit == nil || changed.Exit.Code != 4)
+					reported.Store(true)
 				}
 			}
 		})
@@ -57,7 +57,7 @@ func watcher(h *harness) {
 	h.eventually("Watch has subscribed", func() bool { return subscribed.Load() || ended.Load() })
 	p.inspect()
 	p.stop(time.Hour)
-	h.eventually("Watch reports the exit", func() bool { return heard.Load() || ended.Load() })
+	h.eventually("Watch reports the exit", func() bool { return reported.Load() || ended.Load() })
 	if ended.Load() {
 		h.failsWith(backend.ErrUnsupported, "a Watch that ended by itself", watch())
 		return

@@ -9,7 +9,7 @@ import (
 
 const killedCode = 137
 
-// A deadline of an hour is one that a case must not wait for: its patience ends first.
+// A deadline of an hour is one that a case must not wait for: Config.Patience ends it first.
 func stopCases() []testCase {
 	return []testCase{
 		{"StopReturnsAtTheExit", stopReturnsAtTheExit},

@@ -88,7 +88,8 @@ func (b *Backend) RunSandbox(_ context.Context, spec backend.SandboxSpec) (backe
 	defer b.mu.Unlock()
 	s, exists := p.sandboxes[spec.Key.Attempt]
 	if !exists {
-		if b.lastIP = b.lastIP.Next(); !b.lastIP.IsLoopback() {
+		b.lastIP = b.lastIP.Next()
+		if !b.lastIP.IsLoopback() {
 			return s, backend.Errorf(backend.ErrPermanent, "no address is left")
 		}
 		s = backend.Sandbox{Attempt: spec.Key.Attempt, ID: rand.Text(), Ready: true, Origin: spec.Origin, IPs: []string{b.lastIP.String()}, CreatedAt: time.Now()}
@@ -144,7 +145,8 @@ func (b *Backend) StartContainer(_ context.Context, key backend.ContainerKey) (b
 	switch {
 	case c == nil:
 		return backend.Container{}, backend.ErrAbsent
-	case c.State != backend.Created: // A repeat only reports.
+	case c.State != backend.Created:
+		return c.Container, nil // A container is started at most once.
 	case !p.sandboxes[c.Sandbox].Ready:
 		c.failToStart("the sandbox has stopped")
 	case b.functions[c.Image] == nil:

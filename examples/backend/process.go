@@ -70,7 +70,8 @@ func (p *Process) ReadFile(name string) ([]byte, error) {
 
 // within returns a file's path from a directory, or from itself.
 func within(file, dir string) (rest string, ok bool) {
-	if dir = path.Clean(dir); dir == "." {
+	dir = path.Clean(dir)
+	if dir == "." {
 		return file, true
 	}
 	return strings.CutPrefix(file+"/", dir+"/")

@@ -27,10 +27,10 @@ type Backend struct {
 	conns   []*conn
 	runtime runtimeapi.RuntimeServiceClient
 	images  runtimeapi.ImageServiceClient
-	// met is set, and meeting closed, when the runtime first answers.
+	// met is set, and meeting is closed, when the runtime first answers.
 	met     atomic.Pointer[peer]
 	meeting chan struct{}
-	// health is the runtime's latest account of itself.
+	// health is the runtime's latest status.
 	health atomic.Pointer[runtimeapi.StatusResponse]
 	// imageDir is on the file system that holds images, once that is known.
 	imageDir atomic.Pointer[string]
@@ -47,7 +47,7 @@ type Backend struct {
 	// devices is ForeignDevices, read once, since Admit must not wait on a disk.
 	devices func() []v1.ResourceName
 
-	// life ends at Close, which then waits for the background.
+	// life ends at Close, which then waits for the goroutines in background.
 	life       context.Context
 	end        context.CancelFunc
 	background sync.WaitGroup
@@ -117,7 +117,7 @@ func open(opts Options, m *machine) (*Backend, error) {
 	return b, nil
 }
 
-// Close lets calls in flight finish, unless they hang, and hangs up. Pods keep running.
+// Close lets calls in flight finish, unless they hang, and closes the connections. Pods keep running.
 func (b *Backend) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), sandboxLinger)
 	defer cancel()

@@ -45,7 +45,7 @@ func groupLimits(list v1.ResourceList) cgroup.Limits {
 	return limits
 }
 
-// prepareCgroups sets up a node's cgroups, and later mends them. Once all is in
+// prepareCgroups sets up a node's cgroups, and later repairs them. Once all is in
 // place, and unless there are processes to move, it reads no file.
 func (b *Backend) prepareCgroups(ctx context.Context, tree *cgroup.Tree) error {
 	b.moveProcesses()

@@ -82,8 +82,9 @@ func (b *Backend) usedImages(ctx context.Context) (imageNames, error) {
 		return used, err
 	}
 	image, err := b.imageStatus(ctx, &runtimeapi.ImageSpec{Image: dump.SandboxImage})
-	if used[image.ID] = true; is(err, backend.ErrAbsent) {
-		err = nil
+	if is(err, backend.ErrAbsent) {
+		return used, nil
 	}
+	used[image.ID] = true
 	return used, err
 }

@@ -65,12 +65,14 @@ func (b *Backend) createContainer(ctx context.Context, spec backend.ContainerSpe
 }
 
 // explainCreate makes a refusal ErrAbsent exactly if the sandbox or the image
-// has gone. Runtimes' own codes say so for more than that, and for less.
+// has gone. A runtime's own NotFound is no guide: it has other causes, and is not always used.
 func (b *Backend) explainCreate(ctx context.Context, sandbox object, image *runtimeapi.ImageSpec, refusal error) error {
 	if !isRefusal(refusal) || is(refusal, backend.ErrUnknown) {
 		return refusal
 	}
-	if status, err := b.sandboxStatus(ctx, sandbox); is(err, backend.ErrAbsent) || err == nil && !status.Ready {
+	status, err := b.sandboxStatus(ctx, sandbox)
+	hasStopped := err == nil && !status.Ready
+	if hasStopped || is(err, backend.ErrAbsent) {
 		return as(backend.ErrAbsent, refusal)
 	}
 	if _, err := b.imageStatus(ctx, image); is(err, backend.ErrAbsent) {
@@ -124,7 +126,7 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 	if config.Devices, err = devices(spec); err != nil {
 		return nil, err
 	}
-	if config.Mounts, err = b.mounts(ctx, spec); err != nil {
+	if config.Mounts, err = b.prepareMounts(ctx, spec); err != nil {
 		return nil, err
 	}
 	for _, mount := range config.Mounts {

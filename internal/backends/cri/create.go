@@ -8,8 +8,8 @@ import (
 
 // ensure makes a sandbox or a container unless its key exists, and describes it.
 //
-// It does not look first. A runtime reserves a name for each key and refuses to
-// make it twice, so only a refusal needs a look.
+// It does not list first. A runtime reserves a name for each key and refuses to
+// make it twice, so a listing is needed only after a refusal.
 func ensure[T any](ctx context.Context, b *Backend, k key, create func() (T, error), describe func(context.Context, object) (T, error)) (T, error) {
 	if o, ok := b.index.get(k); ok {
 		if result, err := describe(ctx, o); !is(err, backend.ErrAbsent) {
@@ -19,18 +19,21 @@ func ensure[T any](ctx context.Context, b *Backend, k key, create func() (T, err
 	var result T
 	err := b.persist(ctx, func() (err error) {
 		result, err = create()
-		if err == nil || !wasSent(err) || is(err, backend.ErrUnknown) && !isInProgress(err) {
+		if err == nil || !wasSent(err) {
 			return err
 		}
-		o, lookErr := b.lookUp(ctx, k)
-		switch {
-		case is(lookErr, backend.ErrAbsent):
+		if is(err, backend.ErrUnknown) && !isInProgress(err) {
 			return err
-		case lookErr != nil:
+		}
+		o, listErr := b.lookUp(ctx, k)
+		switch {
+		case is(listErr, backend.ErrAbsent):
+			return err
+		case listErr != nil:
 			return as(backend.ErrUnknown, err)
 		case isRefusal(err) && !isInProgress(err) && k.isSandbox():
 			// The runtime could not undo its work, and keeps a dead sandbox. The
-			// caller must hear why; a repeat reports the sandbox.
+			// caller must learn why; a repeat reports the sandbox.
 			return as(backend.ErrUnknown, err)
 		}
 		result, err = describe(ctx, o)

@@ -108,7 +108,8 @@ func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files p
 	}
 	addOther := func(s *backend.FilesystemStats) { addOtherFiles(pod, s) }
 	want(diskusage.Set{Name: "small", Paths: small}, addOther)
-	if slices.Sort(runtimeMade); len(runtimeMade) > 0 {
+	slices.Sort(runtimeMade)
+	if len(runtimeMade) > 0 {
 		want(diskusage.Set{Name: "runtime", Kind: diskusage.ManyFiles, Paths: slices.Compact(runtimeMade)}, addOther)
 	}
 

@@ -44,8 +44,9 @@ func (b *Backend) Command(ctx context.Context, key backend.ContainerKey, argv []
 		return backend.CommandResult{}, err
 	}
 
-	// The command is to blame only if the runtime and the container are well.
-	late := timeout > 0 && time.Since(began) >= timeout && (call.Err() != nil || hasCode(err, codes.DeadlineExceeded))
+	// The failure is the command's own only if the runtime answers and the container runs.
+	cutOff := call.Err() != nil || hasCode(err, codes.DeadlineExceeded)
+	late := cutOff && timeout > 0 && time.Since(began) >= timeout
 	check, cancel := context.WithTimeout(ctx, commandSlack)
 	defer cancel()
 	switch c, statusErr := b.containerStatus(check, o); {

@@ -11,7 +11,7 @@ import (
 	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
-// Foreign returns, in outline, the pods that a kubelet started and that are not
+// Foreign returns a summary of the pods that a kubelet started and that are not
 // among the known. It changes nothing. If every pod that has a directory is
 // known, it does not even ask the runtime.
 func (b *Backend) Foreign(ctx context.Context, known []types.UID) ([]backend.Pod, error) {

@@ -19,7 +19,7 @@ func (b *Backend) checkHealth(ctx context.Context) (*runtimeapi.StatusResponse, 
 	return health, nil
 }
 
-// healthWhere returns the runtime's last account of itself if that satisfies
+// healthWhere returns the runtime's last status if that satisfies
 // good, and otherwise asks again.
 func (b *Backend) healthWhere(ctx context.Context, good func(*runtimeapi.StatusResponse) bool) (*runtimeapi.StatusResponse, error) {
 	if health := b.health.Load(); health != nil && good(health) {
@@ -74,13 +74,13 @@ func (b *Backend) requireImageVolumes(ctx context.Context, field string, subPath
 // unmet says why a condition does not hold, or nothing if it does.
 func unmet(health *runtimeapi.StatusResponse, condition string) string {
 	for _, c := range health.GetStatus().GetConditions() {
-		switch {
-		case c.Type != condition:
-		case c.Status:
-			return ""
-		default:
-			return fmt.Sprintf("%s=false reason:%s message:%s", condition, c.Reason, c.Message)
+		if c.Type != condition {
+			continue
 		}
+		if c.Status {
+			return ""
+		}
+		return fmt.Sprintf("%s=false reason:%s message:%s", condition, c.Reason, c.Message)
 	}
 	return "the runtime does not report " + condition
 }

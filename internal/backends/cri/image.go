@@ -93,7 +93,8 @@ func imageRequest(spec backend.ImageSpec) (*runtimeapi.ImageSpec, error) {
 
 func (b *Backend) imageStatus(ctx context.Context, spec *runtimeapi.ImageSpec) (backend.Image, error) {
 	reply, err := b.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec})
-	if is(err, backend.ErrAbsent) || err == nil && reply.Image == nil {
+	emptyReply := err == nil && reply.Image == nil
+	if emptyReply || is(err, backend.ErrAbsent) {
 		return backend.Image{}, backend.Errorf(backend.ErrAbsent, "image %q is not present", spec.Image)
 	} else if err != nil {
 		return backend.Image{}, err

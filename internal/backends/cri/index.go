@@ -55,23 +55,26 @@ func (x *index) now() uint64 {
 	return x.clock
 }
 
-// merge takes in a listing of one pod, or of all if pod is empty. What has been
-// noted since the listing began overrules it.
+// merge takes in a listing of one pod, or of all if pod is empty. An entry that
+// has changed since the listing began is newer, and stays.
 func (x *index) merge(began uint64, pod types.UID, listed []object) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, o := range listed {
-		switch known := x.byKey[o.key]; {
-		case known != nil && known.noted > began:
-		case known != nil && known.id == o.id:
-			known.noted = began
-		default:
-			o.noted = began
-			x.putLocked(o)
+		known := x.byKey[o.key]
+		if known != nil && known.noted > began {
+			continue
 		}
+		if known != nil && known.id == o.id {
+			known.noted = began
+			continue
+		}
+		o.noted = began
+		x.putLocked(o)
 	}
 	for k, o := range x.byKey {
-		if o.noted < began && (pod == "" || k.pod == pod) {
+		covered := pod == "" || k.pod == pod
+		if covered && o.noted < began {
 			x.forgetLocked(k)
 		}
 	}

@@ -115,11 +115,11 @@ func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	remains, err := b.remains(l.peer)
+	onHost, err := b.remains(l.peer)
 	if err != nil {
 		return nil, retryable(err)
 	}
-	return l.pods(b.sight, remains...), nil
+	return l.pods(b.sight, onHost...), nil
 }
 
 // pods sorts the objects by pod, and adds those of the others that have none.

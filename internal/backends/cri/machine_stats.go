@@ -82,7 +82,8 @@ func (m *machine) interfaces(process string) []backend.InterfaceStats {
 	for line := range strings.Lines(m.read("proc/" + process + "/net/dev")) {
 		name, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
 		n := numbers(rest)
-		if len(n) < 12 || name == "lo" || name != preferred && strings.HasPrefix(name, "veth") {
+		isPodLink := name != preferred && strings.HasPrefix(name, "veth")
+		if len(n) < 12 || name == "lo" || isPodLink {
 			continue
 		}
 		stats := backend.InterfaceStats{

@@ -67,7 +67,8 @@ func (b *Backend) Swaps(pod *v1.Pod, c *v1.Container) bool {
 	}
 	const criticalPriority = 2_000_000_000
 	source, named := pod.Annotations[annotationSource]
-	critical := named && source != "api" || ptr.Deref(pod.Spec.Priority, 0) >= criticalPriority
+	isStatic := named && source != "api"
+	critical := isStatic || ptr.Deref(pod.Spec.Priority, 0) >= criticalPriority
 	return !critical && backend.QOSClass(pod) == v1.PodQOSBurstable && !c.Resources.Requests.Memory().Equal(*c.Resources.Limits.Memory())
 }
 
@@ -118,7 +119,8 @@ func (b *Backend) addMemoryQoS(limits *cgroup.Limits, pod *v1.Pod) {
 	}
 	limits.MemoryMin, limits.MemoryLow = b.protection(pod, limits.Requests.Memory)
 	if b.opts.Memory.ThrottlingFactor > 0 && resourcehelper.IsPodLevelResourcesSet(pod) {
-		if limits.MemoryHigh = b.throttleAt(limits.Requests.Memory, limits.Memory); limits.MemoryHigh == 0 {
+		limits.MemoryHigh = b.throttleAt(limits.Requests.Memory, limits.Memory)
+		if limits.MemoryHigh == 0 {
 			limits.MemoryHigh = cgroup.Unbounded // It may have had a throttle before a resize.
 		}
 	}

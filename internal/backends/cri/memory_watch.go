@@ -12,7 +12,7 @@ import (
 const (
 	// minMemoryWatch bounds how often a node at the edge of a threshold is measured.
 	minMemoryWatch = 200 * time.Millisecond
-	// fastestGrowth is how many bytes processes are taken to claim in a second.
+	// fastestGrowth is how many bytes processes are assumed to allocate at most in a second.
 	fastestGrowth = 1 << 30
 )
 
@@ -43,8 +43,7 @@ func (b *Backend) AwaitMemoryGrowth(ctx context.Context, headroom backend.Memory
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	if wait.For(ctx, minMemoryWatch) {
-		wait.For(watch, time.Duration(float64(least)/fastestGrowth*float64(time.Second))-minMemoryWatch)
-	}
+	wait.For(ctx, minMemoryWatch)
+	wait.For(watch, time.Duration(float64(least)/fastestGrowth*float64(time.Second))-minMemoryWatch)
 	return ctx.Err()
 }

@@ -30,7 +30,8 @@ func (m *machine) cgroupVersion() int {
 func (m *metering) addHost(stats *backend.NodeStats) {
 	stats.CgroupVersion = m.machine.cgroupVersion()
 	cpu, memory, io := m.machine.cgroups.Pressure("/")
-	if stats.IOPressure = io; stats.CPU != nil {
+	stats.IOPressure = io
+	if stats.CPU != nil {
 		stats.CPU.Pressure = cpu
 	}
 	if stats.Memory != nil {

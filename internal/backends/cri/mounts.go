@@ -19,11 +19,11 @@ import (
 
 const etcHosts = "/etc/hosts"
 
-// mounts prepares and returns all of a container's mounts.
-func (b *Backend) mounts(ctx context.Context, spec backend.ContainerSpec) ([]*runtimeapi.Mount, error) {
+// prepareMounts prepares and returns all of a container's mounts.
+func (b *Backend) prepareMounts(ctx context.Context, spec backend.ContainerSpec) ([]*runtimeapi.Mount, error) {
 	var mounts []*runtimeapi.Mount
 	for i, m := range spec.Container.VolumeMounts {
-		mount, err := b.volumeMount(ctx, spec, i)
+		mount, err := b.prepareVolumeMount(ctx, spec, i)
 		if err != nil {
 			return nil, fmt.Errorf("mounting volume %q at %s: %w", m.Name, m.MountPath, err)
 		}
@@ -54,7 +54,7 @@ func (b *Backend) mounts(ctx context.Context, spec backend.ContainerSpec) ([]*ru
 	return mounts, poddir.MakeNestedMountPoints(spec, paths)
 }
 
-func (b *Backend) volumeMount(ctx context.Context, spec backend.ContainerSpec, i int) (*runtimeapi.Mount, error) {
+func (b *Backend) prepareVolumeMount(ctx context.Context, spec backend.ContainerSpec, i int) (*runtimeapi.Mount, error) {
 	m := spec.Container.VolumeMounts[i]
 	v := spec.Volumes[m.Name]
 	if v == nil {
@@ -98,6 +98,7 @@ func (b *Backend) mountOptions(ctx context.Context, m v1.VolumeMount, handler st
 	mount := &runtimeapi.Mount{ContainerPath: path.Join("/", m.MountPath), Readonly: m.ReadOnly, MountOptions: m.BindMountOptions}
 	switch propagation := ptr.Deref(m.MountPropagation, v1.MountPropagationNone); propagation {
 	case v1.MountPropagationNone:
+		mount.Propagation = runtimeapi.MountPropagation_PROPAGATION_PRIVATE
 	case v1.MountPropagationHostToContainer:
 		mount.Propagation = runtimeapi.MountPropagation_PROPAGATION_HOST_TO_CONTAINER
 	case v1.MountPropagationBidirectional:
@@ -111,23 +112,30 @@ func (b *Backend) mountOptions(ctx context.Context, m v1.VolumeMount, handler st
 			return nil, err
 		}
 	}
-
 	var err error
+	mount.RecursiveReadOnly, err = b.isRecursiveReadOnly(ctx, m, handler)
+	return mount, err
+}
+
+// isRecursiveReadOnly reports whether a mount is to be read-only with all mounts below it.
+func (b *Backend) isRecursiveReadOnly(ctx context.Context, m v1.VolumeMount, handler string) (bool, error) {
+	mode := ptr.Deref(m.RecursiveReadOnly, v1.RecursiveReadOnlyDisabled)
+	if mode == v1.RecursiveReadOnlyDisabled {
+		return false, nil
+	}
+	if !m.ReadOnly || ptr.Deref(m.MountPropagation, v1.MountPropagationNone) != v1.MountPropagationNone {
+		return false, backend.Errorf(backend.ErrPermanent, "recursiveReadOnly needs readOnly, and no mountPropagation")
+	}
 	offered := func(h *runtimeapi.StatusResponse) bool {
 		return handlerFeatures(h, handler).GetRecursiveReadOnlyMounts()
 	}
-	switch mode := ptr.Deref(m.RecursiveReadOnly, v1.RecursiveReadOnlyDisabled); {
-	case mode == v1.RecursiveReadOnlyDisabled:
-	case !m.ReadOnly || mount.Propagation != runtimeapi.MountPropagation_PROPAGATION_PRIVATE:
-		err = backend.Errorf(backend.ErrPermanent, "recursiveReadOnly needs readOnly, and no mountPropagation")
-	case mode == v1.RecursiveReadOnlyIfPossible:
-		mount.RecursiveReadOnly, err = b.offers(ctx, offered)
-	case mode == v1.RecursiveReadOnlyEnabled:
-		mount.RecursiveReadOnly, err = true, b.require(ctx, "recursiveReadOnly", "recursive read-only mounts", offered)
-	default:
-		err = backend.Errorf(backend.ErrPermanent, "recursiveReadOnly %q is not known", mode)
+	switch mode {
+	case v1.RecursiveReadOnlyIfPossible:
+		return b.offers(ctx, offered)
+	case v1.RecursiveReadOnlyEnabled:
+		return true, b.require(ctx, "recursiveReadOnly", "recursive read-only mounts", offered)
 	}
-	return mount, err
+	return false, backend.Errorf(backend.ErrPermanent, "recursiveReadOnly %q is not known", mode)
 }
 
 // devices returns a container's block volumes.

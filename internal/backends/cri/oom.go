@@ -54,7 +54,8 @@ type oomReport struct {
 // which no cgroup's limit was the cause.
 func (r *oomReport) read(message string) (process string, pid int) {
 	// Kernels before 4.19 name the cgroup whose limit was reached on a line of its own.
-	if strings.HasPrefix(message, "Task in ") && !strings.HasSuffix(message, " limit of /") || strings.HasPrefix(message, "Memory cgroup out of memory") {
+	namesCgroup := strings.HasPrefix(message, "Task in ") && !strings.HasSuffix(message, " limit of /")
+	if namesCgroup || strings.HasPrefix(message, "Memory cgroup out of memory") {
 		r.open = false
 		return "", 0
 	}
@@ -63,7 +64,8 @@ func (r *oomReport) read(message string) (process string, pid int) {
 		return "", 0
 	}
 	before, victim, found := strings.Cut(message, "Killed process ")
-	if !found || !r.open || before != "" && !strings.HasPrefix(before, "Out of memory") {
+	isSystemKill := before == "" || strings.HasPrefix(before, "Out of memory")
+	if !found || !r.open || !isSystemKill {
 		return "", 0
 	}
 	r.open = false

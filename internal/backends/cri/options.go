@@ -146,7 +146,8 @@ func (o Options) resolved() (Options, error) {
 		}
 	}
 	for _, endpoint := range []*string{&o.Endpoint, &o.ImageEndpoint} {
-		if *endpoint = strings.TrimPrefix(*endpoint, "unix://"); strings.Contains(*endpoint, "://") {
+		*endpoint = strings.TrimPrefix(*endpoint, "unix://")
+		if strings.Contains(*endpoint, "://") {
 			return o, fmt.Errorf("the runtime endpoint %q is neither a path nor a unix:// URL", *endpoint)
 		}
 	}

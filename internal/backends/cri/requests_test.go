@@ -87,7 +87,7 @@ func TestTheSubPathOfAClaimLiesUnderItsPersistentVolume(t *testing.T) {
 		claim := backend.VolumeSpec{Pod: pod, Volume: &pod.Spec.Volumes[0], PersistentVolume: "pv-1"}
 		spec := containerSpec(pod)
 		spec.PersistentVolumes = map[string]string{"data": "pv-1"}
-		mount, err := r.volumeMount(t.Context(), spec, 0)
+		mount, err := r.prepareVolumeMount(t.Context(), spec, 0)
 		check(t, err)
 		equal(t, "path", mount.HostPath, r.path("root/pods/1234-abcd/volume-subpaths/pv-1/app/0"))
 

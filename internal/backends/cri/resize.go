@@ -40,7 +40,7 @@ func (b *Backend) resize(ctx context.Context, pod *v1.Pod, containers []backend.
 		if err := b.checkMemoryFits("the pod's", group, limits.Memory); err != nil {
 			return err
 		}
-		leaves, _ := b.machine.cgroups.Children(group) // Without them the kernel has the last word.
+		leaves, _ := b.machine.cgroups.Children(group) // Without them only the kernel checks the limits.
 		for name, update := range updates {
 			if leaf, ok := leafOf(leaves, update.ContainerId); ok {
 				if err := b.checkMemoryFits(fmt.Sprintf("container %q", name), leaf, update.Linux.MemoryLimitInBytes); err != nil {

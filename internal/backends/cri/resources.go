@@ -50,8 +50,10 @@ func (b *Backend) podLimits(pod *v1.Pod) cgroup.Limits {
 // isBounded reports whether the pod, or else each of its containers, has a limit.
 func isBounded(pod *v1.Pod, name v1.ResourceName) bool {
 	unbounded := func(c v1.Container) bool { return amount(c.Resources.Limits, name).IsZero() }
-	return !amount(podLevel(pod).Limits, name).IsZero() ||
-		!slices.ContainsFunc(pod.Spec.InitContainers, unbounded) && !slices.ContainsFunc(pod.Spec.Containers, unbounded)
+	if !amount(podLevel(pod).Limits, name).IsZero() {
+		return true
+	}
+	return !slices.ContainsFunc(pod.Spec.InitContainers, unbounded) && !slices.ContainsFunc(pod.Spec.Containers, unbounded)
 }
 
 func amount(list v1.ResourceList, name v1.ResourceName) *resource.Quantity {
@@ -148,8 +150,8 @@ func (b *Backend) oomScore(pod *v1.Pod, c *v1.Container) int64 {
 		request = max(request, quantity.Value(smallest.Resources.Requests.Memory()))
 	}
 	// What the pod asks for beyond its containers is shared out evenly.
-	claimed := resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{})
-	if spare := quantity.Value(amount(podLevel(pod).Requests, v1.ResourceMemory)) - quantity.Value(claimed.Memory()); spare > 0 {
+	requested := resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{})
+	if spare := quantity.Value(amount(podLevel(pod).Requests, v1.ResourceMemory)) - quantity.Value(requested.Memory()); spare > 0 {
 		request = quantity.Add(request, spare/int64(len(pod.Spec.InitContainers)+len(pod.Spec.Containers)))
 	}
 	capacity := max(b.machine.memory, 1)

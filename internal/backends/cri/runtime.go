@@ -28,7 +28,8 @@ type peer struct {
 // containerID returns a runtime's ID as a pod's status shows it.
 func (p *peer) containerID(id string) string { return p.name + "://" + id }
 
-// meet asks the runtime who it is, the first time.
+// meet returns the runtime's name and the pods' cgroup tree. It asks the runtime until
+// it has answered once.
 func (b *Backend) meet(ctx context.Context) (*peer, error) {
 	if p := b.met.Load(); p != nil {
 		return p, nil

@@ -286,15 +286,15 @@ func TestRuntimeKillsDirectlyAndClearsTheCgroup(t *testing.T) {
 	check(t, p.killProcess(t.Context(), o.id))
 	equal(t, "exited", p.awaitExit(t.Context(), o.key), true)
 
-	stray := exec.CommandContext(t.Context(), "sleep", "600")
-	group := filepath.Join("/sys/fs/cgroup/cpu", p.cgroup(), "stray")
+	orphan := exec.CommandContext(t.Context(), "sleep", "600")
+	group := filepath.Join("/sys/fs/cgroup/cpu", p.cgroup(), "orphan")
 	if p.machine.cgroups.Unified() {
-		group = filepath.Join("/sys/fs/cgroup", p.cgroup(), "stray")
+		group = filepath.Join("/sys/fs/cgroup", p.cgroup(), "orphan")
 	}
-	check(t, errors.Join(stray.Start(), os.Mkdir(group, 0o755)))
-	check(t, os.WriteFile(group+"/cgroup.procs", []byte(strconv.Itoa(stray.Process.Pid)), 0o644))
+	check(t, errors.Join(orphan.Start(), os.Mkdir(group, 0o755)))
+	check(t, os.WriteFile(group+"/cgroup.procs", []byte(strconv.Itoa(orphan.Process.Pid)), 0o644))
 	check(t, p.tearDown())
-	equal(t, "the stray process", fmt.Sprint(stray.Wait()), "signal: killed")
+	equal(t, "the orphan process", fmt.Sprint(orphan.Wait()), "signal: killed")
 	equal(t, "the pod's cgroup", p.cgroup(), "")
 }
 

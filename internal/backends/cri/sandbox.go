@@ -98,7 +98,10 @@ func (b *Backend) checkSandbox(ctx context.Context, spec backend.SandboxSpec) er
 		return nil
 	}
 	return b.require(ctx, "spec.hostUsers", "user namespaces for this pod", func(h *runtimeapi.StatusResponse) bool {
-		return handlerFeatures(h, spec.Handler).GetUserNamespaces() && (!pod.Spec.HostNetwork || h.Features.GetUserNamespacesHostNetwork())
+		if pod.Spec.HostNetwork && !h.Features.GetUserNamespacesHostNetwork() {
+			return false
+		}
+		return handlerFeatures(h, spec.Handler).GetUserNamespaces()
 	})
 }
 
@@ -167,7 +170,7 @@ func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) err
 }
 
 // undo stops or removes an object, if it exists. A removal forgets the object
-// first, so that the event which it causes is not taken for news.
+// first, so that the event which it causes is not reported as a change.
 func (b *Backend) undo(ctx context.Context, k key, call func(context.Context, object) error) error {
 	return exclusivelyDo(ctx, b, k, func(ctx context.Context) error {
 		o, err := b.find(ctx, k)

@@ -152,7 +152,8 @@ func securityProfile(field, kind string, localhost *string) (*runtimeapi.Securit
 	}
 	profile := &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_ProfileType(value)}
 	if profile.ProfileType == runtimeapi.SecurityProfile_Localhost {
-		if profile.LocalhostRef = ptr.Deref(localhost, ""); strings.TrimSpace(profile.LocalhostRef) == "" {
+		profile.LocalhostRef = ptr.Deref(localhost, "")
+		if strings.TrimSpace(profile.LocalhostRef) == "" {
 			return nil, backend.Errorf(backend.ErrPermanent, "%s.localhostProfile is required for the type Localhost", field)
 		}
 	}

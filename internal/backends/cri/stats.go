@@ -13,7 +13,7 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// measurePatience keeps one stuck shim from costing a whole round.
+// measurePatience keeps one stuck shim from holding up all measurements.
 const measurePatience = 3 * time.Second
 
 // Stats implements [backend.Meter]. CPU and memory come straight from the cgroups,
@@ -153,7 +153,9 @@ func (m *metering) usage(group string) backend.Usage {
 // report returns the runtime's figures for a container. For each container that
 // it is asked about, the runtime asks a shim.
 func (m *metering) report(ctx context.Context, id string) *runtimeapi.ContainerStats {
-	if _, known := m.reported[id]; known || m.reported != nil && !m.selective {
+	_, askedForThis := m.reported[id]
+	askedForAll := m.reported != nil && !m.selective
+	if askedForThis || askedForAll {
 		return m.reported[id]
 	}
 	request := &runtimeapi.ListContainerStatsRequest{}
@@ -195,7 +197,7 @@ func reportedUsage(report *runtimeapi.ContainerStats) backend.Usage {
 	return usage
 }
 
-// vitalSigns measures what the node's pressure is judged by. Once it has learnt
+// vitalSigns measures the node's eviction signals. Once it has learnt
 // where the images are it makes no call, so it works while the runtime is down.
 func (m *metering) vitalSigns(ctx context.Context) backend.NodeStats {
 	stats := m.machine.vitalSigns()
@@ -228,7 +230,8 @@ func (m *metering) imageUsage(ctx context.Context) *runtimeapi.FilesystemUsage {
 	images := reply.ImageFilesystems[0].FsId.GetMountpoint()
 	if len(reply.ContainerFilesystems) > 0 {
 		layers := reply.ContainerFilesystems[0]
-		if m.layersUsage = layers; layers.FsId.GetMountpoint() != images {
+		m.layersUsage = layers
+		if layers.FsId.GetMountpoint() != images {
 			m.layersDir.Store(new(layers.FsId.GetMountpoint()))
 		}
 	}

@@ -94,8 +94,8 @@ func (b *Backend) forgetIfAbsent(o object, err error) error {
 	return err
 }
 
-// sight returns a container in outline. Every report of a container passes
-// through here, so this is also where its log starts and stops being rotated.
+// trackContainer starts or stops the rotation of a container's log, as its state requires, and
+// returns its summary. Every report of a container passes through here.
 func (b *Backend) sight(o object, c containerFacts) backend.Container {
 	container := outline(b.met.Load(), o, c)
 	if container.State == backend.Running {
@@ -107,6 +107,7 @@ func (b *Backend) sight(o object, c containerFacts) backend.Container {
 	return container
 }
 
+// summarize returns what a listing shows of a container.
 func outline(p *peer, o object, c containerFacts) backend.Container {
 	container := backend.Container{
 		Name:    o.name,
@@ -151,7 +152,8 @@ func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus
 			c.Exit.MessageUnread = true
 			own = "The termination message could not be read yet: " + err.Error()
 		}
-		if own = strings.ToValidUTF8(own, "\uFFFD"); own != "" && status.Message != "" {
+		own = strings.ToValidUTF8(own, "\uFFFD")
+		if own != "" && status.Message != "" {
 			c.Exit.Message += ": " + own
 		} else {
 			c.Exit.Message += own
@@ -163,7 +165,7 @@ func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus
 const messagePatience = 2 * time.Second
 
 func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatus) (string, error) {
-	// The mount says where the file is, for the kubelet names its own at random.
+	// The mount says where the file is, because the kubelet names its own at random.
 	// It is the last one at its path; a volume may have been mounted there too.
 	var file string
 	if inContainer := status.Annotations[annotationMessagePath]; inContainer != "" {

@@ -81,7 +81,7 @@ func (b *Backend) askToStop(ctx context.Context, id string, deadline time.Time) 
 }
 
 // kill kills a container and waits for it. On a runtime that takes stop calls one
-// at a time, the call queues behind an earlier and more patient one, even if that
+// at a time, the call queues behind an earlier one with a later deadline, even if that
 // was cancelled. Killing the process ends both.
 func (b *Backend) kill(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)

@@ -13,8 +13,11 @@ import (
 
 // isSafeSysctl reports whether a setting can affect no other pod.
 func isSafeSysctl(name string) bool {
+	if name == "kernel.shm_rmid_forced" {
+		return true
+	}
 	ipv4, isIPv4 := strings.CutPrefix(name, "net.ipv4.")
-	return name == "kernel.shm_rmid_forced" || isIPv4 && slices.Contains([]string{
+	return isIPv4 && slices.Contains([]string{
 		"ip_local_port_range", "ip_local_reserved_ports", "ip_unprivileged_port_start", "ping_group_range",
 		"tcp_fin_timeout", "tcp_keepalive_intvl", "tcp_keepalive_probes", "tcp_keepalive_time", "tcp_notsent_lowat",
 		"tcp_rmem", "tcp_slow_start_after_idle", "tcp_syncookies", "tcp_wmem",
@@ -52,23 +55,30 @@ func hostNamespaces(pod *v1.Pod) map[sysctl.Namespace]bool {
 }
 
 func (b *Backend) checkSysctls(pod *v1.Pod) error {
+	forbidden := func(name, problem string) error {
+		return backend.Errorf(backend.ErrPermanent, "spec.securityContext.sysctls: forbidden sysctl: %q %s", name, problem).WithReason(reasonSysctl)
+	}
 	shared := hostNamespaces(pod)
 	for _, s := range podSecurity(pod).Sysctls {
 		name := sysctl.NormalizeName(s.Name)
-		var problem string
-		if !isSafeSysctl(name) && !slices.ContainsFunc(b.opts.AllowedUnsafeSysctls, func(pattern string) bool {
-			prefix, isPrefix := strings.CutSuffix(sysctl.NormalizeName(pattern), "*")
-			return name == prefix || isPrefix && strings.HasPrefix(name, prefix)
-		}) {
-			problem = "not allowlisted"
-		} else if namespace, _, _ := sysctl.GetNamespace(name); shared[namespace] {
-			problem = fmt.Sprintf("not allowed in the host's %s namespace", namespace)
-		} else {
-			continue
+		if !isSafeSysctl(name) && !b.allowsUnsafeSysctl(name) {
+			return forbidden(name, "not allowlisted")
 		}
-		return backend.Errorf(backend.ErrPermanent, "spec.securityContext.sysctls: forbidden sysctl: %q %s", name, problem).WithReason(reasonSysctl)
+		if namespace, _, _ := sysctl.GetNamespace(name); shared[namespace] {
+			return forbidden(name, fmt.Sprintf("not allowed in the host's %s namespace", namespace))
+		}
 	}
 	return nil
+}
+
+func (b *Backend) allowsUnsafeSysctl(name string) bool {
+	return slices.ContainsFunc(b.opts.AllowedUnsafeSysctls, func(pattern string) bool {
+		prefix, isPrefix := strings.CutSuffix(sysctl.NormalizeName(pattern), "*")
+		if isPrefix {
+			return strings.HasPrefix(name, prefix)
+		}
+		return name == prefix
+	})
 }
 
 func (b *Backend) sysctlsOf(pod *v1.Pod) map[string]string {

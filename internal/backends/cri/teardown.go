@@ -25,10 +25,11 @@ func (b *Backend) ReleasePod(ctx context.Context, pod backend.PodRef) (err error
 
 func (b *Backend) release(ctx context.Context, pod backend.PodRef) error {
 	// The cgroup goes first, and with it any process that could still write.
-	switch p, err := b.meet(ctx); {
-	case err != nil && !b.hasNeverReachedRuntime():
+	p, err := b.meet(ctx)
+	if err != nil && !b.hasNeverReachedRuntime() {
 		return err
-	case err == nil && p.cgroups != nil:
+	}
+	if err == nil && p.cgroups != nil {
 		if err := p.cgroups.RemovePod(ctx, pod.UID); err != nil {
 			return retryable(err)
 		}

@@ -81,7 +81,7 @@ func receive(ctx context.Context, stream runtimeapi.RuntimeService_GetContainerE
 }
 
 // changeOf returns what an event says of the object that it names. Of the pod's
-// other objects it may hold older news than their own events did.
+// other objects it may show an older state than their own events did.
 func (b *Backend) changeOf(event *runtimeapi.ContainerEventResponse) (backend.Change, bool) {
 	p, id, sandbox := b.met.Load(), event.ContainerId, event.PodSandboxStatus
 	o, known := b.index.withID(id)

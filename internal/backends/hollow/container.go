@@ -23,8 +23,8 @@ type container struct {
 	timers    []*time.Timer
 	signalled bool
 	ended     chan struct{}
-	// verdicts overrule the script's probe results.
-	verdicts map[backend.ProbeKind]bool
+	// probeOverrides replace the script's probe results.
+	probeOverrides map[backend.ProbeKind]bool
 }
 
 // CreateContainer implements [backend.Backend].
@@ -126,6 +126,7 @@ func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey)
 func (b *Backend) exitAfter(c *container, d time.Duration, code int32) {
 	switch d {
 	case never:
+		return
 	case 0:
 		b.exit(c, backend.Exit{Code: code})
 	default:
@@ -137,9 +138,9 @@ func (b *Backend) exitAfter(c *container, d time.Duration, code int32) {
 	}
 }
 
-// exit ends a container if it runs, and says so.
+// exit ends a container if it runs, and tells the watchers.
 func (b *Backend) exit(c *container, exit backend.Exit) {
-	if c.end(exit) {
+	if wasRunning := c.end(exit); wasRunning {
 		b.announceContainer(c)
 	}
 }

@@ -2,7 +2,7 @@ package hollow
 
 import "github.com/keelet/keelet/backend"
 
-// The methods in this file act behind the caller's back, during an outage too.
+// The methods in this file inject faults, and work during an outage too.
 // Those with a key report whether they found something to act on.
 
 // Exit ends a running container. The exit's time is filled in, and so is its
@@ -18,7 +18,7 @@ func (b *Backend) Exit(key backend.ContainerKey, exit backend.Exit) bool {
 	return true
 }
 
-// Vanish removes a container without ever showing its exit. Only its trace stays.
+// Vanish removes a container without ever showing its exit. Only its attempt stays, in Traces.
 func (b *Backend) Vanish(key backend.ContainerKey) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -38,7 +38,7 @@ func (b *Backend) Vanish(key backend.ContainerKey) bool {
 }
 
 // KillSandbox makes a ready sandbox die. As when a pause process dies, its
-// containers run on and its address is held until it is stopped.
+// containers run on and its address stays in use until it is stopped.
 func (b *Backend) KillSandbox(key backend.SandboxKey) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -58,10 +58,10 @@ func (b *Backend) SetProbe(key backend.ContainerKey, kind backend.ProbeKind, pas
 	if c == nil {
 		return false
 	}
-	if c.verdicts == nil {
-		c.verdicts = map[backend.ProbeKind]bool{}
+	if c.probeOverrides == nil {
+		c.probeOverrides = map[backend.ProbeKind]bool{}
 	}
-	c.verdicts[kind] = passes
+	c.probeOverrides[kind] = passes
 	return true
 }
 
@@ -70,7 +70,8 @@ func (b *Backend) SetProbe(key backend.ContainerKey, kind backend.ProbeKind, pas
 func (b *Backend) SetUnreachable(unreachable bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.unreachable = unreachable; unreachable {
+	b.unreachable = unreachable
+	if unreachable {
 		for w := range b.watchers {
 			close(w.broken)
 		}

@@ -16,8 +16,8 @@ func (b *Backend) Probe(ctx context.Context, key backend.ContainerKey, kind back
 		return backend.ProbeResult{}, err
 	}
 	defer b.mu.Unlock()
-	passes, overruled := c.verdicts[kind]
-	if !overruled {
+	passes, overridden := c.probeOverrides[kind]
+	if !overridden {
 		passes = c.script.probe(kind).at(time.Since(c.StartedAt))
 	}
 	if !passes {
@@ -26,7 +26,7 @@ func (b *Backend) Probe(ctx context.Context, key backend.ContainerKey, kind back
 	return backend.ProbeResult{Passed: true}, nil
 }
 
-func (s *script) probe(kind backend.ProbeKind) verdicts {
+func (s *script) probe(kind backend.ProbeKind) probeScript {
 	switch kind {
 	case backend.Startup:
 		return s.startup

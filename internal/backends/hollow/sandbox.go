@@ -11,7 +11,7 @@ import (
 
 type sandbox struct {
 	backend.Sandbox
-	// addr is held until the sandbox is stopped, even if it has died.
+	// addr stays in use until the sandbox is stopped, even if it has died.
 	addr netip.Addr
 }
 

@@ -35,7 +35,7 @@ const (
 	Stdout = prefix + "stdout"
 	Stderr = prefix + "stderr"
 
-	// StartupProbe, LivenessProbe and ReadinessProbe give verdicts from the
+	// StartupProbe, LivenessProbe and ReadinessProbe give results from the
 	// container's start on, with the time between them, as in
 	// "fail 5s pass 1m fail". Default "pass".
 	StartupProbe   = prefix + "startup-probe"
@@ -57,7 +57,7 @@ type script struct {
 	runFor, stopAfter            time.Duration
 	exitCode, stopCode           int32
 	startError, stdout, stderr   string
-	startup, liveness, readiness verdicts
+	startup, liveness, readiness probeScript
 	postStart, preStop           task
 }
 
@@ -67,17 +67,17 @@ type task struct {
 	fails bool
 }
 
-// verdicts lists the changes of a probe's result, in order.
-type verdicts []verdict
+// probeScript lists the changes of a probe's result, in order.
+type probeScript []probeStep
 
-type verdict struct {
+type probeStep struct {
 	from   time.Duration
 	passes bool
 }
 
-func (vs verdicts) at(age time.Duration) bool {
+func (steps probeScript) at(age time.Duration) bool {
 	passes := true
-	for _, v := range vs {
+	for _, v := range steps {
 		if age >= v.from {
 			passes = v.passes
 		}
@@ -118,9 +118,9 @@ func readScript(pod *v1.Pod, c *v1.Container) (*script, error) {
 		read(all, StartError, &s.startError, parseText),
 		read(all, Stdout, &s.stdout, parseText),
 		read(all, Stderr, &s.stderr, parseText),
-		read(all, StartupProbe, &s.startup, parseVerdicts),
-		read(all, LivenessProbe, &s.liveness, parseVerdicts),
-		read(all, ReadinessProbe, &s.readiness, parseVerdicts),
+		read(all, StartupProbe, &s.startup, parseProbeScript),
+		read(all, LivenessProbe, &s.liveness, parseProbeScript),
+		read(all, ReadinessProbe, &s.readiness, parseProbeScript),
 		read(all, PostStart, &s.postStart, parseTask),
 		read(all, PreStop, &s.preStop, parseTask),
 	)
@@ -180,19 +180,19 @@ func parseTask(text string) (task, error) {
 	return task{takes: takes}, err
 }
 
-func parseVerdicts(text string) (verdicts, error) {
-	malformed := errors.New(`want verdicts with durations between them, such as "fail 5s pass"`)
+func parseProbeScript(text string) (probeScript, error) {
+	malformed := errors.New(`want results with durations between them, such as "fail 5s pass"`)
 	words := strings.Fields(text)
 	if len(words)%2 == 0 {
 		return nil, malformed
 	}
-	var list verdicts
+	var list probeScript
 	var age time.Duration
 	for pair := range slices.Chunk(words, 2) {
 		if pair[0] != "pass" && pair[0] != "fail" {
 			return nil, malformed
 		}
-		list = append(list, verdict{from: age, passes: pair[0] == "pass"})
+		list = append(list, probeStep{from: age, passes: pair[0] == "pass"})
 		if len(pair) == 2 {
 			d, err := parseDuration(pair[1])
 			if err != nil {

@@ -61,6 +61,7 @@ func (b *Backend) Exec(ctx context.Context, key backend.ContainerKey, argv []str
 	stdout, args := cmp.Or(streams.Stdout, io.Discard), strings.Join(argv[1:], " ")
 	switch argv[0] {
 	case "true":
+		return 0, nil
 	case "false":
 		return 1, nil
 	case "echo":
@@ -74,7 +75,8 @@ func (b *Backend) Exec(ctx context.Context, key backend.ContainerKey, argv []str
 		if invalid != nil {
 			return 0, backend.Errorf(backend.ErrPermanent, "sleep: %q is not a number of seconds", args)
 		}
-		if err = sleep(ctx, d, c.ended); c.hasEnded() {
+		err = sleep(ctx, d, c.ended)
+		if c.hasEnded() {
 			return killedCode, nil
 		}
 	default:

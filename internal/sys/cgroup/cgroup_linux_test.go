@@ -133,17 +133,17 @@ func TestAMachineWithoutControllersSaysSo(t *testing.T) {
 
 func TestRemovalCoversEveryHierarchy(t *testing.T) {
 	fs := version1(t)
-	tree := NewTree(fs, Config{Name: "guest"})
+	tree := NewTree(fs, Config{Name: "own"})
 	check(t, tree.SetPod(t.Context(), "a", v1.PodQOSGuaranteed, Limits{Shares: 2}))
-	check(t, os.MkdirAll(fs.path("freezer", "/guest/poda/container"), 0o755))
+	check(t, os.MkdirAll(fs.path("freezer", "/own/poda/container"), 0o755))
 	check(t, tree.RemoveIfEmpty(t.Context()))
-	equal(t, "a tree with a pod stays", fs.Exists("/guest/poda"), true)
+	equal(t, "a tree with a pod stays", fs.Exists("/own/poda"), true)
 
 	check(t, tree.RemovePod(t.Context(), "a"))
-	left, _ := filepath.Glob(fs.mount + "/*/guest/pod*")
+	left, _ := filepath.Glob(fs.mount + "/*/own/pod*")
 	equal(t, "the pod's groups", left, nil)
 	check(t, tree.RemoveIfEmpty(t.Context()))
-	left, _ = filepath.Glob(fs.mount + "/*/guest")
+	left, _ = filepath.Glob(fs.mount + "/*/own")
 	equal(t, "the tree's groups", left, nil)
 }
 

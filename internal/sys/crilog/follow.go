@@ -52,7 +52,10 @@ func (c *currentFile) superseded() bool {
 		return len(stampsAfter(c.path, c.after)) > 1
 	}
 	mine, err := c.file.Stat()
-	return err == nil && !os.SameFile(now, mine) && (now.Size() > 0 || len(stampsAfter(c.path, c.after)) > 1)
+	if err != nil || os.SameFile(now, mine) {
+		return false
+	}
+	return now.Size() > 0 || len(stampsAfter(c.path, c.after)) > 1
 }
 
 // advance finishes a superseded file, prints those that came and went while it

@@ -25,7 +25,7 @@ func parseCount(line []byte) (lines int64, ok bool) {
 
 // gaps finds the output that a scanner has missed.
 type gaps struct {
-	// to is nil if nobody wants to know.
+	// to is nil if no writer asks for gaps.
 	to backend.LossWriter
 	// lines counts those read so far. It is from the log's start only if exact is set.
 	lines int64
@@ -70,7 +70,8 @@ func (s *scanner) noteLine(line []byte, record Record, isRecord bool) {
 }
 
 func (s *scanner) reportGap(lines int64) {
-	if s.gaps.suspected = false; s.gaps.to != nil {
+	s.gaps.suspected = false
+	if s.gaps.to != nil {
 		_ = s.out.Flush() // The error is kept for the next Flush.
 		s.gaps.to.Lost(lines)
 	}

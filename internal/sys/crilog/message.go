@@ -31,7 +31,11 @@ func TerminationMessage(ctx context.Context, file, log string) (string, error) {
 // readMessage takes anything but a regular file for no message. The container may have
 // put a link, a FIFO or a socket in its place.
 func readMessage(path string) (string, error) {
-	if info, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !info.Mode().IsRegular() {
+	info, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return "", nil
+	}
+	if err == nil && !info.Mode().IsRegular() {
 		return "", nil
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
@@ -39,7 +43,7 @@ func readMessage(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	info, err := file.Stat()
+	info, err = file.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		return "", err
 	}

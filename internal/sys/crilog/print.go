@@ -57,7 +57,8 @@ func (p *Printer) Print(r Record) {
 		p.pending = append(r.Time.AppendFormat(p.pending, timeLayout), ' ')
 	}
 	p.pending = append(p.pending, r.Text...)
-	if to.midLine = r.Partial; !r.Partial {
+	to.midLine = r.Partial
+	if !r.Partial {
 		p.pending = append(p.pending, '\n')
 	}
 	added := min(int64(len(p.pending)-start), p.room)

@@ -71,8 +71,8 @@ func Tail(ctx context.Context, path string) (string, error) {
 type scanner struct {
 	in  *bufio.Reader
 	out *Printer
-	// held is the start of a line whose end has not been read.
-	held []byte
+	// unfinished is the start of a line whose end has not been read.
+	unfinished []byte
 	// skip counts the records of each stream that are to be left out first.
 	skip map[Stream]int
 	gaps gaps
@@ -85,9 +85,9 @@ func (s *scanner) drain(ctx context.Context) error {
 			return ctx.Err()
 		}
 		line, err := s.in.ReadSlice('\n')
-		if err != nil || len(s.held) > 0 {
-			s.held = append(s.held, line[:min(len(line), maxRecord-len(s.held))]...)
-			line = s.held
+		if err != nil || len(s.unfinished) > 0 {
+			s.unfinished = append(s.unfinished, line[:min(len(line), maxRecord-len(s.unfinished))]...)
+			line = s.unfinished
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
@@ -109,7 +109,7 @@ func (s *scanner) finish(ctx context.Context) error {
 	if err := s.drain(ctx); err != nil {
 		return err
 	}
-	s.print(s.held)
+	s.print(s.unfinished)
 	return s.out.Flush()
 }
 
@@ -121,5 +121,5 @@ func (s *scanner) print(line []byte) {
 	} else if ok {
 		s.out.Print(record)
 	}
-	s.held = s.held[:0]
+	s.unfinished = s.unfinished[:0]
 }

@@ -38,7 +38,7 @@ func Rotate(path string, maxFiles int, reopen func() error) error {
 	}
 	if err := reopen(); err != nil {
 		// A call that failed may yet have made the new file. Link never replaces it.
-		if os.Link(rotated, path) == nil {
+		if linkErr := os.Link(rotated, path); linkErr == nil {
 			err = errors.Join(err, os.Remove(rotated))
 		}
 		return err

@@ -57,13 +57,13 @@ func NewRotator(config RotatorConfig) *Rotator {
 	return &Rotator{config: config, wake: make(chan struct{}, 1), logs: map[string]*trackedLog{}}
 }
 
-// Track starts to look after a container's log, unless it does already.
+// Track starts to rotate a container's log, unless it does already.
 func (r *Rotator) Track(id string, path func() string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.logs[id] == nil {
 		r.logs[id] = &trackedLog{id: id, path: path(), dropped: make(chan struct{})}
-		r.poke()
+		r.notify()
 	}
 }
 
@@ -74,7 +74,7 @@ func (r *Rotator) Drop(id string) {
 	if l := r.logs[id]; l != nil {
 		delete(r.logs, id)
 		close(l.dropped)
-		r.poke()
+		r.notify()
 	}
 }
 
@@ -89,7 +89,7 @@ func (r *Rotator) Dropped(id string) <-chan struct{} {
 	return nil
 }
 
-func (r *Rotator) poke() {
+func (r *Rotator) notify() {
 	select {
 	case r.wake <- struct{}{}:
 	default:
@@ -124,7 +124,8 @@ func (r *Rotator) Run(ctx context.Context) {
 			r.config.Log.Debug("events of logs were lost, so all are measured", "error", err)
 			quiet.close()
 		case <-due:
-			if due = nil; !r.round(ctx, &quiet) {
+			due = nil
+			if busy := r.measureAll(ctx, &quiet); !busy {
 				continue
 			}
 		}
@@ -134,8 +135,8 @@ func (r *Rotator) Run(ctx context.Context) {
 	}
 }
 
-// round measures each log that is not watched, and reports whether any remains so.
-func (r *Rotator) round(ctx context.Context, quiet *quietLogs) (busy bool) {
+// measureAll measures each log that is not watched, and reports whether any remains so.
+func (r *Rotator) measureAll(ctx context.Context, quiet *quietLogs) (busy bool) {
 	tracked := r.tracked()
 	for path, l := range quiet.watched {
 		if tracked[path] != l {
@@ -146,22 +147,37 @@ func (r *Rotator) round(ctx context.Context, quiet *quietLogs) (busy bool) {
 		if quiet.watched[path] != nil {
 			continue
 		}
-		// The second look finds a write that came just before the watch.
-		if r.measureBriefly(ctx, l) || !quiet.add(l) || r.measureBriefly(ctx, l) {
-			quiet.remove(path)
+		if watched := r.measureAndWatch(ctx, l, quiet); !watched {
 			busy = true
 		}
 	}
 	return busy
 }
 
-// logPatience is how long one log holds up the others.
-const logPatience = 2 * time.Second
+// measureAndWatch measures a log, and begins to watch it if it has not changed.
+func (r *Rotator) measureAndWatch(ctx context.Context, l *trackedLog, quiet *quietLogs) (watched bool) {
+	if changed := r.measureBriefly(ctx, l); changed {
+		return false
+	}
+	if added := quiet.add(l); !added {
+		return false
+	}
+	// A second measurement finds a write that came just before the watch.
+	if changed := r.measureBriefly(ctx, l); changed {
+		quiet.remove(l.path)
+		return false
+	}
+	return true
+}
+
+// measureTimeout is how long one log holds up the others.
+const measureTimeout = 2 * time.Second
 
 // measureBriefly leaves a measurement behind if it is slow or hangs, and begins no other
 // of that log until it has ended.
 func (r *Rotator) measureBriefly(ctx context.Context, l *trackedLog) (changed bool) {
-	if l.pending != nil && len(l.pending) == 0 || ctx.Err() != nil {
+	stillRunning := l.pending != nil && len(l.pending) == 0
+	if stillRunning || ctx.Err() != nil {
 		return true
 	}
 	done := make(chan bool, 1)
@@ -170,13 +186,13 @@ func (r *Rotator) measureBriefly(ctx context.Context, l *trackedLog) (changed bo
 	case changed = <-done:
 		l.pending = nil
 		return changed
-	case <-time.After(logPatience):
+	case <-time.After(measureTimeout):
 		l.pending = done
 		return true
 	}
 }
 
-// measure rotates a log that is full, and reports whether it needs another look.
+// measure rotates a log that is full, and reports whether it must be measured again.
 func (r *Rotator) measure(ctx context.Context, l *trackedLog) (changed bool) {
 	reopen := func() error {
 		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)

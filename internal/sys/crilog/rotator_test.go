@@ -47,15 +47,15 @@ func TestAQuietLogIsWatchedAndNotMeasured(t *testing.T) {
 	r, path := testRotator(t, nil)
 	var quiet quietLogs
 	defer quiet.close()
-	equal(t, "busy while empty", r.round(t.Context(), &quiet), false)
+	equal(t, "busy while empty", r.measureAll(t.Context(), &quiet), false)
 
 	check(t, os.WriteFile(path, []byte("line"), 0o644))
 	quiet.remove((<-quiet.events).Name)
-	equal(t, "busy after a write", r.round(t.Context(), &quiet), true)
-	equal(t, "busy a round later", r.round(t.Context(), &quiet), false)
+	equal(t, "busy after a write", r.measureAll(t.Context(), &quiet), true)
+	equal(t, "busy a round later", r.measureAll(t.Context(), &quiet), false)
 
 	r.Drop("id")
-	r.round(t.Context(), &quiet)
+	r.measureAll(t.Context(), &quiet)
 	equal(t, "watches after the exit", len(quiet.watched), 0)
 }
 
@@ -83,7 +83,7 @@ func TestAFullOrMissingLogIsReopened(t *testing.T) {
 func TestTheLogOfAVanishedContainerIsDropped(t *testing.T) {
 	r, path := testRotator(t, func(string) error { return backend.ErrAbsent })
 	check(t, os.Remove(path))
-	r.round(t.Context(), &quietLogs{})
+	r.measureAll(t.Context(), &quietLogs{})
 	equal(t, "logs", len(r.tracked()), 0)
 }
 
@@ -106,7 +106,7 @@ func TestALogThatHangsHoldsUpNoOther(t *testing.T) {
 			r.Track(id, func() string { return dir + "/" + id })
 		}
 		for range 3 {
-			r.round(t.Context(), &quietLogs{})
+			r.measureAll(t.Context(), &quietLogs{})
 		}
 		equal(t, "reopenings", [2]int32{hung.Load(), sound.Load()}, [2]int32{1, 3})
 		close(served)

@@ -72,11 +72,13 @@ func backwards(file *os.File, visit func(offset int64, head []byte) bool) error 
 		size := int(min(offset, blockSize))
 		offset -= int64(size)
 		read, err := file.ReadAt(block[:size+headSize], offset)
-		if err != nil && (!errors.Is(err, io.EOF) || read < size) {
+		onlyHeadIsShort := errors.Is(err, io.EOF) && read >= size
+		if err != nil && !onlyHeadIsShort {
 			return err
 		}
 		for i := size; i >= 0; {
-			if i = bytes.LastIndexByte(block[:i], '\n'); i < 0 && offset > 0 {
+			i = bytes.LastIndexByte(block[:i], '\n')
+			if i < 0 && offset > 0 {
 				break
 			}
 			line, _, _ := bytes.Cut(block[i+1:min(i+1+headSize, read)], []byte{'\n'})

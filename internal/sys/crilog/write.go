@@ -53,10 +53,18 @@ func (w *Writer) Stream(stream Stream) io.WriteCloser {
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.failure != nil && w.appendRecords(nil) != nil {
-		return errors.Join(fmt.Errorf("the last %d lines of output could not be logged: %w", max(w.lost, 1), w.failure), w.file.Close())
+	return errors.Join(w.recordLoss(), w.file.Close())
+}
+
+// recordLoss writes the count of lines if the last write failed, so that a reader sees the gap.
+func (w *Writer) recordLoss() error {
+	if w.failure == nil {
+		return nil
 	}
-	return w.file.Close()
+	if err := w.appendRecords(nil); err != nil {
+		return fmt.Errorf("the last %d lines of output could not be logged: %w", max(w.lost, 1), w.failure)
+	}
+	return nil
 }
 
 func (w *Writer) reopen() error {
@@ -82,7 +90,8 @@ func (w *Writer) write(records []byte, lines int64) error {
 		// If this fails the file grows on, and the next write tries again.
 		_ = Rotate(w.path, w.maxFiles, w.reopen)
 	}
-	if w.failure = w.appendRecords(records); w.failure == nil {
+	w.failure = w.appendRecords(records)
+	if w.failure == nil {
 		w.lost = 0
 	} else {
 		w.lost += lines
@@ -92,12 +101,16 @@ func (w *Writer) write(records []byte, lines int64) error {
 }
 
 func (w *Writer) appendRecords(records []byte) error {
-	if w.failure != nil || w.size == 0 && w.lines > 0 {
+	justRotated := w.size == 0 && w.lines > 0
+	if justRotated || w.failure != nil {
 		records = append(appendCount(nil, w.lines), records...)
 	}
 	n, err := w.file.Write(records)
-	if err != nil && w.file.Truncate(w.size) == nil {
-		return err // A torn record would have swallowed the next one.
+	if err != nil {
+		// A partly written record is cut off, or the next one would be read as its text.
+		if truncateErr := w.file.Truncate(w.size); truncateErr == nil {
+			return err
+		}
 	}
 	w.size += int64(n)
 	return err
@@ -106,21 +119,22 @@ func (w *Writer) appendRecords(records []byte) error {
 type streamWriter struct {
 	log    *Writer
 	stream Stream
-	// held is an unfinished line; records is a buffer kept between writes.
-	held, records []byte
+	// unfinished is the start of a line; records is a buffer kept between writes.
+	unfinished, records []byte
 }
 
 func (s *streamWriter) Write(output []byte) (int, error) {
 	record := Record{Time: time.Now(), Stream: s.stream}
 	s.records = s.records[:0]
-	s.held = append(s.held, output...)
-	rest, lines := s.held, int64(0)
+	s.unfinished = append(s.unfinished, output...)
+	rest, lines := s.unfinished, int64(0)
 	for {
 		end := bytes.IndexByte(rest[:min(len(rest), maxText+1)], '\n')
 		if end < 0 && len(rest) <= maxText {
 			break
 		}
-		if record.Partial = end < 0; record.Partial {
+		record.Partial = end < 0
+		if record.Partial {
 			record.Text, rest = rest[:maxText], rest[maxText:]
 		} else {
 			record.Text, rest = rest[:end], rest[end+1:]
@@ -128,7 +142,7 @@ func (s *streamWriter) Write(output []byte) (int, error) {
 		}
 		s.records = record.appendTo(s.records)
 	}
-	s.held = append(s.held[:0], rest...)
+	s.unfinished = append(s.unfinished[:0], rest...)
 	if err := s.log.write(s.records, lines); err != nil {
 		return 0, err
 	}
@@ -136,10 +150,10 @@ func (s *streamWriter) Write(output []byte) (int, error) {
 }
 
 func (s *streamWriter) Close() error {
-	if len(s.held) == 0 {
+	if len(s.unfinished) == 0 {
 		return nil
 	}
-	last := Record{Time: time.Now(), Stream: s.stream, Text: s.held, Partial: true}
-	s.held = nil
+	last := Record{Time: time.Now(), Stream: s.stream, Text: s.unfinished, Partial: true}
+	s.unfinished = nil
 	return s.log.write(last.appendTo(nil), 0)
 }

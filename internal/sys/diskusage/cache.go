@@ -25,7 +25,7 @@ const (
 	// evictionTimeout. One that takes longer goes on, for a later round.
 	reportTimeout   = time.Second
 	evictionTimeout = 5 * time.Second
-	// unusedTTL is how long a result is kept that nobody asks for.
+	// unusedTTL is how long a result is kept after it was last asked for.
 	unusedTTL = 10 * time.Minute
 )
 
@@ -57,7 +57,7 @@ const (
 	DeletedFiles
 )
 
-// Cache counts the files of pods. Each count has a goroutine of its own that nobody
+// Cache counts the files of pods. Each count has a goroutine of its own that no caller
 // waits long for, since a pod can make one slow or block it for ever. A set has one count
 // at a time, and none unless it is asked for.
 type Cache struct {

@@ -63,9 +63,10 @@ func (f family) keep(ctx context.Context) {
 	}
 	var failure string
 	for complete := false; ; {
-		if !complete || f.run(ctx, "-t", "mangle", "-S", canaryChain) != nil {
+		if !complete || !f.hasCanary(ctx) {
 			err := f.ensure(ctx)
-			if complete = err == nil; !complete && ctx.Err() == nil && err.Error() != failure {
+			complete = err == nil
+			if !complete && ctx.Err() == nil && err.Error() != failure {
 				failure = err.Error()
 				f.log.WarnContext(ctx, "cannot make the node's iptables chains; trying again each minute", "error", err)
 			}
@@ -76,7 +77,11 @@ func (f family) keep(ctx context.Context) {
 	}
 }
 
-// isBusy spots the exit code with which iptables gives up waiting for its lock.
+func (f family) hasCanary(ctx context.Context) bool {
+	return f.run(ctx, "-t", "mangle", "-S", canaryChain) == nil
+}
+
+// isBusy recognises the exit code with which iptables gives up waiting for its lock.
 func isBusy(err error) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.ExitCode() == 4

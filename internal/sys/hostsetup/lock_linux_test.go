@@ -10,7 +10,7 @@ import (
 
 func TestTheLockPassesToAContender(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lock")
-	held, err := Lock(t.Context(), path, quiet)
+	first, err := Lock(t.Context(), path, quiet)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -20,12 +20,12 @@ func TestTheLockPassesToAContender(t *testing.T) {
 		t.Fatalf("a second lock gave %v", err)
 	}
 
-	if err := OnContention(t.Context(), path, func() { held.Close() }); err != nil {
+	if err := OnContention(t.Context(), path, func() { first.Close() }); err != nil {
 		t.Fatal(err)
 	}
-	patient, cancel := context.WithTimeout(t.Context(), time.Minute)
+	long, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	next, err := Lock(patient, path, quiet)
+	next, err := Lock(long, path, quiet)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -112,7 +112,9 @@ func (f *AddressFinder) checkGiven() ([]netip.Addr, error) {
 func (f *AddressFinder) findNamed(ctx context.Context, family netip.Addr) (other netip.Addr, _ error) {
 	// An outage of DNS must not move the node to another of its addresses.
 	named, err := f.Network.Lookup(ctx, f.Name)
-	if failure, ok := errors.AsType[*net.DNSError](err); err == nil || ok && failure.IsNotFound {
+	failure, isDNS := errors.AsType[*net.DNSError](err)
+	notFound := isDNS && failure.IsNotFound
+	if err == nil || notFound {
 		f.named = named
 	}
 	if len(f.named) == 0 {
@@ -120,7 +122,8 @@ func (f *AddressFinder) findNamed(ctx context.Context, family netip.Addr) (other
 	}
 	local, err := f.Network.Local()
 	for _, ip := range f.named {
-		if ip = ip.Unmap(); checkNodeIP(ip, local) != nil {
+		ip = ip.Unmap()
+		if checkNodeIP(ip, local) != nil {
 			continue
 		}
 		if ip.Is4() == family.Is4() {

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/internal/base/backoff"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/sys/process"
 )
 
@@ -115,14 +117,15 @@ func (s *supervisor) killRest() {
 		}
 		return p.Session == self || p.HasInEnv(s.spec.Marker)
 	}
-	for delays := killDelays; ; time.Sleep(delays.Next()) {
+	_, _ = wait.Retry(context.Background(), killDelays, func() (done bool, _ error) {
 		childless := s.reap()
 		if childless && adoptsOrphans {
-			return
+			return true, nil
 		}
 		killed, refused := process.KillEach(isOurs)
-		if killed == 0 && (childless || refused > 0) {
-			return
+		if killed > 0 {
+			return false, nil
 		}
-	}
+		return childless || refused > 0, nil
+	})
 }

@@ -62,11 +62,11 @@ func openBinary(dir string) (*binary, error) {
 }
 
 func (b *binary) path() (string, error) {
-	held, err := b.file.Stat()
+	opened, err := b.file.Stat()
 	if err != nil {
 		return "", err
 	}
-	if now, err := os.Stat(b.file.Name()); err == nil && os.SameFile(held, now) {
+	if now, err := os.Stat(b.file.Name()); err == nil && os.SameFile(opened, now) {
 		return b.file.Name(), nil
 	}
 	return b.spare()

@@ -145,8 +145,9 @@ func (b *fakeBus) announce(sender string, shuttingDown bool) {
 
 func (b *fakeBus) await(what string, holds func() bool) {
 	b.t.Helper()
-	for deadline, held := time.Now().Add(time.Minute), false; !held; time.Sleep(time.Millisecond) {
-		if b.with(func() { held = holds() }); time.Now().After(deadline) {
+	for deadline, done := time.Now().Add(time.Minute), false; !done; time.Sleep(time.Millisecond) {
+		b.with(func() { done = holds() })
+		if time.Now().After(deadline) {
 			b.t.Fatalf("gave up waiting until %s", what)
 		}
 	}

@@ -30,8 +30,8 @@ func TestTheWatchdogIsFedOnlyWhileTheServiceIsAlive(t *testing.T) {
 	t.Setenv("NOTIFY_SOCKET", path)
 	t.Setenv("WATCHDOG_USEC", "3000")
 	t.Setenv("WATCHDOG_PID", "")
-	next := func(patience time.Duration) string {
-		must(t, socket.SetReadDeadline(time.Now().Add(patience)))
+	next := func(timeout time.Duration) string {
+		must(t, socket.SetReadDeadline(time.Now().Add(timeout)))
 		message := make([]byte, 100)
 		n, _, _ := socket.ReadFrom(message)
 		return string(message[:max(n, 0)])

@@ -21,7 +21,7 @@ type Counter struct {
 	bytes, inodes, visits atomic.Uint64
 }
 
-// Visits returns how many names have been looked at, which is what a count costs.
+// Visits returns how many names have been visited, which is what a count costs.
 func (c *Counter) Visits() uint64 { return c.visits.Load() }
 
 // Usage returns what has been counted so far. It may be called during [Counter.Count].
@@ -34,7 +34,8 @@ func (c *Counter) Count(ctx context.Context, path string) error {
 	top, err := statAt(unix.AT_FDCWD, path)
 	if err == nil {
 		w := &countWalk{Counter: c, device: top.id.device, linked: map[fileID]struct{}{}}
-		if w.add(top); top.isDir {
+		w.add(top)
+		if top.isDir {
 			err = w.run(ctx, path)
 		}
 	}
@@ -110,7 +111,8 @@ func (w *countWalk) advance(buffer []byte) error {
 	l := &w.levels[len(w.levels)-1]
 	if len(l.subdirs) > 0 {
 		name := l.subdirs[0]
-		if l.subdirs = l.subdirs[1:]; len(l.subdirs) == 0 {
+		l.subdirs = l.subdirs[1:]
+		if len(l.subdirs) == 0 {
 			l.subdirs = nil
 		}
 		return w.enter(l.fd, name)
@@ -133,7 +135,8 @@ func (w *countWalk) advance(buffer []byte) error {
 		if w.isMountPoint(info) {
 			continue
 		}
-		if w.add(info); info.isDir {
+		w.add(info)
+		if info.isDir {
 			l.subdirs = append(l.subdirs, name)
 		}
 	}

@@ -34,7 +34,7 @@ func ReadFile(dir, name string, limit int64) ([]byte, error) {
 		return nil, readError(err)
 	}
 	defer root.Close()
-	// Look first, since opening a device or a pipe can have effects, and again
+	// Check the type first, since opening a device or a pipe can have effects, and again
 	// afterwards, since the name may have been swapped.
 	if err := checkRegular(root.Stat(name)); err != nil {
 		return nil, readError(err)

@@ -48,14 +48,15 @@ func memoryMounts(size int64, knowsNoSwap, mustAvoidSwap bool) []memoryMount {
 // mountFirst makes the first of the mounts whose options the kernel accepts.
 func mountFirst(dir string, mounts []memoryMount) (err error) {
 	for _, m := range mounts {
-		if err = mountOnce(m.fileSystem, dir, m.options); !errors.Is(err, unix.EINVAL) {
+		err = mountOnce(m.fileSystem, dir, m.options)
+		if !errors.Is(err, unix.EINVAL) {
 			break
 		}
 	}
 	return err
 }
 
-// hasSwap errs towards yes.
+// hasSwap also reports true if it cannot tell.
 func hasSwap() bool {
 	var info unix.Sysinfo_t
 	return unix.Sysinfo(&info) != nil || info.Totalswap > 0

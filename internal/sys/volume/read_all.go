@@ -14,9 +14,11 @@ import (
 // paths are relative to it, so "." if it is a file. An absent one has none. A link at top
 // is followed, so its directory must be out of a container's reach.
 func ReadAll(top string) (files []backend.File, err error) {
-	if top, err = filepath.EvalSymlinks(top); errors.Is(err, fs.ErrNotExist) {
+	top, err = filepath.EvalSymlinks(top)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if version, err := os.Readlink(filepath.Join(top, dataLink)); err == nil {

@@ -28,7 +28,7 @@ func RemoveAll(path string) error {
 }
 
 // UnmountAndRemove is [RemoveAll], except that it unmounts each mount that it
-// meets. What was mounted keeps its content.
+// finds. What was mounted keeps its content.
 func UnmountAndRemove(path string) error { return removeTree(path, unmountAt) }
 
 type remover struct {
@@ -63,12 +63,11 @@ func (r *remover) remove(parent *os.File, name string, depth int) error {
 			continue
 		case errors.Is(err, unix.EBUSY):
 			err = r.atMount(parent, name)
-		case !errors.Is(err, unix.ENOTEMPTY) && !errors.Is(err, unix.EEXIST):
-		case depth == maxDepth:
-			// Hoist the rest; top is read again until it is empty.
+		case isNotEmpty(err) && depth == maxDepth:
+			// Move the rest up into top, which is read again until it is empty.
 			return unix.Renameat(int(parent.Fd()), name, int(r.top.Fd()), fmt.Sprint("deep", rand.Uint64()))
-		default:
-			if err := r.empty(parent, name, depth); err != nil {
+		case isNotEmpty(err):
+			if err := r.removeEntries(parent, name, depth); err != nil {
 				return err
 			}
 			continue
@@ -78,6 +77,8 @@ func (r *remover) remove(parent *os.File, name string, depth int) error {
 		}
 	}
 }
+
+func isNotEmpty(err error) bool { return errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST) }
 
 func unlink(parent *os.File, name string) error {
 	err := unix.Unlinkat(int(parent.Fd()), name, 0)
@@ -89,11 +90,13 @@ func unlink(parent *os.File, name string) error {
 	return err
 }
 
-// empty removes the entries of a directory.
-func (r *remover) empty(parent *os.File, name string, depth int) error {
+// removeEntries removes the entries of a directory.
+func (r *remover) removeEntries(parent *os.File, name string, depth int) error {
 	dir, err := openDirAt(parent, name)
-	if errors.Is(err, fs.ErrPermission) && chmodAt(parent, name, 0o700) == nil {
-		dir, err = openDirAt(parent, name)
+	if errors.Is(err, fs.ErrPermission) {
+		if chmodErr := chmodAt(parent, name, 0o700); chmodErr == nil {
+			dir, err = openDirAt(parent, name)
+		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -107,11 +110,14 @@ func (r *remover) empty(parent *os.File, name string, depth int) error {
 	}
 	return eachName(dir, func(name string) error {
 		err := r.remove(dir, name, depth+1)
-		// Without privilege, a read-only directory keeps its entries.
-		if errors.Is(err, unix.EACCES) && dir.Chmod(0o700) == nil {
-			err = r.remove(dir, name, depth+1)
+		if !errors.Is(err, unix.EACCES) {
+			return err
 		}
-		return err
+		// Without privilege, the entries of a read-only directory cannot be removed.
+		if chmodErr := dir.Chmod(0o700); chmodErr != nil {
+			return err
+		}
+		return r.remove(dir, name, depth+1)
 	})
 }
 

@@ -21,7 +21,7 @@ const (
 // ErrIncomplete says that [GiveToGroup] had to leave some entries as they were.
 var ErrIncomplete = errors.New("not every file could be given to the group")
 
-// GiveToGroup makes a group the owner of dir and all below it, with leave to
+// GiveToGroup makes a group the owner of dir and all below it, with permission to
 // read and write. New files inherit the group. It follows no link and stays on
 // dir's file system. dir itself comes last, so [HasGroup] means that all is done.
 // It goes on past what it cannot change, and then fails with [ErrIncomplete].
@@ -53,7 +53,7 @@ const maxWalkDepth = 256
 
 type walker struct {
 	top unix.Stat_t
-	// skipped is why the first entry that was left out was.
+	// skipped is the error of the first entry that was left out.
 	skipped error
 	visit   func(parent *os.File, name string, stat *unix.Stat_t) error
 }
