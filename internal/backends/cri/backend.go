@@ -27,9 +27,9 @@ type Backend struct {
 	conns   []*conn
 	runtime runtimeapi.RuntimeServiceClient
 	images  runtimeapi.ImageServiceClient
-	// met is set, and meeting is closed, when the runtime first answers.
-	met     atomic.Pointer[peer]
-	meeting chan struct{}
+	// discovered is set, and discoveryDone is closed, when the runtime first answers.
+	discovered    atomic.Pointer[runtimeInfo]
+	discoveryDone chan struct{}
 	// health is the runtime's latest status.
 	health atomic.Pointer[runtimeapi.StatusResponse]
 	// imageDir is on the file system that holds images, once that is known.
@@ -47,9 +47,9 @@ type Backend struct {
 	// devices is ForeignDevices, read once, since Admit must not wait on a disk.
 	devices func() []v1.ResourceName
 
-	// life ends at Close, which then waits for the goroutines in background.
-	life       context.Context
-	end        context.CancelFunc
+	// lifetime ends at Close, which then waits for the goroutines in background.
+	lifetime   context.Context
+	cancel     context.CancelFunc
 	background sync.WaitGroup
 }
 
@@ -83,13 +83,13 @@ func New(opts Options) (*Backend, error) { return open(opts, inspectMachine("/")
 
 func open(opts Options, m *machine) (*Backend, error) {
 	if err := m.checkOS(); err != nil && !opts.Standalone {
-		return nil, as(backend.ErrUnsupported, err)
+		return nil, withClass(backend.ErrUnsupported, err)
 	}
 	opts, err := opts.resolved()
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{opts: opts, machine: m, meeting: make(chan struct{}), counts: diskusage.NewCache(opts.VolumeStatsPeriod, opts.Log)}
+	b := &Backend{opts: opts, machine: m, discoveryDone: make(chan struct{}), counts: diskusage.NewCache(opts.VolumeStatsPeriod, opts.Log)}
 	endpoints := []string{opts.Endpoint}
 	if opts.ImageEndpoint != "" && opts.ImageEndpoint != opts.Endpoint {
 		endpoints = append(endpoints, opts.ImageEndpoint)
@@ -97,17 +97,17 @@ func open(opts Options, m *machine) (*Backend, error) {
 	for _, endpoint := range endpoints {
 		c, err := dial(m, endpoint, opts)
 		if err != nil {
-			return nil, errors.Join(err, b.hangUp())
+			return nil, errors.Join(err, b.closeConns())
 		}
 		b.conns = append(b.conns, c)
 	}
 	b.runtime = runtimeapi.NewRuntimeServiceClient(b.conns[0])
 	b.images = runtimeapi.NewImageServiceClient(b.conns[len(b.conns)-1])
-	b.life, b.end = context.WithCancel(context.Background())
+	b.lifetime, b.cancel = context.WithCancel(context.Background())
 	b.rotator = crilog.NewRotator(crilog.RotatorConfig{
 		MaxSize: opts.LogMaxSize, MaxFiles: opts.LogMaxFiles, Interval: 2 * time.Second, Reopen: b.reopenLog, Log: opts.Log,
 	})
-	b.background.Go(func() { b.rotator.Run(b.life) })
+	b.background.Go(func() { b.rotator.Run(b.lifetime) })
 	b.devices = sync.OnceValue(b.ForeignDevices)
 	b.dirs = poddir.New(poddir.Config{
 		RootDir: opts.RootDir, Mounter: m.mounter, ShareRoot: !opts.Standalone, MemoryLimit: b.memoryLimit,
@@ -126,19 +126,19 @@ func (b *Backend) Close() error {
 	// What outlasts these is cancelled.
 	_ = b.locks.Await(others, func(key) bool { return true })
 	_ = b.locks.Await(ctx, key.isSandbox)
-	b.end()
+	b.cancel()
 	if ended := wait.ForGroup(&b.background, linger); !ended {
 		b.opts.Log.Warn("leaving behind a call that hangs in the kernel, probably on a mount whose server does not answer")
 	}
 
 	var err error
-	if p := b.met.Load(); p != nil && p.cgroups != nil && b.opts.Standalone {
+	if p := b.discovered.Load(); p != nil && p.cgroups != nil && b.opts.Standalone {
 		err = p.cgroups.RemoveIfEmpty(ctx)
 	}
-	return errors.Join(err, b.hangUp())
+	return errors.Join(err, b.closeConns())
 }
 
-func (b *Backend) hangUp() error {
+func (b *Backend) closeConns() error {
 	var errs []error
 	for _, c := range b.conns {
 		errs = append(errs, c.close())

@@ -33,7 +33,7 @@ func (b *Backend) CreateContainer(ctx context.Context, spec backend.ContainerSpe
 const maxRequest = 16 << 20
 
 func (b *Backend) createContainer(ctx context.Context, spec backend.ContainerSpec) (backend.Container, error) {
-	p, err := b.meet(ctx)
+	p, err := b.discover(ctx)
 	if err != nil {
 		return backend.Container{}, err
 	}
@@ -61,25 +61,25 @@ func (b *Backend) createContainer(ctx context.Context, spec backend.ContainerSpe
 	}
 	o := object{key: containerKey(spec.Key), id: reply.ContainerId, ref: spec.Key.Pod, sandbox: sandbox.attempt}
 	b.index.put(o)
-	return b.sight(o, &runtimeapi.Container{State: runtimeapi.ContainerState_CONTAINER_CREATED, Annotations: config.Annotations}), nil
+	return b.trackContainer(o, &runtimeapi.Container{State: runtimeapi.ContainerState_CONTAINER_CREATED, Annotations: config.Annotations}), nil
 }
 
 // explainCreate makes a refusal ErrAbsent exactly if the sandbox or the image
 // has gone. A runtime's own NotFound is no guide: it has other causes, and is not always used.
 func (b *Backend) explainCreate(ctx context.Context, sandbox object, image *runtimeapi.ImageSpec, refusal error) error {
-	if !isRefusal(refusal) || is(refusal, backend.ErrUnknown) {
+	if !isRefusal(refusal) || hasClass(refusal, backend.ErrUnknown) {
 		return refusal
 	}
 	status, err := b.sandboxStatus(ctx, sandbox)
 	hasStopped := err == nil && !status.Ready
-	if hasStopped || is(err, backend.ErrAbsent) {
-		return as(backend.ErrAbsent, refusal)
+	if hasStopped || hasClass(err, backend.ErrAbsent) {
+		return withClass(backend.ErrAbsent, refusal)
 	}
-	if _, err := b.imageStatus(ctx, image); is(err, backend.ErrAbsent) {
-		return as(backend.ErrAbsent, refusal)
+	if _, err := b.imageStatus(ctx, image); hasClass(err, backend.ErrAbsent) {
+		return withClass(backend.ErrAbsent, refusal)
 	}
-	if is(refusal, backend.ErrAbsent) {
-		return as(backend.ErrRetry, refusal)
+	if hasClass(refusal, backend.ErrAbsent) {
+		return withClass(backend.ErrRetry, refusal)
 	}
 	return refusal
 }
@@ -97,7 +97,7 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 	if spec.Target != nil && security.NamespaceOptions.Pid == runtimeapi.NamespaceMode_CONTAINER {
 		target, err := b.find(ctx, containerKey(*spec.Target))
 		if err != nil {
-			return nil, as(backend.ErrRetry, err)
+			return nil, withClass(backend.ErrRetry, err)
 		}
 		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, target.id
 	}
@@ -155,7 +155,7 @@ func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) 
 		if err := b.logs.Link(o.containerKey(), o.id); err != nil {
 			b.opts.Log.Warn("cannot link a container's log", "pod", o.ref, "container", o.name, "error", err)
 		}
-		err = b.persist(ctx, func() (err error) {
+		err = b.retryWhileInProgress(ctx, func() (err error) {
 			c, err = b.startContainer(ctx, o)
 			return err
 		})
@@ -177,18 +177,18 @@ func (b *Backend) startContainer(ctx context.Context, o object) (backend.Contain
 	case startErr == nil && err == nil:
 		return backend.Container{}, backend.Errorf(backend.ErrUnknown, "the container was started, but the runtime reports it as %s", c.State)
 	case startErr == nil:
-		return backend.Container{}, as(backend.ErrUnknown, err)
-	case is(err, backend.ErrAbsent) && (is(startErr, backend.ErrAbsent) || is(startErr, backend.ErrUnknown)):
-		return backend.Container{}, as(backend.ClassOf(startErr), startErr)
-	case is(err, backend.ErrAbsent):
+		return backend.Container{}, withClass(backend.ErrUnknown, err)
+	case hasClass(err, backend.ErrAbsent) && (hasClass(startErr, backend.ErrAbsent) || hasClass(startErr, backend.ErrUnknown)):
+		return backend.Container{}, withClass(backend.ClassOf(startErr), startErr)
+	case hasClass(err, backend.ErrAbsent):
 		// CRI-O removes a container that it could not start.
-		c = b.sight(o, &runtimeapi.Container{State: runtimeapi.ContainerState_CONTAINER_EXITED})
+		c = b.trackContainer(o, &runtimeapi.Container{State: runtimeapi.ContainerState_CONTAINER_EXITED})
 		c.Exit = &backend.Exit{Code: 128, Reason: "StartError", Message: startErr.Error(), FinishedAt: time.Now()}
 		return c, nil
 	case err != nil || c.State == backend.Unknown:
-		return backend.Container{}, as(backend.ErrUnknown, startErr)
-	case is(startErr, backend.ErrAbsent): // Not the container, which is still there.
-		return backend.Container{}, as(backend.ErrRetry, startErr)
+		return backend.Container{}, withClass(backend.ErrUnknown, startErr)
+	case hasClass(startErr, backend.ErrAbsent): // Not the container, which is still there.
+		return backend.Container{}, withClass(backend.ErrRetry, startErr)
 	}
 	return backend.Container{}, startErr
 }
@@ -199,7 +199,7 @@ func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey)
 		return err
 	}
 	k := containerKey(key)
-	err := b.undo(ctx, k, func(ctx context.Context, o object) error {
+	err := b.stopOrRemove(ctx, k, func(ctx context.Context, o object) error {
 		b.index.forget(k)
 		b.rotator.Drop(o.id)
 		_, err := b.runtime.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: o.id})

@@ -15,7 +15,7 @@ type deletedUsage struct {
 }
 
 // findDeletedFiles names the sets whose counts fill the result.
-func (m *metering) findDeletedFiles(uid types.UID, files podFiles, want wantCount) deletedUsage {
+func (m *measurement) findDeletedFiles(uid types.UID, files podFiles, want wantCount) deletedUsage {
 	deleted := deletedUsage{layers: map[string]backend.FilesystemStats{}, volumes: map[string]backend.FilesystemStats{}}
 	var all []string
 	for _, o := range files.running {

@@ -32,7 +32,7 @@ type podFiles struct {
 type wantCount func(set diskusage.Set, store func(*backend.FilesystemStats))
 
 // addFiles fills in what pods have written: layers, logs, volumes and the rest.
-func (m *metering) addFiles(ctx context.Context, pods []backend.PodStats, files []podFiles) {
+func (m *measurement) addFiles(ctx context.Context, pods []backend.PodStats, files []podFiles) {
 	// Deleted files come first, since a later walk cannot find one of them again.
 	deleted := make([]deletedUsage, len(pods))
 	if m.age != backend.CachedCounts {
@@ -45,7 +45,7 @@ func (m *metering) addFiles(ctx context.Context, pods []backend.PodStats, files 
 }
 
 // countFiles counts, side by side, the sets that find names for each pod.
-func (m *metering) countFiles(ctx context.Context, pods []backend.PodStats, find func(pod int, want wantCount)) {
+func (m *measurement) countFiles(ctx context.Context, pods []backend.PodStats, find func(pod int, want wantCount)) {
 	var (
 		sets   []diskusage.Set
 		stores []func(*backend.FilesystemStats)
@@ -58,7 +58,7 @@ func (m *metering) countFiles(ctx context.Context, pods []backend.PodStats, find
 			sets, stores, owners = append(sets, set), append(stores, store), append(owners, pod)
 		})
 	}
-	for i, f := range m.counts.Read(ctx, m.life, sets, m.age) {
+	for i, f := range m.counts.Read(ctx, m.lifetime, sets, m.age) {
 		if f.Stats != nil {
 			stores[i](f.Stats)
 		}
@@ -81,7 +81,7 @@ func addUsage(sum, more *backend.FilesystemStats) {
 }
 
 // findFiles names each set of a pod's files, with the place for its figure.
-func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files podFiles, deleted deletedUsage, want wantCount) {
+func (m *measurement) findFiles(ctx context.Context, pod *backend.PodStats, files podFiles, deleted deletedUsage, want wantCount) {
 	uid := pod.Ref.UID
 	small := m.dirs.OtherPaths(uid)
 	for _, name := range files.names {
@@ -135,7 +135,7 @@ func (m *metering) findFiles(ctx context.Context, pod *backend.PodStats, files p
 }
 
 // processDirs returns the directories in /proc of a container's processes, lowest ID first.
-func (m *metering) processDirs(leaves []string, id string) (dirs []string) {
+func (m *measurement) processDirs(leaves []string, id string) (dirs []string) {
 	if leaf, ok := leafOf(leaves, id); ok {
 		for _, pid := range slices.Sorted(slices.Values(m.machine.cgroups.Processes(leaf))) {
 			dirs = append(dirs, m.machine.path("proc/"+strconv.Itoa(pid)))
@@ -146,7 +146,7 @@ func (m *metering) processDirs(leaves []string, id string) (dirs []string) {
 
 // reportedLayer returns the runtime's figure for a writable layer. containerd reports
 // zeros with no time for one that it has not measured.
-func (m *metering) reportedLayer(ctx context.Context, id string) *backend.FilesystemStats {
+func (m *measurement) reportedLayer(ctx context.Context, id string) *backend.FilesystemStats {
 	layer := m.report(ctx, id).GetWritableLayer()
 	if layer.GetTimestamp() == 0 && layer.GetInodesUsed().GetValue() == 0 && layer.GetUsedBytes().GetValue() == 0 {
 		return nil
@@ -158,7 +158,7 @@ func (m *metering) reportedLayer(ctx context.Context, id string) *backend.Filesy
 
 // layerDir returns the directory of a container's writable layer, or "" unless its root
 // is an overlay.
-func (m *metering) layerDir(leaves []string, id string) string {
+func (m *measurement) layerDir(leaves []string, id string) string {
 	processes := m.processDirs(leaves, id)
 	if len(processes) == 0 {
 		return ""
@@ -195,7 +195,7 @@ func (c *mountCache) keepOnly(running map[string]bool) {
 
 // runtimeMounts returns what a container can write to beside its layer and the pod's
 // volumes: /etc/resolv.conf, /etc/hostname and the volumes that its image declares.
-func (m *metering) runtimeMounts(ctx context.Context, id, sandboxID string) []string {
+func (m *measurement) runtimeMounts(ctx context.Context, id, sandboxID string) []string {
 	cache := &m.madeMounts
 	cache.mu.Lock()
 	paths, known := cache.paths[id]
@@ -203,7 +203,7 @@ func (m *metering) runtimeMounts(ctx context.Context, id, sandboxID string) []st
 	if known {
 		return paths
 	}
-	ctx, cancel := context.WithTimeout(ctx, measurePatience)
+	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
 	reply, err := m.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id, Verbose: true})
 	if err != nil {

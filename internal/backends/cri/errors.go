@@ -70,7 +70,7 @@ func (c *conn) classify(ctx context.Context, method string, sent bool, err error
 		class = backend.ErrUnknown
 	}
 	// The runtime's own call to its shim may have been cut short.
-	if isInProgress(cause) || says(cause, "context deadline exceeded", "context canceled", "ttrpc: closed") {
+	if isInProgress(cause) || runtimeSays(cause, "context deadline exceeded", "context canceled", "ttrpc: closed") {
 		class = backend.ErrUnknown
 	}
 	return &backend.Error{Class: class, Err: cause}
@@ -79,10 +79,10 @@ func (c *conn) classify(ctx context.Context, method string, sent bool, err error
 // isInProgress reports whether a call was refused because an earlier one has
 // done the same work, or is still at it. Runtimes say so only in words.
 func isInProgress(err error) bool {
-	return says(err, "is reserved", "already in starting state", "already in removing state")
+	return runtimeSays(err, "is reserved", "already in starting state", "already in removing state")
 }
 
-func says(err error, phrases ...string) bool {
+func runtimeSays(err error, phrases ...string) bool {
 	if answer, ok := errors.AsType[runtimeError](err); ok {
 		for _, phrase := range phrases {
 			if strings.Contains(answer.message, phrase) {
@@ -98,10 +98,12 @@ func hasCode(err error, code codes.Code) bool {
 	return ok && answer.code == code
 }
 
-func is(err error, class backend.Class) bool { return err != nil && backend.ClassOf(err) == class }
+func hasClass(err error, class backend.Class) bool {
+	return err != nil && backend.ClassOf(err) == class
+}
 
-// as returns err, if there is one, under another class.
-func as(class backend.Class, err error) error {
+// withClass returns err, if there is one, under another class.
+func withClass(class backend.Class, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -114,17 +116,17 @@ func retryable(err error) error {
 	if _, classed := errors.AsType[backend.Class](err); classed {
 		return err
 	}
-	return as(backend.ErrRetry, err)
+	return withClass(backend.ErrRetry, err)
 }
 
-// undoing is the result of a stop or a removal. An object that has gone is a
+// stopOrRemoveResult is the result of a stop or a removal. An object that has gone is a
 // success, and a call that failed may have got part of the way.
-func undoing(err error) error {
+func stopOrRemoveResult(err error) error {
 	switch {
-	case is(err, backend.ErrAbsent):
+	case hasClass(err, backend.ErrAbsent):
 		return nil
 	case wasSent(err):
-		return as(backend.ErrUnknown, err)
+		return withClass(backend.ErrUnknown, err)
 	}
 	return err
 }

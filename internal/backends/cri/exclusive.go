@@ -27,14 +27,14 @@ func exclusively[T any](ctx context.Context, b *Backend, k key, linger time.Dura
 	var none T
 	unlock, err := b.locks.Lock(ctx, k)
 	if err != nil {
-		return none, abandoned(ctx)
+		return none, contextError(ctx)
 	}
 	var (
 		result T
 		done   = make(chan error, 1)
 	)
 	began := time.Now()
-	call, cancel := context.WithCancel(b.life)
+	call, cancel := context.WithCancel(b.lifetime)
 	b.background.Go(func() {
 		defer cancel()
 		var err error
@@ -47,7 +47,7 @@ func exclusively[T any](ctx context.Context, b *Backend, k key, linger time.Dura
 		return result, err
 	case <-ctx.Done():
 		time.AfterFunc(linger-time.Since(began), cancel)
-		return none, abandoned(ctx)
+		return none, contextError(ctx)
 	}
 }
 
@@ -57,9 +57,9 @@ func exclusivelyDo(ctx context.Context, b *Backend, k key, change func(context.C
 	return err
 }
 
-// persist repeats a call for as long as the runtime says that an earlier one,
+// retryWhileInProgress repeats a call for as long as the runtime says that an earlier one,
 // whose answer was lost, is still at the same work.
-func (b *Backend) persist(ctx context.Context, call func() error) error {
+func (b *Backend) retryWhileInProgress(ctx context.Context, call func() error) error {
 	giveUp := time.Now().Add(min(b.opts.RequestTimeout, 10*time.Second))
 	_, err := wait.Retry(ctx, backoff.Sequence{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}, func() (bool, error) {
 		err := call()
@@ -68,4 +68,4 @@ func (b *Backend) persist(ctx context.Context, call func() error) error {
 	return err
 }
 
-func abandoned(ctx context.Context) error { return as(backend.ErrUnknown, ctx.Err()) }
+func contextError(ctx context.Context) error { return withClass(backend.ErrUnknown, ctx.Err()) }

@@ -50,16 +50,16 @@ func (b *Backend) Command(ctx context.Context, key backend.ContainerKey, argv []
 	check, cancel := context.WithTimeout(ctx, commandSlack)
 	defer cancel()
 	switch c, statusErr := b.containerStatus(check, o); {
-	case is(statusErr, backend.ErrAbsent), statusErr == nil && c.State != backend.Running:
+	case hasClass(statusErr, backend.ErrAbsent), statusErr == nil && c.State != backend.Running:
 		return backend.CommandResult{}, backend.Errorf(backend.ErrAbsent, "container %q is not running: %w", key.Name, err)
 	case statusErr != nil:
-		return backend.CommandResult{}, as(backend.ErrUnknown, err)
+		return backend.CommandResult{}, withClass(backend.ErrUnknown, err)
 	case late:
 		return timedOut, nil
-	case is(err, backend.ErrUnknown):
+	case hasClass(err, backend.ErrUnknown):
 		return backend.CommandResult{}, err
 	}
-	return backend.CommandResult{}, as(backend.ErrPermanent, err)
+	return backend.CommandResult{}, withClass(backend.ErrPermanent, err)
 }
 
 // Exec implements [backend.Execer], as a client of the runtime's stream server.
@@ -119,8 +119,8 @@ func (b *Backend) PortForwardURL(ctx context.Context, key backend.SandboxKey, po
 }
 
 func streamURL(reply interface{ GetUrl() string }, err error) (*url.URL, error) {
-	if says(err, "CONTAINER_EXITED state", "CONTAINER_CREATED state", "not running", "not created or running") {
-		return nil, as(backend.ErrAbsent, err)
+	if runtimeSays(err, "CONTAINER_EXITED state", "CONTAINER_CREATED state", "not running", "not created or running") {
+		return nil, withClass(backend.ErrAbsent, err)
 	} else if err != nil {
 		return nil, err
 	}

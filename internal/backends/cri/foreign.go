@@ -26,7 +26,7 @@ func (b *Backend) Foreign(ctx context.Context, known []types.UID) ([]backend.Pod
 	l.sandboxes = slices.DeleteFunc(l.sandboxes, func(s listed[*runtimeapi.PodSandbox]) bool {
 		return s.item.Annotations[annotationAgent] != "" || slices.Contains(known, s.pod)
 	})
-	pods := l.pods(func(o object, c containerFacts) backend.Container { return outline(l.peer, o, c) })
+	pods := l.pods(func(o object, c containerFacts) backend.Container { return summarize(l.info, o, c) })
 	return slices.DeleteFunc(pods, func(pod backend.Pod) bool { return len(pod.Sandboxes) == 0 }), nil
 }
 

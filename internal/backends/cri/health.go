@@ -13,7 +13,7 @@ import (
 func (b *Backend) checkHealth(ctx context.Context) (*runtimeapi.StatusResponse, error) {
 	health, err := b.runtime.Status(ctx, &runtimeapi.StatusRequest{})
 	if err != nil {
-		return nil, as(backend.ErrRetry, err)
+		return nil, withClass(backend.ErrRetry, err)
 	}
 	b.health.Store(health)
 	return health, nil
@@ -71,8 +71,8 @@ func (b *Backend) requireImageVolumes(ctx context.Context, field string, subPath
 	return nil
 }
 
-// unmet says why a condition does not hold, or nothing if it does.
-func unmet(health *runtimeapi.StatusResponse, condition string) string {
+// conditionProblem says why a condition does not hold, or nothing if it does.
+func conditionProblem(health *runtimeapi.StatusResponse, condition string) string {
 	for _, c := range health.GetStatus().GetConditions() {
 		if c.Type != condition {
 			continue
@@ -86,7 +86,7 @@ func unmet(health *runtimeapi.StatusResponse, condition string) string {
 }
 
 func (b *Backend) networkProblem(health *runtimeapi.StatusResponse) string {
-	problem := unmet(health, runtimeapi.NetworkReady)
+	problem := conditionProblem(health, runtimeapi.NetworkReady)
 	if problem == "" || !b.opts.Standalone {
 		return problem
 	}

@@ -18,12 +18,12 @@ func (b *Backend) FindImage(ctx context.Context, spec backend.ImageSpec) (backen
 	if err != nil {
 		return backend.Image{}, err
 	}
-	if _, err := b.meet(ctx); err != nil {
+	if _, err := b.discover(ctx); err != nil {
 		return backend.Image{}, err
 	}
 	image, err := b.imageStatus(ctx, request)
 	if isRefusal(err) {
-		err = withReason(as(backend.ErrRetry, err), reasonImageInspect)
+		err = withReason(withClass(backend.ErrRetry, err), reasonImageInspect)
 	}
 	return image, err
 }
@@ -34,7 +34,7 @@ func (b *Backend) PullImage(ctx context.Context, spec backend.ImageSpec) (backen
 	if err != nil {
 		return backend.Image{}, err
 	}
-	p, err := b.meet(ctx)
+	p, err := b.discover(ctx)
 	if err != nil {
 		return backend.Image{}, err
 	}
@@ -52,15 +52,15 @@ func (b *Backend) PullImage(ctx context.Context, spec backend.ImageSpec) (backen
 		}
 	}
 	reply, err := b.images.PullImage(ctx, request)
-	if is(err, backend.ErrUnknown) { // The image may have arrived.
+	if hasClass(err, backend.ErrUnknown) { // The image may have arrived.
 		return backend.Image{}, err
 	} else if err != nil {
-		return backend.Image{}, explainPull(as(backend.ErrRetry, err))
+		return backend.Image{}, explainPull(withClass(backend.ErrRetry, err))
 	}
 	// By reference, since the tag may have moved on already.
 	image.Image = reply.ImageRef
 	pulled, err := b.imageStatus(ctx, image)
-	return pulled, as(backend.ErrUnknown, err)
+	return pulled, withClass(backend.ErrUnknown, err)
 }
 
 // explainPull gives a refused pull the reason that CRI-O puts at the start of its message.
@@ -94,14 +94,14 @@ func imageRequest(spec backend.ImageSpec) (*runtimeapi.ImageSpec, error) {
 func (b *Backend) imageStatus(ctx context.Context, spec *runtimeapi.ImageSpec) (backend.Image, error) {
 	reply, err := b.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec})
 	emptyReply := err == nil && reply.Image == nil
-	if emptyReply || is(err, backend.ErrAbsent) {
+	if emptyReply || hasClass(err, backend.ErrAbsent) {
 		return backend.Image{}, backend.Errorf(backend.ErrAbsent, "image %q is not present", spec.Image)
 	} else if err != nil {
 		return backend.Image{}, err
 	}
 	found := reply.Image
 	if found.Id == "" {
-		return backend.Image{}, as(backend.ErrRetry, errors.New("the runtime gave no ID for the image"))
+		return backend.Image{}, withClass(backend.ErrRetry, errors.New("the runtime gave no ID for the image"))
 	}
 	image := backend.Image{ID: found.Id, Size: found.Size, Username: found.Username}
 	if found.Uid != nil || found.Username == "" { // An image that names no user runs as root.

@@ -14,11 +14,11 @@ import (
 func (b *Backend) ListImages(ctx context.Context) ([]backend.StoredImage, error) {
 	listed, err := b.images.ListImages(ctx, &runtimeapi.ListImagesRequest{})
 	if err != nil {
-		return nil, as(backend.ErrRetry, err)
+		return nil, withClass(backend.ErrRetry, err)
 	}
 	used, err := b.usedImages(ctx)
 	if err != nil {
-		return nil, as(backend.ErrRetry, err)
+		return nil, withClass(backend.ErrRetry, err)
 	}
 	stored := make([]backend.StoredImage, len(listed.Images))
 	for i, image := range listed.Images {
@@ -37,17 +37,17 @@ func (b *Backend) RemoveImage(ctx context.Context, id string) error {
 	spec := &runtimeapi.ImageSpec{Image: id}
 	status, err := b.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec})
 	if err != nil || status.Image == nil {
-		return undoing(err)
+		return stopOrRemoveResult(err)
 	}
 	used, err := b.usedImages(ctx)
 	if err != nil {
-		return as(backend.ErrRetry, err)
+		return withClass(backend.ErrRetry, err)
 	}
 	if used.include(status.Image) {
 		return backend.Errorf(backend.ErrRetry, "image %s is in use", id)
 	}
 	_, err = b.images.RemoveImage(ctx, &runtimeapi.RemoveImageRequest{Image: spec})
-	return undoing(err)
+	return stopOrRemoveResult(err)
 }
 
 // imageNames is a set of IDs, digests and tags.
@@ -69,7 +69,7 @@ func (b *Backend) usedImages(ctx context.Context) (imageNames, error) {
 	for _, c := range listed.Containers {
 		used[c.ImageId], used[c.ImageRef], used[c.Image.GetImage()] = true, true, true
 		status, err := b.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: c.Id})
-		if err != nil && !is(err, backend.ErrAbsent) {
+		if err != nil && !hasClass(err, backend.ErrAbsent) {
 			return nil, err
 		}
 		for _, mount := range status.GetStatus().GetMounts() {
@@ -82,7 +82,7 @@ func (b *Backend) usedImages(ctx context.Context) (imageNames, error) {
 		return used, err
 	}
 	image, err := b.imageStatus(ctx, &runtimeapi.ImageSpec{Image: dump.SandboxImage})
-	if is(err, backend.ErrAbsent) {
+	if hasClass(err, backend.ErrAbsent) {
 		return used, nil
 	}
 	used[image.ID] = true

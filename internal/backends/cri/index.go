@@ -31,8 +31,8 @@ type object struct {
 	ref backend.PodRef
 	// sandbox is the attempt of a container's sandbox.
 	sandbox uint32
-	// noted is the index's clock when the object was last known to exist.
-	noted uint64
+	// seenAt is the index's clock when the object was last known to exist.
+	seenAt uint64
 }
 
 func (o object) containerKey() backend.ContainerKey {
@@ -62,30 +62,30 @@ func (x *index) merge(began uint64, pod types.UID, listed []object) {
 	defer x.mu.Unlock()
 	for _, o := range listed {
 		known := x.byKey[o.key]
-		if known != nil && known.noted > began {
+		if known != nil && known.seenAt > began {
 			continue
 		}
 		if known != nil && known.id == o.id {
-			known.noted = began
+			known.seenAt = began
 			continue
 		}
-		o.noted = began
+		o.seenAt = began
 		x.putLocked(o)
 	}
 	for k, o := range x.byKey {
 		covered := pod == "" || k.pod == pod
-		if covered && o.noted < began {
+		if covered && o.seenAt < began {
 			x.forgetLocked(k)
 		}
 	}
 }
 
-// put notes an object that has just been made.
+// put records an object that has just been made.
 func (x *index) put(o object) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.clock++
-	o.noted = x.clock
+	o.seenAt = x.clock
 	x.putLocked(o)
 }
 

@@ -13,7 +13,7 @@ import (
 
 // listing is this backend's objects in the runtime.
 type listing struct {
-	peer       *peer
+	info       *runtimeInfo
 	sandboxes  []listed[*runtimeapi.PodSandbox]
 	containers []listed[*runtimeapi.Container]
 }
@@ -25,7 +25,7 @@ type listed[T any] struct {
 
 // list lists one pod, or all if uid is empty, and brings the index up to date.
 func (b *Backend) list(ctx context.Context, uid types.UID) (listing, error) {
-	p, err := b.meet(ctx)
+	p, err := b.discover(ctx)
 	if err != nil {
 		if b.hasNeverReachedRuntime() && ctx.Err() == nil {
 			return listing{}, nil
@@ -42,16 +42,16 @@ func (b *Backend) list(ctx context.Context, uid types.UID) (listing, error) {
 		Filter: &runtimeapi.ContainerFilter{LabelSelector: selector},
 	})
 	if err != nil {
-		return listing{}, as(backend.ErrRetry, err)
+		return listing{}, withClass(backend.ErrRetry, err)
 	}
 	sandboxes, err := b.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{
 		Filter: &runtimeapi.PodSandboxFilter{LabelSelector: selector},
 	})
 	if err != nil {
-		return listing{}, as(backend.ErrRetry, err)
+		return listing{}, withClass(backend.ErrRetry, err)
 	}
 
-	l := listing{peer: p}
+	l := listing{info: p}
 	objects := make([]object, 0, len(sandboxes.Items)+len(containers.Containers))
 	attempts := make(map[string]uint32, len(sandboxes.Items))
 	for _, s := range sandboxes.Items {
@@ -115,11 +115,11 @@ func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	onHost, err := b.remains(l.peer)
+	onHost, err := b.podsOnHost(l.info)
 	if err != nil {
 		return nil, retryable(err)
 	}
-	return l.pods(b.sight, onHost...), nil
+	return l.pods(b.trackContainer, onHost...), nil
 }
 
 // pods sorts the objects by pod, and adds those of the others that have none.
@@ -147,8 +147,8 @@ func (l listing) pods(describe func(object, containerFacts) backend.Container, o
 	return pods
 }
 
-// remains returns the pods that have logs, then those that have a directory or a cgroup.
-func (b *Backend) remains(p *peer) ([]backend.PodRef, error) {
+// podsOnHost returns the pods that have logs, then those that have a directory or a cgroup.
+func (b *Backend) podsOnHost(p *runtimeInfo) ([]backend.PodRef, error) {
 	// Read first, since a pod's cgroup comes after its directory and goes before it.
 	var grouped []types.UID
 	if p != nil && p.cgroups != nil {
@@ -200,19 +200,19 @@ func (b *Backend) Inspect(ctx context.Context, ref backend.PodRef) (backend.Pod,
 			continue
 		}
 		sandbox, err := b.sandboxStatus(ctx, s.object)
-		if is(err, backend.ErrAbsent) {
+		if hasClass(err, backend.ErrAbsent) {
 			continue
 		} else if err != nil {
-			return backend.Pod{}, as(backend.ErrRetry, err)
+			return backend.Pod{}, withClass(backend.ErrRetry, err)
 		}
 		pod.Sandboxes = append(pod.Sandboxes, sandbox)
 	}
 	for _, c := range l.containers {
 		container, err := b.containerStatus(ctx, c.object)
-		if is(err, backend.ErrAbsent) {
+		if hasClass(err, backend.ErrAbsent) {
 			continue
 		} else if err != nil {
-			return backend.Pod{}, as(backend.ErrRetry, err)
+			return backend.Pod{}, withClass(backend.ErrRetry, err)
 		}
 		pod.Containers = append(pod.Containers, container)
 	}

@@ -46,7 +46,7 @@ func (b *Backend) awaitExit(ctx context.Context, k key) bool {
 		if err == nil {
 			c, err = b.containerStatus(ctx, o)
 		}
-		if c.State == backend.Exited || is(err, backend.ErrAbsent) {
+		if c.State == backend.Exited || hasClass(err, backend.ErrAbsent) {
 			return true
 		}
 		select {
@@ -60,8 +60,8 @@ func (b *Backend) awaitExit(ctx context.Context, k key) bool {
 
 func (b *Backend) reopenLog(ctx context.Context, id string) error {
 	_, err := b.runtime.ReopenContainerLog(ctx, &runtimeapi.ReopenContainerLogRequest{ContainerId: id})
-	if says(err, "not running", "not created or running") {
-		return as(backend.ErrAbsent, err)
+	if runtimeSays(err, "not running", "not created or running") {
+		return withClass(backend.ErrAbsent, err)
 	}
 	return err
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/keelet/keelet/internal/sys/diskusage"
 )
 
-// vitalSigns measures the machine's memory and processes, from /proc: on cgroup v2
+// evictionStats measures the machine's memory and processes, from /proc: on cgroup v2
 // the root group does not count its memory.
-func (m *machine) vitalSigns() backend.NodeStats {
+func (m *machine) evictionStats() backend.NodeStats {
 	stats := backend.NodeStats{Usage: backend.Usage{Time: time.Now(), Cgroup: "/"}}
 	if kilobytes := cgroup.Counters(m.path("proc/meminfo")); len(kilobytes) > 0 {
 		used := kilobytes["Active"] + kilobytes["Inactive"] + kilobytes["Unevictable"]

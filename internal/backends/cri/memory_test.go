@@ -69,7 +69,7 @@ func TestMemoryProtectionAndThrottling(t *testing.T) {
 		inBubble(t, Options{Memory: c.opts}, func(t *testing.T, r *rig) {
 			pod := podOf(t, c.spec)
 			sent := r.run(pod).config.Linux.Resources.Unified
-			group, _ := r.met.Load().cgroups.Find(pod.UID)
+			group, _ := r.discovered.Load().cgroups.Find(pod.UID)
 			container, ofPod := files{}, files{}
 			for _, file := range []string{"min", "low", "high"} {
 				container[file], ofPod[file] = sent["memory."+file], r.machine.read("sys/fs/cgroup"+group+"/memory."+file)

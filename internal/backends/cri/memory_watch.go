@@ -21,7 +21,7 @@ const (
 // when there has been time to use the headroom up.
 func (b *Backend) AwaitMemoryGrowth(ctx context.Context, headroom backend.MemoryHeadroom) error {
 	groups := map[string]uint64{"/": headroom.Node}
-	if p := b.met.Load(); p != nil && p.cgroups != nil {
+	if p := b.discovered.Load(); p != nil && p.cgroups != nil {
 		groups[p.cgroups.Top()] = headroom.AllPods
 	}
 	watch, grew := context.WithCancel(ctx)

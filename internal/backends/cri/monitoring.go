@@ -27,7 +27,7 @@ func (m *machine) cgroupVersion() int {
 }
 
 // addHost adds the machine's stalls, and the services that run beside the pods.
-func (m *metering) addHost(stats *backend.NodeStats) {
+func (m *measurement) addHost(stats *backend.NodeStats) {
 	stats.CgroupVersion = m.machine.cgroupVersion()
 	cpu, memory, io := m.machine.cgroups.Pressure("/")
 	stats.IOPressure = io
@@ -54,7 +54,7 @@ func (m *metering) addHost(stats *backend.NodeStats) {
 var processStart = time.Now()
 
 // logsAndClaims measures no cgroup, walks no volume and asks about no single container.
-func (m *metering) logsAndClaims(ctx context.Context, l listing) backend.Stats {
+func (m *measurement) logsAndClaims(ctx context.Context, l listing) backend.Stats {
 	var (
 		sets   []diskusage.Set
 		stores []func(*backend.FilesystemStats)
@@ -84,7 +84,7 @@ func (m *metering) logsAndClaims(ctx context.Context, l listing) backend.Stats {
 			})
 		}
 	}
-	for i, count := range m.counts.Read(ctx, m.life, sets, backend.CachedCounts) {
+	for i, count := range m.counts.Read(ctx, m.lifetime, sets, backend.CachedCounts) {
 		if count.Stats != nil {
 			stores[i](count.Stats)
 		}

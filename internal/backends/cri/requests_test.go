@@ -43,7 +43,7 @@ func TestARefusedPullHasTheRuntimesReason(t *testing.T) {
 	for message, want := range map[string]string{
 		"SignatureValidationFailed: no signature": "SignatureValidationFailed", "RegistryUnavailable": "RegistryUnavailable", "not found": "",
 	} {
-		equal(t, message, backend.ReasonOf(explainPull(as(backend.ErrRetry, errors.New(message)))), want)
+		equal(t, message, backend.ReasonOf(explainPull(withClass(backend.ErrRetry, errors.New(message)))), want)
 	}
 }
 

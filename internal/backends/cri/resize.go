@@ -24,7 +24,7 @@ func (b *Backend) Resize(ctx context.Context, pod *v1.Pod, containers []backend.
 }
 
 func (b *Backend) resize(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey) error {
-	p, err := b.meet(ctx)
+	p, err := b.discover(ctx)
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func (b *Backend) resize(ctx context.Context, pod *v1.Pod, containers []backend.
 		}
 	}
 	for name, update := range updates {
-		if _, err := b.runtime.UpdateContainerResources(ctx, update); err != nil && !is(err, backend.ErrAbsent) {
+		if _, err := b.runtime.UpdateContainerResources(ctx, update); err != nil && !hasClass(err, backend.ErrAbsent) {
 			return fmt.Errorf("resizing container %q: %w", name, err)
 		}
 	}
@@ -71,7 +71,7 @@ func (b *Backend) resourceUpdates(ctx context.Context, pod *v1.Pod, containers [
 	updates := map[string]*runtimeapi.UpdateContainerResourcesRequest{}
 	for _, key := range containers {
 		o, err := b.find(ctx, containerKey(key))
-		if is(err, backend.ErrAbsent) {
+		if hasClass(err, backend.ErrAbsent) {
 			continue
 		} else if err != nil {
 			return nil, err

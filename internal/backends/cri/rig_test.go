@@ -199,7 +199,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 // fails checks an error's class, and that its text has each of the phrases.
 func fails(t *testing.T, err error, class backend.Class, phrases ...string) {
 	t.Helper()
-	if !is(err, class) {
+	if !hasClass(err, class) {
 		t.Fatalf("got %v (%q), want an error of class %q", err, backend.ClassOf(err), class)
 	}
 	for _, phrase := range phrases {

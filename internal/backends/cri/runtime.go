@@ -18,54 +18,54 @@ const (
 	driverSystemd  = "systemd"
 )
 
-// peer is what does not change about a runtime while it has pods.
-type peer struct {
+// runtimeInfo is what does not change about a runtime while it has pods.
+type runtimeInfo struct {
 	name string
 	// cgroups is nil with NoPodCgroups.
 	cgroups *cgroup.Tree
 }
 
 // containerID returns a runtime's ID as a pod's status shows it.
-func (p *peer) containerID(id string) string { return p.name + "://" + id }
+func (p *runtimeInfo) containerID(id string) string { return p.name + "://" + id }
 
-// meet returns the runtime's name and the pods' cgroup tree. It asks the runtime until
+// discover returns the runtime's name and the pods' cgroup tree. It asks the runtime until
 // it has answered once.
-func (b *Backend) meet(ctx context.Context) (*peer, error) {
-	if p := b.met.Load(); p != nil {
+func (b *Backend) discover(ctx context.Context) (*runtimeInfo, error) {
+	if p := b.discovered.Load(); p != nil {
 		return p, nil
 	}
 	identity, err := b.version(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p := &peer{name: identity.RuntimeName}
+	p := &runtimeInfo{name: identity.RuntimeName}
 	if !b.opts.NoPodCgroups {
 		driver, err := b.CgroupDriver(ctx)
 		if err != nil {
-			return nil, as(backend.ErrRetry, err)
+			return nil, withClass(backend.ErrRetry, err)
 		}
 		p.cgroups = b.cgroupTree(driver)
 	}
-	if b.met.CompareAndSwap(nil, p) {
-		close(b.meeting)
+	if b.discovered.CompareAndSwap(nil, p) {
+		close(b.discoveryDone)
 	}
-	return b.met.Load(), nil
+	return b.discovered.Load(), nil
 }
 
 func (b *Backend) version(ctx context.Context) (*runtimeapi.VersionResponse, error) {
 	identity, err := b.runtime.Version(ctx, &runtimeapi.VersionRequest{Version: "0.1.0"})
-	if is(err, backend.ErrUnsupported) {
+	if hasClass(err, backend.ErrUnsupported) {
 		err = fmt.Errorf(`the runtime at %s does not serve CRI v1: for containerd (1.6 or later), take "cri" out of `+
 			"disabled_plugins in /etc/containerd/config.toml and restart it", b.conns[0].candidates()[0])
 	}
-	return identity, as(backend.ErrRetry, err)
+	return identity, withClass(backend.ErrRetry, err)
 }
 
 // CgroupDriver returns the runtime's driver, or the one of the options if it names none.
 func (b *Backend) CgroupDriver(ctx context.Context) (string, error) {
 	config, err := b.runtime.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})
 	switch {
-	case err != nil && !is(err, backend.ErrUnsupported):
+	case err != nil && !hasClass(err, backend.ErrUnsupported):
 		return "", err
 	case config.GetLinux() != nil:
 		return strings.ToLower(config.Linux.CgroupDriver.String()), nil
@@ -97,7 +97,7 @@ func (b *Backend) dumpConfig(ctx context.Context) (configDump, error) {
 
 // Info implements [backend.Backend].
 func (b *Backend) Info(ctx context.Context) (backend.Info, error) {
-	p, err := b.meet(ctx)
+	p, err := b.discover(ctx)
 	if err != nil {
 		return backend.Info{}, err
 	}
@@ -112,7 +112,7 @@ func (b *Backend) Info(ctx context.Context) (backend.Info, error) {
 	info := backend.Info{
 		Name:            identity.RuntimeName,
 		Version:         strings.TrimPrefix(identity.RuntimeVersion, "v"),
-		NotReady:        unmet(health, runtimeapi.RuntimeReady),
+		NotReady:        conditionProblem(health, runtimeapi.RuntimeReady),
 		NetworkNotReady: b.networkProblem(health),
 	}
 	if !b.opts.Standalone {

@@ -72,7 +72,7 @@ func (p *realPod) sh(script string) string {
 }
 
 func (p *realPod) cgroup() string {
-	group, _ := p.met.Load().cgroups.Find(p.pod.UID)
+	group, _ := p.discovered.Load().cgroups.Find(p.pod.UID)
 	return group
 }
 
@@ -340,7 +340,7 @@ func TestRuntimeStandalone(t *testing.T) {
 	pods, err := node.List(t.Context())
 	check(t, errors.Join(err, node.start()))
 	equal(t, "what the node sees", pods, []backend.Pod{})
-	equal(t, "the standalone backend finds the node", errors.Is(standalone.CheckAlone(t.Context()), ErrNodeAgent), true)
+	equal(t, "whether it finds the node", errors.Is(standalone.CheckAlone(t.Context()), ErrNodeAgent), true)
 }
 
 // BenchmarkRuntimeOverhead reports the time that a default pod's start and

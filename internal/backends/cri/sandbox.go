@@ -28,8 +28,8 @@ func (b *Backend) runSandbox(ctx context.Context, spec backend.SandboxSpec) (bac
 		return backend.Sandbox{}, retryable(err)
 	}
 	reply, err := b.runtime.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: config, RuntimeHandler: spec.Handler})
-	if is(err, backend.ErrAbsent) { // Something of the runtime's own, such as its sandbox image.
-		err = as(backend.ErrRetry, err)
+	if hasClass(err, backend.ErrAbsent) { // Something of the runtime's own, such as its sandbox image.
+		err = withClass(backend.ErrRetry, err)
 	}
 	if err != nil {
 		return backend.Sandbox{}, err
@@ -37,13 +37,13 @@ func (b *Backend) runSandbox(ctx context.Context, spec backend.SandboxSpec) (bac
 	o := object{key: sandboxKey(spec.Key), id: reply.PodSandboxId, ref: spec.Key.Pod}
 	b.index.put(o)
 	sandbox, err := b.sandboxStatus(ctx, o)
-	return sandbox, as(backend.ErrUnknown, err)
+	return sandbox, withClass(backend.ErrUnknown, err)
 }
 
 // prepareSandbox makes what must be there before a sandbox is, and returns its
 // configuration.
 func (b *Backend) prepareSandbox(ctx context.Context, spec backend.SandboxSpec) (*runtimeapi.PodSandboxConfig, error) {
-	p, err := b.meet(ctx)
+	p, err := b.discover(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (b *Backend) checkSandbox(ctx context.Context, spec backend.SandboxSpec) er
 	})
 }
 
-func (b *Backend) sandboxConfig(p *peer, spec backend.SandboxSpec, users *runtimeapi.UserNamespace) *runtimeapi.PodSandboxConfig {
+func (b *Backend) sandboxConfig(p *runtimeInfo, spec backend.SandboxSpec, users *runtimeapi.UserNamespace) *runtimeapi.PodSandboxConfig {
 	pod, ref := spec.Pod, spec.Key.Pod
 	config := &runtimeapi.PodSandboxConfig{
 		Metadata:     &runtimeapi.PodSandboxMetadata{Name: ref.Name, Namespace: ref.Namespace, Uid: string(ref.UID), Attempt: spec.Key.Attempt},
@@ -138,7 +138,7 @@ func (b *Backend) sandboxConfig(p *peer, spec backend.SandboxSpec, users *runtim
 
 // StopSandbox implements [backend.Backend].
 func (b *Backend) StopSandbox(ctx context.Context, key backend.SandboxKey) error {
-	return b.undo(ctx, sandboxKey(key), func(ctx context.Context, o object) error {
+	return b.stopOrRemove(ctx, sandboxKey(key), func(ctx context.Context, o object) error {
 		_, err := b.runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: o.id})
 		return err
 	})
@@ -146,7 +146,7 @@ func (b *Backend) StopSandbox(ctx context.Context, key backend.SandboxKey) error
 
 // RemoveSandbox implements [backend.Backend].
 func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) error {
-	return b.undo(ctx, sandboxKey(key), func(ctx context.Context, sandbox object) error {
+	return b.stopOrRemove(ctx, sandboxKey(key), func(ctx context.Context, sandbox object) error {
 		var containers []object
 		for _, o := range b.index.ofPod(sandbox.pod) {
 			if !o.isSandbox() && o.sandbox == sandbox.attempt {
@@ -156,7 +156,7 @@ func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) err
 		}
 		b.index.forget(sandbox.key)
 		_, err := b.runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox.id})
-		if err != nil && !is(err, backend.ErrAbsent) {
+		if err != nil && !hasClass(err, backend.ErrAbsent) {
 			return err
 		}
 		for _, c := range containers {
@@ -169,16 +169,16 @@ func (b *Backend) RemoveSandbox(ctx context.Context, key backend.SandboxKey) err
 	})
 }
 
-// undo stops or removes an object, if it exists. A removal forgets the object
+// stopOrRemove stops or removes an object, if it exists. A removal forgets the object
 // first, so that the event which it causes is not reported as a change.
-func (b *Backend) undo(ctx context.Context, k key, call func(context.Context, object) error) error {
+func (b *Backend) stopOrRemove(ctx context.Context, k key, call func(context.Context, object) error) error {
 	return exclusivelyDo(ctx, b, k, func(ctx context.Context) error {
 		o, err := b.find(ctx, k)
-		if is(err, backend.ErrAbsent) {
+		if hasClass(err, backend.ErrAbsent) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		return undoing(b.persist(ctx, func() error { return call(ctx, o) }))
+		return stopOrRemoveResult(b.retryWhileInProgress(ctx, func() error { return call(ctx, o) }))
 	})
 }

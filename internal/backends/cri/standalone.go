@@ -20,7 +20,7 @@ var ErrNodeAgent = errors.New("the container runtime holds a node agent's pods")
 func (b *Backend) CheckAlone(ctx context.Context) error {
 	listed, err := b.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
 	if err != nil {
-		return as(backend.ErrRetry, err)
+		return withClass(backend.ErrRetry, err)
 	}
 	for _, sandbox := range listed.Items {
 		if ref := refOf(sandbox.Labels); ref.UID != "" && sandbox.Labels[labelOwner] == "" {
@@ -42,5 +42,5 @@ func (b *Backend) standaloneCgroup() string {
 // that its pods can wait for a runtime and be deleted. The log directories are the proof:
 // a pod's is made before its first sandbox and removed after its last.
 func (b *Backend) hasNeverReachedRuntime() bool {
-	return b.opts.Standalone && b.met.Load() == nil && b.logs.IsEmpty()
+	return b.opts.Standalone && b.discovered.Load() == nil && b.logs.IsEmpty()
 }

@@ -13,20 +13,20 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// measurePatience keeps one stuck shim from holding up all measurements.
-const measurePatience = 3 * time.Second
+// statsTimeout keeps one stuck shim from holding up all measurements.
+const statsTimeout = 3 * time.Second
 
 // Stats implements [backend.Meter]. CPU and memory come straight from the cgroups,
 // which know more than the runtime tells, and answer at once. The runtime is
 // asked about writable layers, and about containers whose cgroup is not found.
 func (b *Backend) Stats(ctx context.Context, opts backend.StatsOptions) (backend.Stats, error) {
-	p, err := b.meet(ctx)
+	p, err := b.discover(ctx)
 	if err != nil {
 		return backend.Stats{}, err
 	}
-	m := &metering{Backend: b, peer: p, full: !opts.OnlyCPUAndMemory, selective: opts.Pods != nil, age: opts.Files, details: opts.Details}
+	m := &measurement{Backend: b, info: p, full: !opts.OnlyCPUAndMemory, selective: opts.Pods != nil, age: opts.Files, details: opts.Details}
 	if opts.OnlyNode {
-		return backend.Stats{Node: m.vitalSigns(ctx)}, nil
+		return backend.Stats{Node: m.evictionStats(ctx)}, nil
 	}
 	l, err := b.list(ctx, "")
 	if err != nil {
@@ -67,15 +67,15 @@ func (b *Backend) Stats(ctx context.Context, opts backend.StatsOptions) (backend
 		m.addFiles(ctx, stats.Pods, files)
 	}
 	if ctx.Err() != nil {
-		return backend.Stats{}, abandoned(ctx)
+		return backend.Stats{}, contextError(ctx)
 	}
 	return stats, nil
 }
 
-// metering is one round of measurements.
-type metering struct {
+// measurement is the state of one call of Stats.
+type measurement struct {
 	*Backend
-	peer *peer
+	info *runtimeInfo
 	// full adds networks, disks and volumes.
 	full bool
 	// details adds the settings and lesser figures of cgroups.
@@ -91,11 +91,11 @@ type metering struct {
 	reported map[string]*runtimeapi.ContainerStats
 }
 
-func (m *metering) pod(ctx context.Context, sandbox listed[*runtimeapi.PodSandbox], containers []listed[*runtimeapi.Container]) (backend.PodStats, podFiles) {
+func (m *measurement) pod(ctx context.Context, sandbox listed[*runtimeapi.PodSandbox], containers []listed[*runtimeapi.Container]) (backend.PodStats, podFiles) {
 	stats := backend.PodStats{Ref: sandbox.ref, StartedAt: timeOf(sandbox.item.CreatedAt)}
 	var leaves []string
-	if m.peer.cgroups != nil {
-		if group, ok := m.peer.cgroups.Find(sandbox.pod); ok {
+	if m.info.cgroups != nil {
+		if group, ok := m.info.cgroups.Find(sandbox.pod); ok {
 			stats.Usage = m.usage(group)
 			leaves, _ = m.machine.cgroups.Children(group) // Without them the runtime is asked.
 		}
@@ -125,7 +125,7 @@ func (m *metering) pod(ctx context.Context, sandbox listed[*runtimeapi.PodSandbo
 	return stats, files
 }
 
-func (m *metering) container(ctx context.Context, o object, leaves []string) (backend.ContainerStats, bool) {
+func (m *measurement) container(ctx context.Context, o object, leaves []string) (backend.ContainerStats, bool) {
 	status, err := m.containerStatus(ctx, o)
 	if err != nil || status.State != backend.Running {
 		return backend.ContainerStats{}, false
@@ -139,7 +139,7 @@ func (m *metering) container(ctx context.Context, o object, leaves []string) (ba
 	return stats, true
 }
 
-func (m *metering) usage(group string) backend.Usage {
+func (m *measurement) usage(group string) backend.Usage {
 	usage := m.machine.cgroups.Usage(group)
 	if m.full {
 		usage.Disks = m.machine.disks(group)
@@ -152,7 +152,7 @@ func (m *metering) usage(group string) backend.Usage {
 
 // report returns the runtime's figures for a container. For each container that
 // it is asked about, the runtime asks a shim.
-func (m *metering) report(ctx context.Context, id string) *runtimeapi.ContainerStats {
+func (m *measurement) report(ctx context.Context, id string) *runtimeapi.ContainerStats {
 	_, askedForThis := m.reported[id]
 	askedForAll := m.reported != nil && !m.selective
 	if askedForThis || askedForAll {
@@ -162,7 +162,7 @@ func (m *metering) report(ctx context.Context, id string) *runtimeapi.ContainerS
 	if m.selective {
 		request.Filter = &runtimeapi.ContainerStatsFilter{Id: id}
 	}
-	ctx, cancel := context.WithTimeout(ctx, measurePatience)
+	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
 	reply, err := m.runtime.ListContainerStats(ctx, request)
 	if err != nil {
@@ -197,11 +197,11 @@ func reportedUsage(report *runtimeapi.ContainerStats) backend.Usage {
 	return usage
 }
 
-// vitalSigns measures the node's eviction signals. Once it has learnt
+// evictionStats measures the node's eviction signals. Once it has learnt
 // where the images are it makes no call, so it works while the runtime is down.
-func (m *metering) vitalSigns(ctx context.Context) backend.NodeStats {
-	stats := m.machine.vitalSigns()
-	if tree := m.peer.cgroups; tree != nil {
+func (m *measurement) evictionStats(ctx context.Context) backend.NodeStats {
+	stats := m.machine.evictionStats()
+	if tree := m.info.cgroups; tree != nil {
 		if memory := m.machine.cgroups.Memory(tree.Top()); memory != nil {
 			stats.AllPods = &backend.Usage{Time: stats.Time, Cgroup: tree.Top(), Memory: memory}
 		}
@@ -220,8 +220,8 @@ func (m *metering) vitalSigns(ctx context.Context) backend.NodeStats {
 }
 
 // imageUsage asks how much room images take, and notes where they and the layers are.
-func (m *metering) imageUsage(ctx context.Context) *runtimeapi.FilesystemUsage {
-	ctx, cancel := context.WithTimeout(ctx, measurePatience)
+func (m *measurement) imageUsage(ctx context.Context) *runtimeapi.FilesystemUsage {
+	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
 	reply, err := m.images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})
 	if err != nil || len(reply.ImageFilesystems) == 0 {
@@ -239,8 +239,8 @@ func (m *metering) imageUsage(ctx context.Context) *runtimeapi.FilesystemUsage {
 	return reply.ImageFilesystems[0]
 }
 
-func (m *metering) node(ctx context.Context) backend.NodeStats {
-	stats := m.vitalSigns(ctx)
+func (m *measurement) node(ctx context.Context) backend.NodeStats {
+	stats := m.evictionStats(ctx)
 	m.machine.addActivity(&stats)
 	m.addHost(&stats)
 	if stats.AllPods != nil {

@@ -88,7 +88,7 @@ func (b *Backend) containerStatus(ctx context.Context, o object) (backend.Contai
 }
 
 func (b *Backend) forgetIfAbsent(o object, err error) error {
-	if is(err, backend.ErrAbsent) {
+	if hasClass(err, backend.ErrAbsent) {
 		b.index.forget(o.key)
 	}
 	return err
@@ -96,8 +96,8 @@ func (b *Backend) forgetIfAbsent(o object, err error) error {
 
 // trackContainer starts or stops the rotation of a container's log, as its state requires, and
 // returns its summary. Every report of a container passes through here.
-func (b *Backend) sight(o object, c containerFacts) backend.Container {
-	container := outline(b.met.Load(), o, c)
+func (b *Backend) trackContainer(o object, c containerFacts) backend.Container {
+	container := summarize(b.discovered.Load(), o, c)
 	if container.State == backend.Running {
 		b.rotator.Track(o.id, func() string { return b.logs.File(o.containerKey()) })
 	}
@@ -108,7 +108,7 @@ func (b *Backend) sight(o object, c containerFacts) backend.Container {
 }
 
 // summarize returns what a listing shows of a container.
-func outline(p *peer, o object, c containerFacts) backend.Container {
+func summarize(p *runtimeInfo, o object, c containerFacts) backend.Container {
 	container := backend.Container{
 		Name:    o.name,
 		Attempt: o.attempt,
@@ -133,7 +133,7 @@ func outline(p *peer, o object, c containerFacts) backend.Container {
 }
 
 func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus) backend.Container {
-	c := b.sight(o, status)
+	c := b.trackContainer(o, status)
 	c.Image, c.ImageID = status.Image.GetImage(), status.ImageRef
 	c.StartedAt, c.PreStop = timeOf(status.StartedAt), preStopOf(status.Annotations)
 	if user := status.User.GetLinux(); user != nil {
@@ -162,7 +162,7 @@ func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus
 	return c
 }
 
-const messagePatience = 2 * time.Second
+const messageTimeout = 2 * time.Second
 
 func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatus) (string, error) {
 	// The mount says where the file is, because the kubelet names its own at random.
@@ -181,7 +181,7 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 	}
 	// Events and stats pass through here, so a read that hangs is left behind. It keeps
 	// the lock, and so is not begun again.
-	ctx, cancel := context.WithTimeout(b.life, messagePatience)
+	ctx, cancel := context.WithTimeout(b.lifetime, messageTimeout)
 	defer cancel()
 	unlock, err := b.locks.Lock(ctx, key{name: "/" + o.id})
 	if err != nil {
@@ -189,7 +189,7 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 	}
 	return wait.OrAbandon(ctx, func() (string, error) {
 		defer unlock()
-		return crilog.TerminationMessage(b.life, file, log)
+		return crilog.TerminationMessage(b.lifetime, file, log)
 	})
 }
 

@@ -20,9 +20,9 @@ const (
 	// signalTime is how long a stop call is left uncancelled. containerd signals a
 	// container only once, and counts a call that was cancelled before it could.
 	signalTime = 250 * time.Millisecond
-	// killPatience is how long the runtime has to kill a container before the
+	// killTimeout is how long the runtime has to kill a container before the
 	// backend does so itself.
-	killPatience = 500 * time.Millisecond
+	killTimeout = 500 * time.Millisecond
 )
 
 // StopContainer implements [backend.Backend].
@@ -31,7 +31,7 @@ func (b *Backend) StopContainer(ctx context.Context, key backend.ContainerKey, d
 	// A stop that overtook a start would find nothing to stop.
 	unlock, err := b.locks.Lock(ctx, k)
 	if err != nil {
-		return backend.Container{}, abandoned(ctx)
+		return backend.Container{}, contextError(ctx)
 	}
 	unlock()
 	o, err := b.find(ctx, k)
@@ -47,7 +47,7 @@ func (b *Backend) StopContainer(ctx context.Context, key backend.ContainerKey, d
 	if overdue && ctx.Err() == nil {
 		err = b.kill(ctx, o.id)
 	}
-	if err := undoing(err); err != nil {
+	if err := stopOrRemoveResult(err); err != nil {
 		return backend.Container{}, err
 	}
 
@@ -55,8 +55,8 @@ func (b *Backend) StopContainer(ctx context.Context, key backend.ContainerKey, d
 	if err == nil && (c.State == backend.Running || c.State == backend.Unknown) {
 		err = fmt.Errorf("the runtime has stopped container %s, but still reports it as %s", c.ID, c.State)
 	}
-	if err != nil && !is(err, backend.ErrAbsent) {
-		return backend.Container{}, as(backend.ErrUnknown, err)
+	if err != nil && !hasClass(err, backend.ErrAbsent) {
+		return backend.Container{}, withClass(backend.ErrUnknown, err)
 	}
 	return c, err
 }
@@ -75,7 +75,7 @@ func (b *Backend) askToStop(ctx context.Context, id string, deadline time.Time) 
 	timeout := max(wholeSeconds(min(time.Until(deadline), longest)), 1)
 	_, err := b.runtime.StopContainer(call, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: timeout})
 	if err != nil && ctx.Err() != nil {
-		return abandoned(ctx)
+		return contextError(ctx)
 	}
 	return err
 }
@@ -88,7 +88,7 @@ func (b *Backend) kill(ctx context.Context, id string) error {
 	helped := make(chan struct{})
 	go func() {
 		defer close(helped)
-		if !wait.For(ctx, killPatience) {
+		if !wait.For(ctx, killTimeout) {
 			return
 		}
 		if err := b.killProcess(ctx, id); err != nil && ctx.Err() == nil {

@@ -18,14 +18,14 @@ func (b *Backend) ReleasePod(ctx context.Context, pod backend.PodRef) (err error
 		return err
 	}
 	if err := b.locks.Await(ctx, func(k key) bool { return k.pod == pod.UID }); err != nil {
-		return abandoned(ctx)
+		return contextError(ctx)
 	}
 	return exclusivelyDo(ctx, b, podKey(pod.UID), func(ctx context.Context) error { return b.release(ctx, pod) })
 }
 
 func (b *Backend) release(ctx context.Context, pod backend.PodRef) error {
 	// The cgroup goes first, and with it any process that could still write.
-	p, err := b.meet(ctx)
+	p, err := b.discover(ctx)
 	if err != nil && !b.hasNeverReachedRuntime() {
 		return err
 	}

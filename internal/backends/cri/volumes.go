@@ -70,7 +70,7 @@ func (b *Backend) ReadVolumeFile(ctx context.Context, pod backend.PodRef, name, 
 	}
 	data, err := wait.OrAbandon(ctx, func() ([]byte, error) { return b.dirs.ReadVolumeFile(pod.UID, name, path, limit) })
 	if ctx.Err() != nil {
-		return nil, abandoned(ctx)
+		return nil, contextError(ctx)
 	}
 	return data, err
 }

@@ -24,15 +24,15 @@ func (b *Backend) Watch(ctx context.Context, subscribed func(), changed func(bac
 	defer cancel()
 	subscribed = sync.OnceFunc(subscribed)
 
-	if _, err := b.meet(ctx); err != nil {
+	if _, err := b.discover(ctx); err != nil {
 		if !b.hasNeverReachedRuntime() || ctx.Err() != nil {
 			return err
 		}
 		subscribed()
 		select {
-		case <-b.meeting:
+		case <-b.discoveryDone:
 		case <-ctx.Done():
-			return abandoned(ctx)
+			return contextError(ctx)
 		}
 	}
 	stream, err := b.runtime.GetContainerEvents(ctx, &runtimeapi.GetEventsRequest{})
@@ -83,7 +83,7 @@ func receive(ctx context.Context, stream runtimeapi.RuntimeService_GetContainerE
 // changeOf returns what an event says of the object that it names. Of the pod's
 // other objects it may show an older state than their own events did.
 func (b *Backend) changeOf(event *runtimeapi.ContainerEventResponse) (backend.Change, bool) {
-	p, id, sandbox := b.met.Load(), event.ContainerId, event.PodSandboxStatus
+	p, id, sandbox := b.discovered.Load(), event.ContainerId, event.PodSandboxStatus
 	o, known := b.index.withID(id)
 	deleted := event.ContainerEventType == runtimeapi.ContainerEventType_CONTAINER_DELETED_EVENT
 	if !known && (deleted || !b.owns(sandbox.GetLabels())) {
