@@ -35,7 +35,7 @@ func OpenDir(path string) (*Dir, error) {
 	}
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), "."+prefix) {
-			// A write that was cut off. If it cannot go, it does no harm.
+			// This is the temporary file of a write that was cut off. If it stays, it does no harm.
 			_ = os.Remove(filepath.Join(path, entry.Name()))
 		}
 	}
@@ -53,7 +53,7 @@ func (d *Dir) Load() (records []*lifecycle.Record, lost []error) {
 	return read(d.path, func(file string) { _ = os.Remove(file) })
 }
 
-func read(path string, damaged func(file string)) (records []*lifecycle.Record, lost []error) {
+func read(path string, onDamaged func(file string)) (records []*lifecycle.Record, lost []error) {
 	entries, err := os.ReadDir(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		lost = append(lost, err)
@@ -80,7 +80,7 @@ func read(path string, damaged func(file string)) (records []*lifecycle.Record, 
 		}
 		lost = append(lost, fmt.Errorf("%s: %w", file, err))
 		if !errors.Is(err, ErrNewer) {
-			damaged(file)
+			onDamaged(file)
 		}
 	}
 	return records, lost

@@ -22,7 +22,7 @@ var ErrNewer = errors.New("written by a newer keelet")
 // Store holds one record for each pod. Calls for different pods may be concurrent.
 type Store interface {
 	// Load returns the records that can be read, in the order of their UIDs, and an
-	// error for each that cannot. Such a pod is rebuilt from other evidence.
+	// error for each that cannot. Such a pod is rebuilt from the runtime and its source.
 	Load() (records []*lifecycle.Record, lost []error)
 	// Save replaces a record atomically, and returns once it would survive a loss
 	// of power.
@@ -42,7 +42,7 @@ type envelope struct {
 // Encode returns a record's stored form.
 func Encode(r *lifecycle.Record) ([]byte, error) {
 	lean, pod := *r, *r.Pod
-	// The conditions are kept for the readiness gates among them.
+	// Most of the status can be worked out again. The conditions include the readiness gates, which cannot.
 	pod.ManagedFields, pod.Status = nil, v1.PodStatus{Conditions: pod.Status.Conditions, QOSClass: pod.Status.QOSClass}
 	lean.Pod = &pod
 	body, err := json.Marshal(&lean)

@@ -3,8 +3,12 @@ package record_test
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +23,7 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// sample sets every field that format 1 has.
+// sample returns the record in testdata/v1/pod-uid.json, if uid is "uid".
 func sample(uid types.UID) *lifecycle.Record {
 	at := time.Date(2030, 1, 2, 3, 4, 5, 6, time.UTC)
 	resources := &v1.ResourceRequirements{Limits: v1.ResourceList{v1.ResourceCPU: resource.MustParse("500m")}}
@@ -54,6 +58,16 @@ func sample(uid types.UID) *lifecycle.Record {
 	}
 }
 
+// fullSample returns the record in testdata/v1/pod-full.json. It has the fields that sample lacks.
+func fullSample() *lifecycle.Record {
+	r := sample("full")
+	c := &r.Containers[0]
+	c.DeliberateRestarts, c.ResourcesChanged = 17, true
+	run := &c.Runs[0]
+	run.ResourcesUncertain, run.Outcome.MessageUnread, run.Outcome.Interrupted = true, true, true
+	return r
+}
+
 func open(t *testing.T, path string) *record.Dir {
 	t.Helper()
 	dir, err := record.OpenDir(path)
@@ -70,11 +84,45 @@ func save(t *testing.T, store record.Store, r *lifecycle.Record) {
 	}
 }
 
-// The files in testdata are never rewritten: users have their like on disk.
+// The files in testdata are never rewritten, because users have such files on disk. A new field
+// gets a new file.
 func TestFormat1StillOpens(t *testing.T) {
 	records, lost := record.Read("testdata/v1")
-	if diff := cmp.Diff([]*lifecycle.Record{sample("uid")}, records); diff != "" || lost != nil {
+	if diff := cmp.Diff([]*lifecycle.Record{fullSample(), sample("uid")}, records); diff != "" || lost != nil {
 		t.Errorf("lost %v, and (-want +got):\n%s", lost, diff)
+	}
+}
+
+// A field that no stored file has could lose or change its JSON name, and no test would fail.
+func TestEveryFieldIsInAStoredFile(t *testing.T) {
+	records, lost := record.Read("testdata/v1")
+	if len(records) == 0 || lost != nil {
+		t.Fatalf("%d records, lost %v", len(records), lost)
+	}
+	set := map[string]bool{}
+	for _, r := range records {
+		noteSetFields(set, "Record", reflect.ValueOf(*r))
+	}
+	for _, path := range slices.Sorted(maps.Keys(set)) {
+		if !set[path] {
+			t.Errorf("no file in testdata/v1 sets %s: add one that does, made with record.Encode", path)
+		}
+	}
+}
+
+// noteSetFields notes for each field of v whether it is set. It goes into lists and keelet's own structs.
+func noteSetFields(set map[string]bool, path string, v reflect.Value) {
+	set[path] = set[path] || !v.IsZero()
+	v = reflect.Indirect(v)
+	if v.Kind() == reflect.Slice {
+		for _, element := range v.Seq2() {
+			noteSetFields(set, path+"[]", element)
+		}
+	}
+	if v.Kind() == reflect.Struct && strings.HasPrefix(v.Type().PkgPath(), "github.com/keelet/") {
+		for field, value := range v.Fields() {
+			noteSetFields(set, path+"."+field.Name, value)
+		}
 	}
 }
 
