@@ -12,7 +12,8 @@ import (
 // podIPs returns the pod's addresses, the primary one first.
 func (p *Pod) podIPs() []string {
 	s := p.sandboxes.current()
-	if p.spec.Spec.HostNetwork || s != nil && s.onNodeNetwork && len(p.node.IPs) > 0 {
+	sharesNodeIPs := s != nil && s.onNodeNetwork && len(p.node.IPs) > 0
+	if p.spec.Spec.HostNetwork || sharesNodeIPs {
 		return p.node.IPs
 	}
 	return p.ips
@@ -38,17 +39,22 @@ func (p *Pod) noteIPs(s *sandbox, found backend.Sandbox) {
 
 // lacksHostIP reports whether a container would be given an empty address for its node.
 func (p *Pod) lacksHostIP(c *container) bool {
-	return p.config.AwaitHostIP && len(p.node.IPs) == 0 && slices.ContainsFunc(c.spec.Env, func(v v1.EnvVar) bool {
-		from := v.ValueFrom
-		return from != nil && from.FieldRef != nil && (from.FieldRef.FieldPath == "status.hostIP" || from.FieldRef.FieldPath == "status.hostIPs")
-	})
+	return p.config.AwaitHostIP && len(p.node.IPs) == 0 && slices.ContainsFunc(c.spec.Env, refersToHostIP)
+}
+
+func refersToHostIP(env v1.EnvVar) bool {
+	if env.ValueFrom == nil || env.ValueFrom.FieldRef == nil {
+		return false
+	}
+	path := env.ValueFrom.FieldRef.FieldPath
+	return path == "status.hostIP" || path == "status.hostIPs"
 }
 
 // reportNoHostIP says once why a container waits. The Node's next change ends the wait.
 func (p *Pod) reportNoHostIP(c *container) {
 	const message = "host IP unknown: the Node has no internal or external address yet"
 	if c.StartFailure.Message != message {
-		p.failStart(c, "CreateContainerConfigError", message)
+		c.setStartFailure("CreateContainerConfigError", message)
 		p.warn(c, "Failed", "Error: %s", message)
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Restore returns the pod that a record describes. It acts only after its first
-// look, and starts nothing until a [Spec] has confirmed it.
+// inspection, and starts nothing until a [Spec] has confirmed it.
 func Restore(config Config, now Time, r *Record) *Pod {
 	p := New(config, r.Identity)
 	p.Progress, p.spec, p.restored = r.Progress, r.Pod, true
@@ -21,11 +21,12 @@ func Restore(config Config, now Time, r *Record) *Pod {
 	p.setIPs(r.IPs)
 	p.saves.onDisk = r
 	p.syncContainers()
-	for _, h := range r.Containers {
-		c := p.ensureContainer(h.Name)
-		c.Delays = h.Delays
-		for _, stored := range h.Runs {
-			c.put(&run{Run: stored, adopted: true}).probers.readiness.inherited = stored.Ready
+	for _, saved := range r.Containers {
+		c := p.ensureContainer(saved.Name)
+		c.Delays = saved.Delays
+		for _, stored := range saved.Runs {
+			restored := c.put(&run{Run: stored, adopted: true})
+			restored.probers.readiness.inherited = stored.Ready
 		}
 	}
 	if r.Boot != config.Boot {
@@ -52,46 +53,23 @@ func (p *Pod) resetInstants(now Time) {
 	}
 }
 
-// adopt ends the first look. The record, the runtime, the logs and the API server
-// each know some of what an earlier agent did.
+// adopt takes the pod out of StateInspecting, after its first inspection. It works out what an
+// earlier agent did from the record, the runtime, the containers' logs and the API server's
+// status, any of which may be missing or behind. For a new pod they are all empty.
 func (p *Pod) adopt(found backend.Pod) {
-	// An empty sandbox with an attempt that was used up has landed late. The init
-	// containers that ran under that number did not run in it.
-	if s := p.sandboxes.current(); s != nil && s.attempt+1 < p.SandboxAttempts &&
-		!slices.ContainsFunc(found.Containers, func(c backend.Container) bool { return c.Sandbox == s.attempt }) {
-		p.setSandboxStage(s, sandboxDead)
-	}
-	p.inspections.firstAt, p.inspections.adoptedSandbox = p.now.Mono, p.sandboxes.current() != nil
+	p.discardLateSandbox(found.Containers)
+	p.inspections.firstAt = p.now.Mono
+	p.inspections.adoptedSandbox = p.sandboxes.current() != nil
 	for c, r := range p.runs {
-		// Only an intact record can say that no start was issued, and only where it
-		// had to be marked first.
-		if r.Stage == StageCreated && (!p.restored || !p.runsOnce(c)) && !slices.ContainsFunc(c.runs, (*run).running) {
-			r.Stage = StageStarting
-		}
-		// With no witness at all, the hook of a running container is taken as done.
-		if r.running() && !p.restored && !p.fromAPI() {
-			r.PostStartDone = true
-		}
+		p.adoptRun(c, r)
 	}
 	for _, name := range slices.Sorted(maps.Keys(found.Traces)) {
-		c, r := p.findRun(RunID{Name: name, Attempt: found.Traces[name]})
-		switch {
-		case c == nil || c.role == roleNotInSpec:
-		case r == nil && c.nextAttempt() <= found.Traces[name]:
-			p.addLostRun(c, found.Traces[name])
-		case r != nil && r.removed && r.Outcome.Basis == NeverRan && !p.runsOnce(c):
-			// It has a log, so it was started after the record was written.
-			r.Stage, r.Outcome, r.RunningSince, r.missingSince = StageRunning, Outcome{}, p.now.Mono, p.now.Mono
-		}
+		p.adoptTrace(RunID{Name: name, Attempt: found.Traces[name]})
 	}
 	if p.specConfirmed {
 		p.adoptAPIStatus()
 	}
-	for _, c := range p.containers[:max(p.furthestStarted(p.newestSandbox()), 0)] {
-		if c.role == roleInit && len(c.runs) == 0 {
-			p.addLostRun(c, 0)
-		}
-	}
+	p.addLostInitRuns()
 	if p.orphan() && p.spec.Spec.TerminationGracePeriodSeconds == nil {
 		p.recoverGrace(found.Containers)
 	}
@@ -106,8 +84,68 @@ func (p *Pod) adopt(found backend.Pod) {
 	}
 }
 
-// addLostRun adds a run of which only a trace is left. It returns nil if that would
-// outrank a run that the runtime still has, which is the better evidence.
+// discardLateSandbox marks the ready sandbox as dead if it is empty and a later attempt has been
+// made. A call that timed out made it late, so the init containers that ran under its attempt
+// number did not run in it.
+func (p *Pod) discardLateSandbox(found []backend.Container) {
+	s := p.sandboxes.current()
+	if s == nil || s.attempt+1 >= p.SandboxAttempts {
+		return
+	}
+	if !slices.ContainsFunc(found, func(c backend.Container) bool { return c.Sandbox == s.attempt }) {
+		p.setSandboxStage(s, sandboxDead)
+	}
+}
+
+// adoptRun makes the safe assumptions about a run that an earlier agent created.
+func (p *Pod) adoptRun(c *container, r *run) {
+	// That agent may have issued a start that has yet to take effect. Only a record can rule
+	// that out, and only for a container whose start is saved before it is issued.
+	startRuledOut := p.restored && p.runsOnce(c)
+	if r.Stage == StageCreated && !startRuledOut && !slices.ContainsFunc(c.runs, (*run).running) {
+		r.Stage = StageStarting
+	}
+	if r.running() && !p.hasHistory() {
+		r.PostStartDone = true // Nothing says whether the hook ran, and it must not run twice.
+	}
+}
+
+// hasHistory reports whether a record or the API server's status can say what an earlier agent
+// knew of hooks and probes.
+func (p *Pod) hasHistory() bool { return p.restored || p.fromAPI() }
+
+// adoptTrace accounts for a run that has left a trace on the node, such as its log file.
+func (p *Pod) adoptTrace(id RunID) {
+	c, r := p.findRun(id)
+	if c == nil || c.role == roleNotInSpec {
+		return
+	}
+	if r == nil {
+		if id.Attempt >= c.nextRunID().Attempt {
+			p.addLostRun(c, id.Attempt)
+		}
+		return
+	}
+	if r.removed && r.Outcome.Basis == NeverRan && !p.runsOnce(c) {
+		// It has a log, so it was started after the record was written.
+		r.Stage, r.Outcome = StageRunning, Outcome{}
+		r.RunningSince, r.missingSince = p.now.Mono, p.now.Mono
+	}
+}
+
+// addLostInitRuns adds a run for each init container that has none, but must have run because
+// a later container has.
+func (p *Pod) addLostInitRuns() {
+	furthest := p.furthestStarted(p.newestSandbox())
+	for i, c := range p.containers {
+		if i < furthest && c.role == roleInit && len(c.runs) == 0 {
+			p.addLostRun(c, 0)
+		}
+	}
+}
+
+// addLostRun adds a run that took place, and that the runtime no longer has. It adds none, and
+// returns nil, if the runtime has an earlier run that has not ended: the runtime is trusted more.
 func (p *Pod) addLostRun(c *container, attempt uint32) *run {
 	if slices.ContainsFunc(c.runs, func(r *run) bool { return r.present() && r.Attempt < attempt }) {
 		return nil
@@ -120,7 +158,7 @@ func (p *Pod) addLostRun(c *container, attempt uint32) *run {
 	return r
 }
 
-// recoverGrace gives an orphan the grace period that its containers remember.
+// recoverGrace gives an orphan the grace period that was stored with its containers.
 func (p *Pod) recoverGrace(found []backend.Container) {
 	var grace time.Duration
 	for _, c := range found {
@@ -131,7 +169,7 @@ func (p *Pod) recoverGrace(found []backend.Container) {
 	p.spec = &spec
 }
 
-// adoptAPIStatus takes in, once, what an earlier agent published.
+// adoptAPIStatus merges the status that an earlier agent published. It is called once.
 func (p *Pod) adoptAPIStatus() {
 	if !p.fromAPI() {
 		return
@@ -156,12 +194,13 @@ func (p *Pod) adoptAPIStatus() {
 func (p *Pod) adoptContainerStatus(c *container, entry *v1.ContainerStatus) {
 	attempt := uint32(max(entry.RestartCount, 0))
 	state, last := entry.State, entry.LastTerminationState.Terminated
-	switch {
-	case last == nil:
-	case state.Waiting != nil:
-		p.adoptExit(c, attempt, entry, last)
-	case attempt > 0:
-		p.adoptExit(c, attempt-1, entry, last)
+	if last != nil {
+		// While a container waits, its restart count is still that of the run that ended.
+		if state.Waiting != nil {
+			p.adoptExit(c, attempt, entry, last)
+		} else if attempt > 0 {
+			p.adoptExit(c, attempt-1, entry, last)
+		}
 	}
 	if state.Terminated != nil {
 		p.adoptExit(c, attempt, entry, state.Terminated)
@@ -173,7 +212,8 @@ func (p *Pod) adoptContainerStatus(c *container, entry *v1.ContainerStatus) {
 	if r == nil || r.ended() {
 		return
 	}
-	if r.Stage < StageRunning && (r.removed || r.unknownSince != 0) {
+	runtimeCannotSay := r.removed || r.stateUnknown()
+	if r.Stage < StageRunning && runtimeCannotSay {
 		r.Stage, r.RunningSince = StageRunning, p.now.Mono
 	}
 	if r.StartedAt.IsZero() {
@@ -181,7 +221,9 @@ func (p *Pod) adoptContainerStatus(c *container, entry *v1.ContainerStatus) {
 	}
 	r.PostStartDone = true
 	r.Resources = cmp.Or(r.Resources, entry.Resources)
-	r.Started = r.Started || entry.Started != nil && *entry.Started
+	if entry.Started != nil && *entry.Started {
+		r.Started = true
+	}
 	if readiness := &r.probers.readiness; !readiness.decided {
 		r.Ready = r.Started && entry.Ready
 		readiness.inherited = r.Ready
@@ -189,7 +231,7 @@ func (p *Pod) adoptContainerStatus(c *container, entry *v1.ContainerStatus) {
 }
 
 // adoptExit takes an exit from the API server only for a run that the runtime no
-// longer has and that nobody here saw end. Others write there too.
+// longer has and whose exit was not observed. Controllers write to a pod's status too.
 func (p *Pod) adoptExit(c *container, attempt uint32, entry *v1.ContainerStatus, exit *v1.ContainerStateTerminated) {
 	r := p.ensureRunOfStatus(c, attempt, exit.ContainerID, entry)
 	if r == nil || !r.removed || r.Outcome.Basis == Observed {
@@ -211,11 +253,15 @@ func (p *Pod) ensureRunOfStatus(c *container, attempt uint32, id string, entry *
 	if r == nil {
 		r = p.addLostRun(c, attempt)
 	}
-	if r == nil || r.ID != "" && r.ID != id {
+	if r == nil {
 		return nil
 	}
 	if r.ID == "" {
-		r.ID, r.Image, r.ImageID, r.User, r.Resources = id, entry.Image, entry.ImageID, entry.User, entry.Resources
+		r.ID, r.Image, r.ImageID = id, entry.Image, entry.ImageID
+		r.User, r.Resources = entry.User, entry.Resources
+	}
+	if r.ID != id {
+		return nil
 	}
 	return r
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/keelet/keelet/internal/core/statussync"
 )
 
-// server is the stage's API server.
+// server is the harness's API server.
 type server struct {
 	objects            map[string]*v1.Pod
 	version, mirrors   int
@@ -41,13 +41,14 @@ func (s *harness) listPods() {
 }
 
 func (s *harness) watch(deliver func()) {
-	switch {
-	case s.agent == nil || s.apiDown || !s.agent.listedPods:
-	case s.watchLags:
-		s.backlog = append(s.backlog, deliver)
-	default:
-		deliver()
+	if s.agent == nil || s.apiDown || !s.agent.listedPods {
+		return
 	}
+	if s.watchLags {
+		s.backlog = append(s.backlog, deliver)
+		return
+	}
+	deliver()
 }
 
 func (s *harness) store(pod *v1.Pod) *v1.Pod {
@@ -101,21 +102,22 @@ func (s *harness) publish() bool {
 func (s *harness) serve(op statussync.Op) (statussync.Outcome, *v1.Pod) {
 	switch op := op.(type) {
 	case statussync.WriteStatus:
-		held := s.objects[op.Base.Name]
-		if held == nil || held.UID != op.Base.UID || held.ResourceVersion != op.Base.ResourceVersion {
+		stored := s.objects[op.Base.Name]
+		if stored == nil || stored.UID != op.Base.UID || stored.ResourceVersion != op.Base.ResourceVersion {
 			s.print("api", "write to %s refused: conflict", op.Base.UID)
 			return statussync.Conflict, nil
 		}
-		if s.refuses == "all" || s.refuses == "addresses" && op.Status.PodIP != "" {
+		badAddress := s.refuses == "addresses" && op.Status.PodIP != ""
+		if s.refuses == "all" || badAddress {
 			s.print("api", "write of %s to %s refused", op.Status.Phase, op.Base.UID)
 			return statussync.Refused, nil
 		}
-		text := "write to " + string(held.UID)
-		if p := s.agent.pods[statussync.LocalUID(held)]; p == nil || summarize(op.Status) != p.summary {
+		text := "write to " + string(stored.UID)
+		if p := s.agent.pods[statussync.LocalUID(stored)]; p == nil || summarize(op.Status) != p.summary {
 			text += ": " + summarize(op.Status)
 		}
 		s.print("api", "%s", text)
-		pod := *held
+		pod := *stored
 		pod.Status = *op.Status
 		return statussync.OK, s.store(&pod)
 	case statussync.CreateMirror:

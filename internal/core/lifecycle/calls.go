@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ var errStuck = errors.New("the runtime has not reported its exit, though it was 
 
 // calls is the work that is in flight or waits to be tried again.
 type calls struct {
+	// last is the ID of the newest call.
 	last     CallID
 	inFlight []*call
 	failed   []*failure
@@ -30,9 +32,9 @@ type call struct {
 	key    key
 	action Action
 	began  Time
-	// wanted is set by each plan that names the call.
+	// wanted is set if this step has asked for the call. It is cleared at the end of each step.
 	wanted bool
-	// cancelAt is set while it is unwanted.
+	// cancelAt is when it will be cancelled. It is zero while the call is wanted.
 	cancelAt  Instant
 	cancelled bool
 	// timedOut is set if it was cancelled for taking too long.
@@ -41,21 +43,27 @@ type call struct {
 	retryAtOnce bool
 }
 
+// failure is the last error of a call, and the back-off before it is tried again.
 type failure struct {
-	key    key
-	err    error
-	retry  BackOff
+	key   key
+	err   error
+	retry BackOff
+	// wanted is set if this step has asked for the call. Otherwise the failure is forgotten.
 	wanted bool
 }
 
-// ensureCall asks for an action. It is issued unless it is in flight or has just failed.
+// ensureCall asks for an action, and reports whether that issued a new call. It does not if the
+// same call is in flight, or has failed and is in its back-off. Each step must ask again for
+// the calls that it still wants: cancelUnwantedCalls cancels the rest.
 func (p *Pod) ensureCall(a Action) (issued bool) {
 	k := a.key()
-	if p.keepCall(k) {
+	if inFlight := p.keepCall(k); inFlight {
 		return false
 	}
-	if f := p.calls.failure(k); f != nil && !p.due(f.retry.Until) {
-		return false
+	if f := p.calls.failure(k); f != nil {
+		if !p.awaitTime(f.retry.Until) {
+			return false
+		}
 	}
 	p.calls.last++
 	p.calls.inFlight = append(p.calls.inFlight, &call{id: p.calls.last, key: k, action: a, began: p.now, wanted: true})
@@ -63,9 +71,9 @@ func (p *Pod) ensureCall(a Action) (issued bool) {
 	return true
 }
 
-// keepCall lets a call go on if it is in flight, and reports whether it is. Its past
-// failures are remembered for as long as it is kept.
-func (p *Pod) keepCall(k key) bool {
+// keepCall keeps a call from being cancelled in this step, without issuing it. It reports
+// whether the call is in flight.
+func (p *Pod) keepCall(k key) (inFlight bool) {
 	p.keepFailure(k)
 	c := p.calls.find(k)
 	if c != nil {
@@ -74,7 +82,7 @@ func (p *Pod) keepCall(k key) bool {
 	return c != nil
 }
 
-// keepFailure keeps the failures of a call for one more step.
+// keepFailure keeps a call's back-off from being forgotten in this step.
 func (p *Pod) keepFailure(k key) {
 	if f := p.calls.failure(k); f != nil {
 		f.wanted = true
@@ -88,6 +96,9 @@ func (cs *calls) find(k key) *call {
 	return nil
 }
 
+// has reports whether a call for an action is in flight.
+func (cs *calls) has(a Action) bool { return cs.find(a.key()) != nil }
+
 func (cs *calls) failure(k key) *failure {
 	if i := slices.IndexFunc(cs.failed, func(f *failure) bool { return f.key == k }); i >= 0 {
 		return cs.failed[i]
@@ -100,48 +111,61 @@ func (cs *calls) busy(verbs ...verb) bool {
 	return slices.ContainsFunc(cs.inFlight, func(c *call) bool { return slices.Contains(verbs, c.key.verb) })
 }
 
-// dropUnwantedCalls ends the plan. Cancellations go first among the effects, so
-// that a call never meets the one that it replaces.
-func (p *Pod) dropUnwantedCalls() {
+// cancelUnwantedCalls ends a step. It cancels the calls that the step did not ask for, and
+// forgets their failures. Cancellations go first among the effects, so that a call is
+// cancelled before the one that replaces it begins.
+func (p *Pod) cancelUnwantedCalls() {
 	var cancels []Effect
 	for _, c := range p.calls.inFlight {
-		if !c.cancelled && p.timeToCancel(c) {
-			c.cancelled = true
+		if cancelled := p.cancelIfDue(c); cancelled {
 			cancels = append(cancels, Cancel{ID: c.id})
 		}
 		c.wanted = false
 	}
 	p.effects = slices.Insert(p.effects, 0, cancels...)
-	p.calls.failed = slices.DeleteFunc(p.calls.failed, func(f *failure) bool {
-		wanted := f.wanted
+
+	p.calls.failed = slices.DeleteFunc(p.calls.failed, func(f *failure) bool { return !f.wanted })
+	for _, f := range p.calls.failed {
 		f.wanted = false
-		return !wanted
-	})
+	}
 }
 
-func (p *Pod) timeToCancel(c *call) bool {
+// cancelIfDue marks a call as cancelled if it has been unwanted for its [CancelDelay], or is a
+// stop that has timed out. It reports whether it did so now.
+func (p *Pod) cancelIfDue(c *call) (cancelled bool) {
+	if c.cancelled {
+		return false
+	}
 	if c.wanted {
 		c.cancelAt = 0
-		c.timedOut = c.key.verb == verbStop && p.due(max(c.key.deadline, c.began.Mono).Add(stopTimeout))
-		return c.timedOut
+		if c.key.verb == verbStop {
+			c.timedOut = p.awaitTime(max(c.key.deadline, c.began.Mono).Add(stopTimeout))
+			c.cancelled = c.timedOut
+		}
+		return c.cancelled
 	}
 	if c.cancelAt == 0 {
 		c.cancelAt = p.after(CancelDelay(c.action))
 	}
-	return p.due(c.cancelAt)
+	c.cancelled = p.awaitTime(c.cancelAt)
+	return c.cancelled
 }
 
-// CancelDelay returns how long an action should go on once it is not wanted. Runtimes
-// leak when they are cut off, and a result is cheaper than a doubt.
+// CancelDelay returns how long an action may go on once it is not wanted. One that makes or
+// removes something gets time to finish: runtimes leak resources when such a call is cut off,
+// and the pod would not know whether it had taken effect.
 func CancelDelay(a Action) time.Duration {
 	switch a.(type) {
 	case RunSandbox, Create, Start, StopSandbox, RemoveSandbox, Remove, Resize, Save, Erase:
 		return 2 * time.Second
+	case Inspect, FindImage, PullImage, Stop, Probe, Hook, RemovePod,
+		Mount, FindVolumeImage, PullVolumeImage, MountImage, RefreshVolume, RefreshHosts, Release:
+		return 0
 	}
-	return 0
+	panic(fmt.Sprintf("lifecycle: no cancel delay for the action %T", a))
 }
 
-// handleResult takes in the result of a call.
+// handleResult applies the result of a call, and sets the back-off if it failed.
 func (p *Pod) handleResult(res Result) {
 	i := slices.IndexFunc(p.calls.inFlight, func(c *call) bool { return c.id == res.ID })
 	if i < 0 {
@@ -153,27 +177,36 @@ func (p *Pod) handleResult(res Result) {
 		res.Err, c.cancelled = errStuck, false
 	}
 	if res.Err != nil && c.cancelled {
-		// The error may be ours, and says nothing of the pod.
+		// The cancellation may have caused the error, which then says nothing of the pod.
 		return
 	}
 	if res.Err == nil {
 		p.noteSpan(c)
 	}
 
-	err := p.applyResult(c, res)
-	f := p.calls.failure(c.key)
-	if err == nil {
-		if f != nil {
-			p.calls.failed = slices.DeleteFunc(p.calls.failed, func(other *failure) bool { return other == f })
-			p.statusCache.stale = true
-		}
+	if err := p.applyResult(c, res); err != nil {
+		p.noteFailure(c, err)
 		return
 	}
+	p.clearFailure(c.key)
+}
+
+func (p *Pod) clearFailure(k key) {
+	if p.calls.failure(k) == nil {
+		return
+	}
+	p.calls.failed = slices.DeleteFunc(p.calls.failed, func(f *failure) bool { return f.key == k })
+	p.statusCache.stale = true
+}
+
+func (p *Pod) noteFailure(c *call, err error) {
+	f := p.calls.failure(c.key)
 	if f == nil {
 		f = &failure{key: c.key}
 		p.calls.failed = append(p.calls.failed, f)
 	}
-	f.err, p.statusCache.stale = err, true
+	f.err = err
+	p.statusCache.stale = true
 	first, limit := retryCurve(c.key.verb, err)
 	f.retry.fail(p.now.Mono, first, limit)
 	if c.retryAtOnce {
@@ -184,7 +217,7 @@ func (p *Pod) handleResult(res Result) {
 // retryCurve returns the first and the longest wait before a failed call is repeated.
 func retryCurve(v verb, err error) (first, limit time.Duration) {
 	if v == verbPullImage && backend.ReasonOf(err) == reasonPullError {
-		// An image volume must spare its registry as a container's image does.
+		// The pull of an image volume backs off as far as that of a container's image.
 		return firstBackOff, maxBackOff
 	}
 	if v == verbRefresh {
@@ -193,8 +226,8 @@ func retryCurve(v verb, err error) (first, limit time.Duration) {
 	return firstRetry, maxRetry
 }
 
-// applyResult draws the facts from a result. It returns an error if the call must
-// wait before it is made again.
+// applyResult passes a result to its action's handler. A handler returns an error if the call
+// must back off before it is made again.
 func (p *Pod) applyResult(c *call, res Result) error {
 	switch a := c.action.(type) {
 	case Inspect:
@@ -221,6 +254,7 @@ func (p *Pod) applyResult(c *call, res Result) error {
 		return p.handleFindImage(a, res)
 	case PullImage:
 		p.handlePullImage(a, res, p.now.Mono.Sub(c.began.Mono))
+		return nil
 	case Create:
 		return p.handleCreate(a, res)
 	case Start:
@@ -231,6 +265,7 @@ func (p *Pod) applyResult(c *call, res Result) error {
 		return p.handleRemove(a, res.Err)
 	case Probe:
 		p.handleProbe(a, res)
+		return nil
 	case Hook:
 		return p.handleHook(a, res)
 	case Resize:
@@ -244,9 +279,19 @@ func (p *Pod) applyResult(c *call, res Result) error {
 	case Erase:
 		return p.handleErase(res.Err)
 	}
-	return nil
+	panic(fmt.Sprintf("lifecycle: no handler for the result of the action %T", c.action))
 }
 
+// isAbsent reports whether err says that the object of a call does not exist.
+func isAbsent(err error) bool { return err != nil && backend.ClassOf(err) == backend.ErrAbsent }
+
+// isPermanent reports whether err says that the same call would fail again.
+func isPermanent(err error) bool {
+	class := backend.ClassOf(err)
+	return class == backend.ErrPermanent || class == backend.ErrUnsupported
+}
+
+// retryNow ends the back-off of every call that has failed, or is in flight and will.
 func (p *Pod) retryNow() {
 	for _, f := range p.calls.failed {
 		f.retry.Until = 0

@@ -11,7 +11,7 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// conditions returns the conditions that the agent owns, and notes when each changed.
+// conditions returns the conditions that the agent owns.
 func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition {
 	containersReady := p.containersReady(phase)
 	conditions := []v1.PodCondition{
@@ -31,7 +31,12 @@ func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition 
 	if p.Ended && p.Ending.Cause.disrupts() {
 		conditions = append(conditions, condition(v1.DisruptionTarget, true, Problem{v1.PodReasonTerminationByKubelet, p.Ending.Message}))
 	}
+	return conditions
+}
 
+// stampConditions sets each condition's lastTransitionTime and observedGeneration, and
+// remembers when each last changed.
+func (p *Pod) stampConditions(conditions []v1.PodCondition) {
 	transitions := make([]ConditionTransition, len(conditions))
 	for i := range conditions {
 		c := &conditions[i]
@@ -45,7 +50,6 @@ func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition 
 		}
 	}
 	p.transitions = transitions
-	return conditions
 }
 
 func (p *Pod) transition(kind v1.PodConditionType) ConditionTransition {
@@ -81,9 +85,19 @@ func (p *Pod) readyToStartCondition() v1.PodCondition {
 	return condition(v1.PodReadyToStartContainers, false, Problem{Reason: "PodSandboxNotReady"})
 }
 
+// readyToStart reports whether the pod has its sandbox and its volumes.
 func (p *Pod) readyToStart() bool {
-	return p.sandboxes.current() != nil && (p.volumesReady() || p.inspections.adoptedSandbox && !p.mountFailing() ||
-		p.anyRun(func(_ *container, r *run) bool { return p.inCurrentSandbox(r) }))
+	if p.sandboxes.current() == nil {
+		return false
+	}
+	if p.volumesReady() {
+		return true
+	}
+	// This agent process has yet to mount the volumes, but an earlier one may have.
+	if p.inspections.adoptedSandbox && !p.mountFailing() {
+		return true
+	}
+	return p.anyRun(func(_ *container, r *run) bool { return p.inCurrentSandbox(r) })
 }
 
 func (p *Pod) mountFailing() bool { return p.volumesError() != nil }
@@ -92,19 +106,25 @@ func (p *Pod) mountFailing() bool { return p.volumesError() != nil }
 func (p *Pod) uninitialized() []string {
 	var names []string
 	sandbox := p.newestSandbox()
-	reached := p.furthestStarted(sandbox)
+	furthest := p.furthestStarted(sandbox)
 	for i, c := range p.containers {
-		if (c.role == roleInit || c.role == roleSidecar) && i >= reached && !p.initDoneIn(c, sandbox) {
+		if c.initOrSidecar() && i >= furthest && !p.initDoneIn(c, sandbox) {
 			names = append(names, c.name)
 		}
 	}
 	return names
 }
 
-// initialized stays true once it is.
+// initialized reports whether the init containers have completed. Once true it stays true,
+// even while they run again in a new sandbox.
 func (p *Pod) initialized() bool {
-	return p.transition(v1.PodInitialized).Status == v1.ConditionTrue || len(p.uninitialized()) == 0 ||
-		p.anyRun(func(c *container, r *run) bool { return c.role == roleRegular && r.ran() })
+	if p.transition(v1.PodInitialized).Status == v1.ConditionTrue {
+		return true
+	}
+	if len(p.uninitialized()) == 0 {
+		return true
+	}
+	return p.anyRun(func(c *container, r *run) bool { return c.role == roleRegular && r.ran() })
 }
 
 func (p *Pod) initializedCondition(phase v1.PodPhase, initialized bool) v1.PodCondition {
@@ -124,7 +144,7 @@ func (p *Pod) containersReady(phase v1.PodPhase) v1.PodCondition {
 	}
 	var unready []string
 	for _, c := range p.containers {
-		if (c.role == roleSidecar || c.role == roleRegular) && !p.ready(c) {
+		if c.longRunning() && !p.ready(c) {
 			unready = append(unready, c.name)
 		}
 	}
@@ -142,15 +162,21 @@ func (p *Pod) podReady(containersReady v1.PodCondition) v1.PodCondition {
 	if gates := p.unmetReadinessGates(); len(gates) > 0 {
 		return condition(v1.PodReady, false, Problem{"ReadinessGatesNotReady", strings.Join(gates, ", ")})
 	}
-	// Someone took the pod out of service while no agent watched it. Only a probe
-	// can overrule that, not the memory of one.
-	if theirs := p.sourceCondition(v1.PodReady); theirs != nil && theirs.Status != v1.ConditionTrue && p.specConfirmed &&
-		p.anyRun(func(_ *container, r *run) bool { return r.running() && r.probers.readiness.inherited }) {
+	// The node controller may have marked the pod as not ready while no agent ran. Only a new
+	// probe overrules that, and not a result inherited from an earlier agent.
+	theirs := p.sourceCondition(v1.PodReady)
+	markedUnready := p.specConfirmed && theirs != nil && theirs.Status != v1.ConditionTrue
+	if markedUnready && p.anyRun(hasInheritedReadiness) {
 		return condition(v1.PodReady, false, Problem{theirs.Reason, theirs.Message})
 	}
 	return condition(v1.PodReady, true, Problem{})
 }
 
+func hasInheritedReadiness(_ *container, r *run) bool {
+	return r.running() && r.probers.readiness.inherited
+}
+
+// sourceCondition returns a condition as the pod's source has it, or nil.
 func (p *Pod) sourceCondition(kind v1.PodConditionType) *v1.PodCondition {
 	all := p.spec.Status.Conditions
 	if i := slices.IndexFunc(all, func(c v1.PodCondition) bool { return c.Type == kind }); i >= 0 {
@@ -160,16 +186,16 @@ func (p *Pod) sourceCondition(kind v1.PodConditionType) *v1.PodCondition {
 }
 
 func (p *Pod) unmetReadinessGates() []string {
-	var closed []string
+	var unmet []string
 	for _, gate := range p.spec.Spec.ReadinessGates {
 		switch c := p.sourceCondition(gate.ConditionType); {
 		case c == nil:
-			closed = append(closed, fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
+			unmet = append(unmet, fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
 		case c.Status != v1.ConditionTrue:
-			closed = append(closed, fmt.Sprintf("the status of pod readiness gate %q is not \"True\", but %v", gate.ConditionType, c.Status))
+			unmet = append(unmet, fmt.Sprintf("the status of pod readiness gate %q is not \"True\", but %v", gate.ConditionType, c.Status))
 		}
 	}
-	return closed
+	return unmet
 }
 
 func mayRestartAll(c *container) bool {

@@ -17,13 +17,13 @@ type Effect interface{ effect() }
 // CallID numbers a pod's calls in the order in which they were issued.
 type CallID uint64
 
-// Call runs an action, beside any others, and owes a [Result].
+// Call asks the caller to run an action, concurrently with any others, and to send its [Result].
 type Call struct {
 	ID     CallID
 	Action Action
 }
 
-// Cancel ends the context of a call. The call still owes its result.
+// Cancel ends the context of a call. The caller must still send its result.
 type Cancel struct{ ID CallID }
 
 // Event is a Kubernetes event about the pod or one of its containers.
@@ -38,25 +38,25 @@ type Log struct {
 	Container, Reason, Message string
 }
 
-// Notice tells the ledger how far the pod's end has come.
+// Notice tells the node's ledger (package ledger) how far the pod's termination has come.
 type Notice string
 
 // The notices, in the order in which they come.
 const (
-	// Leaving: the pod's resources will soon be free.
+	// Terminating: the pod's resources will soon be free.
 	Terminating Notice = "terminating"
-	// Released: no process is left. The ledger must have taken this in before the
-	// terminal phase is published.
+	// ResourcesFreed: no process is left. The ledger must get this before the terminal
+	// phase is published, or it could reject the pod that is scheduled in its place.
 	ResourcesFreed Notice = "resources freed"
-	// Vacated: its volumes have gone too, and so have the containers and sandboxes of an evicted pod.
+	// StorageFreed: its volumes have gone too, and so have the containers and sandboxes of an evicted pod.
 	StorageFreed Notice = "storage freed"
 	// TornDown: nothing but the record is left.
 	TornDown Notice = "torn down"
-	// Finished: the record has gone too, and no call is in flight.
+	// Forgotten: the record has gone too, and no call is in flight.
 	Forgotten Notice = "forgotten"
 )
 
-// The answers to a [Shed], which come once nothing dead is left.
+// The answers to a [ReclaimDisk], which come once nothing is left to remove.
 const (
 	DiskReclaimed    Notice = "disk reclaimed"
 	NothingToReclaim Notice = "nothing to reclaim"
@@ -85,7 +85,7 @@ func (id RunID) Key(pod backend.PodRef) backend.ContainerKey {
 }
 
 type (
-	// Inspect inspects the whole pod.
+	// Inspect asks the runtime for the present state of the pod's sandboxes and containers.
 	Inspect struct{}
 	// Mount puts the pod's volumes in place, except for image volumes.
 	Mount struct{}
@@ -102,7 +102,7 @@ type (
 	RefreshVolume struct{ Name string }
 	// RefreshHosts rewrites the pod's /etc/hosts.
 	RefreshHosts struct{}
-	// RunSandbox finds the sandbox that it ran.
+	// RunSandbox creates and starts a sandbox. Its result has the sandbox.
 	RunSandbox struct{ Attempt uint32 }
 	// StopSandbox stops a sandbox.
 	StopSandbox struct{ Attempt uint32 }
@@ -112,7 +112,7 @@ type (
 	FindImage struct{ Container, Image string }
 	// PullImage fetches a container's image.
 	PullImage struct{ Container, Image string }
-	// Create finds the container that it created.
+	// Create creates a container. Its result has the container.
 	Create struct {
 		RunID
 		Sandbox      uint32
@@ -123,9 +123,10 @@ type (
 		// Resources and PodResources are those of the spec when the call was issued.
 		Resources, PodResources *v1.ResourceRequirements
 	}
-	// Start finds the container, running or exited.
+	// Start starts a container. Its result has the container, running or exited.
 	Start struct{ RunID }
-	// Stop finds the container, exited or never started.
+	// Stop signals a container, and kills it at the deadline. Its result has the
+	// container, exited or never started.
 	Stop struct {
 		RunID
 		Deadline Instant
@@ -149,9 +150,9 @@ type (
 		Pod        *v1.Pod
 		Containers []RunID
 	}
-	// Release stops the updates of volumes, and then calls ReleasePod.
+	// Release stops the updates of the pod's volumes, and releases them and its other resources.
 	Release struct{}
-	// RemovePod removes what is left of the pod.
+	// RemovePod removes the pod's files, and whatever else the backend still has of it.
 	RemovePod struct{}
 	// Save stores the record so that it survives a loss of power.
 	Save struct{ Record *Record }
@@ -185,7 +186,7 @@ type key struct {
 type verb string
 
 const (
-	verbInspect       verb = "hear from the container runtime"
+	verbInspect       verb = "get an answer from the container runtime"
 	verbMount         verb = "set up the volumes"
 	verbMountImage    verb = "mount the image"
 	verbRefresh       verb = "update"
@@ -239,7 +240,7 @@ func (a PullImage) key() key {
 func (a Create) key() key { return key{verb: verbCreate, run: a.RunID} }
 func (a Start) key() key  { return key{verb: verbStart, run: a.RunID} }
 
-// A stop with an earlier deadline is other work, so it replaces the one in flight.
+// The deadline is part of the key, so a stop with an earlier one replaces the one in flight.
 func (a Stop) key() key { return key{verb: verbStop, run: a.RunID, deadline: a.Deadline} }
 
 func (a Remove) key() key { return key{verb: verbRemove, run: a.RunID} }

@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -15,91 +14,113 @@ import (
 // a pod with [podspec.Traits.HasBackoffLimit]. It stands in for the Job controller.
 const BackoffLimitAnnotation = "keelet.io/backoff-limit"
 
-// grace returns the pod's own grace period.
-func (p *Pod) grace() time.Duration {
+// gracePeriod returns the pod's terminationGracePeriodSeconds.
+func (p *Pod) gracePeriod() time.Duration {
 	if grace := p.spec.Spec.TerminationGracePeriodSeconds; grace != nil {
 		return seconds(*grace)
 	}
 	return v1.DefaultTerminationGracePeriodSeconds * time.Second
 }
 
-// end decides to end the pod. The first cause stands, and so does the earliest
-// deadline.
+// deletionGracePeriod returns the grace period that the deletion gave, or else the pod's own.
+func (p *Pod) deletionGracePeriod() time.Duration {
+	if grace := p.spec.DeletionGracePeriodSeconds; grace != nil {
+		return seconds(*grace)
+	}
+	return p.gracePeriod()
+}
+
+// end records the decision to terminate the pod. A second call keeps the first cause, and can
+// only make the deadline earlier.
 func (p *Pod) end(ending Ending, grace time.Duration) {
 	ending.Deadline = p.after(grace)
-	switch {
-	case !p.ending():
-		p.Ending = ending
-		p.saveBeforeStatus()
-		p.emit(Terminating)
-		if p.state == StateActive {
-			p.become(StateStopping)
-		}
-	case ending.Deadline < p.Ending.Deadline && !p.Ended:
-		p.Ending.Deadline = ending.Deadline
-		p.saveSoon()
+	if p.ending() {
+		p.shortenDeadline(ending.Deadline)
+		return
+	}
+	p.Ending = ending
+	p.saveBeforeStatus()
+	p.emit(Terminating)
+	// A pod in StateInspecting stays there until adopt moves it on.
+	if p.state == StateActive {
+		p.become(StateStopping)
 	}
 }
 
-// endIfSourceAsks ends a pod that its source has ended. That needs no look, so that the
-// deadline counts from the first sight of it.
+func (p *Pod) shortenDeadline(deadline Instant) {
+	if p.Ended || deadline >= p.Ending.Deadline {
+		return
+	}
+	p.Ending.Deadline = deadline
+	p.saveNow()
+}
+
+// endIfSourceAsks ends a pod that is deleted, or whose phase in the API server is terminal.
+// It does not wait for the first inspection, so that the grace period counts from the
+// moment at which the deletion was first seen.
 func (p *Pod) endIfSourceAsks() {
-	if p.deleted() && (!p.orphan() || p.state != StateInspecting) {
-		grace := p.grace()
-		if asked := p.spec.DeletionGracePeriodSeconds; asked != nil {
-			grace = seconds(*asked)
-		}
-		p.end(Ending{Cause: CauseDeleted}, grace)
+	// An orphan has no spec. Its grace period comes from its containers, in the first inspection.
+	graceUnknown := p.orphan() && p.state == StateInspecting
+	if p.deleted() && !graceUnknown {
+		p.end(Ending{Cause: CauseDeleted}, p.deletionGracePeriod())
 	}
 	if !p.terminalInAPI() {
 		return
 	}
-	status := &p.spec.Status
 	if !p.ending() {
-		p.end(Ending{Cause: CauseTerminalInAPI}, p.grace())
+		p.end(Ending{Cause: CauseTerminalInAPI}, p.gracePeriod())
 	}
-	if !p.Ended && p.Ending.Phase != status.Phase {
+	// A terminal phase never changes, so the one in the API server is the pod's.
+	if status := &p.spec.Status; !p.Ended && p.Ending.Phase != status.Phase {
 		p.Ending.Phase, p.Ending.Problem = status.Phase, Problem{Reason: status.Reason, Message: status.Message}
 	}
 }
 
+// terminalInAPI reports whether the API server has the pod as Succeeded or Failed.
 func (p *Pod) terminalInAPI() bool {
 	return p.fromAPI() && p.specConfirmed && podspec.Terminal(p.spec.Status.Phase)
 }
 
-// endIfDone ends an active pod that has nothing more to run, or has run out of time.
-func (p *Pod) endIfDone() {
-	if p.mayStart() {
-		p.restartAllIfAsked()
-		switch {
-		case p.completed() && !p.anyRun(diedWithSandbox):
-			p.end(Ending{Cause: CauseCompleted}, p.grace())
-		case p.completed(), p.lostSandboxForGood():
-			p.fail(CauseSandboxLost, "SandboxLost", "The pod's sandbox stopped, and its containers may not restart")
-		case p.overBackoffLimit():
-			p.fail(CauseBackoffLimit, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
-		}
-	}
-	limit := p.spec.Spec.ActiveDeadlineSeconds
-	if limit != nil && p.Admitted && !p.ending() && p.due(p.AdmittedAt.Add(seconds(*limit))) {
-		p.fail(CauseDeadline, "DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
+// endIfFinished ends a pod that has nothing more to run.
+func (p *Pod) endIfFinished() {
+	completed := p.completed()
+	switch {
+	case completed && !p.anyRun(diedWithSandbox):
+		p.end(Ending{Cause: CauseCompleted}, p.gracePeriod())
+	case completed || p.lostSandboxForGood():
+		p.fail(CauseSandboxLost, "SandboxLost", "The pod's sandbox stopped, and its containers may not restart")
+	case p.overBackoffLimit():
+		p.fail(CauseBackoffLimit, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
 	}
 }
 
+// endIfPastActiveDeadline enforces activeDeadlineSeconds.
+func (p *Pod) endIfPastActiveDeadline() {
+	limit := p.spec.Spec.ActiveDeadlineSeconds
+	if limit == nil || !p.Admitted || p.state != StateActive {
+		return
+	}
+	if !p.awaitTime(p.AdmittedAt.Add(seconds(*limit))) {
+		return
+	}
+	p.fail(CauseDeadline, "DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
+}
+
+// fail ends the pod with the phase Failed.
 func (p *Pod) fail(cause Cause, reason, message string) {
 	p.warn(nil, reason, "%s", message)
-	p.end(Ending{Cause: cause, Phase: v1.PodFailed, Problem: Problem{Reason: reason, Message: message}}, p.grace())
+	p.end(Ending{Cause: cause, Phase: v1.PodFailed, Problem: Problem{Reason: reason, Message: message}}, p.gracePeriod())
 }
 
 func (p *Pod) evict(in Evict) {
 	if !p.ending() && !p.orphan() {
 		p.emit(Event{Type: v1.EventTypeWarning, Reason: in.Reason, Message: clip(in.Message, maxDetail), Annotations: in.Annotations})
 	}
-	p.end(Ending{Cause: in.Cause, Phase: v1.PodFailed, Problem: in.Problem}, min(p.grace(), in.MaxGrace))
+	p.end(Ending{Cause: in.Cause, Phase: v1.PodFailed, Problem: in.Problem}, min(p.gracePeriod(), in.MaxGrace))
 }
 
-// disrupts reports whether a pod ends through no fault of its own, which a Job need
-// not count as a failure.
+// disrupts reports whether a pod that ends for this cause gets the DisruptionTarget condition,
+// which lets a Job not count it as a failure.
 func (c Cause) disrupts() bool { return c == CauseEvicted || c == CausePreempted || c == CauseShutdown }
 
 // finished reports whether a container has run and will not run again.
@@ -111,9 +132,10 @@ func (p *Pod) finished(c *container) bool {
 // completed reports whether an init container has failed for good, or all regular
 // containers have finished.
 func (p *Pod) completed() bool {
-	reached := p.furthestStarted(p.newestSandbox())
+	furthest := p.furthestStarted(p.newestSandbox())
 	for i, c := range p.containers {
-		if c.role == roleInit && i >= reached && p.finished(c) && !p.succeeded(c, c.lastRan()) {
+		pendingInit := c.role == roleInit && i >= furthest
+		if pendingInit && p.finished(c) && !p.succeeded(c, c.lastRan()) {
 			return true
 		}
 		if c.role == roleRegular && !p.finished(c) {
@@ -123,20 +145,22 @@ func (p *Pod) completed() bool {
 	return true
 }
 
+// diedWithSandbox reports whether r is a regular container's last run, and failed because its
+// sandbox stopped.
 func diedWithSandbox(c *container, r *run) bool {
 	return c.role == roleRegular && r == c.lastRan() && r.Stop.Cause == CauseSandboxLost && r.Outcome.Code != 0
 }
 
-// lostSandboxForGood reports whether a pod that never restarts has lost its sandbox half-way.
-// As with the kubelet, it gets no other.
+// lostSandboxForGood reports whether a pod that never restarts has lost its sandbox after
+// some of its containers ran. As with the kubelet, it gets no other sandbox.
 func (p *Pod) lostSandboxForGood() bool {
-	if p.spec.Spec.RestartPolicy != v1.RestartPolicyNever || p.sandboxes.current() != nil || p.anyRun(mayBeAlive) {
+	if p.spec.Spec.RestartPolicy != v1.RestartPolicyNever || p.sandboxes.current() != nil || p.anyRunMayBeAlive() {
 		return false
 	}
 	ran := false
 	for _, c := range p.containers {
 		r := c.lastRan()
-		if r == nil || c.role == roleNotInSpec || c.role == roleEphemeral {
+		if r == nil || !c.startsInOrder() {
 			continue
 		}
 		if c.role != roleSidecar && p.decideRestart(c, r) != noRestart {
@@ -147,6 +171,8 @@ func (p *Pod) lostSandboxForGood() bool {
 	return ran
 }
 
+// overBackoffLimit reports whether a container has failed, and the pod has used up the
+// restarts that [BackoffLimitAnnotation] allows.
 func (p *Pod) overBackoffLimit() bool {
 	if !p.traits().HasBackoffLimit {
 		return false
@@ -157,9 +183,15 @@ func (p *Pod) overBackoffLimit() bool {
 	}
 	restarts, failed := uint64(0), false
 	for _, c := range p.containers {
-		if r := c.lastRan(); r != nil && (c.role == roleInit || c.role == roleRegular) {
-			restarts += uint64(r.Attempt - min(c.DeliberateRestarts, r.Attempt))
-			failed = failed || r.ended() && !p.succeeded(c, r) && !r.replaced() && p.needsStart(c)
+		r := c.lastRan()
+		counts := c.role == roleInit || c.role == roleRegular
+		if r == nil || !counts {
+			continue
+		}
+		restarts += uint64(r.Attempt - min(c.DeliberateRestarts, r.Attempt))
+		crashed := r.ended() && !p.succeeded(c, r) && !r.stoppedForRestart()
+		if crashed && p.needsStart(c) {
+			failed = true
 		}
 	}
 	return failed && restarts >= limit
@@ -170,17 +202,18 @@ func (p *Pod) finalPhase() v1.PodPhase {
 	if p.Ending.Phase != "" {
 		return p.Ending.Phase
 	}
-	failed := slices.ContainsFunc(p.containers, func(c *container) bool {
-		r := c.lastRan()
-		return c.role == roleRegular && (r == nil || r.Outcome.Code != 0 || r.BeforeRestartAll)
-	})
-	if failed {
-		return v1.PodFailed
+	for _, c := range p.containers {
+		if c.role != roleRegular {
+			continue
+		}
+		if r := c.lastRan(); r == nil || r.Outcome.Code != 0 || r.BeforeRestartAll {
+			return v1.PodFailed
+		}
 	}
 	return v1.PodSucceeded
 }
 
-// String says who stops a container for this cause, and why.
+// String completes the sentence "keelet stopped it because".
 func (c Cause) String() string {
 	switch c {
 	case CauseCompleted:

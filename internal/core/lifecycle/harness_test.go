@@ -88,12 +88,12 @@ func (s *harness) print(who any, format string, args ...any) {
 
 func (s *harness) later(f func()) { s.queue = append(s.queue, f) }
 
-// updateLedger gives the ledger news, unless the agent dies first.
-func (s *harness) updateLedger(news func(*ledger.Ledger) []ledger.Order) {
+// updateLedger queues an input for the ledger, which gets it unless the agent dies first.
+func (s *harness) updateLedger(input func(*ledger.Ledger) []ledger.Order) {
 	a := s.agent
 	s.later(func() {
 		if a != nil && a == s.agent {
-			s.carryOut(news(a.ledger))
+			s.carryOut(input(a.ledger))
 		}
 	})
 }
@@ -190,8 +190,8 @@ func (s *harness) send(p *pod, in lifecycle.Input) {
 
 func (s *harness) step(p *pod, in lifecycle.Input) {
 	id := p.Identity()
-	if held, ok := in.(lifecycle.AdmissionPending); ok {
-		s.print(id.UID, "admission pending: %s", held.Message)
+	if pending, ok := in.(lifecycle.AdmissionPending); ok {
+		s.print(id.UID, "admission pending: %s", pending.Message)
 	}
 	for _, effect := range p.Step(s.now, in) {
 		switch e := effect.(type) {

@@ -23,72 +23,98 @@ func (p *Pod) target(c *container, r *run) Target {
 	return t
 }
 
-// runPostStart runs a container's postStart hook, and reports whether it is done.
-func (p *Pod) runPostStart(c *container, r *run) bool {
-	switch hook := hooksOf(c).PostStart; {
-	case r.PostStartDone:
-	case hook == nil:
-		r.PostStartDone = true
-	case r.stopping() || r.killRequest != nil || !p.specConfirmed:
-	case hook.Sleep != nil:
-		if r.PostStartDone = p.due(r.RunningSince.Add(seconds(hook.Sleep.Seconds))); r.PostStartDone {
-			p.saveUnlessAPIHasIt()
-		}
-	default:
-		p.ensureCall(Hook{Target: p.target(c, r), Kind: backend.PostStart, Handler: hook})
+// runPostStart runs a container's postStart hook, and sets r.PostStartDone once it has succeeded.
+func (p *Pod) runPostStart(c *container, r *run) {
+	if r.PostStartDone {
+		return
 	}
-	return r.PostStartDone
+	hook := hooksOf(c).PostStart
+	if hook == nil {
+		r.PostStartDone = true
+		return
+	}
+	if r.stopping() || r.killRequest != nil || !p.specConfirmed {
+		return
+	}
+	if hook.Sleep == nil {
+		p.ensureCall(Hook{Target: p.target(c, r), Kind: backend.PostStart, Handler: hook})
+		return
+	}
+	if !p.awaitTime(r.RunningSince.Add(seconds(hook.Sleep.Seconds))) {
+		return
+	}
+	r.PostStartDone = true
+	p.saveBeforeStatusUnlessFromAPI()
 }
 
 // runPreStop runs a container's preStop hook, and reports whether it has ended or run
 // out of time.
-func (p *Pod) runPreStop(c *container, r *run) bool {
+func (p *Pod) runPreStop(c *container, r *run) (done bool) {
 	hook := hooksOf(c).PreStop
-	switch {
-	case hook == nil || r.Stop.PreStopDone || r.Stage != StageRunning || r.unknownSince != 0 || p.due(r.Stop.Deadline):
+	if hook == nil || r.Stop.PreStopDone {
 		return true
-	case hook.Sleep != nil:
-		return p.due(r.Stop.Began.Add(seconds(hook.Sleep.Seconds)))
+	}
+	if r.Stage != StageRunning || r.stateUnknown() {
+		return true // There may be no process to run it for.
+	}
+	if p.reached(r.Stop.Deadline) {
+		return true
+	}
+	p.wakeAt(r.Stop.Deadline)
+	if hook.Sleep != nil {
+		return p.awaitTime(r.Stop.Began.Add(seconds(hook.Sleep.Seconds)))
 	}
 	p.ensureCall(Hook{Target: p.target(c, r), Kind: backend.PreStop, Handler: hook})
 	return false
 }
 
-// handleHook takes in the end of a hook. Events are widely readable, so as with the kubelet
-// they say only that it failed.
 func (p *Pod) handleHook(a Hook, res Result) error {
-	err := res.Err
 	c, r := p.findRun(a.RunID)
 	if r == nil || !r.running() {
 		return nil
 	}
-	var class backend.Class
-	if err != nil {
-		class = backend.ClassOf(err)
+	if a.Kind == backend.PreStop {
+		return p.handlePreStop(c, r, res)
 	}
-	switch {
-	case a.Kind == backend.PreStop && class != backend.ErrRetry:
-		if err != nil {
-			p.reportFailedHook(c, r, a.Kind, res)
-		}
-		r.Stop.PreStopDone = true
-		p.saveSoon()
-	case err == nil:
+	return p.handlePostStart(c, r, res)
+}
+
+// handlePostStart has the container killed if its hook has failed.
+func (p *Pod) handlePostStart(c *container, r *run, res Result) error {
+	if res.Err == nil {
 		r.PostStartDone = true
-		p.saveSoon()
-		p.saveUnlessAPIHasIt()
-	case class == backend.ErrPermanent || class == backend.ErrUnsupported:
-		p.reportFailedHook(c, r, a.Kind, res)
-		p.failStart(c, "PostStartHookError", err.Error())
-		p.requestKill(r, CausePostStart, err.Error(), p.grace())
-	default:
-		// The hook did not run, or the runtime cannot say: that is not its failure.
-		p.requestInspection()
-		return err
+		p.saveNow()
+		p.saveBeforeStatusUnlessFromAPI()
+		return nil
 	}
+	if !isPermanent(res.Err) {
+		// The hook did not run, or the runtime cannot say whether it did. It is tried again.
+		p.requestInspection()
+		return res.Err
+	}
+	p.reportFailedHook(c, r, backend.PostStart, res)
+	c.setStartFailure("PostStartHookError", res.Err.Error())
+	p.requestKill(r, CausePostStart, res.Err.Error(), p.gracePeriod())
 	return nil
 }
 
+// handlePreStop lets the stop go on, even if the hook has failed. The hook is tried again only
+// if it certainly did not run.
+func (p *Pod) handlePreStop(c *container, r *run, res Result) error {
+	if res.Err != nil && backend.ClassOf(res.Err) == backend.ErrRetry {
+		p.requestInspection()
+		return res.Err
+	}
+	if res.Err != nil {
+		p.reportFailedHook(c, r, backend.PreStop, res)
+	}
+	r.Stop.PreStopDone = true
+	p.saveNow()
+	return nil
+}
+
+// reportFailedHook keeps the hook's output for [Pod.Why]. Many people can read events, so as
+// with the kubelet the event says only that the hook failed.
 func (p *Pod) reportFailedHook(c *container, r *run, kind backend.HookKind, res Result) {
 	reason, failure := "Failed"+string(kind)+"Hook", res.Err.Error()
 	p.emitEvent(c, v1.EventTypeWarning, reason, string(kind)+"Hook failed")

@@ -10,7 +10,7 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// pullErrorTime is how long a failed pull shows as such, before it shows as a wait.
+// pullErrorTime is how long the status shows ErrImagePull, before it shows ImagePullBackOff.
 const pullErrorTime = 2 * time.Second
 
 const (
@@ -18,7 +18,7 @@ const (
 	reasonPullBackOff = "ImagePullBackOff"
 )
 
-// image is the way to the image of a container's next run.
+// image tracks the image for a container's next run.
 type image struct {
 	stage imageStage
 	found backend.Image
@@ -32,29 +32,39 @@ const (
 	imagePresent
 )
 
-// ensureImage reports whether a container's image is there, and gets it if not.
-func (p *Pod) ensureImage(c *container) bool {
-	if !p.due(c.PullBackOff.Until) {
-		if c.ImageFailure.Reason == reasonPullError && p.due(c.PullBackOff.Until.Add(pullErrorTime-c.PullBackOff.Delay)) {
-			p.emitNormal(c, "BackOff", "Back-off pulling image %q", c.spec.Image)
-			c.ImageFailure = Problem{
-				Reason:  reasonPullBackOff,
-				Message: fmt.Sprintf("Back-off pulling image %q: %s", c.spec.Image, c.ImageFailure.Message),
-			}
-		}
+// ensureImage finds or pulls a container's image, and reports whether it is on the node.
+func (p *Pod) ensureImage(c *container) (present bool) {
+	if !p.awaitTime(c.PullBackOff.Until) {
+		p.showPullBackOff(c)
 		return false
 	}
 	switch c.image.stage {
 	case imageUnchecked:
 		p.ensureCall(FindImage{Container: c.name, Image: c.spec.Image})
 	case imageToPull:
-		if p.ensureCall(PullImage{Container: c.name, Image: c.spec.Image}) {
+		if issued := p.ensureCall(PullImage{Container: c.name, Image: c.spec.Image}); issued {
 			p.emitNormal(c, "Pulling", "Pulling image %q", c.spec.Image)
 		}
 	case imagePresent:
 		return true
 	}
 	return false
+}
+
+// showPullBackOff changes a container's waiting reason from ErrImagePull to ImagePullBackOff.
+func (p *Pod) showPullBackOff(c *container) {
+	if c.ImageFailure.Reason != reasonPullError {
+		return
+	}
+	failedAt := c.PullBackOff.Until.Add(-c.PullBackOff.Delay)
+	if !p.awaitTime(failedAt.Add(pullErrorTime)) {
+		return
+	}
+	p.emitNormal(c, "BackOff", "Back-off pulling image %q", c.spec.Image)
+	c.ImageFailure = Problem{
+		Reason:  reasonPullBackOff,
+		Message: fmt.Sprintf("Back-off pulling image %q: %s", c.spec.Image, c.ImageFailure.Message),
+	}
 }
 
 // containerWithImage returns the container that asked for an image, if it still wants that one.
@@ -65,13 +75,14 @@ func (p *Pod) containerWithImage(name, image string) *container {
 	return nil
 }
 
+// handleFindImage applies the container's imagePullPolicy.
 func (p *Pod) handleFindImage(a FindImage, res Result) error {
 	c := p.containerWithImage(a.Container, a.Image)
 	if c == nil {
 		return nil
 	}
 	policy := c.spec.ImagePullPolicy
-	absent := res.Err != nil && backend.ClassOf(res.Err) == backend.ErrAbsent
+	absent := isAbsent(res.Err)
 	switch {
 	case res.Err == nil && res.Image.ID == "":
 		// The backend has no images.
@@ -98,20 +109,21 @@ func (p *Pod) handleFindImage(a FindImage, res Result) error {
 
 func (p *Pod) handlePullImage(a PullImage, res Result, took time.Duration) {
 	c := p.containerWithImage(a.Container, a.Image)
-	switch {
-	case c == nil:
-	case res.Err == nil:
+	if c == nil {
+		return
+	}
+	if res.Err == nil {
 		c.setImage(res.Image)
 		p.emitNormal(c, "Pulled", "Successfully pulled image %q in %v. Image size: %d bytes.", a.Image, took.Round(time.Millisecond), res.Image.Size)
-	default:
-		// Someone may load the image during the wait, so the next try looks first.
-		c.image = image{}
-		c.PullBackOff.fail(p.now.Mono, firstBackOff, maxBackOff)
-		c.ImageFailure = Problem{
-			Reason: cmp.Or(backend.ReasonOf(res.Err), reasonPullError), Message: clip(res.Err.Error(), maxDetail),
-		}
-		p.warn(c, "Failed", "Failed to pull image %q: %v", a.Image, res.Err)
+		return
 	}
+	// Someone may load the image during the back-off, so the next try checks the node first.
+	c.image = image{}
+	c.PullBackOff.fail(p.now.Mono, firstBackOff, maxBackOff)
+	c.ImageFailure = Problem{
+		Reason: cmp.Or(backend.ReasonOf(res.Err), reasonPullError), Message: clip(res.Err.Error(), maxDetail),
+	}
+	p.warn(c, "Failed", "Failed to pull image %q: %v", a.Image, res.Err)
 }
 
 func (c *container) setImage(found backend.Image) {

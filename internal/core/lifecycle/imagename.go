@@ -13,7 +13,8 @@ func statusImage(reported, asked string) string {
 	repository, tag := splitImage(asked)
 	// Which registry a short name means is the runtime's choice.
 	sameRepository := strings.HasSuffix("/"+reportedRepository, "/"+repository)
-	if sameRepository && (tag == "" || reportedTag == "" || tag == reportedTag) {
+	sameTag := tag == "" || reportedTag == "" || tag == reportedTag
+	if sameRepository && sameTag {
 		return reported
 	}
 	return asked

@@ -13,7 +13,7 @@ import (
 //sumtype:decl
 type Input interface{ input() }
 
-// Spec is the pod as its source now has it, with the resources that the ledger
+// Spec is the pod as its source now has it, with the resources that the node
 // has granted. The status of an API pod is the API server's copy.
 type Spec struct {
 	Pod *v1.Pod
@@ -34,8 +34,8 @@ type AdmissionPending Problem
 // Rejected fails a pod that was not admitted.
 type Rejected Problem
 
-// Evict fails an admitted pod for the node's sake. One that is ending already keeps its
-// cause, and only loses time.
+// Evict fails an admitted pod, for an eviction, a preemption or a shutdown. A pod that is already
+// ending keeps its cause, but its deadline may become earlier.
 type Evict struct {
 	Cause Cause
 	Problem
@@ -47,8 +47,8 @@ type Evict struct {
 	Annotations map[string]string
 }
 
-// ReclaimDisk asks a pod to give up its exited containers, and with them their logs, because
-// the disk is filling. It is answered with [ShedSomething] or [ShedNothing].
+// ReclaimDisk asks a pod to remove its exited containers, and with them their logs, because
+// the disk is filling. It is answered with [DiskReclaimed] or [NothingToReclaim].
 type ReclaimDisk struct{}
 
 // Node gives the facts about the node that show in a pod's status.
@@ -59,7 +59,7 @@ type Node struct {
 }
 
 // Relisted is the pod's share of a listing of the whole runtime, of any age. It is
-// only a hint: where it differs from what is known, the pod takes its own [Look].
+// only a hint: where it differs from what is known, the pod issues an [Inspect].
 type Relisted struct{ Pod backend.Pod }
 
 // RuntimeEvent is an event from the runtime. It may be late, repeated or out of order.
@@ -77,7 +77,7 @@ type Result struct {
 	HookOutput string
 }
 
-// Tick says only that time has passed. One is owed at [Pod.Wake].
+// Tick says only that time has passed. The caller must send one at [Pod.Wake].
 type Tick struct{}
 
 // Retry says that what made calls fail may be over: the runtime is back, or a
@@ -90,7 +90,7 @@ type VolumeStale struct{ Name string }
 // HostsStale says that the pod's /etc/hosts should have other entries.
 type HostsStale struct{}
 
-// Restart is an operator's wish to restart a container now. It is ignored unless
+// Restart is an operator's request to restart a container now. It is ignored unless
 // [Pod.CanRestart] allows it.
 type Restart struct{ Container string }
 

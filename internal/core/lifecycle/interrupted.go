@@ -7,9 +7,9 @@ import (
 )
 
 // endInterruptedStart ends a run whose start the runtime gave up before the command began,
-// as it does when the agent dies. That is no run, so the container is made again.
+// as it does when the agent dies. The container is created again, and no restart is counted.
 func (p *Pod) endInterruptedStart(c *container, r *run, exit *backend.Exit) {
-	if r.ended() && !r.provisional {
+	if r.hasFinalOutcome() {
 		return
 	}
 	p.endRun(r, Outcome{Basis: NeverRan, Interrupted: true})
@@ -17,15 +17,17 @@ func (p *Pod) endInterruptedStart(c *container, r *run, exit *backend.Exit) {
 	p.warn(c, "StartInterrupted", "The start of container %s was interrupted before its command ran, and is repeated: %s", c.name, exit.Message)
 }
 
-// clearingInterrupted reports whether the key of a container's next run is still in use
-// by an interrupted one, in the runtime or by a call.
-func (p *Pod) clearingInterrupted(c *container) bool {
+// nextAttemptInUse reports whether the attempt number of a container's next run still belongs to
+// an interrupted run, which the runtime has or a call in flight is about.
+func (p *Pod) nextAttemptInUse(c *container) bool {
 	r := c.newest()
 	if r == nil || !r.Outcome.Interrupted {
 		return false
 	}
-	return !r.removed || slices.ContainsFunc(p.calls.inFlight, func(other *call) bool {
-		v := other.key.verb
-		return other.key.run == c.id(r) && (v == verbStart || v == verbStop || v == verbRemove)
+	if !r.removed {
+		return true
+	}
+	return slices.ContainsFunc(p.calls.inFlight, func(other *call) bool {
+		return other.key.run == c.id(r) && slices.Contains([]verb{verbStart, verbStop, verbRemove}, other.key.verb)
 	})
 }

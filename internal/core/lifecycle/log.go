@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// loggedCause is a line of the log, less what changes from one try to the next.
+// loggedCause is a line of the log, without the parts that change from one try to the next.
 type loggedCause struct {
 	line Log
 	// last is when it last occurred.
 	last Instant
 }
 
-// log emits a line unless its cause has occurred within calmTime. That is longer than
+// log emits a line unless its cause has occurred within backOffResetTime. That is longer than
 // any back-off, so a cause that lasts is logged once.
 func (p *Pod) log(c *container, reason, message string) {
 	line := Log{Reason: reason, Message: clip(message, maxDetail)}
@@ -30,7 +30,7 @@ func (p *Pod) log(c *container, reason, message string) {
 	} else {
 		p.emit(line)
 	}
-	// The oldest comes first, and goes if the pod has had more causes than is plausible.
+	// Bound the memory by dropping the oldest cause, which comes first.
 	if len(p.logged) >= 8*(len(p.containers)+1) {
 		p.logged = slices.Delete(p.logged, 0, 1)
 	}

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// lateExitTimeout is how long the exit of a vanished run is waited for. Its event may
-	// still be on the way, and is better than a presumption.
+	// lateExitTimeout is how long to wait for the exit code of a run that has gone from the
+	// runtime. The event that has it may still be on the way.
 	lateExitTimeout = 250 * time.Millisecond
-	// maxExitLag is the most by which news of an exit is backdated.
+	// maxExitLag bounds how long before it was reported an exit is taken to have happened.
 	maxExitLag = time.Second
 
 	codeKilled = 137
@@ -31,7 +31,7 @@ const (
 	maxMessages = 12 << 10
 )
 
-// addRun adds a run that the runtime holds.
+// addRun adds a run for a container that the runtime has.
 func (p *Pod) addRun(c *container, found backend.Container) *run {
 	r := c.put(&run{
 		Run:       Run{Attempt: found.Attempt, Sandbox: found.Sandbox, Stage: StageCreated, ID: found.ID},
@@ -48,7 +48,8 @@ func (p *Pod) addRun(c *container, found backend.Container) *run {
 	return r
 }
 
-// observe moves a run forward to where the runtime saw it.
+// observe applies what the runtime says of a container. A run's stage only moves forward, so a
+// report that is out of date changes nothing.
 func (p *Pod) observe(c *container, r *run, found backend.Container) {
 	if c.role == roleNotInSpec && found.PreStop != nil {
 		c.spec.Lifecycle = &v1.Lifecycle{PreStop: found.PreStop}
@@ -81,7 +82,7 @@ func (p *Pod) markRunning(c *container, r *run, found backend.Container) {
 	switch {
 	case r.adopted && r.startRevision == 0:
 		r.RunningSince = p.now.Mono.Add(-p.now.age(found.StartedAt))
-		// Whatever the wall clock says, it is younger than a run that the record has.
+		// It began after the run before it, even if the wall clock has been changed since.
 		if i, _ := c.index(r.Attempt); i > 0 {
 			r.RunningSince = max(r.RunningSince, c.runs[i-1].RunningSince)
 		}
@@ -97,7 +98,7 @@ func (p *Pod) markRunning(c *container, r *run, found backend.Container) {
 
 func (p *Pod) observeExit(c *container, r *run, exit *backend.Exit) {
 	message := clip(exit.Message, maxMessages/len(p.containers))
-	if r.ended() && !r.provisional {
+	if r.hasFinalOutcome() {
 		p.reviseExit(c, r, exit, message)
 		return
 	}
@@ -105,8 +106,9 @@ func (p *Pod) observeExit(c *container, r *run, exit *backend.Exit) {
 		Basis: Observed, Code: exit.Code, Reason: clip(exit.Reason, maxDetail), FinishedAt: storable(exit.FinishedAt),
 		Message: message, MessageUnread: exit.MessageUnread,
 	})
-	// Runtimes learn of an OOM kill apart from the exit, and send no event for it.
-	if exit.Code == codeKilled && exit.Reason == reasonError && !p.deleted() && c.role != roleNotInSpec {
+	// A runtime may learn of an OOM kill only after it has reported the exit, and sends no event for it.
+	mayBeOOMKill := exit.Code == codeKilled && exit.Reason == reasonError
+	if mayBeOOMKill && !p.deleted() && c.role != roleNotInSpec {
 		p.requestInspectionIn(50 * time.Millisecond)
 		p.requestInspectionIn(time.Second)
 	}
@@ -118,18 +120,19 @@ func (p *Pod) reviseExit(c *container, r *run, exit *backend.Exit, message strin
 	if known.Basis != Observed || known.Code != exit.Code {
 		return
 	}
-	if exit.Reason == reasonOOM && (known.Reason == reasonError || known.Reason == reasonCompleted) {
+	genericReason := known.Reason == reasonError || known.Reason == reasonCompleted
+	if exit.Reason == reasonOOM && genericReason {
 		known.Reason = reasonOOM
 		p.saveBeforeStatus()
 		p.logExit(c, r)
 	}
 	if known.MessageUnread && !exit.MessageUnread {
 		known.Message, known.MessageUnread = message, false
-		p.saveSoon()
+		p.saveNow()
 	}
 }
 
-// endRun ends a run.
+// endRun records how a run ended.
 func (p *Pod) endRun(r *run, outcome Outcome) {
 	r.Stage, r.Outcome, r.knownAsOf = StageEnded, outcome, p.calls.last
 	r.Started, r.Ready = false, false
@@ -138,36 +141,36 @@ func (p *Pod) endRun(r *run, outcome Outcome) {
 	p.saveBeforeStatus()
 }
 
-// markRemoved notes that the runtime no longer holds a run.
+// markRemoved notes that the runtime no longer has a run.
 func (p *Pod) markRemoved(r *run) {
 	r.mustRemove = false
 	if r.removed {
 		return
 	}
-	r.removed, r.knownAsOf, p.statusCache.stale = true, p.calls.last, true
-	switch r.Stage {
-	case StageCreated:
+	r.removed, r.knownAsOf = true, p.calls.last
+	p.statusCache.stale = true
+	if r.Stage == StageCreated {
 		p.endRun(r, Outcome{Basis: NeverRan})
-	case StageStarting, StageRunning:
+	} else if !r.ended() {
 		r.missingSince = p.now.Mono
-	case StageEnded:
 	}
 }
 
-// settle draws the conclusions that need no new fact, only time or one another.
-func (p *Pod) settle() {
+// presumeMissingExits ends each run that went from the runtime lateExitTimeout ago with no exit seen.
+func (p *Pod) presumeMissingExits() {
 	for c, r := range p.runs {
-		if r.missingSince != 0 && p.due(r.missingSince.Add(lateExitTimeout)) {
-			p.presumeExit(c, r)
+		if r.missingSince == 0 {
+			continue
 		}
-	}
-	for _, c := range p.containers {
-		p.countExits(c)
+		if !p.awaitTime(r.missingSince.Add(lateExitTimeout)) {
+			continue
+		}
+		p.presumeExit(c, r)
 	}
 }
 
-// presumeExit ends a run whose exit nobody saw. That is a failure, unless a container
-// has run that could only follow its success.
+// presumeExit ends a run whose exit nobody saw. It counts as a failure, except for an init
+// container whose successors have run, since they start only after it has succeeded.
 func (p *Pod) presumeExit(c *container, r *run) {
 	outcome := Outcome{
 		Basis: Presumed, Code: codeKilled, Reason: reasonUnknown,

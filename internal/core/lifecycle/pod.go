@@ -2,8 +2,6 @@ package lifecycle
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -18,40 +16,16 @@ type Config struct {
 	Boot string
 	// MaxBackOff caps the wait between restarts. The default is five minutes.
 	MaxBackOff time.Duration
-	// NoEarlyProbes keeps startup and readiness probes to their periods.
+	// NoEarlyProbes runs startup and readiness probes only once a period. By default a new
+	// container is also probed in between, so that it is Ready sooner.
 	NoEarlyProbes bool
 	// NoRestartRules ignores the containers' own restart policies and rules. Sidecars stay sidecars.
 	NoRestartRules bool
 	// PreferIPv6 makes IPv6 the primary family of a pod that has both.
 	PreferIPv6 bool
-	// AwaitHostIP holds back a container that asks for the node's address until the
+	// AwaitHostIP delays a container that asks for the node's address until the
 	// Node has one. An external cloud provider gives it some time after registration.
 	AwaitHostIP bool
-}
-
-// State is where a pod is in its life.
-type State int
-
-// The states of a pod, in order.
-const (
-	// StateLooking: the runtime has not yet said what it holds of the pod.
-	StateInspecting State = iota
-	// StateActive: the pod runs, or will once it is admitted.
-	StateActive
-	// StateStopping: it starts nothing more, and its processes are being ended.
-	StateStopping
-	// StateEnded: its phase is terminal. Its exited containers are kept.
-	StateEnded
-	// StateRemoving: it is deleted, and what is left of it is being removed.
-	StateRemoving
-	// StateRemoved: only the record is left, until the source drops the pod.
-	StateRemoved
-	// StateForgotten: nothing is left.
-	StateForgotten
-)
-
-func (s State) String() string {
-	return [...]string{"inspecting", "active", "stopping", "ended", "removing", "removed", "forgotten"}[s]
 }
 
 // Pod is all that is known of one pod. It is not safe for concurrent use.
@@ -59,28 +33,34 @@ type Pod struct {
 	config Config
 	id     Identity
 	state  State
+	// Progress has the pod-wide facts that are saved to disk: whether the pod is
+	// admitted, is ending, has ended, and is gone from its source.
 	Progress
 
 	// spec is never nil. That of an orphan has no containers.
 	spec *v1.Pod
-	// specConfirmed is set once the source has named the pod to this agent process.
-	// Until then the spec may be out of date, and nothing is started.
+	// specConfirmed is set once the pod's source (the API server or a manifest) has sent
+	// the spec to this agent process. Until then the spec is the one saved on disk, which
+	// may be out of date, so nothing is started.
 	specConfirmed bool
-	// restored is set if the pod came with a record.
-	restored         bool
+	// restored is set if the pod was loaded from the [Record] that an earlier agent process saved.
+	restored bool
+	// admissionPending is why the pod is not admitted yet, if that is known.
 	admissionPending Problem
-	resize           resizing
+	resize           resizeStatus
 	node             Node
 
-	// containers are in the order of their first starts.
+	// containers are in start order: init containers and sidecars, regular containers,
+	// ephemeral containers, and last any that the spec does not have.
 	containers []*container
 	sandboxes  sandboxes
 	ips        []string
-	// volumesMounted is set once [Mount] has succeeded, and volumesReleased once [Release] has.
+	// volumesMounted and volumesReleased are set when a [Mount] and a [Release] have succeeded.
 	volumesMounted, volumesReleased bool
 	imageVolumes                    []*imageVolume
-	refreshes                       []refresh
-	// storageFreed is set once [Vacated] is sent.
+	// refreshes are the volumes and files whose content is out of date.
+	refreshes []refresh
+	// storageFreed is set once [StorageFreed] is sent.
 	storageFreed bool
 	reclaim      reclaimRequest
 
@@ -88,9 +68,12 @@ type Pod struct {
 	inspections inspections
 	saves       saves
 	statusCache statusCache
+	// transitions holds the lastTransitionTime of each of the pod's conditions.
 	transitions []ConditionTransition
-	timeline    []Span
-	logged      []loggedCause
+	// timeline holds how long each step of the pod's start took, for [Pod.Why].
+	timeline []Span
+	// logged holds the recent lines of the log, so that none is repeated.
+	logged []loggedCause
 
 	// These belong to the step in progress.
 	now     Time
@@ -106,8 +89,7 @@ func New(config Config, id Identity) *Pod {
 	return &Pod{config: config, id: id, spec: &v1.Pod{ObjectMeta: meta}}
 }
 
-// Step takes in one input and returns the effects that are now owed and not yet
-// in flight.
+// Step applies one input to the pod, and returns the new work for the caller to do.
 func (p *Pod) Step(now Time, in Input) []Effect {
 	if p.state == StateForgotten {
 		return nil
@@ -117,11 +99,126 @@ func (p *Pod) Step(now Time, in Input) []Effect {
 	p.reconcile()
 	p.updateStatus()
 	p.saveRecord()
-	p.dropUnwantedCalls()
+	p.cancelUnwantedCalls()
 	return p.effects
 }
 
-// Wake returns when a [Tick] is next owed. Each step replaces it.
+// applyInput updates what is known of the pod. It issues no call: reconcile does that.
+func (p *Pod) applyInput(in Input) {
+	switch in := in.(type) {
+	case Spec:
+		p.updateSpec(in)
+	case Gone:
+		p.markGone()
+	case Admitted:
+		p.admit()
+	case AdmissionPending:
+		p.noteAdmissionPending(Problem(in))
+	case Rejected:
+		p.reject(Problem(in))
+	case Result:
+		p.handleResult(in)
+	case RuntimeEvent:
+		p.handleRuntimeEvent(in.Change)
+	case Relisted:
+		p.handleRelist(in.Pod)
+	case VolumeStale:
+		p.markStale(RefreshVolume(in))
+	case HostsStale:
+		p.markStale(RefreshHosts{})
+	case Evict:
+		p.evict(in)
+	case ReclaimDisk:
+		p.reclaim.requested = true
+	case Node:
+		p.node = in
+		p.statusCache.stale = true
+	case Restart:
+		p.restartOnRequest(in.Container)
+	case Retry:
+		p.retryNow()
+	case Tick:
+		// Only the time has changed, and Step has already taken it.
+	}
+}
+
+// reconcile compares what is known with what the spec asks for, and asks for every call
+// that is needed now. It runs in full at each step, whatever the input was, and each
+// function below does nothing if there is nothing for it to do.
+//
+// A new pod gets to Ready through startContainers and then runHooksAndProbes. A deleted pod
+// goes through endIfSourceAsks, requestStops, stopRuns, stopSandboxes and then tearDown.
+// Either way takes many steps, since the result of each call is the input of a later one.
+func (p *Pod) reconcile() {
+	p.endIfSourceAsks()
+	if p.state == StateInspecting {
+		// Nothing is started or stopped until the runtime has said what already exists.
+		p.refreshFiles()
+		p.inspectIfNeeded()
+		return
+	}
+
+	// Account for containers that have exited, which may end the pod.
+	p.presumeMissingExits()
+	p.updateCrashBackOffs()
+	if p.mayStart() {
+		p.restartAllIfAsked()
+		p.endIfFinished()
+	}
+	p.endIfPastActiveDeadline()
+
+	// Stop what must not run: everything, if the pod is ending.
+	p.requestStops()
+	p.stopRuns()
+	p.stopSandboxes()
+
+	// Take running containers to Ready, and start those that are missing.
+	p.runHooksAndProbes()
+	if p.mayStart() {
+		p.applyResources()
+		p.startContainers()
+	}
+
+	// Remove what is no longer needed.
+	p.collectGarbage()
+	p.tearDown()
+	p.reclaimDisk()
+
+	// Keep volumes up to date with their ConfigMaps, Secrets and tokens.
+	p.refreshFiles()
+
+	// This is last because any of the above may ask for an inspection.
+	p.inspectIfNeeded()
+}
+
+func (p *Pod) updateSpec(in Spec) {
+	old := p.spec
+	p.spec = in.Pod
+	p.syncContainers()
+	p.syncImageVolumes()
+	p.noteResize(old, in.Resize)
+	p.statusCache.stale = true
+	if p.specConfirmed {
+		return
+	}
+	p.specConfirmed = true
+	// The status in the API server is merged once both it and the first inspection are
+	// here. If the inspection comes second, adopt does this.
+	if p.state != StateInspecting && p.fromAPI() {
+		p.inspections.firstAt = p.now.Mono
+		p.adoptAPIStatus()
+	}
+}
+
+func (p *Pod) markGone() {
+	if p.Gone {
+		return
+	}
+	p.Gone = true
+	p.saveNow()
+}
+
+// Wake returns when the caller must send a [Tick], if it must. Each step replaces it.
 func (p *Pod) Wake() (Instant, bool) { return p.wake, p.wake != 0 }
 
 // State returns where the pod is in its life.
@@ -138,191 +235,24 @@ func (p *Pod) Spec() *v1.Pod {
 	return p.spec
 }
 
-func (p *Pod) applyInput(in Input) {
-	switch in := in.(type) {
-	case Tick:
-	case Relisted:
-		p.handleRelist(in.Pod)
-	case RuntimeEvent:
-		p.handleRuntimeEvent(in.Change)
-	case Result:
-		p.handleResult(in)
-	case Retry:
-		p.retryNow()
-	case VolumeStale:
-		p.markStale(RefreshVolume(in))
-	case HostsStale:
-		p.markStale(RefreshHosts{})
-	case Spec:
-		p.updateSpec(in)
-	case Gone:
-		if !p.Gone {
-			p.Gone = true
-			p.saveSoon()
-		}
-	case Admitted:
-		p.admit()
-	case AdmissionPending:
-		p.noteAdmissionPending(Problem(in))
-	case Rejected:
-		p.reject(Problem(in))
-	case Evict:
-		p.evict(in)
-	case ReclaimDisk:
-		p.reclaim.open = true
-	case Node:
-		p.node = in
-		p.statusCache.stale = true
-	case Restart:
-		p.restartOnRequest(in.Container)
-	}
-}
-
-// reconcile names every call that the facts ask for.
-func (p *Pod) reconcile() {
-	p.endIfSourceAsks()
-	if p.state != StateInspecting {
-		p.settle()
-		if p.state == StateActive {
-			p.endIfDone()
-		}
-		p.requestStops()
-		p.stopRuns()
-		p.stopSandboxes()
-		p.runHooksAndProbes()
-		if p.mayStart() {
-			p.applyResources()
-			p.startContainers()
-		}
-		p.collectGarbage()
-		p.tearDown()
-		p.reclaimDisk()
-	}
-	p.refreshFiles()
-	p.inspectIfNeeded()
-}
-
-func (p *Pod) updateSpec(in Spec) {
-	old := p.spec
-	p.spec = in.Pod
-	p.syncContainers()
-	p.syncImageVolumes()
-	p.noteResize(old, in.Resize)
-	p.statusCache.stale = true
-	if !p.specConfirmed {
-		p.specConfirmed = true
-		if p.state != StateInspecting && p.fromAPI() {
-			p.inspections.firstAt = p.now.Mono
-			p.adoptAPIStatus()
-		}
-	}
-}
-
-func (p *Pod) admit() {
-	if p.Admitted {
-		return
-	}
-	p.Admitted, p.admissionPending = true, Problem{}
-	p.StartTime, p.AdmittedAt = p.now.Wall, p.now.Mono
-	if start := p.spec.Status.StartTime; start != nil && p.fromAPI() {
-		p.StartTime, p.AdmittedAt = start.Time, p.now.Mono.Add(-p.now.age(start.Time))
-	}
-	p.saveSoon()
-}
-
-func (p *Pod) noteAdmissionPending(why Problem) {
-	if p.Admitted || p.admissionPending == why {
-		return
-	}
-	p.admissionPending, p.statusCache.stale = why, true
-	if why.Reason != "" {
-		p.warn(nil, why.Reason, "%s", why.Message)
-	}
-}
-
-func (p *Pod) reject(why Problem) {
-	if p.Admitted || p.ending() {
-		return
-	}
-	p.admissionPending = Problem{}
-	p.warn(nil, why.Reason, "%s", why.Message)
-	why.Message = "Pod was rejected: " + why.Message
-	p.end(Ending{Cause: CauseRejected, Phase: v1.PodFailed, Problem: why}, p.grace())
-}
-
+// mayStart reports whether the pod's containers may be started.
 func (p *Pod) mayStart() bool { return p.state == StateActive && p.Admitted && p.specConfirmed }
-func (p *Pod) ending() bool   { return p.Ending.Cause != "" }
-func (p *Pod) deleted() bool  { return p.Gone || p.spec.DeletionTimestamp != nil }
-func (p *Pod) orphan() bool   { return len(p.spec.Spec.Containers) == 0 }
-func (p *Pod) fromAPI() bool  { return p.id.Origin == podspec.SourceAPI }
 
+// mayStop reports whether containers and sandboxes may be stopped or removed. Until the spec
+// is confirmed nothing would replace them, so they are left alone unless the pod is ending.
+func (p *Pod) mayStop() bool { return p.specConfirmed || p.ending() }
+
+// ending reports whether it has been decided that the pod terminates. It stays true afterwards.
+func (p *Pod) ending() bool { return p.Ending.Cause != "" }
+
+// deleted reports whether the pod has a deletion timestamp, or its source no longer has it.
+func (p *Pod) deleted() bool { return p.Gone || p.spec.DeletionTimestamp != nil }
+
+// orphan reports whether the pod was found in the runtime, with no spec from a source or a record.
+func (p *Pod) orphan() bool { return len(p.spec.Spec.Containers) == 0 }
+
+// fromAPI reports whether the pod's source is the API server.
+func (p *Pod) fromAPI() bool { return p.id.Origin == podspec.SourceAPI }
+
+// traits returns the ways in which the pod's source makes it differ from a pod under the kubelet.
 func (p *Pod) traits() podspec.Traits { return p.id.Origin.Traits() }
-
-// due reports whether an instant has come, and asks for a tick if it has not.
-func (p *Pod) due(at Instant) bool {
-	if at <= p.now.Mono {
-		return true
-	}
-	if p.wake == 0 || at < p.wake {
-		p.wake = at
-	}
-	return false
-}
-
-func (p *Pod) after(d time.Duration) Instant { return p.now.Mono.Add(d) }
-
-func (p *Pod) become(s State) {
-	p.state, p.statusCache.stale = s, true
-}
-
-func (p *Pod) emit(e Effect) { p.effects = append(p.effects, e) }
-
-func (p *Pod) emitNormal(c *container, reason, format string, args ...any) {
-	p.emitEvent(c, v1.EventTypeNormal, reason, fmt.Sprintf(format, args...))
-}
-
-// warn raises an event and logs it, so its text must hold nothing that a container printed.
-func (p *Pod) warn(c *container, reason, format string, args ...any) {
-	message := fmt.Sprintf(format, args...)
-	p.emitEvent(c, v1.EventTypeWarning, reason, message)
-	p.log(c, reason, message)
-}
-
-// emitEvent reports on a container, or on the whole pod if c is nil.
-func (p *Pod) emitEvent(c *container, eventType, reason, message string) {
-	if p.orphan() {
-		return
-	}
-	e := Event{Type: eventType, Reason: reason, Message: clip(message, maxDetail)}
-	if c != nil {
-		e.FieldPath = c.fieldPath()
-	}
-	p.emit(e)
-}
-
-func (p *Pod) container(name string) *container {
-	if i := slices.IndexFunc(p.containers, func(c *container) bool { return c.name == name }); i >= 0 {
-		return p.containers[i]
-	}
-	return nil
-}
-
-// runs visits every run, in the order of the containers and then of attempts.
-func (p *Pod) runs(yield func(*container, *run) bool) {
-	for _, c := range p.containers {
-		for _, r := range c.runs {
-			if !yield(c, r) {
-				return
-			}
-		}
-	}
-}
-
-func (p *Pod) anyRun(test func(*container, *run) bool) bool {
-	for c, r := range p.runs {
-		if test(c, r) {
-			return true
-		}
-	}
-	return false
-}

@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// The least time between early tries. An exec costs the runtime far more.
+	// The least time between early tries. An exec probe costs the runtime far more than the others.
 	minEarlyGap     = 50 * time.Millisecond
 	minEarlyExecGap = time.Second
 
 	// maxStall is how long the runtime may leave a call unanswered during a try, before
-	// that try's timeout is put down to the runtime and not to the container.
+	// that try's timeout is blamed on the runtime and not on the container.
 	maxStall = 500 * time.Millisecond
 
 	defaultPeriod           = 10
@@ -29,8 +29,11 @@ var errStalled = errors.New("it timed out while the container runtime was not an
 // probers belong to one run, so no result can outlive its container.
 type probers struct{ startup, liveness, readiness prober }
 
+// prober is the state of one probe. It makes a counted try once a period. Until a startup or
+// readiness probe first passes, it also makes early tries in between, so that a pod is Ready
+// soon after it can serve. An early try counts if it passes, and is ignored if it fails.
 type prober struct {
-	// next is when the next counted try is due, and zero before the first is planned.
+	// next is when the next counted try is due, and zero before the first is scheduled.
 	next Instant
 	// early is when the next early try is due, and zero once they are over.
 	early Instant
@@ -40,7 +43,7 @@ type prober struct {
 	passes, failures int32
 	// hasResult is set once a try has counted, and decided once a streak has reached its threshold.
 	hasResult, decided bool
-	// inherited is set while readiness rests on the word of an earlier agent.
+	// inherited is set while the run is ready only because an earlier agent said so.
 	inherited bool
 	// lastFailure is what the last try said, unless it passed.
 	lastFailure string
@@ -52,34 +55,43 @@ func (ps *probers) of(kind backend.ProbeKind) *prober {
 		return &ps.startup
 	case backend.Liveness:
 		return &ps.liveness
-	default:
+	case backend.Readiness:
 		return &ps.readiness
+	}
+	panic(fmt.Sprintf("lifecycle: no prober for a %q probe", kind))
+}
+
+// runHooksAndProbes takes each running container to Ready: first its postStart hook, then its
+// startup probe, then its liveness and readiness probes.
+func (p *Pod) runHooksAndProbes() {
+	for c, r := range p.runs {
+		if !r.running() || c.role == roleNotInSpec {
+			continue
+		}
+		p.runPostStart(c, r)
+		if r.PostStartDone {
+			p.runProbes(c, r)
+		}
 	}
 }
 
-// runHooksAndProbes takes each running container through its hook and its probes. Only
-// readiness is probed while it stops.
-func (p *Pod) runHooksAndProbes() {
-	for c, r := range p.runs {
-		if !r.running() || c.role == roleNotInSpec || !p.runPostStart(c, r) {
-			continue
+// runProbes runs the probes that are due. While a container stops, only its readiness is probed.
+func (p *Pod) runProbes(c *container, r *run) {
+	if !r.Started && c.spec.StartupProbe != nil {
+		if !r.stopping() {
+			p.runProbe(c, r, backend.Startup, c.spec.StartupProbe)
 		}
-		if !r.Started && c.spec.StartupProbe != nil {
-			if !r.stopping() {
-				p.runProbe(c, r, backend.Startup, c.spec.StartupProbe)
-			}
-			continue
-		}
-		r.Started = true
-		if c.spec.LivenessProbe != nil && !r.stopping() {
-			p.runProbe(c, r, backend.Liveness, c.spec.LivenessProbe)
-		}
-		if c.spec.ReadinessProbe != nil {
-			p.runProbe(c, r, backend.Readiness, c.spec.ReadinessProbe)
-		} else {
-			r.Ready, r.probers.readiness.inherited = true, false
-		}
+		return
 	}
+	r.Started = true
+	if c.spec.LivenessProbe != nil && !r.stopping() {
+		p.runProbe(c, r, backend.Liveness, c.spec.LivenessProbe)
+	}
+	if c.spec.ReadinessProbe == nil {
+		r.Ready, r.probers.readiness.inherited = true, false
+		return
+	}
+	p.runProbe(c, r, backend.Readiness, c.spec.ReadinessProbe)
 }
 
 func periodOf(spec *v1.Probe) time.Duration {
@@ -91,37 +103,47 @@ func failureThreshold(spec *v1.Probe) int32 {
 }
 
 func (p *Pod) runProbe(c *container, r *run, kind backend.ProbeKind, spec *v1.Probe) {
-	if p.keepCall(Probe{Target: Target{RunID: c.id(r)}, Kind: kind}.key()) {
+	if inFlight := p.keepCall(Probe{Target: Target{RunID: c.id(r)}, Kind: kind}.key()); inFlight {
 		return
 	}
 	pr := r.probers.of(kind)
 	if pr.next == 0 {
 		p.scheduleProbe(r, pr, kind, spec)
 	}
-	switch {
-	case p.due(pr.next):
-		pr.counted, pr.next = true, p.after(periodOf(spec))
-	case pr.early != 0 && p.due(pr.early):
-		pr.counted = false
-	default:
+	if !p.awaitTime(pr.nextTry()) {
 		return
+	}
+	pr.counted = p.reached(pr.next)
+	if pr.counted {
+		pr.next = p.after(periodOf(spec))
 	}
 	p.ensureCall(Probe{Target: p.target(c, r), Kind: kind, Probe: spec})
 }
 
-// scheduleProbe plans a probe's first tries. The kubelet's first try of a new container
+// nextTry returns when the next try is due, whether it is counted or early.
+func (pr *prober) nextTry() Instant {
+	if pr.early == 0 {
+		return pr.next
+	}
+	return min(pr.next, pr.early)
+}
+
+// scheduleProbe sets when a probe is first tried. The kubelet's first try of a new container
 // comes about a period after its start, and manifests rely on that slack, so no
 // failure counts sooner.
 func (p *Pod) scheduleProbe(r *run, pr *prober, kind backend.ProbeKind, spec *v1.Probe) {
 	allowed := max(r.RunningSince.Add(seconds(spec.InitialDelaySeconds)), p.now.Mono)
 	pr.next = max(allowed, r.RunningSince.Add(periodOf(spec)))
-	switch {
-	case pr.inherited:
+	if pr.inherited {
 		pr.next = p.now.Mono
-	case kind == backend.Liveness:
-	case !p.config.NoEarlyProbes:
+		return
+	}
+	if kind == backend.Liveness {
+		return // Passing sooner would gain nothing.
+	}
+	if !p.config.NoEarlyProbes {
 		pr.early = allowed
-	case kind == backend.Readiness:
+	} else if kind == backend.Readiness {
 		pr.next = allowed
 	}
 }
@@ -144,12 +166,12 @@ func (p *Pod) handleProbe(a Probe, res Result) {
 	}
 	switch {
 	case res.Err != nil:
-		// There is no verdict, so nothing is counted.
+		// The probe could not be run, so it counts as neither a pass nor a failure.
 		pr.lastFailure = clip("could not be run: "+res.Err.Error(), maxDetail)
 		if pr.counted {
 			p.warn(c, "Unhealthy", "%s probe errored: %v", a.Kind, res.Err)
 		}
-		if backend.ClassOf(res.Err) == backend.ErrAbsent {
+		if isAbsent(res.Err) {
 			p.requestInspection()
 		}
 	case res.Probe.Passed:
@@ -171,24 +193,28 @@ func (p *Pod) countProbePass(c *container, r *run, a Probe) {
 	if !pr.counted {
 		pr.next = p.after(periodOf(a.Probe))
 	}
-	p.statusCache.stale = p.statusCache.stale || pr.inherited
+	if pr.inherited {
+		p.statusCache.stale = true
+	}
 	pr.passes, pr.failures = min(pr.passes, a.Probe.SuccessThreshold)+1, 0
 	pr.early, pr.hasResult, pr.inherited, pr.lastFailure = 0, true, false, ""
 	pr.decided = pr.decided || pr.passes >= a.Probe.SuccessThreshold
 	if a.Kind != backend.Readiness {
-		// A verdict that has not been carried out yet is overtaken.
+		// The container has recovered before it was stopped, so it need not be.
 		r.killRequest = nil
 	}
+	if pr.passes < a.Probe.SuccessThreshold {
+		return
+	}
 	switch {
-	case pr.passes < a.Probe.SuccessThreshold:
 	case a.Kind == backend.Startup && !r.Started:
 		r.Started = true
 		p.noteWait(c, r, "pass the startup probe")
-		p.saveUnlessAPIHasIt()
+		p.saveBeforeStatusUnlessFromAPI()
 	case a.Kind == backend.Readiness && !r.Ready:
 		r.Ready = true
 		p.noteWait(c, r, "pass the readiness probe")
-		p.saveUnlessAPIHasIt()
+		p.saveBeforeStatusUnlessFromAPI()
 	}
 }
 
@@ -201,7 +227,7 @@ func (p *Pod) countProbeFailure(c *container, r *run, a Probe, output string) {
 	}
 	pr.decided = true
 	p.logFailedProbe(c, a, output)
-	grace := p.grace()
+	grace := p.gracePeriod()
 	if own := a.Probe.TerminationGracePeriodSeconds; own != nil {
 		grace = seconds(*own)
 	}
@@ -212,6 +238,6 @@ func (p *Pod) countProbeFailure(c *container, r *run, a Probe, output string) {
 		p.requestKill(r, CauseStartup, output, grace)
 	case a.Kind == backend.Readiness && r.Ready:
 		r.Ready, pr.inherited = false, false
-		p.saveUnlessAPIHasIt()
+		p.saveBeforeStatusUnlessFromAPI()
 	}
 }

@@ -1,19 +1,22 @@
 package lifecycle
 
-// reclaimRequest is the state of a [Shed].
+// reclaimRequest is the state of a [ReclaimDisk].
 type reclaimRequest struct {
-	// open is set until the request is answered, and found once something had to go.
-	open, found bool
+	// requested is set until the request is answered.
+	requested bool
+	// found is set if there was something to remove.
+	found bool
 }
 
-// reclaimDisk removes what is dead of a pod that was evicted or asked to [Shed], and
-// answers the request. It does not wait for the API server, or living pods would be
+// reclaimDisk removes the exited containers of a pod that was evicted or was sent [ReclaimDisk],
+// and answers that request. It does not wait for the API server, since running pods would be
 // evicted in the meantime.
 func (p *Pod) reclaimDisk() {
-	if p.reclaim.open || p.state == StateEnded && p.evicted() {
+	evictionDone := p.state == StateEnded && p.evicted()
+	if p.reclaim.requested || evictionDone {
 		p.removeExited()
 	}
-	if !p.reclaim.open {
+	if !p.reclaim.requested {
 		return
 	}
 	if p.hasReclaimable() {
@@ -34,22 +37,16 @@ func (p *Pod) removeExited() {
 	if p.state > StateEnded || !p.hasReclaimable() {
 		return
 	}
-	// Afterwards only the record says how the containers ended.
-	if saved := p.storedOrHopeless(p.saves.forStatus); !saved {
-		return
+	if !p.awaitSaved(p.saves.forStatus) {
+		return // Afterwards only the record says how the containers ended.
 	}
 	for c, r := range p.runs {
 		if isRemovable(c, r) {
 			p.ensureCall(Remove{c.id(r)})
 		}
 	}
-	if p.state != StateEnded || p.anyRun(isRemovable) {
-		return
-	}
-	for _, s := range p.sandboxes.all {
-		if s.stage == sandboxStopped {
-			p.ensureCall(RemoveSandbox{Attempt: s.attempt})
-		}
+	if p.state == StateEnded && !p.anyRun(isRemovable) {
+		p.removeStoppedSandboxes()
 	}
 }
 

@@ -11,9 +11,9 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// Record is the part of a [Pod] that outlives the agent. It is a lower bound:
-// more may have happened, never less. Its JSON form is a stored format, so names
-// and numbers in this file keep their meaning for good.
+// Record is the part of a [Pod] that outlives the agent. All that it says has
+// happened, but more may have happened since it was written. Its JSON form is a stored
+// format, so the tags and the constants' values in this file must never change.
 type Record struct {
 	Identity
 	Progress
@@ -43,7 +43,7 @@ func (id Identity) Ref() backend.PodRef {
 // Progress is how far the pod as a whole has come.
 type Progress struct {
 	Admitted bool `json:"admitted,omitzero"`
-	// StartTime and Since are the moment of admission.
+	// StartTime and AdmittedAt are the moment of admission.
 	StartTime  time.Time `json:"startTime,omitzero"`
 	AdmittedAt Instant   `json:"since,omitzero"`
 	// SandboxAttempts is the number of sandbox attempts that are used up.
@@ -118,12 +118,14 @@ type ContainerRecord struct {
 // Delays is what keeps a container from its next start.
 type Delays struct {
 	CrashBackOff BackOff `json:"crash,omitzero"`
-	// CountedAttempts is the number of attempts that Crash has taken into account.
+	// CountedAttempts is the number of attempts that CrashBackOff has taken into account.
 	CountedAttempts uint32 `json:"counted,omitzero"`
-	// DeliberateRestarts is the number of those that keelet replaced on purpose.
+	// DeliberateRestarts is the number of those that were stopped for a new image, a resize
+	// or an operator, and so are not failures.
 	DeliberateRestarts uint32  `json:"excused,omitzero"`
 	PullBackOff        BackOff `json:"pull,omitzero"`
-	// ResourcesChanged is set if its resources changed while its next run may have been in the making.
+	// ResourcesChanged is set if its resources changed at a time when a run that is not known yet
+	// may already have been created with the old ones.
 	ResourcesChanged bool `json:"resized,omitzero"`
 	// ImageFailure and StartFailure are the last errors on the way to running.
 	ImageFailure Problem `json:"imageFailure,omitzero"`
@@ -153,11 +155,11 @@ type Run struct {
 	PodResources *v1.ResourceRequirements `json:"podResources,omitzero"`
 	// ResourcesUncertain is set while it may have other resources than those.
 	ResourcesUncertain bool `json:"unsized,omitzero"`
-	// StartedAt and Since are the moment at which it began to run.
+	// StartedAt and RunningSince are the moment at which it began to run.
 	StartedAt    time.Time `json:"startedAt,omitzero"`
 	RunningSince Instant   `json:"since,omitzero"`
 
-	// Hooked, Started and Ready are the results of the postStart hook, the startup
+	// PostStartDone, Started and Ready are the results of the postStart hook, the startup
 	// probe and the readiness probe.
 	PostStartDone bool `json:"hooked,omitzero"`
 	Started       bool `json:"started,omitzero"`
@@ -186,12 +188,14 @@ const (
 type StopRequest struct {
 	Cause  Cause  `json:"cause"`
 	Detail string `json:"detail,omitzero"`
-	// Deadline covers the hook and the signal, and only moves earlier.
+	// The grace period runs from Began to Deadline, and covers both the preStop hook and
+	// the signal. Deadline only moves earlier.
 	Began    Instant `json:"began"`
 	Deadline Instant `json:"deadline"`
 	// PreStopDone is set once the preStop hook has ended.
-	PreStopDone bool    `json:"hooked,omitzero"`
-	Signalled   Instant `json:"signalled,omitzero"`
+	PreStopDone bool `json:"hooked,omitzero"`
+	// Signalled is when the first [Stop] was issued, or zero.
+	Signalled Instant `json:"signalled,omitzero"`
 }
 
 // Outcome is how a run ended.
@@ -203,20 +207,21 @@ type Outcome struct {
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
 	// MessageUnread is set until the termination message has been read.
 	MessageUnread bool `json:"messageUnread,omitzero"`
-	// Interrupted marks a void run whose attempt is used again once it is removed.
+	// Interrupted marks a run whose start the runtime gave up. Its attempt number is used
+	// again once it is removed.
 	Interrupted bool `json:"interrupted,omitzero"`
 }
 
-// Basis is the ground for an outcome.
+// Basis is how an outcome is known.
 type Basis string
 
-// The grounds for an outcome.
+// The ways in which an outcome is known.
 const (
 	// Observed: the runtime reported it.
 	Observed Basis = "observed"
-	// Presumed: the run may have taken place, and the evidence has gone.
+	// Presumed: the command may have run, and the runtime can no longer say how it ended.
 	Presumed Basis = "presumed"
-	// Void: it is certain that its command never ran.
+	// NeverRan: it is certain that its command never ran.
 	NeverRan Basis = "void"
 )
 
@@ -236,14 +241,21 @@ func (p *Pod) record() *Record {
 	return r
 }
 
-// matches reports whether r is the present record. It runs at every step, so it
-// allocates nothing.
+// matches reports whether r is the present record. It runs at every step, so it compares
+// in place and allocates nothing. A test fails if it, record or [Restore] misses a field.
 func (p *Pod) matches(r *Record) bool {
-	return r != nil && r.Progress == p.Progress && r.Pod == p.spec &&
-		slices.Equal(r.IPs, p.ips) && slices.Equal(r.HostIPs, p.node.IPs) &&
+	return r != nil &&
+		r.Identity == p.id &&
+		r.Progress == p.Progress &&
+		r.Boot == p.config.Boot &&
+		r.Pod == p.spec &&
+		slices.Equal(r.IPs, p.ips) &&
+		slices.Equal(r.HostIPs, p.node.IPs) &&
 		slices.Equal(r.Transitions, p.transitions) &&
-		slices.EqualFunc(r.Containers, p.containers, func(h ContainerRecord, c *container) bool {
-			return h.Name == c.name && h.Delays == c.Delays &&
-				slices.EqualFunc(h.Runs, c.runs, func(a Run, b *run) bool { return a == b.Run })
-		})
+		slices.EqualFunc(r.Containers, p.containers, ContainerRecord.matches)
+}
+
+func (saved ContainerRecord) matches(c *container) bool {
+	sameRun := func(a Run, b *run) bool { return a == b.Run }
+	return saved.Name == c.name && saved.Delays == c.Delays && slices.EqualFunc(saved.Runs, c.runs, sameRun)
 }

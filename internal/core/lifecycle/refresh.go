@@ -3,8 +3,6 @@ package lifecycle
 import (
 	"slices"
 	"time"
-
-	"github.com/keelet/keelet/backend"
 )
 
 // maxRefreshRetry is the longest wait before a failed refresh is repeated. It is longer than
@@ -44,7 +42,7 @@ func (p *Pod) refreshFiles() {
 }
 
 func (p *Pod) handleRefreshVolume(c *call, err error) error {
-	if class := backend.ClassOf(err); class == backend.ErrPermanent || class == backend.ErrUnsupported {
+	if err != nil && isPermanent(err) {
 		// Only a change to the volume's sources can help, and that marks it as stale again.
 		err = nil
 	}

@@ -10,11 +10,11 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 )
 
-// resizing is what the status says of a change of resources.
-type resizing struct {
-	// pending is the ledger's reason for not granting one.
+// resizeStatus is what the status says of a change of resources.
+type resizeStatus struct {
+	// pending is why the node has not granted the new resources, if it has not.
 	pending Problem
-	// generation is that of the spec which brought the one in progress.
+	// generation is that of the spec which asked for the resize in progress.
 	generation int64
 }
 
@@ -48,28 +48,37 @@ func (p *Pod) noteResize(old *v1.Pod, pending Problem) {
 	case !SameResources(old, p.spec):
 		p.Resizing, p.resize.generation = true, p.spec.Generation
 		p.emitNormal(nil, "ResizeStarted", "Pod resize started")
-		p.saveSoon()
+		p.saveNow()
 		p.retryNow()
 	}
 }
 
-// noteNewResources marks the runs that could have been made from either spec: one that
-// was adopted with no witness, and one that is found later.
+// noteNewResources marks the runs that could have been made from the old spec or the new one:
+// an adopted run whose resources are not known, and any run that is found later.
 func (p *Pod) noteNewResources(c *container) {
 	r := c.newest()
 	if r != nil && r.Resources == nil {
 		r.ResourcesUncertain = true
 	}
-	c.ResourcesChanged = c.ResourcesChanged || r == nil || !r.present() || p.state == StateInspecting
+	if r == nil || !r.present() || p.state == StateInspecting {
+		c.ResourcesChanged = true
+	}
 }
 
-// needsResize reports whether a run has other resources than its spec. One that was
-// adopted with no witness is taken to have the right ones.
+// needsResize reports whether a run may have other resources than its spec. An adopted run
+// whose resources are not known is taken to have the right ones.
 func (p *Pod) needsResize(c *container, r *run) bool {
-	return r.present() && c.role != roleNotInSpec && r.Resources != nil &&
-		(r.ResourcesUncertain || !sameResources(r.Resources, &c.spec.Resources) || p.resourceDiffers(c, r, v1.ResourceCPU) || p.resourceDiffers(c, r, v1.ResourceMemory))
+	if !r.present() || c.role == roleNotInSpec || r.Resources == nil {
+		return false
+	}
+	if r.ResourcesUncertain || !sameResources(r.Resources, &c.spec.Resources) {
+		return true
+	}
+	return p.resourceDiffers(c, r, v1.ResourceCPU) || p.resourceDiffers(c, r, v1.ResourceMemory)
 }
 
+// resourceDiffers reports whether a run has another request or limit of one resource than its
+// spec. A container with no limit of its own has the pod's.
 func (p *Pod) resourceDiffers(c *container, r *run, name v1.ResourceName) bool {
 	has, wants := r.Resources, &c.spec.Resources
 	if !has.Requests[name].Equal(wants.Requests[name]) || !has.Limits[name].Equal(wants.Limits[name]) {
@@ -100,26 +109,31 @@ func (p *Pod) applyResources() {
 		if r.present() && c.role != roleNotInSpec {
 			r.Resources, r.PodResources = cmp.Or(r.Resources, &c.spec.Resources), cmp.Or(r.PodResources, p.Resources)
 		}
-		switch {
-		case r.present() && r.Stop.Cause == CauseResize:
+		if r.present() && r.Stop.Cause == CauseResize {
 			p.keepCall(Resize{}.key())
 			return
-		case p.needsResize(c, r) && !r.stopping():
+		}
+		if p.needsResize(c, r) && !r.stopping() {
 			inPlace = append(inPlace, c.id(r))
 		}
 	}
-	if (p.Resizing || len(inPlace) > 0) && p.sandboxes.current() != nil && p.ensureCall(Resize{Pod: p.spec, Containers: inPlace}) {
-		// A resize that fails may have taken effect all the same, and the spec may go back.
-		for _, id := range inPlace {
-			_, r := p.findRun(id)
-			r.ResourcesUncertain = true
-		}
+	needed := p.Resizing || len(inPlace) > 0
+	if !needed || p.sandboxes.current() == nil {
+		return
+	}
+	if issued := p.ensureCall(Resize{Pod: p.spec, Containers: inPlace}); !issued {
+		return
+	}
+	// A resize that fails may have taken effect all the same, and the spec may be changed back.
+	for _, id := range inPlace {
+		_, r := p.findRun(id)
+		r.ResourcesUncertain = true
 	}
 }
 
-// awaitsResize reports whether new containers wait for the pod to grow. They do not
-// wait for a resize that fails, nor for a neighbour that is slow to stop.
-func (p *Pod) awaitsResize() bool {
+// resizeBlocksCreate reports whether new containers wait for the pod to grow. They do not
+// wait for a resize that fails, nor for another container that is slow to stop.
+func (p *Pod) resizeBlocksCreate() bool {
 	return p.calls.busy(verbResize) && p.calls.failure(Resize{}.key()) == nil
 }
 
@@ -144,7 +158,7 @@ func (p *Pod) handleResize(a Resize, err error) error {
 	if !p.Resizing {
 		p.emitNormal(nil, "ResizeCompleted", "Pod resize completed")
 	}
-	p.saveSoon()
+	p.saveNow()
 	return nil
 }
 
@@ -155,14 +169,15 @@ func (p *Pod) setPodResources(s *v1.PodStatus) {
 		return
 	}
 	s.AllocatedResources = resourcehelper.PodRequests(p.spec, resourcehelper.PodResourcesOptions{})
-	if s.Resources = p.Resources; s.Resources != nil {
+	if p.Resources != nil {
+		s.Resources = p.Resources
 		return
 	}
 	limits := resourcehelper.PodLimits(p.spec, resourcehelper.PodResourcesOptions{})
 	maps.DeleteFunc(limits, func(name v1.ResourceName, _ resource.Quantity) bool {
 		return slices.ContainsFunc(p.containers, func(c *container) bool {
 			_, limited := c.spec.Resources.Limits[name]
-			return !limited && c.role != roleEphemeral && c.role != roleNotInSpec
+			return !limited && c.startsInOrder()
 		})
 	})
 	s.Resources = &v1.ResourceRequirements{Requests: s.AllocatedResources, Limits: limits}

@@ -32,30 +32,33 @@ func (p *Pod) succeeded(c *container, r *run) bool {
 	if r.Outcome.Code != 0 {
 		return false
 	}
-	suspect := c.role == roleInit && (r.Outcome.Reason == reasonOOM || r.Stop.Cause == CauseUnknown)
-	return !suspect || p.hasSuccessor(c, r)
+	cutShort := r.Outcome.Reason == reasonOOM || r.Stop.Cause == CauseUnknown
+	if c.role == roleInit && cutShort {
+		return p.hasSuccessor(c, r)
+	}
+	return true
 }
 
 // hasSuccessor reports whether a container that follows an init container was started
 // after this run of it. It is then too late to call the run a failure.
 func (p *Pod) hasSuccessor(c *container, r *run) bool {
-	return slices.ContainsFunc(p.containers[slices.Index(p.containers, c)+1:], func(later *container) bool {
-		return later.role != roleEphemeral && later.role != roleNotInSpec && slices.ContainsFunc(later.runs, func(next *run) bool {
-			return next.Sandbox == r.Sandbox && next.BeforeRestartAll == r.BeforeRestartAll && (next.ran() || next.Stage == StageStarting)
-		})
+	follows := func(next *run) bool {
+		return next.Sandbox == r.Sandbox && next.BeforeRestartAll == r.BeforeRestartAll && next.mayHaveStarted()
+	}
+	return slices.ContainsFunc(p.containersAfter(c), func(later *container) bool {
+		return later.startsInOrder() && slices.ContainsFunc(later.runs, follows)
 	})
 }
 
 // policyAfterExit returns what the spec asks for after an exit. The container's rules
 // come first, then its own restart policy, then the pod's.
 func (p *Pod) policyAfterExit(c *container, code int32, succeeded bool) restartDecision {
-	if c.role == roleEphemeral || c.role == roleNotInSpec {
+	if !c.startsInOrder() {
 		return noRestart
 	}
 	completed := c.role == roleInit && succeeded
 	for _, rule := range p.restartRules(c) {
-		codes := rule.ExitCodes
-		if codes == nil || slices.Contains(codes.Values, code) != (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
+		if !ruleMatches(rule, code) {
 			continue
 		}
 		if rule.Action == v1.ContainerRestartRuleActionRestartAllContainers {
@@ -65,11 +68,25 @@ func (p *Pod) policyAfterExit(c *container, code int32, succeeded bool) restartD
 			return restart
 		}
 	}
-	switch policy := p.restartPolicy(c); {
-	case completed, policy == v1.RestartPolicyNever, policy == v1.RestartPolicyOnFailure && succeeded:
+	policy := p.restartPolicy(c)
+	if completed || policy == v1.RestartPolicyNever {
+		return noRestart
+	}
+	if succeeded && policy == v1.RestartPolicyOnFailure {
 		return noRestart
 	}
 	return restart
+}
+
+func ruleMatches(rule v1.ContainerRestartRule, code int32) bool {
+	if rule.ExitCodes == nil {
+		return false
+	}
+	listed := slices.Contains(rule.ExitCodes.Values, code)
+	if rule.ExitCodes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn {
+		return listed
+	}
+	return !listed
 }
 
 func (p *Pod) restartRules(c *container) []v1.ContainerRestartRule {
@@ -80,7 +97,8 @@ func (p *Pod) restartRules(c *container) []v1.ContainerRestartRule {
 }
 
 func (p *Pod) restartPolicy(c *container) v1.RestartPolicy {
-	if c.spec.RestartPolicy != nil && (!p.config.NoRestartRules || c.role == roleSidecar) {
+	mayOverride := !p.config.NoRestartRules || c.role == roleSidecar
+	if mayOverride && c.spec.RestartPolicy != nil {
 		return v1.RestartPolicy(*c.spec.RestartPolicy)
 	}
 	return p.spec.Spec.RestartPolicy
@@ -88,49 +106,57 @@ func (p *Pod) restartPolicy(c *container) v1.RestartPolicy {
 
 // decideRestart returns what follows a run that has ended.
 func (p *Pod) decideRestart(c *container, r *run) restartDecision {
-	if r.BeforeRestartAll || r.replaced() {
+	if r.BeforeRestartAll || r.stoppedForRestart() {
 		return restart
 	}
 	next := p.policyAfterExit(c, r.Outcome.Code, p.succeeded(c, r))
-	// A container that keelet cut short has failed, however politely it left.
-	if next == noRestart && r.Stop.Cause.countsAsFailure() && c.role != roleInit && p.restartPolicy(c) == v1.RestartPolicyOnFailure {
+	// A container that was stopped for a failure, such as of a probe, has failed even if it exited with 0.
+	stoppedAsFailed := r.Stop.Cause.countsAsFailure() && c.role != roleInit
+	if next == noRestart && stoppedAsFailed && p.restartPolicy(c) == v1.RestartPolicyOnFailure {
 		return restart
 	}
 	return next
 }
 
-// replaced reports whether a run was stopped in order to start another.
-func (r *run) replaced() bool {
+// stoppedForRestart reports whether a run was stopped in order to start another, with no failure.
+func (r *run) stoppedForRestart() bool {
 	return r.Stop.Cause == CauseImage || r.Stop.Cause == CauseResize || r.Stop.Cause == CauseOperator
 }
 
 func (c Cause) countsAsFailure() bool {
-	return c == CauseLiveness || c == CauseStartup || c == CausePostStart || c == CauseSandboxLost || c == CauseUnknown
+	return slices.Contains([]Cause{CauseLiveness, CauseStartup, CausePostStart, CauseSandboxLost, CauseUnknown}, c)
 }
 
-// countExits sets the wait that follows a container's newest exit: none at first,
-// then ten seconds, doubling.
-func (p *Pod) countExits(c *container) {
-	last := c.lastRan()
-	for _, r := range c.runs {
-		// A record may be several exits behind. Without one, what came before is not known.
-		if r.ended() && r.ran() && r.Attempt >= c.CountedAttempts && (r == last || p.restored) {
+// updateCrashBackOffs counts each new exit towards its container's back-off.
+func (p *Pod) updateCrashBackOffs() {
+	for c, r := range p.runs {
+		if !r.ended() || !r.ran() || r.Attempt < c.CountedAttempts {
+			continue
+		}
+		// A record may be several exits behind, and they all count. With no record the
+		// back-off so far is not known, so only the last exit does.
+		if p.restored || r == c.lastRan() {
 			p.countExit(c, r)
 		}
 	}
 }
 
+// countExit sets the wait before the next start: none after the first exit, then ten
+// seconds, doubling.
 func (p *Pod) countExit(c *container, r *run) {
 	c.CountedAttempts, c.CrashBackOff.Until = r.Attempt+1, 0
-	if r.replaced() {
+	if r.stoppedForRestart() {
 		c.DeliberateRestarts++
 	}
-	p.saveSoon()
+	p.saveNow()
 	p.logExit(c, r)
-	if r.BeforeRestartAll || r.replaced() || p.ending() || p.decideRestart(c, r) == noRestart || p.overBackoffLimit() {
-		return
+	if r.BeforeRestartAll || r.stoppedForRestart() {
+		return // It restarts at once.
 	}
-	if p.now.Mono.Sub(r.RunningSince) > backOffResetTime || r.outdated(c) {
+	if p.ending() || p.decideRestart(c, r) == noRestart || p.overBackoffLimit() {
+		return // It does not restart.
+	}
+	if p.now.Mono.Sub(r.RunningSince) > backOffResetTime || r.hasOldImage(c) {
 		c.CrashBackOff = BackOff{}
 	}
 	if c.CrashBackOff.Failures == 0 {
@@ -142,8 +168,8 @@ func (p *Pod) countExit(c *container, r *run) {
 	p.warn(c, "BackOff", "Back-off restarting failed container %s in pod %s", c.name, p.describe())
 }
 
-// outdated reports whether a run is of another image than the spec now names.
-func (r *run) outdated(c *container) bool { return r.Hash != "" && r.Hash != c.hash }
+// hasOldImage reports whether a run is of another image than the spec now names.
+func (r *run) hasOldImage(c *container) bool { return r.Hash != "" && r.Hash != c.hash }
 
 func (p *Pod) describe() string { return fmt.Sprintf("%s_%s(%s)", p.id.Name, p.id.Namespace, p.id.UID) }
 
@@ -157,18 +183,27 @@ func (p *Pod) restartAllIfAsked() {
 		return
 	}
 	for c, r := range p.runs {
-		r.BeforeRestartAll = c.role != roleEphemeral && c.role != roleNotInSpec
+		r.BeforeRestartAll = c.startsInOrder()
 	}
 	p.saveBeforeStatus()
 	p.emitNormal(p.containers[i], "RestartingAllContainers", "The exit of container %s restarts all containers", p.containers[i].name)
 }
 
-// restartingAll reports whether the runs from before a restart of all containers
-// are still to end, or the decision is still to be stored.
+// restartingAll reports whether a run from before a restart of all containers has yet to end.
 func (p *Pod) restartingAll() bool {
-	return p.anyRun(func(c *container, r *run) bool {
-		return r.BeforeRestartAll && (r.mayBeAlive() || r == c.newest() && !p.storedOrHopeless(p.saves.forStatus))
-	})
+	return p.anyRun(func(_ *container, r *run) bool { return r.BeforeRestartAll && r.mayBeAlive() })
+}
+
+// awaitRestartAll reports whether containers may start. In a restart of all containers they
+// wait until the old runs have ended and the record says so.
+func (p *Pod) awaitRestartAll() (over bool) {
+	if p.restartingAll() {
+		return false
+	}
+	if p.anyRun(func(c *container, r *run) bool { return r.BeforeRestartAll && r == c.newest() }) {
+		return p.awaitSaved(p.saves.forStatus)
+	}
+	return true
 }
 
 // CanRestart returns why a [Restart] of a container would be ignored, or nil.
@@ -202,6 +237,6 @@ func (p *Pod) restartOnRequest(name string) {
 	c.CrashBackOff.Until, c.PullBackOff.Until = 0, 0
 	p.retryNow()
 	if r := c.lastRan(); r != nil && r.running() {
-		p.requestStop(c, r, CauseOperator, "", p.after(p.grace()))
+		p.requestStop(c, r, CauseOperator, "", p.after(p.gracePeriod()))
 	}
 }

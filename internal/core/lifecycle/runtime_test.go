@@ -17,18 +17,18 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// runtime is the stage's container runtime and disk.
+// runtime is the harness's container runtime and disk.
 type runtime struct {
 	pods   map[types.UID]*backend.Pod
 	lastID int
-	// history holds every event, heard or not.
+	// history holds every event, even those that were lost.
 	history                 []backend.Change
 	eventsLost, runtimeDown bool
 
 	// hangs and faults are by a call's verb, or its verb and container.
 	hangs  map[string]bool
 	faults map[string]error
-	// pending are the calls that have not returned, and ghosts those that timed out
+	// pending are the calls that have not returned, and lateCalls those that timed out
 	// and have yet to take effect.
 	pending, lateCalls []*call
 
@@ -49,7 +49,7 @@ func newRuntime() runtime {
 type call struct {
 	lifecycle.Call
 	pod *pod
-	// seen is what a look found when it began, and signalled marks a stop that waits.
+	// seen is what an inspection found when it began, and signalled marks a stop that waits.
 	seen      backend.Pod
 	signalled bool
 }
@@ -59,7 +59,7 @@ func (s *harness) words(c *call) (verb, container, text string) {
 	of := func(verb string, id lifecycle.RunID) (string, string, string) {
 		return verb, id.Name, fmt.Sprintf("%s %s#%d", verb, id.Name, id.Attempt)
 	}
-	switch a := c.Action.(type) {
+	switch a := c.Action.(type) { //nolint:gochecksumtype // Any other action is printed as the name of its type.
 	case lifecycle.RunSandbox:
 		return "run-sandbox", "", fmt.Sprint("run-sandbox ", a.Attempt)
 	case lifecycle.StopSandbox:
@@ -109,8 +109,11 @@ func (s *harness) words(c *call) (verb, container, text string) {
 	return verb, "", verb
 }
 
-// routine calls are printed only if the script asks, or meddles with them.
+// routine calls are printed only if the script asks, or makes them fail or hang.
 var routine = []string{"inspect", "mount", "find", "save", "erase", "release", "startup", "liveness", "readiness"}
+
+// needNoRuntime are the calls that work while the runtime is down.
+var needNoRuntime = []string{"save", "erase", "mount", "startup", "liveness", "readiness"}
 
 func (s *harness) matches(c *call, pattern string) bool {
 	verb, container, _ := s.words(c)
@@ -126,7 +129,7 @@ func (s *harness) begin(c *call) {
 	if own, ok := s.faults[verb+" "+container]; ok {
 		err = own
 	}
-	if s.runtimeDown && verb != "save" && verb != "erase" && verb != "mount" && !slices.Contains(routine[6:], verb) {
+	if s.runtimeDown && !slices.Contains(needNoRuntime, verb) {
 		err = backend.Errorf(backend.ErrRetry, "the runtime is down")
 	}
 	switch {
@@ -225,12 +228,12 @@ func (s *harness) perform(c *call) (r lifecycle.Result) {
 		}
 		s.remove(id.UID, a.RunID)
 	case lifecycle.Probe:
-		verdict := s.results[a.Name+" "+strings.ToLower(string(a.Kind))]
+		scripted := s.results[a.Name+" "+strings.ToLower(string(a.Kind))]
 		found := s.find(id.UID, a.RunID)
-		if r.Probe.Passed = verdict != "fail" && found != nil && found.State == backend.Running; !r.Probe.Passed {
+		if r.Probe.Passed = scripted != "fail" && found != nil && found.State == backend.Running; !r.Probe.Passed {
 			r.Probe.Output = "connection refused"
 		}
-		if stall, err := time.ParseDuration(verdict); err == nil {
+		if stall, err := time.ParseDuration(scripted); err == nil {
 			r.Probe = backend.ProbeResult{Output: "command timed out", Stalled: stall}
 		}
 	case lifecycle.Hook:
@@ -243,6 +246,8 @@ func (s *harness) perform(c *call) (r lifecycle.Result) {
 		s.records[id.UID], r.Err = record.Encode(a.Record)
 	case lifecycle.Erase:
 		delete(s.records, id.UID)
+	case lifecycle.Mount, lifecycle.MountImage, lifecycle.RefreshVolume, lifecycle.RefreshHosts, lifecycle.Resize, lifecycle.Release:
+		// These succeed, and change nothing that the harness models.
 	}
 	return r
 }

@@ -18,7 +18,7 @@ type sandboxStage int
 
 const (
 	sandboxReady sandboxStage = iota
-	// sandboxDead runs nothing more, but holds its network until it is stopped.
+	// sandboxDead is not ready, and can run nothing more. It keeps its network until it is stopped.
 	sandboxDead
 	sandboxStopped
 	sandboxRemoved
@@ -30,7 +30,8 @@ type sandbox struct {
 	stage   sandboxStage
 	// knownAsOf is the last call issued before its stage last changed.
 	knownAsOf CallID
-	// duplicate marks one that landed beside a ready one, from a call long given up.
+	// duplicate marks one that appeared beside a ready one, because a call that had timed
+	// out took effect late.
 	duplicate bool
 	// onNodeNetwork marks one that has no network of its own.
 	onNodeNetwork bool
@@ -39,7 +40,8 @@ type sandbox struct {
 type sandboxes struct {
 	// all are in the order of their attempts.
 	all []*sandbox
-	// mayAppear is set while a RunSandbox that gave no sandbox could yet land.
+	// mayAppear is set from the issue of a RunSandbox until its sandbox is known. Even a call
+	// that has failed or timed out may still make one.
 	mayAppear bool
 	// notBefore is the earliest start of the next one.
 	notBefore Instant
@@ -55,13 +57,13 @@ func (ss *sandboxes) get(attempt uint32) *sandbox {
 // current returns the sandbox that containers belong in, or nil if it is not ready.
 func (ss *sandboxes) current() *sandbox {
 	for _, s := range slices.Backward(ss.all) {
-		switch {
-		case s.duplicate:
-		case s.stage == sandboxReady:
-			return s
-		default:
+		if s.duplicate {
+			continue
+		}
+		if s.stage != sandboxReady {
 			return nil
 		}
+		return s
 	}
 	return nil
 }
@@ -70,17 +72,26 @@ func (ss *sandboxes) allAtLeast(stage sandboxStage) bool {
 	return !slices.ContainsFunc(ss.all, func(s *sandbox) bool { return s.stage < stage })
 }
 
+// matchRelist reports whether a relist shows the sandboxes as they are known.
 func (ss *sandboxes) matchRelist(listed []backend.Sandbox) bool {
-	held := 0
-	for _, s := range ss.all {
-		if s.stage != sandboxRemoved {
-			held++
+	for _, found := range listed {
+		if s := ss.get(found.Attempt); s == nil || !s.matches(found) {
+			return false
 		}
 	}
-	return held == len(listed) && !slices.ContainsFunc(listed, func(found backend.Sandbox) bool {
-		s := ss.get(found.Attempt)
-		return s == nil || s.stage == sandboxRemoved || s.id != found.ID || found.Ready != (s.stage == sandboxReady)
-	})
+	expected := 0
+	for _, s := range ss.all {
+		if s.stage != sandboxRemoved {
+			expected++
+		}
+	}
+	return expected == len(listed)
+}
+
+// matches reports whether the runtime shows the sandbox as it is known.
+func (s *sandbox) matches(found backend.Sandbox) bool {
+	ready := s.stage == sandboxReady
+	return s.stage != sandboxRemoved && s.id == found.ID && found.Ready == ready
 }
 
 // newestSandbox returns the attempt of the newest sandbox, whatever became of it.
@@ -105,7 +116,8 @@ func (p *Pod) inCurrentSandbox(r *run) bool {
 }
 
 func (p *Pod) setSandboxStage(s *sandbox, stage sandboxStage) {
-	s.stage, s.knownAsOf, p.statusCache.stale = stage, p.calls.last, true
+	s.stage, s.knownAsOf = stage, p.calls.last
+	p.statusCache.stale = true
 }
 
 func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
@@ -121,7 +133,8 @@ func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 		return s
 	}
 	p.setSandboxStage(s, sandboxReady)
-	// A failure in an earlier sandbox must not cost a container its turn in this one.
+	// Later containers do not wait for one that has failed to start. Forget the failures in
+	// earlier sandboxes, so that the start order holds in this one.
 	if p.state != StateInspecting {
 		for _, c := range p.containers {
 			c.StartFailure = Problem{}
@@ -130,33 +143,42 @@ func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 	return s
 }
 
-func (p *Pod) applyInspectedSandboxes(id CallID, all []backend.Sandbox) {
+func (p *Pod) applyInspectedSandboxes(inspection CallID, all []backend.Sandbox) {
 	for _, found := range all {
-		s := p.sandboxes.get(found.Attempt)
-		switch {
-		case s == nil && !found.Ready && found.Attempt >= p.SandboxAttempts && p.calls.busy(verbRunSandbox):
-			// containerd lists a sandbox as not ready while it builds it.
-			continue
-		case s == nil:
-			s = p.addSandbox(found)
-		case id <= s.knownAsOf:
-			continue
-		case s.stage == sandboxRemoved, s.id != found.ID, found.Ready != (s.stage == sandboxReady) && s.stage != sandboxDead:
-			// It has died, or it has landed after it was given up.
-			s.id = found.ID
-			p.setSandboxStage(s, sandboxDead)
-		}
-		p.noteIPs(s, found)
+		p.applyInspectedSandbox(inspection, found)
 	}
 	for _, s := range p.sandboxes.all {
 		listed := slices.ContainsFunc(all, func(found backend.Sandbox) bool { return found.Attempt == s.attempt })
-		if !listed && id > s.knownAsOf && s.stage != sandboxRemoved {
+		if !listed && inspection > s.knownAsOf && s.stage != sandboxRemoved {
 			p.setSandboxStage(s, sandboxRemoved)
 		}
 	}
 }
 
-// sandboxEventNeedsInspection reports whether an event about a sandbox calls for a look.
+func (p *Pod) applyInspectedSandbox(inspection CallID, found backend.Sandbox) {
+	s := p.sandboxes.get(found.Attempt)
+	if s == nil {
+		beingMade := found.Attempt >= p.SandboxAttempts && p.calls.busy(verbRunSandbox)
+		if beingMade && !found.Ready {
+			return // containerd lists a sandbox as not ready while it builds it.
+		}
+		s = p.addSandbox(found)
+		p.noteIPs(s, found)
+		return
+	}
+	if inspection <= s.knownAsOf {
+		return // The inspection may be older than what is known.
+	}
+	knownDead := s.stage == sandboxDead && s.id == found.ID
+	if !knownDead && !s.matches(found) {
+		// It has died, or a call that timed out has made it after all. Either way it must be stopped.
+		s.id = found.ID
+		p.setSandboxStage(s, sandboxDead)
+	}
+	p.noteIPs(s, found)
+}
+
+// sandboxEventNeedsInspection reports whether an event shows a change that no call in flight explains.
 func (p *Pod) sandboxEventNeedsInspection(found backend.Sandbox) bool {
 	s := p.sandboxes.get(found.Attempt)
 	if s == nil {
@@ -167,19 +189,21 @@ func (p *Pod) sandboxEventNeedsInspection(found backend.Sandbox) bool {
 
 // runSandbox starts the next sandbox, once nothing is left running in any other.
 func (p *Pod) runSandbox() {
-	if !p.sandboxes.allAtLeast(sandboxStopped) || p.anyRun(mayBeAlive) || !p.due(p.sandboxes.notBefore) {
+	if !p.sandboxes.allAtLeast(sandboxStopped) || p.anyRunMayBeAlive() {
 		return
 	}
+	if !p.awaitTime(p.sandboxes.notBefore) {
+		return
+	}
+	if issued := p.ensureCall(RunSandbox{Attempt: p.SandboxAttempts}); !issued {
+		return
+	}
+	p.sandboxes.mayAppear = true
 	retrying := p.calls.failure(RunSandbox{}.key()) != nil
-	if p.ensureCall(RunSandbox{Attempt: p.SandboxAttempts}) {
-		p.sandboxes.mayAppear = true
-		if p.SandboxAttempts > 0 && !retrying {
-			p.emitNormal(nil, "SandboxChanged", "The pod's sandbox has stopped and is being replaced")
-		}
+	if p.SandboxAttempts > 0 && !retrying {
+		p.emitNormal(nil, "SandboxChanged", "The pod's sandbox has stopped and is being replaced")
 	}
 }
-
-func mayBeAlive(_ *container, r *run) bool { return r.mayBeAlive() }
 
 func (p *Pod) handleRunSandbox(res Result) error {
 	err := res.Err
@@ -202,41 +226,45 @@ func (p *Pod) handleRunSandbox(res Result) error {
 	return nil
 }
 
-// stopSandboxes stops each sandbox that is not wanted, once its containers have.
+// stopSandboxes stops each sandbox that is not wanted, once its containers have stopped.
 func (p *Pod) stopSandboxes() {
-	ss := &p.sandboxes
-	if !p.ending() && !p.specConfirmed || p.calls.busy(verbRunSandbox, verbCreate, verbStart) {
+	if !p.mayStop() || p.startInFlight() {
 		return
 	}
+	ss := &p.sandboxes
 	if p.ending() && ss.mayAppear {
+		// A RunSandbox that failed may have left a sandbox behind. Assume so, and stop it.
 		p.addSandbox(backend.Sandbox{Attempt: p.SandboxAttempts})
 		ss.mayAppear = false
 	}
 	for _, s := range ss.all {
-		if s.stage >= sandboxStopped || s == ss.current() && !p.ending() {
+		wanted := s == ss.current() && !p.ending()
+		if wanted || s.stage >= sandboxStopped {
 			continue
 		}
-		if !p.anyRun(func(_ *container, r *run) bool { return r.Sandbox == s.attempt && r.mayBeAlive() }) {
+		inUse := p.anyRun(func(_ *container, r *run) bool { return r.Sandbox == s.attempt && r.mayBeAlive() })
+		if !inUse {
 			p.ensureCall(StopSandbox{Attempt: s.attempt})
 		}
 	}
 }
 
 func (p *Pod) handleStopSandbox(a StopSandbox, err error) error {
-	if err != nil && backend.ClassOf(err) != backend.ErrAbsent {
+	if err != nil && !isAbsent(err) {
 		p.warn(nil, "FailedKillPod", "Failed to stop the pod's sandbox: %v", err)
 		p.requestInspection()
 		return err
 	}
 	if s := p.sandboxes.get(a.Attempt); s != nil && s.stage < sandboxStopped {
 		p.setSandboxStage(s, sandboxStopped)
+		// If this sandbox appeared after the pod was released, the release must be repeated.
 		p.volumesReleased = false
 	}
 	return nil
 }
 
 func (p *Pod) handleRemoveSandbox(a RemoveSandbox, err error) error {
-	if err != nil && backend.ClassOf(err) != backend.ErrAbsent {
+	if err != nil && !isAbsent(err) {
 		p.warn(nil, "FailedKillPod", "Failed to remove the pod's sandbox: %v", err)
 		p.requestInspection()
 		return err

@@ -9,53 +9,61 @@ const (
 	saveTimeout = time.Second
 )
 
-// revision counts the changes of the record that must not wait for saveDelay.
+// revision numbers the urgent changes of the record: those that must not wait for saveDelay.
+// Code that needs a change to be on disk before it goes on waits for its revision.
 type revision uint64
 
+// saves tracks the writes of the pod's [Record].
 type saves struct {
-	// latest is the newest revision, history the newest that the status waits for,
-	// writing the one in flight and stored the one on disk.
-	latest, forStatus, writing, stored revision
+	// latest is the newest revision.
+	latest revision
+	// forStatus is the newest revision that must be on disk before the status changes.
+	forStatus revision
+	// writing is the revision that is being written, and stored the one on disk.
+	writing, stored revision
 	// onDisk is the last record that was stored.
 	onDisk *Record
-	// dueAt is set while onDisk is out of date.
+	// dueAt is when changes that are not urgent are written. It is zero if there are none.
 	dueAt Instant
 }
 
-// saveSoon has the record written at once, and returns the revision to wait for.
-func (p *Pod) saveSoon() revision {
+// saveNow has the record written at the end of this step, or after the write in flight. It
+// returns the revision to wait for.
+func (p *Pod) saveNow() revision {
 	p.saves.latest++
 	return p.saves.latest
 }
 
-// saveBeforeStatus holds the status back until the record has what just changed,
-// so that no later agent can contradict it.
-func (p *Pod) saveBeforeStatus() { p.saves.forStatus = p.saveSoon() }
+// saveBeforeStatus is saveNow, and also delays the next status until the record is written.
+// Otherwise the agent could crash, and its successor publish a status that contradicts this one.
+func (p *Pod) saveBeforeStatus() { p.saves.forStatus = p.saveNow() }
 
-// saveUnlessAPIHasIt is saveBeforeShowing for what a later agent could read back from the
-// API server, if the pod came from there.
-func (p *Pod) saveUnlessAPIHasIt() {
+// saveBeforeStatusUnlessFromAPI is saveBeforeStatus for a fact that the status
+// shows in full. For a pod from the API server, a later agent process reads it back from there.
+func (p *Pod) saveBeforeStatusUnlessFromAPI() {
 	if !p.fromAPI() {
 		p.saveBeforeStatus()
 	}
 }
 
+// saveFailing reports whether the last write of the record failed.
 func (p *Pod) saveFailing() bool { return p.calls.failure(Save{}.key()) != nil }
 
-// storedOrHopeless reports whether there is no more point in waiting for a revision.
-func (p *Pod) storedOrHopeless(rev revision) bool {
+// awaitSaved reports whether the wait for a revision is over: it is on disk, or writes fail, or
+// the write has taken longer than saveTimeout. A broken disk must not keep a pod from stopping.
+func (p *Pod) awaitSaved(rev revision) (over bool) {
 	if p.saves.stored >= rev || p.saveFailing() || !p.keepsRecord() {
 		return true
 	}
+	began := p.now.Mono // If no write is in flight, one is issued at the end of this step.
 	if c := p.calls.find(Save{}.key()); c != nil {
-		return p.due(c.began.Mono.Add(saveTimeout))
+		began = c.began.Mono
 	}
-	// The write is issued at the end of this step.
-	return p.due(p.after(saveTimeout))
+	return p.awaitTime(began.Add(saveTimeout))
 }
 
-// keepsRecord reports whether there is anything to write. A first record waits
-// for the first look, since what a record omits is taken not to have happened.
+// keepsRecord reports whether the pod should have a record. The first one waits for the first
+// inspection, because a later agent process takes what a record omits not to have happened.
 func (p *Pod) keepsRecord() bool {
 	switch {
 	case p.state == StateInspecting:
@@ -66,15 +74,16 @@ func (p *Pod) keepsRecord() bool {
 	return p.Admitted || p.ending()
 }
 
+// saveRecord writes the record if it has changed. Only one write is in flight at a time.
 func (p *Pod) saveRecord() {
-	s := &p.saves
-	if p.keepCall(Save{}.key()) {
+	if inFlight := p.keepCall(Save{}.key()); inFlight {
 		return
 	}
 	if !p.keepsRecord() {
 		return
 	}
-	if s.stored == s.latest && !p.saveFailing() {
+	s := &p.saves
+	if urgent := s.stored != s.latest || p.saveFailing(); !urgent {
 		if p.matches(s.onDisk) {
 			s.dueAt = 0
 			return
@@ -82,11 +91,11 @@ func (p *Pod) saveRecord() {
 		if s.dueAt == 0 {
 			s.dueAt = p.after(saveDelay)
 		}
-		if !p.due(s.dueAt) {
+		if !p.awaitTime(s.dueAt) {
 			return
 		}
 	}
-	if p.ensureCall(Save{Record: p.record()}) {
+	if issued := p.ensureCall(Save{Record: p.record()}); issued {
 		s.writing, s.dueAt = s.latest, 0
 	}
 }

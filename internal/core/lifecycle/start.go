@@ -13,112 +13,113 @@ import (
 
 var errNoContainer = errors.New("the runtime reported success, but not the container that was asked for")
 
-// startContainers starts what is next in Kubernetes' order: init containers and sidecars
-// one by one, then the first starts of the others, each after the previous
-// postStart hook. The volumes, the sandbox and the first images overlap.
+// startContainers starts whatever is next in Kubernetes' order. The volumes, the sandbox
+// and the first images are prepared at the same time.
 func (p *Pod) startContainers() {
 	p.mountVolumes()
 	if p.sandboxes.current() == nil {
 		p.runSandbox()
 	}
-	if p.restartingAll() {
+	if !p.awaitRestartAll() {
 		return
 	}
+	if done := p.startInitContainers(); done {
+		p.startRegularContainers()
+	}
+	p.startEphemeralContainers()
+}
+
+// startInitContainers starts the init containers and sidecars one by one, and restarts the
+// sidecars that have exited. It reports whether the regular containers may start.
+func (p *Pod) startInitContainers() (done bool) {
 	sandbox := p.wantedSandbox()
-	reached := p.furthestStarted(sandbox)
-	initializing, inTurn := false, true
+	furthest := p.furthestStarted(sandbox)
 	for i, c := range p.containers {
-		switch {
-		case c.role == roleNotInSpec:
-		case c.role == roleEphemeral:
-			p.advanceContainer(c, true)
-		case initializing:
-		case c.role == roleRegular:
-			p.advanceContainer(c, inTurn || c.ranIn(sandbox))
-			inTurn = inTurn && !p.blocksLaterStarts(c, sandbox)
-		case c.role == roleSidecar:
-			p.advanceContainer(c, true)
-			initializing = i >= reached && !p.initDoneIn(c, sandbox)
-		case i >= reached && !p.initDoneIn(c, sandbox):
-			p.advanceContainer(c, true)
-			initializing = true
+		if !c.initOrSidecar() {
+			continue
+		}
+		if i >= furthest && !p.initDoneIn(c, sandbox) {
+			p.startContainer(c)
+			return false
+		}
+		if c.role == roleSidecar {
+			p.startContainer(c)
+		}
+	}
+	return true
+}
+
+// startRegularContainers starts the regular containers. As with the kubelet, the first start
+// of each waits for the postStart hook of the one before it. Restarts and image pulls do not.
+func (p *Pod) startRegularContainers() {
+	sandbox := p.wantedSandbox()
+	blocked := false
+	for _, c := range p.containers {
+		if c.role != roleRegular {
+			continue
+		}
+		if blocked && !c.ranIn(sandbox) {
+			p.prepareNextRun(c)
+		} else {
+			p.startContainer(c)
+		}
+		blocked = blocked || p.blocksLaterStarts(c, sandbox)
+	}
+}
+
+func (p *Pod) startEphemeralContainers() {
+	for _, c := range p.containers {
+		if c.role == roleEphemeral {
+			p.startContainer(c)
 		}
 	}
 }
 
-// furthestStarted returns the index of the last container that has run in a sandbox, or
-// -1. Each init container before it has completed there, whatever is left of it.
-func (p *Pod) furthestStarted(sandbox uint32) int {
-	for i, c := range slices.Backward(p.containers) {
-		if c.role != roleNotInSpec && c.role != roleEphemeral && c.ranIn(sandbox) {
-			return i
-		}
+// startContainer issues the next call that a container needs in order to run: first for
+// its image, then to create it, then to start it.
+func (p *Pod) startContainer(c *container) {
+	prepared := p.prepareNextRun(c)
+	if !p.volumesReady() || p.sandboxes.current() == nil {
+		return
 	}
-	return -1
+	if prepared {
+		p.createRun(c)
+		return
+	}
+	if r := c.newest(); r != nil && r.startable() {
+		p.startRun(c, r)
+	}
 }
 
-func (c *container) ranIn(sandbox uint32) bool {
-	r := c.lastRan()
-	return r != nil && r.Sandbox == sandbox && !r.BeforeRestartAll
-}
-
-// initDoneIn reports whether an init container or a sidecar lets the next one start.
-func (p *Pod) initDoneIn(c *container, sandbox uint32) bool {
-	if !c.ranIn(sandbox) {
-		return false
-	}
-	r := c.lastRan()
-	if c.role == roleSidecar {
-		return r.running() && r.Started
-	}
-	return r.ended() && p.succeeded(c, r) && !r.replaced() && c.newest().Stage != StageStarting
-}
-
-// blocksLaterStarts reports whether the first starts of later containers wait for this
-// one. As with the kubelet, they do not once it has failed.
-func (p *Pod) blocksLaterStarts(c *container, sandbox uint32) bool {
-	if c.ranIn(sandbox) {
-		r, previous := c.lastTwo((*run).ran)
-		first := previous == nil || previous.Sandbox != sandbox || previous.BeforeRestartAll
-		return first && r.running() && !r.PostStartDone && !r.stopping()
-	}
-	return p.needsStart(c) && c.CrashBackOff.Until <= p.now.Mono && c.ImageFailure == Problem{} && c.StartFailure == Problem{}
-}
-
-// needsStart reports whether a container is to be started, now or later.
-func (p *Pod) needsStart(c *container) bool {
-	r := c.lastRan()
-	switch {
-	case r == nil:
-		return true
-	case !r.ended():
-		return false
-	case c.role == roleInit && p.succeeded(c, r):
-		sandbox := p.newestSandbox()
-		return !c.ranIn(sandbox) && slices.Index(p.containers, c) > p.furthestStarted(sandbox) || p.decideRestart(c, r) != noRestart
-	}
-	return p.decideRestart(c, r) != noRestart
-}
-
-// advanceContainer takes a container one step towards running. Out of turn, that is no
-// further than its image.
-func (p *Pod) advanceContainer(c *container, inTurn bool) {
-	inTurn = inTurn && p.volumesReady() && p.sandboxes.current() != nil
+// prepareNextRun waits for a container's back-off and gets its image. It reports whether
+// the container needs a new run and both are done.
+func (p *Pod) prepareNextRun(c *container) (prepared bool) {
 	if r := c.newest(); r != nil && !r.ended() {
-		if inTurn && r.Stage < StageRunning && !r.removed && !r.stopping() && r.unknownSince == 0 {
-			p.startRun(c, r)
-		}
+		return false
+	}
+	// After a failed create the image may be fetched again. The create's back-off must outlast that.
+	p.keepFailure(Create{RunID: c.nextRunID()}.key())
+	if !p.needsStart(c) {
+		return false
+	}
+	if !p.awaitTime(c.CrashBackOff.Until) {
+		return false
+	}
+	return p.ensureImage(c)
+}
+
+// createRun asks the runtime to create a container's next run.
+func (p *Pod) createRun(c *container) {
+	if p.resizeBlocksCreate() {
 		return
 	}
-	// A failed create may send the container back for its image, and its wait must last.
-	p.keepFailure(Create{RunID: RunID{Name: c.name, Attempt: c.nextAttempt()}}.key())
-	if !p.needsStart(c) || !p.due(c.CrashBackOff.Until) || !p.ensureImage(c) {
+	if slices.ContainsFunc(c.runs, (*run).mayBeAlive) {
+		return // Two runs of one container must never be alive together.
+	}
+	if p.nextAttemptInUse(c) {
 		return
 	}
-	if !inTurn || p.awaitsResize() || slices.ContainsFunc(c.runs, (*run).mayBeAlive) {
-		return
-	}
-	if p.clearingInterrupted(c) || !p.due(c.interruptions.Until) {
+	if !p.awaitTime(c.interruptions.Until) {
 		return
 	}
 	if mounted := p.mountImageVolumesOf(c); !mounted {
@@ -129,14 +130,18 @@ func (p *Pod) advanceContainer(c *container, inTurn bool) {
 		return
 	}
 	create := Create{
-		RunID:   RunID{Name: c.name, Attempt: c.nextAttempt()},
-		Sandbox: p.wantedSandbox(), IPs: podspec.PodIPs(p.podIPs(), p.config.PreferIPv6), HostIPs: p.node.IPs,
-		Image: c.image.found, Resources: &c.spec.Resources, PodResources: p.spec.Spec.Resources,
+		RunID:        c.nextRunID(),
+		Sandbox:      p.wantedSandbox(),
+		IPs:          podspec.PodIPs(p.podIPs(), p.config.PreferIPv6),
+		HostIPs:      p.node.IPs,
+		Image:        c.image.found,
+		Resources:    &c.spec.Resources,
+		PodResources: p.spec.Spec.Resources,
 	}
 	if target := p.container(c.target); target != nil {
 		r := target.newest()
 		if r == nil || !r.running() {
-			p.failStart(c, "CreateContainerConfigError", "the target container "+c.target+" is not running")
+			c.setStartFailure("CreateContainerConfigError", "the target container "+c.target+" is not running")
 			return
 		}
 		create.Target = new(target.id(r))
@@ -144,48 +149,124 @@ func (p *Pod) advanceContainer(c *container, inTurn bool) {
 	p.ensureCall(create)
 }
 
-// nextAttempt gives the number of a start that was interrupted to the next one, so that
-// it does not count as a restart.
-func (c *container) nextAttempt() uint32 {
-	switch r := c.newest(); {
-	case r == nil:
-		return 0
-	case r.Outcome.Interrupted:
-		return r.Attempt
-	default:
-		return r.Attempt + 1
+// startRun asks the runtime to start a run that has been created.
+func (p *Pod) startRun(c *container, r *run) {
+	if slices.ContainsFunc(c.runs, func(other *run) bool { return other != r && other.mayBeAlive() }) {
+		return // Two runs of one container must never be alive together.
 	}
+	if r.startRevision == 0 { // The start has not been decided yet.
+		if p.saveFailing() {
+			return // A later agent process would not know of this start.
+		}
+		if !p.inspectedSince(r.inspectAfter) {
+			return // The init container before it may yet turn out to be OOM-killed.
+		}
+		r.Stage = StageStarting
+		r.startRevision = max(p.saves.latest, 1)
+		if p.runsOnce(c) {
+			r.startRevision = p.saveNow()
+		}
+	}
+	if p.runsOnce(c) && p.saves.stored < r.startRevision {
+		return // The start must be on disk first, or a crash could make the container run twice.
+	}
+	p.ensureCall(Start{c.id(r)})
 }
 
-// runsOnce reports whether a container whose exit is lost must not run again.
+// furthestStarted returns the index of the last container that has run in a sandbox, or -1.
+// Each init container before it must have completed there, even if the runtime no longer has it.
+func (p *Pod) furthestStarted(sandbox uint32) int {
+	for i, c := range slices.Backward(p.containers) {
+		if c.startsInOrder() && c.ranIn(sandbox) {
+			return i
+		}
+	}
+	return -1
+}
+
+// ranIn reports whether a container's last run was in a sandbox. A run from before a
+// restart of all containers does not count.
+func (c *container) ranIn(sandbox uint32) bool {
+	r := c.lastRan()
+	return r != nil && r.countsIn(sandbox)
+}
+
+func (r *run) countsIn(sandbox uint32) bool { return r.Sandbox == sandbox && !r.BeforeRestartAll }
+
+// initDoneIn reports whether an init container has succeeded or a sidecar has started,
+// so that the next container may start.
+func (p *Pod) initDoneIn(c *container, sandbox uint32) bool {
+	if !c.ranIn(sandbox) {
+		return false
+	}
+	r := c.lastRan()
+	if c.role == roleSidecar {
+		return r.running() && r.Started
+	}
+	if r.stoppedForRestart() || c.newest().Stage == StageStarting {
+		return false // It is about to run again.
+	}
+	return r.ended() && p.succeeded(c, r)
+}
+
+// blocksLaterStarts reports whether the first starts of later containers wait for this
+// one. As with the kubelet, they do not once it has failed.
+func (p *Pod) blocksLaterStarts(c *container, sandbox uint32) bool {
+	if !c.ranIn(sandbox) {
+		failed := c.ImageFailure != Problem{} || c.StartFailure != Problem{}
+		return !failed && p.needsStart(c) && p.reached(c.CrashBackOff.Until)
+	}
+	r, previous := c.lastTwo((*run).ran)
+	if previous != nil && previous.countsIn(sandbox) {
+		return false // This is a restart.
+	}
+	return r.running() && !r.PostStartDone && !r.stopping()
+}
+
+// needsStart reports whether a container is to be started, now or later.
+func (p *Pod) needsStart(c *container) bool {
+	r := c.lastRan()
+	if r == nil {
+		return true
+	}
+	if !r.ended() {
+		return false
+	}
+	if p.decideRestart(c, r) != noRestart {
+		return true
+	}
+	if c.role != roleInit || !p.succeeded(c, r) {
+		return false
+	}
+	// An init container that has succeeded runs again in each new sandbox.
+	sandbox := p.newestSandbox()
+	return !c.ranIn(sandbox) && slices.Index(p.containers, c) > p.furthestStarted(sandbox)
+}
+
+// nextRunID names a container's next run. The attempt number of an interrupted start is
+// used again, so that it does not count as a restart.
+func (c *container) nextRunID() RunID {
+	r := c.newest()
+	if r == nil {
+		return RunID{Name: c.name}
+	}
+	if r.Outcome.Interrupted {
+		return c.id(r)
+	}
+	return RunID{Name: c.name, Attempt: r.Attempt + 1}
+}
+
+// runsOnce reports whether a container must not run again if its exit is never seen.
 func (p *Pod) runsOnce(c *container) bool {
 	return p.policyAfterExit(c, codeKilled, false) == noRestart
 }
 
-func (p *Pod) startRun(c *container, r *run) {
-	if slices.ContainsFunc(c.runs, func(other *run) bool { return other != r && other.mayBeAlive() }) {
-		return
-	}
-	if r.startRevision == 0 && (p.saveFailing() || p.inspections.last <= r.inspectAfter) {
-		return
-	}
-	r.Stage = StageStarting
-	if r.startRevision == 0 {
-		r.startRevision = max(p.saves.latest, 1)
-		if p.runsOnce(c) {
-			r.startRevision = p.saveSoon()
-		}
-	}
-	if !p.runsOnce(c) || p.saves.stored >= r.startRevision {
-		p.ensureCall(Start{c.id(r)})
-	}
-}
-
-func (p *Pod) failStart(c *container, reason, message string) {
+// setStartFailure sets the reason and message of the container's waiting state.
+func (c *container) setStartFailure(reason, message string) {
 	c.StartFailure = Problem{Reason: reason, Message: clip(message, maxDetail)}
 }
 
-// containerFrom picks a run out of a call's result.
+// containerFrom returns the container that a call was about, or the call's error.
 func containerFrom(id RunID, res Result) (backend.Container, error) {
 	if res.Err != nil {
 		return backend.Container{}, res.Err
@@ -203,17 +284,11 @@ func (p *Pod) handleCreate(a Create, res Result) error {
 	}
 	found, err := containerFrom(a.RunID, res)
 	if err != nil {
-		p.failStart(c, cmp.Or(backend.ReasonOf(err), "CreateContainerError"), err.Error())
-		p.warn(c, "Failed", "Error: %v", err)
-		if class := backend.ClassOf(err); class == backend.ErrAbsent || class == backend.ErrUnknown {
-			p.requestInspection()
-		}
-		if backend.ClassOf(err) == backend.ErrAbsent {
-			c.image = image{}
-		}
+		p.noteFailedCreate(c, err)
 		return err
 	}
-	if r == nil || r.Outcome.Interrupted && r.ID != found.ID {
+	replacesInterrupted := r != nil && r.Outcome.Interrupted && r.ID != found.ID
+	if r == nil || replacesInterrupted {
 		r = p.addRun(c, found)
 		r.Resources, r.PodResources = a.Resources, a.PodResources
 	}
@@ -228,13 +303,28 @@ func (p *Pod) handleCreate(a Create, res Result) error {
 		r.inspectAfter = p.calls.last
 		p.requestInspection()
 	}
+	// The next run checks the image again, as its pull policy may require.
 	c.image, c.StartFailure = image{}, Problem{}
 	p.emitNormal(c, "Created", "Container created")
 	return nil
 }
 
-// mayFollowOOMKill reports whether a container is next after an init container with a
-// memory limit, whose success the runtime could yet turn into an OOM kill with no event.
+func (p *Pod) noteFailedCreate(c *container, err error) {
+	c.setStartFailure(cmp.Or(backend.ReasonOf(err), "CreateContainerError"), err.Error())
+	p.warn(c, "Failed", "Error: %v", err)
+	if isAbsent(err) {
+		// Either the image or the sandbox has gone.
+		c.image = image{}
+		p.requestInspection()
+	}
+	if backend.ClassOf(err) == backend.ErrUnknown {
+		// The container may have been created all the same.
+		p.requestInspection()
+	}
+}
+
+// mayFollowOOMKill reports whether a container comes right after an init container with a
+// memory limit. The runtime may still change that one's reason to OOMKilled, with no event.
 func (p *Pod) mayFollowOOMKill(c *container) bool {
 	i := slices.Index(p.containers, c)
 	if i < 1 || p.containers[i-1].role != roleInit {
@@ -242,8 +332,11 @@ func (p *Pod) mayFollowOOMKill(c *container) bool {
 	}
 	before := p.containers[i-1]
 	own, shared := limitOf(&before.spec.Resources, v1.ResourceMemory), limitOf(p.spec.Spec.Resources, v1.ResourceMemory)
+	if own.IsZero() && shared.IsZero() {
+		return false
+	}
 	r := before.lastRan()
-	return (!own.IsZero() || !shared.IsZero()) && r != nil && !r.removed && !p.hasSuccessor(before, r)
+	return r != nil && !r.removed && !p.hasSuccessor(before, r)
 }
 
 func (p *Pod) handleStart(a Start, res Result) error {
@@ -255,18 +348,18 @@ func (p *Pod) handleStart(a Start, res Result) error {
 	if err == nil && r.ID == found.ID {
 		p.observe(c, r, found)
 	}
-	switch {
-	case r.Stage >= StageRunning:
-		return nil
-	case err == nil:
-		err = errNoContainer
-	case backend.ClassOf(err) == backend.ErrAbsent:
+	if r.Stage >= StageRunning {
+		return nil // It has started, whether this result or an earlier event said so.
+	}
+	p.requestInspection()
+	if isAbsent(err) {
 		p.markRemoved(r)
-		p.requestInspection()
 		return nil
 	}
-	p.failStart(c, cmp.Or(backend.ReasonOf(err), "RunContainerError"), err.Error())
+	if err == nil {
+		err = errNoContainer
+	}
+	c.setStartFailure(cmp.Or(backend.ReasonOf(err), "RunContainerError"), err.Error())
 	p.warn(c, "Failed", "Error: %v", err)
-	p.requestInspection()
 	return err
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-// firstStatusTimeout is how long after its first look a pod's status waits for
+// firstStatusTimeout is how long after its first inspection a pod's status waits for
 // facts that an earlier agent may have published, and this one has yet to find.
 const firstStatusTimeout = 3 * time.Second
 
@@ -24,7 +24,7 @@ type statusCache struct {
 	record *Record
 	// stale is set by any change that shows in the status and not in the record.
 	stale bool
-	// specConfirmed is false for a status that was made before the source had spoken, and
+	// specConfirmed is false for a status that was made before the source had sent the spec, and
 	// may be behind what an earlier agent published.
 	specConfirmed bool
 }
@@ -33,46 +33,74 @@ type statusCache struct {
 // only what the node agent owns. The same pointer means the same status.
 func (p *Pod) Status() *v1.PodStatus { return p.statusCache.status }
 
-// Publishable reports whether the status may go to the API server. That of a
-// recorded pod waits for what its source knows, and a static pod's for its name.
+// Publishable reports whether the status may go to the API server. That of a restored pod
+// waits for the source to confirm the spec. That of a static pod also waits for admission,
+// since until then another pod may have its name, and so its mirror pod.
 func (p *Pod) Publishable() bool {
-	return p.statusCache.specConfirmed && (p.fromAPI() || p.admissionPending == Problem{} && p.keepsName())
+	if !p.statusCache.specConfirmed {
+		return false
+	}
+	if p.fromAPI() {
+		return true
+	}
+	decided := p.Admitted || p.Ending.Cause == CauseRejected
+	return decided && p.admissionPending == Problem{}
 }
 
-// keepsName reports whether a pod from a manifest has, or had, the use of its name.
-func (p *Pod) keepsName() bool { return p.Admitted || p.Ending.Cause == CauseRejected }
-
+// updateStatus rebuilds the status if anything that it shows has changed.
 func (p *Pod) updateStatus() {
-	if p.state == StateInspecting || p.orphan() || !p.statusCache.stale && p.matches(p.statusCache.record) {
+	if p.state == StateInspecting || p.orphan() {
 		return
 	}
-	first := p.statusCache.status == nil || p.specConfirmed && !p.statusCache.specConfirmed
-	if first && p.firstStatusIncomplete() && !p.due(p.inspections.firstAt.Add(firstStatusTimeout)) {
+	if !p.statusCache.stale && p.matches(p.statusCache.record) {
 		return
 	}
-	if !p.storedOrHopeless(p.saves.forStatus) {
+	if !p.awaitFirstStatusFacts() {
+		return
+	}
+	if !p.awaitSaved(p.saves.forStatus) {
 		return
 	}
 	for _, r := range p.runs {
-		r.provisional = false
+		r.provisional = false // An exit that has been published must not change.
 	}
-	status := p.status()
+	status := p.buildStatus()
 	p.statusCache = statusCache{status: status, record: p.record(), specConfirmed: p.specConfirmed}
 }
 
-// firstStatusIncomplete reports whether an adopted pod is about to learn something, without which
-// its first status could be a step back from the last one published.
-func (p *Pod) firstStatusIncomplete() bool {
-	if p.terminalInAPI() && !p.Ended || p.fromAPI() && p.spec.Status.StartTime != nil && !p.Admitted && !p.ending() {
+// awaitFirstStatusFacts reports whether a status may be built. The first one waits, for at most
+// firstStatusTimeout, while it would be a step back from what an earlier agent published.
+func (p *Pod) awaitFirstStatusFacts() (over bool) {
+	newlyConfirmed := p.specConfirmed && !p.statusCache.specConfirmed
+	first := p.statusCache.status == nil || newlyConfirmed
+	if !first || !p.firstStatusIncomplete() {
 		return true
 	}
-	return p.anyRun(func(_ *container, r *run) bool {
-		unwitnessed := r.adopted && r.running() && !p.restored && !p.fromAPI()
-		return r.missingSince != 0 || unwitnessed && !r.Ready && !r.probers.readiness.hasResult
-	})
+	return p.awaitTime(p.inspections.firstAt.Add(firstStatusTimeout))
 }
 
-func (p *Pod) status() *v1.PodStatus {
+// firstStatusIncomplete reports whether an adopted pod is about to learn something that an
+// earlier agent may have published.
+func (p *Pod) firstStatusIncomplete() bool {
+	if p.terminalInAPI() && !p.Ended {
+		return true
+	}
+	admittedBefore := p.fromAPI() && p.spec.Status.StartTime != nil
+	if admittedBefore && !p.Admitted && !p.ending() {
+		return true
+	}
+	return p.anyRun(func(_ *container, r *run) bool { return r.missingSince != 0 || p.readinessUnknown(r) })
+}
+
+// readinessUnknown reports whether an adopted run may be ready, and only its first probe can tell.
+func (p *Pod) readinessUnknown(r *run) bool {
+	if !r.adopted || !r.running() || p.hasHistory() {
+		return false
+	}
+	return !r.Ready && !r.probers.readiness.hasResult
+}
+
+func (p *Pod) buildStatus() *v1.PodStatus {
 	s := &v1.PodStatus{Phase: p.phase(), QOSClass: cmp.Or(p.spec.Status.QOSClass, backend.QOSClass(p.spec))}
 	if p.fromAPI() {
 		s.ObservedGeneration = p.spec.Generation
@@ -85,8 +113,9 @@ func (p *Pod) status() *v1.PodStatus {
 	if p.Admitted {
 		s.StartTime = new(stamp(p.StartTime))
 	}
-	if p.Ended && !p.Admitted && !p.anyRun(func(*container, *run) bool { return true }) {
-		return s
+	hasRuns := p.anyRun(func(*container, *run) bool { return true })
+	if p.Ended && !p.Admitted && !hasRuns {
+		return s // A pod that was rejected has only a phase and a reason.
 	}
 
 	for _, ip := range p.node.IPs {
@@ -105,9 +134,11 @@ func (p *Pod) status() *v1.PodStatus {
 		case roleEphemeral:
 			s.EphemeralContainerStatuses = append(s.EphemeralContainerStatuses, p.containerStatus(c, initialized))
 		case roleNotInSpec:
+			// The status lists only the containers of the spec.
 		}
 	}
 	s.Conditions = p.conditions(s.Phase, initialized)
+	p.stampConditions(s.Conditions)
 	p.setPodResources(s)
 	byName := func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) }
 	slices.SortFunc(s.ContainerStatuses, byName)
@@ -138,14 +169,14 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 		s.AllocatedResources = c.spec.Resources.Requests
 	}
 	r, previous := c.lastTwo((*run).inStatus)
-	switch {
-	case r == nil && p.Ended && c.role == roleRegular && initialized:
-		s.State.Terminated = &v1.ContainerStateTerminated{
-			ExitCode: codeKilled, Reason: reasonUnknown, Message: "The pod ended before the container ran",
+	if r == nil {
+		if p.Ended && c.role == roleRegular && initialized {
+			s.State.Terminated = &v1.ContainerStateTerminated{
+				ExitCode: codeKilled, Reason: reasonUnknown, Message: "The pod ended before the container ran",
+			}
+		} else {
+			s.State.Waiting = p.waiting(c, nil)
 		}
-		return s
-	case r == nil:
-		s.State.Waiting = p.waiting(c, nil)
 		return s
 	}
 
@@ -161,9 +192,9 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 	case !r.ended():
 		s.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.StartedAt)}
 		s.Started, s.Ready = new(r.Started), p.ready(c)
-	case !p.ending() && (p.needsStart(c) || r != c.lastRan() || c.newest().Stage == StageStarting):
-		// Validation lets some containers never leave "terminated", so it is shown
-		// only of one that will not.
+	case p.runsAgainAfter(c, r):
+		// The API server does not let some containers leave "terminated", so one that
+		// will run again is shown as waiting.
 		s.State.Waiting, s.LastTerminationState.Terminated = p.waiting(c, r), r.terminated()
 	default:
 		s.State.Terminated = r.terminated()
@@ -172,10 +203,21 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 	return s
 }
 
-// ready reports whether a container can serve.
+// runsAgainAfter reports whether another run of a container follows one that has ended.
+func (p *Pod) runsAgainAfter(c *container, r *run) bool {
+	if p.ending() {
+		return false
+	}
+	return p.needsStart(c) || r != c.lastRan() || c.newest().Stage == StageStarting
+}
+
+// ready reports whether a container is ready, as its status shows it.
 func (p *Pod) ready(c *container) bool {
 	r := c.lastRan()
-	return (c.role == roleRegular || c.role == roleSidecar) && r != nil && r.running() && r.Ready && !r.BeforeRestartAll && p.inCurrentSandbox(r)
+	if !c.longRunning() || r == nil {
+		return false
+	}
+	return r.running() && r.Ready && !r.BeforeRestartAll && p.inCurrentSandbox(r)
 }
 
 func (r *run) terminated() *v1.ContainerStateTerminated {
@@ -188,7 +230,8 @@ func (r *run) terminated() *v1.ContainerStateTerminated {
 // waiting says why a container is not running. Its last run may be nil.
 func (p *Pod) waiting(c *container, last *run) *v1.ContainerStateWaiting {
 	why := Problem{Reason: "ContainerCreating"}
-	if len(p.spec.Spec.InitContainers) > 0 && (last == nil || c.role == roleInit || len(p.uninitialized()) > 0) {
+	initializing := last == nil || c.role == roleInit || len(p.uninitialized()) > 0
+	if initializing && len(p.spec.Spec.InitContainers) > 0 {
 		why.Reason = "PodInitializing"
 	}
 	switch {
@@ -196,7 +239,7 @@ func (p *Pod) waiting(c *container, last *run) *v1.ContainerStateWaiting {
 		why = p.admissionPending
 	case c.ImageFailure.Reason != "":
 		why = c.ImageFailure
-	case last != nil && c.CrashBackOff.Until != 0 && (c.StartFailure.Reason == "" || last.Stop.Cause == CausePostStart):
+	case c.showsCrashLoop(last):
 		why = Problem{
 			Reason:  "CrashLoopBackOff",
 			Message: fmt.Sprintf("back-off %v restarting failed container=%s pod=%s", c.CrashBackOff.Delay, c.name, p.describe()),
@@ -206,17 +249,29 @@ func (p *Pod) waiting(c *container, last *run) *v1.ContainerStateWaiting {
 	case last != nil && last.BeforeRestartAll:
 		why.Reason = "RestartingAllContainers"
 	default:
-		obstacle := p.lastingSetupError()
-		why = Problem{Reason: cmp.Or(obstacle.Reason, why.Reason), Message: obstacle.Message}
+		setup := p.lastingSetupError()
+		why = Problem{Reason: cmp.Or(setup.Reason, why.Reason), Message: setup.Message}
 	}
 	return &v1.ContainerStateWaiting{Reason: why.Reason, Message: why.Message}
 }
 
+// showsCrashLoop reports whether a container's waiting reason is CrashLoopBackOff. An error
+// in starting the next run is newer than the back-off, and is shown in its place. A failed
+// postStart hook is older.
+func (c *container) showsCrashLoop(last *run) bool {
+	if last == nil || c.CrashBackOff.Until == 0 {
+		return false
+	}
+	return c.StartFailure.Reason == "" || last.Stop.Cause == CausePostStart
+}
+
 // lastingSetupError returns an error of the volumes or the sandbox that will not pass by
-// itself. The others change too often to write each to an API server, and are events.
+// itself. The others change too often to write each to an API server, and are only events.
 func (p *Pod) lastingSetupError() Problem {
-	if err := p.volumesError(); err != nil && (backend.ReasonOf(err) != "" || p.showsSetupError(err)) {
-		return Problem{Reason: backend.ReasonOf(err), Message: clip(err.Error(), maxDetail)}
+	if err := p.volumesError(); err != nil {
+		if reason := backend.ReasonOf(err); reason != "" || p.showsSetupError(err) {
+			return Problem{Reason: reason, Message: clip(err.Error(), maxDetail)}
+		}
 	}
 	if f := p.calls.failure(RunSandbox{}.key()); f != nil && p.showsSetupError(f.err) {
 		return Problem{Message: clip(f.err.Error(), maxDetail)}
@@ -224,26 +279,31 @@ func (p *Pod) lastingSetupError() Problem {
 	return Problem{}
 }
 
-func (p *Pod) showsSetupError(err error) bool {
-	class := backend.ClassOf(err)
-	return class == backend.ErrUnsupported || class == backend.ErrPermanent || p.traits().ShowsSetupErrors
-}
+func (p *Pod) showsSetupError(err error) bool { return isPermanent(err) || p.traits().ShowsSetupErrors }
 
 func (p *Pod) mounts(c *container) []v1.VolumeMountStatus {
 	var mounts []v1.VolumeMountStatus
 	for _, m := range c.spec.VolumeMounts {
 		status := v1.VolumeMountStatus{Name: m.Name, MountPath: m.MountPath, ReadOnly: m.ReadOnly}
 		if m.ReadOnly {
-			mode := v1.RecursiveReadOnlyDisabled
-			if asked := m.RecursiveReadOnly; asked != nil &&
-				(*asked == v1.RecursiveReadOnlyEnabled || *asked == v1.RecursiveReadOnlyIfPossible && p.node.RecursiveReadOnly) {
-				mode = v1.RecursiveReadOnlyEnabled
-			}
-			status.RecursiveReadOnly = &mode
+			status.RecursiveReadOnly = new(p.recursiveReadOnly(m.RecursiveReadOnly))
 		}
 		mounts = append(mounts, status)
 	}
 	return mounts
+}
+
+// recursiveReadOnly returns the mode that a read-only mount gets on this node.
+func (p *Pod) recursiveReadOnly(asked *v1.RecursiveReadOnlyMode) v1.RecursiveReadOnlyMode {
+	switch {
+	case asked == nil:
+		return v1.RecursiveReadOnlyDisabled
+	case *asked == v1.RecursiveReadOnlyEnabled:
+		return v1.RecursiveReadOnlyEnabled
+	case *asked == v1.RecursiveReadOnlyIfPossible && p.node.RecursiveReadOnly:
+		return v1.RecursiveReadOnlyEnabled
+	}
+	return v1.RecursiveReadOnlyDisabled
 }
 
 // stamp returns a time as the API server stores it.

@@ -6,96 +6,92 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// collectGarbage removes the runs and sandboxes that nobody needs. Each container keeps
-// its last two runs, for its status and its logs, and because a kubelet that found
-// none would run it again.
-func (p *Pod) collectGarbage() {
-	if !p.specConfirmed && !p.ending() || p.state >= StateRemoving {
-		return
-	}
-	// A look in flight could bring back what is dropped from memory.
-	forget := !p.calls.busy(verbInspect)
-	for _, c := range p.containers {
-		last, previous := c.lastTwo((*run).ran)
-		shown, shownBefore := c.lastTwo((*run).inStatus)
-		newest := c.newest()
-		c.runs = slices.DeleteFunc(c.runs, func(r *run) bool {
-			kept := r == last || r == previous || r == shown || r == shownBefore
-			if r.mayBeAlive() || kept && c.role != roleNotInSpec {
-				return false
-			}
-			// Until the record has it, only the container shows that its start was no run.
-			evidence := r.Outcome.Interrupted && !p.storedOrHopeless(p.saves.forStatus)
-			if !r.removed && !evidence {
-				p.ensureCall(Remove{c.id(r)})
-			}
-			return forget && r.removed && r != newest
-		})
-	}
-	newest := p.newestSandbox()
-	p.sandboxes.all = slices.DeleteFunc(p.sandboxes.all, func(s *sandbox) bool {
-		if s.attempt >= newest && !s.duplicate {
-			return false
-		}
-		inUse := p.anyRun(func(_ *container, r *run) bool { return r.Sandbox == s.attempt && !r.removed })
-		if s.stage == sandboxStopped && !inUse {
-			p.ensureCall(RemoveSandbox{Attempt: s.attempt})
-		}
-		return forget && s.stage == sandboxRemoved
-	})
-}
-
-func (p *Pod) evicted() bool {
-	return p.Ending.Cause == CauseEvicted || p.Ending.Cause == CauseOverLimit
-}
-
-// tearDown takes a pod that is ending through its last states.
+// tearDown takes a pod from StateStopping to StateForgotten. One step may pass through several states.
 func (p *Pod) tearDown() {
 	if p.state == StateStopping && p.allStopped() {
 		p.Ended = true
-		p.saveUnlessAPIHasIt()
+		p.saveBeforeStatusUnlessFromAPI()
 		p.emit(ResourcesFreed)
 		p.become(StateEnded)
 	}
+	if p.state == StateEnded && p.mayRemove() {
+		p.become(StateRemoving)
+	}
 	if p.state == StateRemoved && !p.allRemoved() {
-		// A call that was given up has landed.
+		// A call that timed out has made a sandbox or a container after all.
 		p.become(StateRemoving)
 	}
-	// The exited containers are all that keeps a kubelet from running them again,
-	// until the API server has the pod as finished.
-	if p.state == StateEnded && p.deleted() && (p.Gone || !p.fromAPI() || p.terminalInAPI()) {
-		p.become(StateRemoving)
+	if p.state == StateEnded || p.state == StateRemoving {
+		p.releaseVolumes()
 	}
-	if (p.state == StateEnded || p.state == StateRemoving) && !p.volumesReleased && p.allStopped() {
-		p.ensureCall(Release{})
-	}
-	if p.volumesReleased && !p.storageFreed && (!p.evicted() || p.allRemoved()) {
-		p.storageFreed = true
-		p.emit(StorageFreed)
-	}
+	p.reportStorageFreed()
 	if p.state == StateRemoving {
-		p.removeRemains()
+		p.removeEverything()
 	}
 	if p.state == StateRemoved && p.Gone && p.idle() {
 		p.ensureCall(Erase{})
 	}
 }
 
-// Deletable reports whether a deleted pod may leave the API server: its status is
-// terminal, and it has no process, network or volume. As with the kubelet, the removal
-// of what it leaves in the runtime holds nobody up. Whether the API server has taken that
-// status, or never will, is for the publisher to say.
+// mayRemove reports whether the containers of a pod that has ended may be removed. Those of a
+// pod from the API server stay until the server has its terminal phase, or has dropped it.
+// Otherwise a kubelet that took over the node would find no containers, and run the pod again.
+func (p *Pod) mayRemove() bool {
+	if !p.deleted() {
+		return false
+	}
+	return p.Gone || !p.fromAPI() || p.terminalInAPI()
+}
+
+func (p *Pod) releaseVolumes() {
+	if !p.volumesReleased && p.allStopped() {
+		p.ensureCall(Release{})
+	}
+}
+
+// reportStorageFreed sends [StorageFreed], once.
+func (p *Pod) reportStorageFreed() {
+	if p.storageFreed || !p.volumesReleased {
+		return
+	}
+	if p.evicted() && !p.allRemoved() {
+		return // Its containers may be what fills the disk.
+	}
+	p.storageFreed = true
+	p.emit(StorageFreed)
+}
+
+func (p *Pod) evicted() bool {
+	return p.Ending.Cause == CauseEvicted || p.Ending.Cause == CauseOverLimit
+}
+
+// Deletable reports whether the pod's object may now be deleted from the API server: the pod
+// is deleted, its status is terminal, and it has no process, network or volume. As with the
+// kubelet, that does not wait for exited containers to be removed. Package statussync makes
+// the request, after it has written the terminal status or the server has refused that.
 func (p *Pod) Deletable() bool {
-	return p.state >= StateEnded && p.deleted() && p.volumesReleased && p.allStopped() && p.statusCache.status != nil && podspec.Terminal(p.statusCache.status.Phase)
+	if p.state < StateEnded || !p.deleted() {
+		return false
+	}
+	if !p.volumesReleased || !p.allStopped() {
+		return false
+	}
+	status := p.Status()
+	return status != nil && podspec.Terminal(status.Phase)
 }
 
 // allStopped reports whether no process of the pod is left, and none can appear.
 func (p *Pod) allStopped() bool {
-	return !p.anyRun(mayBeAlive) && p.sandboxes.allAtLeast(sandboxStopped) && !p.sandboxes.mayAppear &&
-		!p.calls.busy(verbRunSandbox, verbCreate, verbStart)
+	if p.startInFlight() || p.sandboxes.mayAppear {
+		return false
+	}
+	return !p.anyRunMayBeAlive() && p.sandboxes.allAtLeast(sandboxStopped)
 }
 
-// allRemoved reports whether the runtime holds nothing of the pod.
+// startInFlight reports whether a call in flight could give the pod a new sandbox, container or process.
+func (p *Pod) startInFlight() bool { return p.calls.busy(verbRunSandbox, verbCreate, verbStart) }
+
+// allRemoved reports whether the runtime has no sandbox or container of the pod.
 func (p *Pod) allRemoved() bool {
 	return p.sandboxes.allAtLeast(sandboxRemoved) && !p.anyRun(func(_ *container, r *run) bool { return !r.removed || r.mustRemove })
 }
@@ -105,12 +101,10 @@ func (p *Pod) idle() bool {
 	return !slices.ContainsFunc(p.calls.inFlight, func(c *call) bool { return c.key.verb != verbErase })
 }
 
-func (p *Pod) removeRemains() {
-	for _, s := range p.sandboxes.all {
-		if s.stage == sandboxStopped {
-			p.ensureCall(RemoveSandbox{Attempt: s.attempt})
-		}
-	}
+// removeEverything removes the sandboxes with their containers, then any container that is
+// left, and then the pod's files.
+func (p *Pod) removeEverything() {
+	p.removeStoppedSandboxes()
 	if !p.sandboxes.allAtLeast(sandboxRemoved) {
 		return
 	}
@@ -121,6 +115,14 @@ func (p *Pod) removeRemains() {
 	}
 	if p.allRemoved() && p.volumesReleased && !p.calls.busy(verbMount, verbMountImage, verbRefresh, verbResize) {
 		p.ensureCall(RemovePod{})
+	}
+}
+
+func (p *Pod) removeStoppedSandboxes() {
+	for _, s := range p.sandboxes.all {
+		if s.stage == sandboxStopped {
+			p.ensureCall(RemoveSandbox{Attempt: s.attempt})
+		}
 	}
 }
 
@@ -148,9 +150,10 @@ func (p *Pod) handleRemovePod(err error) error {
 }
 
 func (p *Pod) handleErase(err error) error {
-	if err == nil {
-		p.emit(Forgotten)
-		p.become(StateForgotten)
+	if err != nil {
+		return err
 	}
-	return err
+	p.emit(Forgotten)
+	p.become(StateForgotten)
+	return nil
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/keelet/keelet/internal/core/ledger"
 )
 
-// capacity is what the stage has of memory, disk and processes.
+// capacity is what the harness has of memory, disk and processes.
 const capacity = 1000
 
-// usage is what the stage's pods and images use.
+// usage is what the harness's pods and images use.
 type usage struct {
 	protection ledger.Protection
 	// uses is by UID and resource.

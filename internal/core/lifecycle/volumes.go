@@ -53,7 +53,7 @@ func (p *Pod) imageVolume(name string) *imageVolume {
 	return nil
 }
 
-// syncImageVolumes takes in the image volumes of a new spec. A volume never changes or leaves the spec.
+// syncImageVolumes adds the image volumes of a new spec. A volume never changes or leaves the spec.
 func (p *Pod) syncImageVolumes() {
 	for i := range p.spec.Spec.Volumes {
 		v := &p.spec.Spec.Volumes[i]
@@ -104,7 +104,7 @@ func (p *Pod) advanceImageVolume(v *imageVolume) {
 	pull := PullVolumeImage{v.VolumeImage}
 	p.keepFailure(pull.key())
 	if failed := p.calls.failure(pull.key()); failed != nil {
-		if over := p.due(failed.retry.Until); !over {
+		if !p.awaitTime(failed.retry.Until) {
 			return
 		}
 	}
@@ -122,7 +122,8 @@ func (p *Pod) handleMount(err error) error {
 		p.warn(nil, "FailedMount", "%v", err)
 		return err
 	}
-	p.volumesMounted, p.statusCache.stale = true, true
+	p.volumesMounted = true
+	p.statusCache.stale = true
 	return nil
 }
 
@@ -132,7 +133,7 @@ func (p *Pod) handleFindVolumeImage(a FindVolumeImage, res Result) error {
 		p.setVolumeImage(v, res.Image)
 		return nil
 	}
-	if backend.ClassOf(res.Err) != backend.ErrAbsent {
+	if !isAbsent(res.Err) {
 		return p.failVolumeImage(v, cmp.Or(backend.ReasonOf(res.Err), "ImageInspectError"), res.Err)
 	}
 	if v.policy == v1.PullNever {
@@ -158,7 +159,8 @@ func (p *Pod) handlePullVolumeImage(a PullVolumeImage, res Result) error {
 }
 
 func (p *Pod) setVolumeImage(v *imageVolume, found backend.Image) {
-	v.image, p.statusCache.stale = image{stage: imagePresent, found: found}, true
+	v.image = image{stage: imagePresent, found: found}
+	p.statusCache.stale = true
 	p.emitNormal(nil, "Pulled", "Image %q of volume %q is present on the machine", v.Image, v.Volume)
 }
 
@@ -168,7 +170,8 @@ func (p *Pod) handleMountImage(a MountImage, err error) error {
 		p.reportImageVolume(v, err)
 		return err
 	}
-	v.mounted, p.statusCache.stale = true, true
+	v.mounted = true
+	p.statusCache.stale = true
 	return nil
 }
 
@@ -188,7 +191,7 @@ func (p *Pod) reportImageVolume(v *imageVolume, err error) {
 	}
 	for _, c := range p.containers {
 		if c.usesVolume(v.Volume) && p.needsStart(c) {
-			p.failStart(c, "CreateContainerConfigError", err.Error())
+			c.setStartFailure("CreateContainerConfigError", err.Error())
 			p.warn(c, "Failed", "Error: %v", err)
 		}
 	}

@@ -54,7 +54,7 @@ type Exit struct {
 	Detail string `json:"detail,omitzero"`
 }
 
-// Span is one step of the pod's start that this agent process saw through.
+// Span is one step of the pod's start that this agent process timed.
 type Span struct {
 	Container string `json:"container,omitzero"`
 	// Step completes "time to".
@@ -93,7 +93,7 @@ func (p *Pod) Why() Why {
 }
 
 func failedProbe(c *container, r *run) *v1.Probe {
-	switch r.Stop.Cause {
+	switch r.Stop.Cause { //nolint:exhaustive // Only these two causes are probes.
 	case CauseLiveness:
 		return c.spec.LivenessProbe
 	case CauseStartup:
@@ -145,10 +145,9 @@ func (p *Pod) podWaits() []Wait {
 		waits = append(waits, Wait{To: "see its final status in the API server"})
 	case p.state == StateRemoved:
 		waits = append(waits, Wait{To: "be dropped by its source"})
-	case p.ending():
-	case !p.specConfirmed:
+	case !p.ending() && !p.specConfirmed:
 		waits = append(waits, Wait{To: "be confirmed by its source", Detail: "until then no container of it is started or restarted"})
-	case !p.Admitted:
+	case !p.ending() && !p.Admitted:
 		waits = append(waits, Wait{To: "be admitted", Detail: p.admissionPending.Message})
 	}
 	if p.state == StateActive {
@@ -173,8 +172,10 @@ func (p *Pod) callWaits() []Wait {
 	var waits []Wait
 	for _, c := range p.calls.inFlight {
 		f := p.calls.failure(c.key)
-		routine := c.key.verb == verbProbe || c.key.verb == verbSave || c.key.verb == verbRefresh || c.key.verb == verbInspect && p.state != StateInspecting
-		if c.cancelled || routine && f == nil {
+		if c.cancelled {
+			continue
+		}
+		if f == nil && p.isRoutine(c.key.verb) {
 			continue
 		}
 		wait := Wait{Container: c.key.run.Name, To: c.key.task(), Since: c.began.Wall}
@@ -194,28 +195,61 @@ func (p *Pod) callWaits() []Wait {
 	return waits
 }
 
+// isRoutine reports whether a healthy pod makes such calls all the time, so that one in flight
+// explains nothing.
+func (p *Pod) isRoutine(v verb) bool {
+	if v == verbInspect {
+		return p.state != StateInspecting
+	}
+	return v == verbProbe || v == verbSave || v == verbRefresh
+}
+
 // containerWait returns what a container waits for that is not a call.
 func (p *Pod) containerWait(c *container) Wait {
 	r := c.newest()
-	switch {
-	case r != nil && r.present() && r.stopping() && r.Stop.Signalled == 0:
-		return Wait{To: "be signalled, after its preStop hook and the containers that use it", Until: p.now.WallAt(r.Stop.Deadline)}
-	case r != nil && r.present() && r.unknownSince != 0:
-		return Wait{To: "learn from the runtime whether it is alive", Until: p.now.WallAt(r.unknownSince.Add(unknownTimeout))}
-	case !p.mayStart() || c.role == roleNotInSpec:
-	case r != nil && r.running() && !r.PostStartDone && hooksOf(c).PostStart.Sleep != nil:
-		return Wait{To: "sleep through its postStart hook", Until: p.now.WallAt(r.RunningSince.Add(seconds(hooksOf(c).PostStart.Sleep.Seconds)))}
-	case r != nil && r.running() && c.role == roleInit:
-		return Wait{To: "complete", Since: p.now.WallAt(r.RunningSince)}
-	case !p.needsStart(c):
-	case c.CrashBackOff.Until > p.now.Mono:
-		return Wait{To: "restart", Detail: fmt.Sprintf("back-off of %v after %d exits in a row", c.CrashBackOff.Delay, c.CrashBackOff.Failures), Until: p.now.WallAt(c.CrashBackOff.Until)}
-	case c.PullBackOff.Until > p.now.Mono:
-		return Wait{To: "pull the image " + c.spec.Image + " again", Detail: c.ImageFailure.Message, Until: p.now.WallAt(c.PullBackOff.Until)}
-	case c.role != roleEphemeral:
-		if first := p.uninitialized(); len(first) > 0 && first[0] != c.name {
-			return Wait{To: "start after " + first[0]}
+	if r != nil && r.present() {
+		if r.stopping() && r.Stop.Signalled == 0 {
+			return Wait{To: "be signalled, after its preStop hook and the containers that use it", Until: p.now.WallAt(r.Stop.Deadline)}
 		}
+		if r.stateUnknown() {
+			return Wait{To: "learn from the runtime whether it is alive", Until: p.now.WallAt(r.unknownSince.Add(unknownTimeout))}
+		}
+	}
+	if !p.mayStart() || c.role == roleNotInSpec {
+		return Wait{}
+	}
+	if r != nil && r.running() {
+		return p.runningWait(c, r)
+	}
+	if p.needsStart(c) {
+		return p.startWait(c)
+	}
+	return Wait{}
+}
+
+func (p *Pod) runningWait(c *container, r *run) Wait {
+	if hook := hooksOf(c).PostStart; !r.PostStartDone && hook.Sleep != nil {
+		return Wait{To: "sleep through its postStart hook", Until: p.now.WallAt(r.RunningSince.Add(seconds(hook.Sleep.Seconds)))}
+	}
+	if c.role == roleInit {
+		return Wait{To: "complete", Since: p.now.WallAt(r.RunningSince)}
+	}
+	return Wait{}
+}
+
+func (p *Pod) startWait(c *container) Wait {
+	if crash := c.CrashBackOff; !p.reached(crash.Until) {
+		detail := fmt.Sprintf("back-off of %v after %d exits in a row", crash.Delay, crash.Failures)
+		return Wait{To: "restart", Detail: detail, Until: p.now.WallAt(crash.Until)}
+	}
+	if !p.reached(c.PullBackOff.Until) {
+		return Wait{To: "pull the image " + c.spec.Image + " again", Detail: c.ImageFailure.Message, Until: p.now.WallAt(c.PullBackOff.Until)}
+	}
+	if c.role == roleEphemeral {
+		return Wait{}
+	}
+	if first := p.uninitialized(); len(first) > 0 && first[0] != c.name {
+		return Wait{To: "start after " + first[0]}
 	}
 	return Wait{}
 }
@@ -227,8 +261,11 @@ func (p *Pod) probeWaits(c *container) []Wait {
 	}
 	var waits []Wait
 	add := func(pr *prober, probe *v1.Probe, to string, pending bool) {
-		if pr.next != 0 && (pending || pr.lastFailure != "") {
-			waits = append(waits, Wait{Container: c.name, To: to, Probe: probe, Detail: pr.lastFailure, Until: p.now.WallAt(min(pr.next, cmp.Or(pr.early, pr.next)))})
+		if pr.next == 0 {
+			return
+		}
+		if pending || pr.lastFailure != "" {
+			waits = append(waits, Wait{Container: c.name, To: to, Probe: probe, Detail: pr.lastFailure, Until: p.now.WallAt(pr.nextTry())})
 		}
 	}
 	if !r.Started {
@@ -239,11 +276,12 @@ func (p *Pod) probeWaits(c *container) []Wait {
 	return waits
 }
 
+// timedVerbs are the calls that the timeline shows.
+var timedVerbs = []verb{verbMount, verbRunSandbox, verbPullImage, verbCreate, verbStart, verbPostStart}
+
 func (p *Pod) noteSpan(c *call) {
-	switch c.key.verb {
-	case verbMount, verbRunSandbox, verbPullImage, verbCreate, verbStart, verbPostStart:
+	if slices.Contains(timedVerbs, c.key.verb) {
 		p.addSpan(Span{Container: c.key.run.Name, Step: c.key.task(), Began: c.began.Wall, Took: p.now.Mono.Sub(c.began.Mono)})
-	default:
 	}
 }
 
