@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent/podenv"
@@ -9,7 +10,7 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// executor carry out one pod's actions.
+// executor carries out one pod's actions.
 type executor struct {
 	*Config
 	ref backend.PodRef
@@ -17,107 +18,111 @@ type executor struct {
 	env *podenv.Pod
 }
 
-func (h executor) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Result) {
-	b := h.Backend
+// do runs an action to its end, and returns its result with any Secrets hidden.
+func (e executor) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Result) {
+	b := e.Backend
 	switch a := action.(type) {
 	case lifecycle.Inspect:
-		r.Found, r.Err = b.Inspect(ctx, h.ref)
+		r.Found, r.Err = b.Inspect(ctx, e.ref)
 	case lifecycle.Mount:
-		r.Err = h.env.Mount(ctx)
+		r.Err = e.env.Mount(ctx)
 	case lifecycle.FindVolumeImage:
-		r.Image, r.Err = h.env.FindImage(ctx, a.Image)
+		r.Image, r.Err = e.env.FindImage(ctx, a.Image)
 	case lifecycle.PullVolumeImage:
-		r.Image, r.Err = h.env.PullImage(ctx, a.Image)
+		r.Image, r.Err = e.env.PullImage(ctx, a.Image)
 	case lifecycle.MountImage:
-		r.Err = h.env.MountImage(ctx, a.Volume, a.ID)
+		r.Err = e.env.MountImage(ctx, a.Volume, a.ID)
 	case lifecycle.RefreshVolume:
-		r.Err = h.env.RefreshVolume(ctx, a.Name)
+		r.Err = e.env.RefreshVolume(ctx, a.Name)
 	case lifecycle.RefreshHosts:
-		r.Err = h.env.RefreshHosts(ctx)
+		r.Err = e.env.RefreshHosts(ctx)
 	case lifecycle.RunSandbox:
-		r.Found, r.Err = h.runSandbox(ctx, a)
+		r.Found, r.Err = e.runSandbox(ctx, a)
 	case lifecycle.StopSandbox:
-		r.Err = b.StopSandbox(ctx, backend.SandboxKey{Pod: h.ref, Attempt: a.Attempt})
+		r.Err = b.StopSandbox(ctx, backend.SandboxKey{Pod: e.ref, Attempt: a.Attempt})
 	case lifecycle.RemoveSandbox:
-		r.Err = b.RemoveSandbox(ctx, backend.SandboxKey{Pod: h.ref, Attempt: a.Attempt})
+		r.Err = b.RemoveSandbox(ctx, backend.SandboxKey{Pod: e.ref, Attempt: a.Attempt})
 	case lifecycle.FindImage:
-		r.Image, r.Err = h.env.FindImage(ctx, a.Image)
+		r.Image, r.Err = e.env.FindImage(ctx, a.Image)
 	case lifecycle.PullImage:
-		r.Image, r.Err = h.env.PullImage(ctx, a.Image)
+		r.Image, r.Err = e.env.PullImage(ctx, a.Image)
 	case lifecycle.Create:
-		r.Found, r.Err = found(h.create(ctx, a))
+		r.Found, r.Err = asPod(e.create(ctx, a))
 	case lifecycle.Start:
-		r.Found, r.Err = found(b.StartContainer(ctx, a.Key(h.ref)))
+		r.Found, r.Err = asPod(b.StartContainer(ctx, a.Key(e.ref)))
 	case lifecycle.Stop:
-		r.Found, r.Err = found(b.StopContainer(ctx, a.Key(h.ref), h.Clock.timeOf(a.Deadline)))
+		r.Found, r.Err = asPod(b.StopContainer(ctx, a.Key(e.ref), e.Clock.timeOf(a.Deadline)))
 	case lifecycle.Remove:
-		r.Err = b.RemoveContainer(ctx, a.Key(h.ref))
+		r.Err = b.RemoveContainer(ctx, a.Key(e.ref))
 	case lifecycle.Probe:
-		r.Probe, r.Err = probe.Run(ctx, h.target(a.Target), a.Kind, a.Probe)
+		r.Probe, r.Err = probe.Run(ctx, e.target(a.Target), a.Kind, a.Probe)
 	case lifecycle.Hook:
-		r.HookOutput, r.Err = probe.Hook(ctx, h.target(a.Target), a.Kind, a.Handler)
+		r.HookOutput, r.Err = probe.Hook(ctx, e.target(a.Target), a.Kind, a.Handler)
 	case lifecycle.Resize:
-		r.Err = h.resize(ctx, a)
+		r.Err = e.resize(ctx, a)
 	case lifecycle.Release:
-		if h.env != nil {
-			h.env.Close()
+		if e.env != nil {
+			e.env.Close()
 		}
-		r.Err = b.ReleasePod(ctx, h.ref)
+		r.Err = b.ReleasePod(ctx, e.ref)
 	case lifecycle.RemovePod:
-		r.Err = b.RemovePod(ctx, h.ref)
+		r.Err = b.RemovePod(ctx, e.ref)
 	case lifecycle.Save:
-		r.Err = h.Store.Save(a.Record)
+		r.Err = e.Store.Save(a.Record)
 	case lifecycle.Erase:
-		r.Err = h.Store.Erase(h.ref.UID)
+		r.Err = e.Store.Erase(e.ref.UID)
+	default:
+		r.Err = fmt.Errorf("keelet has no code to run the action %T", action)
 	}
-	return h.redact(ctx, action, r)
+	return e.redact(ctx, action, r)
 }
 
-func found(c backend.Container, err error) (backend.Pod, error) {
+// asPod puts the container that a call returned in the form of [lifecycle.Result.Found].
+func asPod(c backend.Container, err error) (backend.Pod, error) {
 	if err != nil {
 		return backend.Pod{}, err
 	}
 	return backend.Pod{Containers: []backend.Container{c}}, nil
 }
 
-func (h executor) runSandbox(ctx context.Context, a lifecycle.RunSandbox) (backend.Pod, error) {
-	spec, err := h.env.Sandbox(ctx, a.Attempt)
+func (e executor) runSandbox(ctx context.Context, a lifecycle.RunSandbox) (backend.Pod, error) {
+	spec, err := e.env.Sandbox(ctx, a.Attempt)
 	if err != nil {
 		return backend.Pod{}, err
 	}
-	sandbox, err := h.Backend.RunSandbox(ctx, spec)
+	sandbox, err := e.Backend.RunSandbox(ctx, spec)
 	if err != nil {
 		return backend.Pod{}, err
 	}
 	return backend.Pod{Sandboxes: []backend.Sandbox{sandbox}}, nil
 }
 
-func (h executor) create(ctx context.Context, a lifecycle.Create) (backend.Container, error) {
+func (e executor) create(ctx context.Context, a lifecycle.Create) (backend.Container, error) {
 	request := podenv.ContainerRequest{
 		Name: a.Name, Attempt: a.Attempt, Sandbox: a.Sandbox, IPs: a.IPs, HostIPs: a.HostIPs, Image: a.Image,
 	}
 	if a.Target != nil {
-		request.Target = new(a.Target.Key(h.ref))
+		request.Target = new(a.Target.Key(e.ref))
 	}
-	spec, err := h.env.Container(ctx, request)
+	spec, err := e.env.Container(ctx, request)
 	if err != nil {
 		return backend.Container{}, err
 	}
-	return h.Backend.CreateContainer(ctx, spec)
+	return e.Backend.CreateContainer(ctx, spec)
 }
 
-func (h executor) target(t lifecycle.Target) probe.Target {
-	return probe.Target{Backend: h.Backend, Key: t.Key(h.ref), Container: t.Container, IP: t.IP}
+func (e executor) target(t lifecycle.Target) probe.Target {
+	return probe.Target{Backend: e.Backend, Key: t.Key(e.ref), Container: t.Container, IP: t.IP}
 }
 
-func (h executor) resize(ctx context.Context, a lifecycle.Resize) error {
-	resizer, ok := backend.As[backend.Resizer](h.Backend)
+func (e executor) resize(ctx context.Context, a lifecycle.Resize) error {
+	resizer, ok := backend.As[backend.Resizer](e.Backend)
 	if !ok {
 		return backend.Errorf(backend.ErrUnsupported, "the pod's runtime cannot change resources in place")
 	}
 	keys := make([]backend.ContainerKey, len(a.Containers))
 	for i, id := range a.Containers {
-		keys[i] = id.Key(h.ref)
+		keys[i] = id.Key(e.ref)
 	}
 	return resizer.Resize(ctx, a.Pod, keys)
 }

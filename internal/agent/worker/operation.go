@@ -11,7 +11,7 @@ import (
 // timedOperation is a stretch of time in which a pod has calls in flight for one operation. It is
 // what one sync of a pod is to the kubelet.
 type timedOperation struct {
-	// operation is empty while the pod is at rest.
+	// operation is empty while the pod is idle.
 	operation string
 	began     time.Time
 }
@@ -33,18 +33,19 @@ func (w *Worker) timeOperation() {
 func (w *Worker) operation() string {
 	busy, resizing := false, false
 	for _, call := range w.calls {
-		switch call.action.(type) {
+		switch call.action.(type) { //nolint:gochecksumtype // Any other action counts as work.
 		case lifecycle.Probe, lifecycle.Save, lifecycle.RefreshVolume, lifecycle.RefreshHosts:
-			// A pod at rest makes these too.
+			// An idle pod makes these too.
 		case lifecycle.Resize:
 			busy, resizing = true, true
 		default:
 			busy = true
 		}
 	}
-	switch state, status := w.pod.State(), w.pod.Status(); {
-	case !busy:
+	if !busy {
 		return ""
+	}
+	switch state, status := w.pod.State(), w.pod.Status(); {
 	case state > lifecycle.StateStopping:
 		return "terminated"
 	case state == lifecycle.StateStopping:

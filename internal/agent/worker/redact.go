@@ -11,26 +11,26 @@ import (
 
 // redact keeps Secrets out of events, logs, the status and the record. Probes and hooks
 // print what they like, and runtimes quote commands in their errors.
-func (h executor) redact(ctx context.Context, action lifecycle.Action, r lifecycle.Result) lifecycle.Result {
-	if h.env == nil {
+func (e executor) redact(ctx context.Context, action lifecycle.Action, r lifecycle.Result) lifecycle.Result {
+	if e.env == nil {
 		// An orphan's Secrets are not known, so they could not be found in its output.
 		r.HookOutput = ""
 		return r
 	}
-	switch a := action.(type) {
+	switch a := action.(type) { //nolint:gochecksumtype // Only these two return what a container printed.
 	case lifecycle.Probe:
 		if !r.Probe.Passed || r.Probe.Warning {
-			r.Probe.Output = h.env.RedactOutput(ctx, a.Key(h.ref), r.Probe.Output)
+			r.Probe.Output = e.env.RedactOutput(ctx, a.Key(e.ref), r.Probe.Output)
 		}
 	case lifecycle.Hook:
-		r.HookOutput = h.env.RedactOutput(ctx, a.Key(h.ref), r.HookOutput)
+		r.HookOutput = e.env.RedactOutput(ctx, a.Key(e.ref), r.HookOutput)
 	}
 	if r.Err != nil {
-		if text := h.env.Redact(r.Err.Error()); text != r.Err.Error() {
+		if text := e.env.Redact(r.Err.Error()); text != r.Err.Error() {
 			r.Err = backend.Errorf(backend.ClassOf(r.Err), "%s", text).WithReason(backend.ReasonOf(r.Err))
 		}
 	}
-	r.Found.Containers = redactStartErrors(ctx, h.env, h.ref, r.Found.Containers)
+	r.Found.Containers = redactStartErrors(ctx, e.env, e.ref, r.Found.Containers)
 	return r
 }
 
@@ -43,7 +43,8 @@ func (w *Worker) RedactOutput(ctx context.Context, key backend.ContainerKey, out
 	return ""
 }
 
-// redactEvent does not wait, since it runs between the pod's steps.
+// redactEvent hides Secrets in an event from the runtime. It runs between the pod's steps, so
+// it passes a cancelled context, and does not wait for a Secret to be fetched.
 func (w *Worker) redactEvent(ctx context.Context, event lifecycle.RuntimeEvent) lifecycle.RuntimeEvent {
 	if w.env != nil {
 		ctx, cancel := context.WithCancel(ctx)

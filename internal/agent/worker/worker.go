@@ -1,9 +1,10 @@
-// Package worker is the shell around one [lifecycle.Pod]. It feeds it inputs, runs
-// its effects and passes on its status. It decides nothing.
+// Package worker runs one [lifecycle.Pod]. It gives the pod its inputs, carries out its
+// effects and passes on its status. Every decision is the pod's.
 package worker
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -25,7 +26,7 @@ type Config struct {
 	Store    record.Store
 	Clock    Clock
 	Reporter Reporter
-	// Worked, if set, is told of each stretch of calls as it ends. It may not block.
+	// Worked, if set, is told how long each of the pod's operations took, for the metrics. It may not block.
 	Worked func(operation string, took time.Duration)
 	Log    *slog.Logger
 }
@@ -58,7 +59,7 @@ type Worker struct {
 
 	inputsMu sync.Mutex
 	inputs   []lifecycle.Input
-	// hasInputs holds a token while mail may be waiting.
+	// hasInputs holds a token while inputs may be waiting.
 	hasInputs chan struct{}
 
 	// podMu is held for one step or one reading at a time, and never during I/O.
@@ -79,7 +80,7 @@ type inFlight struct {
 	cancel context.CancelFunc
 }
 
-// New returns a worker that takes mail at once, and reads it when it is run.
+// New returns a worker that queues inputs at once, and handles them when it is run.
 func New(config Config, pod *lifecycle.Pod) *Worker {
 	return &Worker{
 		config: config, id: pod.Identity(), pod: pod,
@@ -108,9 +109,9 @@ func (w *Worker) Read(f func(*lifecycle.Pod)) {
 // Run works until the pod is forgotten or the context ends, which leaves the pod
 // running. When it returns, no call is in flight but one that ignores its context.
 func (w *Worker) Run(ctx context.Context) {
-	finished := w.loop(ctx)
+	forgotten := w.loop(ctx)
 	w.drain()
-	if finished {
+	if forgotten {
 		w.config.Reporter.Notice(lifecycle.Forgotten)
 		return
 	}
@@ -123,7 +124,7 @@ func (w *Worker) Run(ctx context.Context) {
 	}
 }
 
-func (w *Worker) loop(ctx context.Context) (finished bool) {
+func (w *Worker) loop(ctx context.Context) (forgotten bool) {
 	timer := time.NewTimer(time.Hour)
 	timer.Stop()
 	defer timer.Stop()
@@ -135,11 +136,7 @@ func (w *Worker) loop(ctx context.Context) (finished bool) {
 			w.Send(lifecycle.Tick{})
 		case <-w.hasInputs:
 		}
-		w.inputsMu.Lock()
-		mail := w.inputs
-		w.inputs = nil
-		w.inputsMu.Unlock()
-		for _, in := range mail {
+		for _, in := range w.takeInputs() {
 			w.step(ctx, in)
 		}
 		w.publishView()
@@ -158,6 +155,14 @@ func (w *Worker) loop(ctx context.Context) (finished bool) {
 	return false
 }
 
+func (w *Worker) takeInputs() []lifecycle.Input {
+	w.inputsMu.Lock()
+	defer w.inputsMu.Unlock()
+	inputs := w.inputs
+	w.inputs = nil
+	return inputs
+}
+
 func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 	if result, ok := in.(lifecycle.Result); ok {
 		delete(w.calls, result.ID)
@@ -169,7 +174,7 @@ func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 	effects := w.pod.Step(w.config.Clock.Now(), in)
 	w.podMu.Unlock()
 
-	w.followSpec()
+	w.syncEnv()
 	for _, effect := range effects {
 		switch e := effect.(type) {
 		case lifecycle.Call:
@@ -181,15 +186,17 @@ func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 		case lifecycle.Log:
 			w.log(e)
 		case lifecycle.Notice:
-			// Finished waits until this worker has let go of everything.
+			// Run sends Forgotten itself, once the pod's environment is closed.
 			if e != lifecycle.Forgotten {
 				w.config.Reporter.Notice(e)
 			}
+		default:
+			panic(fmt.Sprintf("worker: no code to carry out the effect %T", effect))
 		}
 	}
 }
 
-// log keeps the text in an attribute, where every handler quotes it.
+// log puts the text in an attribute, because every slog handler quotes those.
 func (w *Worker) log(line lifecycle.Log) {
 	if line.Container == "" {
 		w.config.Log.Warn("Pod problem", "reason", line.Reason, "message", line.Message)
@@ -198,26 +205,27 @@ func (w *Worker) log(line lifecycle.Log) {
 	w.config.Log.Warn("Container problem", "container", line.Container, "reason", line.Reason, "message", line.Message)
 }
 
-// followSpec keeps the pod's environment on the spec that its calls are about.
-func (w *Worker) followSpec() {
+// syncEnv gives the pod's environment the newest spec, before any call for that spec begins.
+func (w *Worker) syncEnv() {
 	spec := w.pod.Spec()
-	switch {
-	case spec == w.spec:
-	case w.env == nil:
-		w.env = w.config.Env.Open(spec, w.id.Origin, w.config.Backend, podenv.Listener{
-			Retry:       func() { w.Send(lifecycle.Retry{}) },
-			VolumeStale: func(name string) { w.Send(lifecycle.VolumeStale{Name: name}) },
-			HostsStale:  func() { w.Send(lifecycle.HostsStale{}) },
-		})
-		w.sharedEnv.Store(w.env)
-	default:
-		w.env.Update(spec)
+	if spec == w.spec {
+		return
 	}
 	w.spec = spec
+	if w.env != nil {
+		w.env.Update(spec)
+		return
+	}
+	w.env = w.config.Env.Open(spec, w.id.Origin, w.config.Backend, podenv.Listener{
+		Retry:       func() { w.Send(lifecycle.Retry{}) },
+		VolumeStale: func(name string) { w.Send(lifecycle.VolumeStale{Name: name}) },
+		HostsStale:  func() { w.Send(lifecycle.HostsStale{}) },
+	})
+	w.sharedEnv.Store(w.env)
 }
 
 func (w *Worker) begin(ctx context.Context, call lifecycle.Call) {
-	// The end of the agent reaches calls through drain, which lets some finish.
+	// When the agent exits, drain cancels the calls, after it has given some time to finish.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	w.calls[call.ID] = inFlight{action: call.Action, cancel: cancel}
 	executor := executor{Config: &w.config, ref: w.id.Ref(), env: w.env}
@@ -243,7 +251,8 @@ func (w *Worker) drain() {
 	}
 	var closing sync.WaitGroup
 	closing.Go(func() {
-		if w.wg.Wait(); w.env != nil {
+		w.wg.Wait()
+		if w.env != nil {
 			w.env.Close()
 		}
 	})
