@@ -96,15 +96,23 @@ func (p *Pod) handleFindImage(a FindImage, res Result) error {
 		err := fmt.Errorf("container image %q is not present with pull policy of Never", a.Image)
 		c.ImageFailure = Problem{Reason: "ErrImageNeverPull", Message: err.Error()}
 		p.warn(c, c.ImageFailure.Reason, "%v", err)
+		p.emitWaitingReason(c, c.ImageFailure.Reason)
 		return err
 	default:
 		c.ImageFailure = Problem{
 			Reason: cmp.Or(backend.ReasonOf(res.Err), "ImageInspectError"), Message: clip(res.Err.Error(), maxDetail),
 		}
 		p.warn(c, "InspectFailed", "Failed to inspect image %q: %v", a.Image, res.Err)
+		p.emitWaitingReason(c, c.ImageFailure.Reason)
 		return res.Err
 	}
 	return nil
+}
+
+// emitWaitingReason emits the Failed event with which the kubelet follows an error in finding an
+// image. It is not logged, since the event before it has the cause.
+func (p *Pod) emitWaitingReason(c *container, reason string) {
+	p.emitEvent(c, v1.EventTypeWarning, "Failed", "Error: "+reason)
 }
 
 func (p *Pod) handlePullImage(a PullImage, res Result, took time.Duration) {

@@ -134,13 +134,22 @@ func (p *Pod) handleFindVolumeImage(a FindVolumeImage, res Result) error {
 		return nil
 	}
 	if !isAbsent(res.Err) {
-		return p.failVolumeImage(v, cmp.Or(backend.ReasonOf(res.Err), "ImageInspectError"), res.Err)
+		return p.failFindVolumeImage(v, cmp.Or(backend.ReasonOf(res.Err), "ImageInspectError"), res.Err)
 	}
 	if v.policy == v1.PullNever {
-		return p.failVolumeImage(v, "ErrImageNeverPull", fmt.Errorf("image %q is not present with pull policy of Never", v.Image))
+		return p.failFindVolumeImage(v, "ErrImageNeverPull", fmt.Errorf("image %q is not present with pull policy of Never", v.Image))
 	}
 	v.image.stage = imageToPull
 	return nil
+}
+
+func (p *Pod) failFindVolumeImage(v *imageVolume, reason string, cause error) error {
+	err := p.failVolumeImage(v, reason, cause)
+	// For a volume of ephemeral containers, failVolumeImage has already emitted a Failed event.
+	if slices.Contains(p.podImageVolumes(), v) {
+		p.emitWaitingReason(nil, reason)
+	}
+	return err
 }
 
 func (p *Pod) handlePullVolumeImage(a PullVolumeImage, res Result) error {
