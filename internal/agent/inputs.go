@@ -102,7 +102,7 @@ func (o *podReporter) Show(view worker.View) {
 
 func (o *podReporter) Called(action lifecycle.Action, result lifecycle.Result, took time.Duration) {
 	o.metrics.called(action, result, took)
-	switch a := action.(type) {
+	switch a := action.(type) { //nolint:gochecksumtype // Other actions are only logged.
 	case lifecycle.Probe:
 		o.agent.config.Metrics.Probed(a.Key(o.id.Ref()), a.Kind, result.Probe, result.Err, took)
 		return

@@ -42,7 +42,7 @@ type Metrics interface {
 
 // countDecision counts the ledger's rejections, evictions and preemptions.
 func countDecision(metrics Metrics, input lifecycle.Input) {
-	switch in := input.(type) {
+	switch in := input.(type) { //nolint:gochecksumtype // Other inputs are not counted.
 	case lifecycle.Rejected:
 		metrics.Rejected(in.Reason)
 	case lifecycle.Evict:

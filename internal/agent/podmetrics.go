@@ -145,7 +145,7 @@ func (m *podMetrics) called(action lifecycle.Action, result lifecycle.Result, to
 			m.metrics.ContainerStarted(m.spec, m.kindOf(container), cmp.Or(backend.ReasonOf(result.Err), reason))
 		}
 	}
-	switch a := action.(type) {
+	switch a := action.(type) { //nolint:gochecksumtype // Other actions have no metric.
 	case lifecycle.RunSandbox:
 		m.metrics.SandboxRan(m.spec, took, result.Err)
 	case lifecycle.PullImage:

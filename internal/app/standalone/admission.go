@@ -94,7 +94,7 @@ func (c Checks) refuseTogether(node *v1.Node, pods ...*v1.Pod) map[types.UID]err
 	refused := map[types.UID]error{}
 	for _, order := range slices.Concat(l.SetNode(node), l.Listed("", nil), l.Replace(podspec.SourceRun, pods)) {
 		tell, _ := order.(ledger.Tell)
-		switch decision := tell.Input.(type) {
+		switch decision := tell.Input.(type) { //nolint:gochecksumtype // Only the results of admission matter.
 		case lifecycle.Rejected:
 			refused[tell.UID] = errors.New(decision.Message)
 		case lifecycle.AdmissionPending:

@@ -36,9 +36,10 @@ func (s Signal) condition() v1.NodeConditionType {
 		return v1.NodeMemoryPressure
 	case PIDAvailable:
 		return v1.NodePIDPressure
-	default:
+	case NodeFSAvailable, NodeFSInodesFree, ImageFSAvailable, ImageFSInodesFree, ContainerFSAvailable, ContainerFSInodesFree:
 		return v1.NodeDiskPressure
 	}
+	return ""
 }
 
 func (s Signal) resource() v1.ResourceName {
@@ -49,9 +50,10 @@ func (s Signal) resource() v1.ResourceName {
 		return "pids"
 	case NodeFSInodesFree, ImageFSInodesFree, ContainerFSInodesFree:
 		return "inodes"
-	default:
+	case NodeFSAvailable, ImageFSAvailable, ContainerFSAvailable:
 		return v1.ResourceEphemeralStorage
 	}
+	return ""
 }
 
 // filesystem returns the filesystem that a signal of the disk is about, or nil.
@@ -63,9 +65,10 @@ func (s Signal) filesystem(node *backend.NodeStats) *backend.FilesystemStats {
 		return node.ImageFilesystem
 	case ContainerFSAvailable, ContainerFSInodesFree:
 		return node.ContainerFilesystem
-	default:
-		return nil
+	case MemoryAvailable, PodMemoryAvailable, PIDAvailable:
+		// These are not about a filesystem.
 	}
+	return nil
 }
 
 // contents says what is kept on a filesystem.

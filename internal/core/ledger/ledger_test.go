@@ -68,7 +68,7 @@ func expect(t *testing.T, orders []ledger.Order, want string) {
 	var decisions []string
 	for _, order := range orders {
 		tell, _ := order.(ledger.Tell)
-		switch in := tell.Input.(type) {
+		switch in := tell.Input.(type) { //nolint:gochecksumtype // Only admissions and removals are compared.
 		case lifecycle.Admitted:
 			decisions = append(decisions, fmt.Sprint(tell.UID, " admitted"))
 		case lifecycle.AdmissionPending:

@@ -29,14 +29,14 @@ type agent struct {
 	// publishAt is when the publisher is next asked for its requests.
 	publishAt    time.Duration
 	shuttingDown bool
-	news
+	inputs
 }
 
 type worker struct {
 	agent   *agent
 	pod     *pod
 	machine *lifecycle.Pod
-	mail    []lifecycle.Input
+	inbox   []lifecycle.Input
 	calls   []*call
 	// tickAt is when its timer fires, or zero.
 	tickAt time.Duration
@@ -60,7 +60,7 @@ func (w *world) startAgent() {
 		if p.record != nil {
 			records = append(records, w.reread(p.record))
 		} else if p.dropped && !p.inRuntime() {
-			w.reincarnate(p)
+			w.resetStaticPod(p)
 		}
 	}
 	var orders []ledger.Order
@@ -68,10 +68,10 @@ func (w *world) startAgent() {
 		Sources: []podspec.Source{podspec.SourceAPI, podspec.SourceFile}, Backends: map[string]ledger.Backend{"": {CanResize: true}},
 		Protection: protection(),
 	}, records)
-	a.obey(orders)
+	a.execute(orders)
 
-	d := w.dice(&w.luck, agentStream)
-	a.after(d.latency(), func() { a.obey(a.ledger.SetNode(w.node())) })
+	d := w.dice(&w.rngs, agentStream)
+	a.after(d.latency(), func() { a.execute(a.ledger.SetNode(w.node())) })
 	a.after(d.latency(), a.readManifests)
 	a.after(d.latency(), a.relist)
 	a.after(d.latency(), a.watchPressure)
@@ -112,11 +112,11 @@ func (w *world) killAgent(downtime time.Duration) {
 	for _, p := range w.pods {
 		w.agentDied(p)
 	}
-	w.excuse(&w.excused, downtime+time.Second)
+	w.extend(&w.excused, downtime+time.Second)
 	w.after(downtime, w.startAgent)
 }
 
-// after is for what dies with the agent.
+// after schedules something that does not happen if the agent has died by then.
 func (a *agent) after(d time.Duration, do func()) {
 	a.world.after(d, func() {
 		if !a.dead {
@@ -129,7 +129,7 @@ func (a *agent) worker(uid types.UID) *worker {
 	return first(a.workers, func(k *worker) bool { return k.pod.uid == uid })
 }
 
-func (a *agent) obey(orders []ledger.Order) {
+func (a *agent) execute(orders []ledger.Order) {
 	for _, order := range orders {
 		switch o := order.(type) {
 		case ledger.Spawn:
@@ -171,24 +171,26 @@ func (a *agent) spawn(o ledger.Spawn) {
 }
 
 func (k *worker) send(in lifecycle.Input) {
-	if k.mail = append(k.mail, in); len(k.mail) == 1 {
+	k.inbox = append(k.inbox, in)
+	if len(k.inbox) == 1 {
 		k.agent.world.after(0, k.work)
 	}
 }
 
-// work reads the mail, shows the status and sets the timer.
+// work steps the machine through its queued inputs, shows the status and sets the timer.
 func (k *worker) work() {
 	a, w, m := k.agent, k.agent.world, k.machine
 	if a.dead || m.State() == lifecycle.StateForgotten {
 		return
 	}
-	mail := k.mail
-	k.mail = nil
-	if _, listed := mail[0].(lifecycle.Relisted); listed {
-		w.checkNothingOwed(k)
+	inbox := k.inbox
+	k.inbox = nil
+	if _, listed := inbox[0].(lifecycle.Relisted); listed {
+		w.checkNoMissedWork(k)
 	}
-	for _, in := range mail {
-		if k.step(in); a.dead {
+	for _, in := range inbox {
+		k.step(in)
+		if a.dead {
 			return
 		}
 	}
@@ -203,8 +205,8 @@ func (k *worker) work() {
 		k.shown = now
 	}
 	if m.State() == lifecycle.StateForgotten {
-		w.reincarnate(k.pod)
-		a.obey(a.ledger.Notice(k.pod.uid, lifecycle.Forgotten))
+		w.resetStaticPod(k.pod)
+		a.execute(a.ledger.Notice(k.pod.uid, lifecycle.Forgotten))
 		return
 	}
 	k.setTimer()
@@ -237,7 +239,7 @@ func (k *worker) step(in lifecycle.Input) {
 	if w.tracing {
 		w.logInput(k.pod, in, ended)
 	}
-	w.witness(k, in, ended)
+	w.noteInput(k, in, ended)
 	for _, effect := range k.machine.Step(w.time(), in) {
 		switch e := effect.(type) {
 		case lifecycle.Call:
@@ -250,12 +252,13 @@ func (k *worker) step(in lifecycle.Input) {
 			w.log(k.pod, "is %s", e)
 			k.released = k.released || e == lifecycle.ResourcesFreed
 			if e != lifecycle.Forgotten {
-				a.obey(a.ledger.Notice(k.pod.uid, e))
+				a.execute(a.ledger.Notice(k.pod.uid, e))
 			}
-		default:
+		case lifecycle.Event, lifecycle.Log:
 			continue
 		}
-		if w.countEffect(); a.dead {
+		w.countEffect()
+		if a.dead {
 			return
 		}
 	}
@@ -286,7 +289,8 @@ func (a *agent) publishBy(at time.Duration) {
 				continue
 			}
 			a.request(op)
-			if w.countEffect(); a.dead {
+			w.countEffect()
+			if a.dead {
 				return
 			}
 		}

@@ -44,7 +44,7 @@ func (w *world) createObject(p *pod, spec *v1.Pod) *object {
 	o := &object{Pod: spec, of: p}
 	w.api.objects = append(w.api.objects, o)
 	w.update(o, false, func(pod *v1.Pod) {
-		if p.plan.static {
+		if p.scenario.static {
 			pod.UID = types.UID("mirror" + strconv.Itoa(w.api.version))
 		}
 		pod.Generation, pod.CreationTimestamp = 1, metav1.NewTime(w.wall().Truncate(time.Second))
@@ -60,7 +60,7 @@ func (w *world) update(o *object, byAgent bool, change func(*v1.Pod)) {
 	w.api.version++
 	pod.ResourceVersion = strconv.Itoa(w.api.version)
 	o.Pod = &pod
-	if !o.of.plan.static {
+	if !o.of.scenario.static {
 		o.of.spec = &pod
 	}
 	w.notify(o, watchEvent{pod: &pod, echo: byAgent})
@@ -115,7 +115,7 @@ func (a *agent) request(op statussync.Op) {
 	w := a.world
 	p := w.pod(subjectOf(op, w))
 	w.checkRequest(p, op)
-	d := w.dice(&p.luck, requestStream)
+	d := w.dice(&p.rngs, requestStream)
 	there, back, long := d.latency(), d.latency(), d.span(50*time.Millisecond, 10*time.Second)
 	failed, lost := w.strikes(&d, requestFailed), w.strikes(&d, answerLost)
 	done := func(outcome statussync.Outcome, answer *v1.Pod) {
@@ -126,8 +126,8 @@ func (a *agent) request(op statussync.Op) {
 	}
 	if failed || lost {
 		w.log(p, "FAULT: the API server does not answer")
-		w.excuse(&p.excused, long+retryTime)
-		w.excuse(&p.lastEcho, long+time.Second)
+		w.extend(&p.excused, long+retryTime)
+		w.extend(&p.quietAt, long+time.Second)
 		done(statussync.Failed, nil)
 		there = long
 	}
@@ -158,6 +158,8 @@ func subjectOf(op statussync.Op, w *world) types.UID {
 		if o := w.objectNamed(op.Name.Name); o != nil {
 			return o.of.uid
 		}
+	case statussync.Report:
+		panic("a report is not a request")
 	}
 	return w.pods[0].uid
 }
@@ -176,6 +178,8 @@ func (w *world) serve(p *pod, op statussync.Op, from *agent) (statussync.Outcome
 		return w.finalDelete(op.Name.Name, op.UID), nil
 	case statussync.DeleteMirror:
 		return w.finalDelete(op.Name.Name, types.UID(op.UID)), nil
+	case statussync.Report:
+		panic("a report is not a request")
 	}
 	return statussync.Refused, nil
 }
@@ -227,7 +231,7 @@ func (w *world) writeStatus(op statussync.WriteStatus, from *agent) (statussync.
 	return statussync.OK, o.Pod
 }
 
-// invalid holds the API server's rules for a change of status. It returns "" if all are met.
+// invalid applies the API server's rules for a change of status. It returns "" if all are met.
 func (o *object) invalid(status *v1.PodStatus) string {
 	switch {
 	case status.QOSClass != o.Status.QOSClass:
@@ -237,14 +241,14 @@ func (o *object) invalid(status *v1.PodStatus) string {
 	}
 	p := o.of
 	for old := range entries(&o.Status) {
-		m, end := p.member(old.Name), old.State.Terminated
+		m, end := p.container(old.Name), old.State.Terminated
 		if now := entryOf(status, old.Name); end == nil || now == nil || now.State.Terminated != nil {
 			continue
 		}
 		// Unlike the agent, validation makes no exception for an init container that succeeded.
-		asRegular := *m.containerPlan
+		asRegular := *m.containerScenario
 		asRegular.role = regular
-		if m.role == ephemeral || !p.plan.mayRestartAll() && p.plan.after(&asRegular, end.ExitCode) == rest {
+		if m.role == ephemeral || !p.scenario.mayRestartAll() && p.scenario.afterExit(&asRegular, end.ExitCode) == noRestart {
 			return old.Name + " may not leave the terminated state"
 		}
 	}

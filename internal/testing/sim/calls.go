@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -22,10 +23,10 @@ type call struct {
 	worker *worker
 	// spec, run and sandbox are what it named when it was issued. A backend resolves a
 	// key at once, so a late call cannot strike a later object with the same key.
-	spec    *v1.Pod
-	member  *member
-	run     *run
-	sandbox *sandbox
+	spec      *v1.Pod
+	container *container
+	run       *run
+	sandbox   *sandbox
 	// sourceVersion is the version of the ConfigMap that a refresh has read.
 	sourceVersion int
 
@@ -48,7 +49,7 @@ func (k *worker) begin(effect lifecycle.Call) {
 	}
 	w.checkCall(c)
 
-	c.dice = w.dice(&p.luck, stream)
+	c.dice = w.dice(&p.rngs, stream)
 	there := c.dice.latency()
 	c.back, c.outlives = c.dice.latency(), c.dice.oneIn(2) && c.mayLandLate()
 	if stream == recordStream {
@@ -58,31 +59,31 @@ func (k *worker) begin(effect lifecycle.Call) {
 	}
 }
 
-// bind finds the objects that a call names, and returns the stream of its luck.
+// bind finds the objects that a call names, and returns its random stream.
 func (c *call) bind(p *pod) stream {
 	bindRun := func(id lifecycle.RunID, s stream) stream {
-		c.member, c.run = p.member(id.Name), p.held(id)
+		c.container, c.run = p.container(id.Name), p.existing(id)
 		return s
 	}
 	switch a := c.Action.(type) {
 	case lifecycle.Inspect:
-		return lookStream
+		return inspectStream
 	case lifecycle.RunSandbox:
 		return sandboxStream
 	case lifecycle.StopSandbox:
-		c.sandbox = p.heldSandbox(a.Attempt)
+		c.sandbox = p.existingSandbox(a.Attempt)
 		return sandboxStream
 	case lifecycle.RemoveSandbox:
-		c.sandbox = p.heldSandbox(a.Attempt)
+		c.sandbox = p.existingSandbox(a.Attempt)
 		return sandboxStream
 	case lifecycle.FindImage:
-		c.member = p.member(a.Container)
+		c.container = p.container(a.Container)
 		return imageStream
 	case lifecycle.PullImage:
-		c.member = p.member(a.Container)
+		c.container = p.container(a.Container)
 		return imageStream
 	case lifecycle.Create:
-		c.member, c.sandbox = p.member(a.Name), p.heldSandbox(a.Sandbox)
+		c.container, c.sandbox = p.container(a.Name), p.existingSandbox(a.Sandbox)
 		return createStream
 	case lifecycle.Start:
 		return bindRun(a.RunID, startStream)
@@ -99,13 +100,16 @@ func (c *call) bind(p *pod) stream {
 		return volumeStream
 	case lifecycle.Save, lifecycle.Erase:
 		return recordStream
+	case lifecycle.Mount, lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage,
+		lifecycle.RefreshHosts, lifecycle.Resize, lifecycle.Release, lifecycle.RemovePod:
+		return volumeStream
 	}
-	return volumeStream
+	panic(fmt.Sprintf("the simulator does not know the action %T", c.Action))
 }
 
 // mayLandLate is false for what the agent's own process does, and for what changes nothing.
 func (c *call) mayLandLate() bool {
-	switch c.Action.(type) {
+	switch c.Action.(type) { //nolint:gochecksumtype // The rest never land late.
 	case lifecycle.RunSandbox, lifecycle.StopSandbox, lifecycle.RemoveSandbox,
 		lifecycle.Create, lifecycle.Start, lifecycle.Stop, lifecycle.Remove:
 		return true
@@ -116,11 +120,11 @@ func (c *call) mayLandLate() bool {
 // send takes a call to the runtime.
 func (c *call) send(there time.Duration) {
 	w, d := c.worker.agent.world, &c.dice
-	long, patience, slowBack := d.span(100*time.Millisecond, 20*time.Second), d.span(50*time.Millisecond, 4*time.Second), d.oneIn(2)
+	long, timeout, slowBack := d.span(100*time.Millisecond, 20*time.Second), d.span(50*time.Millisecond, 4*time.Second), d.oneIn(2)
 	refused, slow, timedOut := w.strikes(d, callRefused), w.strikes(d, callSlow), w.strikes(d, callTimedOut)
 	switch {
 	case refused:
-		c.trouble("is refused", 0)
+		c.injectFault("is refused", 0)
 		c.fail(backend.ErrRetry)
 		return
 	case w.out(w.runtime.outage):
@@ -128,12 +132,12 @@ func (c *call) send(there time.Duration) {
 		c.fail(backend.ErrRetry)
 		return
 	case timedOut:
-		c.trouble("times out", patience+long)
-		w.after(patience, c.abort)
+		c.injectFault("times out", timeout+long)
+		w.after(timeout, c.abort)
 		fallthrough
 	case slow:
 		if !timedOut {
-			c.trouble("is slow", long)
+			c.injectFault("is slow", long)
 		}
 		if slowBack {
 			c.back = long
@@ -151,8 +155,10 @@ func (c *call) send(there time.Duration) {
 func (c *call) arrive(boot int) {
 	w := c.worker.agent.world
 	_, starts := c.Action.(lifecycle.Start)
+	if boot != w.boots {
+		return
+	}
 	switch {
-	case boot != w.boots:
 	case c.abandoned() && !c.outlives:
 		if r := c.run; starts && r != nil && !r.removed && r.state == backend.Created && c.dice.oneIn(2) {
 			w.interruptStart(r)
@@ -162,11 +168,11 @@ func (c *call) arrive(boot int) {
 	case w.out(w.runtime.freeze):
 		c.awaitThaw(boot)
 	default:
-		c.land()
+		c.execute()
 	}
 }
 
-// awaitThaw holds a call while the runtime is frozen. A probe's timeout passes meanwhile.
+// awaitThaw delays a call while the runtime is frozen. A probe's timeout passes meanwhile.
 func (c *call) awaitThaw(boot int) {
 	w := c.worker.agent.world
 	stall := w.runtime.freeze.until - w.now
@@ -184,7 +190,7 @@ func (c *call) awaitThaw(boot int) {
 // abandoned reports whether nobody waits for the call any more.
 func (c *call) abandoned() bool { return c.ended || c.cancelled || c.worker.agent.dead }
 
-func (c *call) trouble(what string, d time.Duration) {
+func (c *call) injectFault(what string, d time.Duration) {
 	c.worker.agent.world.log(c.worker.pod, "FAULT: %v %s", c, what)
 	c.excuse(d)
 }
@@ -192,28 +198,28 @@ func (c *call) trouble(what string, d time.Duration) {
 // excuse notes what a call that goes wrong may delay. Nothing else may wait for it.
 func (c *call) excuse(d time.Duration) {
 	w, p := c.worker.agent.world, c.worker.pod
-	w.excuse(&p.lastEcho, d+relistPeriod+time.Second)
+	w.extend(&p.quietAt, d+relistPeriod+time.Second)
 	d += retryTime
-	switch c.Action.(type) {
+	switch c.Action.(type) { //nolint:gochecksumtype // A fault in any other call may delay the whole pod.
 	case lifecycle.PullImage:
-		w.excuse(&c.member.excused, forever)
+		w.extend(&c.container.excused, forever)
 	case lifecycle.FindImage, lifecycle.Hook, lifecycle.Probe:
-		w.excuse(&c.member.excused, d)
+		w.extend(&c.container.excused, d)
 	case lifecycle.Create, lifecycle.Start, lifecycle.Stop, lifecycle.Remove:
-		w.excuse(&c.member.excused, d+relistPeriod)
-		w.excuse(&p.excusedStop, d+relistPeriod)
+		w.extend(&c.container.excused, d+relistPeriod)
+		w.extend(&p.excusedStop, d+relistPeriod)
 	case lifecycle.Mount, lifecycle.FindVolumeImage, lifecycle.MountImage:
-		for _, m := range p.members {
-			w.excuse(&m.excused, d)
+		for _, m := range p.containers {
+			w.extend(&m.excused, d)
 		}
 	case lifecycle.PullVolumeImage:
-		for _, m := range p.members {
-			w.excuse(&m.excused, forever)
+		for _, m := range p.containers {
+			w.extend(&m.excused, forever)
 		}
 	case lifecycle.RefreshVolume:
-		w.excuse(&p.lastEcho, d+refreshRetryTime)
+		w.extend(&p.quietAt, d+refreshRetryTime)
 	default:
-		w.excuse(&p.excused, d+relistPeriod)
+		w.extend(&p.excused, d+relistPeriod)
 	}
 }
 
@@ -226,13 +232,14 @@ func (c *call) answer(result lifecycle.Result) {
 
 func (c *call) fail(class backend.Class) { c.answer(lifecycle.Result{Err: class}) }
 
-// abort ends a call with no word of what it did.
+// abort ends a call without saying whether it took effect.
 func (c *call) abort() { c.end(lifecycle.Result{Err: context.DeadlineExceeded}) }
 
 func (c *call) cancel() {
 	c.cancelled = true
-	switch c.Action.(type) {
+	switch c.Action.(type) { //nolint:gochecksumtype // Every other call can be cancelled.
 	case lifecycle.Save, lifecycle.Erase:
+		// A write to the disk cannot be cancelled.
 	default:
 		c.worker.agent.world.after(time.Millisecond, func() { c.end(lifecycle.Result{Err: context.Canceled}) })
 	}
@@ -254,9 +261,9 @@ func (c *call) write(takes time.Duration) {
 	switch {
 	case hung:
 		takes = long
-		c.trouble("hangs", long)
+		c.injectFault("hangs", long)
 	case failed:
-		c.trouble("fails", 0)
+		c.injectFault("fails", 0)
 	}
 	p.unrecorded = p.unrecorded || failed || hung
 	c.back = time.Millisecond

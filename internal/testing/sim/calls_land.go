@@ -7,8 +7,8 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// land carries out a call, as the contract of package backend describes it.
-func (c *call) land() {
+// execute carries out a call, as the contract of package backend describes it.
+func (c *call) execute() {
 	w, p, r := c.worker.agent.world, c.worker.pod, c.run
 	var result lifecycle.Result
 	switch a := c.Action.(type) {
@@ -62,7 +62,7 @@ func (c *call) land() {
 		return
 	case lifecycle.Resize:
 		for _, id := range a.Containers {
-			if r := p.held(id); r != nil {
+			if r := p.existing(id); r != nil {
 				r.milliCPU = milliCPUOf(&specOf(a.Pod, id.Name).Resources)
 			}
 		}
@@ -70,6 +70,8 @@ func (c *call) land() {
 		p.mounted = false
 	case lifecycle.RemovePod:
 		w.removePod(p)
+	case lifecycle.Save, lifecycle.Erase:
+		panic("a record is written to the disk, and not sent to the runtime")
 	}
 	c.answer(result)
 }
@@ -101,7 +103,7 @@ func found(r *run) lifecycle.Result {
 
 func (c *call) create(a lifecycle.Create) lifecycle.Result {
 	w, p := c.worker.agent.world, c.worker.pod
-	if r := p.held(a.RunID); r != nil {
+	if r := p.existing(a.RunID); r != nil {
 		return found(r)
 	}
 	spec := specOf(c.spec, a.Name)
@@ -110,10 +112,10 @@ func (c *call) create(a lifecycle.Create) lifecycle.Result {
 	}
 	c.noteLanding()
 	r := &run{
-		pod: p, member: c.member, sandbox: c.sandbox, attempt: a.Attempt, late: c.abandoned(),
+		pod: p, container: c.container, sandbox: c.sandbox, attempt: a.Attempt, late: c.abandoned(),
 		hash: backend.Hash(spec), image: spec.Image, milliCPU: milliCPUOf(a.Resources),
 	}
-	r.forgotten = p.amnesia && c.worker.agent.dead
+	r.forgotten = p.recordLost && c.worker.agent.dead
 	r.noteChange()
 	w.create(r)
 	return found(r)
@@ -121,8 +123,10 @@ func (c *call) create(a lifecycle.Create) lifecycle.Result {
 
 func (c *call) start() lifecycle.Result {
 	w, r := c.worker.agent.world, c.run
+	if r == nil || r.removed || r.state != backend.Created {
+		return found(r)
+	}
 	switch {
-	case r == nil || r.removed || r.state != backend.Created:
 	case r.sandbox.removed:
 		// Only a create that landed late leaves a container without a sandbox.
 		r.state, r.exit = backend.Exited, &backend.Exit{Code: codeStartError, Reason: "StartError", FinishedAt: w.wall()}
@@ -132,7 +136,8 @@ func (c *call) start() lifecycle.Result {
 		return lifecycle.Result{Err: backend.ErrRetry}
 	default:
 		c.noteLanding()
-		if w.start(r); w.strikes(&c.dice, startFailed) {
+		w.start(r)
+		if w.strikes(&c.dice, startFailed) {
 			w.log(r.pod, "FAULT: the command of %v cannot be run", r)
 			w.exit(r, codeStartError, "StartError")
 		}
@@ -148,7 +153,7 @@ func (c *call) stop(a lifecycle.Stop) {
 	}
 	w.signal(r)
 	r.stops = append(r.stops, c)
-	// The kill goes with the call that asked for it.
+	// The kill is lost if the call that asked for it is given up.
 	w.after(max(w.when(a.Deadline)-w.now, 0), func() {
 		if !c.abandoned() && r.alive() {
 			w.note(killedAtDeadline)
@@ -159,7 +164,7 @@ func (c *call) stop(a lifecycle.Stop) {
 
 func (c *call) stopped() {
 	if c.run != nil {
-		c.run.obscure = false
+		c.run.stateUnknown = false
 	}
 	c.answer(found(c.run))
 }
@@ -182,24 +187,24 @@ func (c *call) hook(a lifecycle.Hook) {
 		c.fail(pick(&c.dice, backend.ErrAbsent, backend.ErrPermanent))
 		return
 	}
-	kind := c.member.postStart
+	kind := c.container.postStart
 	if a.Kind == backend.PreStop {
-		kind = c.member.preStop
+		kind = c.container.preStop
 	} else {
 		r.postStarted = true
 	}
 	switch {
 	case w.strikes(&c.dice, hookFailed):
-		c.trouble("fails", 0)
+		c.injectFault("fails", 0)
 		if a.Kind == backend.PostStart {
-			r.accused = "its postStart hook"
+			r.failure = "its postStart hook"
 		}
 		c.fail(backend.ErrPermanent)
 		return
 	case kind == hungHook && a.Kind == backend.PreStop:
 		c.back = forever
-	case kind == hungHook && w.period == storm:
-		c.back = max(w.schedule.lastCue()+aftermath-w.now, 0)
+	case kind == hungHook && w.period == faulty:
+		c.back = max(w.schedule.lastStepAt()+faultTail-w.now, 0)
 		c.excuse(c.back)
 	}
 	c.answer(lifecycle.Result{})

@@ -14,15 +14,15 @@ import (
 // minGrace is the time that a container gets after its signal, whatever the deadline.
 const minGrace = 2 * time.Second
 
-// checkCall judges a call as it is issued.
+// checkCall checks a call as it is issued.
 func (w *world) checkCall(c *call) {
 	p, r := c.worker.pod, c.run
-	w.checkCalm(c)
+	w.checkQuiet(c)
 	w.checkVolumeCall(c)
 	if c.worker.deleted && builds(c.Action) {
 		w.fail(DeletionPreempts, "%v: %v is issued after the pod's deletion", p, c)
 	}
-	switch a := c.Action.(type) {
+	switch a := c.Action.(type) { //nolint:gochecksumtype // Other actions have no rule of their own.
 	case lifecycle.Start:
 		if r != nil && !r.startAsked {
 			r.startAsked, r.late, r.sandbox.late = true, r.sandbox.removed, false
@@ -67,7 +67,7 @@ func (w *world) checkCall(c *call) {
 
 // builds reports whether an action is on the way to a running container.
 func builds(action lifecycle.Action) bool {
-	switch a := action.(type) {
+	switch a := action.(type) { //nolint:gochecksumtype // The rest start nothing.
 	case lifecycle.Mount, lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage,
 		lifecycle.RunSandbox, lifecycle.FindImage, lifecycle.PullImage, lifecycle.Create, lifecycle.Start:
 		return true
@@ -86,21 +86,21 @@ func (w *world) checkPreemption(k *worker) {
 	}
 }
 
-// checkNothingOwed gives a pod a tick that it has not asked for. If that makes it do
-// anything, the work was waiting for luck.
-func (w *world) checkNothingOwed(k *worker) {
+// checkNoMissedWork gives a pod a tick that it has not asked for. If that makes it do
+// anything, the work was only waiting for some unrelated input.
+func (w *world) checkNoMissedWork(k *worker) {
 	if k.tickAt != 0 && k.tickAt <= w.now || k.machine.State() == lifecycle.StateInspecting {
 		return
 	}
 	before := k.machine.Status()
 	for _, effect := range k.machine.Step(w.time(), lifecycle.Tick{}) {
 		if issued, ok := effect.(lifecycle.Call); ok {
-			w.fail(NothingOwed, "%v: %v was owed, with no timer set", k.pod, &call{Call: issued, worker: k})
+			w.fail(NoMissedWork, "%v: %v was due, with no timer set", k.pod, &call{Call: issued, worker: k})
 		}
-		w.fail(NothingOwed, "%v: %#v was owed, with no timer set", k.pod, effect)
+		w.fail(NoMissedWork, "%v: %#v was due, with no timer set", k.pod, effect)
 	}
 	if after := k.machine.Status(); after != before && (before == nil || statusText(before) != statusText(after)) {
-		w.fail(NothingOwed, "%v: the status %s was owed, with no timer set", k.pod, statusText(after))
+		w.fail(NoMissedWork, "%v: the status %s was due, with no timer set", k.pod, statusText(after))
 	}
 }
 
@@ -115,13 +115,13 @@ func (p *pod) leftovers() string {
 	return ""
 }
 
-// checkProcess judges a container's process as it comes to life.
+// checkProcess checks a container's process as it starts.
 func (w *world) checkProcess(r *run) {
-	p, m := r.pod, r.member
+	p, m := r.pod, r.container
 	if twin := first(m.runs, (*run).alive); twin != nil {
 		w.fail(OneInstance, "%v: %v starts while %v runs", p, r, twin)
 	}
-	if o := w.objectOf(p); p.shown.phase != "" || o != nil && o.written.phase != "" && !p.plan.static {
+	if o := w.objectOf(p); p.shown.phase != "" || o != nil && o.written.phase != "" && !p.scenario.static {
 		w.fail(TerminalMeansStopped, "%v: %v starts after a terminal phase", p, r)
 	}
 	used := p.leastCPU()
@@ -131,10 +131,11 @@ func (w *world) checkProcess(r *run) {
 		}
 		used += other.leastCPU()
 		switch {
-		case p.plan.static && p.plan.name == other.plan.name:
+		case p.scenario.static && p.scenario.name == other.scenario.name:
 			w.fail(OneName, "%v: %v starts while %v runs under the same name", p, r, other)
 		case slices.ContainsFunc(w.pods, func(p *pod) bool { return p.unaccounted }):
-		case p.plan.hostPort && other.plan.hostPort:
+			// The agent has lost track of an admission, so it may overcommit the node.
+		case p.scenario.hostPort && other.scenario.hostPort:
 			w.fail(FairAdmission, "%v: %v starts while %v has the host port", p, r, other)
 		case used > w.schedule.node.milliCPU:
 			w.fail(FairAdmission, "%v: %v starts, and takes the node to %dm CPU", p, r, used)
@@ -146,33 +147,38 @@ func (w *world) checkProcess(r *run) {
 }
 
 func (p *pod) leastCPU() (sum int64) {
-	for _, m := range p.members {
+	for _, m := range p.containers {
 		sum += m.leastCPU
 	}
 	return sum
 }
 
 func (p *pod) mostCPU() (sum int64) {
-	for _, m := range p.members {
+	for _, m := range p.containers {
 		sum += m.mostCPU
 	}
 	return sum
 }
 
+// mayFollow reports whether a run may start after the last one of its container.
+func (r *run) mayFollow(last *run) bool {
+	p, m := r.pod, r.container
+	policy := cmp.Or(m.policy, p.scenario.policy)
+	restarts := func(code int32) bool { return p.scenario.afterExit(m.containerScenario, code) != noRestart }
+	asked := last.mayHaveEnded(restarts) || last.replaceable != "" || last.caughtByRestartAll()
+	countsAsFailed := (last.failure != "" || last.outlivedSandbox) && policy == v1.RestartPolicyOnFailure
+	cutShort := last.stoppedAsUnknown() && policy != v1.RestartPolicyNever
+	initInNewSandbox := m.role == initial && last.sandbox != r.sandbox
+	leftNoTrace := p.scenario.static && last.forgotten && last.removed && !last.logged
+	return asked || countsAsFailed || cutShort || initInNewSandbox || leftNoTrace
+}
+
 func (w *world) checkRerun(r, last *run) {
-	p, m := r.pod, r.member
-	restarts := func(code int32) bool { return p.plan.after(m.containerPlan, code) != rest }
-	switch {
-	case last.mayHaveEnded(restarts), last.replaceable != "", last.retirable():
-	case (last.accused != "" || last.outlivedSandbox) && cmp.Or(m.policy, p.plan.policy) == v1.RestartPolicyOnFailure:
-	case last.stoppedAsUnknown() && cmp.Or(m.policy, p.plan.policy) != v1.RestartPolicyNever:
-	case m.role == initial && last.sandbox != r.sandbox:
-	case p.plan.static && last.forgotten && last.removed && !last.logged:
-		// Nothing is left to say that it ran.
-	default:
+	p := r.pod
+	if !r.mayFollow(last) {
 		w.fail(RunsOnce, "%v: %v starts, though %v exited %d and may not restart", p, r, last, last.exit.Code)
 	}
-	// News of an exit is backdated by a second at most, and the clock may say anything.
+	// The time of an exit is backdated by a second at most, and the clock may say anything.
 	if delay, ok := w.backOff(last); ok && w.now < last.exited+delay-time.Second {
 		w.fail(BackOffHolds, "%v: %v starts %v after the last exit, with a back-off of %v", p, r, w.now-last.exited, delay)
 	} else if ok && delay > 0 {
@@ -182,10 +188,10 @@ func (w *world) checkRerun(r, last *run) {
 
 // backOff returns the wait that is due after a run, if the model can tell.
 func (w *world) backOff(r *run) (delay time.Duration, ok bool) {
-	if r.pod.irregular || r.member.role == initial || r.pod.plan.mayRestartAll() {
+	if r.pod.irregular || r.container.role == initial || r.pod.scenario.mayRestartAll() {
 		return 0, false
 	}
-	for _, earlier := range r.member.runs {
+	for _, earlier := range r.container.runs {
 		if earlier.ran() && earlier.serial < r.serial {
 			delay = min(max(2*delay, 10*time.Second), w.schedule.node.maxBackOff)
 		}
@@ -193,7 +199,7 @@ func (w *world) backOff(r *run) (delay time.Duration, ok bool) {
 	return delay, true
 }
 
-// checkStartOrder judges a container's first start in a sandbox.
+// checkStartOrder checks a container's first start in a sandbox.
 func (w *world) checkStartOrder(r *run) {
 	p := r.pod
 	inSandbox := func(other *run) bool {
@@ -202,14 +208,14 @@ func (w *world) checkStartOrder(r *run) {
 	if !p.mounted {
 		w.fail(StartOrder, "%v: %v is started without its volumes", p, r)
 	}
-	if r.member.role == ephemeral || r.sandbox.removed || slices.ContainsFunc(r.member.runs, inSandbox) {
+	if r.container.role == ephemeral || r.sandbox.removed || slices.ContainsFunc(r.container.runs, inSandbox) {
 		return
 	}
 	// A record knows a sandbox only by its number, which a call that lands late can use again.
 	if slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s != r.sandbox && s.attempt == r.sandbox.attempt }) {
 		return
 	}
-	for _, m := range p.members[:slices.Index(p.members, r.member)] {
+	for _, m := range p.containers[:slices.Index(p.containers, r.container)] {
 		passed := slices.ContainsFunc(m.runs, func(before *run) bool {
 			switch {
 			case before.sandbox != r.sandbox || !before.ran():
@@ -217,29 +223,28 @@ func (w *world) checkStartOrder(r *run) {
 			case m.role == initial:
 				return before.exit != nil && before.exit.Code == 0
 			case m.role == sidecar:
-				return w.hooked(before) && (!m.startup || before.probing(backend.Startup).passed)
+				return w.postStartDone(before) && (!m.startup || before.probing(backend.Startup).passed)
 			}
-			return w.hooked(before) || !before.alive() || w.reasonToStop(before) != ""
+			return w.postStartDone(before) || !before.alive() || w.reasonToStop(before) != ""
 		})
-		// As with the kubelet, a regular container that is failing holds up no other.
-		failing := m.role == regular && (m.excused != 0 || w.excused != 0 || p.amnesia || len(m.runs) > 1 || m.mayHaveEnded(func(int32) bool { return true }))
+		// As with the kubelet, a regular container that is failing delays no other.
+		failing := m.role == regular && (m.excused != 0 || w.excused != 0 || p.recordLost || len(m.runs) > 1 || m.mayHaveEnded(func(int32) bool { return true }))
 		if !passed && !failing {
 			w.fail(StartOrder, "%v: %v is started before %s has had its turn", p, r, m.name)
 		}
 	}
 }
 
-// hooked reports whether a run's postStart hook has been run, if it has one.
-func (w *world) hooked(r *run) bool {
-	switch r.member.postStart {
-	case "":
-		return true
+// postStartDone reports whether a run's postStart hook has been run, if it has one.
+func (w *world) postStartDone(r *run) bool {
+	switch r.container.postStart {
 	case sleepHook:
 		// Only the wall clock tells the age of a run whose start was not recorded.
-		return w.now >= r.started+hookSleep || r.adopted && w.clockStepped || r.forgotten && r.pod.plan.static
-	default:
-		return r.postStarted || r.forgotten && r.pod.plan.static
+		return w.now >= r.started+hookSleep || r.adopted && w.clockStepped || r.forgotten && r.pod.scenario.static
+	case execHook, hungHook:
+		return r.postStarted || r.forgotten && r.pod.scenario.static
 	}
+	return true
 }
 
 // checkCause reports whether a run is stopped only because its pod was deleted.
@@ -260,7 +265,7 @@ func (w *world) checkStop(r *run, deadline time.Duration) {
 	if p.killBy != 0 && deadline > max(p.killBy, w.now+minGrace) {
 		w.fail(DeadlineHolds, "%v: %v gets until %v, and the pod's deadline is %v", p, r, deadline, p.killBy)
 	}
-	if deadline < cmp.Or(r.stopAsked, w.now)+minGrace && !r.retirable() {
+	if deadline < cmp.Or(r.stopAsked, w.now)+minGrace && !r.caughtByRestartAll() {
 		w.fail(GraceIsGiven, "%v: %v gets less than %v after its signal", p, r, minGrace)
 	}
 	if !onlyDeleted {
@@ -272,15 +277,15 @@ func (w *world) checkStop(r *run, deadline time.Duration) {
 	if w.now >= p.graceEnds || r.stopAsked != 0 {
 		return
 	}
-	if m := r.member; (m.preStop == execHook || m.preStop == hungHook) && !r.preStopped && m.excused == 0 && w.excused == 0 {
+	if m := r.container; (m.preStop == execHook || m.preStop == hungHook) && !r.preStopped && m.excused == 0 && w.excused == 0 {
 		w.fail(StopOrder, "%v: %v is signalled without its preStop hook", p, r)
 	}
 	// An orphan has no spec to say what its sidecars are.
 	if w.agent.worker(p.uid).machine.Spec() == nil {
 		return
 	}
-	for _, later := range p.members[slices.Index(p.members, r.member)+1:] {
-		if user := first(later.runs, (*run).alive); r.member.role == sidecar && later.role != ephemeral && user != nil {
+	for _, later := range p.containers[slices.Index(p.containers, r.container)+1:] {
+		if user := first(later.runs, (*run).alive); r.container.role == sidecar && later.role != ephemeral && user != nil {
 			w.fail(StopOrder, "%v: the sidecar %v is signalled while %v runs", p, r, user)
 		}
 	}
@@ -293,8 +298,8 @@ func (w *world) checkNoneCutOff(c *call, affected func(*run) bool) {
 	}
 }
 
-// checkRemoval also holds on to each container's last exit, which is all that would
-// keep a returning kubelet from running it again.
+// checkRemoval also requires that each container's last exit is kept, since nothing else
+// would stop a returning kubelet from running it again.
 func (w *world) checkRemoval(c *call, affected func(*run) bool) {
 	w.checkNoneCutOff(c, affected)
 	p := c.worker.pod
@@ -302,29 +307,29 @@ func (w *world) checkRemoval(c *call, affected func(*run) bool) {
 		return
 	}
 	// An evicted pod's containers may be what fills the disk.
-	if o := w.objectOf(p); p.evicted != "" && terminal(c.worker.machine.Ending.Phase) || p.dropped && (p.plan.static || o == nil || terminal(o.Status.Phase)) {
+	if o := w.objectOf(p); p.evicted != "" && terminal(c.worker.machine.Ending.Phase) || p.dropped && (p.scenario.static || o == nil || terminal(o.Status.Phase)) {
 		return
 	}
-	for _, m := range p.members {
+	for _, m := range p.containers {
 		if r := m.lastRan(); r != nil && affected(r) && r.exitKnown && !r.removed && m.runs[len(m.runs)-1] == r {
 			w.fail(TeardownOrder, "%v: %v takes the last run of %s, before the API server has the pod as finished", p, c, m.name)
 		}
 	}
 }
 
-// checkOrder judges what the ledger tells a pod.
+// checkOrder checks what the ledger tells a pod.
 func (w *world) checkOrder(k *worker, in lifecycle.Input) {
 	p := k.pod
-	switch in := in.(type) {
+	switch in := in.(type) { //nolint:gochecksumtype // Other inputs are not decisions of the ledger.
 	case lifecycle.AdmissionPending:
 		if in.Reason == "" && k.agent.listed {
-			w.note(heldForOthers)
+			w.note(waitedForOthers)
 		}
 	case lifecycle.Evict:
 		w.checkEviction(k, in)
 	case lifecycle.Rejected:
 		p.rejected = true
-		if r := p.find((*run).ran); r != nil && (!p.amnesia || !r.removed) {
+		if r := p.find((*run).ran); r != nil && (!p.recordLost || !r.removed) {
 			w.fail(AdmissionStands, "%v is rejected, though %v has run", p, r)
 		}
 		if in.Reason == "Evicted" && w.diskWasFilled() {
@@ -333,10 +338,10 @@ func (w *world) checkOrder(k *worker, in lifecycle.Input) {
 		used, portTaken := p.mostCPU(), false
 		for _, other := range k.agent.workers {
 			if other != k && !other.deleted && !other.released && !other.machine.Ended {
-				used, portTaken = used+other.pod.mostCPU(), portTaken || other.pod.plan.hostPort
+				used, portTaken = used+other.pod.mostCPU(), portTaken || other.pod.scenario.hostPort
 			}
 		}
-		if used <= w.schedule.node.milliCPU && !k.agent.shuttingDown && (!portTaken || !p.plan.hostPort) {
+		if used <= w.schedule.node.milliCPU && !k.agent.shuttingDown && (!portTaken || !p.scenario.hostPort) {
 			w.fail(FairAdmission, "%v is rejected, though it fits beside the pods that stay: %s", p, in.Message)
 		}
 	}

@@ -40,7 +40,7 @@ func (w *world) checkHistory(p *pod, h *history, s *v1.PodStatus, excused bool) 
 	}
 	for e := range entries(s) {
 		for _, t := range exitsOf(e) {
-			if t == nil || t.ContainerID == "" || t.Reason == slanderReason {
+			if t == nil || t.ContainerID == "" || t.Reason == forgedReason {
 				continue
 			}
 			old := h.exit(t.ContainerID)
@@ -60,12 +60,13 @@ func (w *world) checkHistory(p *pod, h *history, s *v1.PodStatus, excused bool) 
 			w.fail(HistoryGrows, "%v: the restart count of %s goes from %d to %d", p, e.Name, old.RestartCount, e.RestartCount)
 		}
 	}
-	if h.last = s; terminal(s.Phase) {
+	h.last = s
+	if terminal(s.Phase) {
 		h.phase = s.Phase
 	}
 }
 
-// checkStatus judges a status as it is handed to the publisher.
+// checkStatus checks a status as it is given to the publisher.
 func (w *world) checkStatus(k *worker, s *v1.PodStatus) {
 	p := k.pod
 	if w.tracing && (p.shown.last == nil || statusText(p.shown.last) != statusText(s)) {
@@ -79,12 +80,12 @@ func (w *world) checkStatus(k *worker, s *v1.PodStatus) {
 	}
 	if conditionOf(s, v1.PodReady) == v1.ConditionTrue {
 		for e := range entries(s) {
-			if role := p.member(e.Name).role; !e.Ready && (role == regular || role == sidecar) {
+			if role := p.container(e.Name).role; !e.Ready && (role == regular || role == sidecar) {
 				w.fail(ReadyNeedsPass, "%v is Ready, and %s is not", p, e.Name)
 			}
 		}
 	}
-	if p.sentenced && p.shown.phase != s.Phase {
+	if p.foreignTerminal && p.shown.phase != s.Phase {
 		// Another writer got in first, and the API server's phase stands.
 		p.shown.phase = ""
 	}
@@ -92,7 +93,7 @@ func (w *world) checkStatus(k *worker, s *v1.PodStatus) {
 }
 
 func (w *world) checkEntry(p *pod, e *v1.ContainerStatus) {
-	m := p.member(e.Name)
+	m := p.container(e.Name)
 	for _, t := range exitsOf(e) {
 		if t != nil {
 			w.checkExit(p, m, t)
@@ -103,12 +104,12 @@ func (w *world) checkEntry(p *pod, e *v1.ContainerStatus) {
 	}
 	r := p.runByID(e.ContainerID)
 	switch {
-	case r == nil && e.ContainerID == "" && p.amnesia:
+	case r == nil && e.ContainerID == "" && p.recordLost:
 		return
-	case r == nil || !r.ran() || r.member != m || int32(r.attempt) != e.RestartCount:
+	case r == nil || !r.ran() || r.container != m || int32(r.attempt) != e.RestartCount:
 		w.fail(StatusIsTrue, "%v: %s#%d (%s) is shown as running, and has never run", p, e.Name, e.RestartCount, e.ContainerID)
 		return
-	case !w.hooked(r):
+	case !w.postStartDone(r):
 		w.fail(StartOrder, "%v: %v is shown as running before its postStart hook", p, r)
 	}
 	readiness := r.probing(backend.Readiness)
@@ -120,7 +121,7 @@ func (w *world) checkEntry(p *pod, e *v1.ContainerStatus) {
 	}
 }
 
-func (w *world) checkExit(p *pod, m *member, t *v1.ContainerStateTerminated) {
+func (w *world) checkExit(p *pod, m *container, t *v1.ContainerStateTerminated) {
 	r := p.runByID(t.ContainerID)
 	switch t.Reason {
 	case "OOMKilled":
@@ -128,20 +129,30 @@ func (w *world) checkExit(p *pod, m *member, t *v1.ContainerStateTerminated) {
 	case reasonUnknown:
 		w.note(exitPresumed)
 	}
-	switch {
-	case r != nil && r.alive():
-		w.fail(StatusIsTrue, "%v: %v is shown as terminated, and runs", p, r)
-	case r != nil && (r.exit != nil && !r.interrupted && r.exit.Code == t.ExitCode || r.removed && r.slandered):
-	case r != nil && !r.lost():
-		w.fail(StatusIsTrue, "%v: %v is shown with the exit code %d, and the evidence says otherwise", p, r, t.ExitCode)
-	case t.ExitCode == codeKilled && t.Reason == reasonUnknown:
-	case t.ExitCode != 0 || m.role != initial || !slices.ContainsFunc(m.runs, func(r *run) bool { return r.exit != nil && r.exit.Code == 0 }):
-		// Only that a later container has run can prove a success that nobody saw.
+	if r != nil {
+		if r.alive() {
+			w.fail(StatusIsTrue, "%v: %v is shown as terminated, and runs", p, r)
+			return
+		}
+		isTrue := r.exit != nil && !r.interrupted && r.exit.Code == t.ExitCode
+		if isTrue || r.removed && r.forgedExit {
+			return
+		}
+		if !r.lost() {
+			w.fail(StatusIsTrue, "%v: %v is shown with the exit code %d, and the evidence says otherwise", p, r, t.ExitCode)
+			return
+		}
+	}
+	presumedKilled := t.ExitCode == codeKilled && t.Reason == reasonUnknown
+	// An init container's unseen success can be inferred, since a later container has run.
+	inferredSuccess := t.ExitCode == 0 && m.role == initial &&
+		slices.ContainsFunc(m.runs, func(r *run) bool { return r.exit != nil && r.exit.Code == 0 })
+	if !presumedKilled && !inferredSuccess {
 		w.fail(StatusIsTrue, "%v: %s is shown with the exit code %d, for which there is no evidence", p, m.name, t.ExitCode)
 	}
 }
 
-// checkEnd judges the first terminal status.
+// checkEnd checks the first terminal status.
 func (w *world) checkEnd(k *worker, s *v1.PodStatus) {
 	p := k.pod
 	if r := p.find((*run).alive); r != nil {
@@ -154,39 +165,41 @@ func (w *world) checkEnd(k *worker, s *v1.PodStatus) {
 		w.fail(TerminalMeansStopped, "%v is %s before the ledger has its resources back", p, s.Phase)
 	}
 	o := w.objectOf(p)
-	inherited := p.sentenced || !p.plan.static && (o == nil || o.written.phase == s.Phase)
+	inherited := p.foreignTerminal || !p.scenario.static && (o == nil || o.written.phase == s.Phase)
 	if reason := w.reasonToEnd(p); reason != "" {
 		w.note(endedBy + reason)
 	} else if !p.dropped && !inherited {
 		w.fail(EndsHaveCause, "%v is %s, and nothing calls for that", p, s.Phase)
 	}
-	mayHaveFailed := func(m *member) bool {
+	mayHaveFailed := func(m *container) bool {
 		r := m.lastRan()
-		return m.role == regular && (r == nil || r.retirable() || m.mayHaveEnded(func(code int32) bool { return code != 0 }))
+		return m.role == regular && (r == nil || r.caughtByRestartAll() || m.mayHaveEnded(func(code int32) bool { return code != 0 }))
 	}
-	if s.Phase == v1.PodFailed && s.Reason == "" && !inherited && !slices.ContainsFunc(p.members, mayHaveFailed) {
+	if s.Phase == v1.PodFailed && s.Reason == "" && !inherited && !slices.ContainsFunc(p.containers, mayHaveFailed) {
 		w.fail(StatusIsTrue, "%v has Failed with no reason, and each of its containers exited 0", p)
 	}
-	for _, m := range p.members {
+	for _, m := range p.containers {
 		r, e := m.lastRan(), entryOf(s, m.name)
 		switch {
 		case s.Phase == v1.PodSucceeded && !inherited && m.role == regular && !m.mayHaveEnded(func(code int32) bool { return code == 0 }):
 			w.fail(StatusIsTrue, "%v has Succeeded, and %s has not", p, m.name)
 		case r == nil || r.removed && r.forgotten && !r.logged:
+			// It never ran, or nothing is left to say that it did.
 		case e == nil && (m.role != ephemeral || specOf(k.machine.Spec(), m.name) != nil), e != nil && e.State.Terminated == nil:
 			w.fail(StatusIsTrue, "%v is %s, and does not show that %v ran", p, s.Phase, r)
 		}
 	}
 }
 
-// checkRequest judges a request as the publisher makes it.
+// checkRequest checks a request as the publisher makes it.
 func (w *world) checkRequest(p *pod, op statussync.Op) {
 	switch w.period {
 	case quiet:
 		w.fail(GoesQuiet, "%v: %T after all had converged", p, op)
-	case encore:
+	case restarting:
 		w.fail(RestartInvisible, "%v: %T after a restart of the agent alone%s", p, op, opText(op))
-	default:
+	case faulty, settling, over:
+		// Requests are expected.
 	}
 	switch op := op.(type) {
 	case statussync.WriteStatus:
@@ -198,6 +211,8 @@ func (w *world) checkRequest(p *pod, op statussync.Op) {
 		if p.wanted || p.find((*run).alive) != nil || networked || p.mounted {
 			w.fail(TeardownOrder, "%v is deleted from the API server while it is wanted, or has a process, a network or a volume", p)
 		}
+	case statussync.CreateMirror, statussync.DeleteMirror, statussync.Report:
+		// Mirrors are checked once the pod has converged.
 	}
 }
 
@@ -210,7 +225,7 @@ func sameStatus(a, b *v1.PodStatus) bool {
 	return errX == nil && errY == nil && bytes.Equal(x, y)
 }
 
-// checkWrite judges a status as the API server stores it.
+// checkWrite checks a status as the API server stores it.
 func (w *world) checkWrite(o *object, s *v1.PodStatus) {
 	p, old := o.of, &o.Status
 	for _, kind := range []v1.PodConditionType{gateType, foreignType} {
@@ -227,15 +242,15 @@ func (w *world) checkWrite(o *object, s *v1.PodStatus) {
 		w.fail(HistoryGrows, "%v: the pod's IP goes from its status", p)
 	}
 	// Without its record, an agent has what the API server holds of an API pod.
-	blind := p.amnesia && (p.plan.static || o.tampered)
+	blind := p.recordLost && (p.scenario.static || o.tampered)
 	for e := range entries(s) {
 		if r := p.runByID(e.ContainerID); r != nil && e.State.Running != nil && !blind {
 			w.checkReadiness(o, r, e)
 		}
 	}
-	sentenced := terminal(old.Phase) && o.written.phase == ""
+	foreignTerminal := terminal(old.Phase) && o.written.phase == ""
 	w.checkHistory(p, &o.written, s, blind)
-	if sentenced {
+	if foreignTerminal {
 		o.written.phase = ""
 	}
 }
@@ -245,7 +260,7 @@ func (w *world) checkReadiness(o *object, r *run, e *v1.ContainerStatus) {
 	if e.Ready && r.unreadyWritten && !o.tampered {
 		w.fail(ReadyNeedsPass, "%v: %v is ready again, and has not passed its probe since it failed", o.of, r)
 	}
-	r.unreadyWritten = r.unreadyWritten || !e.Ready && readiness.tripped && readiness.failures >= r.member.threshold
+	r.unreadyWritten = r.unreadyWritten || !e.Ready && readiness.tripped && readiness.failures >= r.container.threshold
 	if o.written.last == nil {
 		return
 	}

@@ -15,7 +15,7 @@ const (
 	VictimsHaveCause Check = "victims-have-cause"
 	EndsHaveCause    Check = "ends-have-cause"
 
-	NothingOwed      Check = "nothing-owed"
+	NoMissedWork     Check = "no-missed-work"
 	RightContainers  Check = "right-containers"
 	DeletedToNothing Check = "deleted-to-nothing"
 	GoesQuiet        Check = "goes-quiet"
@@ -55,7 +55,7 @@ const (
 	TeardownOrder Check = "teardown-order"
 )
 
-// The outcomes that a large number of schedules must show, or the checks are idle.
+// The outcomes that a large number of schedules must show. Otherwise some checks have nothing to check.
 const (
 	nameReused          = "name reused"
 	uidReturned         = "static UID returned"
@@ -68,7 +68,7 @@ const (
 	oomShown            = "OOM kill shown"
 	backedOff           = "restart after back-off"
 	resizePending       = "resize pending"
-	heldForOthers       = "pod waits for another"
+	waitedForOthers     = "pod waits for another"
 	orphanFound         = "orphan removed"
 	startInterrupted    = "start interrupted"
 	probeStalled        = "probe timed out in a frozen runtime"
@@ -85,16 +85,16 @@ const (
 func Kinds() []string {
 	kinds := []string{
 		nameReused, uidReturned, landedLate, killedAtDeadline, finalDelete, writeConflict, overriddenReported,
-		exitPresumed, oomShown, backedOff, resizePending, heldForOthers, orphanFound,
+		exitPresumed, oomShown, backedOff, resizePending, waitedForOthers, orphanFound,
 		startInterrupted, probeStalled, deletedUnwritten, volumePullBackedOff, refreshRepeated,
 	}
-	for _, d := range allDeeds() {
+	for _, d := range allOperations() {
 		kinds = append(kinds, d.name)
 	}
 	for _, cause := range []lifecycle.Cause{lifecycle.CauseEvicted, lifecycle.CausePreempted, lifecycle.CauseShutdown} {
 		kinds = append(kinds, victimOf+string(cause))
 	}
-	for m := range mishapKinds {
+	for m := range randomFaultKinds {
 		kinds = append(kinds, m.String())
 	}
 	for _, check := range []Check{StatusFollows, DamageRepaired, DeadlineHolds, GoesPromptly, RestartsOnTime, RestartInvisible} {

@@ -17,12 +17,12 @@ const (
 	settleLimit = 10 * time.Minute
 	settleStep  = 2 * time.Second
 	// quietTime spans a relist and the longest wait between two tries.
-	quietTime  = relistPeriod + 2*time.Second
-	encoreTime = probePeriod + time.Second
+	quietTime   = relistPeriod + 2*time.Second
+	restartTime = probePeriod + time.Second
 )
 
-// endStorm lets the faults that have begun run out, and begins no other.
-func (w *world) endStorm() {
+// endFaults lets the faults that have begun run out, and begins no other.
+func (w *world) endFaults() {
 	w.log("", "--- no more faults ---")
 	w.period, w.armed = settling, nil
 	w.settle(w.now+settleLimit, false)
@@ -47,14 +47,15 @@ func (w *world) endQuiet() {
 	if check, problem := w.divergence(); problem != "" {
 		w.fail(check, "%s, though all had converged", problem)
 	}
-	if w.period = over; !w.schedule.node.encore {
+	w.period = over
+	if !w.schedule.node.finalRestart {
 		return
 	}
 	w.log("agent", "--- is killed, with nothing else wrong ---")
-	w.period = encore
+	w.period = restarting
 	w.killAgent(time.Second)
 	w.after(time.Second+slack, w.checkProbedAtOnce)
-	w.after(encoreTime, func() {
+	w.after(restartTime, func() {
 		if _, problem := w.divergence(); problem != "" {
 			w.fail(RestartInvisible, "%s", problem)
 		}
@@ -66,15 +67,15 @@ func (w *world) endQuiet() {
 func (w *world) checkProbedAtOnce() {
 	for _, p := range w.pods {
 		if r := p.find(func(r *run) bool {
-			return r.alive() && r.member.readiness && r.probing(backend.Readiness).askedAt < w.now-slack
+			return r.alive() && r.container.readiness && r.probing(backend.Readiness).askedAt < w.now-slack
 		}); r != nil {
 			w.fail(RestartInvisible, "%v: the readiness of %v is not probed at once", p, r)
 		}
 	}
 }
 
-// checkCalm judges a call that is made after all has converged.
-func (w *world) checkCalm(c *call) {
+// checkQuiet checks a call that is made after all has converged.
+func (w *world) checkQuiet(c *call) {
 	p := c.worker.pod
 	probe, isProbe := c.Action.(lifecycle.Probe)
 	if w.period < quiet || isProbe && probe.Kind != backend.Startup {
@@ -83,9 +84,10 @@ func (w *world) checkCalm(c *call) {
 	if w.period == quiet {
 		w.fail(GoesQuiet, "%v: %v after all had converged", p, c)
 	}
-	switch c.Action.(type) {
-	case lifecycle.Inspect, lifecycle.Mount, lifecycle.Release, lifecycle.Save:
-	case lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage:
+	switch c.Action.(type) { //nolint:gochecksumtype // Any other call fails the check.
+	case lifecycle.Inspect, lifecycle.Mount, lifecycle.Release, lifecycle.Save,
+		lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage:
+		// A new agent repeats these, and they change nothing that a pod sees.
 	case lifecycle.StopSandbox:
 		// The runtime does not say whether a dead sandbox still has its network.
 		if c.sandbox != nil && c.sandbox.ready {
@@ -123,7 +125,7 @@ func (w *world) divergence() (Check, string) {
 
 func (w *world) podDivergence(p *pod) (Check, string) {
 	k := w.agent.worker(p.uid)
-	if w.now < p.lastEcho {
+	if w.now < p.quietAt {
 		return GoesQuiet, "a late call or event is on its way"
 	}
 	if !p.wanted {
@@ -138,12 +140,12 @@ func (w *world) podDivergence(p *pod) (Check, string) {
 	}
 	problem := cmp.Or(p.wrongContainers(&o.Status), k.wrongVolumes())
 	if terminal(o.Status.Phase) {
-		problem = p.notAtRest()
+		problem = p.notCleanedUp()
 	}
 	if problem != "" {
 		return RightContainers, problem
 	}
-	if problem := o.untruth(); problem != "" {
+	if problem := o.wrongStatus(); problem != "" {
 		return StatusConverges, problem + " in " + statusText(&o.Status)
 	}
 	if wake, ok := k.machine.Wake(); ok && w.when(wake) > w.now+probePeriod {
@@ -172,7 +174,7 @@ func (w *world) remains(p *pod) string {
 	return ""
 }
 
-func (p *pod) notAtRest() string {
+func (p *pod) notCleanedUp() string {
 	switch {
 	case p.find(func(r *run) bool { return !r.removed && r.exit == nil }) != nil:
 		return "it has finished, and the runtime holds" + foundText(p.list())
@@ -184,26 +186,26 @@ func (p *pod) notAtRest() string {
 	return ""
 }
 
-// wrongContainers judges a pod that has not finished.
+// wrongContainers says what is wrong with a pod that has not finished, or is "".
 func (p *pod) wrongContainers(s *v1.PodStatus) string {
 	live := keepIf(p.sandboxes, func(s *sandbox) bool { return !s.stopped })
 	switch {
-	case p.plan.deadline != 0:
+	case p.scenario.deadline != 0:
 		return "it outlives its deadline"
 	case len(live) != 1 || !live[0].ready || !p.mounted:
 		return "it does not have its volumes and one ready sandbox:" + foundText(p.list())
-	case p.find(func(r *run) bool { return r.alive() && r.member.role == regular }) == nil:
+	case p.find(func(r *run) bool { return r.alive() && r.container.role == regular }) == nil:
 		return "none of its containers runs, and it has not finished"
 	}
 	for trigger := range p.runs {
-		if !trigger.exitKnown || trigger.replaceable != "" || p.amnesia || !p.leadsTo(trigger.member, allAgain)(trigger.exit.Code) {
+		if !trigger.exitKnown || trigger.replaceable != "" || p.recordLost || !p.leadsTo(trigger.container, restartAll)(trigger.exit.Code) {
 			continue
 		}
-		if r := p.find(func(r *run) bool { return r.alive() && r.member.role != ephemeral && r.started < trigger.exited }); r != nil {
+		if r := p.find(func(r *run) bool { return r.alive() && r.container.role != ephemeral && r.started < trigger.exited }); r != nil {
 			return fmt.Sprintf("%v has outlived the exit of %v, which restarts all containers", r, trigger)
 		}
 	}
-	for _, m := range p.members {
+	for _, m := range p.containers {
 		if problem := p.wrongRuns(m, live[0], conditionOf(s, v1.PodResizePending) != ""); problem != "" {
 			return m.name + " " + problem
 		}
@@ -211,19 +213,19 @@ func (p *pod) wrongContainers(s *v1.PodStatus) string {
 	return ""
 }
 
-func (p *pod) wrongRuns(m *member, home *sandbox, resizePending bool) string {
+func (p *pod) wrongRuns(m *container, home *sandbox, resizePending bool) string {
 	r, spec := m.lastRan(), specOf(p.spec, m.name)
-	held := keepIf(m.runs, func(r *run) bool { return !r.removed })
+	existing := keepIf(m.runs, func(r *run) bool { return !r.removed })
 	switch {
-	case len(held) > 2 || slices.ContainsFunc(held, func(r *run) bool { return !r.ran() }):
+	case len(existing) > 2 || slices.ContainsFunc(existing, func(r *run) bool { return !r.ran() }):
 		return "has runs that nobody needs"
 	case r == nil || !r.alive():
-		if !p.mayRest(m) {
+		if !p.mayBeFinished(m) {
 			return "does not run"
 		}
 	case m.role == initial || r.sandbox != home || r.signalled || r.stopAsked != 0 && !r.forgotten:
 		return "runs, and should not"
-	case m.lifetime != 0 && p.plan.after(m.containerPlan, m.code) == rest:
+	case m.lifetime != 0 && p.scenario.afterExit(m.containerScenario, m.code) == noRestart:
 		return "is about to exit"
 	case m.startup && !r.probing(backend.Startup).passed:
 		return "has not passed its startup probe"
@@ -239,20 +241,21 @@ func (p *pod) wrongRuns(m *member, home *sandbox, resizePending bool) string {
 	return ""
 }
 
-// untruth returns the first way in which a status differs from the truth.
-func (o *object) untruth() string {
+// wrongStatus returns the first way in which a status differs from the truth.
+func (o *object) wrongStatus() string {
 	p, s := o.of, &o.Status
-	ready := !terminal(s.Phase) && (!p.plan.gate || conditionOf(s, gateType) == v1.ConditionTrue)
-	for _, m := range p.members {
+	ready := !terminal(s.Phase) && (!p.scenario.gate || conditionOf(s, gateType) == v1.ConditionTrue)
+	for _, m := range p.containers {
 		r, e := m.lastRan(), entryOf(s, m.name)
 		serves := r != nil && r.alive() && (!m.readiness || !r.unready)
 		ready = ready && (serves || m.role == initial || m.role == ephemeral)
 		switch {
 		case e == nil && (r == nil || r.removed && r.forgotten) && terminal(s.Phase):
+			// A finished pod may omit a container that is not known to have run.
 		case e == nil:
 			return m.name + " is missing"
-		case e.State.Terminated != nil && (e.State.Terminated.Reason == slanderReason || p.amnesia) && r != nil && r.alive():
-			// Validation may not let the entry go.
+		case e.State.Terminated != nil && (e.State.Terminated.Reason == forgedReason || p.recordLost) && r != nil && r.alive():
+			// The API server's validation may not allow the entry to change.
 			if o.invalid(&v1.PodStatus{QOSClass: s.QOSClass, ContainerStatuses: []v1.ContainerStatus{{Name: m.name}}}) == "" {
 				return "a false exit of " + m.name + " could be undone"
 			}
@@ -270,12 +273,13 @@ func (o *object) untruth() string {
 	switch {
 	case ready != (conditionOf(s, v1.PodReady) == v1.ConditionTrue):
 		return "Ready is wrong"
-	case !p.plan.static && s.ObservedGeneration != o.Generation:
+	case !p.scenario.static && s.ObservedGeneration != o.Generation:
 		return "observedGeneration lags"
 	case conditionOf(s, v1.PodResizeInProgress) != "":
 		return "a resize is in progress"
 	case terminal(s.Phase):
-	case s.Phase != v1.PodRunning && !slices.ContainsFunc(p.members, func(m *member) bool { return m.role == regular && m.lastRan() == nil }):
+		return ""
+	case s.Phase != v1.PodRunning && !slices.ContainsFunc(p.containers, func(m *container) bool { return m.role == regular && m.lastRan() == nil }):
 		return "the phase is wrong"
 	case s.PodIP != live.ip:
 		return "the pod's IP is wrong"

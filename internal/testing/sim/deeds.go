@@ -10,19 +10,19 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// deed is something that a user or a fault does. It reports whether it applied.
-type deed struct {
+// operation is something that a user or a fault does. It reports whether it applied.
+type operation struct {
 	name string
 	do   func(w *world, p *pod, d *dice) bool
 }
 
 const addPod = "pod added"
 
-// commonDeeds is how many deeds after the first are picked more often than the rest.
-const commonDeeds = 3
+// commonOperations is how many operations after the first are picked more often than the rest.
+const commonOperations = 3
 
-func allDeeds() []*deed {
-	return []*deed{
+func allOperations() []*operation {
+	return []*operation{
 		{addPod, (*world).add},
 		{"pod deleted", (*world).delete},
 		{"agent killed", (*world).kill},
@@ -32,13 +32,13 @@ func allDeeds() []*deed {
 		{"pod resized", (*world).resize},
 		{"ephemeral container added", (*world).debug},
 		{"restart asked for", (*world).askRestart},
-		{"container sickens", (*world).sicken},
+		{"container fails its probes", (*world).failProbes},
 		{"readiness flips", (*world).flipReadiness},
 		{"container removed behind the agent's back", (*world).prune},
 		{"sandbox removed behind the agent's back", (*world).pruneSandbox},
 		{"images removed", (*world).pruneImages},
 		{"sandbox dies", (*world).killSandbox},
-		{"container state unknown", (*world).obscure},
+		{"container state unknown", (*world).makeStateUnknown},
 		{"agent stopped", (*world).shutDown},
 		{"record lost", (*world).loseRecord},
 		{"reboot", (*world).reboot},
@@ -53,33 +53,33 @@ func allDeeds() []*deed {
 		{"clock stepped", (*world).stepClock},
 		{"foreign condition", (*world).writeCondition},
 		{"foreign damage", (*world).damageStatus},
-		{"foreign terminated", (*world).slander},
-		{"foreign terminal phase", (*world).sentence},
+		{"foreign terminated", (*world).forgeExit},
+		{"foreign terminal phase", (*world).forgeTerminalPhase},
 		{"mirror deleted", (*world).deleteMirror},
 	}
 }
 
 // add creates a pod, in place of any other with its name. Only a static UID can return.
 func (w *world) add(p *pod, _ *dice) bool {
-	if p.wanted || p.spec != nil && !p.plan.static {
+	if p.wanted || p.spec != nil && !p.scenario.static {
 		return false
 	}
 	if p.spec != nil {
 		w.note(uidReturned)
 	}
-	p.spec, p.readded = p.plan.build(p.uid), w.now
-	if p.plan.static {
-		if old := first(w.pods, func(other *pod) bool { return other.wanted && other.plan.name == p.plan.name }); old != nil {
+	p.spec, p.readded = p.scenario.build(p.uid), w.now
+	if p.scenario.static {
+		if old := first(w.pods, func(other *pod) bool { return other.wanted && other.scenario.name == p.scenario.name }); old != nil {
 			w.log(old, "USER: its manifest is overwritten")
 			w.note(nameReused)
-			w.drop(old, old.plan.grace)
+			w.drop(old, old.scenario.grace)
 		}
 		w.log(p, "USER: adds the manifest")
 		p.wanted = true
 		w.manifestsChanged()
 		return true
 	}
-	if old := w.objectNamed(p.plan.name); old != nil {
+	if old := w.objectNamed(p.scenario.name); old != nil {
 		w.log(old.of, "USER: deletes it by force, to reuse its name")
 		w.note(nameReused)
 		w.deleteGracefully(old, 0)
@@ -97,17 +97,17 @@ func (w *world) manifestsChanged() {
 }
 
 func (w *world) delete(p *pod, d *dice) bool {
-	if p.plan.static && p.wanted {
+	if p.scenario.static && p.wanted {
 		w.log(p, "USER: removes the manifest")
-		w.drop(p, p.plan.grace)
+		w.drop(p, p.scenario.grace)
 		w.manifestsChanged()
 		return true
 	}
 	o := w.objectOf(p)
-	if o == nil || p.plan.static {
+	if o == nil || p.scenario.static {
 		return false
 	}
-	grace := pick(d, p.plan.grace, p.plan.grace, 0, 3, 40)
+	grace := pick(d, p.scenario.grace, p.scenario.grace, 0, 3, 40)
 	w.log(p, "USER: deletes it with a grace period of %ds", grace)
 	w.deleteGracefully(o, grace)
 	return true
@@ -122,10 +122,10 @@ func (w *world) edit(p *pod, change func(*v1.Pod)) {
 	})
 }
 
-func (p *pod) editable() bool { return p.wanted && !p.plan.static }
+func (p *pod) editable() bool { return p.wanted && !p.scenario.static }
 
 func (w *world) changeImage(p *pod, d *dice) bool {
-	m := pick(d, p.members...)
+	m := pick(d, p.containers...)
 	if !p.editable() || m.role == ephemeral {
 		return false
 	}
@@ -137,7 +137,7 @@ func (w *world) changeImage(p *pod, d *dice) bool {
 }
 
 func (w *world) resize(p *pod, d *dice) bool {
-	m := pick(d, p.members...)
+	m := pick(d, p.containers...)
 	if !p.editable() || m.milliCPU == 0 {
 		return false
 	}
@@ -152,9 +152,9 @@ func (w *world) debug(p *pod, d *dice) bool {
 	if !p.editable() {
 		return false
 	}
-	c := generateContainer(d, ephemeral, len(p.members))
+	c := generateContainer(d, ephemeral, len(p.containers))
 	w.log(p, "USER: adds the ephemeral container %s", c.name)
-	p.addMember(&c)
+	p.addContainer(&c)
 	w.edit(p, func(pod *v1.Pod) {
 		pod.Spec.EphemeralContainers = append(pod.Spec.EphemeralContainers, v1.EphemeralContainer{EphemeralContainerCommon: v1.EphemeralContainerCommon(c.build())})
 	})
@@ -162,7 +162,7 @@ func (w *world) debug(p *pod, d *dice) bool {
 }
 
 func (w *world) askRestart(p *pod, d *dice) bool {
-	m := pick(d, p.members...)
+	m := pick(d, p.containers...)
 	if w.agent == nil || w.agent.worker(p.uid) == nil {
 		return false
 	}
@@ -171,8 +171,8 @@ func (w *world) askRestart(p *pod, d *dice) bool {
 	return true
 }
 
-// victim picks one of a pod's runs that the runtime holds and that passes a test, or nil.
-func victim(p *pod, d *dice, test func(*run) bool) *run {
+// pickRun picks one of a pod's runs that the runtime has and that passes a test, or nil.
+func pickRun(p *pod, d *dice, test func(*run) bool) *run {
 	var runs []*run
 	for r := range p.runs {
 		if !r.removed && test(r) {
@@ -186,7 +186,7 @@ func victim(p *pod, d *dice, test func(*run) bool) *run {
 }
 
 func (w *world) crash(p *pod, d *dice) bool {
-	r := victim(p, d, (*run).alive)
+	r := pickRun(p, d, (*run).alive)
 	if r == nil {
 		return false
 	}
@@ -206,8 +206,8 @@ func (w *world) crash(p *pod, d *dice) bool {
 	return true
 }
 
-func (w *world) sicken(p *pod, d *dice) bool {
-	r := victim(p, d, func(r *run) bool { return r.alive() && (r.member.liveness || r.member.startup) })
+func (w *world) failProbes(p *pod, d *dice) bool {
+	r := pickRun(p, d, func(r *run) bool { return r.alive() && (r.container.liveness || r.container.startup) })
 	if r != nil {
 		w.log(p, "FAULT: %v begins to fail its liveness and startup probes", r)
 		r.sick = true
@@ -216,7 +216,7 @@ func (w *world) sicken(p *pod, d *dice) bool {
 }
 
 func (w *world) flipReadiness(p *pod, d *dice) bool {
-	r := victim(p, d, func(r *run) bool { return r.member.readiness && r.exit == nil })
+	r := pickRun(p, d, func(r *run) bool { return r.container.readiness && r.exit == nil })
 	if r != nil {
 		r.unready = !r.unready
 		w.log(p, "FAULT: %v passes its readiness probe: %v", r, !r.unready)
@@ -225,11 +225,11 @@ func (w *world) flipReadiness(p *pod, d *dice) bool {
 }
 
 func (w *world) prune(p *pod, d *dice) bool {
-	r := victim(p, d, func(*run) bool { return true })
+	r := pickRun(p, d, func(*run) bool { return true })
 	if r != nil {
 		w.log(p, "FAULT: something removes %v", r)
 		w.remove(r)
-		w.excuse(&p.lastEcho, relistPeriod+time.Second)
+		w.extend(&p.quietAt, relistPeriod+time.Second)
 	}
 	return r != nil
 }
@@ -239,7 +239,7 @@ func (w *world) pruneSandbox(p *pod, _ *dice) bool {
 	if s != nil {
 		w.log(p, "FAULT: something removes sandbox %d and all in it", s.attempt)
 		w.removeSandbox(p, s)
-		w.excuse(&p.lastEcho, relistPeriod+time.Second)
+		w.extend(&p.quietAt, relistPeriod+time.Second)
 	}
 	return s != nil
 }
@@ -247,7 +247,7 @@ func (w *world) pruneSandbox(p *pod, _ *dice) bool {
 func (w *world) pruneImages(*pod, *dice) bool {
 	w.log("runtime", "FAULT: something removes all images")
 	w.runtime.images = nil
-	w.excuse(&w.excused, time.Second)
+	w.extend(&w.excused, time.Second)
 	return true
 }
 
@@ -260,18 +260,18 @@ func (w *world) killSandbox(p *pod, d *dice) bool {
 	return s != nil
 }
 
-func (w *world) obscure(p *pod, d *dice) bool {
-	r := victim(p, d, (*run).alive)
+func (w *world) makeStateUnknown(p *pod, d *dice) bool {
+	r := pickRun(p, d, (*run).alive)
 	if r == nil {
 		return false
 	}
 	lasts := d.span(100*time.Millisecond, 20*time.Second)
 	w.log(p, "FAULT: the state of %v is unknown for %v", r, lasts)
-	r.obscure, r.wasObscure = true, true
-	w.excuse(&p.excused, lasts+relistPeriod)
-	w.excuse(&p.lastEcho, lasts+relistPeriod+time.Second)
+	r.stateUnknown, r.wasUnknown = true, true
+	w.extend(&p.excused, lasts+relistPeriod)
+	w.extend(&p.quietAt, lasts+relistPeriod+time.Second)
 	w.announceRun(r)
-	w.after(lasts, func() { r.obscure = false })
+	w.after(lasts, func() { r.stateUnknown = false })
 	return true
 }
 
@@ -284,7 +284,7 @@ func (w *world) writeCondition(p *pod, d *dice) bool {
 		return false
 	}
 	kind, status := foreignType, pick(d, v1.ConditionTrue, v1.ConditionTrue, v1.ConditionFalse)
-	if p.plan.gate {
+	if p.scenario.gate {
 		kind = gateType
 	}
 	w.log(p, "OTHER WRITER: sets %s=%s", kind, status)
@@ -313,10 +313,10 @@ func (w *world) damageStatus(p *pod, d *dice) bool {
 	return true
 }
 
-const slanderReason = "Slander"
+const forgedReason = "Forged"
 
-// slander marks a container as having exited 0, with its ID or without.
-func (w *world) slander(p *pod, d *dice) bool {
+// forgeExit marks a container as having exited 0, with its ID or without.
+func (w *world) forgeExit(p *pod, d *dice) bool {
 	o := w.objectOf(p)
 	if o == nil || len(o.Status.ContainerStatuses) == 0 {
 		return false
@@ -326,9 +326,9 @@ func (w *world) slander(p *pod, d *dice) bool {
 	if e.State.Terminated != nil {
 		return false
 	}
-	e.State, e.Ready = v1.ContainerState{Terminated: &v1.ContainerStateTerminated{Reason: slanderReason}}, false
+	e.State, e.Ready = v1.ContainerState{Terminated: &v1.ContainerStateTerminated{Reason: forgedReason}}, false
 	if r := p.find(func(r *run) bool { return r.id == e.ContainerID }); r != nil && d.oneIn(2) {
-		e.State.Terminated.ContainerID, r.slandered = r.id, true
+		e.State.Terminated.ContainerID, r.forgedExit = r.id, true
 	}
 	w.log(p, "OTHER WRITER: marks %s as terminated, with the ID %q", e.Name, e.State.Terminated.ContainerID)
 	o.tampered = true
@@ -336,21 +336,21 @@ func (w *world) slander(p *pod, d *dice) bool {
 	return true
 }
 
-func (w *world) sentence(p *pod, d *dice) bool {
+func (w *world) forgeTerminalPhase(p *pod, d *dice) bool {
 	o := w.objectOf(p)
 	if o == nil || terminal(o.Status.Phase) {
 		return false
 	}
 	phase := pick(d, v1.PodFailed, v1.PodSucceeded)
 	w.log(p, "OTHER WRITER: sets the phase %s", phase)
-	p.sentenced, p.damaged, o.tampered = p.sentenced || !p.plan.static, w.now, true
+	p.foreignTerminal, p.damaged, o.tampered = p.foreignTerminal || !p.scenario.static, w.now, true
 	w.update(o, false, func(pod *v1.Pod) { pod.Status.Phase = phase })
 	return true
 }
 
 func (w *world) deleteMirror(p *pod, _ *dice) bool {
 	o := w.objectOf(p)
-	if o == nil || !p.plan.static {
+	if o == nil || !p.scenario.static {
 		return false
 	}
 	w.log(p, "USER: deletes the mirror")

@@ -65,8 +65,8 @@ func (w *world) reboot(_ *pod, d *dice) bool {
 func (w *world) beginOutage(o *outage, who string, d *dice) {
 	lasts := d.span(100*time.Millisecond, 20*time.Second)
 	w.log(who, "FAULT: is out for %v", lasts)
-	w.excuse(&o.until, lasts)
-	w.excuse(&w.excused, lasts+retryTime)
+	w.extend(&o.until, lasts)
+	w.extend(&w.excused, lasts+retryTime)
 }
 
 func (w *world) runtimeOutage(_ *pod, d *dice) bool {
@@ -90,20 +90,20 @@ func (w *world) runtimeOutage(_ *pod, d *dice) bool {
 func (w *world) freezeRuntime(_ *pod, d *dice) bool {
 	lasts := d.span(2*probePeriod, 20*time.Second)
 	w.log("runtime", "FAULT: is frozen for %v", lasts)
-	w.excuse(&w.runtime.freeze.until, lasts)
-	w.excuse(&w.excused, lasts+retryTime)
+	w.extend(&w.runtime.freeze.until, lasts)
+	w.extend(&w.excused, lasts+retryTime)
 	return true
 }
 
 // refuseStatus is an admission webhook that turns down every status of an API pod.
 func (w *world) refuseStatus(p *pod, d *dice) bool {
-	if p.plan.static || w.objectOf(p) == nil {
+	if p.scenario.static || w.objectOf(p) == nil {
 		return false
 	}
 	lasts := d.span(time.Second, 20*time.Second)
 	w.log(p, "FAULT: its status is refused for %v, and for good once it is deleted", lasts)
-	w.excuse(&p.refusedUntil, lasts)
-	w.excuse(&p.lastEcho, lasts+retryTime)
+	w.extend(&p.refusedUntil, lasts)
+	w.extend(&p.quietAt, lasts+retryTime)
 	p.excused, w.objectOf(p).tampered = forever, true
 	return true
 }

@@ -2,9 +2,9 @@ package sim
 
 import "time"
 
-// dice is a small random stream (SplitMix64). Each call, event and request gets
+// dice is a small random generator (SplitMix64). Each call, event and request gets
 // its own, keyed by what it is, so that taking one thing out of a schedule leaves
-// the luck of the others as it was. That is what lets a failure shrink.
+// the random choices of the others as they were. That is what lets a failure shrink.
 type dice uint64
 
 func newDice(keys ...uint64) dice {

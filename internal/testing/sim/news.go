@@ -11,8 +11,8 @@ import (
 	"github.com/keelet/keelet/internal/core/statussync"
 )
 
-// news is the state of an agent's PLEG and sources.
-type news struct {
+// inputs is the state of an agent's PLEG and sources.
+type inputs struct {
 	// listed is set once the runtime has answered, and down while it does not.
 	listed, down bool
 	// relists and watches count the timers and watches begun. Only the newest is live.
@@ -44,7 +44,7 @@ func (a *agent) relist() {
 	}
 	if a.down {
 		a.down = false
-		a.obey(a.ledger.Recovered(""))
+		a.execute(a.ledger.Recovered(""))
 	}
 	var pods []backend.Pod
 	for _, p := range w.pods {
@@ -54,17 +54,17 @@ func (a *agent) relist() {
 	}
 	// The subscription comes first, so no change falls between the two.
 	a.listed = true
-	d := w.dice(&w.luck, lookStream)
+	d := w.dice(&w.rngs, inspectStream)
 	takes, long := d.latency(), d.span(100*time.Millisecond, 10*time.Second)
 	if w.strikes(&d, callSlow) {
 		w.log("agent", "FAULT: a listing takes %v", long)
-		w.excuse(&w.excused, long+relistPeriod)
+		w.extend(&w.excused, long+relistPeriod)
 		takes = long
 	}
 	// One listing is in flight at a time.
 	a.relists++
 	a.after(takes, func() {
-		a.obey(a.ledger.Listed("", pods))
+		a.execute(a.ledger.Listed("", pods))
 		if w.schedule.node.polled || w.out(w.runtime.outage) {
 			a.relistAfter(time.Second)
 		} else {
@@ -76,19 +76,20 @@ func (a *agent) relist() {
 func (a *agent) readManifests() {
 	var pods []*v1.Pod
 	for _, p := range a.world.pods {
-		if p.plan.static && p.wanted {
+		if p.scenario.static && p.wanted {
 			pods = append(pods, p.spec)
 		}
 	}
 	a.manifestsRead = true
-	a.obey(a.ledger.Replace(podspec.SourceFile, pods))
+	a.execute(a.ledger.Replace(podspec.SourceFile, pods))
 }
 
 // listAPI lists the node's pods and watches from there.
 func (a *agent) listAPI() {
 	w := a.world
 	a.watches++
-	if a.watching = !w.out(w.api.outage); !a.watching {
+	a.watching = !w.out(w.api.outage)
+	if !a.watching {
 		n := a.watches
 		a.after(w.api.until-w.now, func() {
 			if n == a.watches {
@@ -115,7 +116,7 @@ func (a *agent) listAPI() {
 	a.publisher.SetNodeUID(nodeUID)
 	a.publisher.SawAll(all)
 	a.wakePublisher()
-	a.obey(a.ledger.Replace(podspec.SourceAPI, pods))
+	a.execute(a.ledger.Replace(podspec.SourceAPI, pods))
 }
 
 type watchEvent struct {
@@ -129,11 +130,11 @@ func (w *world) notify(o *object, e watchEvent) {
 	if a == nil || !a.watching {
 		return
 	}
-	d := w.dice(&o.of.luck, watchStream)
+	d := w.dice(&o.of.rngs, watchStream)
 	takes, long := d.latency(), d.span(100*time.Millisecond, 10*time.Second)
 	if w.strikes(&d, watchLate) {
 		w.log(o.of, "FAULT: the watch lags by %v", long)
-		w.excuse(&w.excused, long+retryTime)
+		w.extend(&w.excused, long+retryTime)
 		takes = long
 	}
 	a.watchBusy = max(a.watchBusy, w.now+takes)
@@ -163,9 +164,9 @@ func (a *agent) watched(e watchEvent) {
 			a.world.checkEcho(old, pod)
 		}
 		a.given[pod.UID] = pod
-		a.obey(a.ledger.Put(podspec.SourceAPI, pod))
+		a.execute(a.ledger.Put(podspec.SourceAPI, pod))
 	}
 	if e.gone {
-		a.obey(a.ledger.Gone(podspec.SourceAPI, pod.UID))
+		a.execute(a.ledger.Gone(podspec.SourceAPI, pod.UID))
 	}
 }

@@ -24,8 +24,8 @@ const (
 	codeRule       = 42
 )
 
-// podPlan is a pod's spec, and how its containers behave.
-type podPlan struct {
+// podScenario is a pod's spec, and how its containers behave.
+type podScenario struct {
 	name       string
 	static     bool
 	policy     v1.RestartPolicy
@@ -33,8 +33,8 @@ type podPlan struct {
 	deadline   int64
 	hostPort   bool
 	gate       bool
-	containers []containerPlan
-	volumes    volumePlan
+	containers []containerScenario
+	volumes    volumeScenario
 }
 
 type role string
@@ -54,7 +54,7 @@ const (
 	hungHook  hookKind = "hung"
 )
 
-type containerPlan struct {
+type containerScenario struct {
 	name string
 	role role
 	// policy is empty if it is the pod's.
@@ -80,8 +80,8 @@ type containerPlan struct {
 
 func uidOf(index int) types.UID { return types.UID("pod" + strconv.Itoa(index)) }
 
-func generatePod(d *dice) podPlan {
-	p := podPlan{
+func generatePod(d *dice) podScenario {
+	p := podScenario{
 		name: pick(d, "a", "b", "c"), static: d.oneIn(3), policy: pickPolicy(d),
 		grace: pick[int64](d, 0, 1, 5, 30), hostPort: d.oneIn(4),
 	}
@@ -106,8 +106,8 @@ func pickPolicy(d *dice) v1.RestartPolicy {
 	return pick(d, v1.RestartPolicyAlways, v1.RestartPolicyOnFailure, v1.RestartPolicyNever)
 }
 
-func generateContainer(d *dice, role role, index int) containerPlan {
-	c := containerPlan{name: string(role) + strconv.Itoa(index), role: role, stubborn: d.oneIn(3), alwaysPull: d.oneIn(6)}
+func generateContainer(d *dice, role role, index int) containerScenario {
+	c := containerScenario{name: string(role) + strconv.Itoa(index), role: role, stubborn: d.oneIn(3), alwaysPull: d.oneIn(6)}
 	if role == initial || d.oneIn(3) {
 		c.lifetime, c.code = d.span(2*time.Millisecond, 4*time.Second), pick[int32](d, 0, 0, 1, codeRule)
 	}
@@ -138,37 +138,37 @@ func generateContainer(d *dice, role role, index int) containerPlan {
 	return c
 }
 
-// sequel is what the spec asks for after an exit.
-type sequel int
+// afterExit is what the spec asks for after an exit.
+type afterExit int
 
 const (
-	rest sequel = iota
-	again
-	allAgain
+	noRestart afterExit = iota
+	restartOne
+	restartAll
 )
 
-// after is the model's own reading of the restart policy.
-func (p *podPlan) after(c *containerPlan, code int32) sequel {
+// afterExit is the model's own reading of the restart policy.
+func (p *podScenario) afterExit(c *containerScenario, code int32) afterExit {
 	ruled := c.rule != "" && (code == codeRule || c.anyFailure && code != 0)
 	policy := cmp.Or(c.policy, p.policy)
 	switch {
 	case c.role == ephemeral, c.role == initial && code == 0:
-		return rest
+		return noRestart
 	case ruled && c.rule == v1.ContainerRestartRuleActionRestartAllContainers:
-		return allAgain
+		return restartAll
 	case ruled, policy == v1.RestartPolicyAlways, policy == v1.RestartPolicyOnFailure && code != 0:
-		return again
+		return restartOne
 	}
-	return rest
+	return noRestart
 }
 
-func (p *podPlan) mayRestartAll() bool {
-	return slices.ContainsFunc(p.containers, func(c containerPlan) bool {
+func (p *podScenario) mayRestartAll() bool {
+	return slices.ContainsFunc(p.containers, func(c containerScenario) bool {
 		return c.rule == v1.ContainerRestartRuleActionRestartAllContainers
 	})
 }
 
-func (p *podPlan) build(uid types.UID) *v1.Pod {
+func (p *podScenario) build(uid types.UID) *v1.Pod {
 	pod := &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{UID: uid, Namespace: namespace, Name: p.name},
 		Spec:       v1.PodSpec{NodeName: nodeName, RestartPolicy: p.policy, TerminationGracePeriodSeconds: new(p.grace)},
@@ -193,7 +193,7 @@ func (p *podPlan) build(uid types.UID) *v1.Pod {
 	return pod
 }
 
-func (c *containerPlan) build() v1.Container {
+func (c *containerScenario) build() v1.Container {
 	spec := v1.Container{Name: c.name, Image: "image:0", ImagePullPolicy: v1.PullIfNotPresent, Resources: resourcesOf(c.milliCPU)}
 	if c.alwaysPull {
 		spec.ImagePullPolicy = v1.PullAlways
@@ -225,16 +225,15 @@ const (
 
 func (k hookKind) build() *v1.LifecycleHandler {
 	switch k {
-	case "":
-		return nil
 	case sleepHook:
 		return &v1.LifecycleHandler{Sleep: &v1.SleepAction{Seconds: int64(hookSleep / time.Second)}}
-	default:
+	case execHook, hungHook:
 		return &v1.LifecycleHandler{Exec: &v1.ExecAction{Command: []string{"hook"}}}
 	}
+	return nil
 }
 
-func (c *containerPlan) probe(wanted bool) *v1.Probe {
+func (c *containerScenario) probe(wanted bool) *v1.Probe {
 	if !wanted {
 		return nil
 	}
@@ -270,7 +269,7 @@ func specOf(pod *v1.Pod, name string) *v1.Container {
 	return nil
 }
 
-func (p *podPlan) String() string {
+func (p *podScenario) String() string {
 	lines := []string{fmt.Sprintf("name %s, %s, grace %ds", p.name, p.policy, p.grace) + word(p.static, "static") +
 		word(p.deadline != 0, "deadline %ds", p.deadline) + word(p.hostPort, "host port") + word(p.gate, "readiness gate") + p.volumes.String()}
 	for i := range p.containers {
@@ -279,7 +278,7 @@ func (p *podPlan) String() string {
 	return strings.Join(lines, "\n    ")
 }
 
-func (c *containerPlan) describe() string {
+func (c *containerScenario) describe() string {
 	return c.name + word(c.policy != "", "%s", c.policy) +
 		word(c.rule != "" && !c.anyFailure, "%s on %d", c.rule, codeRule) + word(c.rule != "" && c.anyFailure, "%s on failure", c.rule) +
 		word(c.postStart != "", "%s postStart", c.postStart) + word(c.preStop != "", "%s preStop", c.preStop) +

@@ -11,7 +11,7 @@ import (
 const slack = 700 * time.Millisecond
 
 // promise is something that must hold by a certain time, unless a fault that may delay
-// it comes in between. A neighbour's fault is none of those.
+// it comes in between. A fault of another pod is no excuse.
 type promise struct {
 	check  Check
 	pod    *pod
@@ -35,8 +35,8 @@ func (w *world) promise(pr promise) {
 	})
 }
 
-// newsTime is how long the agent takes to hear of a change in the runtime.
-func (w *world) newsTime() time.Duration {
+// detectionTime is how long the agent takes to learn of a change in the runtime.
+func (w *world) detectionTime() time.Duration {
 	if w.schedule.node.polled {
 		return time.Second + slack
 	}
@@ -60,7 +60,7 @@ func (w *world) promiseRemoval(p *pod) {
 		return
 	}
 	made := w.now
-	w.promise(promise{GoesPromptly, p, w.newsTime() + slack, &p.excusedStop, func() string {
+	w.promise(promise{GoesPromptly, p, w.detectionTime() + slack, &p.excusedStop, func() string {
 		if p.wanted || p.find(func(r *run) bool { return r.started >= made }) != nil || p.readded >= made {
 			return ""
 		}
@@ -71,30 +71,30 @@ func (w *world) promiseRemoval(p *pod) {
 func (w *world) promiseAfterExit(r *run) {
 	p := r.pod
 	w.promiseRemoval(p)
-	// The publisher may hold a status for a second, in case a terminal one follows.
+	// The publisher may delay a status for a second, in case a terminal one follows.
 	o := w.objectOf(p)
-	w.promise(promise{StatusFollows, p, w.newsTime() + time.Second + slack, &r.member.excused, func() string {
-		if o == nil || o != w.objectOf(p) || len(r.member.runs) == 0 || o.tampered || o.written.hasExit(r.id) || r != r.member.runs[len(r.member.runs)-1] || r.lost() || r.member.role == initial && r.attempt > 0 {
+	w.promise(promise{StatusFollows, p, w.detectionTime() + time.Second + slack, &r.container.excused, func() string {
+		if o == nil || o != w.objectOf(p) || len(r.container.runs) == 0 || o.tampered || o.written.hasExit(r.id) || r != r.container.runs[len(r.container.runs)-1] || r.lost() || r.container.role == initial && r.attempt > 0 {
 			return ""
 		}
 		return "the API server does not have the exit of " + r.String()
 	}})
 
 	delay, ok := w.backOff(r)
-	if !ok || p.plan.after(r.member.containerPlan, r.exit.Code) != again {
+	if !ok || p.scenario.afterExit(r.container.containerScenario, r.exit.Code) != restartOne {
 		return
 	}
 	// Only the two ends of the wait must be free of faults, so a restart of the agent
 	// in between must not change it.
 	exited := w.now
-	restarted := promise{RestartsOnTime, p, w.newsTime() + slack, &r.member.excused, func() string {
-		if p.irregular || p.dropped || p.lostSandbox || w.reasonToEnd(p) != "" || r.member.lastRan() != r {
+	restarted := promise{RestartsOnTime, p, w.detectionTime() + slack, &r.container.excused, func() string {
+		if p.irregular || p.dropped || p.lostSandbox || w.reasonToEnd(p) != "" || r.container.lastRan() != r {
 			return ""
 		}
-		return fmt.Sprintf("%s has not restarted, though its back-off of %v ended at %v", r.member.name, delay, exited+delay)
+		return fmt.Sprintf("%s has not restarted, though its back-off of %v ended at %v", r.container.name, delay, exited+delay)
 	}}
-	w.after(min(delay, w.newsTime()), func() {
-		if max(w.excused, p.excused, r.member.excused) < exited {
+	w.after(min(delay, w.detectionTime()), func() {
+		if max(w.excused, p.excused, r.container.excused) < exited {
 			w.after(exited+delay-w.now, func() { w.promise(restarted) })
 		}
 	})
@@ -111,8 +111,10 @@ func (w *world) promiseRepair(damaged *object) {
 	truth, version := k.shown.status, damaged.ResourceVersion
 	w.promise(promise{DamageRepaired, p, time.Second, nil, func() string {
 		o := w.objectOf(p)
+		if p.dropped || k.shown.status.Phase != truth.Phase || p.damaged > w.now-time.Second {
+			return ""
+		}
 		switch {
-		case p.dropped || k.shown.status.Phase != truth.Phase || p.damaged > w.now-time.Second:
 		case o == nil:
 			return "it has no mirror"
 		case o.ResourceVersion == version && conditionOf(k.shown.status, v1.PodReady) == v1.ConditionTrue,

@@ -17,8 +17,8 @@ const (
 	shutdownGrace = 3 * time.Second
 	// pressureTime is how long the node's pressure condition outlasts its cause.
 	pressureTime = 5 * time.Second
-	// victimPatience is how long a victim that will not stop shields the other pods.
-	victimPatience = 30 * time.Second
+	// victimTimeout is how long a victim that will not stop delays the next eviction.
+	victimTimeout = 30 * time.Second
 
 	memoryHog = "container hogs memory"
 	deadLayer = "exited container fills the disk"
@@ -36,10 +36,10 @@ func protection() ledger.Protection {
 }
 
 // hog makes a container take most of the node's memory, until it exits. Static pods are
-// never evicted, so one of theirs would cost every other pod its life.
+// never evicted, so one of theirs would get every other pod evicted.
 func (w *world) hog(p *pod, d *dice) bool {
-	r := victim(p, d, (*run).alive)
-	if r == nil || p.plan.static {
+	r := pickRun(p, d, (*run).alive)
+	if r == nil || p.scenario.static {
 		return false
 	}
 	w.log(p, "FAULT: %v takes most of the node's memory", r)
@@ -51,7 +51,7 @@ func (r *run) hogging() bool { return r.hog && r.alive() }
 
 // fillDisk makes the layer of an exited container take all of the disk, until it is removed.
 func (w *world) fillDisk(p *pod, d *dice) bool {
-	r := victim(p, d, func(r *run) bool { return r.state == backend.Exited && r.filled == 0 })
+	r := pickRun(p, d, func(r *run) bool { return r.state == backend.Exited && r.filled == 0 })
 	if r == nil {
 		return false
 	}
@@ -64,7 +64,7 @@ func (w *world) diskIsFull() bool {
 	return slices.ContainsFunc(w.pods, func(p *pod) bool { return p.find(func(r *run) bool { return r.filled != 0 && !r.removed }) != nil })
 }
 
-// diskWasFilled reports whether pods may have been asked for what is dead.
+// diskWasFilled reports whether pods may have been asked to remove their exited containers.
 func (w *world) diskWasFilled() bool {
 	return slices.ContainsFunc(w.pods, func(p *pod) bool { return p.find(func(r *run) bool { return r.filled != 0 }) != nil })
 }
@@ -79,8 +79,8 @@ func (w *world) reclaimWasHindered() bool {
 // watchPressure gives the ledger its ticks, where the script has a use for them.
 func (a *agent) watchPressure() {
 	w := a.world
-	if slices.ContainsFunc(w.schedule.script, func(c cue) bool { return c.deed.name == memoryHog || c.deed.name == deadLayer }) {
-		a.obey(a.ledger.Tick(w.time().Mono))
+	if slices.ContainsFunc(w.schedule.script, func(c scriptStep) bool { return c.op.name == memoryHog || c.op.name == deadLayer }) {
+		a.execute(a.ledger.Tick(w.time().Mono))
 		a.after(eviction.TickPeriod, a.watchPressure)
 	}
 }
@@ -88,13 +88,13 @@ func (a *agent) watchPressure() {
 func (a *agent) measure(o ledger.Measure) {
 	w := a.world
 	stats := w.stats()
-	d := w.dice(&w.luck, volumeStream)
+	d := w.dice(&w.rngs, volumeStream)
 	takes, long := d.latency(), d.span(100*time.Millisecond, 20*time.Second)
 	if w.strikes(&d, callSlow) {
 		w.log("agent", "FAULT: a measurement takes %v", long)
 		takes = long
 	}
-	a.after(takes, func() { a.obey(a.ledger.Measured(w.time().Mono, o.Scope, stats)) })
+	a.after(takes, func() { a.execute(a.ledger.Measured(w.time().Mono, o.Scope, stats)) })
 }
 
 func (w *world) stats() *backend.Stats {
@@ -130,9 +130,9 @@ func (w *world) powerOff(p *pod, d *dice) bool {
 	}
 	w.log("agent", "USER: shuts the node down")
 	lasts := d.span(100*time.Millisecond, 2*shutdownGrace)
-	w.excuse(&w.excused, lasts+time.Second)
+	w.extend(&w.excused, lasts+time.Second)
 	a.shuttingDown = true
-	a.after(0, func() { a.obey(a.ledger.Shutdown(0)) })
+	a.after(0, func() { a.execute(a.ledger.Shutdown(0)) })
 	a.after(lasts, func() {
 		if d.oneIn(2) {
 			w.reboot(p, d)
@@ -140,15 +140,15 @@ func (w *world) powerOff(p *pod, d *dice) bool {
 		}
 		w.log("agent", "USER: calls the shutdown off")
 		a.shuttingDown = false
-		a.obey(a.ledger.CancelShutdown())
+		a.execute(a.ledger.CancelShutdown())
 	})
 	return true
 }
 
-// checkEviction judges the ledger's choice of a victim.
+// checkEviction checks the ledger's choice of a victim.
 func (w *world) checkEviction(k *worker, in lifecycle.Evict) {
 	p, justified := k.pod, false
-	switch in.Cause {
+	switch in.Cause { //nolint:exhaustive // No other cause justifies an eviction on the simulated node.
 	case lifecycle.CauseShutdown:
 		justified = k.agent.shuttingDown
 	case lifecycle.CauseEvicted:
@@ -157,16 +157,15 @@ func (w *world) checkEviction(k *worker, in lifecycle.Evict) {
 			break
 		}
 		justified = p.hogged || slices.ContainsFunc(w.pods, func(hog *pod) bool {
-			return hog.hogged && (hog.unaccounted || hog.evicted != "" && w.now >= hog.evictedAt+victimPatience)
+			return hog.hogged && (hog.unaccounted || hog.evicted != "" && w.now >= hog.evictedAt+victimTimeout)
 		})
 	case lifecycle.CausePreempted:
 		var used int64
 		for _, other := range k.agent.workers {
 			used += other.pod.mostCPU()
 		}
-		justified = !p.plan.static && used > w.schedule.node.milliCPU &&
-			slices.ContainsFunc(k.agent.workers, func(other *worker) bool { return other.pod.plan.static && !other.machine.Admitted })
-	default:
+		justified = !p.scenario.static && used > w.schedule.node.milliCPU &&
+			slices.ContainsFunc(k.agent.workers, func(other *worker) bool { return other.pod.scenario.static && !other.machine.Admitted })
 	}
 	if !justified {
 		w.fail(VictimsHaveCause, "%v is ended because %v, and that is not so", p, in.Cause)
@@ -176,6 +175,6 @@ func (w *world) checkEviction(k *worker, in lifecycle.Evict) {
 		p.evicted, p.evictedAt = in.Cause, w.now
 	}
 	// A static pod starts anew after a shutdown, as if its manifest had gone and come back.
-	p.suspended = p.suspended || p.plan.static && in.Cause == lifecycle.CauseShutdown
+	p.suspended = p.suspended || p.scenario.static && in.Cause == lifecycle.CauseShutdown
 	p.dropped = p.dropped || p.suspended
 }

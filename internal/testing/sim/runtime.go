@@ -33,17 +33,17 @@ func (s *sandbox) report(p *pod) backend.Sandbox {
 
 func (r *run) report() backend.Container {
 	found := backend.Container{
-		Name: r.member.name, Attempt: r.attempt, Sandbox: r.sandbox.attempt, ID: r.id, State: r.state, Hash: r.hash,
-		PreStop: r.member.preStop.build(),
-		Image:   r.image, Grace: time.Duration(r.pod.plan.grace) * time.Second, StartedAt: r.startedWall, Exit: r.exit,
+		Name: r.container.name, Attempt: r.attempt, Sandbox: r.sandbox.attempt, ID: r.id, State: r.state, Hash: r.hash,
+		PreStop: r.container.preStop.build(),
+		Image:   r.image, Grace: time.Duration(r.pod.scenario.grace) * time.Second, StartedAt: r.startedWall, Exit: r.exit,
 	}
-	if r.obscure {
+	if r.stateUnknown {
 		found.State, found.Exit = backend.Unknown, nil
 	}
 	return found
 }
 
-// list returns a pod's share of a listing.
+// list returns a pod's part of a listing.
 func (p *pod) list() backend.Pod {
 	found := backend.Pod{Ref: p.ref()}
 	for _, s := range p.sandboxes {
@@ -66,7 +66,7 @@ func (p *pod) inspect() backend.Pod {
 			if found.Traces == nil {
 				found.Traces = map[string]uint32{}
 			}
-			found.Traces[r.member.name] = max(found.Traces[r.member.name], r.attempt)
+			found.Traces[r.container.name] = max(found.Traces[r.container.name], r.attempt)
 		}
 	}
 	return found
@@ -79,7 +79,7 @@ func (p *pod) inRuntime() bool {
 }
 
 func (w *world) runSandbox(p *pod, attempt uint32, late bool) *sandbox {
-	if s := p.heldSandbox(attempt); s != nil {
+	if s := p.existingSandbox(attempt); s != nil {
 		return s
 	}
 	w.runtime.serial++
@@ -103,7 +103,8 @@ func (w *world) endSandbox(p *pod, s *sandbox, withContainers bool) {
 		if r.sandbox != s {
 			continue
 		}
-		if r.outlivedSandbox = r.outlivedSandbox || !r.exitKnown; withContainers {
+		r.outlivedSandbox = r.outlivedSandbox || !r.exitKnown
+		if withContainers {
 			w.exit(r, codeKilled, "Error")
 		}
 	}
@@ -126,7 +127,7 @@ func (w *world) removeSandbox(p *pod, s *sandbox) {
 func (w *world) create(r *run) {
 	w.runtime.serial++
 	r.serial, r.id, r.state = w.runtime.serial, "c"+strconv.Itoa(w.runtime.serial), backend.Created
-	r.member.runs, r.pod.directory = append(r.member.runs, r), true
+	r.container.runs, r.pod.directory = append(r.container.runs, r), true
 	if r.late {
 		w.log(r.pod, "runtime: %v appears, after its call was given up", r)
 	}
@@ -140,7 +141,7 @@ func (w *world) start(r *run) {
 		w.log(r.pod, "runtime: %v runs", r)
 	}
 	w.announceRun(r)
-	if m := r.member; m.lifetime != 0 {
+	if m := r.container; m.lifetime != 0 {
 		w.after(m.lifetime, func() { w.endOfWork(r) })
 	}
 }
@@ -152,14 +153,14 @@ func (w *world) interruptStart(r *run) {
 	r.state, r.interrupted, r.logged = backend.Exited, true, true
 	r.exit = &backend.Exit{Code: codeStartError, Reason: "StartError", NeverRan: true, FinishedAt: w.wall()}
 	r.pod.irregular = true
-	w.excuse(&r.pod.excused, retryTime+relistPeriod)
-	w.excuse(&r.pod.lastEcho, relistPeriod+time.Second)
+	w.extend(&r.pod.excused, retryTime+relistPeriod)
+	w.extend(&r.pod.quietAt, relistPeriod+time.Second)
 }
 
-// endOfWork lets a container exit by itself. Once the storm is over, none crash-loops.
+// endOfWork lets a container exit by itself. Once the faults have ended, none crash-loops.
 func (w *world) endOfWork(r *run) {
-	switch m := r.member; {
-	case w.period == storm || r.pod.plan.after(m.containerPlan, m.code) == rest:
+	switch m := r.container; {
+	case w.period == faulty || r.pod.scenario.afterExit(m.containerScenario, m.code) == noRestart:
 		w.exit(r, m.code, backend.ReasonFor(m.code))
 	case m.role == initial:
 		w.exit(r, 0, backend.ReasonFor(0))
@@ -185,11 +186,11 @@ func (w *world) exit(r *run, code int32, reason string) {
 
 // signal sends the stop signal, which a container gets only once.
 func (w *world) signal(r *run) {
-	if r.signalled || r.member.stubborn {
+	if r.signalled || r.container.stubborn {
 		return
 	}
 	r.signalled = true
-	d := w.dice(&r.pod.luck, processStream)
+	d := w.dice(&r.pod.rngs, processStream)
 	code := pick[int32](&d, 0, 143)
 	w.after(d.span(time.Millisecond, 1500*time.Millisecond), func() { w.exit(r, code, backend.ReasonFor(code)) })
 }
@@ -222,22 +223,22 @@ func (w *world) announce(p *pod, change backend.Change) {
 	boot := w.boots
 	deliver := func() {
 		if a := w.agent; a != nil && a.listed && boot == w.boots && !w.out(w.runtime.outage) {
-			a.obey(a.ledger.Changed("", change))
+			a.execute(a.ledger.Changed("", change))
 		}
 	}
-	d := w.dice(&p.luck, eventStream)
+	d := w.dice(&p.rngs, eventStream)
 	usual, long := d.latency(), d.span(50*time.Millisecond, 20*time.Second)
 	lost, late, repeated := w.strikes(&d, eventLost), w.strikes(&d, eventLate), w.strikes(&d, eventRepeated)
 	if lost || late || repeated {
-		w.excuse(&p.lastEcho, max(long, relistPeriod)+time.Second)
+		w.extend(&p.quietAt, max(long, relistPeriod)+time.Second)
 	}
 	switch {
 	case lost:
 		w.log(p, "FAULT: the event is lost: %v", changeText(change))
-		w.excuse(&p.excused, relistPeriod+time.Second)
+		w.extend(&p.excused, relistPeriod+time.Second)
 	case late:
 		w.log(p, "FAULT: the event is %v late: %v", long, changeText(change))
-		w.excuse(&p.excused, long)
+		w.extend(&p.excused, long)
 		w.after(long, deliver)
 	case repeated:
 		w.log(p, "FAULT: the event comes again after %v: %v", long, changeText(change))

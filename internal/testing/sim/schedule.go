@@ -11,45 +11,45 @@ import (
 type Schedule struct {
 	Seed uint64
 
-	node   nodePlan
-	pods   []podPlan
-	script []cue
-	// rates gives the chance of each kind of mishap, in per cent.
-	rates [mishapKinds]uint64
-	// only names the mishaps that may happen. If it is nil, all may.
+	node   nodeScenario
+	pods   []podScenario
+	script []scriptStep
+	// rates gives the chance of each kind of random fault, in per cent.
+	rates [randomFaultKinds]uint64
+	// only names the random faults that may happen. If it is nil, all may.
 	only []uint64
 }
 
-type nodePlan struct {
+type nodeScenario struct {
 	milliCPU      int64
 	polled        bool
 	noEarlyProbes bool
 	maxBackOff    time.Duration
 	// realRecords passes records through their stored form.
 	realRecords bool
-	// encore adds a restart of the agent once all is quiet.
-	encore bool
+	// finalRestart adds a restart of the agent once all is quiet.
+	finalRestart bool
 }
 
-// cue is one line of the script.
-type cue struct {
+// scriptStep is one line of the script.
+type scriptStep struct {
 	at time.Duration
-	// effects delays it until the agent has begun that many more effects, which is
-	// how it falls between two that no time separates.
+	// effects delays it until the agent has begun that many more effects. That lets it
+	// fall between two effects that happen at the same instant.
 	effects int
-	deed    *deed
+	op      *operation
 	pod     int
-	// luck picks the container, the grace period, the length of an outage and so on.
-	luck dice
+	// rng picks the container, the grace period, the length of an outage and so on.
+	rng dice
 	// line is its place in the script.
 	line int
 }
 
-// mishap is a fault that strikes one call, event or request.
-type mishap int
+// randomFault is a fault that strikes one call, event or request.
+type randomFault int
 
 const (
-	eventLost mishap = iota
+	eventLost randomFault = iota
 	eventLate
 	eventRepeated
 	callRefused
@@ -62,10 +62,10 @@ const (
 	requestFailed
 	answerLost
 	watchLate
-	mishapKinds
+	randomFaultKinds
 )
 
-func (m mishap) String() string {
+func (m randomFault) String() string {
 	return [...]string{
 		"event lost", "event late", "event repeated", "call refused", "call slow", "call timed out", "start failed", "hook failed",
 		"record write failed", "record write hung", "request failed", "answer lost", "watch late",
@@ -76,9 +76,9 @@ func (m mishap) String() string {
 // out, so that the others strike often, and so that promises of time can be checked.
 func Generate(seed uint64) Schedule {
 	d := newDice(seed)
-	s := Schedule{Seed: seed, node: nodePlan{
+	s := Schedule{Seed: seed, node: nodeScenario{
 		milliCPU: pick[int64](&d, 1000, 8000), polled: d.oneIn(10), noEarlyProbes: d.oneIn(4),
-		maxBackOff: pick(&d, 3*time.Second, 15*time.Second, 5*time.Minute), encore: d.oneIn(3), realRecords: seed%8 == 0,
+		maxBackOff: pick(&d, 3*time.Second, 15*time.Second, 5*time.Minute), finalRestart: d.oneIn(3), realRecords: seed%8 == 0,
 	}}
 	if !d.oneIn(4) {
 		for kind := range s.rates {
@@ -94,40 +94,40 @@ func Generate(seed uint64) Schedule {
 		s.pods[i].volumes = generateVolumes(&volumeDice)
 	}
 
-	// Each pod is added early or in the thick of things.
-	deeds := allDeeds()
-	add, deeds := deeds[0], deeds[1:]
-	var lines []cue
+	// Each pod is added either first or among the other operations.
+	ops := allOperations()
+	add, ops := ops[0], ops[1:]
+	var lines []scriptStep
 	for range 2 + d.below(11) {
-		deed := pick(&d, deeds...)
+		operation := pick(&d, ops...)
 		if len(lines) > 0 && d.oneIn(3) {
-			deed = pick(&d, lines...).deed
+			operation = pick(&d, lines...).op
 		} else if d.oneIn(4) {
-			deed = pick(&d, deeds[:commonDeeds]...)
+			operation = pick(&d, ops[:commonOperations]...)
 		}
-		lines = append(lines, cue{deed: deed, pod: d.below(len(s.pods))})
+		lines = append(lines, scriptStep{op: operation, pod: d.below(len(s.pods))})
 	}
 	for i := range slices.Backward(s.pods) {
 		at := 0
 		if i > 0 && d.oneIn(2) {
 			at = d.below(len(lines) + 1)
 		}
-		lines = slices.Insert(lines, at, cue{deed: add, pod: i})
+		lines = slices.Insert(lines, at, scriptStep{op: add, pod: i})
 	}
 	var at time.Duration
 	longest := pick(&d, 300*time.Millisecond, 2*time.Second, 10*time.Second)
 	for _, c := range lines {
 		at += d.span(10*time.Millisecond, longest)
-		c.at, c.luck = at, dice(d.next())
-		if c.deed != add && d.oneIn(3) {
-			c.at, c.effects = s.lastCue(), 1+d.below(10)
+		c.at, c.rng = at, dice(d.next())
+		if c.op != add && d.oneIn(3) {
+			c.at, c.effects = s.lastStepAt(), 1+d.below(10)
 		}
 		s.script = append(s.script, c)
 	}
 	return s
 }
 
-func (s *Schedule) lastCue() (at time.Duration) {
+func (s *Schedule) lastStepAt() (at time.Duration) {
 	for _, c := range s.script {
 		at = max(at, c.at)
 	}
@@ -140,7 +140,7 @@ func (s *Schedule) describe() string {
 	fmt.Fprintf(&b, "node: %dm CPU, back-off up to %v%s%s\n", s.node.milliCPU, s.node.maxBackOff,
 		word(s.node.polled, "no event stream"), word(s.node.noEarlyProbes, "no early probes"))
 	for i := range s.pods {
-		if slices.ContainsFunc(s.script, func(c cue) bool { return c.pod == i && c.deed.name == addPod }) {
+		if slices.ContainsFunc(s.script, func(c scriptStep) bool { return c.pod == i && c.op.name == addPod }) {
 			fmt.Fprintf(&b, "%s: %v\n", uidOf(i), &s.pods[i])
 		}
 	}

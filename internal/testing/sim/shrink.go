@@ -12,8 +12,8 @@ func (s Schedule) Shrink() Schedule {
 	if result.Broken == "" {
 		return s
 	}
-	// From here on, no mishap can happen that did not the first time.
-	s.only = append([]uint64{}, result.mishaps...)
+	// From here on, no random fault can happen that did not the first time.
+	s.only = append([]uint64{}, result.faultIDs...)
 	for shrunk := true; shrunk; {
 		shrunk = false
 		for i := 0; ; i++ {
@@ -22,7 +22,8 @@ func (s Schedule) Shrink() Schedule {
 				break
 			}
 			candidate := s.clone()
-			if simpler[i](&candidate); candidate.Run().Broken == result.Broken {
+			simpler[i](&candidate)
+			if candidate.Run().Broken == result.Broken {
 				s, shrunk = candidate, true
 				i--
 			}
@@ -53,7 +54,7 @@ func (s Schedule) simplifications() (all []func(*Schedule)) {
 		offer(true, func(s *Schedule) { s.script = slices.Delete(s.script, i, i+1) })
 	}
 	for i, c := range s.script {
-		offer(c.effects != 0, func(s *Schedule) { s.script[i].at, s.script[i].effects = s.run(false).cued[i], 0 })
+		offer(c.effects != 0, func(s *Schedule) { s.script[i].at, s.script[i].effects = s.run(false).performedAt[i], 0 })
 	}
 	for i := range s.only {
 		offer(true, func(s *Schedule) { s.only = slices.Delete(s.only, i, i+1) })
@@ -67,7 +68,7 @@ func (s Schedule) simplifications() (all []func(*Schedule)) {
 		offer(p.volumes.changeEvery != 0, func(s *Schedule) { s.pods[i].volumes.changeEvery = 0 })
 		offer(p.gate, func(s *Schedule) { s.pods[i].gate = false })
 		for j, c := range p.containers {
-			offer(c.role != regular || slices.ContainsFunc(p.containers, func(other containerPlan) bool { return other.role == regular && other != c }),
+			offer(c.role != regular || slices.ContainsFunc(p.containers, func(other containerScenario) bool { return other.role == regular && other != c }),
 				func(s *Schedule) { s.pods[i].containers = slices.Delete(s.pods[i].containers, j, j+1) })
 			for _, simpler := range c.simplifications() {
 				offer(simpler != c, func(s *Schedule) { s.pods[i].containers[j] = simpler })
@@ -77,18 +78,18 @@ func (s Schedule) simplifications() (all []func(*Schedule)) {
 	return all
 }
 
-func (c containerPlan) simplifications() (all []containerPlan) {
-	for _, change := range []func(*containerPlan){
-		func(c *containerPlan) { c.rule = "" },
-		func(c *containerPlan) { c.postStart = "" },
-		func(c *containerPlan) { c.preStop = "" },
-		func(c *containerPlan) { c.startup = false },
-		func(c *containerPlan) { c.liveness = false },
-		func(c *containerPlan) { c.readiness = false },
-		func(c *containerPlan) { c.resizeRestarts = false },
-		func(c *containerPlan) { c.alwaysPull = false },
-		func(c *containerPlan) { c.stubborn = false },
-		func(c *containerPlan) {
+func (c containerScenario) simplifications() (all []containerScenario) {
+	for _, change := range []func(*containerScenario){
+		func(c *containerScenario) { c.rule = "" },
+		func(c *containerScenario) { c.postStart = "" },
+		func(c *containerScenario) { c.preStop = "" },
+		func(c *containerScenario) { c.startup = false },
+		func(c *containerScenario) { c.liveness = false },
+		func(c *containerScenario) { c.readiness = false },
+		func(c *containerScenario) { c.resizeRestarts = false },
+		func(c *containerScenario) { c.alwaysPull = false },
+		func(c *containerScenario) { c.stubborn = false },
+		func(c *containerScenario) {
 			if c.role != initial {
 				c.lifetime = 0
 			}

@@ -57,7 +57,8 @@ func TestSchedules(t *testing.T) {
 				if *only != "" && result.Broken != Check(*only) {
 					result.Broken = ""
 				}
-				if all.add(seed, result); result.Broken != "" && !*survey {
+				all.add(seed, result)
+				if result.Broken != "" && !*survey {
 					taken.Store(*schedules)
 				}
 			}
@@ -102,7 +103,7 @@ func TestASeedAlwaysPlaysTheSame(t *testing.T) {
 		if !slices.Equal(first.transcript, second.transcript) {
 			t.Fatalf("seed %d has two transcripts", seed)
 		}
-		if untraced := Generate(seed).Run(); !slices.Equal(first.Seen, untraced.Seen) || !slices.Equal(first.mishaps, untraced.mishaps) {
+		if untraced := Generate(seed).Run(); !slices.Equal(first.Seen, untraced.Seen) || !slices.Equal(first.faultIDs, untraced.faultIDs) {
 			t.Fatalf("seed %d plays differently with a transcript", seed)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 func (c *call) String() string {
 	_, text, _ := strings.Cut(fmt.Sprintf("%T", c.Action), ".")
 	named := func(id lifecycle.RunID) string { return fmt.Sprintf("%s %s#%d", text, id.Name, id.Attempt) }
-	switch a := c.Action.(type) {
+	switch a := c.Action.(type) { //nolint:gochecksumtype // The rest are shown by their names.
 	case lifecycle.RunSandbox, lifecycle.StopSandbox, lifecycle.RemoveSandbox, lifecycle.FindImage, lifecycle.PullImage:
 		return text + " " + strings.Trim(fmt.Sprint(a), "{}")
 	case lifecycle.Create:
@@ -38,7 +38,7 @@ func (c *call) String() string {
 
 // logInput leaves out the inputs that come all the time, and show in what follows them.
 func (w *world) logInput(p *pod, in lifecycle.Input, ended *call) {
-	switch in := in.(type) {
+	switch in := in.(type) { //nolint:gochecksumtype // The rest have a default form.
 	case lifecycle.Tick, lifecycle.Relisted, lifecycle.Node, lifecycle.RuntimeEvent:
 	case lifecycle.Result:
 		outcome := foundText(in.Found)

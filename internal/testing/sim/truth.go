@@ -16,18 +16,18 @@ import (
 
 // pod is the truth about one UID.
 type pod struct {
-	plan *podPlan
-	uid  types.UID
-	luck luck
+	scenario *podScenario
+	uid      types.UID
+	rngs     rngSource
 	// spec is the newest that its source had, or nil before it is added.
 	spec *v1.Pod
 	// told is the newest that an agent was given.
 	told *v1.Pod
 	// wanted is set while its source has it, and has not deleted it.
-	wanted  bool
-	members []*member
+	wanted     bool
+	containers []*container
 
-	// The runtime and the disk hold these.
+	// These are in the runtime and on the disk.
 	directory, mounted bool
 	volumes            volumeState
 	sandboxes          []*sandbox
@@ -40,8 +40,8 @@ type pod struct {
 
 	// excused is until when a fault may delay all of the pod, and excusedStop its end.
 	excused, excusedStop time.Duration
-	// lastEcho is when the last late call or event has arrived, and a relist has followed it.
-	lastEcho time.Duration
+	// quietAt is when the last late call or event has arrived, and a relist has followed it.
+	quietAt time.Duration
 	// readded is when it was last added, and damaged when another writer last harmed its status.
 	readded, damaged time.Duration
 	life
@@ -49,18 +49,18 @@ type pod struct {
 
 // life is what the checks remember of one incarnation of a pod.
 type life struct {
-	// dropped is set once its source has deleted it. It is owed time until graceEnds.
+	// dropped is set once its source has deleted it. Its grace period lasts until graceEnds.
 	dropped   bool
 	graceEnds time.Duration
-	// killBy is the earliest deadline that the agent must know, since killByKnown.
+	// killBy is the earliest deadline that the agent has been told of, and killByKnown is when it was told.
 	killBy, killByKnown time.Duration
 	// admittedAt is zero until it is first admitted.
 	admittedAt time.Duration
 	rejected   bool
-	// sentenced is set once another writer has given it a terminal phase.
-	sentenced bool
-	// amnesia is set once an agent has started without a record, or with one that lagged.
-	amnesia bool
+	// foreignTerminal is set once another writer has given it a terminal phase.
+	foreignTerminal bool
+	// recordLost is set once an agent has started without a record, or with one that lagged.
+	recordLost bool
 	// unaccounted is set once an agent has started with no record of its admission.
 	unaccounted bool
 	// wallTimed is set once an agent has had only the wall clock to tell its age by.
@@ -78,9 +78,9 @@ type life struct {
 	shown     history
 }
 
-// member is one of a pod's containers, with every run that it has had.
-type member struct {
-	*containerPlan
+// container is one of a pod's containers, with every run that it has had.
+type container struct {
+	*containerScenario
 	runs []*run
 	// leastCPU and mostCPU bound what its spec has ever asked for.
 	leastCPU, mostCPU int64
@@ -100,10 +100,10 @@ type sandbox struct {
 
 // run is one instance of a container.
 type run struct {
-	pod     *pod
-	member  *member
-	sandbox *sandbox
-	attempt uint32
+	pod       *pod
+	container *container
+	sandbox   *sandbox
+	attempt   uint32
 	// serial orders all runs by their creation.
 	serial      int
 	id, hash    string
@@ -114,9 +114,9 @@ type run struct {
 	startedWall time.Time
 	started     time.Duration
 	exited      time.Duration
-	// obscure is set while the runtime reports its state as unknown.
-	obscure bool
-	removed bool
+	// stateUnknown is set while the runtime reports its state as unknown.
+	stateUnknown bool
+	removed      bool
 	// interrupted is set if the runtime gave up its start, so that it exited without running.
 	interrupted bool
 	// logged is set while its log file exists.
@@ -129,33 +129,33 @@ type run struct {
 	// sick fails its startup and liveness probes, and unready its readiness probe.
 	sick, unready bool
 	hog           bool
-	// filled is since when its layer has taken all of the disk, or zero.
+	// filled is the time since which its layer has taken all of the disk, or zero.
 	filled time.Duration
 
-	dealings
+	runHistory
 }
 
-// dealings is what has passed between the agent and a run.
-type dealings struct {
+// runHistory is what the agent has done to a run, and been told of it.
+type runHistory struct {
 	startAsked bool
 	// stopAsked is zero until the first Stop is issued.
 	stopAsked time.Duration
 	// replaceable names a change that allows it to be stopped and run again, whatever its policy.
 	replaceable string
-	// accused names a failure that allows it to be stopped.
-	accused string
+	// failure names a failed probe or hook that allows it to be stopped.
+	failure string
 	// outlivedSandbox is set if its sandbox ended before the agent knew of its exit.
 	outlivedSandbox bool
-	// wasObscure is set if the runtime has ever lost track of it.
-	wasObscure bool
-	// exitKnown is set while the agent has no excuse for not knowing its exit.
+	// wasUnknown is set if the runtime has ever lost track of it.
+	wasUnknown bool
+	// exitKnown is set while the agent must know of its exit.
 	exitKnown bool
 	// adopted is set if it has outlived an agent.
 	adopted bool
-	// forgotten is set if it is older than an agent's amnesia.
+	// forgotten is set if an agent has lost the record since it was created.
 	forgotten bool
-	// slandered is set once another writer has given it a false exit, under its ID.
-	slandered               bool
+	// forgedExit is set once another writer has given it a false exit, under its ID.
+	forgedExit              bool
 	postStarted, preStopped bool
 	probes                  [3]probing
 	// unreadyWritten is set while the API server has been told of a failed readiness probe.
@@ -175,30 +175,30 @@ func (r *run) probing(kind backend.ProbeKind) *probing {
 	return &r.probes[slices.Index([]backend.ProbeKind{backend.Startup, backend.Liveness, backend.Readiness}, kind)]
 }
 
-func newPod(index int, plan *podPlan) *pod {
-	p := &pod{plan: plan, uid: uidOf(index), luck: luck{owner: uint64(index) + 1}}
-	for i := range plan.containers {
-		p.addMember(&plan.containers[i])
+func newPod(index int, scenario *podScenario) *pod {
+	p := &pod{scenario: scenario, uid: uidOf(index), rngs: rngSource{owner: uint64(index) + 1}}
+	for i := range scenario.containers {
+		p.addContainer(&scenario.containers[i])
 	}
 	return p
 }
 
-func (p *pod) addMember(c *containerPlan) {
-	p.members = append(p.members, &member{containerPlan: c, leastCPU: c.milliCPU, mostCPU: c.milliCPU})
+func (p *pod) addContainer(c *containerScenario) {
+	p.containers = append(p.containers, &container{containerScenario: c, leastCPU: c.milliCPU, mostCPU: c.milliCPU})
 }
 
 func (p *pod) String() string { return string(p.uid) }
-func (r *run) String() string { return fmt.Sprintf("%s#%d (%s)", r.member.name, r.attempt, r.id) }
+func (r *run) String() string { return fmt.Sprintf("%s#%d (%s)", r.container.name, r.attempt, r.id) }
 
 func (p *pod) origin() podspec.Source {
-	if p.plan.static {
+	if p.scenario.static {
 		return podspec.SourceFile
 	}
 	return podspec.SourceAPI
 }
 
 func (p *pod) ref() backend.PodRef {
-	return backend.PodRef{UID: p.uid, Namespace: namespace, Name: p.plan.name}
+	return backend.PodRef{UID: p.uid, Namespace: namespace, Name: p.scenario.name}
 }
 
 func first[T any](among []*T, test func(*T) bool) *T {
@@ -212,21 +212,21 @@ func (w *world) pod(uid types.UID) *pod {
 	return first(w.pods, func(p *pod) bool { return p.uid == uid })
 }
 
-func (p *pod) member(name string) *member {
-	return first(p.members, func(m *member) bool { return m.name == name })
+func (p *pod) container(name string) *container {
+	return first(p.containers, func(m *container) bool { return m.name == name })
 }
 
-// held returns the run that the runtime holds under a key, or nil.
-func (p *pod) held(id lifecycle.RunID) *run {
-	return first(p.member(id.Name).runs, func(r *run) bool { return r.attempt == id.Attempt && !r.removed })
+// existing returns the run that the runtime has under a key, or nil.
+func (p *pod) existing(id lifecycle.RunID) *run {
+	return first(p.container(id.Name).runs, func(r *run) bool { return r.attempt == id.Attempt && !r.removed })
 }
 
-func (p *pod) heldSandbox(attempt uint32) *sandbox {
+func (p *pod) existingSandbox(attempt uint32) *sandbox {
 	return first(p.sandboxes, func(s *sandbox) bool { return s.attempt == attempt && !s.removed })
 }
 
 func (p *pod) runs(yield func(*run) bool) {
-	for _, m := range p.members {
+	for _, m := range p.containers {
 		for _, r := range m.runs {
 			if !yield(r) {
 				return
@@ -250,10 +250,10 @@ func (r *run) ran() bool   { return r.state != backend.Created && !r.interrupted
 
 // stoppedAsUnknown reports whether the agent may have decided to stop a run because the
 // runtime lost track of it. An exit code of 0 is then no success.
-func (r *run) stoppedAsUnknown() bool { return r.wasObscure && r.exit != nil }
+func (r *run) stoppedAsUnknown() bool { return r.wasUnknown && r.exit != nil }
 
 // lastRan returns the newest run that took place, or nil.
-func (m *member) lastRan() *run {
+func (m *container) lastRan() *run {
 	for _, r := range slices.Backward(m.runs) {
 		if r.ran() {
 			return r
@@ -263,17 +263,17 @@ func (m *member) lastRan() *run {
 }
 
 // lost reports whether the evidence of a run's end was destroyed before the agent
-// had it safe. For all that the agent can know, such a run failed.
+// had stored it. The agent must take such a run to have failed.
 func (r *run) lost() bool { return r.removed && !r.exitKnown }
 
 // mayHaveEnded reports whether a run has an end, true or presumed, that passes a test.
 func (r *run) mayHaveEnded(test func(code int32) bool) bool {
-	return r.exit != nil && !r.interrupted && test(r.exit.Code) || r.lost() && test(codeKilled) || r.removed && r.slandered && r.adopted && test(0)
+	return r.exit != nil && !r.interrupted && test(r.exit.Code) || r.lost() && test(codeKilled) || r.removed && r.forgedExit && r.adopted && test(0)
 }
 
 // mayHaveEnded reports whether the agent may take a container's last run to have ended
 // in a way that passes a test. That includes one which went before it was started.
-func (m *member) mayHaveEnded(test func(code int32) bool) bool {
+func (m *container) mayHaveEnded(test func(code int32) bool) bool {
 	for _, r := range slices.Backward(m.runs) {
 		if r.mayHaveEnded(test) {
 			return true
@@ -285,20 +285,20 @@ func (m *member) mayHaveEnded(test func(code int32) bool) bool {
 	return false
 }
 
-func (p *pod) leadsTo(m *member, s sequel) func(int32) bool {
-	return func(code int32) bool { return p.plan.after(m.containerPlan, code) == s }
+func (p *pod) leadsTo(m *container, s afterExit) func(int32) bool {
+	return func(code int32) bool { return p.scenario.afterExit(m.containerScenario, code) == s }
 }
 
-// mayRest reports whether a container may be taken to have finished for good.
-func (p *pod) mayRest(m *member) bool { return m.mayHaveEnded(p.leadsTo(m, rest)) }
+// mayBeFinished reports whether a container may be taken to have finished for good.
+func (p *pod) mayBeFinished(m *container) bool { return m.mayHaveEnded(p.leadsTo(m, noRestart)) }
 
-// retirable reports whether an exit may have asked for a restart of all containers
-// while a run existed.
-func (r *run) retirable() bool {
+// caughtByRestartAll reports whether an exit may have asked for a restart of all
+// containers while a run existed.
+func (r *run) caughtByRestartAll() bool {
 	p := r.pod
-	return r.member.role != ephemeral && p.plan.mayRestartAll() && nil != p.find(func(trigger *run) bool {
-		return trigger.mayHaveEnded(p.leadsTo(trigger.member, allAgain)) &&
-			!slices.ContainsFunc(trigger.member.runs, func(next *run) bool {
+	return r.container.role != ephemeral && p.scenario.mayRestartAll() && nil != p.find(func(trigger *run) bool {
+		return trigger.mayHaveEnded(p.leadsTo(trigger.container, restartAll)) &&
+			!slices.ContainsFunc(trigger.container.runs, func(next *run) bool {
 				return next.ran() && trigger.serial < next.serial && next.serial <= r.serial
 			})
 	})
@@ -306,26 +306,26 @@ func (r *run) retirable() bool {
 
 // reasonToEnd returns why a pod may end though nobody deleted it, or "".
 func (w *world) reasonToEnd(p *pod) string {
-	failedForGood := func(m *member) bool {
-		cutShort := slices.ContainsFunc(m.runs, (*run).stoppedAsUnknown) && cmp.Or(m.policy, p.plan.policy) == v1.RestartPolicyNever
-		return m.role == initial && (cutShort || m.mayHaveEnded(func(code int32) bool { return code != 0 && p.leadsTo(m, rest)(code) }))
+	failedForGood := func(m *container) bool {
+		cutShort := slices.ContainsFunc(m.runs, (*run).stoppedAsUnknown) && cmp.Or(m.policy, p.scenario.policy) == v1.RestartPolicyNever
+		return m.role == initial && (cutShort || m.mayHaveEnded(func(code int32) bool { return code != 0 && p.leadsTo(m, noRestart)(code) }))
 	}
 	// The API server keeps a start time in whole seconds.
-	overdue := w.now+time.Second >= p.admittedAt+time.Duration(p.plan.deadline)*time.Second || p.wallTimed && w.clockStepped
+	overdue := w.now+time.Second >= p.admittedAt+time.Duration(p.scenario.deadline)*time.Second || p.wallTimed && w.clockStepped
 	switch {
-	case p.sentenced:
+	case p.foreignTerminal:
 		return "another writer's phase"
 	case p.evicted != "":
 		return "eviction"
 	case p.rejected:
 		return "rejection"
-	case p.plan.deadline != 0 && p.admittedAt != 0 && overdue:
+	case p.scenario.deadline != 0 && p.admittedAt != 0 && overdue:
 		return "its deadline"
-	case slices.ContainsFunc(p.members, failedForGood):
+	case slices.ContainsFunc(p.containers, failedForGood):
 		return "a failed init container"
-	case !slices.ContainsFunc(p.members, func(m *member) bool { return m.role == regular && !p.mayRest(m) }):
+	case !slices.ContainsFunc(p.containers, func(m *container) bool { return m.role == regular && !p.mayBeFinished(m) }):
 		return "completion"
-	case p.plan.policy == v1.RestartPolicyNever && p.lostSandbox:
+	case p.scenario.policy == v1.RestartPolicyNever && p.lostSandbox:
 		return "a lost sandbox"
 	}
 	return ""
@@ -334,9 +334,9 @@ func (w *world) reasonToEnd(p *pod) string {
 // reasonToStop returns why a run may be stopped though nobody deleted its pod, or "".
 func (w *world) reasonToStop(r *run) string {
 	switch {
-	case r.replaceable != "" || r.accused != "":
-		return cmp.Or(r.replaceable, r.accused)
-	case r.wasObscure:
+	case r.replaceable != "" || r.failure != "":
+		return cmp.Or(r.replaceable, r.failure)
+	case r.wasUnknown:
 		return "an unknown state"
 	case !r.sandbox.ready || slices.ContainsFunc(r.pod.sandboxes, func(s *sandbox) bool { return s.attempt > r.sandbox.attempt }):
 		return "its sandbox"
@@ -344,7 +344,7 @@ func (w *world) reasonToStop(r *run) string {
 		// A call that timed out made it under the number of one that was removed, so the
 		// pod was never initialized in it.
 		return "its sandbox"
-	case r.retirable():
+	case r.caughtByRestartAll():
 		return "a restart of all containers"
 	}
 	return w.reasonToEnd(r.pod)

@@ -20,44 +20,44 @@ const (
 	refreshRetryTime = time.Minute
 )
 
-// volumePlan says which volumes a pod has that need more than one Mount.
-type volumePlan struct {
+// volumeScenario says which volumes a pod has that need more than one Mount.
+type volumeScenario struct {
 	// pullPolicy is that of its image volume, or empty if it has none.
 	pullPolicy v1.PullPolicy
 	// changeEvery is how often the source of its ConfigMap volume changes, or zero if it has none.
 	changeEvery time.Duration
 }
 
-func generateVolumes(d *dice) (plan volumePlan) {
+func generateVolumes(d *dice) (scenario volumeScenario) {
 	if d.oneIn(6) {
-		plan.pullPolicy = pick(d, v1.PullIfNotPresent, v1.PullAlways)
+		scenario.pullPolicy = pick(d, v1.PullIfNotPresent, v1.PullAlways)
 	}
 	if d.oneIn(6) {
-		plan.changeEvery = d.span(200*time.Millisecond, 5*time.Second)
+		scenario.changeEvery = d.span(200*time.Millisecond, 5*time.Second)
 	}
-	return plan
+	return scenario
 }
 
-func (plan volumePlan) addTo(pod *v1.Pod) {
+func (scenario volumeScenario) addTo(pod *v1.Pod) {
 	add := func(name string, source v1.VolumeSource) {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: name, VolumeSource: source})
 		c := &pod.Spec.Containers[0]
 		c.VolumeMounts = append(c.VolumeMounts, v1.VolumeMount{Name: name, MountPath: "/" + name})
 	}
-	if plan.pullPolicy != "" {
-		add(imageVolumeName, v1.VolumeSource{Image: &v1.ImageVolumeSource{Reference: volumeImage, PullPolicy: plan.pullPolicy}})
+	if scenario.pullPolicy != "" {
+		add(imageVolumeName, v1.VolumeSource{Image: &v1.ImageVolumeSource{Reference: volumeImage, PullPolicy: scenario.pullPolicy}})
 	}
-	if plan.changeEvery != 0 {
+	if scenario.changeEvery != 0 {
 		add(configVolumeName, v1.VolumeSource{ConfigMap: &v1.ConfigMapVolumeSource{}})
 	}
 }
 
-func (plan volumePlan) String() string {
-	return word(plan.pullPolicy != "", "image volume with policy %s", plan.pullPolicy) +
-		word(plan.changeEvery != 0, "ConfigMap that changes every %v", plan.changeEvery)
+func (scenario volumeScenario) String() string {
+	return word(scenario.pullPolicy != "", "image volume with policy %s", scenario.pullPolicy) +
+		word(scenario.changeEvery != 0, "ConfigMap that changes every %v", scenario.changeEvery)
 }
 
-// volumeState is the state of the volumes in a pod's [volumePlan].
+// volumeState is the state of the volumes in a pod's [volumeScenario].
 type volumeState struct {
 	// sourceVersion counts the changes to the ConfigMap, and fileVersion is the one in the volume.
 	sourceVersion, fileVersion int
@@ -91,7 +91,7 @@ func (k *worker) volumeProgress() *volumeProgress {
 // mountConfigVolume is the part of a Mount that writes the ConfigMap volume and watches its source.
 func (w *world) mountConfigVolume(k *worker) {
 	v := &k.pod.volumes
-	if k.pod.plan.volumes.changeEvery == 0 {
+	if k.pod.scenario.volumes.changeEvery == 0 {
 		return
 	}
 	v.fileVersion, k.volumeProgress().watching = v.sourceVersion, true
@@ -102,8 +102,8 @@ func (w *world) mountConfigVolume(k *worker) {
 }
 
 func (w *world) keepChangingConfigMap(p *pod) {
-	w.after(p.plan.volumes.changeEvery, func() {
-		if w.period != storm {
+	w.after(p.scenario.volumes.changeEvery, func() {
+		if w.period != faulty {
 			return
 		}
 		w.log(p, "USER: changes its ConfigMap")
@@ -117,7 +117,7 @@ func (w *world) keepChangingConfigMap(p *pod) {
 
 // noteVolumeInput records what a worker is about to learn of its volumes.
 func (w *world) noteVolumeInput(k *worker, in lifecycle.Input, ended *call) {
-	switch in := in.(type) {
+	switch in := in.(type) { //nolint:gochecksumtype // Other inputs do not concern volumes.
 	case lifecycle.Retry, lifecycle.Restart:
 		k.volumeProgress().retried = true
 	case lifecycle.Spec:
@@ -126,13 +126,12 @@ func (w *world) noteVolumeInput(k *worker, in lifecycle.Input, ended *call) {
 		}
 	case lifecycle.Result:
 		w.noteVolumeResult(ended, in)
-	default:
 	}
 }
 
 func (w *world) noteVolumeResult(ended *call, result lifecycle.Result) {
 	progress := ended.worker.volumeProgress()
-	switch ended.Action.(type) {
+	switch ended.Action.(type) { //nolint:gochecksumtype // Other results do not concern volumes.
 	case lifecycle.FindVolumeImage:
 		progress.imageAbsent = backend.ClassOf(result.Err) == backend.ErrAbsent
 	case lifecycle.PullVolumeImage:
@@ -145,15 +144,14 @@ func (w *world) noteVolumeResult(ended *call, result lifecycle.Result) {
 			w.note(refreshRepeated)
 		}
 		progress.refreshFailed = result.Err != nil
-	default:
 	}
 }
 
-// checkVolumeCall holds a call to the image volume's pull policy, and to the order of the work on volumes.
+// checkVolumeCall checks a call against the image volume's pull policy, and the order of the work on volumes.
 func (w *world) checkVolumeCall(c *call) {
 	p, progress := c.worker.pod, c.worker.volumeProgress()
-	policy := p.plan.volumes.pullPolicy
-	switch c.Action.(type) {
+	policy := p.scenario.volumes.pullPolicy
+	switch c.Action.(type) { //nolint:gochecksumtype // Other actions do not concern volumes.
 	case lifecycle.PullVolumeImage:
 		if policy != v1.PullAlways && !progress.imageAbsent {
 			w.fail(StartOrder, "%v: %v is issued, though the image was not found to be absent", p, c)
@@ -177,14 +175,13 @@ func (w *world) checkVolumeCall(c *call) {
 		if c.worker.released {
 			w.fail(TeardownOrder, "%v: %v is issued after the pod has ended", p, c)
 		}
-	default:
 	}
 }
 
 // wrongVolumes says what is wrong with the volumes of a pod that has not finished, or is "".
 func (k *worker) wrongVolumes() string {
 	p := k.pod
-	if p.plan.volumes.pullPolicy != "" && !k.volumeProgress().imageMounted {
+	if p.scenario.volumes.pullPolicy != "" && !k.volumeProgress().imageMounted {
 		return "its image volume is not mounted"
 	}
 	if p.volumes.fileVersion != p.volumes.sourceVersion {

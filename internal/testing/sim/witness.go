@@ -10,12 +10,12 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
-// witness notes what a pod's machine is about to be told. The checks need it only to
+// noteInput records what a pod's machine is about to be told. The checks use that only to
 // tell what the agent had no way to know from what it got wrong.
-func (w *world) witness(k *worker, in lifecycle.Input, ended *call) {
+func (w *world) noteInput(k *worker, in lifecycle.Input, ended *call) {
 	p := k.pod
 	w.noteVolumeInput(k, in, ended)
-	switch in := in.(type) {
+	switch in := in.(type) { //nolint:gochecksumtype // The checks need no other input.
 	case lifecycle.Spec:
 		if grace := in.Pod.DeletionGracePeriodSeconds; grace != nil {
 			w.toldToEnd(k, *grace)
@@ -28,7 +28,7 @@ func (w *world) witness(k *worker, in lifecycle.Input, ended *call) {
 			w.note(resizePending)
 		}
 	case lifecycle.Gone:
-		grace := p.plan.grace
+		grace := p.scenario.grace
 		if spec := k.machine.Spec(); spec == nil {
 			w.note(orphanFound)
 		} else if spec.DeletionGracePeriodSeconds != nil {
@@ -36,47 +36,50 @@ func (w *world) witness(k *worker, in lifecycle.Input, ended *call) {
 		}
 		w.toldToEnd(k, grace)
 	case lifecycle.Evict:
-		w.toldToEnd(k, min(p.plan.grace, int64(in.MaxGrace/time.Second)))
+		w.toldToEnd(k, min(p.scenario.grace, int64(in.MaxGrace/time.Second)))
 	case lifecycle.Admitted:
 		p.admittedAt = cmp.Or(p.admittedAt, w.now)
 	case lifecycle.Restart:
 		p.irregular = true
-		m := p.member(in.Container)
+		m := p.container(in.Container)
 		for _, r := range m.runs {
-			if m.role != ephemeral && cmp.Or(m.policy, p.plan.policy) != v1.RestartPolicyNever && !r.exitKnown {
+			if m.role != ephemeral && cmp.Or(m.policy, p.scenario.policy) != v1.RestartPolicyNever && !r.exitKnown {
 				r.replaceable = "an operator"
 			}
 		}
 	case lifecycle.Result:
-		w.witnessResult(ended, in)
+		w.noteResult(ended, in)
 	}
 }
 
 // noteChange marks a run that differs from the spec in a way that calls for a restart.
 func (r *run) noteChange() {
-	switch spec := specOf(r.pod.told, r.member.name); {
-	case r.exitKnown || spec == nil:
+	spec := specOf(r.pod.told, r.container.name)
+	if r.exitKnown || spec == nil {
+		return
+	}
+	switch {
 	case spec.Image != r.image:
 		r.replaceable = "a new image"
-	case r.member.resizeRestarts && milliCPUOf(&spec.Resources) != r.milliCPU:
+	case r.container.resizeRestarts && milliCPUOf(&spec.Resources) != r.milliCPU:
 		r.replaceable = "a resize"
 	}
 }
 
-func (w *world) witnessResult(c *call, result lifecycle.Result) {
+func (w *world) noteResult(c *call, result lifecycle.Result) {
 	p := c.worker.pod
 	for _, found := range result.Found.Containers {
-		if r := p.held(lifecycle.RunID{Name: found.Name, Attempt: found.Attempt}); r != nil && r.id == found.ID {
+		if r := p.existing(lifecycle.RunID{Name: found.Name, Attempt: found.Attempt}); r != nil && r.id == found.ID {
 			r.exitKnown = r.exitKnown || found.Exit != nil
 		}
 	}
-	switch a := c.Action.(type) {
+	switch a := c.Action.(type) { //nolint:gochecksumtype // The checks need no other result.
 	case lifecycle.RunSandbox:
-		if s := p.heldSandbox(a.Attempt); s != nil {
+		if s := p.existingSandbox(a.Attempt); s != nil {
 			s.late = result.Err != nil
 		}
 	case lifecycle.Create:
-		if r := p.held(a.RunID); r != nil && !r.startAsked {
+		if r := p.existing(a.RunID); r != nil && !r.startAsked {
 			r.late = result.Err != nil
 		}
 	case lifecycle.Probe:
@@ -88,17 +91,19 @@ func (w *world) witnessResult(c *call, result lifecycle.Result) {
 
 func (r *run) probed(kind backend.ProbeKind, result lifecycle.Result) {
 	pr := r.probing(kind)
-	switch pr.inFlight = false; {
-	case result.Err != nil, result.Probe.Stalled != 0:
-	case result.Probe.Passed:
+	pr.inFlight = false
+	if result.Err != nil || result.Probe.Stalled != 0 {
+		return
+	}
+	if result.Probe.Passed {
 		pr.passed, pr.failures = true, 0
 		r.unreadyWritten = r.unreadyWritten && kind != backend.Readiness
-	default:
-		pr.failures++
-		pr.tripped = pr.tripped || pr.failures >= r.member.threshold
-		if pr.tripped && kind != backend.Readiness {
-			r.accused = "its " + string(kind) + " probe"
-		}
+		return
+	}
+	pr.failures++
+	pr.tripped = pr.tripped || pr.failures >= r.container.threshold
+	if pr.tripped && kind != backend.Readiness {
+		r.failure = "its " + string(kind) + " probe"
 	}
 }
 
@@ -106,7 +111,7 @@ func (w *world) toldToEnd(k *worker, grace int64) {
 	p := k.pod
 	k.deleted = true
 	deadline := w.now + time.Duration(grace)*time.Second
-	// An orphan learns its grace period from its first look.
+	// An orphan learns its grace period when it first inspects the runtime.
 	if k.machine.Spec() == nil && k.machine.State() == lifecycle.StateInspecting && !k.machine.Admitted {
 		w.promiseStop(p, deadline)
 		return
@@ -122,8 +127,8 @@ func (w *world) agentDied(p *pod) {
 	if p.unrecorded {
 		p.forget()
 	}
-	// The API server is the witness of an API pod's phase and its newest run.
-	if !p.plan.static {
+	// The next agent reads an API pod's phase and newest runs from the API server.
+	if !p.scenario.static {
 		p.shown.last = nil
 		if p.record == nil || !p.record.Ended {
 			p.shown.phase = ""
@@ -136,7 +141,7 @@ func (w *world) agentDied(p *pod) {
 		p.wallTimed, p.unaccounted = true, p.unaccounted || p.admittedAt != 0
 	}
 	for r := range p.runs {
-		// What was never published, nothing obliges it to have stored.
+		// The agent need not have stored an exit that it never published.
 		r.exitKnown = r.exitKnown && p.shown.hasExit(r.id)
 		p.irregular, r.adopted = p.irregular || r.lost(), true
 		for i := range r.probes {
@@ -150,21 +155,21 @@ const writeTime = 100 * time.Millisecond
 
 // forget notes that the next agent starts without what the last one knew.
 func (p *pod) forget() {
-	p.amnesia, p.unaccounted, p.wallTimed, p.irregular, p.unrecorded = true, true, true, true, false
+	p.recordLost, p.unaccounted, p.wallTimed, p.irregular, p.unrecorded = true, true, true, true, false
 	p.killBy, p.shown = 0, history{}
 	for r := range p.runs {
 		r.exitKnown, r.forgotten = false, true
 	}
 }
 
-// reincarnate begins a static pod's history anew, once nothing is left of it.
-func (w *world) reincarnate(p *pod) {
-	if !p.plan.static {
+// resetStaticPod begins a static pod's history anew, once nothing is left of it.
+func (w *world) resetStaticPod(p *pod) {
+	if !p.scenario.static {
 		return
 	}
 	p.life = life{dropped: !p.wanted, graceEnds: w.now}
 	p.sandboxes = keepIf(p.sandboxes, func(s *sandbox) bool { return !s.removed })
-	for _, m := range p.members {
+	for _, m := range p.containers {
 		m.runs = keepIf(m.runs, func(r *run) bool { return !r.removed })
 	}
 	if o := w.objectOf(p); o != nil {

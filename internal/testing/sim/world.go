@@ -12,8 +12,8 @@ import (
 
 const (
 	forever time.Duration = math.MaxInt64 / 2
-	// aftermath is how long mishaps go on after the last cue.
-	aftermath = 5 * time.Second
+	// faultTail is how long random faults go on after the script's last step.
+	faultTail = 5 * time.Second
 	// maxSteps ends a run that spins.
 	maxSteps = 200_000
 )
@@ -21,10 +21,10 @@ const (
 type period int
 
 const (
-	storm period = iota
+	faulty period = iota
 	settling
 	quiet
-	encore
+	restarting
 	over
 )
 
@@ -32,7 +32,7 @@ const (
 type world struct {
 	schedule *Schedule
 	period   period
-	agenda   agenda
+	queue    eventQueue
 	// now is the true time. The agent sees only the two clocks that follow from it.
 	now, bootedAt, skew time.Duration
 	boots               int
@@ -44,9 +44,9 @@ type world struct {
 	disk    outage
 	// agent is nil while none runs.
 	agent *agent
-	// armed holds the cues that wait for effects.
-	armed []*cue
-	luck  luck
+	// armed holds the steps of the script that wait for effects.
+	armed []*scriptStep
+	rngs  rngSource
 	// excused is until when a fault of the whole node may delay any pod.
 	excused time.Duration
 
@@ -62,10 +62,10 @@ type Result struct {
 	// Seen names the kinds of fault and outcome that occurred. See [Kinds].
 	Seen []string
 
-	mishaps []uint64
-	// cued holds when each line of the script was performed.
-	cued       []time.Duration
-	transcript []string
+	faultIDs []uint64
+	// performedAt holds when each step of the script was performed.
+	performedAt []time.Duration
+	transcript  []string
 }
 
 // Run plays the schedule.
@@ -82,25 +82,25 @@ func (s Schedule) run(tracing bool) (result Result) {
 	for i := range s.pods {
 		w.pods = append(w.pods, newPod(i, &s.pods[i]))
 	}
-	w.cued = make([]time.Duration, len(s.script))
+	w.performedAt = make([]time.Duration, len(s.script))
 	for i, c := range s.script {
 		c.line = i
 		w.after(c.at, func() { w.arm(&c) })
 	}
-	w.after(s.lastCue()+aftermath, w.endStorm)
+	w.after(s.lastStepAt()+faultTail, w.endFaults)
 	w.startAgent()
 	for steps := 0; w.period != over && w.Broken == ""; steps++ {
 		if steps == maxSteps {
 			w.fail(GoesQuiet, "the run has taken %d steps", steps)
 		}
-		next := w.agenda.pop()
+		next := w.queue.pop()
 		w.now = next.at
 		next.do()
 	}
 	return w.Result
 }
 
-func (w *world) arm(c *cue) {
+func (w *world) arm(c *scriptStep) {
 	if c.effects == 0 {
 		w.perform(c)
 		return
@@ -108,24 +108,26 @@ func (w *world) arm(c *cue) {
 	w.armed = append(w.armed, c)
 }
 
-// countEffect performs the cues that have waited for this effect.
+// countEffect performs the steps that have waited for this effect.
 func (w *world) countEffect() {
 	for _, c := range slices.Clone(w.armed) {
-		if c.effects--; c.effects == 0 {
-			w.armed = slices.DeleteFunc(w.armed, func(other *cue) bool { return other == c })
+		c.effects--
+		if c.effects == 0 {
+			w.armed = slices.DeleteFunc(w.armed, func(other *scriptStep) bool { return other == c })
 			w.perform(c)
 		}
 	}
 }
 
-func (w *world) perform(c *cue) {
-	w.cued[c.line] = w.now
-	if c.deed.do(w, w.pods[c.pod], &c.luck) {
-		w.note(c.deed.name)
+func (w *world) perform(c *scriptStep) {
+	w.performedAt[c.line] = w.now
+	applied := c.op.do(w, w.pods[c.pod], &c.rng)
+	if applied {
+		w.note(c.op.name)
 	}
 }
 
-func (w *world) after(d time.Duration, do func()) { w.agenda.push(w.now+d, do) }
+func (w *world) after(d time.Duration, do func()) { w.queue.push(w.now+d, do) }
 
 func (w *world) wall() time.Time {
 	return time.Unix(2_000_000_000, 0).UTC().Add(w.now + w.skew)
@@ -143,8 +145,8 @@ func (w *world) when(i lifecycle.Instant) time.Duration {
 	return time.Duration(i) + w.bootedAt - uptimeAtStart
 }
 
-// luck counts the dice that have been handed out, for each stream of one owner.
-type luck struct {
+// rngSource counts the generators that have been made, for each stream of one owner.
+type rngSource struct {
 	owner uint64
 	drawn [streams]uint64
 }
@@ -152,7 +154,7 @@ type luck struct {
 type stream int
 
 const (
-	lookStream stream = iota
+	inspectStream stream = iota
 	sandboxStream
 	imageStream
 	createStream
@@ -171,18 +173,18 @@ const (
 	streams
 )
 
-func (w *world) dice(l *luck, s stream) dice {
+func (w *world) dice(l *rngSource, s stream) dice {
 	l.drawn[s]++
 	return newDice(w.schedule.Seed, l.owner, uint64(s), l.drawn[s])
 }
 
-// strikes decides whether a mishap happens now.
-func (w *world) strikes(d *dice, kind mishap) bool {
+// strikes decides whether a random fault happens now.
+func (w *world) strikes(d *dice, kind randomFault) bool {
 	id := d.next()
-	if w.period != storm || id%100 >= w.schedule.rates[kind] || w.schedule.only != nil && !slices.Contains(w.schedule.only, id) {
+	if w.period != faulty || id%100 >= w.schedule.rates[kind] || w.schedule.only != nil && !slices.Contains(w.schedule.only, id) {
 		return false
 	}
-	w.mishaps = append(w.mishaps, id)
+	w.faultIDs = append(w.faultIDs, id)
 	w.note(kind.String())
 	return true
 }
@@ -192,8 +194,8 @@ type outage struct{ until time.Duration }
 
 func (w *world) out(o outage) bool { return w.now < o.until }
 
-// excuse extends the time for which a fault may delay things.
-func (w *world) excuse(until *time.Duration, d time.Duration) { *until = max(*until, w.now+d) }
+// extend makes a time that is kept as its end last for at least d more.
+func (w *world) extend(until *time.Duration, d time.Duration) { *until = max(*until, w.now+d) }
 
 func (w *world) note(kind string) {
 	if !slices.Contains(w.Seen, kind) {
@@ -215,8 +217,8 @@ func (w *world) fail(check Check, format string, args ...any) {
 	}
 }
 
-// agenda is a heap of what is to happen, by time and then by order of entry.
-type agenda struct {
+// eventQueue is a heap of what is to happen, by time and then by order of entry.
+type eventQueue struct {
 	entries []entry
 	entered uint64
 }
@@ -231,7 +233,7 @@ func (e *entry) before(other *entry) bool {
 	return e.at < other.at || e.at == other.at && e.order < other.order
 }
 
-func (a *agenda) push(at time.Duration, do func()) {
+func (a *eventQueue) push(at time.Duration, do func()) {
 	a.entered++
 	a.entries = append(a.entries, entry{at, a.entered, do})
 	for h, i := a.entries, len(a.entries)-1; i > 0 && h[i].before(&h[(i-1)/2]); i = (i - 1) / 2 {
@@ -239,7 +241,7 @@ func (a *agenda) push(at time.Duration, do func()) {
 	}
 }
 
-func (a *agenda) pop() entry {
+func (a *eventQueue) pop() entry {
 	first, last := a.entries[0], len(a.entries)-1
 	a.entries[0] = a.entries[last]
 	a.entries = a.entries[:last]
