@@ -87,12 +87,14 @@ func Survey(ctx context.Context, node Node) (Report, error) {
 	s := &survey{Node: node}
 	s.Legacy = Legacy{Devices: node.Runtime.ForeignDevices(), StaticUIDs: map[types.NamespacedName]types.UID{}, URLUIDs: map[types.NamespacedName]types.UID{}}
 	for _, pod := range pods {
-		switch name := (types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}); podspec.Source(newest(pod).Origin) {
+		name := types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}
+		switch podspec.Source(newest(pod).Origin) {
 		case podspec.SourceFile:
 			s.StaticUIDs[name] = pod.Ref.UID
 		case podspec.SourceURL:
 			s.URLUIDs[name] = pod.Ref.UID
-		default:
+		case podspec.SourceAPI, podspec.SourceRun:
+			// These are not static pods.
 		}
 		if newest(pod).Ready {
 			s.Running++
@@ -133,7 +135,7 @@ func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
 		return err
 	}
 	var spec *v1.Pod
-	switch sandbox := newest(pod); podspec.Source(sandbox.Origin) {
+	switch sandbox := newest(pod); podspec.Source(sandbox.Origin) { //nolint:exhaustive // Any other pod can only be the API server's.
 	case podspec.SourceFile:
 		spec = s.staticSpec(pod.Ref, sandbox.CreatedAt)
 		if spec == nil && s.manifests.Problems.Count(manifest.Error) > 0 {

@@ -174,7 +174,8 @@ func (w *world) advanceCall(fails bool) {
 			w.require(stored == nil || stored.UID == call.Pod.UID, "an update reaches only its own pod")
 		case Delete:
 			w.require(stored == nil || !w.wanted(stored.UID) || !w.provider.keepsUIDs && w.api.Status.StartTime == nil, "a wanted pod is never deleted")
-		default:
+		case Get, Poll, Evict:
+			// These change nothing in the provider.
 		}
 		if call.Verb != Get && call.Verb != Poll {
 			w.changes++

@@ -83,7 +83,10 @@ func (m *Machine) local(pod *v1.Pod, origin podspec.Source) *local {
 	case podspec.SourceFile, podspec.SourceURL:
 		k.mirror = nameOf(pod)
 		m.statics[pod.UID] = k
+	case podspec.SourceRun:
+		return nil
 	default:
+		// An orphan may have no known source.
 		return nil
 	}
 	s := m.slot(k)

@@ -118,7 +118,8 @@ func (s *session) readInput(input *io.PipeWriter) {
 	defer input.Close()
 	for {
 		var size backend.TerminalSize
-		switch kind, payload, err := s.wire.receive(); {
+		kind, payload, err := s.wire.receive()
+		switch {
 		case err != nil:
 			return
 		case kind == frameStdin && len(payload) == 0:
@@ -144,7 +145,7 @@ func (s *session) answer(ctx context.Context) (code int32, err error) {
 	if i < 0 {
 		return 0, errors.New("the pod has gone")
 	}
-	switch s.request.Verb {
+	switch s.request.Verb { //nolint:exhaustive // The verbs that name no container were answered above.
 	case verbLogs:
 		return 0, s.logs(ctx, pods[i])
 	case verbLastOutput:
