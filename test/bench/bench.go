@@ -36,7 +36,7 @@ type contestant interface {
 	node() *lab.Node
 	start(ctx context.Context, pod string) (ready time.Time, err error)
 	remove(ctx context.Context, pod string) (gone time.Time, err error)
-	// settle sees to what a step has left over, so that it weighs on no other contestant.
+	// settle cleans up after a step, so that its remains slow no other contestant.
 	settle(ctx context.Context) error
 }
 

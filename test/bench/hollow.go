@@ -55,12 +55,12 @@ func Hollow(args []string) int {
 		// The smaller load also pays for the program itself.
 		each := (peaks[1] - peaks[0]) / (*nodes - *nodes/10)
 		fmt.Printf("\nTen times the load takes %.1f times the memory. Each further node takes %d KiB, of a budget of %d.\n", float64(peaks[1])/float64(peaks[0]), each>>10, hollowBudget>>10)
-		return judgeHollow(*nodes, peaks[0], peaks[1])
+		return checkHollow(*nodes, peaks[0], peaks[1])
 	})
 }
 
-// judgeHollow takes the peaks at a tenth of the load and at all of it.
-func judgeHollow(nodes, tenth, full int) error {
+// checkHollow takes the peaks at a tenth of the load and at all of it.
+func checkHollow(nodes, tenth, full int) error {
 	switch allowed := max(nodes, 1000) * hollowBudget; {
 	case full > allowed:
 		return fmt.Errorf("%d MiB is over the budget of %d", full>>20, allowed>>20)

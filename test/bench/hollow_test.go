@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestHollowMemoryIsJudgedByBudgetAndGrowth(t *testing.T) {
+func TestHollowMemoryIsCheckedForBudgetAndGrowth(t *testing.T) {
 	for _, c := range []struct {
 		nodes, tenthMiB, fullMiB int
 		want                     string
@@ -16,7 +16,7 @@ func TestHollowMemoryIsJudgedByBudgetAndGrowth(t *testing.T) {
 		{300, 120, 1000, "<nil>"},
 		{2000, 220, 2000, "<nil>"},
 	} {
-		if got := fmt.Sprint(judgeHollow(c.nodes, c.tenthMiB<<20, c.fullMiB<<20)); got != c.want {
+		if got := fmt.Sprint(checkHollow(c.nodes, c.tenthMiB<<20, c.fullMiB<<20)); got != c.want {
 			t.Errorf("%+v: got %q", c, got)
 		}
 	}

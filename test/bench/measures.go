@@ -167,7 +167,7 @@ func (r *run) measureBurst(ctx context.Context) error {
 	return nil
 }
 
-// measureIdle fills one node at a time and then removes it, so that none weighs on another.
+// measureIdle fills one node at a time and then removes it, so that none slows another.
 func (r *run) measureIdle(ctx context.Context) error {
 	pods := numbered("idle", slices.Max(r.idlePods))
 	// Whoever goes first, the rows come in one order.

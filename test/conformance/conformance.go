@@ -94,7 +94,7 @@ func (r *run) inside(ctx context.Context, l *lab.Lab) error {
 	if err := errors.Join(err, freeLoopDevices(ctx)); err != nil {
 		return err
 	}
-	err = judge(os.Stdout, results, required(), r.selection)
+	err = checkResults(os.Stdout, results, required(), r.selection)
 	fmt.Println("The report and the logs are in", r.out)
 	if !node.Agent.Running() {
 		err = errors.Join(err, fmt.Errorf("the agent has exited:\n%s", node.Agent.Tail(20)))

@@ -64,9 +64,9 @@ func readReport(file string) ([]result, error) {
 	return results, nil
 }
 
-// judge prints what did not pass. It fails if a required spec was selected and
+// checkResults prints what did not pass. It fails if a required spec was selected and
 // did not pass, for whatever reason, or if one does not exist.
-func judge(w io.Writer, results []result, required []string, selected selection) error {
+func checkResults(w io.Writer, results []result, required []string, selected selection) error {
 	var total, passed, broken, skipped int
 	unseen := slices.Clone(required)
 	for _, r := range results {

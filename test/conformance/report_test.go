@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func TestJudge(t *testing.T) {
+func TestCheckResults(t *testing.T) {
 	results := []result{{spec: "a", state: "passed"}, {spec: "b", state: "failed"}, {spec: "c", state: "skipped"}}
 	for _, c := range []struct {
 		required, focus, skip string
@@ -25,7 +25,7 @@ func TestJudge(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if err := judge(io.Discard, results, []string{c.required}, selected); (err == nil) != c.ok {
+		if err := checkResults(io.Discard, results, []string{c.required}, selected); (err == nil) != c.ok {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}

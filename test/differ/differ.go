@@ -1,4 +1,4 @@
-// Package differ holds keelet to the stock kubelet. From a seed it generates node
+// Package differ compares keelet with the stock kubelet. From a seed it generates node
 // configurations, surroundings and pods, gives each to both agents in the lab, and
 // compares all that can be seen from outside. A difference fails the run, unless
 // docs/compatibility.md lists it.

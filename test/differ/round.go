@@ -142,8 +142,8 @@ func (r *round) stage(ctx context.Context, wants func(*podDraft) bool, act func(
 	return r.settle(subjects, r.podObserver(ctx, deletes))
 }
 
-// settle looks at subjects until the agents agree on each, at rest. They take their own
-// time, so a disagreement is a finding only once it has outlasted the patience.
+// settle observes subjects until the agents agree on each, at rest. They work at different
+// speeds, so a disagreement is a finding only once it has outlasted the flag -patience.
 func (r *round) settle(subjects []int, observe observer) error {
 	deadline := time.Now().Add(r.patience)
 	for pause := 500 * time.Millisecond; len(subjects) > 0; pause = min(pause*5/4, longestPause) {

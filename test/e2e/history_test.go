@@ -167,7 +167,7 @@ func (n *node) story(pod string) string {
 	return strings.Join(lines[max(0, len(lines)-30):], "\n")
 }
 
-// checkHistory holds every version that the agent wrote to the guarantees that
+// checkHistory checks every version that the agent wrote against the guarantees that
 // history only grows and that terminal means stopped.
 func (n *node) checkHistory() {
 	n.t.Helper()

@@ -106,7 +106,7 @@ func (n *node) within(bound time.Duration, what string, from, to time.Time) {
 	n.t.Logf("%s took %v (bound %v)", what, took, bound)
 }
 
-// about checks that a wait was neither cut short nor drawn out.
+// about checks that a wait was neither too short nor too long.
 func (n *node) about(want time.Duration, what string, from, to time.Time) {
 	n.t.Helper()
 	if took := to.Sub(from); took < want-time.Second {

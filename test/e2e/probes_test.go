@@ -139,7 +139,7 @@ func TestProbesThatTimeOutDoNotOverlap(t *testing.T) {
 	lab.Intercept(n.Proxy, func(ctx context.Context, _ *cri.ExecSyncRequest, forward func(context.Context) (*cri.ExecSyncResponse, error)) (*cri.ExecSyncResponse, error) {
 		tries.Add(1)
 		if inFlight.Add(1) > 1 {
-			// The proxy hears of a call that the agent gave up a moment after the agent did.
+			// The proxy learns that the agent gave up a call only a moment later.
 			if time.Sleep(200 * time.Millisecond); inFlight.Load() > 1 {
 				t.Error("two probes are in flight")
 			}

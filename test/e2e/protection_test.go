@@ -117,7 +117,7 @@ func TestAdmissionRejectsWhatDoesNotFit(t *testing.T) {
 	windows.Spec.OS = &v1.PodOS{Name: v1.Windows}
 	n.isRejected(windows, "PodOSNotSupported")
 
-	// The rejected pods hold no place.
+	// The rejected pods reserve nothing.
 	n.run(n.server("second", polite("app")))
 	n.isRejected(n.server("third", polite("app")), "OutOfpods")
 	n.untouched(first)
@@ -226,11 +226,11 @@ func TestSoftInodeThresholdEvictsGracefullyAndSparesStaticPods(t *testing.T) {
 		"evictionSoftGracePeriod":   map[string]string{"nodefs.inodesFree": "1s"},
 		"evictionMaxPodGracePeriod": 20,
 	})
-	littering := func(files int) v1.Container {
+	makingFiles := func(files int) v1.Container {
 		return politely("app", fmt.Sprintf("cd /scratch; seq %d | xargs touch", files))
 	}
-	static := n.await(n.writeStatic(mount(n.static("static", littering(700)), "scratch", scratchVolume)), ready)
-	n.run(mount(n.server("ordinary", littering(500)), "scratch", scratchVolume))
+	static := n.await(n.writeStatic(mount(n.static("static", makingFiles(700)), "scratch", scratchVolume)), ready)
+	n.run(mount(n.server("ordinary", makingFiles(500)), "scratch", scratchVolume))
 
 	n.isDisrupted("ordinary", "Evicted", "low on resource: inodes")
 	n.await("ordinary", exited("app", 0))

@@ -56,7 +56,7 @@ func TestNodeIsRegisteredRepairedAndRegisteredAgainAtARestart(t *testing.T) {
 		return dongles.Value() == 1 && slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == "Foreign" })
 	})
 
-	// The pod is judged by what only the API server knows, and that at start-up.
+	// The pod's admission depends on what only the API server knows, and happens at start-up.
 	n.killAgent()
 	n.patchNode(`{"metadata":{"labels":{"added":"later"}}}`)
 	pod := n.server("picky", polite("app"))

@@ -146,7 +146,7 @@ func TestSwapWithTheKubeletInBothDirections(t *testing.T) {
 	n.swapTo("kubelet")
 	n.must(errors.Join(intact(kubelets[0].Name), intact(keelets[0].Name)))
 
-	// The records of keelet's first term are stale by now.
+	// The records from keelet's first run are stale by now.
 	n.swapTo(*agentFlag)
 	stopKubelets()
 	stopKeelets()

@@ -83,7 +83,7 @@ func makeCgroups(dir string) error {
 }
 
 func (h hierarchy) prepare() error {
-	// Tests hold agents to time bounds, so the lab outweighs other work on the machine.
+	// Tests check time bounds, so the lab gets more CPU weight than other work on the machine.
 	for file, weight := range map[string]string{"cpu.shares": "20480", "cpu.weight": "2000"} {
 		if err := h.set(file, weight); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -76,7 +76,7 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 	if err := errors.Join(scheduler.Start(), controllers.Start()); err != nil {
 		return err
 	}
-	return controllers.Await(ctx, func(ctx context.Context) error { return l.furnished(ctx, metav1.NamespaceDefault) })
+	return controllers.Await(ctx, func(ctx context.Context) error { return l.namespaceReady(ctx, metav1.NamespaceDefault) })
 }
 
 // StartAPIServer starts the API server and waits until it is ready.
@@ -105,11 +105,11 @@ func (l *Lab) AddNamespace(ctx context.Context, name string) error {
 	if _, err := l.Client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	return Poll(ctx, startTimeout, func(ctx context.Context) error { return l.furnished(ctx, name) })
+	return Poll(ctx, startTimeout, func(ctx context.Context) error { return l.namespaceReady(ctx, name) })
 }
 
-// furnished checks that the controllers have given a namespace what a token volume needs.
-func (l *Lab) furnished(ctx context.Context, namespace string) error {
+// namespaceReady checks that the controllers have given a namespace what a token volume needs.
+func (l *Lab) namespaceReady(ctx context.Context, namespace string) error {
 	_, accountErr := l.Client.CoreV1().ServiceAccounts(namespace).Get(ctx, "default", metav1.GetOptions{})
 	_, bundleErr := l.Client.CoreV1().ConfigMaps(namespace).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
 	return errors.Join(accountErr, bundleErr)

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// runInit is process 1 of the lab. It furnishes the namespaces, runs the program
+// runInit is process 1 of the lab. It sets up the namespaces, runs the program
 // once more and reaps orphans, which a process that uses os/exec could not do.
 // When it returns the kernel kills everything else.
 func runInit(dir string) error {

@@ -172,7 +172,7 @@ func (n *Node) configureAgent(opts NodeOptions) (err error) {
 }
 
 // StartAgent starts the agent and waits until the API server has the node Ready.
-// After a restart that may be at once, on the word of the previous run.
+// After a restart that may be at once, since the previous run's status is still there.
 func (n *Node) StartAgent(ctx context.Context) error {
 	if err := n.Agent.Start(); err != nil {
 		return err

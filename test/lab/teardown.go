@@ -118,7 +118,7 @@ func unmountBelow(dirs ...string) error {
 	return err
 }
 
-// Remove takes the node out of the lab, so that it no longer weighs on others.
+// Remove takes the node out of the lab, so that it no longer slows the others.
 // Its files stay until the lab ends.
 func (n *Node) Remove(ctx context.Context) error {
 	err := errors.Join(n.PowerOff(ctx), unmountBelow(n.RootDir))

@@ -20,8 +20,8 @@ import (
 // forgedMessage marks a status that the soak wrote.
 const forgedMessage = "forged"
 
-// fault does harm, and returns once all daemons run again. Its error is the
-// soak's own failure, so a victim that has gone meanwhile is none.
+// fault does harm, and returns once all daemons run again. An error means that the
+// soak itself failed, so a target that has gone meanwhile is not one.
 type fault func(context.Context, *rand.Rand) error
 
 // abuse injects faults until the end, and kills the agent only until spareAgent.

@@ -14,8 +14,8 @@ import (
 
 // evidence reads a story about one pod. Its steps, between semicolons, are notes
 // ("CONTAINER RUN EVENT") and versions ("PHASE RESTARTS running|ready|forged|CODE").
-func evidence(kind string, policy v1.RestartPolicy, story string) ([]sighting, []note) {
-	var sightings []sighting
+func evidence(kind string, policy v1.RestartPolicy, story string) ([]observation, []note) {
+	var observations []observation
 	var journal strings.Builder
 	for step := range strings.SplitSeq(story, "; ") {
 		app, phase, state := v1.ContainerStatus{Name: "app"}, "", ""
@@ -38,12 +38,12 @@ func evidence(kind string, policy v1.RestartPolicy, story string) ([]sighting, [
 			pod.Status.Message = forgedMessage
 		}
 		pod.Status.ContainerStatuses = []v1.ContainerStatus{app}
-		sightings = append(sightings, sighting{lab.Version{Pod: pod}, int64(journal.Len())})
+		observations = append(observations, observation{lab.Version{Pod: pod}, int64(journal.Len())})
 	}
-	return sightings, parseJournal(journal.String())
+	return observations, parseJournal(journal.String())
 }
 
-func TestTheJudgeSeesEachBrokenRule(t *testing.T) {
+func TestEachBrokenRuleIsSeen(t *testing.T) {
 	const begun = "init i start; init i exit0; app a start; "
 	const always, never = v1.RestartPolicyAlways, v1.RestartPolicyNever
 	for _, c := range []struct {
@@ -69,7 +69,7 @@ func TestTheJudgeSeesEachBrokenRule(t *testing.T) {
 		{jobKind, never, begun + "Failed 0 running", "running in a terminal phase"},
 		{jobKind, never, begun + "Failed 0 137; app a beat", "alive after"},
 	} {
-		faults := judge(evidence(c.kind, c.policy, c.story))
+		faults := checkAll(evidence(c.kind, c.policy, c.story))
 		if got := errors.Join(faults...); len(faults) != min(1, len(c.want)) || got != nil && !strings.Contains(got.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.story, got, c.want)
 		}

@@ -19,7 +19,7 @@ import (
 // settle waits until the statuses show what is wanted, and the journal agrees.
 func (r *run) settle(ctx context.Context) error {
 	return lab.Poll(ctx, patience, func(ctx context.Context) error {
-		since := r.witness.journalSize()
+		since := r.recorder.journalSize()
 		time.Sleep(2 * time.Second)
 		list, err := r.lab.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
 		if err != nil {
@@ -53,7 +53,7 @@ func (r *run) controllersAreDone(ctx context.Context) error {
 // ones are exactly those which have written since some point of the journal.
 func (r *run) podsAreTrue(pods []v1.Pod, since int64) error {
 	alive := map[string]bool{}
-	for _, n := range parseJournal(r.witness.journal()[since:]) {
+	for _, n := range parseJournal(r.recorder.journal()[since:]) {
 		alive[n.pod] = true
 	}
 	statics := map[string]string{}
@@ -64,7 +64,7 @@ func (r *run) podsAreTrue(pods []v1.Pod, since int64) error {
 	}
 	var errs []error
 	for _, pod := range pods {
-		s := sighting{Version: lab.Version{Pod: &pod}}
+		s := observation{Version: lab.Version{Pod: &pod}}
 		settled := s.Terminal() && pod.Labels[kindLabel] == jobKind || s.Ready() && alive[pod.Name]
 		wanted := pod.Labels[kindLabel] != staticKind || statics[pod.Name] == pod.Labels[revisionLabel]
 		if !settled || !wanted || s.forged() || pod.DeletionTimestamp != nil {
@@ -113,7 +113,7 @@ func (r *run) drain(ctx context.Context) error {
 		links, _ := filepath.Glob("/var/log/containers/*")
 		left = slices.Concat(left, links, r.records())
 		for _, pod := range list.Items {
-			left = append(left, sighting{Version: lab.Version{Pod: &pod}}.String())
+			left = append(left, observation{Version: lab.Version{Pod: &pod}}.String())
 		}
 		if len(left) > 0 {
 			return fmt.Errorf("left behind:\n%s", strings.Join(left, "\n"))

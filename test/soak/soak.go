@@ -1,7 +1,7 @@
-// Package soak abuses one node for a long time, and judges it from outside.
+// Package soak injects faults into one node for a long time, and checks it from outside.
 //
 // Jobs, Deployments and static pods come and go while the agent, the runtime and
-// the API server are killed and their state is damaged. The judge sees only the
+// the API server are killed and their state is damaged. The checks see only the
 // pods' versions in the API server, and a journal that the containers write.
 //
 // A seed fixes the order and timing of the changes and the faults. What each one
@@ -30,10 +30,10 @@ const (
 
 // run is one soak.
 type run struct {
-	lab     *lab.Lab
-	node    *lab.Node
-	witness *witness
-	work    *workloads
+	lab      *lab.Lab
+	node     *lab.Node
+	recorder *recorder
+	work     *workloads
 }
 
 // Main is the command "lab soak". It returns an exit code.
@@ -69,7 +69,7 @@ func Main(args []string) int {
 		if err := r.setUp(ctx, opts); err != nil {
 			return err
 		}
-		if err := errors.Join(r.soak(ctx, *seed, *duration), r.verdict()); err != nil {
+		if err := errors.Join(r.soak(ctx, *seed, *duration), r.checkEvidence()); err != nil {
 			return fmt.Errorf("seed %d failed:\n%w", *seed, err)
 		}
 		r.say("passed")
@@ -90,7 +90,7 @@ func (r *run) setUp(ctx context.Context, opts lab.NodeOptions) (err error) {
 		return err
 	}
 	r.work = &workloads{client: r.lab.Client, manifests: r.node.Manifests, journalDir: journalDir}
-	r.witness = watch(ctx, r.lab.Client, filepath.Join(journalDir, journalName))
+	r.recorder = watch(ctx, r.lab.Client, filepath.Join(journalDir, journalName))
 	return nil
 }
 
@@ -146,12 +146,12 @@ func (r *run) soak(ctx context.Context, seed uint64, duration time.Duration) err
 	})
 }
 
-// verdict judges all that was seen, and keeps the evidence with the logs.
-func (r *run) verdict() error {
-	sightings, journal := r.witness.all(), r.witness.journal()
+// checkEvidence checks all that was seen, and keeps the evidence with the logs.
+func (r *run) checkEvidence() error {
+	observations, journal := r.recorder.all(), r.recorder.journal()
 	pods, starts := map[string]bool{}, 0
 	var versions []byte
-	for _, s := range sightings {
+	for _, s := range observations {
 		pods[string(s.UID)] = true
 		versions = fmt.Appendln(versions, s.At.Format("15:04:05.000"), s)
 	}
@@ -161,9 +161,9 @@ func (r *run) verdict() error {
 			starts++
 		}
 	}
-	r.say("judged %d versions of %d pods, and %d runs of containers", len(sightings), len(pods), starts)
+	r.say("checked %d versions of %d pods, and %d runs of containers", len(observations), len(pods), starts)
 	logs := filepath.Dir(r.node.Agent.Log)
-	return errors.Join(append(judge(sightings, notes),
+	return errors.Join(append(checkAll(observations, notes),
 		os.WriteFile(filepath.Join(logs, "versions.log"), versions, 0o644),
 		os.WriteFile(filepath.Join(logs, "journal.log"), []byte(journal), 0o644))...)
 }

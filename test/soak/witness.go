@@ -17,24 +17,24 @@ import (
 	"github.com/keelet/keelet/test/lab"
 )
 
-// sighting is a version of a pod, and the length of the journal when it arrived.
+// observation is a version of a pod, and the length of the journal when it arrived.
 // The two sources are ordered by that, and by no clock.
-type sighting struct {
+type observation struct {
 	lab.Version
 	journalSize int64
 }
 
-func (s sighting) containers() []v1.ContainerStatus {
+func (s observation) containers() []v1.ContainerStatus {
 	return slices.Concat(s.Status.InitContainerStatuses, s.Status.ContainerStatuses)
 }
 
-func (s sighting) String() string {
+func (s observation) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s %s@%s %s ready=%t deleted=%t %s", s.Name, s.UID, s.ResourceVersion, s.Status.Phase, s.Ready(), s.DeletionTimestamp != nil, s.Status.Message)
 	for _, c := range s.containers() {
 		state := "running"
-		if w := c.State.Waiting; w != nil {
-			state = strings.TrimSpace(w.Reason + " " + w.Message)
+		if r := c.State.Waiting; r != nil {
+			state = strings.TrimSpace(r.Reason + " " + r.Message)
 		} else if t := c.State.Terminated; t != nil {
 			state = fmt.Sprint(t.Reason, " ", t.ExitCode)
 		}
@@ -61,55 +61,55 @@ func parseJournal(journal string) (notes []note) {
 	return notes
 }
 
-// witness collects the evidence. Unlike [lab.History] it outlasts a restart of the
+// recorder collects the evidence. Unlike [lab.History] it outlasts a restart of the
 // API server, at which it may miss some versions.
-type witness struct {
+type recorder struct {
 	journalPath string
 
-	mu        sync.Mutex
-	sightings []sighting
+	mu           sync.Mutex
+	observations []observation
 }
 
-func watch(ctx context.Context, client kubernetes.Interface, journalPath string) *witness {
-	w := &witness{journalPath: journalPath}
+func watch(ctx context.Context, client kubernetes.Interface, journalPath string) *recorder {
+	r := &recorder{journalPath: journalPath}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "pods", namespace, fields.Everything()),
 		ObjectType:    &v1.Pod{},
 		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc: w.saw, DeleteFunc: w.saw,
+			AddFunc: r.saw, DeleteFunc: r.saw,
 			UpdateFunc: func(before, now any) {
 				if before.(*v1.Pod).ResourceVersion != now.(*v1.Pod).ResourceVersion {
-					w.saw(now)
+					r.saw(now)
 				}
 			},
 		},
 	})
 	go informer.RunWithContext(ctx)
-	return w
+	return r
 }
 
-func (w *witness) saw(object any) {
+func (r *recorder) saw(object any) {
 	if pod, ok := object.(*v1.Pod); ok {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.sightings = append(w.sightings, sighting{lab.Version{Pod: pod, At: time.Now()}, w.journalSize()})
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.observations = append(r.observations, observation{lab.Version{Pod: pod, At: time.Now()}, r.journalSize()})
 	}
 }
 
-func (w *witness) all() []sighting {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Clip(w.sightings)
+func (r *recorder) all() []observation {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clip(r.observations)
 }
 
 // There is no journal before the first note.
-func (w *witness) journal() string {
-	text, _ := os.ReadFile(w.journalPath)
+func (r *recorder) journal() string {
+	text, _ := os.ReadFile(r.journalPath)
 	return string(text)
 }
 
-func (w *witness) journalSize() int64 {
-	info, err := os.Stat(w.journalPath)
+func (r *recorder) journalSize() int64 {
+	info, err := os.Stat(r.journalPath)
 	if err != nil {
 		return 0
 	}
