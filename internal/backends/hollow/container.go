@@ -124,18 +124,18 @@ func (b *Backend) RemoveContainer(ctx context.Context, key backend.ContainerKey)
 }
 
 func (b *Backend) exitAfter(c *container, d time.Duration, code int32) {
-	switch d {
-	case never:
+	if d == never {
 		return
-	case 0:
-		b.exit(c, backend.Exit{Code: code})
-	default:
-		c.timers = append(c.timers, time.AfterFunc(d, func() {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			b.exit(c, backend.Exit{Code: code})
-		}))
 	}
+	if d == 0 {
+		b.exit(c, backend.Exit{Code: code})
+		return
+	}
+	c.timers = append(c.timers, time.AfterFunc(d, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.exit(c, backend.Exit{Code: code})
+	}))
 }
 
 // exit ends a container if it runs, and tells the watchers.

@@ -32,9 +32,10 @@ func (s *script) probe(kind backend.ProbeKind) probeScript {
 		return s.startup
 	case backend.Liveness:
 		return s.liveness
-	default:
+	case backend.Readiness:
 		return s.readiness
 	}
+	return nil
 }
 
 // Hook implements [backend.Prober]; see [PostStart].
