@@ -98,6 +98,26 @@ func (c *checker) required(at path, value string, rules ...rule) {
 	}
 }
 
+// ifSet applies a rule to a field that may be absent, but not empty.
+func ifSet[T ~string](c *checker, at path, value *T, r rule) {
+	if value == nil {
+		return
+	}
+	if *value == "" {
+		c.errorf(at, "must not be empty; leave the field out")
+	}
+	c.optional(at, string(*value), r)
+}
+
+func noLongerThan(limit int) rule {
+	return func(value string) []string {
+		if len(value) > limit {
+			return []string{fmt.Sprintf("must have at most %d characters", limit)}
+		}
+		return nil
+	}
+}
+
 func (c *checker) between(at path, value, low, high int64) {
 	if value < low || value > high {
 		c.errorf(at, "must be from %d to %d, not %d", low, high, value)

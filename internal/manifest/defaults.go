@@ -29,13 +29,18 @@ func Template(object metav1.Object) *v1.PodTemplateSpec {
 }
 
 // setDefaults applies those of the API's defaults that bear on a node.
-func setDefaults(object metav1.Object) {
+func setDefaults(object metav1.Object, static bool) {
 	if template := Template(object); template != nil {
 		defaultPodSpec(&template.Spec)
+		defaultPodLimits(&template.Spec)
 	}
 	switch o := object.(type) {
 	case *v1.Pod:
 		defaultPodSpec(&o.Spec)
+		// The API server adds these limits as it stores a pod, so a kubelet's static pod has none.
+		if !static {
+			defaultPodLimits(&o.Spec)
+		}
 	case *v1.Secret:
 		o.Type = cmp.Or(o.Type, v1.SecretTypeOpaque)
 		if o.Data == nil {
@@ -150,6 +155,42 @@ func defaultPodResources(spec *v1.PodSpec) {
 	for name, limit := range r.Limits {
 		fillRequest(r, name, limit)
 	}
+}
+
+// defaultPodLimits gives a pod that has pod-level resources the sum of its containers' limits:
+// of huge pages always, and of CPU and memory if no container is unlimited.
+func defaultPodLimits(spec *v1.PodSpec) {
+	r := spec.Resources
+	if r == nil || len(r.Limits)+len(r.Requests) == 0 {
+		return
+	}
+	for name, limit := range resourcehelper.AggregateContainerLimits(&v1.Pod{Spec: *spec}, resourcehelper.PodResourcesOptions{}) {
+		if _, limited := r.Limits[name]; limited || !resourcehelper.IsSupportedPodLevelResource(name) {
+			continue
+		}
+		// CPU and memory have a pod-level request by now, since a container's limit implies one.
+		request, requested := r.Requests[name]
+		if requested && !everyContainerLimits(spec, name) {
+			continue
+		}
+		if request.Cmp(limit) > 0 {
+			limit = request.DeepCopy()
+		}
+		if r.Limits == nil {
+			r.Limits = v1.ResourceList{}
+		}
+		r.Limits[name] = limit
+		fillRequest(r, name, limit)
+	}
+}
+
+func everyContainerLimits(spec *v1.PodSpec, name v1.ResourceName) bool {
+	for _, c := range Containers(spec) {
+		if _, limited := c.Resources.Limits[name]; !limited {
+			return false
+		}
+	}
+	return true
 }
 
 func roundUp(resources v1.ResourceList) {

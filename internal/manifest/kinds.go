@@ -150,7 +150,7 @@ func (c *checker) read(n *yaml.Node, typ metav1.TypeMeta) {
 	value.Elem().FieldByName("TypeMeta").Set(reflect.ValueOf(typ))
 	c.object.Value = value.Interface().(metav1.Object)
 	c.identify()
-	setDefaults(c.object.Value)
+	setDefaults(c.object.Value, c.static)
 	c.validate()
 }
 

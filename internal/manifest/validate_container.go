@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -30,7 +31,8 @@ func (c *checker) container(at path, container *v1.Container, spec *v1.PodSpec) 
 		among(v1.TerminationMessageReadFile, v1.TerminationMessageFallbackToLogsOnError))
 	c.restartRules(at, container)
 	c.environment(at, container)
-	c.resources(at.field("resources"), &container.Resources)
+	c.resources(at.field("resources"), &container.Resources, isContainerResource)
+	c.resizePolicy(at.field("resizePolicy"), container.ResizePolicy, spec.RestartPolicy)
 	if container.SecurityContext != nil {
 		c.containerSecurity(at.field("securityContext"), container.SecurityContext)
 	}
@@ -43,7 +45,7 @@ func (c *checker) container(at path, container *v1.Container, spec *v1.PodSpec) 
 }
 
 func (c *checker) restartRules(at path, container *v1.Container) {
-	c.optional(at.field("restartPolicy"), string(deref(container.RestartPolicy)),
+	ifSet(c, at.field("restartPolicy"), container.RestartPolicy,
 		among(v1.ContainerRestartPolicyAlways, v1.ContainerRestartPolicyOnFailure, v1.ContainerRestartPolicyNever))
 	if len(container.RestartPolicyRules) > 0 && container.RestartPolicy == nil {
 		c.errorf(at.field("restartPolicy"), "required with restartPolicyRules")
@@ -83,14 +85,13 @@ func (c *checker) environment(at path, container *v1.Container) {
 			c.required(at.field("secretKeyRef.key"), ref.Key, validation.IsConfigMapKey)
 		}
 		if ref := from.FileKeyRef; ref != nil {
-			c.required(at.field("fileKeyRef.volumeName"), ref.VolumeName, validation.IsDNS1123Label)
 			c.required(at.field("fileKeyRef.path"), ref.Path, isInnerPath)
 			c.required(at.field("fileKeyRef.key"), ref.Key, validation.IsRelaxedEnvVarName)
 		}
 	}
 }
 
-var subscripted = regexp.MustCompile(`^metadata\.(labels|annotations)\['[^']+'\]$`)
+var subscripted = regexp.MustCompile(`^metadata\.(labels|annotations)\['([^']+)'\]$`)
 
 // fieldRef allows the fields that both variables and volumes have, and others.
 func (c *checker) fieldRef(at path, ref *v1.ObjectFieldSelector, others ...string) {
@@ -98,20 +99,32 @@ func (c *checker) fieldRef(at path, ref *v1.ObjectFieldSelector, others ...strin
 		return
 	}
 	c.optional(at.field("apiVersion"), ref.APIVersion, among("v1"))
-	if !subscripted.MatchString(ref.FieldPath) {
+	switch match := subscripted.FindStringSubmatch(ref.FieldPath); {
+	case match == nil:
 		c.required(at.field("fieldPath"), ref.FieldPath, among(append(others,
 			"metadata.name", "metadata.namespace", "metadata.uid", "metadata.labels['KEY']", "metadata.annotations['KEY']")...))
+	case match[1] == "annotations":
+		c.required(at.field("fieldPath"), strings.ToLower(match[2]), content.IsLabelKey)
+	default:
+		c.required(at.field("fieldPath"), match[2], content.IsLabelKey)
 	}
 }
 
 func (c *checker) resourceRef(at path, ref *v1.ResourceFieldSelector) {
-	if ref == nil || strings.HasPrefix(ref.Resource, "limits.hugepages-") || strings.HasPrefix(ref.Resource, "requests.hugepages-") {
+	if ref == nil {
 		return
 	}
-	c.required(at.field("resource"), ref.Resource,
-		among("limits.cpu", "limits.memory", "limits.ephemeral-storage", "requests.cpu", "requests.memory", "requests.ephemeral-storage"))
-	if ref.Divisor.Sign() < 0 {
-		c.errorf(at.field("divisor"), "must not be negative")
+	if !strings.HasPrefix(ref.Resource, "limits.hugepages-") && !strings.HasPrefix(ref.Resource, "requests.hugepages-") {
+		c.required(at.field("resource"), ref.Resource,
+			among("limits.cpu", "limits.memory", "limits.ephemeral-storage", "requests.cpu", "requests.memory", "requests.ephemeral-storage"))
+	}
+	units := strings.Fields("1 1k 1M 1G 1T 1P 1E 1Ki 1Mi 1Gi 1Ti 1Pi 1Ei")
+	if strings.HasSuffix(ref.Resource, ".cpu") {
+		units = []string{"1", "1m"}
+	}
+	// String would cache its result in the quantity, so it is called on a copy.
+	if divisor := ref.Divisor; !divisor.IsZero() && !slices.Contains(units, divisor.String()) {
+		c.errorf(at.field("divisor"), "must be one of %s", strings.Join(units, ", "))
 	}
 }
 

@@ -1,16 +1,15 @@
 package manifest
 
 import (
-	"fmt"
-	"maps"
 	"math"
 	"net/netip"
-	"slices"
+	"regexp"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
+	sysctlhelper "k8s.io/component-helpers/node/util/sysctl"
 )
 
 // podSpec checks a defaulted spec. Claims are volumes that a controller adds.
@@ -23,6 +22,7 @@ func (c *checker) podSpec(at path, spec *v1.PodSpec, claims []string) {
 	c.optional(at.field("serviceAccountName"), spec.ServiceAccountName, validation.IsDNS1123Subdomain)
 	c.optional(at.field("runtimeClassName"), deref(spec.RuntimeClassName), validation.IsDNS1123Subdomain)
 	c.optional(at.field("priorityClassName"), spec.PriorityClassName, validation.IsDNS1123Subdomain)
+	c.optional(at.field("nodeName"), spec.NodeName, validation.IsDNS1123Subdomain)
 	c.labels(at.field("nodeSelector"), spec.NodeSelector)
 	if spec.OS != nil {
 		c.required(at.field("os.name"), string(spec.OS.Name), among(v1.Linux, v1.Windows))
@@ -30,39 +30,58 @@ func (c *checker) podSpec(at path, spec *v1.PodSpec, claims []string) {
 	if spec.HostPID && deref(spec.ShareProcessNamespace) {
 		c.errorf(at.field("shareProcessNamespace"), "cannot be combined with hostPID")
 	}
-	if spec.HostUsers != nil && !*spec.HostUsers && (spec.HostPID || spec.HostIPC) {
-		c.errorf(at.field("hostUsers"), "cannot be false with hostPID or hostIPC")
-	}
+	c.userNamespace(at, spec)
 	for i, gate := range spec.ReadinessGates {
 		c.required(at.field("readinessGates").index(i).field("conditionType"), string(gate.ConditionType), content.IsLabelKey)
 	}
 	for _, ref := range References(spec) {
-		c.required(at.field(ref.Field), ref.Name, validation.IsDNS1123Subdomain)
+		c.required(at.field(ref.Field), ref.Name)
+		// A volume may give a name that no object can have, and then works only if it is optional.
+		if !ref.Optional || !strings.HasPrefix(ref.Field, "volumes") {
+			c.optional(at.field(ref.Field), ref.Name, validation.IsDNS1123Subdomain)
+		}
 	}
 	if spec.Resources != nil {
-		c.resources(at.field("resources"), spec.Resources)
+		c.podResources(at, spec)
 	}
 	c.naming(at, spec)
-	c.podSecurity(at.field("securityContext"), spec.SecurityContext)
-	c.containers(at, spec, append(c.volumes(at.field("volumes"), spec.Volumes), claims...))
+	c.podSecurity(at.field("securityContext"), spec)
+	c.volumes(at.field("volumes"), spec.Volumes)
+	c.containers(at, spec, volumesOf(spec, claims))
 }
 
-func (c *checker) containers(at path, spec *v1.PodSpec, volumes []string) {
+// userNamespace checks what a pod can use only with, or only without, a user namespace of its own.
+func (c *checker) userNamespace(at path, spec *v1.PodSpec) {
+	own := spec.HostUsers != nil && !*spec.HostUsers
+	if own && (spec.HostNetwork || spec.HostPID || spec.HostIPC) {
+		c.errorf(at.field("hostUsers"), "cannot be false with hostNetwork, hostPID or hostIPC")
+	}
+	for field, container := range Containers(spec) {
+		if own && len(container.VolumeDevices) > 0 {
+			c.errorf(at.field(field).field("volumeDevices"), "not allowed when hostUsers is false")
+		}
+		if !own && deref(deref(container.SecurityContext).ProcMount) == v1.UnmaskedProcMount {
+			c.errorf(at.field(field).field("securityContext.procMount"), "Unmasked needs hostUsers: false")
+		}
+	}
+}
+
+func (c *checker) containers(at path, spec *v1.PodSpec, volumes podVolumes) {
 	if len(spec.Containers) == 0 {
 		c.errorf(at.field("containers"), "a pod needs at least one container")
 	}
-	slices.Sort(volumes)
 	names, hostPorts := map[string]path{}, map[string]path{}
 	for field, container := range Containers(spec) {
 		at := at.field(field)
 		c.unique(at.field("name"), container.Name, names)
 		c.container(at, container, spec)
-		c.mounts(at, container, volumes)
+		c.volumeUses(at, container, volumes)
 		if !strings.HasPrefix(field, "init") {
 			c.ports(at.field("ports"), container.Ports, spec.HostNetwork, hostPorts)
 			continue
 		}
-		c.ports(at.field("ports"), container.Ports, spec.HostNetwork, map[string]path{})
+		// The API server lets an init container's hostPort differ from its containerPort.
+		c.ports(at.field("ports"), container.Ports, false, map[string]path{})
 		if deref(container.RestartPolicy) != v1.ContainerRestartPolicyAlways {
 			c.plainInitContainer(at, container)
 		}
@@ -88,6 +107,14 @@ func isIP(value string) []string {
 	return nil
 }
 
+// isPlainIP is for the addresses of /etc/hosts and /etc/resolv.conf.
+func isPlainIP(value string) []string {
+	if address, err := netip.ParseAddr(value); err == nil && address.Is4In6() {
+		return []string{"must not be an IPv4 address written as IPv6"}
+	}
+	return isIP(value)
+}
+
 func isSearchDomain(value string) []string {
 	if value == "." {
 		return nil
@@ -99,10 +126,15 @@ func isSearchDomain(value string) []string {
 func (c *checker) naming(at path, spec *v1.PodSpec) {
 	c.optional(at.field("hostname"), spec.Hostname, validation.IsDNS1123Label)
 	c.optional(at.field("subdomain"), spec.Subdomain, validation.IsDNS1123Label)
-	c.optional(at.field("hostnameOverride"), deref(spec.HostnameOverride), validation.IsDNS1123Subdomain)
+	if name, at := spec.HostnameOverride, at.field("hostnameOverride"); name != nil {
+		c.required(at, *name, validation.IsDNS1123Subdomain, noLongerThan(64))
+		if spec.HostNetwork || deref(spec.SetHostnameAsFQDN) {
+			c.errorf(at, "cannot be combined with hostNetwork or setHostnameAsFQDN")
+		}
+	}
 	for i, alias := range spec.HostAliases {
 		at := at.field("hostAliases").index(i)
-		c.required(at.field("ip"), alias.IP, isIP)
+		c.required(at.field("ip"), alias.IP, isPlainIP)
 		for j, name := range alias.Hostnames {
 			c.required(at.field("hostnames").index(j), name, validation.IsDNS1123Subdomain)
 		}
@@ -117,7 +149,7 @@ func (c *checker) naming(at path, spec *v1.PodSpec) {
 		c.errorf(at.field("nameservers"), "may name at most 3 servers")
 	}
 	for i, server := range dns.Nameservers {
-		c.required(at.field("nameservers").index(i), server, isIP)
+		c.required(at.field("nameservers").index(i), server, isPlainIP)
 	}
 	for i, domain := range dns.Searches {
 		c.required(at.field("searches").index(i), domain, isSearchDomain)
@@ -127,28 +159,47 @@ func (c *checker) naming(at path, spec *v1.PodSpec) {
 	}
 }
 
-func (c *checker) podSecurity(at path, s *v1.PodSecurityContext) {
+func (c *checker) podSecurity(at path, spec *v1.PodSpec) {
+	s := spec.SecurityContext
 	c.id(at.field("runAsUser"), s.RunAsUser)
 	c.id(at.field("runAsGroup"), s.RunAsGroup)
 	c.id(at.field("fsGroup"), s.FSGroup)
 	for i := range s.SupplementalGroups {
 		c.id(at.field("supplementalGroups").index(i), &s.SupplementalGroups[i])
 	}
-	c.optional(at.field("fsGroupChangePolicy"), string(deref(s.FSGroupChangePolicy)), among(v1.FSGroupChangeAlways, v1.FSGroupChangeOnRootMismatch))
-	c.optional(at.field("supplementalGroupsPolicy"), string(deref(s.SupplementalGroupsPolicy)),
-		among(v1.SupplementalGroupsPolicyMerge, v1.SupplementalGroupsPolicyStrict))
+	ifSet(c, at.field("fsGroupChangePolicy"), s.FSGroupChangePolicy, among(v1.FSGroupChangeAlways, v1.FSGroupChangeOnRootMismatch))
+	ifSet(c, at.field("supplementalGroupsPolicy"), s.SupplementalGroupsPolicy, among(v1.SupplementalGroupsPolicyMerge, v1.SupplementalGroupsPolicyStrict))
+	ifSet(c, at.field("seLinuxChangePolicy"), s.SELinuxChangePolicy, among(v1.SELinuxChangePolicyRecursive, v1.SELinuxChangePolicyMountOption))
 	seen := map[string]path{}
 	for i, sysctl := range s.Sysctls {
-		c.required(at.field("sysctls").index(i).field("name"), sysctl.Name)
-		c.unique(at.field("sysctls").index(i).field("name"), sysctl.Name, seen)
+		at := at.field("sysctls").index(i).field("name")
+		c.required(at, sysctl.Name, isSysctlName, noLongerThan(253))
+		c.unique(at, sysctl.Name, seen)
+		switch namespace, _, _ := sysctlhelper.GetNamespace(sysctl.Name); {
+		case namespace == sysctlhelper.NetNamespace && spec.HostNetwork:
+			c.errorf(at, "a sysctl of the network is not allowed with hostNetwork")
+		case namespace == sysctlhelper.IPCNamespace && spec.HostIPC:
+			c.errorf(at, "a sysctl of IPC is not allowed with hostIPC")
+		}
 	}
 	c.profiles(at, s.SeccompProfile, s.AppArmorProfile)
+}
+
+var sysctlWord = regexp.MustCompile(`^[a-z0-9]$|^[a-z0-9][-_a-z0-9]*[a-z0-9]$`)
+
+func isSysctlName(name string) []string {
+	for word := range strings.SplitSeq(strings.ReplaceAll(name, "/", "."), ".") {
+		if !sysctlWord.MatchString(word) {
+			return []string{"must be words of lower-case letters, digits and inner '-' or '_', joined by '.' or '/'"}
+		}
+	}
+	return nil
 }
 
 func (c *checker) containerSecurity(at path, s *v1.SecurityContext) {
 	c.id(at.field("runAsUser"), s.RunAsUser)
 	c.id(at.field("runAsGroup"), s.RunAsGroup)
-	c.optional(at.field("procMount"), string(deref(s.ProcMount)), among(v1.DefaultProcMount, v1.UnmaskedProcMount))
+	ifSet(c, at.field("procMount"), s.ProcMount, among(v1.DefaultProcMount, v1.UnmaskedProcMount))
 	if deref(s.Privileged) && s.AllowPrivilegeEscalation != nil && !*s.AllowPrivilegeEscalation {
 		c.errorf(at.field("allowPrivilegeEscalation"), "cannot be false in a privileged container")
 	}
@@ -170,42 +221,6 @@ func (c *checker) profiles(at path, seccomp *v1.SeccompProfile, appArmor *v1.App
 		check(at.field("seccompProfile"), string(seccomp.Type), seccomp.LocalhostProfile, isInnerPath)
 	}
 	if appArmor != nil {
-		check(at.field("appArmorProfile"), string(appArmor.Type), appArmor.LocalhostProfile)
-	}
-}
-
-func isResourceName(name string) []string {
-	standard := []string{"cpu", "memory", "ephemeral-storage"}
-	if strings.Contains(name, "/") || strings.HasPrefix(name, v1.ResourceHugePagesPrefix) {
-		return content.IsLabelKey(name)
-	}
-	if !slices.Contains(standard, name) {
-		return []string{fmt.Sprintf("must be %s, hugepages-SIZE or DOMAIN/NAME%s", strings.Join(standard, ", "), suggestion(name, standard))}
-	}
-	return nil
-}
-
-func (c *checker) resources(at path, r *v1.ResourceRequirements) {
-	// Defaulting has made a request of every limit.
-	for _, name := range slices.Sorted(maps.Keys(r.Requests)) {
-		request, requestAt := r.Requests[name], at.field("requests").key(string(name))
-		limit, limited := r.Limits[name]
-		limitAt := at.field("limits").key(string(name))
-		switch {
-		case !limited:
-			c.required(requestAt, string(name), isResourceName)
-		case c.unread[limitAt]:
-			continue
-		case limit.Sign() < 0:
-			c.errorf(limitAt, "must not be negative")
-			continue
-		case request.Cmp(limit) > 0:
-			c.errorf(requestAt, "%s is more than the limit of %s", &request, &limit)
-		default:
-			c.required(limitAt, string(name), isResourceName)
-		}
-		if request.Sign() < 0 {
-			c.errorf(requestAt, "must not be negative")
-		}
+		check(at.field("appArmorProfile"), string(appArmor.Type), appArmor.LocalhostProfile, isTrimmed)
 	}
 }

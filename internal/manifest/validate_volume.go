@@ -39,18 +39,14 @@ func IsClaimName(name string) []string {
 	return nil
 }
 
-// volumes checks a pod's volumes and returns their names.
-func (c *checker) volumes(at path, volumes []v1.Volume) []string {
-	var names []string
+func (c *checker) volumes(at path, volumes []v1.Volume) {
 	seen := map[string]path{}
 	for i, v := range volumes {
 		at := at.index(i)
 		c.required(at.field("name"), v.Name, validation.IsDNS1123Label)
 		c.unique(at.field("name"), v.Name, seen)
 		c.volumeSource(at, v.VolumeSource)
-		names = append(names, v.Name)
 	}
-	return names
 }
 
 func (c *checker) volumeSource(at path, v v1.VolumeSource) {
@@ -80,13 +76,14 @@ func (c *checker) volumeSource(at path, v v1.VolumeSource) {
 		c.downwardItems(at.field("downwardAPI.items"), v.DownwardAPI.Items)
 	case v.Projected != nil:
 		c.mode(at.field("projected.defaultMode"), v.Projected.DefaultMode)
+		paths := map[string]path{}
 		for i, source := range v.Projected.Sources {
-			c.projection(at.field("projected.sources").index(i), source)
+			c.projection(at.field("projected.sources").index(i), source, paths)
 		}
 	}
 }
 
-func (c *checker) projection(at path, source v1.VolumeProjection) {
+func (c *checker) projection(at path, source v1.VolumeProjection, paths map[string]path) {
 	if source != (v1.VolumeProjection{}) {
 		c.exactlyOne(at, source)
 	}
@@ -95,6 +92,16 @@ func (c *checker) projection(at path, source v1.VolumeProjection) {
 	c.downwardItems(at.field("downwardAPI.items"), deref(source.DownwardAPI).Items)
 	if token := source.ServiceAccountToken; token != nil {
 		c.required(at.field("serviceAccountToken.path"), token.Path, isItemPath)
+		c.between(at.field("serviceAccountToken.expirationSeconds"), deref(token.ExpirationSeconds), 600, 1<<32)
+	}
+	for i, item := range deref(source.ConfigMap).Items {
+		c.unique(at.field("configMap.items").index(i).field("path"), item.Path, paths)
+	}
+	for i, item := range deref(source.Secret).Items {
+		c.unique(at.field("secret.items").index(i).field("path"), item.Path, paths)
+	}
+	for i, item := range deref(source.DownwardAPI).Items {
+		c.unique(at.field("downwardAPI.items").index(i).field("path"), item.Path, paths)
 	}
 }
 
@@ -125,39 +132,5 @@ func (c *checker) downwardItems(at path, items []v1.DownwardAPIVolumeFile) {
 		if ref := item.ResourceFieldRef; ref != nil {
 			c.required(at.field("resourceFieldRef.containerName"), ref.ContainerName)
 		}
-	}
-}
-
-func (c *checker) mounts(at path, container *v1.Container, sortedVolumes []string) {
-	volume := func(at path, name string) {
-		c.required(at, name)
-		if _, found := slices.BinarySearch(sortedVolumes, name); name != "" && !found && !c.isFull(Error) {
-			c.errorf(at, "the pod has no volume named %s%s", c.quote(name), suggestion(name, sortedVolumes))
-		}
-	}
-	targets := map[string]path{}
-	for i, mount := range container.VolumeMounts {
-		at := at.field("volumeMounts").index(i)
-		volume(at.field("name"), mount.Name)
-		c.required(at.field("mountPath"), mount.MountPath)
-		c.unique(at.field("mountPath"), mount.MountPath, targets)
-		c.optional(at.field("subPath"), mount.SubPath, isInnerPath)
-		c.optional(at.field("subPathExpr"), mount.SubPathExpr, isInnerPath)
-		if mount.SubPath != "" && mount.SubPathExpr != "" {
-			c.errorf(at.field("subPathExpr"), "cannot be combined with subPath")
-		}
-		propagation := deref(mount.MountPropagation)
-		c.optional(at.field("mountPropagation"), string(propagation),
-			among(v1.MountPropagationNone, v1.MountPropagationHostToContainer, v1.MountPropagationBidirectional))
-		if propagation == v1.MountPropagationBidirectional && !deref(deref(container.SecurityContext).Privileged) {
-			c.errorf(at.field("mountPropagation"), "Bidirectional needs a privileged container")
-		}
-		c.optional(at.field("recursiveReadOnly"), string(deref(mount.RecursiveReadOnly)),
-			among(v1.RecursiveReadOnlyDisabled, v1.RecursiveReadOnlyIfPossible, v1.RecursiveReadOnlyEnabled))
-	}
-	for i, device := range container.VolumeDevices {
-		at := at.field("volumeDevices").index(i)
-		volume(at.field("name"), device.Name)
-		c.required(at.field("devicePath"), device.DevicePath, hasNoBackstep)
 	}
 }
