@@ -42,7 +42,7 @@ func (c *checker) decode(n *yaml.Node, into reflect.Value, at path) {
 		c.decodeBytes(n, target, at)
 		return
 	}
-	switch into.Kind() {
+	switch into.Kind() { //nolint:exhaustive // API types use only these kinds, and any other is reported.
 	case reflect.Pointer:
 		into.Set(reflect.New(into.Type().Elem()))
 		c.decode(n, into.Elem(), at)

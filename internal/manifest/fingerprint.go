@@ -43,7 +43,7 @@ func writeLeaves(w io.Writer, v reflect.Value, at path) {
 		fmt.Fprintf(w, "%s=%q\n", at, value.String())
 		return
 	}
-	switch v.Kind() {
+	switch v.Kind() { //nolint:exhaustive // Every other kind is a leaf.
 	case reflect.Pointer:
 		writeLeaves(w, v.Elem(), at)
 	case reflect.Struct:

@@ -108,7 +108,7 @@ func collectCoreTypes(t reflect.Type, names map[string]bool) {
 	} else if t.Name() != "" {
 		return
 	}
-	switch t.Kind() {
+	switch t.Kind() { //nolint:exhaustive // Only these kinds contain other types.
 	case reflect.Map:
 		collectCoreTypes(t.Key(), names)
 		collectCoreTypes(t.Elem(), names)
@@ -118,6 +118,5 @@ func collectCoreTypes(t reflect.Type, names map[string]bool) {
 		for field := range t.Fields() {
 			collectCoreTypes(field.Type, names)
 		}
-	default:
 	}
 }

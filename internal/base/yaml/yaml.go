@@ -114,7 +114,7 @@ func (p *yamlParser) convert(from *yaml.Node, depth int) (*Node, *SyntaxError) {
 			return nil, &SyntaxError{p.aliasLine, fmt.Sprintf("aliases expand beyond the limit of %d values or %d MiB", MaxAliased, MaxSize>>20)}
 		}
 	}
-	switch from.Kind {
+	switch from.Kind { //nolint:exhaustive // Within a document, all else is a scalar.
 	case yaml.AliasNode:
 		if p.aliasLine == 0 {
 			p.aliasLine = n.Line
