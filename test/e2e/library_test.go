@@ -2,13 +2,10 @@ package e2e
 
 import (
 	"context"
-	"flag"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -23,12 +20,11 @@ import (
 // libraryTools returns the programs of the tests that will run. virtual-kubelet
 // takes minutes to compile, which a run of other tests should not wait for.
 func libraryTools() (tools []lab.Tool) {
-	pattern, _, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	for test, tool := range map[string]lab.Tool{
 		"TestExampleBackend":             {Name: "example-backend", Module: "examples/backend", Package: ".", Fresh: true},
 		"TestProviderUnderBothLibraries": {Name: "compare", Module: "provider", Package: "./internal/compare", Fresh: true},
 	} {
-		if selected, _ := regexp.MatchString(pattern, test); selected {
+		if willRun(test) {
 			tools = append(tools, tool)
 		}
 	}

@@ -37,11 +37,15 @@ func TestMain(m *testing.M) {
 		os.Exit(2)
 	}
 	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), lab.Runc15(), backendTests()}
+	if willRun("TestManifestsAreReadAsByTheAPIServer") {
+		tools = append(tools, manifestTests())
+	}
 	tools = append(tools, kubeadmTools()...)
 	tools = append(tools, libraryTools()...)
 	opts := lab.Options{
 		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),
 		Runtimes: runtimes(),
+		Prepare:  provideRelease,
 		Logs:     *logsFlag,
 	}
 	os.Exit(lab.Main(opts, func(_ context.Context, l *lab.Lab) error {

@@ -71,6 +71,7 @@ func setUpScript(env *testscript.Env) error {
 	return errors.Join(
 		os.CopyFS(filepath.Join(env.WorkDir, "examples"), os.DirFS("../../../examples")),
 		os.CopyFS(filepath.Join(env.WorkDir, "samples"), os.DirFS("testdata/samples")),
+		os.CopyFS(filepath.Join(env.WorkDir, "released"), os.DirFS("../../testing/released/testdata")),
 		fillIn(env.WorkDir, strings.NewReplacer("@WORK@", env.WorkDir, "@FAILING_PORT@", port)))
 }
 
