@@ -13,9 +13,10 @@ RUN ?= .
 # The part of the conformance specs to run: quick, standard, resize, all or wide.
 SUITE ?= standard
 
+MODULE := github.com/keelet/keelet
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build dist dist-check test provider lint sim mutants e2e guest conformance differ demo bench bench-hollow soak
+.PHONY: build dist dist-check test provider release-check release-fixtures tidy lint sim mutants e2e guest conformance differ demo bench bench-hollow soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -36,6 +37,22 @@ provider: export CGO_ENABLED = 0
 provider: $(GOLANGCI)
 	go -C provider test -vet=off ./...
 	cd provider && $(GOLANGCI) run ./...
+
+# apidiff against the last release, and `go get` of provider. Both reuse that target's build.
+release-check:
+	CGO_ENABLED=0 go -C test test -vet=off -count 1 -timeout 0 ./release
+
+# Records the API and the files of the commit in test/release/commit. It needs the lab.
+release-fixtures:
+	CGO_ENABLED=0 go -C test test -count 1 -timeout 0 ./release -run TestAPI -record
+	CGO_ENABLED=0 go -C test test -count 1 -timeout 60m ./e2e -run TestWriteFixturesOfTheRelease -v -release-fixtures
+
+# `go mod tidy` ignores go.work, so provider is given the root module while it runs.
+tidy:
+	for module in . test examples/backend; do go -C $$module mod tidy || exit; done
+	go -C provider mod edit -require=$(MODULE)@v0.0.0 -replace=$(MODULE)=..
+	go -C provider mod tidy; status=$$?; \
+		go -C provider mod edit -droprequire=$(MODULE) -dropreplace=$(MODULE) && exit $$status
 
 lint: export CGO_ENABLED = 0
 # With a lazier collector the compiler trades memory for time.
