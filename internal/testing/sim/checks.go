@@ -2,7 +2,7 @@ package sim
 
 import "github.com/keelet/keelet/internal/core/lifecycle"
 
-// Check names a guarantee, or a part of one. docs/guarantees.md says what each holds.
+// Check names a guarantee, or a part of one. docs/develop/testing.md says what each requires.
 type Check string
 
 // The checks, in the order of the guarantees.
