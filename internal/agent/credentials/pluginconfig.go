@@ -37,6 +37,18 @@ type tokenAttributes struct {
 	OptionalAnnotations   []string `json:"optionalServiceAccountAnnotationKeys"`
 }
 
+func (t *tokenAttributes) validate() error {
+	switch {
+	case t.Audience == "":
+		return errors.New("tokenAttributes.serviceAccountTokenAudience: required")
+	case t.RequireServiceAccount == nil:
+		return errors.New("tokenAttributes.requireServiceAccount: required")
+	case t.CacheType != "Token" && t.CacheType != "ServiceAccount":
+		return errors.New("tokenAttributes.cacheType: must be Token or ServiceAccount")
+	}
+	return nil
+}
+
 func loadPlugins(config, binDir string) ([]*plugin, error) {
 	files, err := configFiles(config)
 	if err != nil {
@@ -105,7 +117,6 @@ func knownVersion(apiVersion, group string) bool {
 
 // newPlugin checks a provider. Its errors begin with the field.
 func newPlugin(c providerConfig, binDir string) (*plugin, error) {
-	token := c.TokenAttributes
 	switch {
 	case !filepath.IsLocal(c.Name) || c.Name != filepath.Base(c.Name):
 		return nil, fmt.Errorf("name: %q is not the name of a file", c.Name)
@@ -115,13 +126,11 @@ func newPlugin(c providerConfig, binDir string) (*plugin, error) {
 		return nil, errors.New("defaultCacheDuration: a duration of 0s or more is required")
 	case !knownVersion(c.APIVersion, "credentialprovider.kubelet.k8s.io"):
 		return nil, errors.New("apiVersion: must be credentialprovider.kubelet.k8s.io/v1")
-	case token == nil:
-	case token.Audience == "":
-		return nil, errors.New("tokenAttributes.serviceAccountTokenAudience: required")
-	case token.RequireServiceAccount == nil:
-		return nil, errors.New("tokenAttributes.requireServiceAccount: required")
-	case token.CacheType != "Token" && token.CacheType != "ServiceAccount":
-		return nil, errors.New("tokenAttributes.cacheType: must be Token or ServiceAccount")
+	}
+	if c.TokenAttributes != nil {
+		if err := c.TokenAttributes.validate(); err != nil {
+			return nil, err
+		}
 	}
 	// An absolute path is never looked up in PATH.
 	program, err := filepath.Abs(filepath.Join(binDir, c.Name))
