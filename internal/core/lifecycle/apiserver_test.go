@@ -135,6 +135,8 @@ func (s *harness) serve(op statussync.Op) (statussync.Outcome, *v1.Pod) {
 	case statussync.DeletePod:
 		s.print("api", "delete %s", op.UID)
 		return s.erase(op.Name.Name, op.UID), nil
+	case statussync.Report:
+		s.t.Fatal("a report is an event, which publish prints")
 	}
 	return statussync.Refused, nil
 }
