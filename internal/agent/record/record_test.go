@@ -32,7 +32,7 @@ func sample(uid types.UID) *lifecycle.Record {
 		Identity: lifecycle.Identity{UID: uid, Namespace: "ns", Name: "web", Origin: podspec.SourceAPI, Backend: "host"},
 		Progress: lifecycle.Progress{
 			Admitted: true, StartTime: at, AdmittedAt: 1, SandboxAttempts: 2, Resizing: true, Resources: resources, Ended: true, Gone: true,
-			Ending: lifecycle.Ending{Cause: lifecycle.CauseDeadline, Deadline: 3, Phase: v1.PodFailed, Problem: problem},
+			Ending: lifecycle.Ending{Cause: lifecycle.CauseActiveDeadline, Deadline: 3, Phase: v1.PodFailed, Problem: problem},
 		},
 		Boot: "boot", IPs: []string{"10.0.0.1"}, HostIPs: []string{"192.0.2.1"},
 		Pod: &v1.Pod{
@@ -50,7 +50,7 @@ func sample(uid types.UID) *lifecycle.Record {
 				Attempt: 11, Sandbox: 1, Stage: lifecycle.StageEnded, ID: "containerd://a", Hash: "8e45cbd0", Image: "busybox", ImageID: "sha256:b",
 				User: &v1.ContainerUser{Linux: &v1.LinuxContainerUser{UID: 12}}, Resources: resources, PodResources: resources,
 				StartedAt: at, RunningSince: 13,
-				PostStartDone: true, Started: true, Ready: true, BeforeRestartAll: true,
+				PostStartDone: true, StartupPassed: true, Ready: true, BeforeRestartAll: true,
 				Stop:    lifecycle.StopRequest{Cause: lifecycle.CauseLiveness, Detail: "refused", Began: 14, Deadline: 15, PreStopDone: true, Signalled: 16},
 				Outcome: lifecycle.Outcome{Basis: lifecycle.Observed, Code: 137, Reason: "Error", Message: "bye", FinishedAt: at},
 			}},

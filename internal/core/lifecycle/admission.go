@@ -13,7 +13,7 @@ func (p *Pod) admit() {
 	if start := p.spec.Status.StartTime; start != nil && p.fromAPI() {
 		p.StartTime, p.AdmittedAt = start.Time, p.now.Mono.Add(-p.now.age(start.Time))
 	}
-	p.saveNow()
+	p.requestSave()
 }
 
 func (p *Pod) noteAdmissionPending(why Problem) {
@@ -21,7 +21,7 @@ func (p *Pod) noteAdmissionPending(why Problem) {
 		return
 	}
 	p.admissionPending = why
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 	if why.Reason != "" {
 		p.warn(nil, why.Reason, "%s", why.Message)
 	}

@@ -47,16 +47,16 @@ func (p *Pod) resetInstants(now Time) {
 	}
 	for _, r := range p.runs {
 		r.RunningSince = now.Mono.Add(-now.age(r.StartedAt))
-		if r.stopping() {
+		if r.stopRequested() {
 			r.Stop.Began, r.Stop.Deadline, r.Stop.Signalled = now.Mono, now.Mono, 0
 		}
 	}
 }
 
-// adopt takes the pod out of StateInspecting, after its first inspection. It works out what an
-// earlier agent did from the record, the runtime, the containers' logs and the API server's
-// status, any of which may be missing or behind. For a new pod they are all empty.
-func (p *Pod) adopt(found backend.Pod) {
+// finishFirstInspection takes the pod out of StateInspecting. First it adopts whatever an earlier
+// agent left, from the record, the runtime, the containers' logs and the API server's status. Any
+// of those may be missing or behind, and for a new pod they are all empty.
+func (p *Pod) finishFirstInspection(found backend.Pod) {
 	p.discardLateSandbox(found.Containers)
 	p.inspections.firstAt = p.now.Mono
 	p.inspections.adoptedSandbox = p.sandboxes.current() != nil
@@ -101,7 +101,7 @@ func (p *Pod) discardLateSandbox(found []backend.Container) {
 func (p *Pod) adoptRun(c *container, r *run) {
 	// That agent may have issued a start that has yet to take effect. Only a record can rule
 	// that out, and only for a container whose start is saved before it is issued.
-	startRuledOut := p.restored && p.runsOnce(c)
+	startRuledOut := p.restored && p.mustNotRunTwice(c)
 	if r.Stage == StageCreated && !startRuledOut && !slices.ContainsFunc(c.runs, (*run).running) {
 		r.Stage = StageStarting
 	}
@@ -126,7 +126,7 @@ func (p *Pod) adoptTrace(id RunID) {
 		}
 		return
 	}
-	if r.removed && r.Outcome.Basis == NeverRan && !p.runsOnce(c) {
+	if r.removed && r.Outcome.Basis == NeverRan && !p.mustNotRunTwice(c) {
 		// It has a log, so it was started after the record was written.
 		r.Stage, r.Outcome = StageRunning, Outcome{}
 		r.RunningSince, r.missingSince = p.now.Mono, p.now.Mono
@@ -136,7 +136,7 @@ func (p *Pod) adoptTrace(id RunID) {
 // addLostInitRuns adds a run for each init container that has none, but must have run because
 // a later container has.
 func (p *Pod) addLostInitRuns() {
-	furthest := p.furthestStarted(p.newestSandbox())
+	furthest := p.furthestStarted(p.newestSandboxAttempt())
 	for i, c := range p.containers {
 		if i < furthest && c.role == roleInit && len(c.runs) == 0 {
 			p.addLostRun(c, 0)
@@ -222,10 +222,10 @@ func (p *Pod) adoptContainerStatus(c *container, entry *v1.ContainerStatus) {
 	r.PostStartDone = true
 	r.Resources = cmp.Or(r.Resources, entry.Resources)
 	if entry.Started != nil && *entry.Started {
-		r.Started = true
+		r.StartupPassed = true
 	}
 	if readiness := &r.probers.readiness; !readiness.decided {
-		r.Ready = r.Started && entry.Ready
+		r.Ready = r.StartupPassed && entry.Ready
 		readiness.inherited = r.Ready
 	}
 }

@@ -57,7 +57,8 @@ type failure struct {
 // the calls that it still wants: cancelUnwantedCalls cancels the rest.
 func (p *Pod) ensureCall(a Action) (issued bool) {
 	k := a.key()
-	if inFlight := p.keepCall(k); inFlight {
+	p.keepCall(k)
+	if p.calls.has(a) {
 		return false
 	}
 	if f := p.calls.failure(k); f != nil {
@@ -71,15 +72,13 @@ func (p *Pod) ensureCall(a Action) (issued bool) {
 	return true
 }
 
-// keepCall keeps a call from being cancelled in this step, without issuing it. It reports
-// whether the call is in flight.
-func (p *Pod) keepCall(k key) (inFlight bool) {
+// keepCall keeps a call from being cancelled in this step, and its back-off from being
+// forgotten. It does not issue the call.
+func (p *Pod) keepCall(k key) {
 	p.keepFailure(k)
-	c := p.calls.find(k)
-	if c != nil {
+	if c := p.calls.find(k); c != nil {
 		c.wanted = true
 	}
-	return c != nil
 }
 
 // keepFailure keeps a call's back-off from being forgotten in this step.
@@ -139,7 +138,9 @@ func (p *Pod) cancelIfDue(c *call) (cancelled bool) {
 	if c.wanted {
 		c.cancelAt = 0
 		if c.key.verb == verbStop {
-			c.timedOut = p.awaitTime(max(c.key.deadline, c.began.Mono).Add(stopTimeout))
+			giveUpAt := max(c.key.deadline, c.began.Mono).Add(stopTimeout)
+			p.wakeAt(giveUpAt)
+			c.timedOut = p.reached(giveUpAt)
 			c.cancelled = c.timedOut
 		}
 		return c.cancelled
@@ -147,7 +148,8 @@ func (p *Pod) cancelIfDue(c *call) (cancelled bool) {
 	if c.cancelAt == 0 {
 		c.cancelAt = p.after(CancelDelay(c.action))
 	}
-	c.cancelled = p.awaitTime(c.cancelAt)
+	p.wakeAt(c.cancelAt)
+	c.cancelled = p.reached(c.cancelAt)
 	return c.cancelled
 }
 
@@ -196,7 +198,7 @@ func (p *Pod) clearFailure(k key) {
 		return
 	}
 	p.calls.failed = slices.DeleteFunc(p.calls.failed, func(f *failure) bool { return f.key == k })
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 }
 
 func (p *Pod) noteFailure(c *call, err error) {
@@ -206,7 +208,7 @@ func (p *Pod) noteFailure(c *call, err error) {
 		p.calls.failed = append(p.calls.failed, f)
 	}
 	f.err = err
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 	first, limit := retryCurve(c.key.verb, err)
 	f.retry.fail(p.now.Mono, first, limit)
 	if c.retryAtOnce {

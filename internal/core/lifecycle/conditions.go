@@ -34,9 +34,9 @@ func (p *Pod) conditions(phase v1.PodPhase, initialized bool) []v1.PodCondition 
 	return conditions
 }
 
-// stampConditions sets each condition's lastTransitionTime and observedGeneration, and
+// recordTransitions sets each condition's lastTransitionTime and observedGeneration, and
 // remembers when each last changed.
-func (p *Pod) stampConditions(conditions []v1.PodCondition) {
+func (p *Pod) recordTransitions(conditions []v1.PodCondition) {
 	transitions := make([]ConditionTransition, len(conditions))
 	for i := range conditions {
 		c := &conditions[i]
@@ -105,7 +105,7 @@ func (p *Pod) mountFailing() bool { return p.volumesError() != nil }
 // uninitialized names the init containers and sidecars that the pod waits for.
 func (p *Pod) uninitialized() []string {
 	var names []string
-	sandbox := p.newestSandbox()
+	sandbox := p.newestSandboxAttempt()
 	furthest := p.furthestStarted(sandbox)
 	for i, c := range p.containers {
 		if c.initOrSidecar() && i >= furthest && !p.initDoneIn(c, sandbox) {

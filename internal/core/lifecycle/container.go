@@ -61,8 +61,10 @@ type run struct {
 	inspectAfter CallID
 	// adopted marks a run that an earlier agent process created.
 	adopted bool
-	// startRevision and stopRevision are the revisions of the record that first have the
-	// decisions to start and to stop the run. They are zero until this agent process decides so.
+	// startDecided is set once this agent process has decided to start the run.
+	startDecided bool
+	// startRevision and stopRevision are the revisions of the record that must be on disk before
+	// the run is started and stopped. They are zero if there is nothing to wait for.
 	startRevision, stopRevision revision
 	killRequest                 *killRequest
 	probers                     probers
@@ -257,15 +259,15 @@ func (r *run) present() bool { return !r.ended() && !r.removed }
 
 func (r *run) running() bool { return r.Stage == StageRunning && !r.removed }
 
-// stopping reports whether it has been decided to stop the run. It stays true afterwards.
-func (r *run) stopping() bool { return r.Stop.Cause != "" }
+// stopRequested reports whether it has been decided to stop the run. It stays true afterwards.
+func (r *run) stopRequested() bool { return r.Stop.Cause != "" }
 
 // stateUnknown reports whether the runtime cannot say if the run is alive.
 func (r *run) stateUnknown() bool { return r.unknownSince != 0 }
 
 // startable reports whether the run has been created and is still to be started.
 func (r *run) startable() bool {
-	return r.Stage < StageRunning && !r.removed && !r.stopping() && !r.stateUnknown()
+	return r.Stage < StageRunning && !r.removed && !r.stopRequested() && !r.stateUnknown()
 }
 
 // hasFinalOutcome reports whether the run has ended with an outcome that nothing may replace.

@@ -25,20 +25,28 @@
 //   - The ledger (package ledger) is the node's state machine. It admits and evicts pods, and a pod
 //     tells it with a [Notice] when its resources are free.
 //   - A run is one instance of a container. Each restart is a new run, with the next attempt number.
+//     Sandboxes have attempt numbers too.
 //   - A call is one [Action] in progress, such as a request to the runtime or a write to disk.
 //   - An inspection is an [Inspect] call, which asks the runtime about this pod alone. A relist is
 //     the periodic listing of all pods, as in the kubelet's PLEG.
 //   - The record ([Record]) is the part of a Pod that is saved to disk.
 //   - An orphan is a pod that the runtime has, and no source or record does. It is stopped and removed.
-//   - A pod is ending from the decision to terminate it, and has ended once no process is left.
+//   - To adopt is to take over what an earlier agent process left.
+//   - A pod is gone once its source no longer has it. It is deleted once it has a deletion timestamp
+//     or is gone.
+//   - A pod is ending from the decision to terminate it, for good. It has also ended once no process
+//     is left. Its deadline is the end of its grace period.
 //
 // # One step
 //
-// [Pod.Step] first applies its input, which only updates what is known. It then reconciles: it
-// ignores the input, compares what is known with the spec, and asks for every call that is needed
-// now. A call that is asked for is issued, unless it is in flight or has just failed. A call in
-// flight that is no longer asked for is cancelled. Last, the step rebuilds the status and saves
-// the record, if they have changed.
+// [Pod.Step] first applies its input. That may change the state and emit events and notices, but
+// issues no call. It then reconciles: it ignores the input, compares what is known with the spec,
+// and asks for every call that is needed now. Last, it rebuilds the status and saves the record,
+// if they have changed.
+//
+// A call that is asked for is issued, unless it is in flight or has just failed. A call in flight
+// that is no longer asked for is cancelled, but one that makes or removes something first gets its
+// [CancelDelay] to finish. A [Stop] is also cancelled, and repeated, 10 s after its deadline.
 //
 // So there is no queue of work, and no code for "on deletion, cancel the pull": a deleted pod stops
 // asking for the pull. A failed call is repeated because the next steps still ask for it, after a
@@ -47,8 +55,8 @@
 // Nothing here blocks. The names of functions say how they wait:
 //
 //   - ensureCall asks for a call, in this step only.
-//   - awaitX reports whether a wait is over. If it is not, it makes sure that another step will
-//     come, and its caller returns.
+//   - awaitX reports whether a wait is over. If it is not, its caller returns, and a timer that
+//     awaitX sets, or an input that is expected, brings another step.
 //   - requestX notes a decision, which another part of the step carries out.
 //   - handleX applies the result of the call X, or a report from the runtime.
 //
@@ -56,30 +64,28 @@
 //
 // Every pod begins in [StateInspecting], whether it is new or was left by an earlier agent.
 //
-//	┌──── Inspecting
-//	│         │        the first inspection has succeeded
-//	│         ▼
-//	│       Active
-//	│         │        it is deleted, rejected or evicted, or has finished or failed
-//	│         ▼
-//	├───▶  Stopping
-//	│         │        no process is left, and no call in flight could start one
-//	│         ▼
-//	└───▶   Ended
-//	          │        it is deleted, and the API server has its terminal phase
-//	          ▼
-//	┌───▶  Removing
-//	│         │        its sandboxes, containers, volumes and files are removed
-//	│         ▼
-//	└────  Removed
-//	          │        its source no longer has it, and its record is erased
-//	          ▼
-//	      Forgotten
+//	                 ┌──── Inspecting
+//	                 │         │      the first inspection has succeeded
+//	                 │         ▼
+//	                 │       Active
+//	                 │         │      it is deleted, rejected or evicted, or has finished or failed
+//	                 │         ▼
+//	already ending   ├───▶  Stopping
+//	                 │         │      no process is left, and no call in flight could start one
+//	                 │         ▼
+//	already ended    └───▶   Ended
+//	                           │      it is deleted and, if the API server has it, is terminal there
+//	                           ▼
+//	                 ┌───▶  Removing
+//	a late sandbox   │         │      its sandboxes, containers, volumes and files are removed
+//	or container     │         ▼
+//	                 └────  Removed
+//	                           │      it is gone, and its record is erased
+//	                           ▼
+//	                       Forgotten
 //
-// A pod skips Active if it is already ending by its first inspection, and Stopping too if its record
-// says that it has ended. It goes back from Removed if a call that had timed out makes a sandbox
-// or a container after all. Any other transition panics. Only a pod that the API server still has
-// waits for that server before it is Removing.
+// A pod goes back from Removed if a call that had timed out makes a sandbox or a container after
+// all. Any transition that is not shown panics.
 //
 // # From a spec to Ready
 //
@@ -98,12 +104,13 @@
 // back-off (restart.go). If no regular container does, the pod ends. Until it has ended,
 // [VolumeStale] and [HostsStale] make it bring its files up to date (refresh.go).
 //
-// # From a deletion to gone
+// # From a deletion to Forgotten
 //
-//  1. A [Spec] with a deletion timestamp, or [Gone], fixes the pod's deadline and makes it Stopping
-//     (ending.go).
+//  1. A [Spec] with a deletion timestamp, or [Gone], makes an Active pod Stopping and sets its
+//     deadline, which can later only move earlier (ending.go).
 //  2. For each container it saves the deadline, runs the preStop hook and issues [Stop], which signals
-//     the container and kills it at the deadline. Sidecars go last, in reverse order (stop.go).
+//     the container and kills it at the deadline, or 2 s after the signal if that is later. Sidecars
+//     go last, in reverse order (stop.go).
 //  3. It stops the sandbox (sandbox.go). It is then Ended, and its phase is terminal (teardown.go).
 //  4. It releases its volumes. [Pod.Deletable] is then true, and package statussync writes the
 //     terminal status and deletes the pod from the API server.
@@ -118,7 +125,8 @@
 // These rules keep that from starting a container twice, or giving up one that runs (inspect.go,
 // observe.go):
 //
-//   - A run's [Stage] only moves forward: created, starting, running, ended.
+//   - A run's [Stage] only moves forward: created, starting, running, ended. The one exception
+//     is in adoptTrace, when a log shows that a run which was taken never to have started did start.
 //   - The result of a call counts like any other report, so a start waits for no event or relist.
 //   - An event can only move forward a run whose ID is known. Any other event, and a relist that
 //     differs from what is known, only makes the pod issue an inspection.
@@ -136,9 +144,12 @@
 //   - The start of a container that must not run twice.
 //   - The first hook or signal of a stop, so that its deadline is not reset.
 //   - A status that a later agent could otherwise contradict, such as one with a new exit.
+//   - The new runs of a restart of all containers.
+//   - The removal of a container whose start was interrupted, or whose disk space is reclaimed.
 //
 // Only the first waits for as long as it takes. The others go on if the write fails or takes
-// more than a second, so that a broken disk cannot keep a pod from stopping.
+// more than a second, so that a broken disk cannot keep a pod from stopping. While writes fail,
+// no new start is decided for any container.
 //
 // # Tests
 //

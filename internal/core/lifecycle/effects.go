@@ -43,14 +43,14 @@ type Notice string
 
 // The notices, in the order in which they come.
 const (
-	// Terminating: the pod's resources will soon be free.
+	// Terminating: the pod is ending, so its resources will soon be free.
 	Terminating Notice = "terminating"
 	// ResourcesFreed: no process is left. The ledger must get this before the terminal
 	// phase is published, or it could reject the pod that is scheduled in its place.
 	ResourcesFreed Notice = "resources freed"
 	// StorageFreed: its volumes have gone too, and so have the containers and sandboxes of an evicted pod.
 	StorageFreed Notice = "storage freed"
-	// TornDown: nothing but the record is left.
+	// TornDown: the pod is in [StateRemoved], so nothing but the record is left.
 	TornDown Notice = "torn down"
 	// Forgotten: the record has gone too, and no call is in flight.
 	Forgotten Notice = "forgotten"

@@ -41,7 +41,7 @@ func (p *Pod) end(ending Ending, grace time.Duration) {
 	p.Ending = ending
 	p.saveBeforeStatus()
 	p.emit(Terminating)
-	// A pod in StateInspecting stays there until adopt moves it on.
+	// A pod in StateInspecting stays there until finishFirstInspection moves it on.
 	if p.state == StateActive {
 		p.become(StateStopping)
 	}
@@ -52,7 +52,7 @@ func (p *Pod) shortenDeadline(deadline Instant) {
 		return
 	}
 	p.Ending.Deadline = deadline
-	p.saveNow()
+	p.requestSave()
 }
 
 // endIfSourceAsks ends a pod that is deleted, or whose phase in the API server is terminal.
@@ -103,7 +103,7 @@ func (p *Pod) endIfPastActiveDeadline() {
 	if !p.awaitTime(p.AdmittedAt.Add(seconds(*limit))) {
 		return
 	}
-	p.fail(CauseDeadline, "DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
+	p.fail(CauseActiveDeadline, "DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
 }
 
 // fail ends the pod with the phase Failed.
@@ -132,7 +132,7 @@ func (p *Pod) finished(c *container) bool {
 // completed reports whether an init container has failed for good, or all regular
 // containers have finished.
 func (p *Pod) completed() bool {
-	furthest := p.furthestStarted(p.newestSandbox())
+	furthest := p.furthestStarted(p.newestSandboxAttempt())
 	for i, c := range p.containers {
 		pendingInit := c.role == roleInit && i >= furthest
 		if pendingInit && p.finished(c) && !p.succeeded(c, c.lastRan()) {
@@ -222,7 +222,7 @@ func (c Cause) String() string {
 		return "the pod was deleted"
 	case CauseRejected:
 		return "the pod was rejected"
-	case CauseDeadline:
+	case CauseActiveDeadline:
 		return "the pod passed its activeDeadlineSeconds"
 	case CauseBackoffLimit:
 		return "the pod reached its backoffLimit"

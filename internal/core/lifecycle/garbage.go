@@ -58,7 +58,7 @@ func (p *Pod) removeGarbageRun(c *container, r *run) {
 }
 
 func (p *Pod) collectSandboxes() {
-	newest := p.newestSandbox()
+	newest := p.newestSandboxAttempt()
 	isGarbage := func(s *sandbox) bool { return s.attempt < newest || s.duplicate }
 	for _, s := range p.sandboxes.all {
 		if !isGarbage(s) || s.stage != sandboxStopped {

@@ -33,7 +33,7 @@ func (p *Pod) runPostStart(c *container, r *run) {
 		r.PostStartDone = true
 		return
 	}
-	if r.stopping() || r.killRequest != nil || !p.specConfirmed {
+	if r.stopRequested() || r.killRequest != nil || !p.specConfirmed {
 		return
 	}
 	if hook.Sleep == nil {
@@ -83,7 +83,7 @@ func (p *Pod) handleHook(a Hook, res Result) error {
 func (p *Pod) handlePostStart(c *container, r *run, res Result) error {
 	if res.Err == nil {
 		r.PostStartDone = true
-		p.saveNow()
+		p.requestSave()
 		p.saveBeforeStatusUnlessFromAPI()
 		return nil
 	}
@@ -109,7 +109,7 @@ func (p *Pod) handlePreStop(c *container, r *run, res Result) error {
 		p.reportFailedHook(c, r, backend.PreStop, res)
 	}
 	r.Stop.PreStopDone = true
-	p.saveNow()
+	p.requestSave()
 	return nil
 }
 

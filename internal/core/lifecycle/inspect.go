@@ -12,6 +12,7 @@ const maxRereadWait = 30 * time.Second
 
 // inspections tracks the pod's [Inspect] calls. Only an inspection can prove that a container or
 // a sandbox is absent: the pod knows when it was issued, and does not know how old a relist is.
+// Call IDs serve as the clock here: a call with a larger ID was issued later.
 type inspections struct {
 	// last is the newest inspection that succeeded.
 	last CallID
@@ -45,6 +46,7 @@ func (p *Pod) inspectIfNeeded() {
 	}
 	p.requestScheduledInspections()
 	p.rereadMessages()
+	// In a new pod both IDs are zero, so this also issues the first inspection.
 	if !p.inspectedSince(p.inspections.requestedAfter) && !p.calls.busy(verbErase) {
 		p.ensureCall(Inspect{})
 	}
@@ -86,7 +88,7 @@ func (p *Pod) handleInspect(id CallID, res Result) error {
 		return res.Err
 	}
 	p.inspections.last = id
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 	p.applyInspectedSandboxes(id, res.Found.Sandboxes)
 	for _, found := range res.Found.Containers {
 		p.applyInspectedContainer(id, found)
@@ -101,7 +103,7 @@ func (p *Pod) handleInspect(id CallID, res Result) error {
 		p.requestInspectionIn(time.Second)
 	}
 	if p.state == StateInspecting {
-		p.adopt(res.Found)
+		p.finishFirstInspection(res.Found)
 	}
 	return nil
 }

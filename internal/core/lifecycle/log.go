@@ -54,7 +54,7 @@ func withoutLongNumbers(text string) string {
 
 // logExit logs the end of a run, unless it succeeded or was stopped through no fault of its own.
 func (p *Pod) logExit(c *container, r *run) {
-	crashed := r.Outcome.Code != 0 && !r.stopping()
+	crashed := r.Outcome.Code != 0 && !r.stopRequested()
 	if crashed || r.Outcome.Reason == reasonOOM || r.Stop.Cause.countsAsFailure() {
 		p.log(c, cmp.Or(r.Outcome.Reason, reasonError), fmt.Sprintf("Container %s ended with code %d: %s", c.name, r.Outcome.Code, r.explanation()))
 	}

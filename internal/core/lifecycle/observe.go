@@ -80,7 +80,7 @@ func (p *Pod) markRunning(c *container, r *run, found backend.Container) {
 	r.Stage, r.StartedAt, r.RunningSince = StageRunning, storable(found.StartedAt), p.now.Mono
 	c.ImageFailure, c.StartFailure, c.interruptions = Problem{}, Problem{}, BackOff{}
 	switch {
-	case r.adopted && r.startRevision == 0:
+	case r.adopted && !r.startDecided:
 		r.RunningSince = p.now.Mono.Add(-p.now.age(found.StartedAt))
 		// It began after the run before it, even if the wall clock has been changed since.
 		if i, _ := c.index(r.Attempt); i > 0 {
@@ -128,14 +128,14 @@ func (p *Pod) reviseExit(c *container, r *run, exit *backend.Exit, message strin
 	}
 	if known.MessageUnread && !exit.MessageUnread {
 		known.Message, known.MessageUnread = message, false
-		p.saveNow()
+		p.requestSave()
 	}
 }
 
 // endRun records how a run ended.
 func (p *Pod) endRun(r *run, outcome Outcome) {
 	r.Stage, r.Outcome, r.knownAsOf = StageEnded, outcome, p.calls.last
-	r.Started, r.Ready = false, false
+	r.StartupPassed, r.Ready = false, false
 	r.missingSince, r.unknownSince, r.killRequest = 0, 0, nil
 	r.provisional = outcome.Basis == Presumed
 	p.saveBeforeStatus()
@@ -148,7 +148,7 @@ func (p *Pod) markRemoved(r *run) {
 		return
 	}
 	r.removed, r.knownAsOf = true, p.calls.last
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 	if r.Stage == StageCreated {
 		p.endRun(r, Outcome{Basis: NeverRan})
 	} else if !r.ended() {
@@ -176,7 +176,7 @@ func (p *Pod) presumeExit(c *container, r *run) {
 		Basis: Presumed, Code: codeKilled, Reason: reasonUnknown,
 		Message: "The container went from the runtime before its exit was seen",
 	}
-	if c.role == roleInit && r == c.newest() && slices.Index(p.containers, c) < p.furthestStarted(p.newestSandbox()) {
+	if c.role == roleInit && r == c.newest() && slices.Index(p.containers, c) < p.furthestStarted(p.newestSandboxAttempt()) {
 		outcome.Code, outcome.Reason = 0, reasonCompleted
 		outcome.Message += ", but the containers after it have run"
 	}

@@ -103,7 +103,8 @@ func (p *Pod) Step(now Time, in Input) []Effect {
 	return p.effects
 }
 
-// applyInput updates what is known of the pod. It issues no call: reconcile does that.
+// applyInput updates what is known of the pod. That may change its state and emit events and
+// notices. It issues no call: reconcile does that.
 func (p *Pod) applyInput(in Input) {
 	switch in := in.(type) {
 	case Spec:
@@ -132,7 +133,7 @@ func (p *Pod) applyInput(in Input) {
 		p.reclaim.requested = true
 	case Node:
 		p.node = in
-		p.statusCache.stale = true
+		p.statusCache.needsRebuild = true
 	case Restart:
 		p.restartOnRequest(in.Container)
 	case Retry:
@@ -147,12 +148,14 @@ func (p *Pod) applyInput(in Input) {
 // function below does nothing if there is nothing for it to do.
 //
 // A new pod gets to Ready through startContainers and then runHooksAndProbes. A deleted pod
-// goes through endIfSourceAsks, requestStops, stopRuns, stopSandboxes and then tearDown.
+// goes through endIfSourceAsks, requestStops, stopRuns, stopSandboxes and then tearDown,
+// whose last calls make it Removed (handleRemovePod) and Forgotten (handleErase).
 // Either way takes many steps, since the result of each call is the input of a later one.
 func (p *Pod) reconcile() {
 	p.endIfSourceAsks()
 	if p.state == StateInspecting {
 		// Nothing is started or stopped until the runtime has said what already exists.
+		// handleInspect then leaves this state, through finishFirstInspection.
 		p.refreshFiles()
 		p.inspectIfNeeded()
 		return
@@ -197,13 +200,13 @@ func (p *Pod) updateSpec(in Spec) {
 	p.syncContainers()
 	p.syncImageVolumes()
 	p.noteResize(old, in.Resize)
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 	if p.specConfirmed {
 		return
 	}
 	p.specConfirmed = true
 	// The status in the API server is merged once both it and the first inspection are
-	// here. If the inspection comes second, adopt does this.
+	// here. If the inspection comes second, finishFirstInspection does this.
 	if p.state != StateInspecting && p.fromAPI() {
 		p.inspections.firstAt = p.now.Mono
 		p.adoptAPIStatus()
@@ -215,7 +218,7 @@ func (p *Pod) markGone() {
 		return
 	}
 	p.Gone = true
-	p.saveNow()
+	p.requestSave()
 }
 
 // Wake returns when the caller must send a [Tick], if it must. Each step replaces it.
@@ -254,5 +257,6 @@ func (p *Pod) orphan() bool { return len(p.spec.Spec.Containers) == 0 }
 // fromAPI reports whether the pod's source is the API server.
 func (p *Pod) fromAPI() bool { return p.id.Origin == podspec.SourceAPI }
 
-// traits returns the ways in which the pod's source makes it differ from a pod under the kubelet.
+// traits returns the behaviour that depends on the pod's source. For example, `keelet run` kills
+// a pod at once if it is deleted with no grace period.
 func (p *Pod) traits() podspec.Traits { return p.id.Origin.Traits() }

@@ -29,9 +29,10 @@ var errStalled = errors.New("it timed out while the container runtime was not an
 // probers belong to one run, so no result can outlive its container.
 type probers struct{ startup, liveness, readiness prober }
 
-// prober is the state of one probe. It makes a counted try once a period. Until a startup or
-// readiness probe first passes, it also makes early tries in between, so that a pod is Ready
-// soon after it can serve. An early try counts if it passes, and is ignored if it fails.
+// prober is the state of one probe. Once a period it runs the probe, and that result counts
+// towards the thresholds. Until a startup or readiness probe first passes, it also makes early
+// tries in between, so that a pod is Ready soon after it can serve. An early try counts if it
+// passes, and is ignored if it fails.
 type prober struct {
 	// next is when the next counted try is due, and zero before the first is scheduled.
 	next Instant
@@ -75,16 +76,18 @@ func (p *Pod) runHooksAndProbes() {
 	}
 }
 
-// runProbes runs the probes that are due. While a container stops, only its readiness is probed.
+// runProbes runs the probes that are due. With no startup probe a run has passed its startup at
+// once, and with no readiness probe it is then Ready at once. While a container stops, only its
+// readiness is probed.
 func (p *Pod) runProbes(c *container, r *run) {
-	if !r.Started && c.spec.StartupProbe != nil {
-		if !r.stopping() {
+	if !r.StartupPassed && c.spec.StartupProbe != nil {
+		if !r.stopRequested() {
 			p.runProbe(c, r, backend.Startup, c.spec.StartupProbe)
 		}
 		return
 	}
-	r.Started = true
-	if c.spec.LivenessProbe != nil && !r.stopping() {
+	r.StartupPassed = true
+	if c.spec.LivenessProbe != nil && !r.stopRequested() {
 		p.runProbe(c, r, backend.Liveness, c.spec.LivenessProbe)
 	}
 	if c.spec.ReadinessProbe == nil {
@@ -103,7 +106,9 @@ func failureThreshold(spec *v1.Probe) int32 {
 }
 
 func (p *Pod) runProbe(c *container, r *run, kind backend.ProbeKind, spec *v1.Probe) {
-	if inFlight := p.keepCall(Probe{Target: Target{RunID: c.id(r)}, Kind: kind}.key()); inFlight {
+	previous := Probe{Target: Target{RunID: c.id(r)}, Kind: kind}
+	p.keepCall(previous.key())
+	if p.calls.has(previous) {
 		return
 	}
 	pr := r.probers.of(kind)
@@ -194,7 +199,7 @@ func (p *Pod) countProbePass(c *container, r *run, a Probe) {
 		pr.next = p.after(periodOf(a.Probe))
 	}
 	if pr.inherited {
-		p.statusCache.stale = true
+		p.statusCache.needsRebuild = true
 	}
 	pr.passes, pr.failures = min(pr.passes, a.Probe.SuccessThreshold)+1, 0
 	pr.early, pr.hasResult, pr.inherited, pr.lastFailure = 0, true, false, ""
@@ -207,8 +212,8 @@ func (p *Pod) countProbePass(c *container, r *run, a Probe) {
 		return
 	}
 	switch {
-	case a.Kind == backend.Startup && !r.Started:
-		r.Started = true
+	case a.Kind == backend.Startup && !r.StartupPassed:
+		r.StartupPassed = true
 		p.noteWait(c, r, "pass the startup probe")
 		p.saveBeforeStatusUnlessFromAPI()
 	case a.Kind == backend.Readiness && !r.Ready:
@@ -234,7 +239,7 @@ func (p *Pod) countProbeFailure(c *container, r *run, a Probe, output string) {
 	switch {
 	case a.Kind == backend.Liveness:
 		p.requestKill(r, CauseLiveness, output, grace)
-	case a.Kind == backend.Startup && !r.Started:
+	case a.Kind == backend.Startup && !r.StartupPassed:
 		p.requestKill(r, CauseStartup, output, grace)
 	case a.Kind == backend.Readiness && r.Ready:
 		r.Ready, pr.inherited = false, false

@@ -59,8 +59,8 @@ type Progress struct {
 	Gone bool `json:"gone,omitzero"`
 }
 
-// Ending is the decision to end the pod. Only its deadline changes, and only to
-// an earlier one.
+// Ending is the decision to end the pod. Its cause never changes, and its deadline only moves
+// earlier. Until the pod has ended, a terminal phase in the API server replaces Phase and Problem.
 type Ending struct {
 	Cause    Cause   `json:"cause"`
 	Deadline Instant `json:"deadline"`
@@ -74,16 +74,16 @@ type Cause string
 
 // The causes that end a pod.
 const (
-	CauseCompleted     Cause = "completed"
-	CauseDeleted       Cause = "deleted"
-	CauseRejected      Cause = "rejected"
-	CauseDeadline      Cause = "deadline"
-	CauseBackoffLimit  Cause = "backoff-limit"
-	CauseTerminalInAPI Cause = "foreign-phase"
-	CauseEvicted       Cause = "evicted"
-	CauseOverLimit     Cause = "over-limit"
-	CausePreempted     Cause = "preempted"
-	CauseShutdown      Cause = "shutdown"
+	CauseCompleted      Cause = "completed"
+	CauseDeleted        Cause = "deleted"
+	CauseRejected       Cause = "rejected"
+	CauseActiveDeadline Cause = "deadline"
+	CauseBackoffLimit   Cause = "backoff-limit"
+	CauseTerminalInAPI  Cause = "foreign-phase"
+	CauseEvicted        Cause = "evicted"
+	CauseOverLimit      Cause = "over-limit"
+	CausePreempted      Cause = "preempted"
+	CauseShutdown       Cause = "shutdown"
 )
 
 // The causes that end some containers. CauseSandboxLost ends a pod too, if none
@@ -159,10 +159,10 @@ type Run struct {
 	StartedAt    time.Time `json:"startedAt,omitzero"`
 	RunningSince Instant   `json:"since,omitzero"`
 
-	// PostStartDone, Started and Ready are the results of the postStart hook, the startup
+	// PostStartDone, StartupPassed and Ready are the results of the postStart hook, the startup
 	// probe and the readiness probe.
 	PostStartDone bool `json:"hooked,omitzero"`
-	Started       bool `json:"started,omitzero"`
+	StartupPassed bool `json:"started,omitzero"`
 	Ready         bool `json:"ready,omitzero"`
 	// BeforeRestartAll marks a run from before a restart of all containers.
 	BeforeRestartAll bool `json:"retired,omitzero"`
@@ -171,7 +171,7 @@ type Run struct {
 	Outcome Outcome     `json:"outcome,omitzero"`
 }
 
-// Stage is how far a run has come. It only moves forward.
+// Stage is how far a run has come. It only moves forward, except in adoptTrace.
 type Stage int
 
 // The stages of a run.

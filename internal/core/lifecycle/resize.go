@@ -48,7 +48,7 @@ func (p *Pod) noteResize(old *v1.Pod, pending Problem) {
 	case !SameResources(old, p.spec):
 		p.Resizing, p.resize.generation = true, p.spec.Generation
 		p.emitNormal(nil, "ResizeStarted", "Pod resize started")
-		p.saveNow()
+		p.requestSave()
 		p.retryNow()
 	}
 }
@@ -113,7 +113,7 @@ func (p *Pod) applyResources() {
 			p.keepCall(Resize{}.key())
 			return
 		}
-		if p.needsResize(c, r) && !r.stopping() {
+		if p.needsResize(c, r) && !r.stopRequested() {
 			inPlace = append(inPlace, c.id(r))
 		}
 	}
@@ -158,7 +158,7 @@ func (p *Pod) handleResize(a Resize, err error) error {
 	if !p.Resizing {
 		p.emitNormal(nil, "ResizeCompleted", "Pod resize completed")
 	}
-	p.saveNow()
+	p.requestSave()
 	return nil
 }
 

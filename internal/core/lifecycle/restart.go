@@ -148,7 +148,7 @@ func (p *Pod) countExit(c *container, r *run) {
 	if r.stoppedForRestart() {
 		c.DeliberateRestarts++
 	}
-	p.saveNow()
+	p.requestSave()
 	p.logExit(c, r)
 	if r.BeforeRestartAll || r.stoppedForRestart() {
 		return // It restarts at once.

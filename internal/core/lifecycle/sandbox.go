@@ -94,16 +94,16 @@ func (s *sandbox) matches(found backend.Sandbox) bool {
 	return s.stage != sandboxRemoved && s.id == found.ID && found.Ready == ready
 }
 
-// newestSandbox returns the attempt of the newest sandbox, whatever became of it.
-func (p *Pod) newestSandbox() uint32 {
+// newestSandboxAttempt returns the attempt of the newest sandbox, whatever became of it.
+func (p *Pod) newestSandboxAttempt() uint32 {
 	if s := p.sandboxes.current(); s != nil {
 		return s.attempt
 	}
 	return max(p.SandboxAttempts, 1) - 1
 }
 
-// wantedSandbox returns the attempt of the sandbox in which containers start next.
-func (p *Pod) wantedSandbox() uint32 {
+// sandboxAttemptForStart returns the attempt of the sandbox in which containers start next.
+func (p *Pod) sandboxAttemptForStart() uint32 {
 	if s := p.sandboxes.current(); s != nil {
 		return s.attempt
 	}
@@ -117,7 +117,7 @@ func (p *Pod) inCurrentSandbox(r *run) bool {
 
 func (p *Pod) setSandboxStage(s *sandbox, stage sandboxStage) {
 	s.stage, s.knownAsOf = stage, p.calls.last
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 }
 
 func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
@@ -233,7 +233,8 @@ func (p *Pod) stopSandboxes() {
 	}
 	ss := &p.sandboxes
 	if p.ending() && ss.mayAppear {
-		// A RunSandbox that failed may have left a sandbox behind. Assume so, and stop it.
+		// A RunSandbox that failed may have left a sandbox behind. Add a placeholder with no ID.
+		// It is not ready, so it counts as dead, and the loop below stops it.
 		p.addSandbox(backend.Sandbox{Attempt: p.SandboxAttempts})
 		ss.mayAppear = false
 	}
@@ -257,7 +258,7 @@ func (p *Pod) handleStopSandbox(a StopSandbox, err error) error {
 	}
 	if s := p.sandboxes.get(a.Attempt); s != nil && s.stage < sandboxStopped {
 		p.setSandboxStage(s, sandboxStopped)
-		// If this sandbox appeared after the pod was released, the release must be repeated.
+		// If this sandbox appeared after the pod's volumes were released, the release must be repeated.
 		p.volumesReleased = false
 	}
 	return nil

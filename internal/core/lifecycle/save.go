@@ -27,19 +27,20 @@ type saves struct {
 	dueAt Instant
 }
 
-// saveNow has the record written at the end of this step, or after the write in flight. It
+// requestSave has the record written at the end of this step, or after the write in flight. It
 // returns the revision to wait for.
-func (p *Pod) saveNow() revision {
+func (p *Pod) requestSave() revision {
 	p.saves.latest++
 	return p.saves.latest
 }
 
-// saveBeforeStatus is saveNow, and also delays the next status until the record is written.
+// saveBeforeStatus is requestSave, and also delays the next status until the record is written.
 // Otherwise the agent could crash, and its successor publish a status that contradicts this one.
-func (p *Pod) saveBeforeStatus() { p.saves.forStatus = p.saveNow() }
+func (p *Pod) saveBeforeStatus() { p.saves.forStatus = p.requestSave() }
 
-// saveBeforeStatusUnlessFromAPI is saveBeforeStatus for a fact that the status
-// shows in full. For a pod from the API server, a later agent process reads it back from there.
+// saveBeforeStatusUnlessFromAPI does nothing for a pod from the API server: the change is saved
+// within saveDelay, and a later agent process can read it from the published status. Other pods
+// have only the record, so their status waits for it.
 func (p *Pod) saveBeforeStatusUnlessFromAPI() {
 	if !p.fromAPI() {
 		p.saveBeforeStatus()
@@ -76,7 +77,8 @@ func (p *Pod) keepsRecord() bool {
 
 // saveRecord writes the record if it has changed. Only one write is in flight at a time.
 func (p *Pod) saveRecord() {
-	if inFlight := p.keepCall(Save{}.key()); inFlight {
+	p.keepCall(Save{}.key())
+	if p.calls.has(Save{}) {
 		return
 	}
 	if !p.keepsRecord() {

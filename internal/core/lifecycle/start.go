@@ -32,7 +32,7 @@ func (p *Pod) startContainers() {
 // startInitContainers starts the init containers and sidecars one by one, and restarts the
 // sidecars that have exited. It reports whether the regular containers may start.
 func (p *Pod) startInitContainers() (done bool) {
-	sandbox := p.wantedSandbox()
+	sandbox := p.sandboxAttemptForStart()
 	furthest := p.furthestStarted(sandbox)
 	for i, c := range p.containers {
 		if !c.initOrSidecar() {
@@ -52,14 +52,14 @@ func (p *Pod) startInitContainers() (done bool) {
 // startRegularContainers starts the regular containers. As with the kubelet, the first start
 // of each waits for the postStart hook of the one before it. Restarts and image pulls do not.
 func (p *Pod) startRegularContainers() {
-	sandbox := p.wantedSandbox()
+	sandbox := p.sandboxAttemptForStart()
 	blocked := false
 	for _, c := range p.containers {
 		if c.role != roleRegular {
 			continue
 		}
 		if blocked && !c.ranIn(sandbox) {
-			p.prepareNextRun(c)
+			p.ensureImageForNextRun(c)
 		} else {
 			p.startContainer(c)
 		}
@@ -78,22 +78,23 @@ func (p *Pod) startEphemeralContainers() {
 // startContainer issues the next call that a container needs in order to run: first for
 // its image, then to create it, then to start it.
 func (p *Pod) startContainer(c *container) {
-	prepared := p.prepareNextRun(c)
+	readyToCreate := p.ensureImageForNextRun(c)
 	if !p.volumesReady() || p.sandboxes.current() == nil {
 		return
 	}
-	if prepared {
+	if readyToCreate {
 		p.createRun(c)
 		return
 	}
+	// A run that is already created only needs its start.
 	if r := c.newest(); r != nil && r.startable() {
 		p.startRun(c, r)
 	}
 }
 
-// prepareNextRun waits for a container's back-off and gets its image. It reports whether
-// the container needs a new run and both are done.
-func (p *Pod) prepareNextRun(c *container) (prepared bool) {
+// ensureImageForNextRun gets the image for a container's next run, after its back-off. It reports
+// whether the container needs a new run, and that can now be created.
+func (p *Pod) ensureImageForNextRun(c *container) (readyToCreate bool) {
 	if r := c.newest(); r != nil && !r.ended() {
 		return false
 	}
@@ -131,7 +132,7 @@ func (p *Pod) createRun(c *container) {
 	}
 	create := Create{
 		RunID:        c.nextRunID(),
-		Sandbox:      p.wantedSandbox(),
+		Sandbox:      p.sandboxAttemptForStart(),
 		IPs:          podspec.PodIPs(p.podIPs(), p.config.PreferIPv6),
 		HostIPs:      p.node.IPs,
 		Image:        c.image.found,
@@ -154,20 +155,21 @@ func (p *Pod) startRun(c *container, r *run) {
 	if slices.ContainsFunc(c.runs, func(other *run) bool { return other != r && other.mayBeAlive() }) {
 		return // Two runs of one container must never be alive together.
 	}
-	if r.startRevision == 0 { // The start has not been decided yet.
+	if !r.startDecided {
 		if p.saveFailing() {
 			return // A later agent process would not know of this start.
 		}
-		if !p.inspectedSince(r.inspectAfter) {
-			return // The init container before it may yet turn out to be OOM-killed.
+		if r.inspectAfter != 0 && !p.inspectedSince(r.inspectAfter) {
+			// handleCreate has asked for one more inspection, since the runtime can report
+			// late that the init container before this one was OOM-killed.
+			return
 		}
-		r.Stage = StageStarting
-		r.startRevision = max(p.saves.latest, 1)
-		if p.runsOnce(c) {
-			r.startRevision = p.saveNow()
+		r.Stage, r.startDecided = StageStarting, true
+		if p.mustNotRunTwice(c) {
+			r.startRevision = p.requestSave()
 		}
 	}
-	if p.runsOnce(c) && p.saves.stored < r.startRevision {
+	if p.saves.stored < r.startRevision {
 		return // The start must be on disk first, or a crash could make the container run twice.
 	}
 	p.ensureCall(Start{c.id(r)})
@@ -201,7 +203,7 @@ func (p *Pod) initDoneIn(c *container, sandbox uint32) bool {
 	}
 	r := c.lastRan()
 	if c.role == roleSidecar {
-		return r.running() && r.Started
+		return r.running() && r.StartupPassed
 	}
 	if r.stoppedForRestart() || c.newest().Stage == StageStarting {
 		return false // It is about to run again.
@@ -220,7 +222,7 @@ func (p *Pod) blocksLaterStarts(c *container, sandbox uint32) bool {
 	if previous != nil && previous.countsIn(sandbox) {
 		return false // This is a restart.
 	}
-	return r.running() && !r.PostStartDone && !r.stopping()
+	return r.running() && !r.PostStartDone && !r.stopRequested()
 }
 
 // needsStart reports whether a container is to be started, now or later.
@@ -239,7 +241,7 @@ func (p *Pod) needsStart(c *container) bool {
 		return false
 	}
 	// An init container that has succeeded runs again in each new sandbox.
-	sandbox := p.newestSandbox()
+	sandbox := p.newestSandboxAttempt()
 	return !c.ranIn(sandbox) && slices.Index(p.containers, c) > p.furthestStarted(sandbox)
 }
 
@@ -256,8 +258,8 @@ func (c *container) nextRunID() RunID {
 	return RunID{Name: c.name, Attempt: r.Attempt + 1}
 }
 
-// runsOnce reports whether a container must not run again if its exit is never seen.
-func (p *Pod) runsOnce(c *container) bool {
+// mustNotRunTwice reports whether a container must not run again if its exit is never seen.
+func (p *Pod) mustNotRunTwice(c *container) bool {
 	return p.policyAfterExit(c, codeKilled, false) == noRestart
 }
 

@@ -49,5 +49,5 @@ func (p *Pod) become(next State) {
 		panic(fmt.Sprintf("lifecycle: pod %s cannot go from state %q to %q", p.describe(), p.state, next))
 	}
 	p.state = next
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 }

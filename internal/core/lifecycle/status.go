@@ -22,8 +22,8 @@ type statusCache struct {
 	status *v1.PodStatus
 	// record is the one that status was made from.
 	record *Record
-	// stale is set by any change that shows in the status and not in the record.
-	stale bool
+	// needsRebuild is set by any change that shows in the status and not in the record.
+	needsRebuild bool
 	// specConfirmed is false for a status that was made before the source had sent the spec, and
 	// may be behind what an earlier agent published.
 	specConfirmed bool
@@ -47,12 +47,13 @@ func (p *Pod) Publishable() bool {
 	return decided && p.admissionPending == Problem{}
 }
 
-// updateStatus rebuilds the status if anything that it shows has changed.
+// updateStatus rebuilds the status if anything that it shows has changed. It also makes presumed
+// exits final and records when conditions change, so it must run before saveRecord.
 func (p *Pod) updateStatus() {
 	if p.state == StateInspecting || p.orphan() {
 		return
 	}
-	if !p.statusCache.stale && p.matches(p.statusCache.record) {
+	if !p.statusCache.needsRebuild && p.matches(p.statusCache.record) {
 		return
 	}
 	if !p.awaitFirstStatusFacts() {
@@ -138,7 +139,7 @@ func (p *Pod) buildStatus() *v1.PodStatus {
 		}
 	}
 	s.Conditions = p.conditions(s.Phase, initialized)
-	p.stampConditions(s.Conditions)
+	p.recordTransitions(s.Conditions)
 	p.setPodResources(s)
 	byName := func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) }
 	slices.SortFunc(s.ContainerStatuses, byName)
@@ -191,7 +192,7 @@ func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus
 	switch {
 	case !r.ended():
 		s.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.StartedAt)}
-		s.Started, s.Ready = new(r.Started), p.ready(c)
+		s.Started, s.Ready = new(r.StartupPassed), p.ready(c)
 	case p.runsAgainAfter(c, r):
 		// The API server does not let some containers leave "terminated", so one that
 		// will run again is shown as waiting.

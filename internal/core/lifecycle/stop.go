@@ -60,7 +60,7 @@ func (p *Pod) requestStopIfNeeded(c *container, r *run) {
 		p.requestStop(c, r, CauseRestartAll, "", p.now.Mono)
 		return
 	}
-	if r.stopping() || !p.mayStop() {
+	if r.stopRequested() || !p.mayStop() {
 		return
 	}
 	if p.killConfirmed(r) {
@@ -114,15 +114,15 @@ func (r *run) mayHaveStarted() bool { return r.ran() || r.Stage == StageStarting
 // requestStop records the decision to stop a run. A second request keeps the first cause,
 // and can only make the deadline earlier.
 func (p *Pod) requestStop(c *container, r *run, cause Cause, detail string, deadline Instant) {
-	if r.stopping() {
+	if r.stopRequested() {
 		if deadline < r.Stop.Deadline {
 			r.Stop.Deadline = deadline
-			p.saveNow()
+			p.requestSave()
 		}
 		return
 	}
 	r.Stop = StopRequest{Cause: cause, Detail: detail, Began: p.now.Mono, Deadline: deadline}
-	r.stopRevision = p.saveNow()
+	r.stopRevision = p.requestSave()
 	if r.Stage == StageCreated {
 		return // It has no process, so there is no Killing event.
 	}
@@ -141,7 +141,7 @@ func (p *Pod) stopRuns() {
 	for c, r := range p.runs {
 		if r.mustRemove {
 			p.ensureCall(Remove{c.id(r)})
-		} else if r.present() && r.stopping() {
+		} else if r.present() && r.stopRequested() {
 			p.stopRun(c, r)
 		}
 	}

@@ -6,7 +6,9 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// tearDown takes a pod from StateStopping to StateForgotten. One step may pass through several states.
+// tearDown takes a pod from StateStopping to StateRemoving, and issues the calls that remove it.
+// Their results make the last two transitions, in handleRemovePod and handleErase. One step may
+// pass through several states.
 func (p *Pod) tearDown() {
 	if p.state == StateStopping && p.allStopped() {
 		p.Ended = true

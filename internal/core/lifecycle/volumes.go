@@ -123,7 +123,7 @@ func (p *Pod) handleMount(err error) error {
 		return err
 	}
 	p.volumesMounted = true
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 	return nil
 }
 
@@ -169,7 +169,7 @@ func (p *Pod) handlePullVolumeImage(a PullVolumeImage, res Result) error {
 
 func (p *Pod) setVolumeImage(v *imageVolume, found backend.Image) {
 	v.image = image{stage: imagePresent, found: found}
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 	p.emitNormal(nil, "Pulled", "Image %q of volume %q is present on the machine", v.Image, v.Volume)
 }
 
@@ -180,7 +180,7 @@ func (p *Pod) handleMountImage(a MountImage, err error) error {
 		return err
 	}
 	v.mounted = true
-	p.statusCache.stale = true
+	p.statusCache.needsRebuild = true
 	return nil
 }
 

@@ -128,7 +128,7 @@ func (r *run) explanation() string {
 		return "the kernel killed one of its processes for lack of memory" + r.memoryLimit()
 	case r.Outcome.Reason == reasonOOM:
 		return "the kernel killed it for lack of memory" + r.memoryLimit()
-	case r.stopping():
+	case r.stopRequested():
 		return "keelet stopped it because " + r.Stop.Cause.String()
 	case r.Outcome.Basis == Presumed:
 		return "something else removed it, so its exit is not known"
@@ -208,7 +208,7 @@ func (p *Pod) isRoutine(v verb) bool {
 func (p *Pod) containerWait(c *container) Wait {
 	r := c.newest()
 	if r != nil && r.present() {
-		if r.stopping() && r.Stop.Signalled == 0 {
+		if r.stopRequested() && r.Stop.Signalled == 0 {
 			return Wait{To: "be signalled, after its preStop hook and the containers that use it", Until: p.now.WallAt(r.Stop.Deadline)}
 		}
 		if r.stateUnknown() {
@@ -256,7 +256,7 @@ func (p *Pod) startWait(c *container) Wait {
 
 func (p *Pod) probeWaits(c *container) []Wait {
 	r := c.lastRan()
-	if r == nil || !r.running() || r.stopping() {
+	if r == nil || !r.running() || r.stopRequested() {
 		return nil
 	}
 	var waits []Wait
@@ -268,7 +268,7 @@ func (p *Pod) probeWaits(c *container) []Wait {
 			waits = append(waits, Wait{Container: c.name, To: to, Probe: probe, Detail: pr.lastFailure, Until: p.now.WallAt(pr.nextTry())})
 		}
 	}
-	if !r.Started {
+	if !r.StartupPassed {
 		add(&r.probers.startup, c.spec.StartupProbe, "pass the startup probe", true)
 	}
 	add(&r.probers.liveness, c.spec.LivenessProbe, "pass the liveness probe", false)
