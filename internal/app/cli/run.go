@@ -31,7 +31,7 @@ const (
 	// endpointVariable is crictl's too.
 	endpointVariable = "CONTAINER_RUNTIME_ENDPOINT"
 	stateDirHelp     = "~/.local/state/keelet"
-	// runtimeCheckTimeout bounds the look for another agent's pods.
+	// runtimeCheckTimeout bounds the check for another agent's pods.
 	runtimeCheckTimeout = 5 * time.Second
 	// echo is the time within which a second signal is a copy of the first, sent
 	// to the process and then to its group.
@@ -112,7 +112,7 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 		return err
 	}
 
-	// The display shows the pods' troubles, which is most of what the log has.
+	// The display shows the pods' problems, which is most of what the log has.
 	level := slog.LevelError
 	if f.verbose {
 		level = slog.LevelDebug
@@ -181,7 +181,7 @@ func describeTerminal(out io.Writer) display.Terminal {
 }
 
 // catchInterrupts passes on three requests to stop. The process ends soon after the
-// third, even if it cannot write its last words.
+// third, even if it cannot write its last output.
 func catchInterrupts() (interrupts <-chan os.Signal, release func()) {
 	const handled = 3
 	caught, passed, done := make(chan os.Signal, handled), make(chan os.Signal, handled), make(chan struct{})

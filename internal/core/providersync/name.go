@@ -23,8 +23,8 @@ type Name struct {
 
 // activeCall is the call in flight.
 type activeCall struct {
-	Call
-	of *podState
+	call Call
+	of   *podState
 	// These are the pod's counts when the call began.
 	version, notifications int
 	cancelled              bool
@@ -130,8 +130,8 @@ func (n *Name) Next(now time.Time) (effects []Effect, wake time.Time) {
 		var verb Verb
 		verb, wake = p.next(now, n.notifies)
 		if verb != "" {
-			n.inFlight = &activeCall{Call: p.begin(verb), of: p, version: p.version, notifications: p.notifications}
-			n.pending = append(n.pending, n.inFlight.Call)
+			n.inFlight = &activeCall{call: p.begin(verb), of: p, version: p.version, notifications: p.notifications}
+			n.pending = append(n.pending, n.inFlight.call)
 		}
 	}
 	effects, n.pending = n.pending, nil
@@ -140,10 +140,10 @@ func (n *Name) Next(now time.Time) (effects []Effect, wake time.Time) {
 
 // overtaken reports whether the pod has been deleted, or its grace period shortened, since the call began.
 func (f *activeCall) overtaken() bool {
-	if f.of.gone && (f.Verb == Create || f.Verb == Update) {
+	if f.of.gone && (f.call.Verb == Create || f.call.Verb == Update) {
 		return true
 	}
-	return f.Verb != Evict && f.of.ending() && !sameDeletion(f.Pod, f.of.pod)
+	return f.call.Verb != Evict && f.of.ending() && !sameDeletion(f.call.Pod, f.of.pod)
 }
 
 // Done gives the result of the call in flight.
@@ -152,18 +152,18 @@ func (n *Name) Done(now time.Time, result Result) {
 	n.inFlight = nil
 	p := f.of
 	switch {
-	case f.Verb != Get && f.Verb != Poll:
-		p.changeDone(now, f.Verb, f.version, result)
+	case f.call.Verb != Get && f.call.Verb != Poll:
+		p.changeDone(now, f.call.Verb, f.version, result)
 		if f.cancelled || p.retryAsked {
 			p.retry = retryTimer{}
 		}
-	case f.Verb == Get && result.Outcome == OK && !p.is(result.Pod):
+	case f.call.Verb == Get && result.Outcome == OK && !p.is(result.Pod):
 		// Another pod has the name, so this one is not there.
 		p.markMissing(now)
 		p.owned = false
 		n.leaving = orphan(result.Pod, present)
 	default:
-		p.lookupDone(now, f.Verb, result, p.notifications != f.notifications, n.notifies)
+		p.lookupDone(now, f.call.Verb, result, p.notifications != f.notifications, n.notifies)
 	}
 	p.retryAsked = false
 }
