@@ -100,7 +100,7 @@ func (g *generator) edit(random *rand.Rand, s slot) string {
 	case []any:
 		changed = []any{}
 		if len(value) > 0 && random.IntN(3) > 0 {
-			changed = append(value, clone(pick(random, value...)))
+			changed = slices.Concat(value, []any{clone(pick(random, value...))})
 		}
 	case object:
 		changed = otherObject(random, s.field, value)

@@ -25,9 +25,10 @@ func isAcceptedOnPurpose(refusal *metav1.Status) bool {
 	return !slices.ContainsFunc(refusal.Details.Causes, func(c metav1.StatusCause) bool { return !ignoredFields.MatchString(c.Field) })
 }
 
-// hopeless matches what the API server stores, although the pod could never work. keelet
-// reports it at once, with its line.
+// hopeless matches what the API server stores, although the pod could never work under keelet,
+// which reports it at once, with its line.
 var hopeless = regexp.MustCompile(`\.hostIP: .* must be an IP address` +
+	`|\.fileKeyRef\.path: .* must be a relative path` +
 	`|\.volumes\[\d+\]\..*(configMap\.name|secret\.name|secret\.secretName|claimName): .* is invalid` +
 	`|\.volumeClaimTemplates\[\d+\]\.metadata\.name: .* is already used`)
 
