@@ -66,6 +66,7 @@ func standIns(ctx context.Context, l *lab.Lab, registry *lab.Registry) (map[stri
 	// dash in their name. So "sh" is bash; "/bin/sh" stays, for its error texts.
 	shellErr := addProgram(base, "bin/bash", "bash-static", 0)
 	base["usr/local/bin/sh"] = lab.File{Link: "/bin/bash"}
+	base["var/tmp/"] = base["tmp/"]
 	base["etc/nsswitch.conf"] = lab.File{Data: []byte("hosts: files\n"), Mode: 0o644}
 
 	agnhost, setuid, kitten := maps.Clone(base), maps.Clone(base), maps.Clone(base)

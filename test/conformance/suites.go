@@ -35,6 +35,7 @@ func notWide() string {
 		`with a configured handler|with scheduling with(out)? taints|configured hostUID`,
 		// These need a second node.
 		`on different node|spread across nodes|due to wrong node|node different from|Multi-AZ|PodTopologySpread|SchedulerPriorities|NoSNAT`,
+		`Daemon set should rollback without unnecessary restarts`,
 		// These are about kube-proxy, a network plugin or cluster DNS. The lab has none.
 		`\[sig-network\] (Services|Service |Conntrack|Connectivity|KubeProxy|LoadBalancers|LocalhostNodePorts|Netpol|Topology|Traffic|\[Feature:)`,
 		`\[sig-network\] (Networking (Granular Checks: Services|IPerf2|.*sctp|should (check|provide))|EndpointSlice should support a Service)`,
