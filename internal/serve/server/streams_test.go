@@ -242,7 +242,7 @@ func TestAConnectionThatIsCutOffHasNoGaps(t *testing.T) {
 	const sent = "0123456789abcdefghijklmnopqrstuvwxyz"
 	for range 100 {
 		chunks := make(chan []byte, len(sent)+1)
-		hijacker{ctx: ctx, cancel: cancel}.readAhead(iotest.OneByteReader(strings.NewReader(sent)), chunks)
+		hijacker{ctx: ctx, cancel: cancel}.readAhead(iotest.OneByteReader(strings.NewReader(sent)), chunks, ctx.Done())
 		if got, err := io.ReadAll(&tiedConn{chunks: chunks}); err != nil || !strings.HasPrefix(sent, string(got)) {
 			t.Fatalf("read %q, %v", got, err)
 		}

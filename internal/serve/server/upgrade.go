@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -44,16 +46,20 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	context.AfterFunc(h.ctx, func() { _ = conn.Close() })
 	chunks := make(chan []byte, 8)
-	go h.readAhead(buffered, chunks)
-	tied := &tiedConn{Conn: conn, output: h.output, chunks: chunks}
+	tied := &tiedConn{Conn: conn, output: h.output, chunks: chunks, closed: make(chan struct{})}
+	context.AfterFunc(h.ctx, func() { _ = tied.Close() })
+	go func() {
+		defer conn.Close()
+		h.readAhead(buffered, chunks, tied.closed)
+		_, _ = io.Copy(io.Discard, buffered) // See tiedConn.Close.
+	}()
 	return tied, bufio.NewReadWriter(bufio.NewReader(tied), bufio.NewWriter(tied)), nil
 }
 
 // readAhead notices the end of the connection even when the handler has stopped reading,
 // as SPDY does after a client's GOAWAY.
-func (h hijacker) readAhead(conn io.Reader, chunks chan<- []byte) {
+func (h hijacker) readAhead(conn io.Reader, chunks chan<- []byte, closed <-chan struct{}) {
 	defer h.cancel()
 	buffer := make([]byte, 32<<10)
 	for open := true; open; {
@@ -61,7 +67,7 @@ func (h hijacker) readAhead(conn io.Reader, chunks chan<- []byte) {
 		select {
 		case chunks <- bytes.Clone(buffer[:n]):
 			open = err == nil
-		case <-h.ctx.Done():
+		case <-closed:
 			open = false
 		}
 	}
@@ -78,12 +84,18 @@ type tiedConn struct {
 	*output
 	chunks <-chan []byte
 	rest   []byte
+
+	closing sync.Once
+	closed  chan struct{}
 }
 
 func (c *tiedConn) Read(p []byte) (int, error) {
 	for len(c.rest) == 0 {
 		var open bool
-		c.rest, open = <-c.chunks
+		select {
+		case c.rest, open = <-c.chunks:
+		case <-c.closed:
+		}
 		if !open {
 			return 0, io.EOF
 		}
@@ -96,15 +108,42 @@ func (c *tiedConn) Read(p []byte) (int, error) {
 func (c *tiedConn) Write(p []byte) (int, error) {
 	c.writing.Add(1)
 	defer c.writing.Add(-1)
+	select {
+	case <-c.closed:
+		return 0, net.ErrClosed
+	default:
+	}
 	_ = c.SetWriteDeadline(time.Now().Add(idleTimeout)) // If that fails, so does the write.
 	n, err := c.Conn.Write(p)
 	c.written.Add(int64(n))
 	return n, err
 }
 
-// Close hides the error of a connection that has ended already. Otherwise SPDY would
-// leave a goroutine waiting to report it.
+// Close ends the output, and leaves the socket open until the client closes its end.
+// The kernel answers a ping to a closed socket with a reset, and then discards the
+// output that a slow client has yet to receive.
+//
+// It returns no error, since SPDY would leave a goroutine waiting to report one.
 func (c *tiedConn) Close() error {
-	_ = c.Conn.Close()
+	c.closing.Do(func() {
+		close(c.closed)
+		if c.writing.Load() > 0 {
+			// The output is cut off in any case, and this releases the writer.
+			_ = c.Conn.Close()
+			return
+		}
+		// Each of these fails only if the connection has ended already.
+		_ = c.SetReadDeadline(time.Now().Add(idleTimeout))
+		socket := c.Conn
+		if secure, ok := socket.(*tls.Conn); ok {
+			_ = secure.CloseWrite()
+			socket = secure.NetConn()
+		}
+		if half, ok := socket.(interface{ CloseWrite() error }); ok {
+			_ = half.CloseWrite()
+		} else {
+			_ = socket.Close()
+		}
+	})
 	return nil
 }
