@@ -19,6 +19,7 @@ type group struct {
 var groups = []group{
 	{"base", []string{"internal/base"}, nil},
 	{"contract", []string{"backend"}, nil},
+	{"contract's tests", []string{"backend/backendtest"}, []string{"base", "contract"}},
 	{"manifest", []string{"internal/manifest"}, []string{"base"}},
 	{"core", []string{"internal/core"}, []string{"base", "contract", "manifest"}},
 	{"sys", []string{"internal/sys"}, []string{"base", "contract"}},
