@@ -31,7 +31,7 @@ func Main(args []string) int {
 	var r run
 	flags := flag.NewFlagSet("lab conformance", flag.ExitOnError)
 	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet, a program's path, or both to compare the first two")
-	suite := flags.String("suite", "standard", "quick (no slow or serial specs), standard (no pod-level resize or back-off cap), resize, all (of NodeConformance) or wide (all others)")
+	suite := flags.String("suite", "standard", "quick (no slow or serial specs, and a sample of wide), standard (no pod-level resize or back-off cap), resize, all (of NodeConformance) or wide (all others)")
 	focus := flags.String("focus", "", "a `pattern` that replaces the suite's, and can reach specs outside NodeConformance")
 	skip := flags.String("skip", "", "a `pattern` of further specs to leave out")
 	flags.IntVar(&r.procs, "procs", 32, "how many specs run at once; most of them only wait")

@@ -49,10 +49,19 @@ func notWide() string {
 	)
 }
 
+// wideSample is a few short specs of the wide suite, from each area that NodeConformance does not reach.
+func wideSample() string {
+	return anyOf(
+		`Kubectl logs logs should|Simple pod should return command exit codes execing|listening on localhost should support forwarding over websockets`,
+		`ServiceAccounts should mount|Metrics should grab all metrics from kubelet|FileKeyRef .* via FileKeyRef|ImageVolume should succeed with pod and pull`,
+		`\[LocalVolumeType: dir\] .*subPath should support readOnly file|Job should run a job to completion when tasks sometimes fail and are not`,
+	)
+}
+
 // suites gives the focus and skip patterns of each named part of the specs.
 func suites() map[string][2]string {
 	return map[string][2]string{
-		"quick":    {nodeConformance, `\[Slow\]|\[Serial\]|` + longWatches},
+		"quick":    {anyOf(nodeConformance, wideSample()), `\[Slow\]|\[Serial\]|` + longWatches},
 		"standard": {nodeConformance, resize + "|" + regexp.QuoteMeta(backOffCap)},
 		"resize":   {resize, ""},
 		"all":      {nodeConformance, ""},
