@@ -10,7 +10,7 @@ import (
 
 // CI is root, so the tests that use a directory and a port run again as nobody.
 func TestNeedsNoRoot(t *testing.T) {
-	tests := []string{"TestRunsPodsAndAdoptsThemAtTheNextRun", "TestRunLeavesNoGoroutineAndAdmitsNoStranger"}
+	tests := []string{"TestRunsPodsAndAdoptsThemAtTheNextRun", "TestRunLeavesNoGoroutineAndRefusesUnknownCallers"}
 	// Another user may not be able to reach the binary by its path, or TMPDIR.
 	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.run=^("+strings.Join(tests, "|")+")$")
 	cmd.Dir, cmd.Env = "/", []string{"TMPDIR=/tmp"}

@@ -161,7 +161,7 @@ func TestNodesShareTheCallersRegistryWhileTheyRun(t *testing.T) {
 
 // The real transport, with certificate files and a listener, has goroutines that
 // the fake server's lacks.
-func TestRunLeavesNoGoroutineAndAdmitsNoStranger(t *testing.T) {
+func TestRunLeavesNoGoroutineAndRefusesUnknownCallers(t *testing.T) {
 	asked := make(chan struct{}, 1)
 	api := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		select {

@@ -144,14 +144,14 @@ func (r Resource[T]) list(ctx context.Context, selector fields.Selector) (items 
 // keepWatching resumes each watch that ends without an error, or with a 429. A busy
 // server drops watches that fall behind, and a list would add to its load just then.
 func (r Resource[T]) keepWatching(ctx context.Context, f Follower[T], version string) error {
-	shed := Backoff{Max: maxFollowWait}
+	overloaded := Backoff{Max: maxFollowWait}
 	for fruitless := 0; fruitless < maxFruitless; {
 		began := time.Now()
 		reached, err := r.watch(ctx, f, version)
 		if apierrors.IsTooManyRequests(err) {
 			seconds, _ := apierrors.SuggestsClientDelay(err)
 			asked := min(time.Duration(seconds)*time.Second, maxRetryAfter)
-			if !wait.For(ctx, max(jittered(asked), firstOverloadWait+shed.Next())) {
+			if !wait.For(ctx, max(jittered(asked), firstOverloadWait+overloaded.Next())) {
 				return ctx.Err()
 			}
 			version = reached
@@ -160,7 +160,7 @@ func (r Resource[T]) keepWatching(ctx context.Context, f Follower[T], version st
 		if err != nil {
 			return err
 		}
-		shed.Reset()
+		overloaded.Reset()
 		if fruitless++; reached != version || time.Since(began) >= shortWatch {
 			fruitless = 0
 		}

@@ -184,7 +184,7 @@ func (c *checker) distinct(n *yaml.Node, pathOf func(string) path) []yaml.Member
 			c.rejectf(pathOf(hiddenKey), "the key is longer than the limit of %d bytes", MaxKeySize)
 			continue
 		}
-		c.hideIfDoubtful(m, pathOf)
+		c.hideIfMalformed(m, pathOf)
 		c.object.lines[string(pathOf(m.Key))] = m.Line
 		if earlier, repeated := last[m.Key]; repeated {
 			c.strictf(pathOf(m.Key), "repeats the field on line %d", n.Members[earlier].Line)

@@ -48,8 +48,8 @@ func (c *checker) quote(value string) string {
 	return strconv.Quote(shorten(value))
 }
 
-// hideIfDoubtful keeps a key out of messages unless it is well-formed and has a value.
-func (c *checker) hideIfDoubtful(m yaml.Member, pathOf func(string) path) {
+// hideIfMalformed keeps a key out of messages unless it is well-formed and has a value.
+func (c *checker) hideIfMalformed(m yaml.Member, pathOf func(string) path) {
 	if !c.confidential || isSecretField(m.Key) {
 		return
 	}

@@ -1,6 +1,6 @@
 // Package e2e tests a node agent against a real API server and a real containerd.
 //
-// Each test has a node of its own, and judges by what an outsider can see: every
+// Each test has a node of its own, and checks only what an outsider can see: every
 // version of its pods in the API server, the runtime's lists, and the journal that
 // its containers write. Tests that keep the processors busy run alone, and the
 // rest in parallel.

@@ -58,7 +58,7 @@ func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Log
 		log.Warn("taking over by force", "obstacle", line)
 	}
 	for _, line := range report.Warnings {
-		log.Warn("taking over in doubt", "doubt", line)
+		log.Warn("taking over despite a warning", "warning", line)
 	}
 	for _, line := range deviceWarnings(report) {
 		log.Warn(line)

@@ -5,7 +5,7 @@
 //	lab hollow [flags]              the memory of many hollow nodes
 //	lab conformance [flags]         Kubernetes' own node specs
 //	lab differ [flags]              generated inputs, with the kubelet as the oracle
-//	lab soak [flags]                churn and faults, judged from outside
+//	lab soak [flags]                churn and faults, checked from outside
 package main
 
 import (
