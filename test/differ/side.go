@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
@@ -127,6 +128,11 @@ func (s *side) writeConfig(draft *nodeDraft) error {
 	}
 	if len(draft.DropIns) > 0 {
 		s.Agent.Argv = append(s.Agent.Argv, "--config-dir="+dropIns)
+	}
+	// A drawn address takes the place of the lab's.
+	isAddress := func(flag string) bool { return strings.HasPrefix(flag, "--node-ip=") }
+	if slices.ContainsFunc(draft.Flags, isAddress) {
+		s.Agent.Argv = slices.DeleteFunc(s.Agent.Argv, isAddress)
 	}
 	s.Agent.Argv = slices.Concat(s.Agent.Argv, draft.Flags)
 	return nil
