@@ -51,6 +51,8 @@ type ContainerSpec struct {
 	Volumes map[string]*v1.Volume
 	// PersistentVolumes names the PersistentVolume behind each of those that is a claim.
 	PersistentVolumes map[string]string
+	// Unwritable holds those in which nothing may be made, not even a missing sub-path.
+	Unwritable map[string]bool
 	// Target is the container whose processes an ephemeral container shares.
 	Target *ContainerKey
 }

@@ -57,14 +57,16 @@ func (b *Backend) SetVolume(_ context.Context, spec backend.VolumeSpec) error {
 // linkMounts makes each of a container's mounts appear under its root.
 func linkMounts(c *container, spec backend.ContainerSpec) error {
 	for i, mount := range spec.Container.VolumeMounts {
-		if err := linkMount(c, i, mount, spec.Volumes[mount.Name]); err != nil {
+		if err := linkMount(c, spec, i); err != nil {
 			return fmt.Errorf("mounting volume %s at %s: %w", mount.Name, mount.MountPath, err)
 		}
 	}
 	return nil
 }
 
-func linkMount(c *container, index int, mount v1.VolumeMount, v *v1.Volume) (err error) {
+func linkMount(c *container, spec backend.ContainerSpec, index int) (err error) {
+	mount := spec.Container.VolumeMounts[index]
+	v := spec.Volumes[mount.Name]
 	source, target := c.pod.volumeDir(v.Name), under(c.path(rootDir), mount.MountPath)
 	if v.HostPath != nil {
 		source = v.HostPath.Path
@@ -76,6 +78,9 @@ func linkMount(c *container, index int, mount v1.VolumeMount, v *v1.Volume) (err
 	}
 	if mount.SubPath == "" {
 		return os.Symlink(source, target)
+	}
+	if err := volume.CheckSubPathExists(spec, mount, source); err != nil {
+		return err
 	}
 	switch {
 	case !holdsFiles(v):

@@ -59,7 +59,10 @@ func New(config Config) (*Agent, error) {
 	}
 
 	a := &Agent{config: config, plegs: map[string]*pleg.PLEG{}, workers: map[types.UID]*worker.Worker{}}
-	ledgerConfig := ledger.Config{Backends: map[string]ledger.Backend{}, Protection: config.Protection, TurnedOff: config.Options.TurnedOff, RereadsNode: config.RereadNode != nil}
+	ledgerConfig := ledger.Config{
+		Backends: map[string]ledger.Backend{}, Protection: config.Protection, TurnedOff: config.Options.TurnedOff,
+		ListsAllResources: config.Options.ListsAllResources, RereadsNode: config.RereadNode != nil,
+	}
 	for name, b := range config.Backends {
 		a.plegs[name] = pleg.New(b, runtimeSink{a, name}, config.Log)
 		var traits ledger.Backend

@@ -56,6 +56,8 @@ type Options struct {
 	// NoRestartRules ignores the containers' own restart policies and rules.
 	NoRestartRules bool
 	TurnedOff      ledger.TurnedOff
+	// ListsAllResources is [ledger.Config.ListsAllResources].
+	ListsAllResources bool
 	// PreferIPv6 makes IPv6 the primary family of a pod that has both.
 	PreferIPv6 bool
 	// AwaitHostIP holds back a container that asks for the node's address until the

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -41,9 +42,8 @@ func (s *side) observeNode(ctx context.Context) (f facts, ready bool, _ error) {
 	if err != nil {
 		return f, false, nil //nolint:nilerr // It has not registered yet.
 	}
-	config, err := s.get(ctx, "/configz")
-	if err != nil {
-		return f, false, nil //nolint:nilerr // It does not listen yet.
+	if listens, err := s.addConfig(ctx, f); !listens || err != nil {
+		return f, false, err
 	}
 	for _, image := range node.Status.Images {
 		f["node.status.images["+slices.Max(image.Names)+"]"] = fmt.Sprint(image.Names, image.SizeBytes)
@@ -54,9 +54,6 @@ func (s *side) observeNode(ctx context.Context) (f facts, ready bool, _ error) {
 	node.Status.Images, node.Status.DeclaredFeatures = nil, nil
 	node.ObjectMeta = metav1.ObjectMeta{Labels: node.Labels, Annotations: node.Annotations}
 	if err := addObject(f, "node", node); err != nil {
-		return nil, false, err
-	}
-	if err := f.addJSON("configz", config); err != nil {
 		return nil, false, err
 	}
 	if err := s.addNodeEvents(ctx, f); err != nil {
@@ -73,6 +70,22 @@ func (s *side) observeNode(ctx context.Context) (f facts, ready bool, _ error) {
 		}
 	}
 	return f.rewritten(s.neutraliser()), ready, nil
+}
+
+// addConfig adds /configz. It is under "nodebug." if it says that the debugging handlers are off,
+// so that an excuse for such a node covers no other.
+func (s *side) addConfig(ctx context.Context, f facts) (listens bool, _ error) {
+	text, err := s.get(ctx, "/configz")
+	if err != nil {
+		return apierrors.IsNotFound(err), nil
+	}
+	config := facts{}
+	err = config.addJSON("configz", text)
+	if config["configz.kubeletconfig.enableDebuggingHandlers"] == "false" {
+		config = config.under("nodebug.")
+	}
+	maps.Copy(f, config)
+	return true, err
 }
 
 func (s *side) addNodeEvents(ctx context.Context, f facts) error {

@@ -15,6 +15,9 @@ func specTraits() []trait[*podDraft] {
 		}},
 		{"labels", 25, func(p *podDraft, d dice) {
 			p.pod.Labels = subset(d, map[string]string{"app": "web", "example.com/tier": "", "io.kubernetes.pod.name": "forged", "A_b.c": "1"})
+			if d.chance(10) {
+				p.pod.Labels[v1.LabelOSStable] = pick(d, "linux", "windows")
+			}
 		}},
 		{"annotations", 25, func(p *podDraft, d dice) {
 			p.pod.Annotations = subset(d, map[string]string{

@@ -54,7 +54,7 @@ func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (place
 		path = &v1.HostPathVolumeSource{Path: pv.Spec.Local.Path, Type: new(v1.HostPathBlockDev)}
 	default:
 		path = &v1.HostPathVolumeSource{Path: pv.Spec.Local.Path, Type: new(v1.HostPathDirectory)}
-		spec.Local = !placed.readOnly
+		spec.Local, placed.unwritable = !placed.readOnly, placed.readOnly
 	}
 	spec.Volume = &v1.Volume{Name: spec.Volume.Name, VolumeSource: v1.VolumeSource{HostPath: path}}
 	spec.PersistentVolume, placed.persistentVolume, placed.group = pv.Name, pv.Name, groupOf(pv)

@@ -45,3 +45,16 @@ func TestAClaimIsUsedOnlyInItsMode(t *testing.T) {
 		})
 	}
 }
+
+func TestALocalVolumeThatIsClaimedReadOnlyIsUnwritable(t *testing.T) {
+	for readOnly, want := range map[string]bool{"true": true, "false": false} {
+		inWorld(t, func(w *world) {
+			w.api.claim = decode[v1.PersistentVolumeClaim](w, "{metadata: {name: c, uid: c1}, status: {phase: Bound}}")
+			w.api.volume = decode[v1.PersistentVolume](w, "{spec: {claimRef: {uid: c1}, local: {path: /d}}}")
+			spec, err := w.open(w.pod("volumes: [{name: v, persistentVolumeClaim: {claimName: c, readOnly: "+readOnly+`}}],
+				containers: [{name: app, volumeMounts: [{name: v, readOnly: true}]}]`)).Container(w.Context(), podenv.ContainerRequest{Name: "app"})
+			w.ok(err)
+			equal(w, spec.Unwritable["v"], want)
+		})
+	}
+}

@@ -64,6 +64,7 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 		Volumes: map[string]*v1.Volume{},
 
 		PersistentVolumes: map[string]string{},
+		Unwritable:        map[string]bool{},
 	}
 	if spec.Sandbox, err = p.sandbox(ctx, request.Sandbox, func(string, string) {}); err != nil {
 		return spec, err
@@ -85,6 +86,9 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 		spec.Volumes[name] = placed.volume
 		if placed.persistentVolume != "" {
 			spec.PersistentVolumes[name] = placed.persistentVolume
+		}
+		if placed.unwritable {
+			spec.Unwritable[name] = true
 		}
 	}
 	if spec.Container, err = p.expandContainer(*c, variables, cost); err != nil {

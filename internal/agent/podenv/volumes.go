@@ -48,6 +48,8 @@ type volume struct {
 type placement struct {
 	volume   *v1.Volume
 	readOnly bool
+	// unwritable is set if the agent must not write there either.
+	unwritable bool
 	// persistentVolume is the one behind a claim, and group the one that it asks for.
 	persistentVolume string
 	group            *int64

@@ -119,7 +119,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 			TurnedOff: ledger.TurnedOff{
 				PodResources: cfg.FeatureGates.TurnedOff(config.PodLevelResources), RestartAll: cfg.FeatureGates.TurnedOff(config.RestartAllContainers),
 			},
-			PreferIPv6: agent.PrefersIPv6(cfg.NodeIPs.Addrs()), AwaitHostIP: true,
+			PreferIPv6: agent.PrefersIPv6(cfg.NodeIPs.Addrs()), AwaitHostIP: true, ListsAllResources: true,
 		},
 		Metrics: n.metrics,
 		Log:     n.log,

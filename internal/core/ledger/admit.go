@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
@@ -44,16 +45,37 @@ func (l *Ledger) decideAdmission(e *entry) {
 		l.postpone(e, lifecycle.Problem{Message: "an earlier pod of the same name has not gone yet"})
 		return
 	}
-	if runtime.Admit != nil && !e.foundRunning {
-		if err := runtime.Admit(e.wanted); err != nil {
-			l.handleBackendRefusal(e, err)
-			return
-		}
-	}
-	if e.admittedEarlier() {
+	refusal, unsupported := runtime.refusal(e)
+	switch {
+	case unsupported:
+		// Failing the pod would only make its controller send another.
+		l.postpone(e, refusal)
+	case !e.admittedEarlier():
+		l.decideNewPod(e, refusal)
+	case refusal.Reason != "":
+		l.reject(e, refusal)
+	default:
 		l.admit(e)
-		return
 	}
+}
+
+// refusal returns why the backend will not run a pod, and whether that is for a feature which keelet lacks.
+func (b Backend) refusal(e *entry) (why lifecycle.Problem, unsupported bool) {
+	if b.Admit == nil || e.foundRunning {
+		return why, false
+	}
+	err := b.Admit(e.wanted)
+	switch {
+	case err == nil:
+		return why, false
+	case backend.ClassOf(err) == backend.ErrUnsupported:
+		return lifecycle.Problem{Reason: cmp.Or(backend.ReasonOf(err), "Unsupported"), Message: err.Error()}, true
+	}
+	return lifecycle.Problem{Reason: cmp.Or(backend.ReasonOf(err), "UnexpectedAdmissionError"), Message: err.Error()}, false
+}
+
+// decideNewPod decides about a pod that no agent has admitted yet.
+func (l *Ledger) decideNewPod(e *entry, refusal lifecycle.Problem) {
 	if l.shuttingDown {
 		l.refuseDuringShutdown(e)
 		return
@@ -64,12 +86,26 @@ func (l *Ledger) decideAdmission(e *entry) {
 		l.postpone(e, lifecycle.Problem{Message: "the Node is being read again, since the pod does not fit its labels or taints"})
 		return
 	}
-	if why := cmp.Or(mismatch, l.config.TurnedOff.problem(e.wanted), l.pressureProblem(e)); why.Reason != "" {
-		l.reject(e, why)
+	problems := []lifecycle.Problem{refusal, mismatch, l.config.TurnedOff.problem(e.wanted), l.pressureProblem(e)}
+	if cmp.Or(problems...).Reason == "" {
+		e.nodeRead = 0
+		l.admitIfItFits(e)
 		return
 	}
-	e.nodeRead = 0
-	l.admitIfItFits(e)
+	if !e.critical() { // Preemption might have made room for a critical pod.
+		problems = append(problems, l.shortage(e, staysAheadOf(e, l.entries)))
+	}
+	l.reject(e, firstChecked(problems))
+}
+
+// firstChecked returns, of a pod's problems, the one that the kubelet would report.
+func firstChecked(problems []lifecycle.Problem) lifecycle.Problem {
+	for _, prefix := range []string{"Evicted", "SysctlForbidden", "PodOS", "OutOf", "NodeAffinity", "NodePorts", "TaintToleration"} {
+		if i := slices.IndexFunc(problems, func(p lifecycle.Problem) bool { return strings.HasPrefix(p.Reason, prefix) }); i >= 0 {
+			return problems[i]
+		}
+	}
+	return cmp.Or(problems...)
 }
 
 func (l *Ledger) admitIfItFits(e *entry) {
@@ -124,7 +160,11 @@ func (l *Ledger) nameInUse(e *entry) bool {
 // nodeMismatch returns why a pod does not belong on this node, whatever else runs there.
 func (l *Ledger) nodeMismatch(e *entry) lifecycle.Problem {
 	pod := e.wanted
-	if os := l.node.Labels[v1.LabelOSStable]; pod.Spec.OS != nil && os != "" && string(pod.Spec.OS.Name) != os {
+	os := l.node.Labels[v1.LabelOSStable]
+	if label, ok := pod.Labels[v1.LabelOSStable]; ok && os != "" && label != os {
+		return lifecycle.Problem{Reason: "PodOSSelectorNodeLabelDoesNotMatch", Message: fmt.Sprintf("the pod's label %s is %q, and the node runs %s", v1.LabelOSStable, label, os)}
+	}
+	if pod.Spec.OS != nil && os != "" && string(pod.Spec.OS.Name) != os {
 		return lifecycle.Problem{Reason: "PodOSNotSupported", Message: fmt.Sprintf("spec.os.name is %q, and the node runs %s", pod.Spec.OS.Name, os)}
 	}
 	if ok, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(l.node); !ok {
@@ -152,16 +192,6 @@ func (l *Ledger) postpone(e *entry, why lifecycle.Problem) {
 		e.waitReason = why
 		l.tell(e, lifecycle.AdmissionPending(why))
 	}
-}
-
-// handleBackendRefusal rejects a pod that its backend will not run. A pod that needs a feature
-// which keelet lacks stays Pending instead, since failing it would only make its controller send another.
-func (l *Ledger) handleBackendRefusal(e *entry, err error) {
-	if backend.ClassOf(err) == backend.ErrUnsupported {
-		l.postpone(e, lifecycle.Problem{Reason: cmp.Or(backend.ReasonOf(err), "Unsupported"), Message: err.Error()})
-		return
-	}
-	l.reject(e, lifecycle.Problem{Reason: cmp.Or(backend.ReasonOf(err), "UnexpectedAdmissionError"), Message: err.Error()})
 }
 
 func (l *Ledger) reject(e *entry, why lifecycle.Problem) {

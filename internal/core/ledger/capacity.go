@@ -25,16 +25,13 @@ func requestsOf(pod *v1.Pod) v1.ResourceList {
 func (e *entry) grant(pod *v1.Pod) { e.granted, e.requests = pod, requestsOf(pod) }
 
 // shortage returns the resource or host port that a pod lacks, beside the other pods that
-// count. A resource that the node does not list is unlimited, since a scheduler extender may
-// account for it, unless it is in the kubernetes.io domain.
+// count.
 func (l *Ledger) shortage(e *entry, counts func(*entry) bool) lifecycle.Problem {
 	others := l.others(e, counts)
 	requests := requestsOf(e.wanted)
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
-		capacity, bounded := l.node.Status.Allocatable[name]
-		asked := requests[name]
-		bounded = bounded || strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix)
-		if !bounded || asked.IsZero() {
+		capacity, asked := l.node.Status.Allocatable[name], requests[name]
+		if !l.bounded(name) || asked.IsZero() {
 			continue
 		}
 		var used resource.Quantity
@@ -52,6 +49,18 @@ func (l *Ledger) shortage(e *entry, counts func(*entry) bool) lifecycle.Problem 
 		}
 	}
 	return l.portClash(e, counts)
+}
+
+// bounded reports whether the node limits a resource. An extended resource that it does not list
+// is unlimited, since a scheduler extender may account for it.
+func (l *Ledger) bounded(name v1.ResourceName) bool {
+	if _, listed := l.node.Status.Allocatable[name]; listed {
+		return true
+	}
+	if !strings.Contains(string(name), "/") {
+		return l.config.ListsAllResources
+	}
+	return strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix)
 }
 
 func (l *Ledger) others(e *entry, counts func(*entry) bool) []*entry {

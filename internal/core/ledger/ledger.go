@@ -19,6 +19,9 @@ type Config struct {
 	Backends   map[string]Backend
 	Protection Protection
 	TurnedOff  TurnedOff
+	// ListsAllResources says that the node has none of a standard resource that its Node leaves
+	// out, such as a size of huge pages. A virtual node may just not count it.
+	ListsAllResources bool
 	// RereadsNode says that the caller carries out [ReadNode].
 	RereadsNode bool
 }

@@ -49,6 +49,8 @@ func config(sources ...podspec.Source) ledger.Config {
 		switch p.Spec.Hostname {
 		case "lacking":
 			return backend.Errorf(backend.ErrUnsupported, "csi")
+		case "confined":
+			return backend.Errorf(backend.ErrPermanent, "profile").WithReason("AppArmor")
 		case "forbidden":
 			return backend.Errorf(backend.ErrPermanent, "sysctl").WithReason("SysctlForbidden")
 		}
@@ -99,6 +101,12 @@ func TestAdmission(t *testing.T) {
 		{"", "os: {name: windows}", "rejected PodOSNotSupported"},
 		{"", "nodeSelector: {disk: fast}", "rejected NodeAffinity"},
 		{"", "hostname: forbidden", "rejected SysctlForbidden"},
+		{"", "{hostname: forbidden, os: {name: windows}}", "rejected SysctlForbidden"},
+		{"", "{os: {name: windows}, " + cpu("3") + "}", "rejected PodOSNotSupported"},
+		{"", "{nodeSelector: {disk: fast}, " + cpu("3") + "}", "rejected OutOfcpu"},
+		{port(""), "{nodeSelector: {disk: fast}, " + port("") + "}", "rejected NodeAffinity"},
+		{"", "{hostname: confined, nodeSelector: {disk: fast}}", "rejected NodeAffinity"},
+		{"", "hostname: confined", "rejected AppArmor"},
 		{"", "hostname: lacking", "held Unsupported"},
 		{"", "containers: [{name: app, resources: {requests: {example.com/licence: 1}}}]", "admitted"},
 		{"", "initContainers: [{name: init, resources: {requests: {example.com/licence: 1}}}]", "admitted"},
@@ -109,6 +117,33 @@ func TestAdmission(t *testing.T) {
 			expect(t, l.Put(podspec.SourceAPI, pod(t, "a", c.first)), "a admitted")
 			expect(t, l.Put(podspec.SourceAPI, pod(t, "b", c.second)), "b "+c.want)
 		})
+	}
+}
+
+func TestAPodsOSLabelMustBeTheNodes(t *testing.T) {
+	for os, want := range map[string]string{"linux": "p admitted", "windows": "p rejected PodOSSelectorNodeLabelDoesNotMatch"} {
+		labelled := pod(t, "p", "")
+		labelled.Labels = map[string]string{v1.LabelOSStable: os}
+		expect(t, ready(node()).Put(podspec.SourceAPI, labelled), want)
+	}
+}
+
+func TestOnlyARealNodeLacksWhatItDoesNotList(t *testing.T) {
+	for _, c := range []struct {
+		real           bool
+		resource, want string
+	}{
+		{true, "ephemeral-storage", "rejected OutOfephemeral-storage"},
+		{true, "hugepages-1Gi", "rejected OutOfhugepages-1Gi"},
+		{true, "example.com/licence", "admitted"},
+		{false, "ephemeral-storage", "admitted"},
+	} {
+		settings := config(podspec.SourceAPI)
+		settings.ListsAllResources = c.real
+		l, _ := ledger.New(settings, nil)
+		l.SetNode(node())
+		l.Listed("", nil)
+		expect(t, l.Put(podspec.SourceAPI, pod(t, "p", "containers: [{name: app, resources: {requests: {"+c.resource+": 1Gi}}}]")), "p "+c.want)
 	}
 }
 

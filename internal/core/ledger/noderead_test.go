@@ -29,5 +29,5 @@ func TestAPodIsRejectedOnlyOnAFreshNode(t *testing.T) {
 	labelled.Labels["disk"] = "fast"
 	step(l.SetNode(labelled), "early admitted", false)
 	step(l.NodeRead(), "", true)
-	step(l.NodeRead(), "misfit rejected NodeAffinity", false)
+	step(l.NodeRead(), "misfit rejected OutOfcpu", false) // By now it has two problems.
 }

@@ -3,6 +3,7 @@
 package poddir
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
@@ -30,6 +31,19 @@ func TestFSGroupLeavesALocalVolumeInUseAlone(t *testing.T) {
 	equal(t, "changed by the first pod, a second, a kubelet's, and one on another volume",
 		[]bool{changes("first", shared), changes("second", shared), changes("kubelets", adopted), changes("other", t.TempDir())},
 		[]bool{true, false, false, true})
+}
+
+func TestNoSubPathIsMadeInAnUnwritableVolume(t *testing.T) {
+	dir := t.TempDir()
+	_, err := New(Config{RootDir: t.TempDir()}).PrepareMount(backend.ContainerSpec{
+		Container:  &v1.Container{VolumeMounts: []v1.VolumeMount{{Name: "data", SubPath: "made/here"}}},
+		Volumes:    map[string]*v1.Volume{"data": {Name: "data", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: dir}}}},
+		Unwritable: map[string]bool{"data": true},
+	}, 0)
+	equal(t, "the error", fmt.Sprint(err), `subPath "made/here" is not in the volume, which is read-only`)
+	made, err := os.ReadDir(dir)
+	check(t, err)
+	equal(t, "files made", len(made), 0)
 }
 
 func check(t *testing.T, err error) {

@@ -31,6 +31,9 @@ func (t *Tree) PrepareMount(spec backend.ContainerSpec, i int) (Source, error) {
 	if err != nil || m.SubPath == "" {
 		return source, err
 	}
+	if err := volume.CheckSubPathExists(spec, m, source.Path); err != nil {
+		return Source{}, err
+	}
 	if v.HostPath != nil && !exists(source.Path) { // A runtime would make it too, without a subPath.
 		if err := os.MkdirAll(source.Path, 0o755); err != nil {
 			return Source{}, err

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/keelet/keelet/backend"
 )
 
@@ -22,6 +24,21 @@ func CheckSubPath(sub string) error {
 
 func staysBelow(path string) bool {
 	return !filepath.IsAbs(path) && !slices.Contains(strings.Split(path, "/"), "..") && !strings.ContainsRune(path, 0)
+}
+
+// CheckSubPathExists fails if a container's mount names a missing part of a volume that must not be written.
+func CheckSubPathExists(spec backend.ContainerSpec, mount v1.VolumeMount, dir string) error {
+	if mount.SubPath == "" || !spec.Unwritable[mount.Name] {
+		return nil
+	}
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return err
+	}
+	if _, err := resolve(dir, mount.SubPath); err != nil {
+		return fmt.Errorf("subPath %q is not in the volume, which is read-only", mount.SubPath)
+	}
+	return nil
 }
 
 // SubPath returns the path of sub within the volume at dir, free of links. If
@@ -63,7 +80,7 @@ func openSubPath(dir, sub string) (*os.Root, string, error) {
 // the volume is allowed. It acts only through root, so a link swapped in
 // meanwhile still cannot lead outside.
 func resolveOrMake(root *os.Root, sub string) (string, error) {
-	if name, err := resolve(root, sub); err == nil || sub == "." {
+	if name, err := resolve(root.Name(), sub); err == nil || sub == "." {
 		return name, err
 	}
 	parent, err := resolveOrMake(root, filepath.Dir(sub))
@@ -77,7 +94,7 @@ func resolveOrMake(root *os.Root, sub string) (string, error) {
 	name := filepath.Join(parent, filepath.Base(sub))
 	switch err := root.Mkdir(name, volume.Mode().Perm()); {
 	case errors.Is(err, fs.ErrExist): // Another container's doing, or a link that cannot be followed.
-		return resolve(root, name)
+		return resolve(root.Name(), name)
 	case err != nil:
 		return "", err
 	}
@@ -93,12 +110,12 @@ func resolveOrMake(root *os.Root, sub string) (string, error) {
 // the links, so a precise cause would tell it which paths the host has.
 var errBadLink = errors.New("a symbolic link does not lead to anything within the volume")
 
-func resolve(root *os.Root, sub string) (string, error) {
-	path, err := filepath.EvalSymlinks(filepath.Join(root.Name(), sub))
+func resolve(dir, sub string) (string, error) {
+	path, err := filepath.EvalSymlinks(filepath.Join(dir, sub))
 	if err != nil {
 		return "", errBadLink
 	}
-	name, err := filepath.Rel(root.Name(), path)
+	name, err := filepath.Rel(dir, path)
 	if err != nil || !filepath.IsLocal(name) {
 		return "", errBadLink
 	}
