@@ -55,6 +55,8 @@ type Sandbox struct {
 	Ready bool
 	// Origin is the SandboxSpec's, or empty if it is not known.
 	Origin string
+	// Handler is the SandboxSpec's too. Empty stands for the default one.
+	Handler string
 	// IPs are the addresses of a ready sandbox that has a network of its own,
 	// the primary one first.
 	IPs       []string

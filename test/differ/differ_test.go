@@ -139,3 +139,12 @@ func TestTraitsHaveNamesOfTheirOwn(t *testing.T) {
 		t.Errorf("a name is repeated in %q", names)
 	}
 }
+
+func TestOnlyEventsThatTheKubeletMayHaveDroppedAreForgotten(t *testing.T) {
+	kubelet := facts{"event[].Noisy": "Warning", throttledEvents + "Warning": "Warning"}
+	keelet := facts{"event[].Noisy": "Warning", "event[app].BackOff": "Warning", "event[app].Pulled": "Normal", throttledEvents + "Normal": "Normal"}
+	forgetDroppedEvents(kubelet, keelet)
+	if got := compare(kubelet, keelet); len(got) != 1 || got[0].signed() != "+event[app].Pulled" {
+		t.Errorf("the differences are %v", got)
+	}
+}

@@ -86,7 +86,7 @@ func isRejected(pod *v1.Pod, events []v1.Event) bool {
 
 var rejection = regexp.MustCompile(`^(OutOf.*|NodeAffinity|PodOS.*|SysctlForbidden|AppArmor|UnexpectedAdmissionError)$`)
 
-var ofDeletion = regexp.MustCompile(`\.(Killing|FailedKillPod|FailedPreStopHook|ExceededGracePeriod)$`)
+var ofDeletion = regexp.MustCompile(`\.(Killing|FailedKillPod|FailedPreStopHook|ExceededGracePeriod)$|` + throttledEvents)
 
 func rejectedPrefix(p *podDraft) string {
 	if p.static || p.pod.Spec.PriorityClassName != "" {
@@ -96,7 +96,7 @@ func rejectedPrefix(p *podDraft) string {
 }
 
 // observePod returns all the facts of a pod. Those of one that has run nothing are under
-// "rejected." or "waiting.", so that an excuse for such a pod covers no other.
+// "rejected.", "unprepared." or "waiting.", so that an excuse for such a pod covers no other.
 func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts, error) {
 	f, pod, events := facts{}, now.pods[p.name()], now.events[p.name()]
 	addEvents(f, pod, events)
@@ -129,13 +129,16 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 	switch {
 	case rejected:
 		f = f.under(rejectedPrefix(p))
+	case f["event[].FailedMount"] != "" || f["event[].FailedCreatePodSandBox"] != "":
+		f = f.under("unprepared.")
 	case !slices.ContainsFunc(containerStatuses(pod), hasRun):
 		f = f.under("waiting.")
 	default:
 		if err := s.requests.addFacts(f, p.name()); err != nil {
 			return nil, err
 		}
-		separateInheritedLimits(f, pod)
+		separateInheritedAmounts(f, pod)
+		forgetResizesOfFailingContainers(f, pod)
 		s.addRunning(ctx, f, pod, uid)
 	}
 	return f.rewritten(s.neutraliser(uid, "$UID")), nil
@@ -154,17 +157,28 @@ func (s *side) addRunning(ctx context.Context, f facts, pod *v1.Pod, uid string)
 	}
 }
 
-// separateInheritedLimits renames the limits in a container's status that are the pod's, and not in its own spec.
-func separateInheritedLimits(f facts, pod *v1.Pod) {
+// separateInheritedAmounts renames the resources in a container's status that are the pod's, and not in its own spec.
+func separateInheritedAmounts(f facts, pod *v1.Pod) {
 	for list, containers := range map[string][]v1.Container{"containerStatuses": pod.Spec.Containers, "initContainerStatuses": pod.Spec.InitContainers} {
 		for _, c := range containers {
-			for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
-				path := fmt.Sprintf("status.%s[%s].resources.limits.%s", list, c.Name, name)
-				if _, own := c.Resources.Limits[name]; !own && f[path] != "" {
-					f[path+".inherited"] = f[path]
-					delete(f, path)
+			for kind, own := range map[string]v1.ResourceList{"limits": c.Resources.Limits, "requests": c.Resources.Requests} {
+				for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
+					path := fmt.Sprintf("status.%s[%s].resources.%s.%s", list, c.Name, kind, name)
+					if _, given := own[name]; !given && f[path] != "" {
+						f[path+".inherited"] = f[path]
+						delete(f, path)
+					}
 				}
 			}
+		}
+	}
+}
+
+// forgetResizesOfFailingContainers drops what depends on whether a resize came during a run or between two.
+func forgetResizesOfFailingContainers(f facts, pod *v1.Pod) {
+	for _, c := range containerStatuses(pod) {
+		if keepsFailing(c) {
+			maps.DeleteFunc(f, func(path, _ string) bool { return strings.HasPrefix(path, "cri.update["+c.Name+"]") })
 		}
 	}
 }
@@ -196,25 +210,6 @@ func withoutTiming(pod *v1.Pod) *v1.PodStatus {
 func keepsFailing(c v1.ContainerStatus) bool {
 	waiting := c.State.Waiting
 	return c.RestartCount > 0 && (c.State.Terminated != nil || waiting != nil && slices.Contains([]string{"CrashLoopBackOff", "RunContainerError"}, waiting.Reason))
-}
-
-// addEvents adds the reasons of a pod's events. A warning that a mount or a probe has failed
-// counts only while that is so: whether a first try comes too early depends on timing.
-func addEvents(f facts, pod *v1.Pod, events []v1.Event) {
-	for _, event := range events {
-		switch event.Reason {
-		case "FailedMount", "FailedCreatePodSandBox":
-			if pod == nil || slices.ContainsFunc(containerStatuses(pod), hasRun) {
-				continue
-			}
-		case "Unhealthy":
-			if pod == nil || !slices.ContainsFunc(pod.Status.ContainerStatuses, func(c v1.ContainerStatus) bool { return c.State.Running != nil && !c.Ready }) {
-				continue
-			}
-		}
-		_, container, _ := strings.Cut(strings.TrimSuffix(event.InvolvedObject.FieldPath, "}"), "{")
-		f[fmt.Sprintf("event[%s].%s", container, event.Reason)] = event.Type
-	}
 }
 
 // addPodFiles adds the names and modes of a pod's files on the node. Volumes' contents are seen from inside.

@@ -134,6 +134,7 @@ func probes(p *podDraft, d dice) {
 		probe(v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: closed}}),
 		probe(v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Port: closed, Path: "ready?x=1"}}),
 		probe(v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Port: intstr.FromString(absent)}}),
-		probe(v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: closed.IntVal}}),
+		// The kubelet goes on dialling until the timeout.
+		v1.Probe{ProbeHandler: v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: closed.IntVal}}, PeriodSeconds: 3, TimeoutSeconds: 1},
 	)
 }

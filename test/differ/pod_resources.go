@@ -18,7 +18,7 @@ func resourceTraits() []trait[*podDraft] {
 		}},
 		{"memory", 25, func(p *podDraft, d dice) {
 			for _, c := range some(d, p.containers()...) {
-				setResource(&c.Resources, v1.ResourceMemory, pick(d, "0", "1", "30M", "48Mi", "33554432500m"), pick(d, "", "64Mi", "100000001", "1Ti", "7Ei"))
+				setResource(&c.Resources, v1.ResourceMemory, pick(d, "0", "1", "30M", "48Mi", "33554432500m"), pick(d, "", "64Mi", "100000001", "1Ti", "2E"))
 			}
 		}},
 		{"guaranteed", 6, func(p *podDraft, _ dice) {

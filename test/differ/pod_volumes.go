@@ -54,7 +54,7 @@ func quantities(texts ...string) (all []resource.Quantity) {
 }
 
 // mount adds a volume, and mounts it whole or by one of the sub-paths.
-func (p *podDraft) mount(d dice, name string, source v1.VolumeSource, subPaths ...string) {
+func (p *podDraft) mount(d dice, name string, source v1.VolumeSource, subPaths ...string) *v1.VolumeMount {
 	p.pod.Spec.Volumes = append(p.pod.Spec.Volumes, v1.Volume{Name: name, VolumeSource: source})
 	c := p.anyIdle(d)
 	m := v1.VolumeMount{Name: name, ReadOnly: d.chance(25)}
@@ -72,6 +72,7 @@ func (p *podDraft) mount(d dice, name string, source v1.VolumeSource, subPaths .
 		m.MountPropagation = new(pick(d, v1.MountPropagationHostToContainer, v1.MountPropagationNone))
 	}
 	c.VolumeMounts = append(c.VolumeMounts, m)
+	return &c.VolumeMounts[len(c.VolumeMounts)-1]
 }
 
 func mode(d dice) *int32 { return optional[int32](d, 0o644, 0o400, 0o777, 0o640, 0) }
@@ -137,7 +138,11 @@ func hostPath(p *podDraft, d dice) {
 		name, kind = pick(d, "file", "dir"), pick(d, v1.HostPathUnset, v1.HostPathSocket, v1.HostPathCharDev, v1.HostPathFile, v1.HostPathDirectory)
 	}
 	source := &v1.HostPathVolumeSource{Path: filepath.Join(p.hostDir, p.id) + "/" + name, Type: &kind}
-	p.mount(d, "host", v1.VolumeSource{HostPath: source}, "sub", "made/here", "inside", "outside")
+	m := p.mount(d, "host", v1.VolumeSource{HostPath: source}, "sub", "made/here", "inside", "outside")
+	if name == "new/dir" && kind == v1.HostPathUnset {
+		// The kubelet cannot mount a part of what only the runtime would make.
+		m.SubPath, m.SubPathExpr = "", ""
+	}
 }
 
 func claim(p *podDraft, d dice) {

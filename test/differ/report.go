@@ -64,7 +64,7 @@ func (d *differ) report(ctx context.Context, w io.Writer, outcomes []outcome) er
 		for _, phase := range o.phases {
 			phases[phase]++
 		}
-		if len(o.phases) < d.pods {
+		if len(o.phases) == 0 {
 			refused++
 		}
 	}

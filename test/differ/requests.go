@@ -33,6 +33,8 @@ func recordRequests(proxy *lab.Proxy) *requests {
 	observe(r, proxy, func(request *cri.RunPodSandboxRequest, _ *cri.RunPodSandboxResponse) {
 		// The kubelet merges these in a map.
 		slices.Sort(request.Config.GetDnsConfig().GetOptions())
+		// The kernel sorts these.
+		slices.Sort(request.Config.GetLinux().GetSecurityContext().GetSupplementalGroups())
 		r.keep(request.Config.Metadata.Name, "cri.sandbox", request)
 	})
 	observe(r, proxy, func(request *cri.CreateContainerRequest, response *cri.CreateContainerResponse) {
@@ -134,6 +136,7 @@ func addContainerLists(f facts, path string, config *cri.ContainerConfig) *cri.C
 	if security := rest.GetLinux().GetSecurityContext(); security != nil {
 		f[path+".maskedPaths"] = strings.Join(slices.Sorted(slices.Values(security.MaskedPaths)), " ")
 		security.MaskedPaths = nil
+		slices.Sort(security.SupplementalGroups)
 	}
 	return rest
 }

@@ -198,6 +198,7 @@ func (r *round) differences(subjects []int, observe observer, last bool) (map[in
 	bySubject := map[int][]difference{}
 	for _, subject := range subjects {
 		if kubelet, keelet := seen[0][subject], seen[1][subject]; kubelet != nil && keelet != nil {
+			forgetDroppedEvents(kubelet, keelet)
 			bySubject[subject] = r.excuses.unexcused(compare(kubelet, keelet))
 		}
 	}

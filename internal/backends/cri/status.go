@@ -28,6 +28,7 @@ type (
 		GetState() runtimeapi.PodSandboxState
 		GetCreatedAt() int64
 		GetAnnotations() map[string]string
+		GetRuntimeHandler() string
 	}
 	containerFacts interface {
 		GetState() runtimeapi.ContainerState
@@ -41,6 +42,7 @@ func sandboxOf(s sandboxFacts) backend.Sandbox {
 		ID:        s.GetId(),
 		Ready:     s.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY,
 		Origin:    s.GetAnnotations()[annotationSource],
+		Handler:   s.GetRuntimeHandler(),
 		CreatedAt: timeOf(s.GetCreatedAt()),
 	}
 }

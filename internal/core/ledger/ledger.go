@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/eviction"
@@ -291,8 +292,8 @@ func (l *Ledger) flush() []Order {
 func factsOf(node *v1.Node) lifecycle.Node {
 	facts := lifecycle.Node{IPs: podspec.HostIPs(node)}
 	for _, h := range node.Status.RuntimeHandlers {
-		if h.Name == "" && h.Features != nil && h.Features.RecursiveReadOnlyMounts != nil {
-			facts.RecursiveReadOnly = *h.Features.RecursiveReadOnlyMounts
+		if h.Features != nil && ptr.Deref(h.Features.RecursiveReadOnlyMounts, false) {
+			facts.RecursiveReadOnly = append(facts.RecursiveReadOnly, h.Name)
 		}
 	}
 	return facts

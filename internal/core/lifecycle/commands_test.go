@@ -88,6 +88,10 @@ func (s *harness) runOnPods(verb string, args []string, body string) bool {
 				s.print("api", "%s has the message %q", c.Name, c.State.Waiting.Message)
 			}
 		}
+	case "mounts":
+		for _, m := range s.objects[name].Status.ContainerStatuses[0].VolumeMounts {
+			s.print("api", "%s has recursiveReadOnly %s", m.Name, *m.RecursiveReadOnly)
+		}
 	case "why":
 		why := s.agent.pods[types.UID(args[0])].Why()
 		for _, w := range why.Waits {

@@ -54,8 +54,8 @@ type ReclaimDisk struct{}
 // Node gives the facts about the node that show in a pod's status.
 type Node struct {
 	IPs []string
-	// RecursiveReadOnly says whether the runtime can make such mounts.
-	RecursiveReadOnly bool
+	// RecursiveReadOnly names the runtime's handlers that can make such mounts. The default one is "".
+	RecursiveReadOnly []string
 }
 
 // Relisted is the pod's share of a listing of the whole runtime, of any age. It is

@@ -300,6 +300,9 @@ func (s *harness) runSandbox(id lifecycle.Identity, attempt uint32) backend.Sand
 		return p.Sandboxes[i]
 	}
 	sandbox := backend.Sandbox{Attempt: attempt, ID: s.newID(), Ready: true, Origin: string(id.Origin), IPs: []string{fmt.Sprint("10.0.0.", s.lastID)}}
+	if pod := s.objects[id.Name]; pod != nil && pod.Spec.RuntimeClassName != nil {
+		sandbox.Handler = *pod.Spec.RuntimeClassName
+	}
 	if s.addresses != nil {
 		sandbox.IPs = s.addresses
 	}

@@ -45,6 +45,8 @@ type sandboxes struct {
 	mayAppear bool
 	// notBefore is the earliest start of the next one.
 	notBefore Instant
+	// handler is the runtime's handler of the last one found.
+	handler string
 }
 
 func (ss *sandboxes) get(attempt uint32) *sandbox {
@@ -123,7 +125,7 @@ func (p *Pod) setSandboxStage(s *sandbox, stage sandboxStage) {
 func (p *Pod) addSandbox(found backend.Sandbox) *sandbox {
 	ss := &p.sandboxes
 	s := &sandbox{attempt: found.Attempt, id: found.ID, duplicate: p.state != StateInspecting && ss.current() != nil}
-	ss.all = append(ss.all, s)
+	ss.all, ss.handler = append(ss.all, s), cmp.Or(found.Handler, ss.handler)
 	slices.SortFunc(ss.all, func(a, b *sandbox) int { return cmp.Compare(a.attempt, b.attempt) })
 	if found.Attempt >= p.SandboxAttempts {
 		p.SandboxAttempts, ss.mayAppear = found.Attempt+1, false

@@ -301,11 +301,14 @@ func (p *Pod) recursiveReadOnly(asked *v1.RecursiveReadOnlyMode) v1.RecursiveRea
 		return v1.RecursiveReadOnlyDisabled
 	case *asked == v1.RecursiveReadOnlyEnabled:
 		return v1.RecursiveReadOnlyEnabled
-	case *asked == v1.RecursiveReadOnlyIfPossible && p.node.RecursiveReadOnly:
+	case *asked == v1.RecursiveReadOnlyIfPossible && p.handlerKnown() && slices.Contains(p.node.RecursiveReadOnly, p.sandboxes.handler):
 		return v1.RecursiveReadOnlyEnabled
 	}
 	return v1.RecursiveReadOnlyDisabled
 }
+
+// handlerKnown reports whether it is known which of the runtime's handlers runs the pod.
+func (p *Pod) handlerKnown() bool { return p.spec.Spec.RuntimeClassName == nil || len(p.sandboxes.all) > 0 }
 
 // stamp returns a time as the API server stores it.
 func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
