@@ -141,6 +141,9 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 		forgetResizesOfFailingContainers(f, pod)
 		s.addRunning(ctx, f, pod, uid)
 	}
+	if pod.Spec.Resources != nil && len(pod.Spec.Resources.Limits) > 0 {
+		f = f.rewritten(strings.NewReplacer("/LIMIT]", "/POD_LIMIT]").Replace)
+	}
 	return f.rewritten(s.neutraliser(uid, "$UID")), nil
 }
 

@@ -89,14 +89,17 @@ func resourceField(d dice) *v1.ResourceFieldSelector {
 	return &v1.ResourceFieldSelector{Resource: pick(d, "limits.", "requests.") + name, Divisor: resource.MustParse(divisor)}
 }
 
-// amountName names a variable or a file that shows a resource. One that shows the
-// limit of an init container has a name of its own, so that it can be excused alone.
+// amountName names a variable or a file that shows a resource. Limits, and those of
+// an init container, have names of their own, so that they can be excused alone.
 func (p *podDraft) amountName(selector *v1.ResourceFieldSelector) string {
 	ofInit := slices.ContainsFunc(p.pod.Spec.InitContainers, func(c v1.Container) bool { return c.Name == selector.ContainerName })
-	if ofInit && strings.HasPrefix(selector.Resource, "limits.") {
+	switch {
+	case !strings.HasPrefix(selector.Resource, "limits."):
+		return "AMOUNT"
+	case ofInit:
 		return "INIT_LIMIT"
 	}
-	return "AMOUNT"
+	return "LIMIT"
 }
 
 // fileKeyRef has an init container write the file that a variable comes from.
