@@ -104,6 +104,9 @@ func (s *side) addNodeEvents(ctx context.Context, f facts) error {
 
 var labelName = regexp.MustCompile(`(\w+)="(?:[^"\\]|\\.)*"`)
 
+// ofPodCgroup matches a sample of a pod as a whole. The kubelet has those before the pod has a sandbox.
+var ofPodCgroup = regexp.MustCompile(`[{,]id="[^"]*/pod[^"/]+"`)
+
 // observeMetrics returns the type and the label names of each series.
 func (s *side) observeMetrics(ctx context.Context) (facts, error) {
 	f := facts{}
@@ -113,20 +116,23 @@ func (s *side) observeMetrics(ctx context.Context) (facts, error) {
 			return nil, fmt.Errorf("/%s: %w", page, err)
 		}
 		var family string
-		labels := map[string]map[string]bool{}
+		kinds, labels := map[string]string{}, map[string]map[string]bool{}
 		for line := range strings.Lines(string(text)) {
 			if declaration, ok := strings.CutPrefix(strings.TrimSpace(line), "# TYPE "); ok {
 				name, kind, _ := strings.Cut(declaration, " ")
 				family = page + "." + name
-				f[family], labels[family] = kind, map[string]bool{}
-			} else if !strings.HasPrefix(line, "#") {
+				kinds[family], labels[family] = kind, map[string]bool{}
+			} else if !strings.HasPrefix(line, "#") && !ofPodCgroup.MatchString(line) {
+				f[family] = kinds[family]
 				for _, label := range labelName.FindAllStringSubmatch(line, -1) {
 					labels[family][label[1]] = true
 				}
 			}
 		}
 		for family, names := range labels {
-			f[family] += "{" + strings.Join(slices.Sorted(maps.Keys(names)), ",") + "}"
+			if f[family] != "" {
+				f[family] += "{" + strings.Join(slices.Sorted(maps.Keys(names)), ",") + "}"
+			}
 		}
 	}
 	return f, nil

@@ -10,9 +10,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -126,6 +128,7 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 	if err := addObject(f, "status", withoutTiming(pod)); err != nil {
 		return nil, err
 	}
+	respellAmounts(f)
 	switch {
 	case rejected:
 		f = f.under(rejectedPrefix(p))
@@ -156,6 +159,15 @@ func (s *side) addRunning(ctx context.Context, f facts, pod *v1.Pod, uid string)
 		if err := s.addInside(ctx, f, status); err != nil {
 			// It may have exited since. The number keeps two failures from passing for agreement.
 			f["sees["+status.Name+"]"] = fmt.Sprint(s.number, ": ", err)
+		}
+	}
+}
+
+// respellAmounts writes each resource as a plain number, since 2E and 1953125000000000Ki are the same.
+func respellAmounts(f facts) {
+	for path, value := range f {
+		if amount, err := resource.ParseQuantity(value); err == nil && strings.Contains(path, "esources.") {
+			f[path] = strconv.FormatFloat(amount.AsFloat64Slow(), 'f', -1, 64)
 		}
 	}
 }
