@@ -29,7 +29,7 @@ func resourceTraits() []trait[*podDraft] {
 			}
 		}},
 		{"storage", 8, func(p *podDraft, d dice) {
-			setResource(&p.anyContainer(d).Resources, v1.ResourceEphemeralStorage, pick(d, "0", "1Mi"), pick(d, "", "50Mi", "20E"))
+			setResource(&p.anyContainer(d).Resources, v1.ResourceEphemeralStorage, pick(d, "0", "1Mi"), pick(d, "", "50Mi", "2E"))
 		}},
 		{"pod resources", 8, func(p *podDraft, d dice) {
 			p.pod.Spec.Resources = &v1.ResourceRequirements{}

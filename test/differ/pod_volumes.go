@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -70,6 +71,11 @@ func (p *podDraft) mount(d dice, name string, source v1.VolumeSource, subPaths .
 		m.RecursiveReadOnly = new(pick(d, v1.RecursiveReadOnlyEnabled, v1.RecursiveReadOnlyIfPossible, v1.RecursiveReadOnlyDisabled))
 	case 4:
 		m.MountPropagation = new(pick(d, v1.MountPropagationHostToContainer, v1.MountPropagationNone))
+	}
+	// The kubelet cannot mount a single file inside a ConfigMap.
+	mayBeFile := m.SubPath != "" || m.SubPathExpr != "" || source.HostPath != nil && !strings.Contains(source.HostPath.Path, "/dir")
+	if mayBeFile && strings.HasPrefix(m.MountPath, "/mnt/settings/dir/") {
+		m.MountPath = "/mnt/" + name
 	}
 	c.VolumeMounts = append(c.VolumeMounts, m)
 	return &c.VolumeMounts[len(c.VolumeMounts)-1]
