@@ -141,7 +141,7 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 			return nil, err
 		}
 		separateInheritedAmounts(f, pod)
-		forgetResizesOfFailingContainers(f, pod)
+		forgetChanceRequests(f, pod)
 		s.addRunning(ctx, f, pod, uid)
 	}
 	if pod.Spec.Resources != nil && len(pod.Spec.Resources.Limits) > 0 {
@@ -189,12 +189,16 @@ func separateInheritedAmounts(f facts, pod *v1.Pod) {
 	}
 }
 
-// forgetResizesOfFailingContainers drops what depends on whether a resize came during a run or between two.
-func forgetResizesOfFailingContainers(f facts, pod *v1.Pod) {
+// forgetChanceRequests drops the resizes and commands of containers that do not keep running.
+// Whether one comes during a run depends on timing.
+func forgetChanceRequests(f facts, pod *v1.Pod) {
 	for _, c := range containerStatuses(pod) {
-		if keepsFailing(c) {
-			maps.DeleteFunc(f, func(path, _ string) bool { return strings.HasPrefix(path, "cri.update["+c.Name+"]") })
+		if c.State.Running != nil {
+			continue
 		}
+		maps.DeleteFunc(f, func(path, _ string) bool {
+			return strings.HasPrefix(path, "cri.update["+c.Name+"]") || strings.HasPrefix(path, "cri.exec[") && strings.Contains(path, "]["+c.Name+"]")
+		})
 	}
 }
 

@@ -45,7 +45,9 @@ func resize(p *podDraft, d dice) {
 	c := &p.pod.Spec.Containers[0]
 	name := pick(d, v1.ResourceCPU, v1.ResourceMemory)
 	request, limit := c.Resources.Requests[name], c.Resources.Limits[name]
-	if !isIdle(c) || request.IsZero() || request.Equal(limit) {
+	// The kubelet never completes the resize of a pod that asks for a fraction of a byte.
+	fractional := slices.ContainsFunc(p.containers(), func(c *v1.Container) bool { return c.Resources.Requests.Memory().MilliValue()%1000 != 0 })
+	if !isIdle(c) || request.IsZero() || request.Equal(limit) || fractional {
 		return
 	}
 	c.ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: name, RestartPolicy: v1.NotRequired}}
