@@ -108,14 +108,14 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 		f["mirror"] = fmt.Sprint(pod != nil)
 		return f.under(rejectedPrefix(p)), nil
 	case pod == nil:
-		// Its other events have been compared already.
-		maps.DeleteFunc(f, func(path, _ string) bool { return !ofDeletion.MatchString(path) })
 		for _, c := range p.containers() {
-			if !isIdle(c) {
-				// Whether a container that keeps exiting is there to be stopped depends on timing.
+			if !isIdle(c) || f["event["+c.Name+"].Failed"] != "" {
+				// Whether a container that keeps failing is there to be stopped depends on timing.
 				delete(f, "event["+c.Name+"].Killing")
 			}
 		}
+		// Its other events have been compared already.
+		maps.DeleteFunc(f, func(path, _ string) bool { return !ofDeletion.MatchString(path) })
 		return f, nil
 	}
 	uid := string(pod.UID)
