@@ -107,8 +107,24 @@ var labelName = regexp.MustCompile(`(\w+)="(?:[^"\\]|\\.)*"`)
 // ofPodCgroup matches a sample of a pod as a whole. The kubelet has those before the pod has a sandbox.
 var ofPodCgroup = regexp.MustCompile(`[{,]id="[^"]*/pod[^"/]+"`)
 
+var ofContainer = regexp.MustCompile(`container="([^"]+)".*,pod="([^"]+)"`)
+
+// isOfStoppedContainer reports whether a sample is of a container that does not run. The kubelet keeps those for a while.
+func (now snapshot) isOfStoppedContainer(sample string) bool {
+	names := ofContainer.FindStringSubmatch(sample)
+	if names == nil || !strings.HasPrefix(sample, "container_") {
+		return false
+	}
+	pod := now.pods[names[2]]
+	return pod == nil || !slices.ContainsFunc(containerStatuses(pod), func(c v1.ContainerStatus) bool { return c.Name == names[1] && c.State.Running != nil })
+}
+
 // observeMetrics returns the type and the label names of each series.
 func (s *side) observeMetrics(ctx context.Context) (facts, error) {
+	now, err := s.snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
 	f := facts{}
 	for _, page := range []string{"metrics", "metrics/cadvisor", "metrics/resource", "metrics/probes"} {
 		text, err := s.get(ctx, page)
@@ -122,7 +138,7 @@ func (s *side) observeMetrics(ctx context.Context) (facts, error) {
 				name, kind, _ := strings.Cut(declaration, " ")
 				family = page + "." + name
 				kinds[family], labels[family] = kind, map[string]bool{}
-			} else if !strings.HasPrefix(line, "#") && !ofPodCgroup.MatchString(line) {
+			} else if !strings.HasPrefix(line, "#") && !ofPodCgroup.MatchString(line) && !now.isOfStoppedContainer(line) {
 				f[family] = kinds[family]
 				for _, label := range labelName.FindAllStringSubmatch(line, -1) {
 					labels[family][label[1]] = true

@@ -78,6 +78,10 @@ func atRest(pod *v1.Pod, events []v1.Event) bool {
 
 func hasRun(c v1.ContainerStatus) bool { return c.ContainerID != "" }
 
+func isMisconfigured(c v1.ContainerStatus) bool {
+	return c.State.Waiting != nil && c.State.Waiting.Reason == "CreateContainerConfigError"
+}
+
 // isRejected reports whether the agent has refused a pod. The kubelet makes no mirror of a static pod that it refuses.
 func isRejected(pod *v1.Pod, events []v1.Event) bool {
 	if pod != nil {
@@ -242,6 +246,10 @@ func (s *side) addPodFiles(f facts, pod *v1.Pod, uid string) {
 	}
 	for _, c := range containerStatuses(pod) {
 		delete(f, "files.pod[containers/"+c.Name+"]")
+	}
+	// The kubelet prepares a container's mounts one by one, until it meets one that is wrong.
+	if slices.ContainsFunc(containerStatuses(pod), isMisconfigured) {
+		maps.DeleteFunc(f, func(path, _ string) bool { return strings.HasPrefix(path, "files.pod[volume-subpaths") })
 	}
 	addNames(f, "files.logs", filepath.Join(s.LogDir, s.namespace+"_"+pod.Name+"_"+uid), func(string) bool { return true })
 	links, _ := filepath.Glob("/var/log/containers/" + pod.Name + "_" + s.namespace + "_*") // The pattern is sound.

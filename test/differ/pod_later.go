@@ -16,7 +16,12 @@ func laterTraits() []trait[*podDraft] {
 		{"debug", 5, func(p *podDraft, d dice) {
 			c := container("debug", idle)
 			c.Env = []v1.EnvVar{{Name: "A", Value: "$(KUBERNETES_PORT)"}}
-			debug := v1.EphemeralContainer{EphemeralContainerCommon: v1.EphemeralContainerCommon(c), TargetContainerName: pick(d, "", p.anyIdle(d).Name)}
+			target := p.anyIdle(d)
+			debug := v1.EphemeralContainer{EphemeralContainerCommon: v1.EphemeralContainerCommon(c), TargetContainerName: pick(d, "", target.Name)}
+			if !isIdle(target) {
+				// How the start fails depends on the moment at which its target exits.
+				debug.TargetContainerName = ""
+			}
 			text, _ := json.Marshal(debug) // An API type always marshals.
 			p.change = &change{"ephemeralcontainers", fmt.Sprintf(`{"spec":{"ephemeralContainers":[%s]}}`, text)}
 		}},
