@@ -233,6 +233,20 @@ func TestAStopThatTheRuntimeOnlyClaimsIsUnknown(t *testing.T) {
 	})
 }
 
+func TestAStopThatIsAnsweredBeforeTheExitIsRecordedSucceeds(t *testing.T) {
+	inBubble(t, Options{}, func(t *testing.T, r *rig) {
+		pod := podOf(t, "")
+		r.run(pod)
+		r.fake.on("StopContainer", func(_ context.Context, request any, next grpc.UnaryHandler) (any, error) {
+			go func() { _, _ = next(t.Context(), request) }() // The fake's container takes the whole timeout to exit.
+			return &runtimeapi.StopContainerResponse{}, nil
+		})
+		c, err := r.StopContainer(t.Context(), firstKey(pod), time.Now().Add(time.Second))
+		check(t, err)
+		equal(t, "state", c.State, backend.Exited)
+	})
+}
+
 func TestStopKillsAtTheDeadlineExactly(t *testing.T) {
 	for _, grace := range []time.Duration{0, 300 * time.Millisecond, 2 * time.Second, 10*time.Minute + 1} {
 		inBubble(t, Options{}, func(t *testing.T, r *rig) {

@@ -13,6 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/wait"
 )
 
@@ -23,6 +24,8 @@ const (
 	// killTimeout is how long the runtime has to kill a container before the
 	// backend does so itself.
 	killTimeout = 500 * time.Millisecond
+	// exitRecordTime is how long the runtime has to report a container that it has stopped as exited.
+	exitRecordTime = 2 * time.Second
 )
 
 // StopContainer implements [backend.Backend].
@@ -51,12 +54,24 @@ func (b *Backend) StopContainer(ctx context.Context, key backend.ContainerKey, d
 		return backend.Container{}, err
 	}
 
-	c, err := b.containerStatus(ctx, o)
-	if err == nil && (c.State == backend.Running || c.State == backend.Unknown) {
-		err = fmt.Errorf("the runtime has stopped container %s, but still reports it as %s", c.ID, c.State)
-	}
+	c, err := b.stoppedStatus(ctx, o)
 	if err != nil && !hasClass(err, backend.ErrAbsent) {
 		return backend.Container{}, withClass(backend.ErrUnknown, err)
+	}
+	return c, err
+}
+
+// stoppedStatus waits for the status that follows a stop. If the container has just exited
+// by itself, containerd answers the stop before it has recorded the exit.
+func (b *Backend) stoppedStatus(ctx context.Context, o object) (c backend.Container, err error) {
+	patience, cancel := context.WithTimeout(ctx, exitRecordTime)
+	defer cancel()
+	stopped, err := wait.Retry(patience, backoff.Sequence{First: 10 * time.Millisecond, Max: exitRecordTime / 4}, func() (bool, error) {
+		c, err = b.containerStatus(ctx, o)
+		return err != nil || c.State != backend.Running && c.State != backend.Unknown, err
+	})
+	if !stopped {
+		err = fmt.Errorf("the runtime has stopped container %s, but still reports it as %s", c.ID, c.State)
 	}
 	return c, err
 }
