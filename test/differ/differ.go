@@ -13,6 +13,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,11 +37,12 @@ const (
 
 // differ is one run.
 type differ struct {
-	seed                   uint64
-	first, rounds, pods    int
-	parallel, shrinkAtMost int
-	patience               time.Duration
-	showAll                bool
+	seed uint64
+	// numbers are those of the rounds.
+	numbers                      []int
+	pods, parallel, shrinkAtMost int
+	patience                     time.Duration
+	showAll                      bool
 	// agents are the kubelet and the agent under test.
 	agents [2]string
 
@@ -58,17 +61,32 @@ func Main(args []string) int {
 	agentName := flags.String("agent", "keelet", "the agent to compare with the kubelet: keelet, kubelet or a program's path")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
 	flags.Uint64Var(&d.seed, "seed", 0, "decides every input (default: a random one)")
-	flags.IntVar(&d.first, "first", 0, "the number of the first round")
-	flags.IntVar(&d.rounds, "rounds", 200, "how many node configurations to try")
+	first := flags.Int("first", 0, "the number of the first round")
+	rounds := flags.Int("rounds", 200, "how many node configurations to try")
+	flags.Func("only", "try these `rounds` alone, such as 8,13", func(list string) error {
+		for text := range strings.SplitSeq(list, ",") {
+			round, err := strconv.Atoi(text)
+			if err != nil {
+				return err
+			}
+			d.numbers = append(d.numbers, round)
+		}
+		return nil
+	})
 	flags.IntVar(&d.pods, "pods", 10, "how many pods to run on each")
 	flags.IntVar(&d.parallel, "parallel", 4, "how many rounds run at once")
 	flags.IntVar(&d.shrinkAtMost, "shrink", 3, "how many differences to shrink the input of")
 	flags.BoolVar(&d.showAll, "all", false, "print every difference, and not only the first of each kind")
 	flags.DurationVar(&d.patience, "patience", 90*time.Second, "how long the agents may disagree before that is a difference")
 	_ = flags.Parse(args) // It exits on an error.
-	if d.rounds < 1 || d.parallel < 1 || d.pods < 0 || d.pods > maxPods {
+	if *rounds < 1 || d.parallel < 1 || d.pods < 0 || d.pods > maxPods {
 		fmt.Fprintf(os.Stderr, "lab: -rounds and -parallel must be positive, and -pods from 0 to %d\n", maxPods)
 		return 2
+	}
+	if d.numbers == nil {
+		for i := range *rounds {
+			d.numbers = append(d.numbers, *first+i)
+		}
 	}
 
 	kubelet, agent := lab.Agent("kubelet"), lab.Agent(*agentName)
@@ -90,12 +108,12 @@ func (d *differ) inside(ctx context.Context, l *lab.Lab) error {
 	if err := d.prepare(ctx); err != nil {
 		return err
 	}
-	fmt.Printf("Seed %d: %d configurations with %d pods each.\n", d.seed, d.rounds, d.pods)
-	inputs := make([]input, d.rounds)
+	fmt.Printf("Seed %d: %d configurations with %d pods each.\n", d.seed, len(d.numbers), d.pods)
+	inputs := make([]input, len(d.numbers))
 	for i := range inputs {
-		inputs[i] = generate(d.seed, d.first+i, d.pods)
+		inputs[i] = generate(d.seed, d.numbers[i], d.pods)
 	}
-	outcomes, err := d.playAll(ctx, inputs, func(i int, o outcome) { d.printRound(os.Stdout, d.first+i, o) })
+	outcomes, err := d.playAll(ctx, inputs, func(i int, o outcome) { d.printRound(os.Stdout, d.numbers[i], o) })
 	return errors.Join(err, d.report(ctx, os.Stdout, outcomes))
 }
 

@@ -74,7 +74,8 @@ func (p *podDraft) mount(d dice, name string, source v1.VolumeSource, subPaths .
 	}
 	// The kubelet cannot mount a single file inside a ConfigMap.
 	mayBeFile := m.SubPath != "" || m.SubPathExpr != "" || source.HostPath != nil && !strings.Contains(source.HostPath.Path, "/dir")
-	if mayBeFile && strings.HasPrefix(m.MountPath, "/mnt/settings/dir/") {
+	// Nor does it see that a mount is inside one whose path is relative.
+	if mayBeFile && strings.HasPrefix(m.MountPath, "/mnt/settings/dir/") || m.MountPath == "mnt/settings" {
 		m.MountPath = "/mnt/" + name
 	}
 	c.VolumeMounts = append(c.VolumeMounts, m)

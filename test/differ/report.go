@@ -70,7 +70,7 @@ func (d *differ) report(ctx context.Context, w io.Writer, outcomes []outcome) er
 	}
 	fmt.Fprintf(w, "\nCompared %d configurations, %d of which ran no pods, and %d pods: %v.\n", len(outcomes), refused, pods, phases)
 	if len(all) > 0 {
-		return fmt.Errorf("%d kinds of difference; to see one again, use -seed %d -first ROUND -rounds 1 -pods %d", len(all), d.seed, d.pods)
+		return fmt.Errorf("%d kinds of difference; to see one again, use -seed %d -only ROUND -pods %d", len(all), d.seed, d.pods)
 	}
 	if pods == 0 && d.pods > 0 {
 		return errors.New("no pod was compared")
