@@ -57,6 +57,13 @@ func ClaimName(pod *v1.Pod, v *v1.Volume) string {
 	return ""
 }
 
+// NeedsDriver reports whether a volume of a pod's own spec is one that a cluster node mounts through a driver.
+func NeedsDriver(v *v1.Volume) bool {
+	migrated := v.AWSElasticBlockStore != nil || v.AzureDisk != nil || v.AzureFile != nil || v.Cinder != nil ||
+		v.GCEPersistentDisk != nil || v.PortworxVolume != nil || v.VsphereVolume != nil
+	return migrated || v.CSI != nil || v.NFS != nil || v.ISCSI != nil || v.FC != nil
+}
+
 // IsEphemeralStorage reports whether a volume's files count towards the pod's use of
 // the node's disk.
 func IsEphemeralStorage(v *v1.Volume) bool {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
@@ -42,6 +44,16 @@ func (l *Ledger) Shutdown(stage int) []Order {
 // Stopped reports whether no pod of a stage is left running.
 func (l *Ledger) Stopped(stage int) bool {
 	return !slices.ContainsFunc(l.entries, func(e *entry) bool { return e.usesResources() && l.stageOf(e) == stage })
+}
+
+// PodsOf returns the pods of a stage.
+func (l *Ledger) PodsOf(stage int) (pods []types.UID) {
+	for _, e := range l.entries {
+		if l.stageOf(e) == stage {
+			pods = append(pods, e.id.UID)
+		}
+	}
+	return pods
 }
 
 // CancelShutdown admits pods again, and starts the static pods anew.

@@ -308,7 +308,9 @@ func (p *Pod) recursiveReadOnly(asked *v1.RecursiveReadOnlyMode) v1.RecursiveRea
 }
 
 // handlerKnown reports whether it is known which of the runtime's handlers runs the pod.
-func (p *Pod) handlerKnown() bool { return p.spec.Spec.RuntimeClassName == nil || len(p.sandboxes.all) > 0 }
+func (p *Pod) handlerKnown() bool {
+	return p.spec.Spec.RuntimeClassName == nil || len(p.sandboxes.all) > 0
+}
 
 // stamp returns a time as the API server stores it.
 func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"slices"
 
+	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
@@ -129,6 +130,9 @@ func (p *Pod) removeStoppedSandboxes() {
 }
 
 func (p *Pod) handleRelease(err error) error {
+	if backend.ReasonOf(err) == ReasonVolumePending {
+		return err
+	}
 	if err != nil {
 		p.warn(nil, "FailedUnmount", "Failed to release the pod's volumes and resources: %v", err)
 		p.requestInspection()

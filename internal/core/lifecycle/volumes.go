@@ -12,6 +12,14 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
+// The reasons that a [Mount] or a [Release] may fail with.
+const (
+	// ReasonVolumePending says that a volume's driver is at work. That is worth no event, and a [Retry] follows.
+	ReasonVolumePending = "VolumePending"
+	// ReasonAttachmentLimit says that the node has no room to attach a volume.
+	ReasonAttachmentLimit = "VolumeAttachmentLimitExceeded"
+)
+
 // imageVolume is a volume whose content is an image. The image is found or pulled, as the
 // volume's pull policy says, and then mounted. Each image volume has its own calls, so a slow
 // registry does not delay the other volumes, which may hold the tokens of a running pod.
@@ -118,13 +126,19 @@ func (p *Pod) advanceImageVolume(v *imageVolume) {
 }
 
 func (p *Pod) handleMount(err error) error {
-	if err != nil {
+	reason := backend.ReasonOf(err)
+	switch {
+	case err == nil:
+		p.volumesMounted = true
+		p.statusCache.needsRebuild = true
+	case reason == ReasonVolumePending:
+	case reason == ReasonAttachmentLimit && !p.ending() && !p.anyRun(func(_ *container, r *run) bool { return r.ran() }):
+		// Its controller can then make another, on a node that has room.
+		p.fail(CauseRejected, reason, "Pod was rejected: "+clip(err.Error(), maxDetail))
+	default:
 		p.warn(nil, "FailedMount", "%v", err)
-		return err
 	}
-	p.volumesMounted = true
-	p.statusCache.needsRebuild = true
-	return nil
+	return err
 }
 
 func (p *Pod) handleFindVolumeImage(a FindVolumeImage, res Result) error {
@@ -223,7 +237,7 @@ func (p *Pod) imageVolumeError(v *imageVolume) error {
 // volumesError joins the errors that keep the pod from having its volumes. It is nil if there are none.
 func (p *Pod) volumesError() error {
 	var failures []error
-	if f := p.calls.failure(Mount{}.key()); f != nil {
+	if f := p.calls.failure(Mount{}.key()); f != nil && backend.ReasonOf(f.err) != ReasonVolumePending {
 		failures = append(failures, f.err)
 	}
 	for _, v := range p.podImageVolumes() {
