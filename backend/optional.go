@@ -142,6 +142,14 @@ type HostsSetter interface {
 	SetHosts(ctx context.Context, pod PodRef, hosts []byte) error
 }
 
+// ClaimMounter is optional. It is for a backend that mounts claims itself, such as one whose
+// pods run elsewhere. Without it, a backend is given only claims that are a path on this host.
+type ClaimMounter interface {
+	// MountsClaim reports whether SetVolume is to be given this claim as it is, in
+	// [VolumeSpec.Claim]. It returns at once. The backend undoes the mount in ReleasePod.
+	MountsClaim(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) bool
+}
+
 // VolumeReader is optional. Variables that come from a file need it.
 type VolumeReader interface {
 	// ReadVolumeFile returns at most limit bytes of a regular file in an emptyDir

@@ -49,12 +49,20 @@ type ContainerSpec struct {
 	// Volumes holds the volumes that the container mounts, by name, as they were
 	// given to SetVolume.
 	Volumes map[string]*v1.Volume
-	// PersistentVolumes names the PersistentVolume behind each of those that is a claim.
-	PersistentVolumes map[string]string
-	// Unwritable holds those in which nothing may be made, not even a missing sub-path.
-	Unwritable map[string]bool
+	// External has an entry for each of those that is a claim, or that a driver has mounted.
+	External map[string]ExternalVolume
 	// Target is the container whose processes an ephemeral container shares.
 	Target *ContainerKey
+}
+
+// ExternalVolume describes a volume whose data is not the pod's own.
+type ExternalVolume struct {
+	// Name is that of its PersistentVolume, if it has one.
+	Name string
+	// Unwritable says that nothing may be made in it, not even a missing sub-path.
+	Unwritable bool
+	// Relabel says that its files must be given the container's SELinux label.
+	Relabel bool
 }
 
 // EnvVar is one resolved environment variable.
@@ -65,17 +73,28 @@ type EnvVar struct {
 // VolumeSpec describes a volume of a pod.
 type VolumeSpec struct {
 	Pod *v1.Pod
-	// Volume is the pod's, except that a claim has become the volume behind it,
-	// and an image's reference has become the ID of the image, which is present.
+	// Volume is the pod's, except that a claim has become a host path unless Claim is
+	// set, and an image's reference has become the ID of the image, which is present.
 	Volume *v1.Volume
 	// PersistentVolume names the PersistentVolume behind a claim.
 	PersistentVolume string
+	// Claim is set for a claim that a [ClaimMounter] has said that it mounts.
+	Claim *Claim
+	// Plugin is set for a host path at which a driver has mounted the volume. It is the
+	// kubelet's name for the volume's kind, such as "kubernetes.io/csi".
+	Plugin string
 	// Local marks a host path that stands for a local PersistentVolume which the
 	// pod may write. Unlike other host paths, it is subject to fsGroup.
 	Local bool
 	// Files is the whole content of a ConfigMap, Secret, downward API or
 	// projected volume. It may hold secrets.
 	Files []File
+}
+
+// Claim is a claim that is bound, and that its pod may use on this node.
+type Claim struct {
+	Claim  *v1.PersistentVolumeClaim
+	Volume *v1.PersistentVolume
 }
 
 // File is one file of a volume.

@@ -73,6 +73,7 @@ var faults = map[string][]fault{
 	"LoggerFollows":          {"does not follow"},
 	"Commander":              {"fails a command that is slow"},
 	"Admitter":               {"makes a pod as it admits it"},
+	"ClaimMounter":           {"modifies the claim", "changes its mind about a claim"},
 	"Imager":                 {"finds every image"},
 	"Prober":                 {"passes every probe"},
 	"Execer":                 {"gives a command no input"},

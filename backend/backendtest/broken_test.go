@@ -311,3 +311,13 @@ func (b broken) Checkpoint(ctx context.Context, key backend.ContainerKey, timeou
 	}
 	return b.simulated.Checkpoint(ctx, key, timeout)
 }
+
+func (b broken) MountsClaim(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) bool {
+	if b.fault == "modifies the claim" {
+		claim.Status.Phase = v1.ClaimLost
+	}
+	if b.fault == "changes its mind about a claim" {
+		return b.claimsSeen.Add(1) == 1
+	}
+	return b.simulated.MountsClaim(claim, volume)
+}

@@ -3,6 +3,7 @@ package backendtest
 import (
 	"context"
 	"os"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 func optionalCases() []testCase {
 	return []testCase{
 		{"Admitter", admitter},
+		{"ClaimMounter", claimMounter},
 		{"Watcher", watcher},
 		{"Imager", imager},
 		{"Commander", commander},
@@ -28,6 +30,23 @@ func admitter(h *harness) {
 	p := h.newPod(Program{})
 	h.succeeds("Admit of a plain pod", admitter.Admit(p.spec))
 	p.requireGone()
+}
+
+// claimMounter mounts nothing, since only the backend knows a volume that it can reach.
+func claimMounter(h *harness) {
+	need[backend.ClaimMounter](h)
+	claim := &v1.PersistentVolumeClaim{Spec: v1.PersistentVolumeClaimSpec{VolumeName: "pv"}}
+	for _, source := range []v1.PersistentVolumeSource{
+		{CSI: &v1.CSIPersistentVolumeSource{Driver: "absent.test", VolumeHandle: "h"}}, {NFS: &v1.NFSVolumeSource{}}, {Local: &v1.LocalVolumeSource{}},
+	} {
+		volume := &v1.PersistentVolume{Spec: v1.PersistentVolumeSpec{PersistentVolumeSource: source}}
+		claimBefore, volumeBefore := claim.DeepCopy(), volume.DeepCopy()
+		first := need[backend.ClaimMounter](h).MountsClaim(claim, volume)
+		h.require(reflect.DeepEqual(claim, claimBefore) && reflect.DeepEqual(volume, volumeBefore), "MountsClaim has modified its arguments")
+		// Otherwise a running pod's volume would change hands when the agent restarts.
+		h.restart()
+		h.require(need[backend.ClaimMounter](h).MountsClaim(claim, volume) == first, "MountsClaim gave %t, and %t in a new instance", first, !first)
+	}
 }
 
 // watcher allows no lost change: nothing here is under load.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -28,6 +29,7 @@ type simulated struct {
 	*hollow.Backend
 	cidrs      []string
 	archiveDir string
+	claimsSeen atomic.Int32
 
 	mu sync.Mutex
 	// specs holds each pod as it was created or last resized, and images each name by ID.
@@ -184,4 +186,8 @@ func (s *simulated) Checkpoint(ctx context.Context, key backend.ContainerKey, _ 
 	}
 	path := filepath.Join(s.archiveDir, string(key.Pod.UID))
 	return path, os.WriteFile(path, []byte("state"), 0o600)
+}
+
+func (*simulated) MountsClaim(_ *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) bool {
+	return volume.Spec.CSI != nil
 }

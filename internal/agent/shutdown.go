@@ -7,8 +7,8 @@ import (
 	"github.com/keelet/keelet/internal/core/ledger"
 )
 
-// Shutdown ends all pods, stage by stage, and admits no more. It returns when they have
-// stopped, their time is up, or the context ends.
+// Shutdown ends all pods, stage by stage, and admits no more. It returns when they have stopped
+// and their volumes are unstaged, their time is up, or the context ends.
 func (a *Agent) Shutdown(ctx context.Context) {
 	for i, stage := range a.config.Protection.Shutdown {
 		if ctx.Err() != nil {
@@ -25,9 +25,11 @@ func (a *Agent) shutDownStage(ctx context.Context, stage int, grace time.Duratio
 	a.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Shutdown(stage) })
 	for {
 		a.mu.Lock()
-		stopped := a.ledger.Stopped(stage)
+		stopped, pods := a.ledger.Stopped(stage), a.ledger.PodsOf(stage)
 		a.mu.Unlock()
 		if stopped {
+			// A later stage may stop the drivers, and a volume that stays in use keeps its next node waiting.
+			a.config.Env.AwaitDrained(ctx, pods)
 			return
 		}
 		select {

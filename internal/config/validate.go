@@ -14,8 +14,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
-	kubeletapis "k8s.io/kubelet/pkg/apis"
 
+	"github.com/keelet/keelet/internal/base/nodelabel"
 	"github.com/keelet/keelet/internal/serve/server"
 	"github.com/keelet/keelet/internal/sys/machine"
 )
@@ -168,21 +168,13 @@ func (l *loader) validateNode() {
 	}
 	for _, key := range slices.Sorted(maps.Keys(c.NodeLabels)) {
 		pair(&c.NodeLabels, key, c.NodeLabels[key])
-		l.require(mayLabelItself(key), &c.NodeLabels, "a node may not give itself the label %q; set it with kubectl label", key)
+		l.require(nodelabel.MaySetItself(key), &c.NodeLabels, "a node may not give itself the label %q; set it with kubectl label", key)
 	}
 	for _, taint := range c.RegisterWithTaints {
 		pair(&c.RegisterWithTaints, taint.Key, taint.Value)
 		known := slices.Contains([]v1.TaintEffect{v1.TaintEffectNoSchedule, v1.TaintEffectPreferNoSchedule, v1.TaintEffectNoExecute}, taint.Effect)
 		l.require(known, &c.RegisterWithTaints, "want the effect NoSchedule, PreferNoSchedule or NoExecute, not %q", taint.Effect)
 	}
-}
-
-// mayLabelItself is NodeRestriction's rule. A label that breaks it would keep
-// the node from registering.
-func mayLabelItself(key string) bool {
-	domain, _, found := strings.Cut(key, "/")
-	reserved := strings.HasSuffix("."+domain, ".kubernetes.io") || strings.HasSuffix("."+domain, ".k8s.io")
-	return !found || !reserved || kubeletapis.IsKubeletLabel(key)
 }
 
 func (l *loader) validateTLS() {

@@ -19,6 +19,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -140,7 +141,9 @@ func Codecs() apiruntime.NegotiatedSerializer {
 	}
 	s.AddKnownTypes(coordinationv1.SchemeGroupVersion, &coordinationv1.Lease{})
 	s.AddKnownTypes(nodev1.SchemeGroupVersion, &nodev1.RuntimeClass{})
+	s.AddKnownTypes(storagev1.SchemeGroupVersion, &storagev1.CSIDriver{}, &storagev1.CSIDriverList{}, &storagev1.CSINode{}, &storagev1.VolumeAttachment{})
 	metav1.AddToGroupVersion(s, v1.SchemeGroupVersion)
+	metav1.AddToGroupVersion(s, storagev1.SchemeGroupVersion)
 	metav1.AddToGroupVersion(s, certificatesv1.SchemeGroupVersion)
 	return serializer.NewCodecFactory(s).WithoutConversion()
 }

@@ -18,46 +18,54 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 )
 
-// resolveClaim replaces a claim with the host path behind it.
-func (p *Pod) resolveClaim(ctx context.Context, spec *backend.VolumeSpec) (placed placement, err error) {
-	pod := spec.Pod
-	name := podspec.ClaimName(pod, spec.Volume)
-	if claimed := spec.Volume.PersistentVolumeClaim; claimed != nil {
-		placed.readOnly = claimed.ReadOnly
+// readClaim returns the volume's claim and PersistentVolume, if the pod may use them. Both are nil if it has no claim.
+func (v *volume) readClaim(ctx context.Context, pod *v1.Pod) (*v1.PersistentVolumeClaim, *v1.PersistentVolume, error) {
+	p, name := v.pod, podspec.ClaimName(pod, &v.spec)
+	if name == "" {
+		return nil, nil, nil
 	}
 	claim, pv, err := p.env.cfg.Objects.Claim(ctx, pod.Namespace, name)
 	if err != nil {
-		return placed, readError(p.ref("PersistentVolumeClaim", name), err, nil)
+		return nil, nil, readError(p.ref("PersistentVolumeClaim", name), err, nil)
 	}
 	if pv == nil {
-		return placed, backend.Errorf(backend.ErrRetry, "persistentvolumeclaim %q is not bound", name)
+		return nil, nil, backend.Errorf(backend.ErrRetry, "persistentvolumeclaim %q is not bound", name)
 	}
 	if !p.origin.Traits().TrustsClaims {
-		if err := p.checkBinding(spec, claim, pv); err != nil {
-			return placed, err
+		if err := p.checkBinding(pod, &v.spec, claim, pv); err != nil {
+			return nil, nil, err
 		}
 	}
-	block := pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == v1.PersistentVolumeBlock
-	if err := checkVolumeMode(pod, spec.Volume.Name, block); err != nil {
-		return placed, err
-	}
+	return claim, pv, checkVolumeMode(pod, v.spec.Name, isBlock(pv))
+}
+
+func isBlock(pv *v1.PersistentVolume) bool {
+	return pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == v1.PersistentVolumeBlock
+}
+
+func (v *volume) claimedReadOnly() bool {
+	return v.spec.PersistentVolumeClaim != nil && v.spec.PersistentVolumeClaim.ReadOnly
+}
+
+// asHostPath replaces a claim that has no driver with the host path behind it.
+func (v *volume) asHostPath(spec *backend.VolumeSpec, pv *v1.PersistentVolume) (placement, error) {
+	placed := placement{readOnly: v.claimedReadOnly(), group: groupOf(pv), external: backend.ExternalVolume{Name: pv.Name}}
 	var path *v1.HostPathVolumeSource
 	switch {
+	case pv.Spec.HostPath == nil && pv.Spec.Local == nil:
+		return placed, backend.Errorf(backend.ErrUnsupported, "persistentvolume %q is of type %s, which this node cannot mount", pv.Name, typeOf(pv))
 	case pv.Spec.HostPath != nil:
 		path = pv.Spec.HostPath
-	case pv.Spec.Local == nil:
-		return placed, backend.Errorf(backend.ErrUnsupported,
-			"persistentvolume %q is of type %s; only local and hostPath are supported", pv.Name, typeOf(pv))
 	case len(pv.Spec.MountOptions) > 0:
 		return placed, backend.Errorf(backend.ErrUnsupported, "persistentvolume %q: mountOptions are not supported", pv.Name)
-	case block:
+	case isBlock(pv):
 		path = &v1.HostPathVolumeSource{Path: pv.Spec.Local.Path, Type: new(v1.HostPathBlockDev)}
 	default:
 		path = &v1.HostPathVolumeSource{Path: pv.Spec.Local.Path, Type: new(v1.HostPathDirectory)}
-		spec.Local, placed.unwritable = !placed.readOnly, placed.readOnly
+		spec.Local, placed.external.Unwritable = !placed.readOnly, placed.readOnly
 	}
-	spec.Volume = &v1.Volume{Name: spec.Volume.Name, VolumeSource: v1.VolumeSource{HostPath: path}}
-	spec.PersistentVolume, placed.persistentVolume, placed.group = pv.Name, pv.Name, groupOf(pv)
+	spec.Volume = &v1.Volume{Name: v.spec.Name, VolumeSource: v1.VolumeSource{HostPath: path}}
+	spec.PersistentVolume = pv.Name
 	return placed, nil
 }
 
@@ -110,19 +118,22 @@ func (p *Pod) volumeGroup(ctx context.Context, pod *v1.Pod, v *v1.Volume) *int64
 	if placed := p.volumes[v.Name].placed.Load(); placed != nil {
 		return placed.group
 	}
-	// A sandbox does not wait for the volumes. If the claim cannot be resolved the
+	// A sandbox does not wait for the volumes. If the claim cannot be read the
 	// mount says so, and no container starts.
-	placed, _ := p.resolveClaim(ctx, &backend.VolumeSpec{Pod: pod, Volume: v})
-	return placed.group
+	_, pv, err := p.volumes[v.Name].readClaim(ctx, pod)
+	if err != nil {
+		return nil
+	}
+	return groupOf(pv)
 }
 
 // checkBinding makes sure that the volume is this pod's to use, and is here. A
 // claim can name any volume; only the volume's own reference to it counts.
-func (p *Pod) checkBinding(spec *backend.VolumeSpec, claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) error {
+func (p *Pod) checkBinding(pod *v1.Pod, v *v1.Volume, claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) error {
 	switch {
 	case claim.Status.Phase != v1.ClaimBound || pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != claim.UID:
 		return backend.Errorf(backend.ErrRetry, "persistentvolumeclaim %q is not bound to persistentvolume %q", claim.Name, pv.Name)
-	case spec.Volume.Ephemeral != nil && !metav1.IsControlledBy(claim, spec.Pod):
+	case v.Ephemeral != nil && !metav1.IsControlledBy(claim, pod):
 		return backend.Errorf(backend.ErrRetry, "persistentvolumeclaim %q was not created for this pod", claim.Name)
 	case pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil:
 		return nil

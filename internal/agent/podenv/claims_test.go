@@ -25,7 +25,7 @@ func TestAPodIsInTheGroupOfItsPersistentVolume(t *testing.T) {
 				spec, err := p.Container(w.Context(), podenv.ContainerRequest{Name: name})
 				w.ok(err)
 				equal(w, spec.Sandbox.Pod.Spec.SecurityContext.SupplementalGroups, want)
-				equal(w, spec.PersistentVolumes["v"] == "pv", name == "app")
+				equal(w, spec.External["v"].Name == "pv", name == "app")
 			}
 			equal(w, pod.Spec.SecurityContext.SupplementalGroups, []int64{5})
 		})
@@ -50,11 +50,27 @@ func TestALocalVolumeThatIsClaimedReadOnlyIsUnwritable(t *testing.T) {
 	for readOnly, want := range map[string]bool{"true": true, "false": false} {
 		inWorld(t, func(w *world) {
 			w.api.claim = decode[v1.PersistentVolumeClaim](w, "{metadata: {name: c, uid: c1}, status: {phase: Bound}}")
-			w.api.volume = decode[v1.PersistentVolume](w, "{spec: {claimRef: {uid: c1}, local: {path: /d}}}")
+			w.api.volume = decode[v1.PersistentVolume](w, "{metadata: {name: pv}, spec: {claimRef: {uid: c1}, local: {path: /d}}}")
 			spec, err := w.open(w.pod("volumes: [{name: v, persistentVolumeClaim: {claimName: c, readOnly: "+readOnly+`}}],
 				containers: [{name: app, volumeMounts: [{name: v, readOnly: true}]}]`)).Container(w.Context(), podenv.ContainerRequest{Name: "app"})
 			w.ok(err)
-			equal(w, spec.Unwritable["v"], want)
+			equal(w, spec.External["v"].Unwritable, want)
 		})
 	}
+}
+
+func TestOnlyABackendThatMountsClaimsIsGivenOneOfAnyKind(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.api.claim = decode[v1.PersistentVolumeClaim](w, "{metadata: {name: c, uid: c1}, status: {phase: Bound}}")
+		w.api.volume = decode[v1.PersistentVolume](w, "{metadata: {name: pv}, spec: {claimRef: {uid: c1}, csi: {driver: d, volumeHandle: h}}}")
+		pod := w.pod("volumes: [{name: v, persistentVolumeClaim: {claimName: c, readOnly: true}}], containers: [{name: app, volumeMounts: [{name: v}]}]")
+		w.fails(w.open(pod).Mount(w.Context()), backend.ErrUnsupported, "pv")
+
+		w.runtime.mountsClaims = true
+		spec, err := w.open(pod).Container(w.Context(), podenv.ContainerRequest{Name: "app"})
+		w.ok(err)
+		equal(w, w.runtime.volumes["v"].Claim, &backend.Claim{Claim: w.api.claim, Volume: w.api.volume})
+		equal(w, spec.Volumes["v"], &pod.Spec.Volumes[0])
+		equal(w, spec.Container.VolumeMounts[0].ReadOnly, true)
+	})
 }

@@ -57,14 +57,12 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 		return spec, err
 	}
 	spec = backend.ContainerSpec{
-		Key:     backend.ContainerKey{Pod: backend.RefOf(pod), Name: c.Name, Attempt: request.Attempt},
-		Image:   request.Image,
-		Hash:    backend.Hash(c),
-		Target:  request.Target,
-		Volumes: map[string]*v1.Volume{},
-
-		PersistentVolumes: map[string]string{},
-		Unwritable:        map[string]bool{},
+		Key:      backend.ContainerKey{Pod: backend.RefOf(pod), Name: c.Name, Attempt: request.Attempt},
+		Image:    request.Image,
+		Hash:     backend.Hash(c),
+		Target:   request.Target,
+		Volumes:  map[string]*v1.Volume{},
+		External: map[string]backend.ExternalVolume{},
 	}
 	if spec.Sandbox, err = p.sandbox(ctx, request.Sandbox, func(string, string) {}); err != nil {
 		return spec, err
@@ -84,11 +82,13 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 			return spec, backend.Errorf(backend.ErrRetry, "the image of volume %q is not mounted", name)
 		}
 		spec.Volumes[name] = placed.volume
-		if placed.persistentVolume != "" {
-			spec.PersistentVolumes[name] = placed.persistentVolume
+		if placed.external.Name != "" {
+			spec.External[name] = placed.external
 		}
-		if placed.unwritable {
-			spec.Unwritable[name] = true
+		if v := p.volumes[name]; v.request.Load() != nil {
+			if _, err := v.awaitDriver(ctx); err != nil {
+				return spec, v.describe(err)
+			}
 		}
 	}
 	if spec.Container, err = p.expandContainer(*c, variables, cost); err != nil {

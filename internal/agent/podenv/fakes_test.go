@@ -187,6 +187,12 @@ type runtime struct {
 	pulls   []string
 	hosts   string
 	envFile string
+	// mountsClaims is set before the first call.
+	mountsClaims bool
+}
+
+func (r *runtime) MountsClaim(*v1.PersistentVolumeClaim, *v1.PersistentVolume) bool {
+	return r.mountsClaims
 }
 
 func (r *runtime) SetVolume(ctx context.Context, spec backend.VolumeSpec) error {

@@ -36,8 +36,8 @@ func tokenKeyOf(s *v1.ServiceAccountTokenProjection) tokenKey {
 }
 
 type token struct {
-	value string
-	renew time.Time
+	value          string
+	renew, expires time.Time
 }
 
 // token returns a token of the pod. While a renewal fails the old one is used, so
@@ -87,7 +87,7 @@ func (p *Pod) requestToken(ctx context.Context, key tokenKey) (token, error) {
 	}
 	// The jitter spreads the renewals of pods that started together.
 	use := min(life/5*4, maxTokenAge) - rand.N(tokenRetry)
-	return token{status.Token, time.Now().Add(max(use, tokenRetry))}, nil
+	return token{status.Token, time.Now().Add(max(use, tokenRetry)), status.ExpirationTimestamp.Time}, nil
 }
 
 // trustAnchors returns the certificates of the selected bundles, each once.

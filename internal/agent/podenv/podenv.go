@@ -30,6 +30,9 @@ type Config struct {
 	// certificates, trust bundles and a kube-root-ca.crt that does not exist.
 	Identity Identity
 
+	// Storage is nil on a node that mounts no volume through a driver.
+	Storage Storage
+
 	// ClusterDNS lists the cluster's name servers. Without any, pods get the host's.
 	ClusterDNS    []string
 	ClusterDomain string

@@ -16,6 +16,8 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/volumes"
 )
 
 // volume is one volume of a pod, and what the backend has been told of it.
@@ -30,6 +32,8 @@ type volume struct {
 	wanted atomic.Bool
 	// placed is set once the backend has the volume.
 	placed atomic.Pointer[placement]
+	// request is set once the volume is known to need a driver.
+	request atomic.Pointer[volumes.Request]
 	// imageID is set by MountImage.
 	imageID atomic.Pointer[string]
 
@@ -48,11 +52,10 @@ type volume struct {
 type placement struct {
 	volume   *v1.Volume
 	readOnly bool
-	// unwritable is set if the agent must not write there either.
-	unwritable bool
-	// persistentVolume is the one behind a claim, and group the one that it asks for.
-	persistentVolume string
-	group            *int64
+	// external is zero for a volume of the pod's own.
+	external backend.ExternalVolume
+	// group is the one that its PersistentVolume asks for.
+	group *int64
 }
 
 func newVolume(p *Pod, spec v1.Volume) *volume {
@@ -150,9 +153,14 @@ func (p *Pod) place(ctx context.Context, names []string) error {
 }
 
 // joinFailures returns one error, with the first class and the first reason among the failures.
+// Volumes that are only on their way count if there is no other.
 func joinFailures(failures []error) error {
 	if len(failures) == 0 {
 		return nil
+	}
+	pending := func(err error) bool { return backend.ReasonOf(err) == lifecycle.ReasonVolumePending }
+	if others := slices.DeleteFunc(slices.Clone(failures), pending); len(others) > 0 {
+		failures = others
 	}
 	joined := &backend.Error{Class: backend.ClassOf(failures[0])}
 	var texts []string
@@ -197,7 +205,7 @@ func (v *volume) sync(ctx context.Context) (first bool, err error) {
 		return false, nil
 	}
 	if err := v.set(ctx); err != nil {
-		err = fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", v.spec.Name, err)
+		err = v.describe(err)
 		// A refresh is repeated until it succeeds, so each distinct failure gets only one event.
 		if wasPlaced && ctx.Err() == nil && err.Error() != v.lastWarning {
 			v.lastWarning = err.Error()
@@ -207,6 +215,14 @@ func (v *volume) sync(ctx context.Context) (first bool, err error) {
 	}
 	v.lastWarning = ""
 	return !wasPlaced, nil
+}
+
+// describe names the volume in an error, with the kubelet's words if it is a failure.
+func (v *volume) describe(err error) error {
+	if backend.ReasonOf(err) == lifecycle.ReasonVolumePending {
+		return fmt.Errorf("volume %q is %w", v.spec.Name, err)
+	}
+	return fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", v.spec.Name, err)
 }
 
 func (v *volume) set(ctx context.Context) (err error) {
@@ -228,11 +244,11 @@ func (v *volume) set(ctx context.Context) (err error) {
 		if err = p.prefetch(v.refs...); err == nil {
 			spec.Files, renew, err = v.project(ctx, cost)
 		}
-	case v.spec.PersistentVolumeClaim != nil, v.spec.Ephemeral != nil:
-		placed, err = p.resolveClaim(ctx, &spec)
 	case v.spec.Image != nil:
 		spec.Volume = v.spec.DeepCopy()
 		spec.Volume.Image.Reference = cmp.Or(*v.imageID.Load(), v.spec.Image.Reference)
+	default:
+		placed, err = v.placeExternal(ctx, &spec)
 	}
 	if err != nil {
 		return err

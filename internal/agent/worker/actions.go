@@ -16,6 +16,8 @@ type executor struct {
 	ref backend.PodRef
 	// env is nil for an orphan, which is only ever stopped and removed.
 	env *podenv.Pod
+	// retry ends the back-off of the pod's calls.
+	retry func()
 }
 
 // do runs an action to its end, and returns its result with any Secrets hidden.
@@ -61,10 +63,7 @@ func (e executor) do(ctx context.Context, action lifecycle.Action) (r lifecycle.
 	case lifecycle.Resize:
 		r.Err = e.resize(ctx, a)
 	case lifecycle.Release:
-		if e.env != nil {
-			e.env.Close()
-		}
-		r.Err = b.ReleasePod(ctx, e.ref)
+		r.Err = e.release(ctx)
 	case lifecycle.RemovePod:
 		r.Err = b.RemovePod(ctx, e.ref)
 	case lifecycle.Save:
@@ -109,6 +108,17 @@ func (e executor) create(ctx context.Context, a lifecycle.Create) (backend.Conta
 		return backend.Container{}, err
 	}
 	return e.Backend.CreateContainer(ctx, spec)
+}
+
+// release leaves the drivers for last. By then the backend has ended any process that was left, and unmounted the sub-paths.
+func (e executor) release(ctx context.Context) error {
+	if e.env != nil {
+		e.env.Close()
+	}
+	if err := e.Backend.ReleasePod(ctx, e.ref); err != nil {
+		return err
+	}
+	return e.Env.ReleaseVolumes(ctx, e.ref.UID, e.retry)
 }
 
 func (e executor) target(t lifecycle.Target) probe.Target {

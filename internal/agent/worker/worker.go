@@ -99,6 +99,8 @@ func (w *Worker) Send(in lifecycle.Input) {
 	}
 }
 
+func (w *Worker) retry() { w.Send(lifecycle.Retry{}) }
+
 // Read calls f between two steps of the pod. It must not step the pod or keep it.
 func (w *Worker) Read(f func(*lifecycle.Pod)) {
 	w.podMu.Lock()
@@ -217,7 +219,7 @@ func (w *Worker) syncEnv() {
 		return
 	}
 	w.env = w.config.Env.Open(spec, w.id.Origin, w.config.Backend, podenv.Listener{
-		Retry:       func() { w.Send(lifecycle.Retry{}) },
+		Retry:       w.retry,
 		VolumeStale: func(name string) { w.Send(lifecycle.VolumeStale{Name: name}) },
 		HostsStale:  func() { w.Send(lifecycle.HostsStale{}) },
 	})
@@ -228,7 +230,7 @@ func (w *Worker) begin(ctx context.Context, call lifecycle.Call) {
 	// When the agent exits, drain cancels the calls, after it has given some time to finish.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	w.calls[call.ID] = inFlight{action: call.Action, cancel: cancel}
-	executor := executor{Config: &w.config, ref: w.id.Ref(), env: w.env}
+	executor := executor{Config: &w.config, ref: w.id.Ref(), env: w.env, retry: w.retry}
 	w.wg.Go(func() {
 		defer cancel()
 		began := time.Now()

@@ -14,8 +14,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/app/cluster"
 	"github.com/keelet/keelet/internal/app/handback"
 	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/base/podspec"
@@ -34,7 +36,8 @@ stopped and before the kubelet starts.
 
 A kubelet kills, with no grace period, each static pod that does not have the UID
 that it would give it. This stops those pods gracefully, and the kubelet starts
-them again. All other pods keep running.`,
+them again. All other pods keep running. It also unstages each volume that no
+pod has, which a kubelet would never find.`,
 		Example: "  keelet hand-back --config=/var/lib/kubelet/config.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -87,8 +90,8 @@ func handBack(cmd *cobra.Command, cfg *config.Config, kubelet handback.Kubelet, 
 	if len(pods) > 0 && dryRun {
 		return nil
 	}
-	if len(pods) > 0 {
-		if err := stopPods(cmd, cfg, dir, pods); err != nil {
+	if !dryRun {
+		if err := readyForKubelet(cmd, cfg, dir, pods); err != nil {
 			return err
 		}
 	}
@@ -96,15 +99,27 @@ func handBack(cmd *cobra.Command, cfg *config.Config, kubelet handback.Kubelet, 
 	return nil
 }
 
-func stopPods(cmd *cobra.Command, cfg *config.Config, dir string, pods []*lifecycle.Record) error {
+func readyForKubelet(cmd *cobra.Command, cfg *config.Config, dir string, pods []*lifecycle.Record) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	err := cluster.HandBack(ctx, cfg, log, func(storage podenv.Storage) error { return stopPods(ctx, cfg, storage, dir, pods, log) })
+	if ctx.Err() != nil {
+		return errors.New("interrupted; run it again before the kubelet starts")
+	}
+	return err
+}
+
+func stopPods(ctx context.Context, cfg *config.Config, storage podenv.Storage, dir string, pods []*lifecycle.Record, log *slog.Logger) error {
+	if len(pods) == 0 {
+		return nil
+	}
 	store, err := record.OpenDir(dir)
 	if err != nil {
 		return err
 	}
 	options := runtimeOptions(cfg)
-	options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	options.Log = log
 	runtime, err := cri.New(options)
 	if err != nil {
 		return err
@@ -113,11 +128,7 @@ func stopPods(cmd *cobra.Command, cfg *config.Config, dir string, pods []*lifecy
 	if _, err := runtime.DescribeNode(ctx); err != nil {
 		return err
 	}
-	err = handback.Stop(ctx, runtime, store, pods, options.Log)
-	if ctx.Err() != nil {
-		return errors.New("interrupted; run it again before the kubelet starts")
-	}
-	return err
+	return handback.Stop(ctx, runtime, storage, store, pods, log)
 }
 
 // remindOfHandBack tells an operator who has stopped the node what a kubelet would kill.

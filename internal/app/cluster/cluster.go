@@ -80,7 +80,7 @@ func open(ctx context.Context, cfg *config.Config, host machine.Machine, network
 	}
 	n.watchAPIClient()
 	// Add-ons mount these, and fail if they are missing.
-	for _, dir := range []string{"plugins", "plugins_registry", "device-plugins", "pod-resources"} {
+	for _, dir := range []string{"pods", "plugins", "plugins_registry", "device-plugins", "pod-resources"} {
 		if err := os.MkdirAll(filepath.Join(cfg.RootDir, dir), 0o750); err != nil {
 			return nil, fmt.Errorf("--root-dir: %w", err)
 		}
@@ -109,6 +109,12 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	if err != nil {
 		return err
 	}
+	storage, err := n.openStorage()
+	if err != nil {
+		return err
+	}
+	defer storage.Close()
+	envConfig.Storage = storage
 	agentConfig := agent.Config{
 		Backends: map[string]backend.Backend{"": runtime},
 		Sources:  n.staticSources(legacy),
@@ -136,10 +142,11 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	)
 	if n.client != nil {
 		defer n.client.Disconnect()
-		if joined, err = n.join(parts); err != nil {
+		if joined, err = n.join(parts, storage); err != nil {
 			return err
 		}
 		defer joined.Close()
+		storage.joined = joined
 		assembled, objects, setIPs = joined.Pods, joined.Objects, joined.Updater.SetIPs
 		loops = append(loops, joined.Run)
 		for _, rotator := range []*certs.Rotator{n.identity, n.serving} {
@@ -153,6 +160,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 			return err
 		}
 		assembled.SetNode(n.self.Node())
+		storage.setNode(n.self.Node())
 		loops = append(loops, assembled.Run)
 		loops.Add(func(ctx context.Context) { n.givePodCIDRs(ctx, runtime) })
 		setIPs = func(ips []netip.Addr) { assembled.SetNode(n.self.WithIPs(ips).Node()) }
@@ -164,14 +172,14 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	if err != nil {
 		return err
 	}
-	api, err := n.newServer(runtime, pods)
+	api, err := n.newServer(runtime, pods, storage)
 	if err != nil {
 		// The server closes its socket when Run returns, so it is run with an ended context.
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
 		return errors.Join(err, socket.Run(ended))
 	}
-	loops = append(loops, api.Run, socket.Run)
+	loops = append(loops, api.Run, socket.Run, storage.run)
 	loops.Add(func(ctx context.Context) { n.servePodsAPI(ctx, pods) })
 	// Both calls take the agent's locks, so a deadlock starves the watchdog.
 	loops.Add(func(ctx context.Context) { systemd.Notify(ctx, func() { pods.Idle(); pods.Find("", "") }, n.log) })

@@ -8,11 +8,12 @@ import (
 	"github.com/keelet/keelet/internal/app/apinode"
 	"github.com/keelet/keelet/internal/app/assembly"
 	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/core/volumes"
 	"github.com/keelet/keelet/internal/kube/node"
 )
 
 // join makes the agent with the parts that face the API server. The caller closes them.
-func (n *Node) join(parts assembly.Config) (*apinode.Node, error) {
+func (n *Node) join(parts assembly.Config, storage *nodeStorage) (*apinode.Node, error) {
 	cfg := n.cfg
 	self := node.Config{
 		Description: n.self, Client: n.client, Register: cfg.RegisterNode, EnforcesAllocatable: cfg.CgroupsPerQOS,
@@ -20,8 +21,12 @@ func (n *Node) join(parts assembly.Config) (*apinode.Node, error) {
 		LeaseDuration: time.Duration(cfg.NodeLeaseDurationSeconds) * time.Second, MaxImages: int(cfg.NodeStatusMaxImages),
 		PodCIDRs: cfg.PodCIDRs(), Log: n.log,
 	}
-	if n.serving != nil {
-		self.Changed = n.serving.SetNode
+	self.Volumes = func(status volumes.NodeStatus) { storage.Send(status) }
+	self.Changed = func(node *v1.Node) {
+		storage.setNode(node)
+		if n.serving != nil {
+			n.serving.SetNode(node)
+		}
 	}
 	joined, err := apinode.New(apinode.Config{
 		Node:       self,

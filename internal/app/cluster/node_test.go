@@ -68,7 +68,7 @@ func runJoined(t *testing.T, s *kubetest.Server, host *network, runtime backend.
 	if err := n.describe(ctx); err != nil {
 		t.Fatal(err)
 	}
-	joined, err := n.join(assembly.Config{Agent: agent.Config{Backends: map[string]backend.Backend{"": runtime}, Store: record.NewMemory()}})
+	joined, err := n.join(assembly.Config{Agent: agent.Config{Backends: map[string]backend.Backend{"": runtime}, Store: record.NewMemory()}}, openStorage(t, n))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -239,4 +239,14 @@ func TestOtherKindsOfNodeHaveAClusterNodesDefaults(t *testing.T) {
 	if got, want := assembly.DefaultPulls(), pulls(n.cfg); !reflect.DeepEqual(got, want) {
 		t.Errorf("assembly.DefaultPulls is %+v, but a cluster node has %+v", got, want)
 	}
+}
+
+func openStorage(t *testing.T, n *Node) *nodeStorage {
+	t.Helper()
+	storage, err := n.openStorage()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(storage.Close)
+	return storage
 }

@@ -28,7 +28,7 @@ func (n *Node) Expose(process Process) { n.process = process }
 // Metrics returns the node's, for the backend to report to.
 func (n *Node) Metrics() *server.Metrics { return n.metrics }
 
-func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent) (*server.Server, error) {
+func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent, storage *nodeStorage) (*server.Server, error) {
 	cfg := n.cfg
 	authn, authz := &cfg.Authentication, &cfg.Authorization
 	c := server.Config{
@@ -62,7 +62,9 @@ func (n *Node) newServer(runtime backend.Backend, pods *agent.Agent) (*server.Se
 	if n.serving != nil {
 		c.TLS.Certificate = n.serving.Certificate
 	}
-	c.Meter, _ = backend.As[backend.Meter](runtime)
+	if meter, ok := backend.As[backend.Meter](runtime); ok {
+		c.Meter = volumeMeter{meter, storage.Manager}
+	}
 	return server.New(c)
 }
 

@@ -30,7 +30,7 @@ func TestShutdownIsToldToTheServerAndCanBeCalledOff(t *testing.T) {
 			Agent:      agent.Config{Backends: map[string]backend.Backend{"": runtime}, Store: record.NewMemory()},
 			Protection: new(n.cfg.Protection()),
 		}
-		joined, err := n.join(parts)
+		joined, err := n.join(parts, openStorage(t, n))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -18,11 +18,11 @@ import (
 
 // Stop ends the recorded pods as if their manifests had been removed, and returns once
 // nothing is left of them. The caller holds the root directory's lock.
-func Stop(ctx context.Context, runtime backend.Backend, store record.Store, pods []*lifecycle.Record, log *slog.Logger) error {
+func Stop(ctx context.Context, runtime backend.Backend, storage podenv.Storage, store record.Store, pods []*lifecycle.Record, log *slog.Logger) error {
 	stopper, err := agent.New(agent.Config{
 		Backends: map[string]backend.Backend{"": runtime},
 		Sources:  []source.Source{dropAll(podspec.SourceFile), dropAll(podspec.SourceURL)},
-		Env:      podenv.New(podenv.Config{Log: log}),
+		Env:      podenv.New(podenv.Config{Storage: storage, Log: log}),
 		Store:    chosen{store, pods},
 		Log:      log,
 	})

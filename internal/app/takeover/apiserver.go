@@ -19,8 +19,7 @@ const apiTimeout = 5 * time.Second
 type APIServer struct {
 	Kubeconfig, Node string
 
-	client  *kube.Client
-	objects *kube.Objects
+	client *kube.Client
 }
 
 func (a *APIServer) connect() error {
@@ -44,25 +43,8 @@ func (a *APIServer) Pods(ctx context.Context) ([]*v1.Pod, error) {
 	return a.client.Pods("").List(ctx, fields.OneTermEqualSelector("spec.nodeName", a.Node))
 }
 
-// Volume implements [API].
-func (a *APIServer) Volume(ctx context.Context, namespace, claim string) (*v1.PersistentVolume, error) {
-	if err := a.connect(); err != nil {
-		return nil, err
-	}
-	if a.objects == nil {
-		a.objects = kube.NewObjects(a.client)
-	}
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	_, volume, err := a.objects.Claim(ctx, namespace, claim)
-	return volume, err
-}
-
 // Close ends its connections.
 func (a *APIServer) Close() {
-	if a.objects != nil {
-		a.objects.Close()
-	}
 	if a.client != nil {
 		a.client.Disconnect()
 	}

@@ -37,8 +37,6 @@ type Runtime interface {
 type API interface {
 	// Pods lists the pods that are bound to the node.
 	Pods(ctx context.Context) ([]*v1.Pod, error)
-	// Volume returns what a claim is bound to, or nil if it is not bound.
-	Volume(ctx context.Context, namespace, claim string) (*v1.PersistentVolume, error)
 }
 
 // Node is what a survey inspects.
@@ -125,8 +123,6 @@ type survey struct {
 	Report
 	manifests, fetched *files.Snapshot
 	bound              map[types.UID]*v1.Pod
-	// claimError is set once a claim got no answer, so that the next ones are not waited for.
-	claimError error
 }
 
 func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
@@ -151,7 +147,7 @@ func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
 		spec = s.boundSpec(ctx, pod.Ref.UID)
 	}
 	if spec != nil {
-		lacks = slices.Concat(lacks, s.lacksOf(spec, pod.Containers), s.unsupportedClaims(ctx, spec))
+		lacks = append(lacks, s.lacksOf(spec, pod.Containers)...)
 	}
 	for _, lack := range lacks {
 		s.Obstacles = append(s.Obstacles, fmt.Sprintf("%s: %s", pod.Ref, lack))

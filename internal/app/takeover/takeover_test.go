@@ -53,19 +53,6 @@ type server struct {
 
 func (s server) Pods(context.Context) ([]*v1.Pod, error) { return s.pods, s.down }
 
-func (s server) Volume(_ context.Context, _, claim string) (*v1.PersistentVolume, error) {
-	spec, ok := s.volumes[claim]
-	switch {
-	case claim == "slow":
-		return nil, context.DeadlineExceeded
-	case claim == "unbound":
-		return nil, nil
-	case !ok:
-		return nil, errors.New("forbidden")
-	}
-	return &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: spec}, nil
-}
-
 func found(name string, uid types.UID, origin string, ready bool, age time.Duration) backend.Pod {
 	return backend.Pod{
 		Ref:       backend.PodRef{UID: uid, Namespace: "default", Name: name},

@@ -36,7 +36,9 @@ func (b *Backend) Admit(pod *v1.Pod) error {
 		}
 	}
 	for _, v := range pod.Spec.Volumes {
-		if !poddir.Supports(&v) && v.Image == nil && podspec.ClaimName(pod, &v) == "" && podspec.Uses(pod, v.Name) {
+		// These reach the backend as host paths.
+		resolved := podspec.ClaimName(pod, &v) != "" || podspec.NeedsDriver(&v) && !b.opts.Standalone
+		if !poddir.Supports(&v) && v.Image == nil && !resolved && podspec.Uses(pod, v.Name) {
 			lack(poddir.Unsupported("spec.volumes["+v.Name+"]", &v))
 		}
 	}

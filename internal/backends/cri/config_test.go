@@ -217,10 +217,8 @@ func TestAdmit(t *testing.T) {
 		// A kubelet keeps it there whatever its --root-dir.
 		r.write("var/lib/kubelet/device-plugins/kubelet_internal_checkpoint", `{"Data":{"RegisteredDevices":{"vendor.test/gpu":["0"]}}}`)
 		for spec, field := range map[string]string{
-			uses("csi: {driver: d}"):                                    "spec.volumes[v].csi",
-			uses("nfs: {server: s, path: /}"):                           "spec.volumes[v].nfs",
-			uses("iscsi: {targetPortal: p, iqn: i, lun: 0}"):            "spec.volumes[v].iscsi",
-			uses("fc: {}"):                                              "spec.volumes[v].fc",
+			uses("flexVolume: {driver: d}"):                             "spec.volumes[v].flexVolume",
+			uses("cephfs: {monitors: [m]}"):                             "spec.volumes[v].cephfs",
 			"resourceClaims: [{name: gpu}]":                             "spec.resourceClaims",
 			"containers: [{resources: {limits: {vendor.test/gpu: 1}}}]": "spec.containers[app].resources.limits[vendor.test/gpu]",
 		} {
@@ -359,4 +357,15 @@ func TestResizeKeepsThePodAtLeastAsLargeAsItsContainers(t *testing.T) {
 		equal(t, "while the container changes", during, "200000 100000, 200000000")
 		equal(t, "afterwards", limits(), "200000 100000, 100000000")
 	})
+}
+
+func TestOnlyANodeAdmitsVolumesThatNeedADriver(t *testing.T) {
+	for _, opts := range []Options{{}, {Standalone: true, Owner: "run"}} {
+		inBubble(t, opts, func(t *testing.T, r *rig) {
+			for _, source := range []string{"csi: {driver: d}", "nfs: {server: s, path: /}", "iscsi: {targetPortal: p, iqn: i, lun: 0}", "fc: {}", "cinder: {volumeID: v}"} {
+				err := r.Admit(podOf(t, "{volumes: [{name: v, "+source+"}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}"))
+				equal(t, source+" is refused", hasClass(err, backend.ErrUnsupported), opts.Standalone)
+			}
+		})
+	}
 }

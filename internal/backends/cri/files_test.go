@@ -131,6 +131,10 @@ func TestRemainsAreFoundAndRemovedByUID(t *testing.T) {
 		check(t, err)
 		equal(t, "traces", pod, backend.Pod{Ref: logged, Traces: map[string]uint32{"app": 7}})
 
+		// What a driver has left may be data.
+		equal(t, "refused", r.RemovePod(t.Context(), backend.PodRef{UID: "dir-only"}) != nil, true)
+		check(t, os.Remove(r.path("root/pods/dir-only/volumes/kubernetes.io~csi/v/file")))
+		check(t, os.Remove(r.path("root/pods/dir-only/volumes/kubernetes.io~csi/v")))
 		for _, pod := range pods {
 			check(t, r.RemovePod(t.Context(), backend.PodRef{UID: pod.Ref.UID}))
 		}
@@ -176,14 +180,14 @@ func TestOnlyAKubeletsUnknownPodsAreForeign(t *testing.T) {
 			}
 		}
 		r.write("root/pods/kubelets/volumes/kubernetes.io~csi/pv-1/vol_data.json", "")
-		r.write("root/pods/kubelets/volumeDevices/kubernetes.io~fc/pv-2", "")
+		r.write("root/pods/kubelets/volumes/vendor~flex/pv-2/file", "")
 
 		pods, err := r.Foreign(t.Context(), []types.UID{"known"})
 		check(t, err)
 		equal(t, "pods and their containers", []int{len(pods), len(pods[0].Containers)}, []int{1, 1})
 		volumes, err := r.ForeignVolumes(pods[0].Ref)
 		check(t, err)
-		equal(t, "volumes", volumes, []string{"volume pv-1: csi volumes are not supported", "volume pv-2: fc volumes are not supported"})
+		equal(t, "volumes", volumes, []string{"volume pv-2: vendor~flex volumes are not supported"})
 
 		r.fake.stop()
 		pods, err = r.Foreign(t.Context(), all)

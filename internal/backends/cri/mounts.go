@@ -144,7 +144,7 @@ func devices(spec backend.ContainerSpec) ([]*runtimeapi.Device, error) {
 	for _, d := range spec.Container.VolumeDevices {
 		v := spec.Volumes[d.Name]
 		if v == nil || v.HostPath == nil || ptr.Deref(v.HostPath.Type, "") != v1.HostPathBlockDev {
-			return nil, unsupported("volumeDevices", "volume %q is not a local block device", d.Name)
+			return nil, unsupported("volumeDevices", "volume %q is not a block device", d.Name)
 		}
 		device := &runtimeapi.Device{ContainerPath: d.DevicePath, HostPath: v.HostPath.Path, Permissions: "mrw"}
 		for _, declared := range spec.Sandbox.Pod.Spec.Volumes {

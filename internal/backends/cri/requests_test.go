@@ -86,7 +86,10 @@ func TestTheSubPathOfAClaimLiesUnderItsPersistentVolume(t *testing.T) {
 		pod := podOf(t, "{volumes: [{name: data, hostPath: {path: "+r.path("disk")+"}}], containers: [{volumeMounts: [{name: data, mountPath: /d, subPath: s}]}]}")
 		claim := backend.VolumeSpec{Pod: pod, Volume: &pod.Spec.Volumes[0], PersistentVolume: "pv-1"}
 		spec := containerSpec(pod)
-		spec.PersistentVolumes = map[string]string{"data": "pv-1"}
+		spec.External = map[string]backend.ExternalVolume{"data": {Name: "pv-1"}}
+		_, err := r.prepareVolumeMount(t.Context(), spec, 0)
+		equal(t, "an empty directory is made in the place of a claim", err == nil || exists(r.path("disk")), false)
+		r.write("disk/data", "")
 		mount, err := r.prepareVolumeMount(t.Context(), spec, 0)
 		check(t, err)
 		equal(t, "path", mount.HostPath, r.path("root/pods/1234-abcd/volume-subpaths/pv-1/app/0"))

@@ -101,6 +101,11 @@ func (r *Recorder) AnnotatedPod(pod *v1.Pod, fieldPath, eventType, reason, messa
 	r.record(key{topic{"Pod", pod.Namespace, pod.Name, fieldPath, pod.UID, reason}, eventType, message}, annotations)
 }
 
+// Claim records an event of a claim.
+func (r *Recorder) Claim(claim *v1.PersistentVolumeClaim, eventType, reason, message string) {
+	r.record(key{topic{"PersistentVolumeClaim", claim.Namespace, claim.Name, "", claim.UID, reason}, eventType, message}, nil)
+}
+
 // Node records an event of the node.
 func (r *Recorder) Node(eventType, reason, message string) {
 	// kubectl describe also finds a node's events that have its name as the UID, which

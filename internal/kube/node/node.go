@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/volumes"
 	"github.com/keelet/keelet/internal/kube"
 )
 
@@ -37,8 +38,8 @@ type Runtime interface {
 	Info(ctx context.Context) (backend.Info, error)
 }
 
-// Config configures a [Updater]. AwaitPressure, Health, Template, Reported and Deleted
-// are optional.
+// Config configures a [Updater]. AwaitPressure, Health, Template, Reported, Deleted
+// and Volumes are optional.
 type Config struct {
 	Description
 	Client  *kube.Client
@@ -73,6 +74,8 @@ type Config struct {
 	Changed func(*v1.Node)
 	// Deleted is called when the Node has gone. It must not block.
 	Deleted func()
+	// Volumes is given the Node's lists of volumes, at first and when they change. It must not block.
+	Volumes func(volumes.NodeStatus)
 	Events  Events
 	Log     *slog.Logger
 }
@@ -85,6 +88,7 @@ type Updater struct {
 	statusDue, factsDue, leaseDue chan struct{}
 	// pressure is nil until the pressure conditions are known.
 	pressure atomic.Pointer[shortages]
+	storage  atomic.Pointer[storage]
 
 	mu   sync.Mutex
 	self *Description
@@ -98,6 +102,9 @@ type Updater struct {
 	listed bool
 	facts  *facts
 	told   *v1.Node
+	// writtenInUse is the newest generation of volumesInUse that the server has had. toldVolumes may be nil.
+	writtenInUse uint64
+	toldVolumes  *volumes.NodeStatus
 }
 
 // New returns an Updater. It starts nothing.
@@ -106,6 +113,7 @@ func New(cfg Config) *Updater {
 		cfg: cfg, self: &cfg.Description, registering: cfg.Register, read: make(chan struct{}),
 		statusDue: make(chan struct{}, 1), factsDue: make(chan struct{}, 1), leaseDue: make(chan struct{}, 1),
 	}
+	u.storage.Store(&storage{})
 	if !cfg.AwaitPressure {
 		u.pressure.Store(new(shortages))
 	}
@@ -241,6 +249,7 @@ func (u *Updater) storeLocked(node *v1.Node) {
 		u.announce(map[bool]string{true: "NodeNotSchedulable", false: "NodeSchedulable"}[cordoned])
 	}
 	u.notifyLocked(node, returned)
+	u.reportVolumesLocked()
 }
 
 // describedLocked returns a copy of a Node with the description laid over it.

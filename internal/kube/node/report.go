@@ -51,18 +51,21 @@ type exchange struct {
 	self    *Description
 	facts   *facts
 	short   *shortages
+	storage *storage
 	version string
 }
 
 func (u *Updater) write(ctx context.Context, last *exchange, overdue bool) (wrote bool, _ error) {
 	now := time.Now()
 	u.mu.Lock()
-	stored, sent := u.stored, exchange{self: u.self, facts: u.facts, short: u.pressure.Load()}
+	stored, sent := u.stored, exchange{self: u.self, facts: u.facts, short: u.pressure.Load(), storage: u.storage.Load()}
 	want := u.desiredLocked(sent.short, now)
+	overdue = overdue || sent.storage.mustWrite(u.writtenInUse)
 	u.mu.Unlock()
 	if want == nil {
 		return false, nil
 	}
+	sent.storage.apply(want)
 
 	var answer *v1.Node
 	var err error
@@ -76,6 +79,7 @@ func (u *Updater) write(ctx context.Context, last *exchange, overdue bool) (wrot
 		sent.version = stored.ResourceVersion
 		if !overdue && (*last == sent || equality.Semantic.DeepEqual(want, stored)) {
 			u.finishRegistration()
+			u.noteWritten(sent.storage.inUse.Generation)
 			return false, nil
 		}
 		answer, err = u.cfg.Client.Nodes().Change(ctx, stored, sent.facts.stampHeartbeat(want, now), "status")
@@ -90,6 +94,7 @@ func (u *Updater) write(ctx context.Context, last *exchange, overdue bool) (wrot
 	*last = sent
 	u.finishRegistration()
 	u.observe(answer)
+	u.noteWritten(sent.storage.inUse.Generation)
 	u.recordChanges(stored, answer)
 	return true, nil
 }

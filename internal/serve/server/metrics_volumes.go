@@ -3,21 +3,24 @@ package server
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc/codes"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/volumes"
 )
 
 // volumeSeries counts the work on volumes.
 type volumeSeries struct {
-	operations *prometheus.HistogramVec
+	operations, csiCalls *prometheus.HistogramVec
 
 	mu sync.Mutex
 	// inPlace holds the plugin of each volume that is set up, by pod and name.
@@ -29,20 +32,47 @@ func newVolumeSeries(r registry) *volumeSeries {
 	return &volumeSeries{
 		operations: r.histograms("storage_operation_duration_seconds", "Time taken to set up, update or release a volume.", buckets,
 			"volume_plugin", "operation_name", "status", "migrated"),
+		csiCalls: r.histograms("csi_operations_seconds", "Time taken by calls to CSI drivers.", buckets,
+			"driver_name", "method_name", "grpc_status_code", "migrated"),
 		inPlace: map[types.UID]map[string]string{},
+	}
+}
+
+// CSICalled counts a call to a CSI driver.
+func (v *volumeSeries) CSICalled(driver, method string, code codes.Code, took time.Duration) {
+	v.csiCalls.WithLabelValues(label(driver), method, code.String(), "false").Observe(took.Seconds())
+}
+
+// VolumeCalled counts the work on a volume that has a driver.
+func (v *volumeSeries) VolumeCalled(action volumes.Action, outcome volumes.Outcome, took time.Duration) {
+	observe := func(of volumes.Subject, operation string) {
+		plugin := string(of.Plugin)
+		if of.Plugin == volumes.CSI {
+			plugin += ":" + label(of.Driver)
+		}
+		v.observe(plugin, operation, took, outcome == volumes.Succeeded)
+	}
+	switch a := action.(type) { //nolint:gochecksumtype // The kubelet has no operation for the others.
+	case volumes.Publish:
+		observe(a.Subject, "volume_mount")
+	case volumes.Unpublish:
+		observe(a.Subject, "volume_unmount")
+	case volumes.Unstage:
+		observe(a.Subject, "unmount_device")
+	case volumes.Expand:
+		observe(a.Subject, "volume_fs_resize")
 	}
 }
 
 // VolumeSet counts one try to set up or update a volume.
 func (v *volumeSeries) VolumeSet(spec backend.VolumeSpec, took time.Duration, err error) {
-	plugin := pluginOf(spec.Volume)
-	if spec.Local {
-		plugin = localPlugin
-	}
+	plugin := cmp.Or(spec.Plugin, pluginOf(spec.Volume))
 	if plugin == "" {
 		return
 	}
-	v.observe(plugin, "volume_mount", took, err)
+	if !hasDriver(plugin) {
+		v.observe(plugin, "volume_mount", took, err == nil)
+	}
 	if err != nil {
 		return
 	}
@@ -59,16 +89,18 @@ func (v *volumeSeries) VolumesReleased(pod types.UID, took time.Duration, err er
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for plugin := range maps.Values(v.inPlace[pod]) {
-		v.observe(plugin, "volume_unmount", took, err)
+		if !hasDriver(plugin) {
+			v.observe(plugin, "volume_unmount", took, err == nil)
+		}
 	}
 	if err == nil {
 		delete(v.inPlace, pod)
 	}
 }
 
-func (v *volumeSeries) observe(plugin, operation string, took time.Duration, err error) {
+func (v *volumeSeries) observe(plugin, operation string, took time.Duration, succeeded bool) {
 	status := "success"
-	if err != nil {
+	if !succeeded {
 		status = "fail-unknown"
 	}
 	v.operations.WithLabelValues(plugin, operation, status, "false").Observe(took.Seconds())
@@ -105,7 +137,8 @@ func (v *volumeSeries) addTotals(all series, pods []agent.Pod) {
 	}
 }
 
-const localPlugin = "kubernetes.io/local-volume"
+// hasDriver reports whether [volumeSeries.VolumeCalled] counts a plugin's operations.
+func hasDriver(plugin string) bool { return slices.Contains(volumes.Plugins(), volumes.Plugin(plugin)) }
 
 // pluginOf names the kubelet's plugin for a volume. An image has none, and a claim's is
 // not known until it has been looked up.

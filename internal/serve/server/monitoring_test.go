@@ -18,6 +18,7 @@ import (
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/volumes"
 	"github.com/keelet/keelet/internal/kube"
 )
 
@@ -114,7 +115,9 @@ func TestSeriesOfTheAgent(t *testing.T) {
 	}
 	web, _ := n.config.Pods.Find("ns", "web")
 	m.VolumeSet(backend.VolumeSpec{Pod: web.Pod, Volume: &web.Pod.Spec.Volumes[1]}, time.Second, nil)
-	m.VolumeSet(backend.VolumeSpec{Pod: web.Pod, Volume: &web.Pod.Spec.Volumes[0], Local: true}, time.Second, io.EOF)
+	// The driver's calls count, and not the pod's waits for them.
+	m.VolumeSet(backend.VolumeSpec{Pod: web.Pod, Volume: &web.Pod.Spec.Volumes[0], Plugin: string(volumes.Local)}, time.Second, io.EOF)
+	m.VolumeCalled(volumes.Publish{Subject: volumes.Subject{Volume: volumes.Volume{ID: volumes.ID{Plugin: volumes.Local}}}}, volumes.Uncertain, time.Second)
 	n.expect("GET", "/no/such/route", 404)
 
 	m.CountAPIRequests()

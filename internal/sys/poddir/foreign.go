@@ -2,7 +2,6 @@ package poddir
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -12,9 +11,9 @@ import (
 // ForeignVolumes names the volumes in a pod's directory that only a kubelet can
 // set up and take down. Unlike the pod's spec, it tells what is behind a claim.
 func (t *Tree) ForeignVolumes(uid types.UID) ([]string, error) {
-	ours := []string{pluginEmptyDir, pluginLocal, pluginConfigMap, pluginSecret, pluginProjected, pluginDownwardAPI}
+	ours := append([]string{pluginEmptyDir, pluginConfigMap, pluginSecret, pluginProjected, pluginDownwardAPI}, driverPlugins...)
 	var found []string
-	for _, parent := range []string{volumesDir, "volumeDevices"} {
+	for _, parent := range []string{volumesDir, devicesDir} {
 		plugins, err := subdirectories(t.path(uid, parent))
 		if err != nil {
 			return nil, err
@@ -29,12 +28,5 @@ func (t *Tree) ForeignVolumes(uid types.UID) ([]string, error) {
 			}
 		}
 	}
-	local, err := subdirectories(t.path(uid, volumesDir, pluginLocal))
-	for _, name := range local {
-		// A kubelet mounts a local device here first, and a local directory never.
-		if exists(filepath.Join(t.config.RootDir, "plugins/kubernetes.io/local-volume/mounts", name)) {
-			found = append(found, fmt.Sprintf("volume %s: local devices that must be mounted are not supported", name))
-		}
-	}
-	return found, err
+	return found, nil
 }

@@ -13,6 +13,7 @@ import (
 // What a pod's directory holds.
 const (
 	volumesDir    = "volumes"
+	devicesDir    = "volumeDevices"
 	pluginsDir    = "plugins"
 	subPathsDir   = "volume-subpaths"
 	containersDir = "containers"
@@ -29,6 +30,9 @@ const (
 	pluginDownwardAPI = "kubernetes.io~downward-api"
 	pluginLocal       = "kubernetes.io~local-volume"
 )
+
+// driverPlugins are those whose volumes a driver mounts. Only the driver may take them down.
+var driverPlugins = []string{"kubernetes.io~csi", "kubernetes.io~nfs", "kubernetes.io~iscsi", "kubernetes.io~fc", pluginLocal}
 
 // pluginOf returns the plugin of a volume that lives in the pod's directory, or
 // nothing for any other.

@@ -60,17 +60,10 @@ func (t *Tree) applyFSGroup(ctx context.Context, spec backend.VolumeSpec) error 
 	return err
 }
 
-// localInUse reports whether a kubelet has set up this pod's local volumes, or another
-// pod has this one. New modes and owners would then reach a running program.
+// localInUse reports whether another pod has a local volume. New modes and owners would then reach a running program.
 func (t *Tree) localInUse(spec backend.VolumeSpec) bool {
-	if exists(t.path(spec.Pod.UID, volumesDir, pluginLocal)) {
-		return true
-	}
 	uids, _ := t.Pods() // What cannot be read marks nothing.
 	for _, uid := range uids {
-		if spec.PersistentVolume != "" && exists(t.path(uid, volumesDir, pluginLocal, spec.PersistentVolume)) {
-			return true
-		}
 		for _, marked := range t.LocalVolumes(uid) {
 			if marked == spec.Volume.HostPath.Path {
 				return true

@@ -3,6 +3,7 @@
 package poddir
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"testing"
@@ -26,24 +27,35 @@ func TestFSGroupLeavesALocalVolumeInUseAlone(t *testing.T) {
 		check(t, err)
 		return info.Mode().Perm() != 0o700
 	}
-	shared, adopted := t.TempDir(), t.TempDir()
-	check(t, os.MkdirAll(tree.path("kubelets", volumesDir, pluginLocal, "pv"), 0o750))
-	equal(t, "changed by the first pod, a second, a kubelet's, and one on another volume",
-		[]bool{changes("first", shared), changes("second", shared), changes("kubelets", adopted), changes("other", t.TempDir())},
-		[]bool{true, false, false, true})
+	shared := t.TempDir()
+	equal(t, "changed by the first pod, a second, and one on another volume",
+		[]bool{changes("first", shared), changes("second", shared), changes("other", t.TempDir())},
+		[]bool{true, false, true})
 }
 
 func TestNoSubPathIsMadeInAnUnwritableVolume(t *testing.T) {
 	dir := t.TempDir()
 	_, err := New(Config{RootDir: t.TempDir()}).PrepareMount(backend.ContainerSpec{
-		Container:  &v1.Container{VolumeMounts: []v1.VolumeMount{{Name: "data", SubPath: "made/here"}}},
-		Volumes:    map[string]*v1.Volume{"data": {Name: "data", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: dir}}}},
-		Unwritable: map[string]bool{"data": true},
+		Container: &v1.Container{VolumeMounts: []v1.VolumeMount{{Name: "data", SubPath: "made/here"}}},
+		Volumes:   map[string]*v1.Volume{"data": {Name: "data", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: dir}}}},
+		External:  map[string]backend.ExternalVolume{"data": {Unwritable: true}},
 	}, 0)
 	equal(t, "the error", fmt.Sprint(err), `subPath "made/here" is not in the volume, which is read-only`)
 	made, err := os.ReadDir(dir)
 	check(t, err)
 	equal(t, "files made", len(made), 0)
+}
+
+func TestADriversVolumeOutlastsItsPodsRelease(t *testing.T) {
+	tree := New(Config{RootDir: t.TempDir()})
+	data, scratch := tree.path("p", volumesDir, "kubernetes.io~csi", "pv", "mount", "data"), tree.path("p", volumesDir, pluginEmptyDir, "scratch", "file")
+	check(t, errors.Join(ensureFile(data, 0o644), ensureFile(scratch, 0o644), tree.Release("p")))
+	equal(t, "the data and the emptyDir are left", []bool{exists(data), exists(scratch)}, []bool{true, false})
+	if err := tree.Remove("p"); err == nil || !exists(data) {
+		t.Fatalf("the pod's directory was removed with a driver's volume: %v", err)
+	}
+	check(t, errors.Join(os.RemoveAll(tree.path("p", volumesDir, "kubernetes.io~csi", "pv")), tree.Remove("p")))
+	equal(t, "the directory is left", exists(tree.Dir("p")), false)
 }
 
 func check(t *testing.T, err error) {

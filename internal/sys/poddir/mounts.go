@@ -28,13 +28,14 @@ func (t *Tree) PrepareMount(spec backend.ContainerSpec, i int) (Source, error) {
 	m := spec.Container.VolumeMounts[i]
 	v := spec.Volumes[m.Name]
 	source, err := t.volumeSource(spec.Key.Pod.UID, v)
+	source.Relabel = source.Relabel || spec.External[m.Name].Relabel
 	if err != nil || m.SubPath == "" {
 		return source, err
 	}
 	if err := volume.CheckSubPathExists(spec, m, source.Path); err != nil {
 		return Source{}, err
 	}
-	if v.HostPath != nil && !exists(source.Path) { // A runtime would make it too, without a subPath.
+	if _, external := spec.External[m.Name]; v.HostPath != nil && !external && !exists(source.Path) { // A runtime would make it too, without a subPath.
 		if err := os.MkdirAll(source.Path, 0o755); err != nil {
 			return Source{}, err
 		}

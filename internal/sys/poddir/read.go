@@ -35,10 +35,10 @@ func (t *Tree) ReadSecretMount(pod *v1.Pod, c *v1.Container, i int) ([]backend.F
 // Volume is a volume that lies in a pod's directory.
 type Volume struct{ Name, Path string }
 
-// Volumes returns the volumes in a pod's directory. With an error, some may be missing.
+// Volumes returns the volumes in a pod's directory, but for those of drivers. With an error, some may be missing.
 func (t *Tree) Volumes(uid types.UID) ([]Volume, error) {
 	var all []Volume
-	plugins, err := subdirectories(t.path(uid, volumesDir))
+	plugins, err := t.ownPlugins(uid)
 	for _, plugin := range plugins {
 		volumes, pluginErr := t.volumesOf(uid, plugin)
 		all, err = append(all, volumes...), cmp.Or(err, pluginErr)

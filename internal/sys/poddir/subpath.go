@@ -24,7 +24,7 @@ func (t *Tree) subPathTarget(uid types.UID, volumeName, container string, mount 
 // mountSubPath mounts the part of the volume at dir that a container's mount asks for, and returns where.
 func (t *Tree) mountSubPath(spec backend.ContainerSpec, i int, dir string) (string, error) {
 	m := spec.Container.VolumeMounts[i]
-	name := cmp.Or(spec.PersistentVolumes[m.Name], m.Name)
+	name := cmp.Or(spec.External[m.Name].Name, m.Name)
 	if err := CheckNames(spec.Key.Pod, name); err != nil {
 		return "", err
 	}

@@ -2,8 +2,12 @@ package poddir
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
+	"path/filepath"
+	"slices"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -91,16 +95,42 @@ func (t *Tree) shareRoot() {
 }
 
 // Release unmounts and removes a pod's volumes, and its hosts file, which the pod may have
-// filled. The termination messages stay. No process of the pod may be left.
+// filled. The termination messages stay, and so do the volumes of drivers. No process of
+// the pod may be left.
 func (t *Tree) Release(uid types.UID) error {
 	// The ready markers go first, so that a half-removed volume never counts as set up.
-	for _, name := range []string{pluginsDir, subPathsDir, volumesDir, hostsFile} {
-		if err := volume.UnmountAndRemove(t.path(uid, name)); err != nil {
+	paths := []string{pluginsDir, subPathsDir, hostsFile}
+	plugins, err := t.ownPlugins(uid)
+	if err != nil {
+		return err
+	}
+	for _, plugin := range plugins {
+		paths = append(paths, filepath.Join(volumesDir, plugin))
+	}
+	for _, path := range paths {
+		if err := volume.UnmountAndRemove(t.path(uid, path)); err != nil {
 			return err
 		}
 	}
+	_ = os.Remove(t.path(uid, volumesDir)) // It stays if a driver has used it.
 	return nil
 }
 
-// Remove removes a pod's whole directory. Call [Tree.Release] first.
-func (t *Tree) Remove(uid types.UID) error { return volume.UnmountAndRemove(t.Dir(uid)) }
+// ownPlugins returns the kinds of volume in a pod's directory that no driver has mounted.
+func (t *Tree) ownPlugins(uid types.UID) ([]string, error) {
+	plugins, err := subdirectories(t.path(uid, volumesDir))
+	return slices.DeleteFunc(plugins, func(plugin string) bool { return slices.Contains(driverPlugins, plugin) }), err
+}
+
+// Remove removes a pod's whole directory. Call [Tree.Release] first. It fails while anything
+// is left of a driver's volume, since that may be data, or what the driver needs to undo its work.
+func (t *Tree) Remove(uid types.UID) error {
+	for _, parent := range []string{volumesDir, devicesDir} {
+		for _, plugin := range driverPlugins {
+			if err := os.Remove(t.path(uid, parent, plugin)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("a volume has not been taken down by its driver: %w", err)
+			}
+		}
+	}
+	return volume.UnmountAndRemove(t.Dir(uid))
+}

@@ -28,7 +28,7 @@ func staysBelow(path string) bool {
 
 // CheckSubPathExists fails if a container's mount names a missing part of a volume that must not be written.
 func CheckSubPathExists(spec backend.ContainerSpec, mount v1.VolumeMount, dir string) error {
-	if mount.SubPath == "" || !spec.Unwritable[mount.Name] {
+	if mount.SubPath == "" || !spec.External[mount.Name].Unwritable {
 		return nil
 	}
 	dir, err := filepath.EvalSymlinks(dir)

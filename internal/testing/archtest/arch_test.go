@@ -58,9 +58,9 @@ var rules = []rule{
 		why:    "only a backend may assume that pods run on this machine",
 	},
 	{
-		except: []string{"backend", "internal/backends", "internal/sys", "internal/app/standalone"},
+		except: []string{"backend", "internal/backends", "internal/sys", "internal/drivers", "internal/app/standalone"},
 		banned: []string{"internal/sys/volume"},
-		why:    "only a backend puts volumes in place; `keelet run` needs the safe removal for its claims",
+		why:    "only a backend or a driver puts volumes in place; `keelet run` needs the safe removal for its claims",
 	},
 	{
 		except: []string{"internal/app/cli", "cmd", "internal/sys/supervisor"},

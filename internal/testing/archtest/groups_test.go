@@ -24,6 +24,7 @@ var groups = []group{
 	{"core", []string{"internal/core"}, []string{"base", "contract", "manifest"}},
 	{"sys", []string{"internal/sys"}, []string{"base", "contract"}},
 	{"backends", []string{"internal/backends", "backend/host", "backend/hollow"}, []string{"base", "contract", "sys"}},
+	{"drivers", []string{"internal/drivers"}, []string{"base", "contract", "core", "sys"}},
 	{"agent", []string{"internal/agent"}, []string{"base", "contract", "manifest", "core"}},
 	{"kube", []string{"internal/kube"}, []string{"base", "contract", "core", "agent"}},
 	{"serve", []string{"internal/serve"}, []string{"base", "contract", "manifest", "core", "agent"}},
@@ -34,7 +35,7 @@ var groups = []group{
 	{"testing", []string{"internal/testing"}, append([]string{"backends", "app", "library", "commands"}, belowApp...)},
 }
 
-var belowApp = []string{"base", "contract", "manifest", "core", "sys", "agent", "kube", "serve", "config"}
+var belowApp = []string{"base", "contract", "manifest", "core", "sys", "drivers", "agent", "kube", "serve", "config"}
 
 func groupOf(pkg string) (group, bool) {
 	for _, g := range slices.Backward(groups) {

@@ -1,0 +1,216 @@
+// Package storage runs the node's [volumes.Machine]. It gives the machine its inputs, carries out
+// its calls, and lets pods wait for their volumes. Every decision is the machine's.
+//
+// Secrets and tokens are fetched for each call, and never stored.
+package storage
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/volumes"
+)
+
+// Host carries out the machine's actions on this host. Its errors may be a [volumes.Failure].
+type Host interface {
+	Scan() (volumes.Found, error)
+	Stage(ctx context.Context, a volumes.Stage, secrets map[string]string) (volumes.Target, error)
+	Publish(ctx context.Context, a volumes.Publish, secrets map[string]string) (volumes.Target, error)
+	Unpublish(ctx context.Context, a volumes.Unpublish) error
+	Unstage(ctx context.Context, a volumes.Unstage) error
+	Expand(ctx context.Context, a volumes.Expand, secrets map[string]string) error
+	Measure(ctx context.Context, a volumes.Measure) (backend.FilesystemStats, error)
+	GiveToGroup(ctx context.Context, a volumes.GiveToGroup) error
+	Discard(ctx context.Context, a volumes.Discard) error
+
+	// Stages reports whether a damaged staging is that of a volume.
+	Stages(d volumes.Damaged, id volumes.ID) bool
+	IsMountPoint(path string) (bool, error)
+	HasSELinux() bool
+}
+
+// API is the API server, as the node may use it. An object that does not exist gives [backend.ErrAbsent].
+type API interface {
+	Node(ctx context.Context, name string) (*v1.Node, error)
+	Secret(ctx context.Context, namespace, name string) (*v1.Secret, error)
+	Attachment(ctx context.Context, name string) (*storagev1.VolumeAttachment, error)
+	PersistentVolume(ctx context.Context, name string) (*v1.PersistentVolume, error)
+	Claim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, error)
+	ChangeClaimStatus(ctx context.Context, old, changed *v1.PersistentVolumeClaim) (*v1.PersistentVolumeClaim, error)
+}
+
+// Config configures a [Manager]. No function may block, nor call the Manager.
+type Config struct {
+	Node    string
+	Machine volumes.Config
+	Host    Host
+	// API is nil on a node without one.
+	API API
+
+	InUse        func(volumes.InUse)
+	LimitReached func(driver string)
+	Event        func(volumes.Event)
+	// Called is told of each call that has ended, for the metrics.
+	Called func(action volumes.Action, outcome volumes.Outcome, took time.Duration)
+	Log    *slog.Logger
+}
+
+// Manager puts the node's volumes in place through their drivers.
+type Manager struct {
+	config Config
+	began  time.Time
+	// ctx ends with Run, and with it every call.
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+
+	// mu is held for one step or one reading of the machine, and never during I/O.
+	mu      sync.Mutex
+	machine *volumes.Machine
+	timer   *time.Timer
+	calls   map[volumes.CallID]context.CancelFunc
+	pods    map[types.UID]*pod
+	// stepped is closed and replaced after each step.
+	stepped chan struct{}
+}
+
+// New finds what is mounted, and begins to undo what no pod has.
+func New(config Config) (*Manager, error) {
+	found, err := config.Host.Scan()
+	if err != nil {
+		return nil, fmt.Errorf("looking for mounted volumes: %w", err)
+	}
+	for _, d := range found.Damaged {
+		if d.Plugin == volumes.CSI { // The others have no such file.
+			config.Log.Warn("A mount's file does not say which volume it is of", "dir", d.Dir)
+		}
+	}
+	m := &Manager{
+		config: config, began: time.Now(), machine: volumes.New(config.Machine),
+		calls: map[volumes.CallID]context.CancelFunc{}, pods: map[types.UID]*pod{}, stepped: make(chan struct{}),
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.timer = time.AfterFunc(time.Hour, func() { m.Send(volumes.Tick{}) })
+	m.Send(found)
+	return m, nil
+}
+
+// drainTimeout is how long calls are waited for when the agent exits. No context ends one that is blocked in the kernel.
+const drainTimeout = 5 * time.Second
+
+// Close ends every call. The volumes stay as they are.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	m.cancel()
+	m.timer.Stop()
+	m.mu.Unlock()
+	if ended := wait.ForGroup(&m.work, drainTimeout); !ended {
+		m.config.Log.Warn("Leaving behind a call on a volume that does not end")
+	}
+}
+
+// Send gives the machine an input.
+func (m *Manager) Send(in volumes.Input) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.step(in)
+}
+
+// now begins at an hour, since the instant zero means none.
+func (m *Manager) now() lifecycle.Time {
+	return lifecycle.Time{Wall: time.Now().Round(0), Mono: lifecycle.Instant(time.Hour + time.Since(m.began))}
+}
+
+// step needs mu.
+func (m *Manager) step(in volumes.Input) {
+	if m.ctx.Err() != nil {
+		return
+	}
+	now := m.now()
+	for _, effect := range m.machine.Step(now, in) {
+		switch e := effect.(type) {
+		case volumes.Call:
+			m.begin(e)
+		case volumes.Cancel:
+			m.calls[e.ID]()
+		case volumes.InUse:
+			m.config.InUse(e)
+		case volumes.Changed:
+			m.pods[e.Pod].noteChange()
+		case volumes.Event:
+			m.config.Event(e)
+		case volumes.LimitReached:
+			m.config.LimitReached(e.Driver)
+		}
+	}
+	if at, ok := m.machine.Wake(); ok {
+		m.timer.Reset(at.Sub(now.Mono))
+	} else {
+		m.timer.Stop()
+	}
+	close(m.stepped)
+	m.stepped = make(chan struct{})
+}
+
+func (m *Manager) begin(call volumes.Call) {
+	ctx, cancel := context.WithCancel(m.ctx)
+	m.calls[call.ID] = cancel
+	e := &executor{Config: &m.config}
+	if publish, ok := call.Action.(volumes.Publish); ok {
+		e.token = m.pods[publish.Pod].token
+	}
+	m.work.Go(func() {
+		defer cancel()
+		began := time.Now()
+		result := e.do(ctx, call.Action)
+		result.ID = call.ID
+		took := time.Since(began)
+		m.mu.Lock()
+		delete(m.calls, call.ID)
+		m.step(result)
+		m.mu.Unlock()
+		m.config.Called(call.Action, result.Outcome, took)
+		m.log(call.Action, result, took)
+	})
+}
+
+// log warns of an unstage that fails, since no pod is left to have an event.
+func (m *Manager) log(action volumes.Action, result volumes.Result, took time.Duration) {
+	if unstage, ok := action.(volumes.Unstage); ok && result.Error != "" && m.ctx.Err() == nil {
+		m.config.Log.Warn("A volume cannot be unstaged yet", "volume", unstage.ID, "error", result.Error)
+		return
+	}
+	m.config.Log.Debug("Volume call ended", "action", fmt.Sprintf("%T", action), "took", took, "error", result.Error)
+}
+
+// await checks a condition after each step, until it holds or the context ends. The caller holds
+// mu, which is let go in between.
+func (m *Manager) await(ctx context.Context, holds func() bool) {
+	for !holds() && ctx.Err() == nil {
+		stepped := m.stepped
+		m.mu.Unlock()
+		select {
+		case <-stepped:
+		case <-ctx.Done():
+		}
+		m.mu.Lock()
+	}
+}
+
+// AwaitDrained implements [podenv.Storage].
+func (m *Manager) AwaitDrained(ctx context.Context, pods []types.UID) (drained bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.await(ctx, func() bool { return m.machine.Drained(pods) })
+	return m.machine.Drained(pods)
+}
