@@ -10,13 +10,13 @@ GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 # hold further flags for their targets.
 AGENT ?= keelet
 RUN ?= .
-# The part of the conformance specs to run: quick, standard, resize, all or wide.
+# The part of the conformance specs to run: quick, standard, resize, all, csi or wide.
 SUITE ?= standard
 
 MODULE := github.com/keelet/keelet
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build dist dist-check test provider release-check release-fixtures tidy lint sim mutants e2e guest conformance differ demo bench bench-hollow soak
+.PHONY: build dist dist-check test provider release-check release-fixtures tidy lint sim mutants e2e secrets-store guest conformance differ demo bench bench-hollow soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -66,12 +66,15 @@ lint: $(GOLANGCI)
 	cd examples/backend && $(GOLANGCI) run ./...
 	@# This package only imports upstream's specs. To analyse its types is to analyse Kubernetes.
 	cd test/tools/kubernetes && $(GOLANGCI) fmt --diff ./...
+	cd test/tools/csi && $(GOLANGCI) run ./...
+	cd test/tools/secretsstore && $(GOLANGCI) run ./...
 
 $(GOLANGCI):
 	GOBIN=$(@D) CGO_ENABLED=0 go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 
 sim:
 	go test ./internal/testing/sim -run TestSchedules -timeout 0 -schedules 1000000
+	go test ./internal/core/volumes -run TestSchedules -timeout 0 -schedules 200000
 	go test ./internal/core/providersync -run TestSchedules -timeout 0 -schedules 100000
 
 mutants:
@@ -80,6 +83,10 @@ mutants:
 e2e:
 	CGO_ENABLED=0 go -C test test ./bench ./conformance ./differ ./soak
 	CGO_ENABLED=0 go -C test test ./e2e -v -count 1 -timeout 60m -parallel 8 -run '$(RUN)' -agent $(AGENT) $(E2E)
+
+# The driver takes too long to build for .ci/run.
+secrets-store:
+	$(MAKE) e2e RUN=SecretsStore E2E='-secrets-store $(E2E)'
 
 # Under emulation this is too slow for .ci/run.
 guest:

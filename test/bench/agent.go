@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/keelet/keelet/test/csidriver"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -37,6 +38,9 @@ func addNode(ctx context.Context, l *lab.Lab, opts lab.NodeOptions) (*lab.Node, 
 // agent is a contestant that is driven, and timed, through the API server.
 type agent struct {
 	program string
+	lab     *lab.Lab
+	// driver is there during the measures of volumes.
+	driver  *csidriver.Driver
 	host    *lab.Node
 	pods    corev1.PodInterface
 	history *lab.History
@@ -44,7 +48,7 @@ type agent struct {
 
 func newAgent(ctx context.Context, l *lab.Lab, opts lab.NodeOptions) (a *agent, err error) {
 	program := opts.Agent
-	a = &agent{program: program, pods: l.Client.CoreV1().Pods(program)}
+	a = &agent{program: program, lab: l, pods: l.Client.CoreV1().Pods(program)}
 	if a.host, err = addNode(ctx, l, opts); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelet/keelet/test/csidriver"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -60,7 +61,7 @@ func Main(args []string) int {
 	flags := flag.NewFlagSet("lab bench", flag.ExitOnError)
 	program := flags.String("agent", keeletName, "keelet, or the path of another build of it")
 	runtime := flags.String("runtime", string(lab.Containerd24), "containerd-2.4 or containerd-1.6")
-	chosen := flags.String("measures", "pod,exit,init,burst", "all, or a `list` from pod, exit, init, burst and idle")
+	chosen := flags.String("measures", "pod,exit,init,volume,burst", "all, or a `list` from pod, exit, init, volume, burst, idle-volumes and idle")
 	idlePods := flags.String("idle-pods", "110,400", "a rising `list` of the numbers of pods on an idle node")
 	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
@@ -77,7 +78,7 @@ func Main(args []string) int {
 
 	keelet := lab.Agent(*program)
 	keelet.Name = keeletName
-	opts := lab.Options{Tools: []lab.Tool{keelet, lab.Agent(kubeletName)}, Runtimes: []lab.Runtime{kind}, Logs: *logs}
+	opts := lab.Options{Tools: []lab.Tool{keelet, lab.Agent(kubeletName)}, Runtimes: []lab.Runtime{kind}, Packages: csidriver.Packages(), Logs: *logs}
 	return lab.Main(opts, func(ctx context.Context, l *lab.Lab) error {
 		if *profiled {
 			r.profile = &profile{controlPlane: l.ControlPlane}
@@ -119,7 +120,10 @@ type stage struct {
 
 // stages returns the chosen measures. Idle is always last, because it uses up the nodes.
 func (r *run) stages(list string) ([]stage, error) {
-	stages := []stage{{"pod", r.measurePod}, {"exit", r.measureExit}, {"init", r.measureInit}, {"burst", r.measureBurst}, {"idle", r.measureIdle}}
+	stages := []stage{
+		{"pod", r.measurePod}, {"exit", r.measureExit}, {"init", r.measureInit}, {"volume", r.withDrivers(r.measureVolume)},
+		{"burst", r.measureBurst}, {"idle-volumes", r.withDrivers(r.measureIdleVolumes)}, {"idle", r.measureIdle},
+	}
 	if list == "all" {
 		return stages, nil
 	}

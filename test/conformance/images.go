@@ -21,9 +21,9 @@ import (
 
 // provideImages makes stand-ins for upstream's test images, puts them on the node
 // and in the registry, and returns the environment that leads the specs to them.
-func provideImages(ctx context.Context, l *lab.Lab, node *lab.Node, registry *lab.Registry) ([]string, error) {
+func (r *run) provideImages(ctx context.Context, l *lab.Lab, node *lab.Node, registry *lab.Registry) ([]string, error) {
 	list := filepath.Join(l.Dir, "registries.yaml")
-	text := fmt.Sprintf("promoterE2eRegistry: %[1]s\ngcRegistry: %[1]s\ninvalidRegistry: %[1]s/invalid\nprivateRegistry: %[1]s/private\n", registry.Host)
+	text := fmt.Sprintf("promoterE2eRegistry: %[1]s\ngcRegistry: %[1]s\nsigStorageRegistry: %[1]s\ninvalidRegistry: %[1]s/invalid\nprivateRegistry: %[1]s/private\n", registry.Host)
 	if err := os.WriteFile(list, []byte(text), 0o600); err != nil {
 		return nil, err
 	}
@@ -34,13 +34,19 @@ func provideImages(ctx context.Context, l *lab.Lab, node *lab.Node, registry *la
 	if err != nil {
 		return nil, fmt.Errorf("list the images: %w", err)
 	}
+	// The list shows the images of CSI's manifests in their own registries, though the specs ask this one.
+	names := strings.Fields(regexp.MustCompile(`registry\.k8s\.io/[^/\s]+/`).ReplaceAllString(string(wanted), registry.Host+"/"))
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	images, err := standIns(ctx, l, registry)
+	if err == nil && r.csi {
+		err = addCSIImages(images)
+	}
 	if err != nil {
 		return nil, err
 	}
 	var all []lab.Image
 	for repository, image := range images {
-		for name := range strings.FieldsSeq(string(wanted)) {
+		for _, name := range names {
 			if tag, ok := strings.CutPrefix(name, registry.Host+"/"+repository+":"); ok {
 				image.Names = append(image.Names, name)
 				if _, err := registry.Push(repository+":"+tag, image); err != nil {

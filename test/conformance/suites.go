@@ -24,11 +24,13 @@ func anyOf(patterns ...string) string { return strings.Join(patterns, "|") }
 func notWide() string {
 	return anyOf(
 		nodeConformance,
-		// These need CSI, a network volume, a device plugin or pod certificates, which keelet lacks.
-		`CSI Mock|CSI Volumes|Volume metrics|NFS|Flexvolumes|GPUDevicePlugin|Projected PodCertificate|StaticPods \[Feature:Kind\]`,
+		// These need a Flex volume, a device plugin or pod certificates, which keelet lacks.
+		`Flexvolumes|GPUDevicePlugin|Projected PodCertificate|StaticPods \[Feature:Kind\]`,
+		// These have their own suite, or need a driver or a server that the lab cannot build or run.
+		`CSI Mock|CSI Volumes|Volume metrics|NFS`,
 		`\[Driver: (azure-|cinder|iscsi|nfs|vsphere)|gce-localssd|Dynamic Provisioning|Default StorageClass|PVC Protection`,
-		// These need a local device to be formatted or grown, which keelet does not do.
-		`LocalVolumeType: block\] \[Testpattern: Pre-provisioned PV \((default fs|ext|xfs|filesystem volmode)|blockfswithoutformat|PersistentVolumes-expansion`,
+		// This grows a mounted ext4, which takes a capability that the lab may lack.
+		`PersistentVolumes-expansion`,
 		// These need a gate that is off, a cloud, SSH to the node, or more of the machine than the lab has.
 		`OffByDefault|\[Provider:|\[Flaky\]|kubelet restarts|kubelet is down|after restarting|network filesystem|NodeLogQuery`,
 		`HugePages|AppArmor|KubeletInUserNamespace|KubeletCredentialProviders|ResourceUsageTracking|PodGarbageCollector|Logging soak`,
@@ -49,6 +51,16 @@ func notWide() string {
 	)
 }
 
+// notCSI is what the csi suite leaves out of the mock driver's specs.
+func notCSI() string {
+	return anyOf(
+		// These need a gate that is off, SELinux, or a snapshot controller.
+		`OffByDefault|SELinux|[Ss]napshot`,
+		// These never reach a node.
+		`storage capacity|honor pv reclaim`,
+	)
+}
+
 // wideSample is a few short specs of the wide suite, from each area that NodeConformance does not reach.
 func wideSample() string {
 	return anyOf(
@@ -65,6 +77,7 @@ func suites() map[string][2]string {
 		"standard": {nodeConformance, resize + "|" + regexp.QuoteMeta(backOffCap)},
 		"resize":   {resize, ""},
 		"all":      {nodeConformance, ""},
+		"csi":      {`CSI Mock|MutableCSINodeAllocatableCount`, notCSI()},
 		"wide":     {`\[sig-`, notWide()},
 	}
 }

@@ -25,6 +25,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/keelet/keelet/test/csidriver"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -95,7 +96,7 @@ func Main(args []string) int {
 	if agent.Name != kubelet.Name {
 		tools = append(tools, agent)
 	}
-	return lab.Main(lab.Options{Tools: tools, Logs: *logs}, d.inside)
+	return lab.Main(lab.Options{Tools: tools, Packages: csidriver.Packages(), Logs: *logs}, d.inside)
 }
 
 func (d *differ) inside(ctx context.Context, l *lab.Lab) error {

@@ -35,6 +35,12 @@ func generate(seed uint64, round, pods int) input {
 	for range pods {
 		in.pods = append(in.pods, choose(d, podTraits()))
 	}
+	if d.chance(driverPercent) {
+		in.node = append(in.node, choose(d, driverTraits())...)
+		for i := range in.pods {
+			in.pods[i] = append(choose(d, csiTraits()), in.pods[i]...)
+		}
+	}
 	return in
 }
 

@@ -206,4 +206,9 @@ func addCgroup(f facts, prefix, cgroup string) {
 			}
 		}
 	}
+	// Without a quota, the period means nothing.
+	if f[prefix+".cpu.cfs_quota_us"] == "-1" || strings.HasPrefix(f[prefix+".cpu.max"], "max") {
+		delete(f, prefix+".cpu.cfs_period_us")
+		delete(f, prefix+".cpu.max")
+	}
 }

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/keelet/keelet/test/csidriver"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -25,14 +26,15 @@ type nodeDraft struct {
 	DropIns map[string]fields `json:"dropIns,omitempty"`
 	Flags   []string          `json:"flags,omitempty"`
 	// Families has an entry for each address that the CNI plugin gives a pod.
-	Families   []v1.IPFamily `json:"podAddresses"`
-	ResolvConf string        `json:"resolvConf,omitempty"`
-	Services   []*v1.Service `json:"services,omitempty"`
+	Families   []v1.IPFamily      `json:"podAddresses"`
+	ResolvConf string             `json:"resolvConf,omitempty"`
+	Services   []*v1.Service      `json:"services,omitempty"`
+	Driver     *csidriver.Options `json:"csiDriver,omitempty"`
 }
 
 func draftNode(choices []choice) *nodeDraft {
 	n := &nodeDraft{Main: fields{}, DropIns: map[string]fields{}, Families: []v1.IPFamily{v1.IPv4Protocol}}
-	applyChoices(n, nodeTraits(), choices)
+	applyChoices(n, append(nodeTraits(), driverTraits()...), choices)
 	return n
 }
 

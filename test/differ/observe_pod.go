@@ -3,6 +3,7 @@ package differ
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -120,7 +121,11 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 		}
 		// Its other events have been compared already.
 		maps.DeleteFunc(f, func(path, _ string) bool { return !ofDeletion.MatchString(path) })
-		return f, nil
+		if p.uid == "" {
+			return f, nil
+		}
+		err := s.addDriverCalls(f, p)
+		return f.rewritten(s.neutraliser(p.uid, "$UID")), err
 	}
 	uid := string(pod.UID)
 	if p.static {
@@ -141,7 +146,8 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 	case !slices.ContainsFunc(containerStatuses(pod), hasRun):
 		f = f.under("waiting.")
 	default:
-		if err := s.requests.addFacts(f, p.name()); err != nil {
+		p.uid = uid
+		if err := errors.Join(s.requests.addFacts(f, p.name()), s.addDriverCalls(f, p)); err != nil {
 			return nil, err
 		}
 		separateInheritedAmounts(f, pod)
@@ -163,6 +169,11 @@ func (s *side) addRunning(ctx context.Context, f facts, pod *v1.Pod, uid string)
 		if err := s.addInside(ctx, f, status); err != nil {
 			// It may have exited since. The number keeps two failures from passing for agreement.
 			f["sees["+status.Name+"]"] = fmt.Sprint(s.number, ": ", err)
+		}
+		cgroup, limit := "sees["+status.Name+"].cgroup.", "status.containerStatuses["+status.Name+"].resources.limits.cpu"
+		if f[limit] != "" && f[cgroup+"cpu.cfs_period_us"]+f[cgroup+"cpu.max"] == "" {
+			f[limit+".unenforced"] = f[limit]
+			delete(f, limit)
 		}
 	}
 }

@@ -33,6 +33,8 @@ type podDraft struct {
 	claims    []*v1.PersistentVolumeClaim
 
 	static bool
+	// uid is set once the pod has been seen to run something.
+	uid string
 	// change is applied once the pod has settled, and deletion after that.
 	change   *change
 	deletion *metav1.DeleteOptions
@@ -60,7 +62,7 @@ func draftPod(at place, index int, choices []choice) *podDraft {
 		ObjectMeta: metav1.ObjectMeta{Name: id, Namespace: at.namespace},
 		Spec:       v1.PodSpec{NodeName: at.node, Containers: []v1.Container{container("app", idle)}},
 	}}
-	applyChoices(p, podTraits(), choices)
+	applyChoices(p, append(csiTraits(), podTraits()...), choices)
 	return p
 }
 

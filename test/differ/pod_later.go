@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // laterTraits decide where a pod comes from, and what is done to it once it has settled.
@@ -36,7 +37,7 @@ func laterTraits() []trait[*podDraft] {
 		{"static", 12, func(p *podDraft, _ dice) {
 			spec := &p.pod.Spec
 			refers := p.configMap != nil || len(p.secrets) > 0 || len(p.claims) > 0 || spec.RuntimeClassName != nil ||
-				slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool { return v.Secret != nil })
+				slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool { return v.Secret != nil || v.CSI != nil })
 			// The node's name follows the pod's, and would be cut short in a long one.
 			if !refers && len(p.pod.Name) < 40 {
 				p.static, p.change, spec.NodeName = true, nil, ""
@@ -56,7 +57,8 @@ func resize(p *podDraft, d dice) {
 		return
 	}
 	c.ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: name, RestartPolicy: v1.NotRequired}}
-	if p.pod.Spec.RestartPolicy != v1.RestartPolicyNever && d.chance(30) {
+	// The lab's pause process reaps no orphan, and on cgroup v1 a zombie keeps its container's quota in force.
+	if p.pod.Spec.RestartPolicy != v1.RestartPolicyNever && d.chance(30) && !ptr.Deref(p.pod.Spec.ShareProcessNamespace, false) {
 		c.ResizePolicy[0].RestartPolicy = v1.RestartContainer
 	}
 	field, amount := "requests", map[v1.ResourceName]string{v1.ResourceCPU: "20m", v1.ResourceMemory: "60Mi"}[name]

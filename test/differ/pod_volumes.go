@@ -78,6 +78,10 @@ func (p *podDraft) mount(d dice, name string, source v1.VolumeSource, subPaths .
 	if mayBeFile && strings.HasPrefix(m.MountPath, "/mnt/settings/dir/") || m.MountPath == "mnt/settings" {
 		m.MountPath = "/mnt/" + name
 	}
+	// Nor can it mount anything inside a part of one.
+	if mayBeFile && name == "settings" {
+		m.MountPath = "/mnt/part"
+	}
 	c.VolumeMounts = append(c.VolumeMounts, m)
 	return &c.VolumeMounts[len(c.VolumeMounts)-1]
 }

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keelet/keelet/test/csidriver"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -28,6 +29,8 @@ type side struct {
 	place
 	number   int
 	requests *requests
+	// driver is nil unless the node has one.
+	driver *csidriver.Driver
 	// api is the client of the agent, once it is needed.
 	api rest.Interface
 	// subnets are those of the CNI plugin, in its order.
@@ -65,6 +68,7 @@ func (s *side) prepare(ctx context.Context, draft *nodeDraft) error {
 		writeFile(filepath.Join(s.RootDir, "seccomp", seccompProfile), []byte(`{"defaultAction": "SCMP_ACT_ALLOW"}`)),
 		s.Import(ctx, s.preloaded...),
 		s.lab.AddNamespace(ctx, s.namespace),
+		s.startDriver(ctx, draft.Driver),
 	); err != nil {
 		return err
 	}
@@ -145,7 +149,12 @@ func writeFile(path string, text []byte) error {
 // remove takes the side out of the lab. Its pods go too, so that a long run does not slow down.
 func (s *side) remove(ctx context.Context) error {
 	core, now := s.lab.Client.CoreV1(), *metav1.NewDeleteOptions(0)
+	var driverErr error
+	if s.driver != nil {
+		driverErr = s.driver.Close(ctx)
+	}
 	return errors.Join(
+		driverErr,
 		s.Remove(ctx),
 		unix.Unmount(s.RootDir, unix.MNT_DETACH),
 		core.Pods(s.namespace).DeleteCollection(ctx, now, metav1.ListOptions{}),

@@ -60,6 +60,10 @@ func (s *side) createObjects(ctx context.Context, pods []*podDraft) error {
 			keep(core.Secrets(s.namespace).Create(ctx, secret, plain))
 		}
 		for _, volume := range p.volumes {
+			if volume.Spec.CSI != nil && s.driver != nil {
+				_, err := s.driver.Provision(volume.Name, volume.Spec.Capacity.Storage().String())
+				errs = append(errs, err)
+			}
 			keep(core.PersistentVolumes().Create(ctx, volume, plain))
 		}
 		for _, claim := range p.claims {

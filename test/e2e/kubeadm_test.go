@@ -261,7 +261,7 @@ func TestKubeadmMakesACluster(t *testing.T) {
 	second.must(err)
 	shows(`(?s)( Ready .*){2}`, "get", "nodes")
 	apply(fmt.Sprintf(kubeadmWorkload, lab.BusyboxImage))
-	for _, dir := range []string{"plugins", "plugins_registry", "device-plugins", "pod-resources"} {
+	for _, dir := range []string{"pods", "plugins", "plugins_registry", "device-plugins", "pod-resources"} {
 		_, err := os.Stat(filepath.Join(second.RootDir, dir))
 		second.must(err)
 	}

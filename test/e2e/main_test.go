@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelet/keelet/test/csidriver"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -42,9 +43,11 @@ func TestMain(m *testing.M) {
 	}
 	tools = append(tools, kubeadmTools()...)
 	tools = append(tools, libraryTools()...)
+	tools = append(tools, secretsStoreTools()...)
 	opts := lab.Options{
 		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),
 		Runtimes: runtimes(),
+		Packages: csidriver.Packages(),
 		Prepare:  provideRelease,
 		Logs:     *logsFlag,
 	}

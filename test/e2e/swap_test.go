@@ -186,10 +186,7 @@ func TestSwapIsRefusedForAPodThatNeedsWhatKeeletLacks(t *testing.T) {
 	n.create(mount(n.server("claimant", polite("app")), "data", claim))
 	pod := n.run(mount(n.server("p", polite("app")), "data", v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: "lab/bind"}}))
 	claimant := n.await("claimant", ready)
-	obstacles := []string{
-		n.Name + "/p: spec.volumes[data].flexVolume", n.Name + "/p: volume data: lab~bind",
-		n.Name + "/claimant: spec.volumes[data]: claim tuned is bound to persistentvolume " + n.Name + "-tuned: mountOptions",
-	}
+	obstacles := []string{n.Name + "/p: spec.volumes[data].flexVolume", n.Name + "/p: volume data: lab~bind"}
 
 	out, err := n.checkNode()
 	if err == nil {

@@ -29,11 +29,13 @@ func (m *machine) makeDisks(ctx context.Context, login ssh.PublicKey) (ssh.Publi
 	for _, command := range [][]string{
 		{"tar", "--extract", "--numeric-owner", "--directory", root, "--file", filepath.Join(m.lab.Dir, systemArchive), "--exclude=./dev/*"},
 		{"cp", "--recursive", "--no-target-directory", filepath.Join(m.lab.Checkout, "test/guest/testdata/root"), root},
-		{"cp", tool("containerd"), tool("containerd-shim-runc-v2"), tool("ctr"), tool("kubelet"), root + "/usr/bin"},
+		{"cp", tool("containerd"), tool("containerd-shim-runc-v2"), tool("ctr"), tool("kubelet"), tool("csidriver"), root + "/usr/bin"},
 		{"cp", filepath.Join(m.lab.Dir, keeletPackage), root + "/root"},
 		{"cp", root + "/vmlinuz", root + "/initrd.img", m.path("")},
 		// These are for desktop programs, and slow to compile under emulation.
 		{"find", root + "/etc/apparmor.d", "-maxdepth", "1", "-type", "f", "-delete"},
+		// The checks of volumes start these themselves.
+		{"find", root + "/etc/systemd/system", "-regex", `.*\.wants/\(nfs\|rpc\|tgt\|.*iscsi\|e2scrub\).*`, "-delete"},
 	} {
 		if _, err := run(ctx, command[0], command[1:]...); err != nil {
 			return nil, err
@@ -60,23 +62,14 @@ func (m *machine) makeDisks(ctx context.Context, login ssh.PublicKey) (ssh.Publi
 
 // addGeneratedFiles adds the credentials and images of this lab.
 func (m *machine) addGeneratedFiles(root string, login ssh.PublicKey) error {
-	identity, err := m.lab.Issue("system:node:"+nodeName, "system:nodes")
-	if err != nil {
-		return err
-	}
 	ca, caErr := os.ReadFile(m.lab.CAFile())
-	cert, certErr := os.ReadFile(identity.Cert)
-	key, keyErr := os.ReadFile(identity.Key)
 	images, imagesErr := lab.BaseImageArchive()
-	kubeconfig, kubeconfigErr := clientcmd.Write(api.Config{
-		CurrentContext: "lab",
-		Contexts:       map[string]*api.Context{"lab": {Cluster: "lab", AuthInfo: "node"}},
-		Clusters:       map[string]*api.Cluster{"lab": {Server: "https://" + apiServer, CertificateAuthorityData: ca}},
-		AuthInfos:      map[string]*api.AuthInfo{"node": {ClientCertificateData: cert, ClientKeyData: key}},
-	})
-	errs := []error{caErr, certErr, keyErr, imagesErr, kubeconfigErr, os.MkdirAll(root+"/etc/kubernetes/manifests", 0o755)}
+	node, nodeErr := m.kubeconfig(ca, "system:node:"+nodeName, "system:nodes")
+	admin, adminErr := m.kubeconfig(ca, "admin", "system:masters")
+	errs := []error{caErr, imagesErr, nodeErr, adminErr, os.MkdirAll(root+"/etc/kubernetes/manifests", 0o755)}
 	for name, data := range map[string][]byte{
-		"/etc/kubernetes/kubelet.conf": kubeconfig,
+		"/etc/kubernetes/kubelet.conf": node,
+		"/etc/kubernetes/admin.conf":   admin,
 		"/etc/kubernetes/pki/ca.crt":   ca,
 		"/root/images.tar":             images,
 		"/root/.ssh/authorized_keys":   ssh.MarshalAuthorizedKey(login),
@@ -84,4 +77,20 @@ func (m *machine) addGeneratedFiles(root string, login ssh.PublicKey) error {
 		errs = append(errs, os.MkdirAll(filepath.Dir(root+name), 0o700), os.WriteFile(root+name, data, 0o600))
 	}
 	return errors.Join(errs...)
+}
+
+func (m *machine) kubeconfig(ca []byte, user, group string) ([]byte, error) {
+	identity, err := m.lab.Issue(user, group)
+	if err != nil {
+		return nil, err
+	}
+	cert, certErr := os.ReadFile(identity.Cert)
+	key, keyErr := os.ReadFile(identity.Key)
+	text, err := clientcmd.Write(api.Config{
+		CurrentContext: "lab",
+		Contexts:       map[string]*api.Context{"lab": {Cluster: "lab", AuthInfo: "user"}},
+		Clusters:       map[string]*api.Cluster{"lab": {Server: "https://" + apiServer, CertificateAuthorityData: ca}},
+		AuthInfos:      map[string]*api.AuthInfo{"user": {ClientCertificateData: cert, ClientKeyData: key}},
+	})
+	return text, errors.Join(certErr, keyErr, err)
 }

@@ -32,7 +32,8 @@ func TestMain(m *testing.M) {
 		os.Exit(2)
 	}
 	opts := lab.Options{
-		Tools: []lab.Tool{lab.Agent("kubelet")}, Packages: hostPackages(), Logs: *logsFlag,
+		Tools:    []lab.Tool{lab.Agent("kubelet"), {Name: "csidriver", Module: "test", Package: "./cmd/csidriver", Fresh: true}},
+		Packages: hostPackages(), Logs: *logsFlag,
 		Prepare: func(ctx context.Context, checkout, dir string) error { return prepare(ctx, checkout, dir, *debFlag) },
 	}
 	os.Exit(lab.Main(opts, func(ctx context.Context, l *lab.Lab) (err error) {
@@ -62,6 +63,9 @@ func TestGuest(t *testing.T) {
 	t.Run("Settings", checkSettings)
 	t.Run("Watchdog", checkWatchdog)
 	t.Run("AgentSwap", checkAgentSwap)
+	t.Run("NFS", checkNFS)
+	t.Run("ISCSI", checkISCSI)
+	t.Run("CSIAfterAReset", checkCSIAfterAReset)
 	t.Run("HardReset", checkHardReset)
 	t.Run("GracefulReboot", checkGracefulReboot)
 	t.Run("Package", checkPackage)

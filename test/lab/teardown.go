@@ -24,8 +24,8 @@ import (
 func (n *Node) Leftovers(ctx context.Context) ([]string, error) {
 	containers, containersErr := n.CRI.ListContainers(ctx, &cri.ListContainersRequest{})
 	sandboxes, sandboxesErr := n.CRI.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
-	mounts, mountsErr := mountsBelow(filepath.Join(n.RootDir, "pods"), n.runtimeState())
-	var left []string
+	mounts, mountsErr := mountsBelow(filepath.Join(n.RootDir, "pods"), filepath.Join(n.RootDir, "plugins"), n.runtimeState())
+	left := loopsBelow(n.RootDir)
 	for _, c := range containers.GetContainers() {
 		left = append(left, fmt.Sprintf("container %s of %s", c.Metadata.Name, c.Labels["io.kubernetes.pod.name"]))
 	}
@@ -121,7 +121,7 @@ func unmountBelow(dirs ...string) error {
 // Remove takes the node out of the lab, so that it no longer slows the others.
 // Its files stay until the lab ends.
 func (n *Node) Remove(ctx context.Context) error {
-	err := errors.Join(n.PowerOff(ctx), unmountBelow(n.RootDir))
+	err := errors.Join(n.PowerOff(ctx), freeLoops(n.RootDir), unmountBelow(n.RootDir))
 	if n.Name != standardNode {
 		err = errors.Join(err, RemoveCgroup(n.Cgroup))
 	}

@@ -50,6 +50,16 @@ func KubernetesTool(name, pkg string) Tool {
 	}}
 }
 
+// CSITool returns a tool from the module that pins CSI's sidecars.
+func CSITool(pkg string) Tool {
+	return Tool{Name: filepath.Base(pkg), Module: "test/tools/csi", Package: pkg, Flags: []string{"-ldflags=-s -w"}}
+}
+
+// CSIRegistrar returns the sidecar that registers a driver with a node.
+func CSIRegistrar() Tool {
+	return CSITool("github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar")
+}
+
 // Agent returns a node agent: "keelet" from the checkout, the stock "kubelet", or
 // the program at a path.
 func Agent(name string) Tool {

@@ -29,6 +29,7 @@ func checkAll(observations []observation, notes []note) []error {
 	k.startsAreDue()
 	k.historyOnlyGrows()
 	k.outcomesAreTrue()
+	k.dataIsKept()
 	k.steadyPodsStayReady(observations)
 	return k.faults
 }
@@ -46,9 +47,9 @@ func (k *checker) require(holds bool, pod, rule string, evidence any) {
 func (k *checker) oneInstance() {
 	current, replaced := map[string]string{}, map[string]bool{}
 	for _, n := range k.notes {
-		// The containers of a static pod take turns, over all its UIDs.
+		// The containers of a static pod or a database take turns, over all its UIDs.
 		seat := n.uid + "/" + n.container
-		if strings.HasPrefix(n.pod, staticKind) {
+		if strings.HasPrefix(n.pod, staticKind) || strings.HasPrefix(n.pod, databaseKind) {
 			seat = n.pod
 		}
 		k.require(!replaced[n.run], n.pod, "two instances were alive at once", n)

@@ -54,9 +54,12 @@ func TestEachBrokenRuleIsSeen(t *testing.T) {
 		{jobKind, never, begun + "Running 0 ready; app a exit0; Succeeded 0 0", ""},
 		{webKind, always, begun + "Running 0 137; app b start; Running 1 ready; Pending 0 forged; Running 1 ready", ""},
 		{steadyKind, always, begun + "Running 0 ready; Running 0 forged; Running 0 running; Running 0 ready", ""},
+		{databaseKind, always, begun + "app a read:; app a wrote; app b read:a; app c read:b; app d read:b", ""},
 
 		{webKind, always, begun + "app b start; app a beat", "two instances"},
 		{staticKind, always, begun + "init j start; app a beat", "two instances"},
+		{databaseKind, always, begun + "app a read:; app a wrote; app b read:", "lost its data"},
+		{databaseKind, always, begun + "app a wrote; app b read:a; app b wrote; app c read:a", "lost its data"},
 		{webKind, always, "init i start; app a start", "before the init container"},
 		{jobKind, never, begun + "Running 0 running; app a exit7; app b start", "ran twice"},
 		{steadyKind, always, begun + "app b start", "was restarted"},

@@ -45,6 +45,8 @@ func (r *run) faultsBehindItsBack() []choice[fault] {
 	return []choice[fault]{
 		{"restart containerd", 2, r.restartRuntime},
 		{"restart the API server", 1, r.restartAPIServer},
+		{"restart the driver", 2, r.restartDriver},
+		{"fail the driver's calls", 2, r.failDriver},
 		{"freeze a shim", 2, r.freezeShim},
 		{"remove a container", 4, r.removeContainer},
 		{"stop a sandbox", 1, r.stopSandbox},

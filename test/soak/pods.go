@@ -23,6 +23,8 @@ const (
 	staticKind = "static"
 	webKind    = "web"
 	jobKind    = "job"
+	// Each database has a volume that only one pod may have at a time.
+	databaseKind = "db"
 )
 
 // prelude defines "note EVENT", which adds a line to the journal, and "beat N",

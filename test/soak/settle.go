@@ -111,7 +111,8 @@ func (r *run) drain(ctx context.Context) error {
 		}
 		left, err := r.node.Leftovers(ctx)
 		links, _ := filepath.Glob("/var/log/containers/*")
-		left = slices.Concat(left, links, r.records())
+		volumes, volumesErr := r.volumeLeftovers(ctx)
+		left, err = slices.Concat(left, links, volumes, r.records()), errors.Join(err, volumesErr)
 		for _, pod := range list.Items {
 			left = append(left, observation{Version: lab.Version{Pod: &pod}}.String())
 		}

@@ -1,7 +1,7 @@
 // Package soak injects faults into one node for a long time, and checks it from outside.
 //
-// Jobs, Deployments and static pods come and go while the agent, the runtime and
-// the API server are killed and their state is damaged. The checks see only the
+// Jobs, Deployments, StatefulSets and static pods come and go while the agent, the runtime, a CSI
+// driver and the API server are killed and their state is damaged. The checks see only the
 // pods' versions in the API server, and a journal that the containers write.
 //
 // A seed fixes the order and timing of the changes and the faults. What each one
@@ -16,9 +16,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/keelet/keelet/test/csidriver"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -32,6 +34,7 @@ const (
 type run struct {
 	lab      *lab.Lab
 	node     *lab.Node
+	driver   *csidriver.Driver
 	recorder *recorder
 	work     *workloads
 }
@@ -60,7 +63,7 @@ func Main(args []string) int {
 	if *verbose {
 		opts.Flags = []string{"-v=4"}
 	}
-	return lab.Main(lab.Options{Tools: []lab.Tool{agent}, Runtimes: []lab.Runtime{kind}, Logs: *logs}, func(ctx context.Context, l *lab.Lab) error {
+	return lab.Main(lab.Options{Tools: []lab.Tool{agent}, Runtimes: []lab.Runtime{kind}, Packages: csidriver.Packages(), Logs: *logs}, func(ctx context.Context, l *lab.Lab) error {
 		if *seed == 0 {
 			*seed = uint64(rand.Uint32())
 		}
@@ -91,7 +94,7 @@ func (r *run) setUp(ctx context.Context, opts lab.NodeOptions) (err error) {
 	}
 	r.work = &workloads{client: r.lab.Client, manifests: r.node.Manifests, journalDir: journalDir}
 	r.recorder = watch(ctx, r.lab.Client, filepath.Join(journalDir, journalName))
-	return nil
+	return r.addDisks(ctx)
 }
 
 func (r *run) soak(ctx context.Context, seed uint64, duration time.Duration) error {
@@ -149,7 +152,7 @@ func (r *run) soak(ctx context.Context, seed uint64, duration time.Duration) err
 // checkEvidence checks all that was seen, and keeps the evidence with the logs.
 func (r *run) checkEvidence() error {
 	observations, journal := r.recorder.all(), r.recorder.journal()
-	pods, starts := map[string]bool{}, 0
+	pods, starts, reads := map[string]bool{}, 0, 0
 	var versions []byte
 	for _, s := range observations {
 		pods[string(s.UID)] = true
@@ -159,9 +162,14 @@ func (r *run) checkEvidence() error {
 	for _, n := range notes {
 		if n.event == "start" {
 			starts++
+		} else if strings.HasPrefix(n.event, "read:") {
+			reads++
 		}
 	}
-	r.say("checked %d versions of %d pods, and %d runs of containers", len(observations), len(pods), starts)
+	r.say("checked %d versions of %d pods, %d runs of containers, and %d readings of a volume", len(observations), len(pods), starts, reads)
+	if faults := r.driver.Faults(); len(faults) > 0 {
+		return fmt.Errorf("calls to the driver came out of order: %q", faults)
+	}
 	logs := filepath.Dir(r.node.Agent.Log)
 	return errors.Join(append(checkAll(observations, notes),
 		os.WriteFile(filepath.Join(logs, "versions.log"), versions, 0o644),

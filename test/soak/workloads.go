@@ -33,6 +33,8 @@ type workloads struct {
 	// statics holds the revision of each manifest that exists.
 	statics [staticNames]*int
 	jobs    int
+	// claim is one of the databases'.
+	claim *v1.PersistentVolumeClaim
 }
 
 // create makes some of each kind.
@@ -42,7 +44,7 @@ func (w *workloads) create(ctx context.Context) error {
 		Selector: &metav1.LabelSelector{MatchLabels: map[string]string{kindLabel: webKind}},
 	}}
 	_, err := w.client.AppsV1().Deployments(namespace).Create(ctx, deployment, metav1.CreateOptions{})
-	errs := []error{err, w.createJob(ctx, v1.RestartPolicyNever, 0, 0), w.writeStatic(0, new(0))}
+	errs := []error{err, w.createJob(ctx, v1.RestartPolicyNever, 0, 0), w.writeStatic(0, new(0)), w.createDatabases(ctx)}
 	for i := range steadyPods {
 		_, err := w.client.CoreV1().Pods(namespace).Create(ctx, podOf(fmt.Sprint(steadyKind, i), w.steady()), metav1.CreateOptions{})
 		errs = append(errs, err)
@@ -53,6 +55,7 @@ func (w *workloads) create(ctx context.Context) error {
 func (w *workloads) removeAll(ctx context.Context) error {
 	errs := []error{
 		w.client.AppsV1().Deployments(namespace).DeleteCollection(ctx, withPods(), metav1.ListOptions{}),
+		w.client.AppsV1().StatefulSets(namespace).DeleteCollection(ctx, withPods(), metav1.ListOptions{}),
 		w.client.BatchV1().Jobs(namespace).DeleteCollection(ctx, withPods(), metav1.ListOptions{}),
 		w.client.CoreV1().Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, ofKind(steadyKind)),
 	}
@@ -75,6 +78,7 @@ func (w *workloads) churn(ctx context.Context, rng *rand.Rand) {
 	changes := []choice[func(context.Context, *rand.Rand) error]{
 		{"job", 6, w.turnOverJobs},
 		{"deployment", 2, w.changeDeployment},
+		{"databases", 3, w.scaleDatabases},
 		{"manifest", 2, w.changeStatic},
 		{"deletion", 2, w.deletePod},
 	}
