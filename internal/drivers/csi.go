@@ -79,7 +79,7 @@ func (d csiDriver) stage(ctx context.Context, a volumes.Stage, secrets map[strin
 // afterSetUp removes the files of a first set-up that has done nothing. If some stay, it must be undone after all.
 func afterSetUp(first bool, err error, removeFiles func() error) error {
 	if first && didNothing(err) && removeFiles() != nil {
-		return &volumes.Failure{Outcome: volumes.Uncertain, Err: err}
+		return &volumes.CallError{Outcome: volumes.Uncertain, Err: err}
 	}
 	return err
 }
@@ -180,6 +180,7 @@ func (d csiDriver) measure(ctx context.Context, a volumes.Measure) (backend.File
 			stats.Capacity, stats.Used, stats.Available = total, used, free
 		case csi.VolumeUsage_INODES:
 			stats.Inodes, stats.InodesUsed, stats.InodesFree = total, used, free
+		case csi.VolumeUsage_UNKNOWN:
 		}
 	}
 	return stats, err

@@ -25,7 +25,7 @@ const csiTimeout = 2 * time.Minute
 type CallObserver func(driver, method string, code codes.Code, took time.Duration)
 
 // csiConn makes calls to a driver, each on a connection of its own. So an idle driver costs
-// nothing, and one that has restarted is reached at once. Its errors are a [volumes.Failure].
+// nothing, and one that has restarted is reached at once. Its errors are a [volumes.CallError].
 type csiConn struct {
 	grpc.ClientConnInterface
 	name, endpoint string
@@ -42,7 +42,7 @@ func (c csiConn) Invoke(ctx context.Context, method string, request, reply any, 
 	defer cancel()
 	conn, err := unixgrpc.Dial(ctx, c.endpoint)
 	if err != nil {
-		return &volumes.Failure{Outcome: volumes.NotSent, Err: fmt.Errorf("the driver %s does not answer: %w", c.name, err)}
+		return &volumes.CallError{Outcome: volumes.NotSent, Err: fmt.Errorf("the driver %s does not answer: %w", c.name, err)}
 	}
 	defer conn.Close()
 	var trailer metadata.MD
@@ -56,8 +56,8 @@ func (c csiConn) Invoke(ctx context.Context, method string, request, reply any, 
 	return failureOf(err, len(trailer) > 0 && ctx.Err() == nil)
 }
 
-func failureOf(err error, answered bool) *volumes.Failure {
-	failure := &volumes.Failure{Outcome: volumes.Refused, Err: err}
+func failureOf(err error, answered bool) *volumes.CallError {
+	failure := &volumes.CallError{Outcome: volumes.Refused, Err: err}
 	switch code := status.Code(err); {
 	case !answered || code == codes.Aborted: // That code says that another call is still running.
 		failure.Outcome = volumes.Unanswered
@@ -73,7 +73,7 @@ func failureOf(err error, answered bool) *volumes.Failure {
 
 // didNothing reports whether an error says that the driver has changed nothing.
 func didNothing(err error) bool {
-	failure, ok := errors.AsType[*volumes.Failure](err)
+	failure, ok := errors.AsType[*volumes.CallError](err)
 	return ok && (failure.Outcome == volumes.NotSent || failure.Outcome == volumes.Refused)
 }
 

@@ -35,7 +35,7 @@ const (
 // serve runs a driver that gives every call the same answer, and mounts nothing.
 func serve(t *testing.T, answer func(*grpc.Server) error) volumes.Subject {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "csi") // A test's own directory is too long for a socket.
+	dir, err := os.MkdirTemp("", "csi") //nolint:usetesting // A test's own directory is too long for a socket.
 	must(t, err)
 	listener, err := (&net.ListenConfig{}).Listen(t.Context(), "unix", filepath.Join(dir, "socket"))
 	must(t, err)
@@ -76,7 +76,7 @@ func TestAFailedStageLeavesItsFileUnlessTheDriverHasDoneNothing(t *testing.T) {
 	} {
 		h := newHost(t)
 		_, err := h.Stage(t.Context(), volumes.Stage{Subject: c.driver, Options: csiOptions, First: true}, nil)
-		failure, ok := errors.AsType[*volumes.Failure](err)
+		failure, ok := errors.AsType[*volumes.CallError](err)
 		if !ok {
 			t.Fatalf("%s: the outcome is not known", name)
 		}
@@ -139,7 +139,7 @@ func TestADriverIsNotBelievedIfWhatWasMountedNoLongerIs(t *testing.T) {
 	_, stageErr := h.Stage(t.Context(), volumes.Stage{Subject: driver, Options: csiOptions, MustMount: true}, nil)
 	_, publishErr := h.Publish(t.Context(), volumes.Publish{Subject: driver, Options: csiOptions, Pod: "a", MustMount: true}, nil)
 	_, err := h.Publish(t.Context(), volumes.Publish{Subject: driver, Options: csiOptions, Pod: "a", FromMount: true}, nil)
-	if failure, ok := errors.AsType[*volumes.Failure](err); stageErr == nil || publishErr == nil || !ok || failure.Refusal != volumes.Unstaged {
+	if failure, ok := errors.AsType[*volumes.CallError](err); stageErr == nil || publishErr == nil || !ok || failure.Refusal != volumes.Unstaged {
 		t.Errorf("the errors are %v, %v and %v", stageErr, publishErr, err)
 	}
 }

@@ -123,7 +123,7 @@ func (h *Host) Publish(ctx context.Context, a volumes.Publish, secrets map[strin
 	d := h.drivers[a.Plugin]
 	if a.FromMount {
 		if _, err := h.mountAfterSetUp(d.stagingPath(a.Volume), true); err != nil {
-			return volumes.Target{}, &volumes.Failure{Outcome: volumes.NotSent, Refusal: volumes.Unstaged, Err: err}
+			return volumes.Target{}, &volumes.CallError{Outcome: volumes.NotSent, Refusal: volumes.Unstaged, Err: err}
 		}
 	}
 	if err := d.publish(ctx, a, secrets); err != nil {

@@ -158,7 +158,8 @@ func (s nodeService) NodePublishVolume(_ context.Context, r *csi.NodePublishVolu
 	if isMounted(r.TargetPath) {
 		return &csi.NodePublishVolumeResponse{}, nil
 	}
-	source, err := r.StagingTargetPath, error(nil)
+	var err error
+	source := r.StagingTargetPath
 	if r.VolumeCapability.GetBlock() == nil {
 		err = os.MkdirAll(r.TargetPath, 0o750)
 	} else if source, err = s.device(r.VolumeId); err == nil {

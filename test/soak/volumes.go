@@ -81,7 +81,7 @@ func (r *run) failDriver(ctx context.Context, rng *rand.Rand) error {
 
 func (r *run) volumeLeftovers(ctx context.Context) ([]string, error) {
 	staged, _ := filepath.Glob(filepath.Join(r.node.RootDir, "plugins/kubernetes.io/csi", r.driver.Name, "*")) // The pattern is sound.
-	left := append(staged, r.driver.Leftovers()...)
+	left := slices.Concat(staged, r.driver.Leftovers())
 	node, err := r.lab.Client.CoreV1().Nodes().Get(ctx, r.node.Name, metav1.GetOptions{})
 	for _, name := range node.Status.VolumesInUse {
 		left = append(left, string(name))

@@ -45,7 +45,8 @@ func watchSockets(ctx context.Context, dir string, log *slog.Logger, listed func
 		case <-ctx.Done():
 			return
 		case <-events:
-		case <-overflow:
+		case err := <-overflow:
+			log.Debug("Events about plugins were lost", "error", err)
 		case <-retry:
 		}
 	}

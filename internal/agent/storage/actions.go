@@ -78,7 +78,7 @@ func (e *executor) do(ctx context.Context, action volumes.Action) (r volumes.Res
 		return r
 	}
 	r = volumes.Result{Outcome: volumes.Uncertain, Error: e.redact(err.Error())}
-	if failure, ok := errors.AsType[*volumes.Failure](err); ok {
+	if failure, ok := errors.AsType[*volumes.CallError](err); ok {
 		r.Outcome, r.Refusal = failure.Outcome, failure.Refusal
 	}
 	return r
@@ -88,7 +88,7 @@ func notSent(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &volumes.Failure{Outcome: volumes.NotSent, Err: err}
+	return &volumes.CallError{Outcome: volumes.NotSent, Err: err}
 }
 
 func (e *executor) redact(text string) string {

@@ -21,7 +21,7 @@ import (
 	"github.com/keelet/keelet/internal/core/volumes"
 )
 
-// Host carries out the machine's actions on this host. Its errors may be a [volumes.Failure].
+// Host carries out the machine's actions on this host. Its errors may be a [volumes.CallError].
 type Host interface {
 	Scan() (volumes.Found, error)
 	Stage(ctx context.Context, a volumes.Stage, secrets map[string]string) (volumes.Target, error)

@@ -43,12 +43,10 @@ func (runtime) Admit(pod *v1.Pod) error {
 	return nil
 }
 
-// server holds the node's pods, and the volume behind each claim. It never answers
-// about the claim "slow".
+// server holds the node's pods.
 type server struct {
-	pods    []*v1.Pod
-	down    error
-	volumes map[string]v1.PersistentVolumeSpec
+	pods []*v1.Pod
+	down error
 }
 
 func (s server) Pods(context.Context) ([]*v1.Pod, error) { return s.pods, s.down }

@@ -91,15 +91,15 @@ const (
 	Unanswered
 )
 
-// Failure is an error whose outcome is known. Any other counts as [Uncertain].
-type Failure struct {
+// CallError is an error whose outcome is known. Any other counts as [Uncertain].
+type CallError struct {
 	Outcome Outcome
 	Refusal Refusal
 	Err     error
 }
 
-func (f *Failure) Error() string { return f.Err.Error() }
-func (f *Failure) Unwrap() error { return f.Err }
+func (f *CallError) Error() string { return f.Err.Error() }
+func (f *CallError) Unwrap() error { return f.Err }
 
 // Result ends a [Call]. Every call has exactly one.
 type Result struct {

@@ -23,7 +23,7 @@ func TestSchedules(t *testing.T) {
 		if check == "" || *only != "" && check != *only {
 			continue
 		}
-		for i := len(commands) - 1; i >= 0; i-- {
+		for i := range slices.Backward(commands) {
 			if fewer := slices.Delete(slices.Clone(commands), i, i+1); play(fewer).broken == check {
 				commands = fewer
 			}
