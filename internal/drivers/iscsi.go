@@ -16,9 +16,9 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/keymutex"
 	"k8s.io/utils/ptr"
 
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/core/volumes"
 	"github.com/keelet/keelet/internal/sys/jsonfile"
 )
@@ -96,15 +96,10 @@ func diskOf(id volumes.ID) iscsiDisk {
 type iscsi struct {
 	scsi
 	// targets keeps one volume from logging out of the session that another is about to use.
-	targets keymutex.KeyMutex
+	targets *wait.Locks[string]
 }
 
-func newISCSI(root scsi) iscsi { return iscsi{root, keymutex.NewHashed(64)} }
-
-func (i iscsi) lock(target string) (unlock func()) {
-	i.targets.LockKey(target)
-	return func() { _ = i.targets.UnlockKey(target) } // It cannot fail.
-}
+func newISCSI(root scsi) iscsi { return iscsi{root, &wait.Locks[string]{}} }
 
 func (iscsi) dir(id volumes.ID) string { return filepath.Join("iface-"+id.Driver, id.Handle) }
 
@@ -166,7 +161,11 @@ func (i iscsi) connect(ctx context.Context, spec *v1.PersistentVolume, dir strin
 
 // logIn succeeds if any portal answers, and has the kernel look for the one LUN.
 func (i iscsi) logIn(ctx context.Context, disk iscsiDisk, source *v1.ISCSIPersistentVolumeSource, secrets map[string]string) error {
-	defer i.lock(disk.Iqn)()
+	unlock, err := i.targets.Lock(ctx, disk.Iqn)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	if len(i.sessions(disk)) < len(disk.Portals) {
 		err := disk.copyInterface(ctx)
 		if err != nil {
@@ -279,7 +278,11 @@ func (i iscsi) disconnect(ctx context.Context, id volumes.ID, dir string, others
 	if err != nil {
 		return err
 	}
-	defer i.lock(disk.Iqn)()
+	unlock, err := i.targets.Lock(ctx, disk.Iqn)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	staying, err := others()
 	if err != nil {
 		return err

@@ -69,7 +69,7 @@ type Config struct {
 type Manager struct {
 	config Config
 	began  time.Time
-	// ctx ends with Run, and with it every call.
+	// ctx ends with Close, and with it every call.
 	ctx    context.Context
 	cancel context.CancelFunc
 	work   sync.WaitGroup
