@@ -87,7 +87,7 @@ func (r *run) ginkgo(ctx context.Context, l *lab.Lab, env []string, b batch) err
 	}
 	defer log.Close()
 	fmt.Println("Running the specs; follow them in", log.Name())
-	cmd := exec.CommandContext(ctx, "ginkgo", "--no-color", "--silence-skips", "--grace-period=5s",
+	cmd := withSpecsTmp(ctx, "ginkgo", "--no-color", "--silence-skips", "--grace-period=5s",
 		fmt.Sprint("--procs=", b.procs), fmt.Sprint("--timeout=", r.timeout), "--focus="+b.focus, "--skip="+b.skip,
 		"--output-dir="+r.out, "--json-report="+filepath.Base(report), specs, "--",
 		"--kubeconfig="+l.Kubeconfig, "--provider=skeleton", "--num-nodes=1", fmt.Sprint("--step-timeout=", r.stepTimeout),

@@ -39,10 +39,27 @@ func nameAgentKubelet(node *lab.Node) error {
 	return os.Symlink(program, node.Agent.Argv[0])
 }
 
-// replaceTmp gives the lab a /tmp of its own, since the volume specs write to the node's.
-// The lab's directory and the one for reports keep their paths.
+// replaceTmp gives the node a /tmp of its own, since the volume specs write to it. It
+// makes another for the specs' processes, as if they ran on another machine: each
+// HostPath spec removes a file from its /tmp that another's pod may be reading on the node.
 func replaceTmp(l *lab.Lab, reports string) error {
-	tmp := filepath.Join(l.Dir, "tmp")
+	node := filepath.Join(l.Dir, "tmp")
+	if err := errors.Join(makeTmp(l, node, reports), makeTmp(l, specsTmp, reports)); err != nil {
+		return err
+	}
+	return unix.Mount(node, "/tmp", "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+const specsTmp = "/run/specs-tmp"
+
+// withSpecsTmp returns a command that sees specsTmp as its /tmp.
+func withSpecsTmp(ctx context.Context, argv ...string) *exec.Cmd {
+	wrapper := []string{"--mount", "--propagation=slave", "sh", "-c", `mount --rbind "$0" /tmp && exec "$@"`, specsTmp}
+	return exec.CommandContext(ctx, "unshare", append(wrapper, argv...)...)
+}
+
+// makeTmp makes a stand-in for /tmp, in which the lab's directory and the one for reports keep their paths.
+func makeTmp(l *lab.Lab, tmp, reports string) error {
 	if err := errors.Join(os.Mkdir(tmp, 0o777), unix.Chmod(tmp, 0o1777), os.MkdirAll(reports, 0o755)); err != nil {
 		return err
 	}
@@ -54,7 +71,7 @@ func replaceTmp(l *lab.Lab, reports string) error {
 			}
 		}
 	}
-	return unix.Mount(tmp, "/tmp", "", unix.MS_BIND|unix.MS_REC, "")
+	return nil
 }
 
 // freeLoopDevices frees those that a failed spec left. They belong to the machine, and would outlast the lab.
