@@ -71,9 +71,17 @@ func (m Machine) HasCgroupV1() bool {
 	return err != nil
 }
 
+// ShareWithContainers lets containers make sockets in a directory, on a host that has SELinux.
+func (m Machine) ShareWithContainers(dir string) error {
+	if m.text("sys/fs/selinux/enforce") == "" {
+		return nil
+	}
+	return unix.Setxattr(dir, "security.selinux", []byte("system_u:object_r:container_file_t:s0"), 0)
+}
+
 // Capacity returns the CPUs, memory, huge pages, storage and process IDs.
 func (m Machine) Capacity() (v1.ResourceList, error) {
-	memory, err := m.memory()
+	memory, err := m.Memory()
 	if err != nil {
 		return nil, err
 	}
@@ -87,33 +95,33 @@ func (m Machine) Capacity() (v1.ResourceList, error) {
 		v1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.DecimalSI),
 		PID:                         *resource.NewQuantity(m.maxProcesses(), resource.DecimalSI),
 	}
-	pools, _ := fs.ReadDir(m.Root, "sys/kernel/mm/hugepages") // A kernel may have none.
-	for _, pool := range pools {
-		var kib int64
-		if _, err := fmt.Sscanf(pool.Name(), "hugepages-%dkB", &kib); err == nil {
-			name := v1.ResourceHugePagesPrefix + resource.NewQuantity(kib<<10, resource.BinarySI).String()
-			pages := m.number("sys/kernel/mm/hugepages/" + pool.Name() + "/nr_hugepages")
-			capacity[v1.ResourceName(name)] = *resource.NewQuantity(pages*kib<<10, resource.BinarySI)
-		}
+	for name, bytes := range m.hugePages("sys/kernel/mm/hugepages") {
+		capacity[name] = *resource.NewQuantity(int64(bytes), resource.BinarySI)
 	}
 	return capacity, nil
 }
 
-// cpus counts the host's processors, not those that the agent is confined to.
-func (m Machine) cpus() (count int64) {
-	for span := range strings.SplitSeq(m.text("sys/devices/system/cpu/online"), ",") {
-		var first, last int64
-		switch n, _ := fmt.Sscanf(span, "%d-%d", &first, &last); n {
-		case 1:
-			count++
-		case 2:
-			count += last - first + 1
+// hugePages returns the bytes in each of a directory's pools.
+func (m Machine) hugePages(dir string) map[v1.ResourceName]uint64 {
+	sizes := map[v1.ResourceName]uint64{}
+	pools, _ := fs.ReadDir(m.Root, dir) // A kernel may have none.
+	for _, pool := range pools {
+		var kib int64
+		if _, err := fmt.Sscanf(pool.Name(), "hugepages-%dkB", &kib); err == nil {
+			name := v1.ResourceHugePagesPrefix + resource.NewQuantity(kib<<10, resource.BinarySI).String()
+			sizes[v1.ResourceName(name)] = uint64(m.number(dir+"/"+pool.Name()+"/nr_hugepages") * kib << 10)
 		}
 	}
-	return cmp.Or(count, int64(runtime.NumCPU()))
+	return sizes
 }
 
-func (m Machine) memory() (int64, error) {
+// cpus counts the host's processors, not those that the agent is confined to.
+func (m Machine) cpus() int64 {
+	return int64(cmp.Or(len(m.list("sys/devices/system/cpu/online")), runtime.NumCPU()))
+}
+
+// Memory returns the bytes that the machine has.
+func (m Machine) Memory() (int64, error) {
 	var kib int64
 	if _, err := fmt.Sscanf(m.text("proc/meminfo"), "MemTotal: %d kB", &kib); err != nil {
 		return 0, errors.New("/proc/meminfo cannot be read; a cluster node needs Linux")
