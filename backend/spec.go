@@ -23,6 +23,8 @@ type SandboxSpec struct {
 	DNS      DNS
 	// Handler is that of the pod's RuntimeClass, or empty for the default.
 	Handler string
+	// Pinned names the containers that have CPUs of their own. Neither they nor the pod get a CPU quota.
+	Pinned []string
 }
 
 // DNS is a pod's resolver configuration. Without Servers, the pod should get those
@@ -53,6 +55,8 @@ type ContainerSpec struct {
 	External map[string]ExternalVolume
 	// Target is the container whose processes an ephemeral container shares.
 	Target *ContainerKey
+	// Assigned is set only for an [Assigner].
+	Assigned Assigned
 }
 
 // ExternalVolume describes a volume whose data is not the pod's own.

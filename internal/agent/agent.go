@@ -41,6 +41,9 @@ func New(config Config) (*Agent, error) {
 	if config.Backends[""] == nil || config.Env == nil || config.Store == nil {
 		return nil, errors.New("an agent needs a default backend, an environment and a store")
 	}
+	if _, assigns := backend.As[backend.Assigner](config.Backends[""]); config.Resources.Placer != nil && !assigns {
+		return nil, errors.New("the default backend cannot give pods devices or CPUs")
+	}
 	config.Publisher = cmp.Or[Publisher](config.Publisher, noop{})
 	config.Events = cmp.Or[Events](config.Events, noop{})
 	config.Metrics = cmp.Or[Metrics](config.Metrics, noop{})
@@ -62,6 +65,7 @@ func New(config Config) (*Agent, error) {
 	ledgerConfig := ledger.Config{
 		Backends: map[string]ledger.Backend{}, Protection: config.Protection, TurnedOff: config.Options.TurnedOff,
 		ListsAllResources: config.Options.ListsAllResources, RereadsNode: config.RereadNode != nil,
+		Placer: config.Resources.Placer, Inventory: config.Resources.Inventory, Inheritance: config.Resources.Inheritance,
 	}
 	for name, b := range config.Backends {
 		a.plegs[name] = pleg.New(b, runtimeSink{a, name}, config.Log)
@@ -157,6 +161,7 @@ func (a *Agent) newWorker(o ledger.Spawn) *worker.Worker {
 	config := lifecycle.Config{
 		Boot: c.Clock.Boot, MaxBackOff: c.Options.MaxBackOff, NoEarlyProbes: c.Options.NoEarlyProbes, NoRestartRules: c.Options.NoRestartRules,
 		PreferIPv6: c.Options.PreferIPv6, AwaitHostIP: c.Options.AwaitHostIP,
+		ResourceClaims: c.Resources.Claims != nil, NoResourceHealth: c.Options.NoResourceHealth,
 	}
 	out := &podReporter{agent: a, id: o.Identity, log: c.Log.With("pod", o.Ref().String(), "uid", o.UID)}
 	out.metrics = newPodMetrics(c.Metrics, o.Record != nil)
@@ -168,5 +173,6 @@ func (a *Agent) newWorker(o ledger.Spawn) *worker.Worker {
 	}
 	return worker.New(worker.Config{
 		Backend: c.Backends[o.Backend], Env: c.Env, Store: c.Store, Clock: c.Clock, Reporter: out, Worked: c.Metrics.PodWorked, Log: out.log,
+		Devices: c.Resources.Devices, Checkpoint: a.checkpoint, Claims: c.Resources.Claims,
 	}, pod)
 }

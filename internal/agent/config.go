@@ -30,6 +30,7 @@ type Config struct {
 	Events    Events
 	Metrics   Metrics
 	Options   Options
+	Resources Resources
 	// Protection applies to the default backend, as far as it is a [backend.Meter] and a
 	// [backend.ImageCollector].
 	Protection ledger.Protection
@@ -55,7 +56,9 @@ type Options struct {
 	NoEarlyProbes bool
 	// NoRestartRules ignores the containers' own restart policies and rules.
 	NoRestartRules bool
-	TurnedOff      ledger.TurnedOff
+	// NoResourceHealth leaves the health of devices out of the status.
+	NoResourceHealth bool
+	TurnedOff        ledger.TurnedOff
 	// ListsAllResources is [ledger.Config.ListsAllResources].
 	ListsAllResources bool
 	// PreferIPv6 makes IPv6 the primary family of a pod that has both.

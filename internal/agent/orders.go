@@ -32,6 +32,14 @@ func (a *Agent) execute(orders []ledger.Order) {
 			a.changes.signal()
 		case ledger.ReadNode:
 			a.background(a.rereadNode)
+		case ledger.AskPlugin:
+			a.background(func(ctx context.Context) { a.askPlugin(ctx, o) })
+		case ledger.GrantsChanged:
+			a.config.Resources.Checkpoints.Changed()
+		case ledger.Settled:
+			if claims := a.config.Resources.Claims; claims != nil {
+				claims.Settled(o.Pods)
+			}
 		case ledger.Measure:
 			a.background(func(ctx context.Context) { a.measure(ctx, o) })
 		case ledger.WatchMemory:

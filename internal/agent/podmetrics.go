@@ -101,14 +101,14 @@ func holdsState(v v1.Volume) bool {
 // last state.
 func (m *podMetrics) countExits(before, after []v1.ContainerStatus) {
 	for _, c := range after {
-		var ledgerConfig []*v1.ContainerStateTerminated
+		var counted []*v1.ContainerStateTerminated
 		if i := slices.IndexFunc(before, func(old v1.ContainerStatus) bool { return old.Name == c.Name }); i >= 0 {
-			ledgerConfig = exitsOf(&before[i])
+			counted = exitsOf(&before[i])
 		}
 		for _, exit := range exitsOf(&c) {
-			if !slices.ContainsFunc(ledgerConfig, func(old *v1.ContainerStateTerminated) bool { return old.ContainerID == exit.ContainerID }) {
+			if !slices.ContainsFunc(counted, func(old *v1.ContainerStateTerminated) bool { return old.ContainerID == exit.ContainerID }) {
 				m.metrics.ContainerTerminated(m.kindOf(c.Name), exit.ExitCode, exit.Reason)
-				ledgerConfig = append(ledgerConfig, exit)
+				counted = append(counted, exit)
 			}
 		}
 	}

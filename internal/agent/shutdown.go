@@ -8,7 +8,7 @@ import (
 )
 
 // Shutdown ends all pods, stage by stage, and admits no more. It returns when they have stopped
-// and their volumes are unstaged, their time is up, or the context ends.
+// and their volumes and claims are undone, their time is up, or the context ends.
 func (a *Agent) Shutdown(ctx context.Context) {
 	for i, stage := range a.config.Protection.Shutdown {
 		if ctx.Err() != nil {
@@ -30,6 +30,9 @@ func (a *Agent) shutDownStage(ctx context.Context, stage int, grace time.Duratio
 		if stopped {
 			// A later stage may stop the drivers, and a volume that stays in use keeps its next node waiting.
 			a.config.Env.AwaitDrained(ctx, pods)
+			if claims := a.config.Resources.Claims; claims != nil {
+				claims.AwaitReleased(ctx, pods)
+			}
 			return
 		}
 		select {

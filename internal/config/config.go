@@ -60,7 +60,15 @@ type Config struct {
 	SystemReserved         v1.ResourceList `json:"systemReserved" flag:"system-reserved" help:"Kept from pods for the system: cpu, memory, ephemeral-storage, pid"`
 	KubeReserved           v1.ResourceList `json:"kubeReserved" flag:"kube-reserved" help:"Kept from pods for the agent and the runtime"`
 	EnforceNodeAllocatable []string        `json:"enforceNodeAllocatable" flag:"enforce-node-allocatable" default:"pods" help:"Which cgroups get limits: pods, system-reserved, kube-reserved, those two with -compressible for the CPU alone, or none"`
-	ReservedSystemCPUs     CPUList         `json:"reservedSystemCPUs" flag:"reserved-cpus" partial:"so many CPUs are left out of allocatable, but pods may run on them" help:"CPUs such as 0-1,4, whose number replaces the reserved cpu; pods may still run on them"`
+	ReservedSystemCPUs     CPUList         `json:"reservedSystemCPUs" flag:"reserved-cpus" help:"CPUs such as 0-1,4 that no container gets as its own; their number replaces the reserved cpu"`
+
+	CPUManagerPolicy             string              `json:"cpuManagerPolicy" flag:"cpu-manager-policy" default:"none" help:"static gives CPUs of their own to the containers of Guaranteed pods that ask for whole ones"`
+	CPUManagerPolicyOptions      map[string]string   `json:"cpuManagerPolicyOptions" flag:"cpu-manager-policy-options" help:"full-pcpus-only, strict-cpu-reservation, prefer-align-cpus-by-uncorecache and distribute-cpus-across-numa, each true or false"`
+	MemoryManagerPolicy          string              `json:"memoryManagerPolicy" flag:"memory-manager-policy" default:"None" help:"Static keeps the memory of Guaranteed pods on few NUMA nodes"`
+	ReservedMemory               []memoryReservation `json:"reservedMemory" flag:"reserved-memory" help:"How the reserved memory and the hard eviction threshold are divided among NUMA nodes; as a flag, 0:memory=1Gi;…"`
+	TopologyManagerPolicy        string              `json:"topologyManagerPolicy" flag:"topology-manager-policy" default:"none" help:"How well devices, CPUs and memory must agree on NUMA nodes: none, best-effort, restricted or single-numa-node"`
+	TopologyManagerScope         string              `json:"topologyManagerScope" flag:"topology-manager-scope" default:"container" help:"What is aligned as one: container or pod"`
+	TopologyManagerPolicyOptions map[string]string   `json:"topologyManagerPolicyOptions" flag:"topology-manager-policy-options" help:"prefer-closest-numa-nodes, and max-allowable-numa-nodes (8)"`
 
 	SystemReservedCgroup string `json:"systemReservedCgroup" flag:"system-reserved-cgroup" help:"The existing cgroup that systemReserved is enforced on"`
 	KubeReservedCgroup   string `json:"kubeReservedCgroup" flag:"kube-reserved-cgroup" help:"The existing cgroup that kubeReserved is enforced on"`
@@ -181,6 +189,5 @@ type Config struct {
 	FeatureGates FeatureGates `json:"featureGates" flag:"feature-gates" help:"Turns features off or on; as a flag, name=false,…, which adds to the files' gates"`
 
 	// document is what /configz shows.
-	document        document
-	lostProtections []string
+	document document
 }

@@ -197,7 +197,7 @@ func TestEachSettingWarnsOnce(t *testing.T) {
 	_, got := mustLoad(t, header+`
 failSwapOn: false
 memoryManagerPolicy: None
-cpuManagerPolicy: static
+cpuManagerReconcilePeriod: 5s
 syncFrequency: 1m
 reservedSystemCPUs: 0-1
 maxPod: 3
@@ -206,9 +206,8 @@ port: 2`, "--sync-frequency=2m", "--read-only-port=0", "--hairpin-mode=promiscuo
 	want := []string{
 		`etc/k.yaml: line 11: key "port" already set in map; the last value counts`,
 		`etc/k.yaml: unknown field "maxPod", ignored; did you mean maxPods?`,
-		"etc/k.yaml: reservedSystemCPUs: only partly implemented: so many CPUs are left out of allocatable, but pods may run on them",
 		"--sync-frequency" + noSync,
-		"etc/k.yaml: cpuManagerPolicy: has no effect: keelet has no CPU manager, so no pod gets CPUs of its own",
+		"etc/k.yaml: cpuManagerReconcilePeriod: has no effect: keelet moves containers as soon as the shared CPUs change",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

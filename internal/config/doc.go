@@ -14,10 +14,8 @@
 //	repeat    "replaces" if only the last use of a list's flag counts
 //	own       set if the kubelet lacks the field, so /configz has it only when it is given
 //	secret    what to want in an error, which must not show the value
-//	partial   the warning for a setting that does less than in the kubelet
 //	why       the reason why a setting has no effect
 //	quiet     a value of such a setting that gets no warning, besides zero and the default
-//	protects  set if such a setting is a protection, whose loss is an obstacle to a swap
 //
 // Upstream's own type is not used: it would link a metrics and a tracing stack.
 //

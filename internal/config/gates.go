@@ -17,6 +17,7 @@ const (
 	ComponentStatusz                   Gate = "ComponentStatusz"
 	ContainerCheckpoint                Gate = "ContainerCheckpoint"
 	ContainerRestartRules              Gate = "ContainerRestartRules"
+	CPUManagerPolicyBetaOptions        Gate = "CPUManagerPolicyBetaOptions"
 	CustomCPUCFSQuotaPeriod            Gate = "CustomCPUCFSQuotaPeriod"
 	DefaultPodSysctls                  Gate = "DefaultPodSysctls"
 	EnvFiles                           Gate = "EnvFiles"
@@ -35,6 +36,7 @@ const (
 	QOSReserved                        Gate = "QOSReserved"
 	ReloadKubeletClientCAFile          Gate = "ReloadKubeletClientCAFile"
 	ReloadKubeletServerCertificateFile Gate = "ReloadKubeletServerCertificateFile"
+	ResourceHealthStatus               Gate = "ResourceHealthStatus"
 	RestartAllContainers               Gate = "RestartAllContainersOnContainerExits"
 	RotateKubeletServerCertificate     Gate = "RotateKubeletServerCertificate"
 )
@@ -89,6 +91,8 @@ func gateSpecs() map[Gate]gateSpec {
 		PodsAPI:                            beta("The Pods API's socket is not served", ""),
 		ReloadKubeletClientCAFile:          beta("clientCAFile is read only at start-up", ""),
 		ReloadKubeletServerCertificateFile: beta("The serving certificate's files are read only at start-up", ""),
+		CPUManagerPolicyBetaOptions:        beta("The option distribute-cpus-across-numa is refused", ""),
+		ResourceHealthStatus:               beta("A container's status does not show the health of its devices", ""),
 		"GitRepoVolumeDriver":              {locked: true},
 	}
 	add := func(spec gateSpec, names ...Gate) {
@@ -104,8 +108,7 @@ func gateSpecs() map[Gate]gateSpec {
 		"PodLogsQuerySplitStreams", "TaintTolerationComparisonOperators")
 
 	// keelet lacks the features of the rest, unless they are locked on.
-	add(beta("", ""), "CPUManagerPolicyBetaOptions", "KubeletSeparateDiskGC", "ResourceHealthStatus",
-		"ResourceHealthStatusMessage", "TopologyManagerPolicyBetaOptions")
+	add(beta("", ""), "KubeletSeparateDiskGC", "ResourceHealthStatusMessage", "TopologyManagerPolicyBetaOptions")
 	add(gateSpec{on: true}, "ClusterTrustBundle", "KubeletPodResourcesListUseActivePods", "PodCertificateRequest", "SELinuxMount")
 	add(gateSpec{}, "AllowDNSOnlyNodeCSR", "ChangeContainerStatusOnKubeletRestart", "KubeletRegistrationGetOnExistsOnly")
 	add(gateSpec{stage: allBeta}, "DRAWorkloadResourceClaims", "LocalStorageCapacityIsolationFSQuotaMonitoring", "PodAndContainerStatsFromCRI",

@@ -211,17 +211,3 @@ func TestAnUnusedFlagGetsOneWarning(t *testing.T) {
 		}
 	}
 }
-
-func TestLostProtectionsAreListed(t *testing.T) {
-	for layers, want := range map[string]int{
-		"cpuManagerPolicy: none\nmemoryManagerPolicy: None\ntopologyManagerPolicy: none\nsyncFrequency: 2m": 0,
-		"cpuManagerPolicy: static | memoryManagerPolicy: Static | --topology-manager-policy=restricted":     3,
-		"cpuManagerPolicy: static | cpuManagerPolicy: null":                                                 0,
-	} {
-		if c, _, err := loadLayers(t, layers); err != nil {
-			t.Error(err)
-		} else if got := c.LostProtections(); len(got) != want {
-			t.Errorf("%s: got %q, want %d", layers, got, want)
-		}
-	}
-}

@@ -40,13 +40,7 @@ type unimplemented struct {
 
 	SyncFrequency                             Duration                   `json:"syncFrequency" flag:"sync-frequency" default:"1m" why:"keelet acts on each change as it comes, and has no periodic sync"`
 	StreamingConnectionIdleTimeout            Duration                   `json:"streamingConnectionIdleTimeout" flag:"streaming-connection-idle-timeout" default:"4h" why:"the runtime ends idle streams; the kubelet ignores it too"`
-	CPUManagerPolicy                          string                     `json:"cpuManagerPolicy" flag:"cpu-manager-policy" default:"none" protects:"true" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
-	CPUManagerPolicyOptions                   map[string]json.RawMessage `json:"cpuManagerPolicyOptions" flag:"cpu-manager-policy-options" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
-	CPUManagerReconcilePeriod                 Duration                   `json:"cpuManagerReconcilePeriod" flag:"cpu-manager-reconcile-period" default:"10s" why:"keelet has no CPU manager, so no pod gets CPUs of its own"`
-	MemoryManagerPolicy                       string                     `json:"memoryManagerPolicy" flag:"memory-manager-policy" default:"None" protects:"true" why:"keelet has no memory manager, so no pod's memory is pinned to a NUMA node"`
-	TopologyManagerPolicy                     string                     `json:"topologyManagerPolicy" flag:"topology-manager-policy" default:"none" protects:"true" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
-	TopologyManagerScope                      string                     `json:"topologyManagerScope" flag:"topology-manager-scope" default:"container" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
-	TopologyManagerPolicyOptions              map[string]json.RawMessage `json:"topologyManagerPolicyOptions" flag:"topology-manager-policy-options" why:"keelet has no topology manager, so resources are not aligned to NUMA nodes"`
+	CPUManagerReconcilePeriod                 Duration                   `json:"cpuManagerReconcilePeriod" flag:"cpu-manager-reconcile-period" default:"10s" why:"keelet moves containers as soon as the shared CPUs change"`
 	HairpinMode                               string                     `json:"hairpinMode" flag:"hairpin-mode" default:"promiscuous-bridge" why:"the network plugin decides; the kubelet ignores it too"`
 	RunOnce                                   bool                       `json:"runOnce" flag:"runonce" why:"the kubelet has dropped this mode; use keelet run"`
 	ContentType                               string                     `json:"contentType" flag:"kube-api-content-type" default:"application/vnd.kubernetes.protobuf" why:"keelet chooses the encoding of each request"`
@@ -57,7 +51,6 @@ type unimplemented struct {
 	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy" default:"Watch" why:"ConfigMaps and Secrets are watched unless they are immutable, so a pod gets the same data, no later"`
 	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion" why:"keelet hides no metric"`
 	VolumePluginDir                           string                     `json:"volumePluginDir" flag:"volume-plugin-dir" default:"/usr/libexec/kubernetes/kubelet-plugins/volume/exec/" path:"file" why:"FlexVolume drivers are not supported"`
-	ReservedMemory                            []memoryReservation        `json:"reservedMemory" flag:"reserved-memory" why:"keelet has no memory manager, so no pod's memory is pinned to a NUMA node"`
 	Tracing                                   map[string]json.RawMessage `json:"tracing" zero:"kept" why:"keelet exports no traces, since their library would be resident memory on every node"`
 
 	Logging struct {

@@ -135,6 +135,7 @@ func (l *loader) validate() {
 	l.validatePodCIDR()
 	l.validateResources()
 	l.validateCgroups()
+	l.validatePlacement()
 	l.validateIsolation()
 	l.validateProtection()
 	l.validateNode()

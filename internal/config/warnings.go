@@ -6,29 +6,14 @@ import (
 	"fmt"
 )
 
-// reportUnimplemented gives one warning for each setting that asks for what keelet will not
-// do, and lists those among them that protect the node or its pods.
+// reportUnimplemented gives one warning for each setting that asks for what keelet will not do.
 func (l *loader) reportUnimplemented() {
 	for _, s := range l.settings {
-		if s.origin == "" {
-			continue
-		}
-		switch {
-		case s.implemented && s.tag.Get("partial") != "" && s.value.Len() > 0:
-			l.warn("%s: only partly implemented: %s", s.origin, s.tag.Get("partial"))
-		case !s.implemented && !s.isInert():
-			warning := s.origin + ": has no effect: " + s.tag.Get("why")
-			l.warn("%s", warning)
-			if s.tag.Get("protects") != "" {
-				l.config.lostProtections = append(l.config.lostProtections, warning)
-			}
+		if s.origin != "" && !s.implemented && !s.isInert() {
+			l.warn("%s: has no effect: %s", s.origin, s.tag.Get("why"))
 		}
 	}
 }
-
-// LostProtections returns those of the warnings that are about a protection which a
-// kubelet gives and keelet does not.
-func (c *Config) LostProtections() []string { return c.lostProtections }
 
 // isInert reports whether a setting is zero or the default, or has its quiet value.
 func (s *setting) isInert() bool {

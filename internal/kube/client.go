@@ -133,7 +133,8 @@ func Codecs() apiruntime.NegotiatedSerializer {
 	s.AddKnownTypes(authenticationv1.SchemeGroupVersion, &authenticationv1.TokenRequest{}, &authenticationv1.TokenReview{})
 	s.AddKnownTypes(authorizationv1.SchemeGroupVersion, &authorizationv1.SubjectAccessReview{})
 	s.AddKnownTypes(certificatesv1.SchemeGroupVersion, &certificatesv1.ClusterTrustBundle{}, &certificatesv1.ClusterTrustBundleList{},
-		&certificatesv1.CertificateSigningRequest{}, &certificatesv1.CertificateSigningRequestList{})
+		&certificatesv1.CertificateSigningRequest{}, &certificatesv1.CertificateSigningRequestList{},
+		&certificatesv1.PodCertificateRequest{}, &certificatesv1.PodCertificateRequestList{})
 	// The v1 type decodes every version. Linking the older types would add to the binary.
 	for _, version := range trustBundleVersions[1:] {
 		older := schema.GroupVersion{Group: certificatesv1.GroupName, Version: version}

@@ -33,7 +33,7 @@ func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: 
 func withObjects(t *testing.T, test func(*testing.T, *kubetest.Server, *kube.Objects)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := kubetest.New(t)
-		objects := kube.NewObjects(s.Client)
+		objects := kube.NewObjects(s.Client, "node")
 		defer objects.Close()
 		synctest.Wait()
 		test(t, s, objects)

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ const permissionLag = time.Second
 // Objects implements [podenv.Objects] and [podenv.Identity].
 type Objects struct {
 	client   *Client
+	node     string
 	services *services
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -35,8 +37,8 @@ type Objects struct {
 }
 
 // NewObjects starts to watch Services. Call Close when done.
-func NewObjects(client *Client) *Objects {
-	o := &Objects{client: client, services: newServices(), watches: map[podenv.Ref]*shared{}, handlers: map[string]string{}}
+func NewObjects(client *Client, node string) *Objects {
+	o := &Objects{client: client, node: node, services: newServices(), watches: map[podenv.Ref]*shared{}, handlers: map[string]string{}}
 	o.ctx, o.cancel = context.WithCancel(context.Background())
 	o.running.Go(func() { o.services.run(o.ctx, client) })
 	return o
@@ -86,6 +88,8 @@ func (o *Objects) follow(ctx context.Context, ref podenv.Ref, w *shared) {
 		_ = fill(ctx, w, Resource[*v1.Secret]{o.client, core, "secrets", ref.Namespace}, Named(ref.Name), false)
 	case podenv.TrustBundles:
 		o.followTrustBundles(ctx, w)
+	case podenv.CertificateRequests:
+		_ = fill(ctx, w, o.client.certificateRequests(""), fields.OneTermEqualSelector("spec.nodeName", o.node), false)
 	}
 }
 
@@ -139,6 +143,28 @@ func (o *Objects) Secret(ctx context.Context, namespace, name string) (*v1.Secre
 // TrustBundles implements [podenv.Identity].
 func (o *Objects) TrustBundles(ctx context.Context) ([]*certificatesv1.ClusterTrustBundle, error) {
 	return read[*certificatesv1.ClusterTrustBundle](ctx, o, podenv.Ref{Kind: podenv.TrustBundles})
+}
+
+// RequestCertificate implements [podenv.Identity].
+func (o *Objects) RequestCertificate(ctx context.Context, request *certificatesv1.PodCertificateRequest) (string, error) {
+	created, err := retryForbidden(ctx, o.client, func() (*certificatesv1.PodCertificateRequest, error) {
+		return o.client.certificateRequests(request.Namespace).Create(ctx, request)
+	})
+	if err != nil {
+		return "", err
+	}
+	return created.Name, nil
+}
+
+// CertificateRequest implements [podenv.Identity].
+func (o *Objects) CertificateRequest(ctx context.Context, namespace, name string) (*certificatesv1.PodCertificateRequest, error) {
+	all, err := read[*certificatesv1.PodCertificateRequest](ctx, o, podenv.Ref{Kind: podenv.CertificateRequests})
+	for _, request := range all {
+		if request.Namespace == namespace && request.Name == name {
+			return request, nil
+		}
+	}
+	return nil, cmp.Or[error](err, backend.ErrAbsent)
 }
 
 // Services implements [podenv.Objects]. The Services have only their names,
@@ -205,7 +231,7 @@ func get[T Object](ctx context.Context, r Resource[T], name string) (T, error) {
 }
 
 // retryForbidden repeats a request that gets a 403, for up to permissionLag.
-func retryForbidden[T Object](ctx context.Context, c *Client, try func() (T, error)) (T, error) {
+func retryForbidden[T any](ctx context.Context, c *Client, try func() (T, error)) (T, error) {
 	var obj T
 	began := time.Now()
 	_, err := c.Retry(ctx, permissionLag/4, func() (done bool, err error) {

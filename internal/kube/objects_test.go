@@ -82,7 +82,7 @@ func TestTrustBundlesAreReadFromAnOlderServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer client.Disconnect()
-	objects := kube.NewObjects(client)
+	objects := kube.NewObjects(client, "node")
 	defer objects.Close()
 	defer objects.Watch(podenv.Ref{Kind: podenv.TrustBundles}, func() {})()
 	bundles, err := objects.TrustBundles(t.Context())

@@ -67,6 +67,10 @@ func (c *Client) SigningRequests() Resource[*certificatesv1.CertificateSigningRe
 	return Resource[*certificatesv1.CertificateSigningRequest]{c, "/apis/certificates.k8s.io/v1", "certificatesigningrequests", ""}
 }
 
+func (c *Client) certificateRequests(namespace string) Resource[*certificatesv1.PodCertificateRequest] {
+	return Resource[*certificatesv1.PodCertificateRequest]{c, "/apis/certificates.k8s.io/v1", "podcertificaterequests", namespace}
+}
+
 func (c *Client) runtimeClasses() Resource[*nodev1.RuntimeClass] {
 	return Resource[*nodev1.RuntimeClass]{c, "/apis/node.k8s.io/v1", "runtimeclasses", ""}
 }

@@ -99,7 +99,7 @@ func fill[T Object](ctx context.Context, w *shared, r Resource[T], selector fiel
 		}
 	}
 	put := func(obj T) {
-		w.objects[obj.GetName()] = obj
+		w.objects[keyOf(obj)] = obj
 		if isImmutable(obj) {
 			w.idle, idle = true, true
 			stop()
@@ -117,7 +117,7 @@ func fill[T Object](ctx context.Context, w *shared, r Resource[T], selector fiel
 			})
 		},
 		Put:    func(obj T) { update(func() { put(obj) }) },
-		Delete: func(obj T) { update(func() { delete(w.objects, obj.GetName()) }) },
+		Delete: func(obj T) { update(func() { delete(w.objects, keyOf(obj)) }) },
 		Listed: func(err error) {
 			if err == nil || idle {
 				return
@@ -136,6 +136,8 @@ func fill[T Object](ctx context.Context, w *shared, r Resource[T], selector fiel
 	}
 	return unserved
 }
+
+func keyOf(obj Object) string { return obj.GetNamespace() + "/" + obj.GetName() }
 
 func isImmutable(obj Object) bool {
 	switch obj := obj.(type) {

@@ -10,19 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 func isHugePages(name v1.ResourceName) bool {
 	return strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix)
 }
 
-// isExtended reports whether a resource is one that a device plugin or an operator adds to a node.
-func isExtended(name v1.ResourceName) bool {
-	return strings.Contains(string(name), "/") && !strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix)
-}
-
 func isContainerResource(name string) []string {
-	if isExtended(v1.ResourceName(name)) && strings.HasPrefix(name, v1.DefaultResourceRequestsPrefix) {
+	if podspec.IsExtended(v1.ResourceName(name)) && strings.HasPrefix(name, v1.DefaultResourceRequestsPrefix) {
 		return []string{`must not start with "requests."`}
 	}
 	if strings.Contains(name, "/") || isHugePages(v1.ResourceName(name)) {
@@ -65,7 +62,7 @@ func (c *checker) resource(at path, r *v1.ResourceRequirements, name v1.Resource
 	if limited {
 		written = limitAt
 	}
-	exclusive := isExtended(name) || isHugePages(name)
+	exclusive := podspec.IsExtended(name) || isHugePages(name)
 	switch {
 	case len(isName(string(name))) > 0:
 		c.required(written, string(name), isName)
@@ -77,7 +74,7 @@ func (c *checker) resource(at path, r *v1.ResourceRequirements, name v1.Resource
 		c.errorf(requestAt, "%s is more than the limit of %s", &request, &limit)
 	case exclusive && (!limited || request.Cmp(limit) != 0):
 		c.errorf(requestAt, "needs an equal limit, since this resource cannot be overcommitted")
-	case isExtended(name) && request.MilliValue()%1000 != 0:
+	case podspec.IsExtended(name) && request.MilliValue()%1000 != 0:
 		c.errorf(written, "must be a whole number")
 	case isHugePages(name) && !isWholePages(name, request):
 		c.errorf(written, "must be a whole number of pages, of a size such as hugepages-2Mi")

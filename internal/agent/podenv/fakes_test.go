@@ -33,18 +33,19 @@ var errDown = errors.New("connection refused")
 
 // cluster is an API server in memory, and the sink of events.
 type cluster struct {
-	mu         sync.Mutex
-	down       bool
-	objects    map[podenv.Ref]map[string]string
-	watchers   map[*func()]podenv.Ref
-	services   []*v1.Service
-	unlisted   bool
-	claim      *v1.PersistentVolumeClaim
-	volume     *v1.PersistentVolume
-	bundles    []*certificatesv1.ClusterTrustBundle
-	refuseNext int
-	requests   []authenticationv1.TokenRequestSpec
-	events     []string
+	certificateRequests []*certificatesv1.PodCertificateRequest
+	mu                  sync.Mutex
+	down                bool
+	objects             map[podenv.Ref]map[string]string
+	watchers            map[*func()]podenv.Ref
+	services            []*v1.Service
+	unlisted            bool
+	claim               *v1.PersistentVolumeClaim
+	volume              *v1.PersistentVolume
+	bundles             []*certificatesv1.ClusterTrustBundle
+	refuseNext          int
+	requests            []authenticationv1.TokenRequestSpec
+	events              []string
 }
 
 // change runs an edit, tells every watcher, and lets the consequences settle.
@@ -165,6 +166,25 @@ func (c *cluster) TrustBundles(context.Context) ([]*certificatesv1.ClusterTrustB
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.bundles, nil
+}
+
+func (c *cluster) RequestCertificate(_ context.Context, request *certificatesv1.PodCertificateRequest) (string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	request.Name = fmt.Sprint(request.GenerateName, len(c.certificateRequests))
+	c.certificateRequests = append(c.certificateRequests, request)
+	return request.Name, nil
+}
+
+func (c *cluster) CertificateRequest(_ context.Context, _, name string) (*certificatesv1.PodCertificateRequest, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, request := range c.certificateRequests {
+		if request.Name == name {
+			return request, nil
+		}
+	}
+	return nil, backend.ErrAbsent
 }
 
 func (c *cluster) Pod(_ *v1.Pod, _, _, reason, _ string) {

@@ -3,7 +3,6 @@ package podenv
 import (
 	"cmp"
 	"context"
-	"encoding/pem"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -107,8 +106,8 @@ func (p *Pod) trustAnchors(ctx context.Context, s *v1.ClusterTrustBundleProjecti
 		if !byName && !bySigner {
 			continue
 		}
-		for block, rest := pem.Decode([]byte(bundle.Spec.TrustBundle)); block != nil; block, rest = pem.Decode(rest) {
-			anchors[string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: block.Bytes}))] = true
+		for _, anchor := range certificatesIn(bundle.Spec.TrustBundle) {
+			anchors[string(anchor)] = true
 		}
 	}
 	if len(anchors) == 0 && !isSet(s.Optional) {

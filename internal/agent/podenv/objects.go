@@ -56,6 +56,8 @@ const (
 	// TrustBundles stands for all ClusterTrustBundles at once, so its Ref has no
 	// namespace or name. It is watched only where there is an [Identity].
 	TrustBundles Kind = "ClusterTrustBundle"
+	// CertificateRequests stands for all of the node's PodCertificateRequests, in the same way.
+	CertificateRequests Kind = "PodCertificateRequest"
 )
 
 // Identity is what only a cluster can give a pod. Errors are as for [Objects].
@@ -67,6 +69,10 @@ type Identity interface {
 	// TrustBundles lists all ClusterTrustBundles. It is called only while they
 	// are being watched, and waits for the first attempt to list them.
 	TrustBundles(ctx context.Context) ([]*certificatesv1.ClusterTrustBundle, error)
+	// RequestCertificate creates a request, and returns its name.
+	RequestCertificate(ctx context.Context, request *certificatesv1.PodCertificateRequest) (string, error)
+	// CertificateRequest is called only while those are being watched, and gives what the watch has seen.
+	CertificateRequest(ctx context.Context, namespace, name string) (*certificatesv1.PodCertificateRequest, error)
 }
 
 // Events takes the events of pods. It never blocks.

@@ -50,6 +50,8 @@ func (p *Pod) refsOf(content *v1.ProjectedVolumeSource) []Ref {
 			refs = append(refs, p.ref(Secret, s.Secret.Name))
 		case s.ClusterTrustBundle != nil && p.env.cfg.Identity != nil && !p.env.cfg.NoTrustBundles:
 			refs = append(refs, Ref{Kind: TrustBundles})
+		case s.PodCertificate != nil && p.env.cfg.Identity != nil:
+			refs = append(refs, Ref{Kind: CertificateRequests})
 		}
 	}
 	return refs
@@ -69,8 +71,10 @@ type projection struct {
 	pod     *Pod
 	content *v1.ProjectedVolumeSource
 	files   map[string]backend.File
-	// renew is when the first of its tokens is due, or zero.
+	// renew is when the first of its tokens and certificates is due, or zero.
 	renew time.Time
+	// certificates are the volume's.
+	certificates map[*v1.PodCertificateProjection]*certificate
 	// objects and values hold what has been read, so that all files of an object come
 	// from one version of it, and many files of one key share its bytes.
 	objects map[Ref]content
@@ -90,7 +94,7 @@ type valueKey struct {
 func (v *volume) project(ctx context.Context, cost *account) ([]backend.File, time.Time, error) {
 	p := v.pod
 	pr := projection{
-		pod: p, content: v.content, files: map[string]backend.File{},
+		pod: p, content: v.content, certificates: v.certificates, files: map[string]backend.File{},
 		objects: map[Ref]content{}, values: map[valueKey][]byte{}, fileCost: memoryFileCost, cost: cost,
 	}
 	if v.spec.ConfigMap != nil {
@@ -149,6 +153,12 @@ func (pr *projection) chargeSubPaths(volume string) error {
 	return nil
 }
 
+func (pr *projection) renewBy(due time.Time) {
+	if pr.renew.IsZero() || due.Before(pr.renew) {
+		pr.renew = due
+	}
+}
+
 func (pr *projection) costOf(name string, data []byte) int {
 	return len(data) + pr.fileCost*(1+strings.Count(name, "/"))
 }
@@ -168,9 +178,7 @@ func (pr *projection) addSource(ctx context.Context, s v1.VolumeProjection) erro
 		return nil
 	case s.ServiceAccountToken != nil:
 		t, err := p.token(ctx, tokenKeyOf(s.ServiceAccountToken))
-		if pr.renew.IsZero() || t.renew.Before(pr.renew) {
-			pr.renew = t.renew
-		}
+		pr.renewBy(t.renew)
 		return cmp.Or(err, pr.addIdentity(s.ServiceAccountToken.Path, []byte(t.value), s.ServiceAccountToken.User))
 	case s.ClusterTrustBundle != nil && p.env.cfg.NoTrustBundles:
 		return backend.Errorf(backend.ErrUnsupported, "clusterTrustBundle: the feature gate ClusterTrustBundleProjection is off")
@@ -178,7 +186,7 @@ func (pr *projection) addSource(ctx context.Context, s v1.VolumeProjection) erro
 		anchors, err := p.trustAnchors(ctx, s.ClusterTrustBundle)
 		return cmp.Or(err, pr.addIdentity(s.ClusterTrustBundle.Path, anchors, s.ClusterTrustBundle.User))
 	case s.PodCertificate != nil:
-		return backend.Errorf(backend.ErrUnsupported, "projected.sources.podCertificate is not supported")
+		return pr.addCertificate(ctx, s.PodCertificate)
 	}
 	return nil
 }

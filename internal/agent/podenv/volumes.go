@@ -43,7 +43,8 @@ type volume struct {
 	digest      [sha256.Size]byte
 	lastWarning string
 	// cost is what the files that are in place have taken of the pod's allowance.
-	cost int64
+	cost         int64
+	certificates map[*v1.PodCertificateProjection]*certificate
 	// renewal marks the volume as stale when one of its tokens is due. It may be nil.
 	renewal *time.Timer
 }
@@ -61,7 +62,7 @@ type placement struct {
 func newVolume(p *Pod, spec v1.Volume) *volume {
 	v := &volume{pod: p, spec: spec, content: asProjected(&spec), lock: make(chan struct{}, 1)}
 	if v.content != nil {
-		v.refs = p.refsOf(v.content)
+		v.refs, v.certificates = p.refsOf(v.content), map[*v1.PodCertificateProjection]*certificate{}
 	}
 	return v
 }

@@ -57,7 +57,7 @@ func TestVolumeErrors(t *testing.T) {
 		{"secret: {secretName: s, items: [{key: a, path: d/../../x}]}", backend.ErrPermanent, "not a path within"},
 		{"secret: {secretName: s, items: [{key: a, path: ..data}]}", backend.ErrPermanent, "not a path within"},
 		{"secret: {secretName: s, items: [{key: a, path: /x}]}", backend.ErrPermanent, "not a path within"},
-		{"projected: {sources: [{podCertificate: {}}]}", backend.ErrUnsupported, "podCertificate"},
+		{"projected: {sources: [{podCertificate: {keyType: DSA}}]}", backend.ErrPermanent, "podCertificate.keyType"},
 		{"projected: {sources: [{clusterTrustBundle: {name: nope, path: x}}]}", backend.ErrRetry, "no ClusterTrustBundle"},
 		{"persistentVolumeClaim: {claimName: nope}", backend.ErrRetry, `persistentvolumeclaim "nope" not found`},
 	} {

@@ -17,7 +17,8 @@ type watched struct {
 	size int64
 }
 
-// prefetch begins to watch objects that will be read, as far as that is safe. It fails only after Close.
+// prefetch begins to watch objects that will be read, as far as that is safe. That always
+// includes the kinds that are watched as a whole. It fails only after Close.
 func (p *Pod) prefetch(refs ...Ref) error {
 	p.watchMu.Lock()
 	defer p.watchMu.Unlock()
@@ -25,7 +26,7 @@ func (p *Pod) prefetch(refs ...Ref) error {
 		return errClosed
 	}
 	for _, ref := range refs {
-		if p.watches[ref] == nil && (len(p.watches) < maxUnmeasured || ref.Kind == TrustBundles) {
+		if p.watches[ref] == nil && (len(p.watches) < maxUnmeasured || ref.Name == "") {
 			p.watchLocked(ref)
 		}
 	}

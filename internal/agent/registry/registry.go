@@ -28,7 +28,7 @@ type Config struct {
 	Dir string
 	// DescribeCSI fills in what the CSI driver at an endpoint says of itself.
 	DescribeCSI func(ctx context.Context, endpoint string, plugin *plugins.Plugin) error
-	// Changed is given the drivers whenever they change. It may not block, nor call the Registry.
+	// Changed is given the plugins whenever they change. It may not block, nor call the Registry.
 	Changed func(plugins.Registered)
 	Log     *slog.Logger
 }
@@ -137,9 +137,9 @@ func (r *Registry) describe(ctx context.Context, socket string) (plugins.Plugin,
 	if err != nil {
 		return plugins.Plugin{}, fmt.Errorf("GetInfo: %w", err)
 	}
-	plugin := plugins.Plugin{Type: info.Type, Name: info.Name, Versions: info.SupportedVersions}
+	plugin := plugins.Plugin{Type: info.Type, Name: info.Name, Versions: info.SupportedVersions, Endpoint: cmp.Or(info.Endpoint, socket)}
 	if info.Type == plugins.CSIPlugin {
-		err = r.config.DescribeCSI(ctx, cmp.Or(info.Endpoint, socket), &plugin)
+		err = r.config.DescribeCSI(ctx, plugin.Endpoint, &plugin)
 	}
 	return plugin, err
 }

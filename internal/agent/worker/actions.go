@@ -16,9 +16,12 @@ type executor struct {
 	ref backend.PodRef
 	// env is nil for an orphan, which is only ever stopped and removed.
 	env *podenv.Pod
-	// retry ends the back-off of the pod's calls.
-	retry func()
+	// send gives the pod an input.
+	send func(lifecycle.Input)
 }
+
+// retry ends the back-off of the pod's calls.
+func (e executor) retry() { e.send(lifecycle.Retry{}) }
 
 // do runs an action to its end, and returns its result with any Secrets hidden.
 func (e executor) do(ctx context.Context, action lifecycle.Action) (r lifecycle.Result) {
@@ -38,6 +41,18 @@ func (e executor) do(ctx context.Context, action lifecycle.Action) (r lifecycle.
 		r.Err = e.env.RefreshVolume(ctx, a.Name)
 	case lifecycle.RefreshHosts:
 		r.Err = e.env.RefreshHosts(ctx)
+	case lifecycle.Allocate:
+		r.Allocation, r.Err = e.Devices.Allocate(ctx, a.Devices)
+	case lifecycle.Checkpoint:
+		r.Err = e.Checkpoint(ctx, e.ref.UID, a.Grant)
+	case lifecycle.PreStart:
+		r.Err = e.Devices.PreStart(ctx, a.Devices)
+	case lifecycle.PrepareClaims:
+		r.Claims, r.Err = e.prepareClaims(ctx, a)
+	case lifecycle.ReleaseClaims:
+		r.Err = e.Claims.Release(ctx, e.ref.UID, e.claimListener())
+	case lifecycle.SetCPUs:
+		r.Err = e.assigner().SetCPUs(ctx, a.Key(e.ref), a.CPUs)
 	case lifecycle.RunSandbox:
 		r.Found, r.Err = e.runSandbox(ctx, a)
 	case lifecycle.StopSandbox:
@@ -89,6 +104,7 @@ func (e executor) runSandbox(ctx context.Context, a lifecycle.RunSandbox) (backe
 	if err != nil {
 		return backend.Pod{}, err
 	}
+	spec.Pinned = a.Grant.Pinned()
 	sandbox, err := e.Backend.RunSandbox(ctx, spec)
 	if err != nil {
 		return backend.Pod{}, err
@@ -106,6 +122,9 @@ func (e executor) create(ctx context.Context, a lifecycle.Create) (backend.Conta
 	spec, err := e.env.Container(ctx, request)
 	if err != nil {
 		return backend.Container{}, err
+	}
+	if err := e.addAssigned(&spec, a); err != nil {
+		return backend.Container{}, &backend.Error{Class: backend.ErrRetry, Reason: "CreateContainerConfigError", Err: err}
 	}
 	return e.Backend.CreateContainer(ctx, spec)
 }
@@ -133,6 +152,9 @@ func (e executor) resize(ctx context.Context, a lifecycle.Resize) error {
 	keys := make([]backend.ContainerKey, len(a.Containers))
 	for i, id := range a.Containers {
 		keys[i] = id.Key(e.ref)
+	}
+	if pinned := a.Grant.Pinned(); len(pinned) > 0 {
+		return e.assigner().ResizePinned(ctx, a.Pod, keys, pinned)
 	}
 	return resizer.Resize(ctx, a.Pod, keys)
 }

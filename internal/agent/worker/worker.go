@@ -11,12 +11,14 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/placement"
 )
 
 // Config is what a worker works with.
@@ -26,6 +28,10 @@ type Config struct {
 	Store    record.Store
 	Clock    Clock
 	Reporter Reporter
+	// Devices and Checkpoint serve a pod that is given a grant, and Claims one that is told to prepare its claims.
+	Devices    Devices
+	Checkpoint func(ctx context.Context, pod types.UID, grant *placement.Grant) error
+	Claims     Claims
 	// Worked, if set, is told how long each of the pod's operations took, for the metrics. It may not block.
 	Worked func(operation string, took time.Duration)
 	Log    *slog.Logger
@@ -230,7 +236,7 @@ func (w *Worker) begin(ctx context.Context, call lifecycle.Call) {
 	// When the agent exits, drain cancels the calls, after it has given some time to finish.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	w.calls[call.ID] = inFlight{action: call.Action, cancel: cancel}
-	executor := executor{Config: &w.config, ref: w.id.Ref(), env: w.env, retry: w.retry}
+	executor := executor{Config: &w.config, ref: w.id.Ref(), env: w.env, send: w.Send}
 	w.wg.Go(func() {
 		defer cancel()
 		began := time.Now()

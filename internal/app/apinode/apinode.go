@@ -57,7 +57,7 @@ func New(c Config) (*Node, error) {
 	client, name, log := c.Node.Client, c.Node.Name, c.Node.Log
 	limit := cmp.Or(c.EventLimit, &EventLimit{QPS: 50, Burst: 100})
 
-	n := &Node{Objects: kube.NewObjects(client)}
+	n := &Node{Objects: kube.NewObjects(client, name)}
 	n.Events = events.New(events.Config{Client: client, Node: name, QPS: limit.QPS, Burst: limit.Burst, Log: log})
 	n.Publisher = status.New(client, name, n.Events, log)
 	n.Updater = node.New(n.completeNodeConfig(c))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/app/cluster"
 	"github.com/keelet/keelet/internal/app/takeover"
 	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/base/termtext"
@@ -43,9 +43,6 @@ func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Log
 		}
 	}
 
-	if report.Running > 0 {
-		report.Obstacles = append(report.Obstacles, cfg.LostProtections()...)
-	}
 	if len(report.Obstacles) > 0 && !force {
 		lines := make([]string, len(report.Obstacles))
 		for i, obstacle := range report.Obstacles {
@@ -60,20 +57,10 @@ func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Log
 	for _, line := range report.Warnings {
 		log.Warn("taking over despite a warning", "warning", line)
 	}
-	for _, line := range deviceWarnings(report) {
-		log.Warn(line)
-	}
 	if report.Running > 0 {
 		log.Info("taking over from a kubelet", "pods", report.Running)
 	}
 	return report, nil
-}
-
-func deviceWarnings(report takeover.Report) (lines []string) {
-	for _, name := range report.Devices {
-		lines = append(lines, fmt.Sprintf("keelet runs no device plugins, so under it the node offers no %s", name))
-	}
-	return lines
 }
 
 // checkNode prints what starting the node would say.
@@ -83,15 +70,18 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 		return err
 	}
 	// What the settings alone show is said first, since the runtime may not answer.
-	lost := cfg.LostProtections()
 	for _, line := range warnings {
-		if !slices.Contains(lost, line) {
-			line = "warning: " + line
-		}
-		fmt.Fprintln(cmd.OutOrStdout(), termtext.Line(line))
+		fmt.Fprintln(cmd.OutOrStdout(), "warning:", termtext.Line(line))
 	}
 	if err := checkHost(cfg); err != nil {
 		return err
+	}
+	damage, err := cluster.CheckDevices(cfg)
+	if err != nil {
+		return err
+	}
+	for _, err := range damage {
+		fmt.Fprintln(cmd.OutOrStdout(), "warning: a checkpoint is damaged, and would be rebuilt:", termtext.Line(err.Error()))
 	}
 	runtime, err := cri.New(runtimeOptions(cfg))
 	if err != nil {
@@ -108,13 +98,13 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 	if err != nil {
 		return err
 	}
-	for _, line := range slices.Concat(report.Warnings, deviceWarnings(report)) {
+	for _, line := range report.Warnings {
 		fmt.Fprintln(cmd.OutOrStdout(), "warning:", termtext.Line(line))
 	}
 	for _, line := range report.Obstacles {
 		fmt.Fprintln(cmd.OutOrStdout(), termtext.Line(line))
 	}
-	if obstacles := len(lost) + len(report.Obstacles); obstacles > 0 {
+	if obstacles := len(report.Obstacles); obstacles > 0 {
 		return errors.New(count(obstacles, "obstacle") + " to taking over this node")
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "keelet can take over %s under %s\n", count(report.Running, "running pod"), cfg.RootDir)

@@ -17,6 +17,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/agent/credentials"
+	"github.com/keelet/keelet/internal/agent/deviceplugin"
 	"github.com/keelet/keelet/internal/agent/podenv"
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/app/apinode"
@@ -26,6 +27,7 @@ import (
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/core/ledger"
+	"github.com/keelet/keelet/internal/core/placement"
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/kube/certs"
 	"github.com/keelet/keelet/internal/kube/node"
@@ -44,9 +46,11 @@ type Node struct {
 	client            *kube.Client
 	identity, serving *certs.Rotator
 
-	machine   machine.Machine
-	self      node.Description
-	addresses machine.AddressFinder
+	machine         machine.Machine
+	placer          *placement.Placer
+	devicePluginDir string
+	self            node.Description
+	addresses       machine.AddressFinder
 	// addressError is the last that was logged, until an address is found.
 	addressError string
 	// capacity and unreserved also count process IDs.
@@ -59,11 +63,11 @@ type Node struct {
 
 // Open locks the root directory and reads the host. It touches no pod.
 func Open(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Node, error) {
-	return open(ctx, cfg, machine.Machine{Root: os.DirFS("/"), DataDir: cfg.RootDir}, machine.HostNetwork{}, log)
+	return open(ctx, cfg, machine.Machine{Root: os.DirFS("/"), DataDir: cfg.RootDir}, machine.HostNetwork{}, deviceplugin.Dir, log)
 }
 
-func open(ctx context.Context, cfg *config.Config, host machine.Machine, network machine.Network, log *slog.Logger) (_ *Node, err error) {
-	n := &Node{cfg: cfg, log: log, metrics: server.NewMetrics(), machine: host}
+func open(ctx context.Context, cfg *config.Config, host machine.Machine, network machine.Network, devicePluginDir string, log *slog.Logger) (_ *Node, err error) {
+	n := &Node{cfg: cfg, log: log, metrics: server.NewMetrics(), machine: host, devicePluginDir: devicePluginDir}
 	n.addresses = machine.AddressFinder{Network: network, Name: cfg.NodeName, Given: cfg.NodeIPs.Addrs()}
 	if cfg.Kubeconfig != "" {
 		n.client, n.identity, err = certs.Connect(certs.ClientOptions{
@@ -88,6 +92,14 @@ func open(ctx context.Context, cfg *config.Config, host machine.Machine, network
 	if err := n.describe(ctx); err != nil {
 		return nil, err
 	}
+	if n.placer, err = newPlacer(cfg, host); err != nil {
+		return nil, err
+	}
+	for _, dir := range []string{filepath.Join(cfg.RootDir, "plugins"), filepath.Join(cfg.RootDir, "plugins_registry"), devicePluginDir} {
+		if err := errors.Join(os.MkdirAll(dir, 0o750), host.ShareWithContainers(dir)); err != nil {
+			log.Warn("plugins may be unable to register", "dir", dir, "error", err)
+		}
+	}
 	if n.lock, err = local.Lock(cfg.RootDir); err != nil {
 		return nil, err
 	}
@@ -100,7 +112,6 @@ func (n *Node) Close() error { return n.lock.Close() }
 // Run runs the node until the context ends, and leaves its pods running.
 func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover.Legacy) error {
 	cfg := n.cfg
-	n.self.Withdrawn = legacy.Devices
 	envConfig, err := n.envConfig()
 	if err != nil {
 		return err
@@ -109,19 +120,22 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 	if err != nil {
 		return err
 	}
-	storage, err := n.openStorage()
+	devices := n.openDevices(ctx, runtime)
+	defer devices.close()
+	storage, err := n.openStorage(devices.setRegistered)
 	if err != nil {
 		return err
 	}
 	defer storage.Close()
 	envConfig.Storage = storage
 	agentConfig := agent.Config{
-		Backends: map[string]backend.Backend{"": runtime},
-		Sources:  n.staticSources(legacy),
-		Store:    store,
+		Backends:  map[string]backend.Backend{"": runtime},
+		Sources:   n.staticSources(legacy),
+		Store:     store,
+		Resources: devices.resources,
 		Options: agent.Options{
 			MaxBackOff: cfg.CrashLoopBackOff.Max.Duration, NoEarlyProbes: !cfg.EarlyProbes,
-			NoRestartRules: cfg.FeatureGates.TurnedOff(config.ContainerRestartRules),
+			NoRestartRules: cfg.FeatureGates.TurnedOff(config.ContainerRestartRules), NoResourceHealth: cfg.FeatureGates.TurnedOff(config.ResourceHealthStatus),
 			TurnedOff: ledger.TurnedOff{
 				PodResources: cfg.FeatureGates.TurnedOff(config.PodLevelResources), RestartAll: cfg.FeatureGates.TurnedOff(config.RestartAllContainers),
 			},
@@ -146,7 +160,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 			return err
 		}
 		defer joined.Close()
-		storage.joined = joined
+		storage.joined, devices.setCounts = joined, joined.Updater.SetDevices
 		assembled, objects, setIPs = joined.Pods, joined.Objects, joined.Updater.SetIPs
 		loops = append(loops, joined.Run)
 		for _, rotator := range []*certs.Rotator{n.identity, n.serving} {
@@ -179,7 +193,7 @@ func (n *Node) Run(ctx context.Context, runtime backend.Backend, legacy takeover
 		cancel()
 		return errors.Join(err, socket.Run(ended))
 	}
-	loops = append(loops, api.Run, socket.Run, storage.run)
+	loops = append(loops, api.Run, socket.Run, storage.run, devices.run)
 	loops.Add(func(ctx context.Context) { n.servePodsAPI(ctx, pods) })
 	// Both calls take the agent's locks, so a deadlock starves the watchdog.
 	loops.Add(func(ctx context.Context) { systemd.Notify(ctx, func() { pods.Idle(); pods.Find("", "") }, n.log) })

@@ -39,7 +39,7 @@ func openNode(t *testing.T, root string, args ...string) (*Node, error) {
 		"proc/meminfo":                  {Data: []byte("MemTotal: 4194304 kB\n")},
 		"sys/devices/system/cpu/online": {Data: []byte("0-3\n")},
 	}}
-	n, err := open(t.Context(), cfg, host, newNetwork("192.0.2.1"), slog.New(slog.NewTextHandler(t.Output(), nil)))
+	n, err := open(t.Context(), cfg, host, newNetwork("192.0.2.1"), t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil)))
 	if err == nil {
 		t.Cleanup(func() { n.Close() })
 	}
@@ -73,6 +73,8 @@ func TestRootDirectoryIsNotShared(t *testing.T) {
 // startSpy tells of each container that it has started.
 type startSpy struct {
 	backend.Wrapper
+	// Assigner is never called, since no pod gets CPUs.
+	backend.Assigner
 	started chan backend.ContainerKey
 }
 
@@ -91,7 +93,7 @@ func TestStaticPodRunsWithoutAKubeconfigAndOutlivesTheNode(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	runtime := startSpy{backend.Wrapper{Backend: hollow.New(hollow.Options{})}, make(chan backend.ContainerKey, 8)}
+	runtime := startSpy{backend.Wrapper{Backend: hollow.New(hollow.Options{})}, nil, make(chan backend.ContainerKey, 8)}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	ended := make(chan error)

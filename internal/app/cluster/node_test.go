@@ -22,6 +22,7 @@ import (
 	"github.com/keelet/keelet/internal/app/assembly"
 	"github.com/keelet/keelet/internal/backends/hollow"
 	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/core/plugins"
 	"github.com/keelet/keelet/internal/kube/node"
 	"github.com/keelet/keelet/internal/testing/kubetest"
 )
@@ -243,7 +244,7 @@ func TestOtherKindsOfNodeHaveAClusterNodesDefaults(t *testing.T) {
 
 func openStorage(t *testing.T, n *Node) *nodeStorage {
 	t.Helper()
-	storage, err := n.openStorage()
+	storage, err := n.openStorage(func(plugins.Registered) {})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -37,8 +37,8 @@ type nodeStorage struct {
 	joined  *apinode.Node
 }
 
-// openStorage finds the volumes that are mounted. The caller closes the result.
-func (n *Node) openStorage() (*nodeStorage, error) {
+// openStorage finds the volumes that are mounted. The registry also tells others of the plugins. The caller closes the result.
+func (n *Node) openStorage(others func(plugins.Registered)) (*nodeStorage, error) {
 	cfg := n.cfg
 	host, err := drivers.New(drivers.Config{RootDir: cfg.RootDir, Node: cfg.NodeName, Called: n.metrics.CSICalled, Log: n.log})
 	if err != nil {
@@ -46,7 +46,11 @@ func (n *Node) openStorage() (*nodeStorage, error) {
 	}
 	s := &nodeStorage{client: n.client}
 	s.registry = registry.New(registry.Config{
-		Dir: filepath.Join(cfg.RootDir, "plugins_registry"), DescribeCSI: host.DescribeCSI, Changed: s.setDrivers, Log: n.log,
+		Dir: filepath.Join(cfg.RootDir, "plugins_registry"), DescribeCSI: host.DescribeCSI, Log: n.log,
+		Changed: func(registered plugins.Registered) {
+			s.setDrivers(registered)
+			others(registered)
+		},
 	})
 	c := storage.Config{
 		Node: cfg.NodeName, Host: host,
@@ -118,7 +122,7 @@ const unstagePatience = 2 * time.Minute
 // HandBack calls stopPods with the volumes of a node whose agent has stopped. It then unstages
 // those that no pod has, which a kubelet would never find.
 func HandBack(ctx context.Context, cfg *config.Config, log *slog.Logger, stopPods func(podenv.Storage) error) error {
-	s, err := (&Node{cfg: cfg, log: log, metrics: server.NewMetrics()}).openStorage()
+	s, err := (&Node{cfg: cfg, log: log, metrics: server.NewMetrics()}).openStorage(func(plugins.Registered) {})
 	if err != nil {
 		return err
 	}

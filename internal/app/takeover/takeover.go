@@ -29,8 +29,6 @@ type Runtime interface {
 	Foreign(ctx context.Context, known []types.UID) ([]backend.Pod, error)
 	// ForeignVolumes describes each of a pod's volumes that the backend lacks.
 	ForeignVolumes(pod backend.PodRef) ([]string, error)
-	// ForeignDevices returns the resources that a kubelet's device plugins provided.
-	ForeignDevices() []v1.ResourceName
 }
 
 // API is the API server, as the node may read it.
@@ -64,8 +62,6 @@ type Report struct {
 
 // Legacy is what a node must know of the kubelet before it.
 type Legacy struct {
-	// Devices holds the resources of its device plugins, which the Node must stop offering.
-	Devices []v1.ResourceName
 	// StaticUIDs holds the UIDs of the kubelet's static pods. They cannot be worked
 	// out from the manifests.
 	StaticUIDs map[types.NamespacedName]types.UID
@@ -83,7 +79,7 @@ func Survey(ctx context.Context, node Node) (Report, error) {
 	// Of static pods with one name, the last wins: one that runs, or else the newest.
 	slices.SortFunc(pods, func(a, b backend.Pod) int { return compareSandboxes(newest(a), newest(b)) })
 	s := &survey{Node: node}
-	s.Legacy = Legacy{Devices: node.Runtime.ForeignDevices(), StaticUIDs: map[types.NamespacedName]types.UID{}, URLUIDs: map[types.NamespacedName]types.UID{}}
+	s.Legacy = Legacy{StaticUIDs: map[types.NamespacedName]types.UID{}, URLUIDs: map[types.NamespacedName]types.UID{}}
 	for _, pod := range pods {
 		name := types.NamespacedName{Namespace: pod.Ref.Namespace, Name: pod.Ref.Name}
 		switch podspec.Source(newest(pod).Origin) {
@@ -158,11 +154,6 @@ func (s *survey) examine(ctx context.Context, pod backend.Pod) error {
 func (s *survey) lacksOf(pod *v1.Pod, containers []backend.Container) (lacks []string) {
 	if err := s.Runtime.Admit(pod); err != nil {
 		lacks = append(lacks, err.Error())
-	}
-	for _, v := range pod.Spec.Volumes {
-		if v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(p v1.VolumeProjection) bool { return p.PodCertificate != nil }) {
-			lacks = append(lacks, fmt.Sprintf("spec.volumes[%s]: podCertificate is not supported", v.Name))
-		}
 	}
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		if slices.ContainsFunc(containers, func(found backend.Container) bool {

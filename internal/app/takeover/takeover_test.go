@@ -34,8 +34,6 @@ func (runtime) ForeignVolumes(pod backend.PodRef) ([]string, error) {
 	return nil, nil
 }
 
-func (runtime) ForeignDevices() []v1.ResourceName { return []v1.ResourceName{"vendor.test/gpu"} }
-
 func (runtime) Admit(pod *v1.Pod) error {
 	if len(pod.Spec.ResourceClaims) > 0 {
 		return errors.New("no claims")
@@ -94,7 +92,7 @@ func TestAPIPods(t *testing.T) {
 		bound("old", v1.PodSpec{Containers: []v1.Container{{Name: "app"}}}),
 	}}
 	const url = "default/url: it would be stopped: staticPodURL"
-	report := surveyed(t, node, "default/cert: spec.volumes[v]: podCertificate", "default/csi: no csi", "default/dra: no claims",
+	report := surveyed(t, node, "default/csi: no csi", "default/dra: no claims",
 		"default/old: container app would be restarted", url)
 	if report.Running != 6 {
 		t.Errorf("%d pods run, want 6", report.Running)
@@ -142,11 +140,4 @@ func TestPodsOfTheURL(t *testing.T) {
 	}
 	origin.Close()
 	surveyed(t, node, "the pods of staticPodURL were not checked")
-}
-
-// The Node offers them whether or not a pod of the kubelet's is left.
-func TestDevicesAreReportedOnAnEmptyNode(t *testing.T) {
-	if diff := cmp.Diff([]v1.ResourceName{"vendor.test/gpu"}, surveyed(t, Node{Runtime: runtime{}}).Devices); diff != "" {
-		t.Error(diff)
-	}
 }

@@ -22,16 +22,16 @@ func (b *Backend) Admit(pod *v1.Pod) error {
 	}
 	var lacking []string
 	lack := func(err error) { lacking = append(lacking, err.Error()) }
-	if len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil {
-		lack(unsupported("spec.resourceClaims", "dynamic resource allocation (DRA) is not supported"))
+	if b.opts.Standalone && podspec.HasResourceClaims(pod) {
+		lack(unsupported("spec.resourceClaims", "dynamic resource allocation (DRA) needs a cluster"))
 	}
 	for field, c := range podspec.Fields(pod) {
 		if err := b.checkAppArmor(pod, c); err != nil {
 			return err
 		}
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
-			if amount := c.Resources.Limits[name]; !amount.IsZero() && b.isDevice(name) {
-				lack(unsupported(field+".resources.limits["+string(name)+"]", "device plugins are not supported"))
+			if amount := c.Resources.Limits[name]; b.opts.Standalone && !amount.IsZero() && isDevice(name) {
+				lack(unsupported(field+".resources.limits["+string(name)+"]", "device plugins run only on a cluster node"))
 			}
 		}
 	}
@@ -48,12 +48,7 @@ func (b *Backend) Admit(pod *v1.Pod) error {
 	return nil
 }
 
-// isDevice reports whether a resource stands for a device, and not just for a
-// number that the scheduler counts. On a node that is so if a plugin provided it
-// under a kubelet. Without a cluster, nothing else could provide it.
-func (b *Backend) isDevice(name v1.ResourceName) bool {
-	if !strings.Contains(string(name), "/") || strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix) {
-		return strings.HasPrefix(string(name), "deviceclass.resource.kubernetes.io/")
-	}
-	return b.opts.Standalone || slices.Contains(b.devices(), name)
+// isDevice reports whether only a plugin or a cluster could provide a resource.
+func isDevice(name v1.ResourceName) bool {
+	return podspec.IsExtended(name) || strings.HasPrefix(string(name), "deviceclass.resource.kubernetes.io/")
 }

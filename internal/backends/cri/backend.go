@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
@@ -44,8 +43,6 @@ type Backend struct {
 	index   index
 	locks   wait.Locks[key]
 	rotator *crilog.Rotator
-	// devices is ForeignDevices, read once, since Admit must not wait on a disk.
-	devices func() []v1.ResourceName
 
 	// lifetime ends at Close, which then waits for the goroutines in background.
 	lifetime   context.Context
@@ -108,7 +105,6 @@ func open(opts Options, m *machine) (*Backend, error) {
 		MaxSize: opts.LogMaxSize, MaxFiles: opts.LogMaxFiles, Interval: 2 * time.Second, Reopen: b.reopenLog, Log: opts.Log,
 	})
 	b.background.Go(func() { b.rotator.Run(b.lifetime) })
-	b.devices = sync.OnceValue(b.ForeignDevices)
 	b.dirs = poddir.New(poddir.Config{
 		RootDir: opts.RootDir, Mounter: m.mounter, ShareRoot: !opts.Standalone, MemoryLimit: b.memoryLimit,
 		IDsPerPod: opts.IDsPerPod, SubUIDFile: m.path("etc/subuid"), Log: opts.Log,

@@ -13,7 +13,7 @@ import (
 
 // specChecker is a standalone backend with no connection, which is all that admission needs.
 var specChecker = sync.OnceValue(func() *Backend {
-	return &Backend{opts: Options{Standalone: true}, machine: inspectMachine("/"), devices: func() []v1.ResourceName { return nil }}
+	return &Backend{opts: Options{Standalone: true}, machine: inspectMachine("/")}
 })
 
 // Check returns what a standalone backend with default options would refuse

@@ -214,13 +214,9 @@ func TestAdmit(t *testing.T) {
 	}
 	sysctl := func(name string) string { return "securityContext: {sysctls: [{name: " + name + ", value: '1'}]}" }
 	inBubble(t, Options{AllowedUnsafeSysctls: []string{"kernel.msg*", "net/core/somaxconn"}}, func(t *testing.T, r *rig) {
-		// A kubelet keeps it there whatever its --root-dir.
-		r.write("var/lib/kubelet/device-plugins/kubelet_internal_checkpoint", `{"Data":{"RegisteredDevices":{"vendor.test/gpu":["0"]}}}`)
 		for spec, field := range map[string]string{
-			uses("flexVolume: {driver: d}"):                             "spec.volumes[v].flexVolume",
-			uses("cephfs: {monitors: [m]}"):                             "spec.volumes[v].cephfs",
-			"resourceClaims: [{name: gpu}]":                             "spec.resourceClaims",
-			"containers: [{resources: {limits: {vendor.test/gpu: 1}}}]": "spec.containers[app].resources.limits[vendor.test/gpu]",
+			uses("flexVolume: {driver: d}"): "spec.volumes[v].flexVolume",
+			uses("cephfs: {monitors: [m]}"): "spec.volumes[v].cephfs",
 		} {
 			fails(t, r.Admit(podOf(t, spec)), backend.ErrUnsupported, field)
 		}
@@ -238,7 +234,7 @@ func TestAdmit(t *testing.T) {
 			sysctl("kernel/shm_rmid_forced"), sysctl("kernel.msgmax"), sysctl("net.core.somaxconn"),
 			uses("persistentVolumeClaim: {claimName: c}"), "volumes: [{name: unused, nfs: {server: s, path: /}}]",
 			"securityContext: {seLinuxOptions: {type: spc_t}, appArmorProfile: {type: Unconfined}}",
-			"containers: [{resources: {limits: {vendor.test/licence: 1}}}]",
+			"containers: [{resources: {limits: {vendor.test/gpu: 1}}}]", "resourceClaims: [{name: gpu}]",
 		} {
 			check(t, r.Admit(podOf(t, spec)))
 		}

@@ -113,7 +113,7 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 		Stdin:       c.Stdin,
 		StdinOnce:   c.StdinOnce,
 		Tty:         c.TTY,
-		Linux:       &runtimeapi.LinuxContainerConfig{Resources: b.containerResources(spec.Sandbox.Pod, c), SecurityContext: security},
+		Linux:       &runtimeapi.LinuxContainerConfig{Resources: b.containerResources(spec.Sandbox.Pod, c, spec.Sandbox.Pinned), SecurityContext: security},
 	}
 	for _, v := range spec.Env {
 		config.Envs = append(config.Envs, &runtimeapi.KeyValue{Key: v.Name, Value: []byte(v.Value)})
@@ -129,6 +129,7 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 	if config.Mounts, err = b.prepareMounts(ctx, spec); err != nil {
 		return nil, err
 	}
+	addAssigned(config, spec.Assigned)
 	for _, mount := range config.Mounts {
 		mount.UidMappings, mount.GidMappings = users.Uids, users.Gids
 	}

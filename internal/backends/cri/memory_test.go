@@ -42,7 +42,7 @@ func TestSwapFollowsTheRequest(t *testing.T) {
 			}
 			for limited, want := range map[bool]string{true: c.want, false: "0"} {
 				b := r.open(Options{Memory: MemoryOptions{LimitedSwap: limited}})
-				equal(t, name, b.containerResources(pod, &pod.Spec.Containers[0]).Unified["memory.swap.max"], want)
+				equal(t, name, b.containerResources(pod, &pod.Spec.Containers[0], nil).Unified["memory.swap.max"], want)
 			}
 		})
 	}

@@ -12,7 +12,7 @@ func TestVastQuantitiesDoNotWrapAround(t *testing.T) {
 		inBubble(t, Options{}, func(t *testing.T, r *rig) {
 			amounts := "{cpu: '" + vast + "', memory: '" + vast + "', hugepages-2Mi: '" + vast + "'}"
 			pod := podOf(t, "containers: [{resources: {limits: "+amounts+", requests: {cpu: '"+vast+"', memory: 1}}}]")
-			c := r.containerResources(pod, &pod.Spec.Containers[0])
+			c := r.containerResources(pod, &pod.Spec.Containers[0], nil)
 			equal(t, vast+": shares, quota, memory", []int64{c.CpuShares, c.CpuQuota, c.MemoryLimitInBytes}, []int64{262144, 1e11, math.MaxInt64})
 			equal(t, vast+": huge pages", c.HugepageLimits[0].Limit, math.MaxInt64)
 			limits := r.podLimits(pod)

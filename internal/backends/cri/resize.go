@@ -17,22 +17,27 @@ import (
 // Resize implements [backend.Resizer]. The pod's cgroup grows before its
 // containers and shrinks after them, so that none is ever larger than it.
 func (b *Backend) Resize(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey) error {
+	return b.ResizePinned(ctx, pod, containers, nil)
+}
+
+// ResizePinned implements [backend.Assigner].
+func (b *Backend) ResizePinned(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey, pinned []string) error {
 	if err := poddir.CheckNames(backend.RefOf(pod)); err != nil {
 		return err
 	}
-	return exclusivelyDo(ctx, b, podKey(pod.UID), func(ctx context.Context) error { return retryable(b.resize(ctx, pod, containers)) })
+	return exclusivelyDo(ctx, b, podKey(pod.UID), func(ctx context.Context) error { return retryable(b.resize(ctx, pod, containers, pinned)) })
 }
 
-func (b *Backend) resize(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey) error {
+func (b *Backend) resize(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey, pinned []string) error {
 	p, err := b.discover(ctx)
 	if err != nil {
 		return err
 	}
-	updates, err := b.resourceUpdates(ctx, pod, containers)
+	updates, err := b.resourceUpdates(ctx, pod, containers, pinned)
 	if err != nil {
 		return err
 	}
-	class, limits := backend.QOSClass(pod), b.podLimits(pod)
+	class, limits := backend.QOSClass(pod), b.pinnedPodLimits(pod, pinned)
 	// Without a sandbox there is no cgroup yet, and RunSandbox will make it right.
 	hasCgroup := p.cgroups != nil && b.machine.cgroups.Exists(p.cgroups.Pod(pod.UID, class))
 	if hasCgroup {
@@ -62,12 +67,12 @@ func (b *Backend) resize(ctx context.Context, pod *v1.Pod, containers []backend.
 			return err
 		}
 	}
-	b.announceResize(ctx, pod)
+	b.announceResize(ctx, pod, pinned)
 	return nil
 }
 
 // resourceUpdates returns a request for each container that is still there, by name.
-func (b *Backend) resourceUpdates(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey) (map[string]*runtimeapi.UpdateContainerResourcesRequest, error) {
+func (b *Backend) resourceUpdates(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey, pinned []string) (map[string]*runtimeapi.UpdateContainerResourcesRequest, error) {
 	updates := map[string]*runtimeapi.UpdateContainerResourcesRequest{}
 	for _, key := range containers {
 		o, err := b.find(ctx, containerKey(key))
@@ -78,7 +83,7 @@ func (b *Backend) resourceUpdates(ctx context.Context, pod *v1.Pod, containers [
 		}
 		for _, c := range podspec.Containers(pod) {
 			if c.Name == key.Name {
-				resources := b.containerResources(pod, c)
+				resources := b.containerResources(pod, c, pinned)
 				if resources.CpuQuota == 0 && resources.CpuPeriod != 0 { // In an update, zero means no change.
 					resources.CpuQuota = -1
 				}
@@ -108,7 +113,7 @@ func (b *Backend) checkMemoryFits(whose, group string, limit int64) error {
 
 // announceResize tells the runtime's plugins of the pod's new size. Most runtimes
 // do not implement the call, and nothing depends on it.
-func (b *Backend) announceResize(ctx context.Context, pod *v1.Pod) {
+func (b *Backend) announceResize(ctx context.Context, pod *v1.Pod, pinned []string) {
 	var newest *object
 	for _, o := range b.index.ofPod(pod.UID) {
 		if o.isSandbox() && (newest == nil || o.attempt > newest.attempt) {
@@ -119,7 +124,7 @@ func (b *Backend) announceResize(ctx context.Context, pod *v1.Pod) {
 		return
 	}
 	request := &runtimeapi.UpdatePodSandboxResourcesRequest{PodSandboxId: newest.id}
-	request.Resources, request.Overhead = b.sandboxResources(pod)
+	request.Resources, request.Overhead = b.sandboxResources(pod, pinned)
 	if _, err := b.runtime.UpdatePodSandboxResources(ctx, request); err != nil {
 		b.opts.Log.Debug("the runtime took no note of a resize", "pod", newest.ref, "error", err)
 	}

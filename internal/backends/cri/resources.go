@@ -90,17 +90,36 @@ func (b *Backend) linuxResources(requests v1.ResourceList, cpuLimit, memoryLimit
 }
 
 // sandboxResources is for runtimes that size a virtual machine by it.
-func (b *Backend) sandboxResources(pod *v1.Pod) (resources, overhead *runtimeapi.LinuxContainerResources) {
+func (b *Backend) sandboxResources(pod *v1.Pod, pinned []string) (resources, overhead *runtimeapi.LinuxContainerResources) {
 	options := resourcehelper.PodResourcesOptions{ExcludeOverhead: true}
 	limits := resourcehelper.PodLimits(pod, options)
 	resources = b.linuxResources(resourcehelper.PodRequests(pod, options), limits.Cpu(), limits.Memory())
+	if len(pinned) > 0 {
+		liftQuota(resources)
+	}
 	if extra := pod.Spec.Overhead; extra != nil {
 		return resources, b.linuxResources(extra, extra.Cpu(), extra.Memory())
 	}
 	return resources, &runtimeapi.LinuxContainerResources{}
 }
 
-func (b *Backend) containerResources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources {
+// liftQuota is for containers with CPUs of their own, which a quota would throttle for nothing.
+func liftQuota(resources *runtimeapi.LinuxContainerResources) {
+	if resources.CpuPeriod != 0 {
+		resources.CpuQuota = -1
+	}
+}
+
+// pinnedPodLimits is podLimits for a pod in which some containers may have CPUs of their own.
+func (b *Backend) pinnedPodLimits(pod *v1.Pod, pinned []string) cgroup.Limits {
+	limits := b.podLimits(pod)
+	if len(pinned) > 0 {
+		limits.Quota = 0
+	}
+	return limits
+}
+
+func (b *Backend) containerResources(pod *v1.Pod, c *v1.Container, pinned []string) *runtimeapi.LinuxContainerResources {
 	limit := func(name v1.ResourceName) *resource.Quantity {
 		if own := amount(c.Resources.Limits, name); !own.IsZero() {
 			return own
@@ -109,6 +128,9 @@ func (b *Backend) containerResources(pod *v1.Pod, c *v1.Container) *runtimeapi.L
 	}
 	resources := b.linuxResources(c.Resources.Requests, limit(v1.ResourceCPU), limit(v1.ResourceMemory))
 	resources.OomScoreAdj = b.oomScore(pod, c)
+	if slices.Contains(pinned, c.Name) {
+		liftQuota(resources)
+	}
 
 	// Each size is named, since one that is not has no limit.
 	own, inherited := quantity.HugePages(c.Resources.Limits), quantity.HugePages(podLevel(pod).Limits)

@@ -59,7 +59,7 @@ func (b *Backend) prepareSandbox(ctx context.Context, spec backend.SandboxSpec) 
 		return nil, err
 	}
 	if p.cgroups != nil {
-		if err := p.cgroups.SetPod(ctx, pod.UID, backend.QOSClass(pod), b.podLimits(pod)); err != nil {
+		if err := p.cgroups.SetPod(ctx, pod.UID, backend.QOSClass(pod), b.pinnedPodLimits(pod, spec.Pinned)); err != nil {
 			return nil, fmt.Errorf("setting up the pod's cgroup: %w", err)
 		}
 	}
@@ -119,7 +119,7 @@ func (b *Backend) sandboxConfig(p *runtimeInfo, spec backend.SandboxSpec, users 
 			Sysctls:         b.sysctlsOf(pod),
 		},
 	}
-	config.Linux.Resources, config.Linux.Overhead = b.sandboxResources(pod)
+	config.Linux.Resources, config.Linux.Overhead = b.sandboxResources(pod, spec.Pinned)
 	if p.cgroups != nil {
 		config.Linux.CgroupParent = p.cgroups.Pod(ref.UID, backend.QOSClass(pod))
 	}

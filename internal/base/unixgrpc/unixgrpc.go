@@ -1,14 +1,18 @@
-// Package unixgrpc connects to a gRPC server on a Unix socket, for a few calls.
+// Package unixgrpc has the two ends of a gRPC connection on a Unix socket.
 package unixgrpc
 
 import (
 	"context"
 	"errors"
 	"net"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 )
+
+const greetingTimeout = 10 * time.Second
 
 // Conn is one connection, which is not made again if it breaks.
 type Conn struct {
@@ -27,6 +31,7 @@ func Dial(ctx context.Context, path string) (*Conn, error) {
 	unused <- socket
 	client, err := grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithIdleTimeout(0),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			select {
 			case socket := <-unused:
@@ -40,6 +45,19 @@ func Dial(ctx context.Context, path string) (*Conn, error) {
 	}
 	return &Conn{client, socket}, nil
 }
+
+// AwaitReady reports whether the server has answered the first greeting.
+func (c *Conn) AwaitReady(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	c.Connect()
+	c.WaitForStateChange(ctx, connectivity.Idle)
+	c.WaitForStateChange(ctx, connectivity.Connecting)
+	return c.GetState() == connectivity.Ready
+}
+
+// AwaitBroken waits until a connection that was ready has broken, or the context ends.
+func (c *Conn) AwaitBroken(ctx context.Context) { c.WaitForStateChange(ctx, connectivity.Ready) }
 
 // Close closes the connection, even if no call was made.
 func (c *Conn) Close() {

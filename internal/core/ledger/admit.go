@@ -18,16 +18,16 @@ import (
 // admitWaiting decides about the pods that wait for admission. Those that an earlier agent
 // admitted go first, so that no new pod is given the resources that they use.
 func (l *Ledger) admitWaiting() {
-	if l.node == nil {
-		return
-	}
-	for _, earlier := range []bool{true, false} {
+	decide := func(earlier bool) {
 		for _, e := range l.entries {
-			if e.reservation == requested && e.admittedEarlier() == earlier {
+			if l.node != nil && e.reservation == requested && e.admittedEarlier() == earlier {
 				l.decideAdmission(e)
 			}
 		}
 	}
+	decide(true)
+	l.checkGrants()
+	decide(false)
 }
 
 // decideAdmission admits a pod, rejects it, or tells it why it must wait.
@@ -55,6 +55,7 @@ func (l *Ledger) decideAdmission(e *entry) {
 	case refusal.Reason != "":
 		l.reject(e, refusal)
 	default:
+		l.beginGrantCheck(e)
 		l.admit(e)
 	}
 }
@@ -122,7 +123,7 @@ func (l *Ledger) admitIfItFits(e *entry) {
 		l.postpone(e, lifecycle.Problem{Message: "pods that are stopping still hold what it needs: " + why.Message})
 		return
 	}
-	l.admit(e)
+	l.placeAndAdmit(e)
 }
 
 // staysAheadOf returns a test for the pods that will keep their share of the node: those

@@ -18,6 +18,12 @@ import (
 // requestsOf returns what a pod takes of the node, including one of the node's pod slots.
 func requestsOf(pod *v1.Pod) v1.ResourceList {
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	if claim := pod.Status.ExtendedResourceClaimStatus; claim != nil {
+		// The scheduler has met these with a ResourceClaim, so the Node need not have them.
+		for _, mapping := range claim.RequestMappings {
+			delete(requests, v1.ResourceName(mapping.ResourceName))
+		}
+	}
 	requests[v1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
 	return requests
 }
@@ -52,8 +58,12 @@ func (l *Ledger) shortage(e *entry, counts func(*entry) bool) lifecycle.Problem 
 }
 
 // bounded reports whether the node limits a resource. An extended resource that it does not list
-// is unlimited, since a scheduler extender may account for it.
+// is unlimited, since a scheduler extender may account for it. A plugin's devices are placed
+// instead, since the Node's count of them can be out of date.
 func (l *Ledger) bounded(name v1.ResourceName) bool {
+	if l.inventory.Manages(name) {
+		return false
+	}
 	if _, listed := l.node.Status.Allocatable[name]; listed {
 		return true
 	}

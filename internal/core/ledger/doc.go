@@ -8,6 +8,7 @@
 //   - the sources of pods: [Ledger.Replace], [Ledger.Put] and [Ledger.Gone];
 //   - the runtimes: [Ledger.Listed], [Ledger.Changed] and [Ledger.Recovered];
 //   - the pods' own state machines: [Ledger.Notice];
+//   - the device plugins: [Ledger.SetInventory], [Ledger.Advised] and [Ledger.Allocated];
 //   - the node: [Ledger.SetNode], [Ledger.Shutdown] and [Ledger.Tick].
 //
 // Every input for a pod passes through the ledger, which forwards it with a [Tell]. So
@@ -28,6 +29,16 @@
 // requested. A pod is rejected if it does not fit beside the pods that are staying. If it only
 // lacks what a stopping pod is about to release, it waits. A critical pod that does not fit
 // preempts others. A pod that an earlier agent admitted is not checked for fit again.
+//
+// # Grants
+//
+// A pod's grant is its devices, exclusive CPUs and NUMA memory, which package placement chooses
+// (grants.go). They are taken from the moment that they are chosen until the pod is released, however
+// it was deleted. A pod waits for a plugin that is missing, and only a true shortage rejects it.
+//
+// A starting agent has the grants from the records and the checkpoints. That of a pod with a ready
+// sandbox stands. Any other is checked against the machine and the plugins as they are now, and is
+// moved if it no longer fits. The shared CPUs and the health of devices follow from the grants (assignments.go).
 //
 // # Orphans and reused UIDs
 //

@@ -34,6 +34,7 @@ type entry struct {
 	wanted, granted *v1.Pod
 	// requests is what granted takes of the node.
 	requests v1.ResourceList
+	assigned assignment
 	// successor is the spec of a new pod with this UID, which waits for this one to finish.
 	successor       *v1.Pod
 	successorOrigin podspec.Source

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/placement"
 )
 
 // Config describes the agent.
@@ -25,6 +27,12 @@ type Config struct {
 	ListsAllResources bool
 	// RereadsNode says that the caller carries out [ReadNode].
 	RereadsNode bool
+
+	// Placer is nil on a node that gives pods no devices, CPUs or NUMA memory. The other two then count for nothing.
+	Placer *placement.Placer
+	// Inventory is the one before any [Ledger.SetInventory].
+	Inventory   placement.Inventory
+	Inheritance Inheritance
 }
 
 // Backend is what the ledger must know of a backend.
@@ -50,6 +58,17 @@ type Ledger struct {
 	// found are the pods in the runtimes that no source has named yet.
 	found []foundPod
 
+	inventory placement.Inventory
+	// unclaimed holds the inherited grants of the pods that have no entry.
+	unclaimed map[types.UID]*placement.Grant
+	// present is from the default backend's last listing, and nil before the first.
+	present map[types.UID]presence
+	// held and sharedCPUs are what was last announced.
+	held       []*placement.Grant
+	sharedCPUs string
+	// pinning is set once containers are kept to the shared CPUs.
+	pinning, announced, settled bool
+
 	eviction     *eviction.Manager
 	shuttingDown bool
 	// nodeReads counts the [ReadNode] orders.
@@ -66,6 +85,9 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 		listedSources: map[podspec.Source]bool{}, listedBackends: map[string]bool{},
 		eviction: eviction.New(config.Protection.Policy, config.Backends[""].CollectsImages),
 	}
+	l.inventory = placement.Inventory{Pools: map[v1.ResourceName]placement.Pool{}, Incomplete: config.Inventory.Incomplete}
+	maps.Copy(l.inventory.Pools, config.Inventory.Pools)
+	l.inheritGrants()
 	for _, r := range records {
 		if _, ok := config.Backends[r.Backend]; !ok {
 			continue
@@ -85,6 +107,7 @@ func New(config Config, records []*lifecycle.Record) (*Ledger, []Order) {
 		}
 		l.tell(e, lifecycle.Tick{})
 	}
+	l.announceGrants()
 	return l, l.flush()
 }
 
@@ -208,11 +231,14 @@ func (l *Ledger) put(origin podspec.Source, pod *v1.Pod) {
 	case e.confirmed && e.wanted == pod:
 		return
 	}
+	e.wanted = pod
 	if !e.confirmed {
 		e.confirmed = true
 		l.emit(Expect{Pod: pod, Origin: origin})
+		if e.admitted {
+			l.beginGrantCheck(e)
+		}
 	}
-	e.wanted = pod
 	l.grantAndTell(e, l.resizeProblem(e))
 
 	finished := origin == podspec.SourceAPI && podspec.Terminal(pod.Status.Phase)
@@ -253,6 +279,7 @@ func (l *Ledger) spawn(id lifecycle.Identity, record *lifecycle.Record) *entry {
 	e := &entry{id: id}
 	l.entries, l.byUID[id.UID] = append(l.entries, e), e
 	l.emit(Spawn{Identity: id, Record: record})
+	l.claimGrant(e, record)
 	if l.node != nil {
 		l.tell(e, factsOf(l.node))
 	}
@@ -279,6 +306,8 @@ func (l *Ledger) tell(e *entry, in lifecycle.Input) {
 func (l *Ledger) admitAndFlush() []Order {
 	l.admitWaiting()
 	l.retryResizes()
+	l.announceGrants()
+	l.announceSettled()
 	return l.flush()
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/placement"
 )
 
 // Order is work for the ledger's caller, who carries orders out in the sequence given.
@@ -42,6 +43,20 @@ type SourceListed struct{ Origin podspec.Source }
 // [Ledger.SetNode], and then calls [Ledger.NodeRead], even if the read failed.
 type ReadNode struct{}
 
+// AskPlugin asks a device plugin which devices it prefers. The caller answers with [Ledger.Advised]
+// within a deadline, also if the plugin does not.
+type AskPlugin struct {
+	UID types.UID
+	placement.Question
+}
+
+// GrantsChanged says that [Ledger.Holders] has other grants than before. It also comes at the start.
+type GrantsChanged struct{}
+
+// Settled comes once, when every source and the runtime have listed their pods. Any pod that it
+// does not name has no process, so what was prepared for it before the agent started can be undone.
+type Settled struct{ Pods []types.UID }
+
 // The orders that come from package eviction. They are about the default backend.
 type (
 	// Measure asks for stats. The caller answers with [Ledger.Measured].
@@ -65,16 +80,19 @@ type (
 	Warn eviction.Warn
 )
 
-func (Spawn) order()        {}
-func (Tell) order()         {}
-func (Expect) order()       {}
-func (Forget) order()       {}
-func (SourceListed) order() {}
-func (ReadNode) order()     {}
-func (Measure) order()      {}
-func (WatchMemory) order()  {}
-func (ListImages) order()   {}
-func (RemoveImages) order() {}
-func (Pressure) order()     {}
-func (NoPressure) order()   {}
-func (Warn) order()         {}
+func (Spawn) order()         {}
+func (Tell) order()          {}
+func (Expect) order()        {}
+func (Forget) order()        {}
+func (SourceListed) order()  {}
+func (ReadNode) order()      {}
+func (AskPlugin) order()     {}
+func (GrantsChanged) order() {}
+func (Settled) order()       {}
+func (Measure) order()       {}
+func (WatchMemory) order()   {}
+func (ListImages) order()    {}
+func (RemoveImages) order()  {}
+func (Pressure) order()      {}
+func (NoPressure) order()    {}
+func (Warn) order()          {}

@@ -41,7 +41,9 @@ func (l *Ledger) resizeProblem(e *entry) lifecycle.Problem {
 		return lifecycle.Problem{}
 	}
 	runtime := l.config.Backends[e.id.Backend]
-	switch {
+	switch pinned := l.pinnedResize(e); {
+	case pinned.Reason != "":
+		return pinned
 	case !runtime.CanResize:
 		return lifecycle.Problem{Reason: v1.PodReasonInfeasible, Message: "the pod's runtime cannot change resources in place"}
 	case runtime.changesSwap(e.granted, e.wanted):

@@ -23,6 +23,9 @@ type foundPod struct {
 func (l *Ledger) Listed(name string, pods []backend.Pod) []Order {
 	first := !l.listedBackends[name]
 	l.listedBackends[name] = true
+	if name == "" {
+		l.notePresence(pods)
+	}
 	before := l.found
 	l.found = slices.DeleteFunc(slices.Clone(before), func(f foundPod) bool { return f.id.Backend == name })
 	wasRunning := func(uid types.UID) bool {

@@ -158,10 +158,11 @@ func (p *Pod) cancelIfDue(c *call) (cancelled bool) {
 // and the pod would not know whether it had taken effect.
 func CancelDelay(a Action) time.Duration {
 	switch a.(type) {
-	case RunSandbox, Create, Start, StopSandbox, RemoveSandbox, Remove, Resize, Save, Erase:
+	case RunSandbox, Create, Start, StopSandbox, RemoveSandbox, Remove, Resize, SetCPUs, Save, Erase:
 		return 2 * time.Second
 	case Inspect, FindImage, PullImage, Stop, Probe, Hook, RemovePod,
-		Mount, FindVolumeImage, PullVolumeImage, MountImage, RefreshVolume, RefreshHosts, Release:
+		Mount, FindVolumeImage, PullVolumeImage, MountImage, RefreshVolume, RefreshHosts, Release,
+		Allocate, Checkpoint, PreStart, PrepareClaims, ReleaseClaims:
 		return 0
 	}
 	panic(fmt.Sprintf("lifecycle: no cancel delay for the action %T", a))
@@ -246,6 +247,18 @@ func (p *Pod) applyResult(c *call, res Result) error {
 		return p.handleRefreshVolume(c, res.Err)
 	case RefreshHosts:
 		return p.handleRefresh(c, res.Err)
+	case Allocate:
+		return p.handleAllocate(a, res)
+	case Checkpoint:
+		return p.handleCheckpoint(a, res.Err)
+	case PreStart:
+		return p.handlePreStart(a, res.Err)
+	case PrepareClaims:
+		return p.handlePrepareClaims(res)
+	case ReleaseClaims:
+		return p.handleReleaseClaims(res.Err)
+	case SetCPUs:
+		return p.handleSetCPUs(a, res.Err)
 	case RunSandbox:
 		return p.handleRunSandbox(res)
 	case StopSandbox:

@@ -36,7 +36,7 @@ func (s *harness) run(words []string, body string) {
 	verb, args := words[0], slices.Concat(words[1:], []string{"", ""})
 	rest := strings.Join(words[1:], " ")
 	if !s.runOnPods(verb, args, body) && !s.runOnContainers(verb, args) && !s.runOnCalls(verb, rest) &&
-		!s.runOnNode(verb, rest, body) && !s.runOnUsage(verb, args, body) {
+		!s.runOnNode(verb, rest, body) && !s.runOnUsage(verb, args, body) && !s.runOnDevices(verb, args, body) {
 		s.t.Fatalf("unknown command %q", words)
 	}
 }

@@ -35,6 +35,8 @@ type container struct {
 	image image
 	// interruptions is the back-off after starts that the runtime gave up.
 	interruptions BackOff
+	// preStarted counts the container's resources whose plugins are ready for its next run.
+	preStarted int
 	// runs are in the order of their attempts.
 	runs []*run
 }
@@ -59,6 +61,8 @@ type run struct {
 	provisional bool
 	// inspectAfter, if not zero, delays the start until an inspection issued after that call.
 	inspectAfter CallID
+	// cpus are those that it is known to run on.
+	cpus string
 	// adopted marks a run that an earlier agent process created.
 	adopted bool
 	// startDecided is set once this agent process has decided to start the run.

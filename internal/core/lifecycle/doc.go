@@ -93,6 +93,8 @@
 //     makes it Active (adopt.go). [Admitted] then lets it start (admission.go).
 //  2. It mounts its volumes (volumes.go), runs its sandbox (sandbox.go) and gets its first images
 //     (image.go), all at once. An image volume is found or pulled first, like a container's image.
+//     The sandbox waits until the devices of its [Granted] are allocated (grant.go), and its
+//     ResourceClaims are prepared (claims.go).
 //  3. Each container goes through [FindImage], [PullImage] if its policy says so, [Create] and [Start].
 //     Init containers and sidecars go one by one, and then the regular containers (start.go).
 //  4. A running container runs its postStart hook (hooks.go), then its startup probe, and then its
@@ -111,7 +113,8 @@
 //  2. For each container it saves the deadline, runs the preStop hook and issues [Stop], which signals
 //     the container and kills it at the deadline, or 2 s after the signal if that is later. Sidecars
 //     go last, in reverse order (stop.go).
-//  3. It stops the sandbox (sandbox.go). It is then Ended, and its phase is terminal (teardown.go).
+//  3. It stops the sandbox (sandbox.go) and releases its ResourceClaims. It is then Ended, and its
+//     phase is terminal (teardown.go).
 //  4. It releases its volumes. [Pod.Deletable] is then true, and package statussync writes the
 //     terminal status and deletes the pod from the API server.
 //  5. Once the API server has that status, the pod removes its sandbox, containers and files.

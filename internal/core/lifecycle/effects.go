@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/placement"
 )
 
 // Effect is work for the caller of [Pod.Step]. The effects of a step are begun in
@@ -102,8 +103,33 @@ type (
 	RefreshVolume struct{ Name string }
 	// RefreshHosts rewrites the pod's /etc/hosts.
 	RefreshHosts struct{}
+	// Allocate tells a device plugin which of its devices a container has. Its result has the allocation.
+	Allocate struct {
+		Container string
+		Devices   placement.Devices
+	}
+	// Checkpoint gives the ledger the grant with its allocations, and stores the node's checkpoints with it.
+	Checkpoint struct{ Grant *placement.Grant }
+	// PreStart lets a device plugin ready a container's devices for its next run. Index is their place in its assignment.
+	PreStart struct {
+		Container string
+		Index     int
+		Devices   placement.Devices
+	}
+	// PrepareClaims has the drivers prepare the pod's ResourceClaims. Its result names those.
+	PrepareClaims struct{ Pod *v1.Pod }
+	// ReleaseClaims gives up the pod's ResourceClaims, and waits until those that no other pod has are unprepared.
+	ReleaseClaims struct{}
+	// SetCPUs moves a running container to other CPUs.
+	SetCPUs struct {
+		RunID
+		CPUs string
+	}
 	// RunSandbox creates and starts a sandbox. Its result has the sandbox.
-	RunSandbox struct{ Attempt uint32 }
+	RunSandbox struct {
+		Attempt uint32
+		Grant   *placement.Grant
+	}
 	// StopSandbox stops a sandbox.
 	StopSandbox struct{ Attempt uint32 }
 	// RemoveSandbox removes a sandbox and its containers.
@@ -122,6 +148,9 @@ type (
 		Target *RunID
 		// Resources and PodResources are those of the spec when the call was issued.
 		Resources, PodResources *v1.ResourceRequirements
+		// Grant is the pod's. CPUs are the container's own or the shared ones, and empty if it may use all.
+		Grant *placement.Grant
+		CPUs  string
 	}
 	// Start starts a container. Its result has the container, running or exited.
 	Start struct{ RunID }
@@ -149,6 +178,7 @@ type (
 	Resize struct {
 		Pod        *v1.Pod
 		Containers []RunID
+		Grant      *placement.Grant
 	}
 	// Release stops the updates of the pod's volumes, and releases them and its other resources.
 	Release struct{}
@@ -190,6 +220,12 @@ const (
 	verbMount         verb = "set up the volumes"
 	verbMountImage    verb = "mount the image"
 	verbRefresh       verb = "update"
+	verbAllocate      verb = "allocate the devices of"
+	verbCheckpoint    verb = "record the pod's devices and CPUs"
+	verbPreStart      verb = "ready the devices of"
+	verbPrepareClaims verb = "prepare the resource claims"
+	verbReleaseClaims verb = "unprepare the resource claims"
+	verbSetCPUs       verb = "move the container to the shared CPUs"
 	verbRunSandbox    verb = "start the sandbox"
 	verbStopSandbox   verb = "stop the sandbox"
 	verbRemoveSandbox verb = "remove the sandbox"
@@ -217,6 +253,19 @@ func (a PullVolumeImage) key() key { return a.keyFor(verbPullImage) }
 func (a MountImage) key() key      { return a.keyFor(verbMountImage) }
 func (a RefreshVolume) key() key   { return key{verb: verbRefresh, detail: "the volume " + a.Name} }
 func (RefreshHosts) key() key      { return key{verb: verbRefresh, detail: "/etc/hosts"} }
+
+func (a Allocate) key() key {
+	return key{verb: verbAllocate, run: RunID{Name: a.Container}, detail: string(a.Devices.Resource)}
+}
+
+func (a PreStart) key() key {
+	return key{verb: verbPreStart, run: RunID{Name: a.Container}, detail: string(a.Devices.Resource)}
+}
+
+func (Checkpoint) key() key    { return key{verb: verbCheckpoint} }
+func (PrepareClaims) key() key { return key{verb: verbPrepareClaims} }
+func (ReleaseClaims) key() key { return key{verb: verbReleaseClaims} }
+func (a SetCPUs) key() key     { return key{verb: verbSetCPUs, run: a.RunID} }
 
 // One sandbox is started at a time, and its failures add up across attempts.
 func (RunSandbox) key() key { return key{verb: verbRunSandbox} }

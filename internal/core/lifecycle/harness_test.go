@@ -43,6 +43,7 @@ type harness struct {
 	runtime
 	server
 	usage
+	devices
 	// agent is nil while it is dead.
 	agent *agent
 }
@@ -107,11 +108,13 @@ func (s *harness) startAgent() {
 		}
 		records = append(records, r)
 	}
-	l, orders := ledger.New(ledger.Config{
+	config := ledger.Config{
 		Sources:    []podspec.Source{podspec.SourceAPI, podspec.SourceFile, podspec.SourceRun},
 		Backends:   map[string]ledger.Backend{"": {CanResize: true, CollectsImages: true}},
 		Protection: s.protection,
-	}, records)
+	}
+	s.readCheckpoints(&config)
+	l, orders := ledger.New(config, records)
 	s.agent = &agent{ledger: l, publisher: statussync.New("node", 8), publishAt: statussync.Never, pods: map[types.UID]*pod{}}
 	s.agent.publisher.SetNodeUID("node")
 	s.carryOut(orders)
@@ -172,7 +175,11 @@ func (s *harness) carryOut(orders []ledger.Order) {
 			s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.ImagesListed(s.now.Mono, s.images, false) })
 		case ledger.RemoveImages:
 			s.removeImages(o.IDs)
-		case ledger.NoPressure, ledger.WatchMemory, ledger.ReadNode:
+		case ledger.AskPlugin:
+			s.ask(o)
+		case ledger.GrantsChanged:
+			s.writeCheckpoints()
+		case ledger.NoPressure, ledger.WatchMemory, ledger.ReadNode, ledger.Settled:
 			// Transcripts do not show these.
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/placement"
 )
 
 // Input is something that happened to a pod.
@@ -33,6 +34,23 @@ type AdmissionPending Problem
 
 // Rejected fails a pod that was not admitted.
 type Rejected Problem
+
+// Granted gives the pod its devices, exclusive CPUs and NUMA memory, before it may start. While
+// Pending is set it makes no sandbox or container, and the grant may still change. With a reason,
+// the pod's status shows that.
+type Granted struct {
+	Grant   *placement.Grant
+	Pending Problem
+}
+
+// SharedCPUs lists the CPUs of the containers that have none of their own.
+type SharedCPUs string
+
+// DeviceHealth gives the health of the devices that plugins have allocated, by container.
+type DeviceHealth map[string][]v1.ResourceStatus
+
+// ClaimHealth gives that of the devices of the pod's ResourceClaims.
+type ClaimHealth map[string][]v1.ResourceStatus
 
 // Evict fails an admitted pod, for an eviction, a preemption or a shutdown. A pod that is already
 // ending keeps its cause, but its deadline may become earlier.
@@ -75,6 +93,8 @@ type Result struct {
 	Probe backend.ProbeResult
 	// HookOutput is what a hook that failed has printed.
 	HookOutput string
+	Allocation placement.Allocation
+	Claims     *Claims
 }
 
 // Tick says only that time has passed. The caller must send one at [Pod.Wake].
@@ -105,6 +125,10 @@ func (Gone) input()             {}
 func (Admitted) input()         {}
 func (AdmissionPending) input() {}
 func (Rejected) input()         {}
+func (Granted) input()          {}
+func (SharedCPUs) input()       {}
+func (DeviceHealth) input()     {}
+func (ClaimHealth) input()      {}
 func (Evict) input()            {}
 func (ReclaimDisk) input()      {}
 func (Node) input()             {}

@@ -37,7 +37,7 @@ func (p *Pod) addRun(c *container, found backend.Container) *run {
 		Run:       Run{Attempt: found.Attempt, Sandbox: found.Sandbox, Stage: StageCreated, ID: found.ID},
 		knownAsOf: p.calls.last, adopted: p.state == StateInspecting,
 	})
-	p.SandboxAttempts = max(p.SandboxAttempts, found.Sandbox+1)
+	p.SandboxAttempts, c.preStarted = max(p.SandboxAttempts, found.Sandbox+1), 0
 	if found.State != backend.Exited {
 		r.ResourcesUncertain, c.ResourcesChanged = c.ResourcesChanged, false
 	}

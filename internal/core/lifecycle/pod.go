@@ -26,6 +26,10 @@ type Config struct {
 	// AwaitHostIP delays a container that asks for the node's address until the
 	// Node has one. An external cloud provider gives it some time after registration.
 	AwaitHostIP bool
+	// ResourceClaims says that the node prepares them. Otherwise they are left to the backend.
+	ResourceClaims bool
+	// NoResourceHealth leaves the health of devices out of the status.
+	NoResourceHealth bool
 }
 
 // Pod is all that is known of one pod. It is not safe for concurrent use.
@@ -60,9 +64,13 @@ type Pod struct {
 	imageVolumes                    []*imageVolume
 	// refreshes are the volumes and files whose content is out of date.
 	refreshes []refresh
-	// storageFreed is set once [StorageFreed] is sent.
-	storageFreed bool
-	reclaim      reclaimRequest
+	// resourcesFreed and storageFreed are set once [ResourcesFreed] and [StorageFreed] are sent.
+	resourcesFreed, storageFreed bool
+	reclaim                      reclaimRequest
+
+	grant  grantState
+	claims claimsState
+	health healthState
 
 	calls       calls
 	inspections inspections
@@ -117,6 +125,14 @@ func (p *Pod) applyInput(in Input) {
 		p.noteAdmissionPending(Problem(in))
 	case Rejected:
 		p.reject(Problem(in))
+	case Granted:
+		p.setGrant(in)
+	case SharedCPUs:
+		p.grant.sharedCPUs = string(in)
+	case DeviceHealth:
+		p.health.devices, p.statusCache.needsRebuild = in, true
+	case ClaimHealth:
+		p.health.claims, p.statusCache.needsRebuild = in, true
 	case Result:
 		p.handleResult(in)
 	case RuntimeEvent:
@@ -177,6 +193,7 @@ func (p *Pod) reconcile() {
 
 	// Take running containers to Ready, and start those that are missing.
 	p.runHooksAndProbes()
+	p.followSharedCPUs()
 	if p.mayStart() {
 		p.applyResources()
 		p.startContainers()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/core/placement"
 )
 
 // Record is the part of a [Pod] that outlives the agent. All that it says has
@@ -52,11 +53,24 @@ type Progress struct {
 	Resizing bool `json:"resizing,omitzero"`
 	// Resources are the pod-level resources in force.
 	Resources *v1.ResourceRequirements `json:"resources,omitzero"`
-	Ending    Ending                   `json:"ending,omitzero"`
+	// Grant is what the pod has to itself, and Claims are the ResourceClaims that were prepared for it.
+	Grant  *placement.Grant `json:"grant,omitzero"`
+	Claims *Claims          `json:"claims,omitzero"`
+	Ending Ending           `json:"ending,omitzero"`
 	// Ended is set once no process can be left.
 	Ended bool `json:"ended,omitzero"`
 	// Gone is set once the source has dropped the pod.
 	Gone bool `json:"gone,omitzero"`
+}
+
+// Claims has what is needed to unprepare a pod's ResourceClaims, should the node's checkpoint of them be damaged.
+type Claims []Claim
+
+// Claim is a ResourceClaim in the pod's namespace.
+type Claim struct {
+	UID     types.UID `json:"uid"`
+	Name    string    `json:"name"`
+	Drivers []string  `json:"drivers,omitzero"`
 }
 
 // Ending is the decision to end the pod. Its cause never changes, and its deadline only moves

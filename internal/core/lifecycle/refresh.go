@@ -32,7 +32,7 @@ func (p *Pod) markStale(action Action) {
 // refreshFiles keeps the pod's files current for as long as a process could read them. Each has
 // its own call, so one that hangs or fails does not delay the others.
 func (p *Pod) refreshFiles() {
-	if p.state >= StateEnded {
+	if p.stopped() {
 		p.refreshes = nil
 		return
 	}

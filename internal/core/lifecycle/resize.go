@@ -121,7 +121,7 @@ func (p *Pod) applyResources() {
 	if !needed || p.sandboxes.current() == nil {
 		return
 	}
-	if issued := p.ensureCall(Resize{Pod: p.spec, Containers: inPlace}); !issued {
+	if issued := p.ensureCall(Resize{Pod: p.spec, Containers: inPlace, Grant: p.Grant}); !issued {
 		return
 	}
 	// A resize that fails may have taken effect all the same, and the spec may be changed back.

@@ -85,7 +85,18 @@ func (s *harness) words(c *call) (verb, container, text string) {
 		if s.shown["addresses"] {
 			text += fmt.Sprintf(" with pod %v, host %v", a.IPs, a.HostIPs)
 		}
-		return verb, container, text
+		return verb, container, text + describeAssignment(a.Grant.Of(a.Name), a.CPUs)
+	case lifecycle.Allocate:
+		return "allocate", a.Container, fmt.Sprintf("allocate %v to %s", a.Devices.IDs(), a.Container)
+	case lifecycle.PreStart:
+		return "pre-start", a.Container, fmt.Sprintf("pre-start %v for %s", a.Devices.IDs(), a.Container)
+	case lifecycle.PrepareClaims:
+		return "prepare-claims", "", "prepare-claims"
+	case lifecycle.ReleaseClaims:
+		return "release-claims", "", "release-claims"
+	case lifecycle.SetCPUs:
+		verb, container, text = of("set-cpus", a.RunID)
+		return verb, container, text + " to " + a.CPUs
 	case lifecycle.Start:
 		return of("start", a.RunID)
 	case lifecycle.Remove:
@@ -110,7 +121,7 @@ func (s *harness) words(c *call) (verb, container, text string) {
 }
 
 // routine calls are printed only if the script asks, or makes them fail or hang.
-var routine = []string{"inspect", "mount", "find", "save", "erase", "release", "startup", "liveness", "readiness"}
+var routine = []string{"inspect", "mount", "find", "save", "erase", "release", "checkpoint", "startup", "liveness", "readiness"}
 
 // needNoRuntime are the calls that work while the runtime is down.
 var needNoRuntime = []string{"save", "erase", "mount", "startup", "liveness", "readiness"}
@@ -246,7 +257,14 @@ func (s *harness) perform(c *call) (r lifecycle.Result) {
 		s.records[id.UID], r.Err = record.Encode(a.Record)
 	case lifecycle.Erase:
 		delete(s.records, id.UID)
-	case lifecycle.Mount, lifecycle.MountImage, lifecycle.RefreshVolume, lifecycle.RefreshHosts, lifecycle.Resize, lifecycle.Release:
+	case lifecycle.Allocate:
+		return s.callPlugin(a.Devices)
+	case lifecycle.PreStart:
+		return s.callPlugin(a.Devices)
+	case lifecycle.Checkpoint:
+		s.carryOut(s.agent.ledger.Allocated(id.UID, a.Grant))
+	case lifecycle.Mount, lifecycle.MountImage, lifecycle.RefreshVolume, lifecycle.RefreshHosts, lifecycle.Resize, lifecycle.Release,
+		lifecycle.PrepareClaims, lifecycle.ReleaseClaims, lifecycle.SetCPUs:
 		// These succeed, and change nothing that the harness models.
 	}
 	return r

@@ -197,7 +197,7 @@ func (p *Pod) runSandbox() {
 	if !p.awaitTime(p.sandboxes.notBefore) {
 		return
 	}
-	if issued := p.ensureCall(RunSandbox{Attempt: p.SandboxAttempts}); !issued {
+	if issued := p.ensureCall(RunSandbox{Attempt: p.SandboxAttempts, Grant: p.Grant}); !issued {
 		return
 	}
 	p.sandboxes.mayAppear = true

@@ -14,10 +14,12 @@ import (
 var errNoContainer = errors.New("the runtime reported success, but not the container that was asked for")
 
 // startContainers starts whatever is next in Kubernetes' order. The volumes, the sandbox
-// and the first images are prepared at the same time.
+// and the first images are prepared at the same time. The sandbox waits for devices and claims.
 func (p *Pod) startContainers() {
 	p.mountVolumes()
-	if p.sandboxes.current() == nil {
+	p.prepareGrant()
+	p.prepareClaims()
+	if p.sandboxes.current() == nil && p.resourcesReady() {
 		p.runSandbox()
 	}
 	if !p.awaitRestartAll() {
@@ -111,7 +113,7 @@ func (p *Pod) ensureImageForNextRun(c *container) (readyToCreate bool) {
 
 // createRun asks the runtime to create a container's next run.
 func (p *Pod) createRun(c *container) {
-	if p.resizeBlocksCreate() {
+	if p.resizeBlocksCreate() || !p.resourcesReady() {
 		return
 	}
 	if slices.ContainsFunc(c.runs, (*run).mayBeAlive) {
@@ -130,6 +132,9 @@ func (p *Pod) createRun(c *container) {
 		p.reportNoHostIP(c)
 		return
 	}
+	if done := p.preStartDevices(c); !done {
+		return
+	}
 	create := Create{
 		RunID:        c.nextRunID(),
 		Sandbox:      p.sandboxAttemptForStart(),
@@ -138,6 +143,8 @@ func (p *Pod) createRun(c *container) {
 		Image:        c.image.found,
 		Resources:    &c.spec.Resources,
 		PodResources: p.spec.Spec.Resources,
+		Grant:        p.Grant,
+		CPUs:         p.cpusOf(c),
 	}
 	if target := p.container(c.target); target != nil {
 		r := target.newest()
@@ -293,6 +300,10 @@ func (p *Pod) handleCreate(a Create, res Result) error {
 	if r == nil || replacesInterrupted {
 		r = p.addRun(c, found)
 		r.Resources, r.PodResources = a.Resources, a.PodResources
+	}
+	// After a failure the runtime may have returned what an earlier call made, with other CPUs.
+	if r.ID == found.ID && r.Stage == StageCreated && !r.adopted && p.calls.failure(a.key()) == nil {
+		r.cpus = a.CPUs
 	}
 	if r.ID == found.ID {
 		p.observe(c, r, found)

@@ -167,7 +167,7 @@ func (r *run) inStatus() bool { return r.ran() && (r.ended() || r.PostStartDone)
 func (p *Pod) containerStatus(c *container, initialized bool) v1.ContainerStatus {
 	s := v1.ContainerStatus{Name: c.name, Image: c.spec.Image, Started: new(false), VolumeMounts: p.mounts(c)}
 	if p.Admitted {
-		s.AllocatedResources = c.spec.Resources.Requests
+		s.AllocatedResources, s.AllocatedResourcesStatus = c.spec.Resources.Requests, p.resourceHealth(c)
 	}
 	r, previous := c.lastTwo((*run).inStatus)
 	if r == nil {
@@ -250,7 +250,7 @@ func (p *Pod) waiting(c *container, last *run) *v1.ContainerStateWaiting {
 	case last != nil && last.BeforeRestartAll:
 		why.Reason = "RestartingAllContainers"
 	default:
-		setup := p.lastingSetupError()
+		setup := cmp.Or(p.lastingSetupError(), p.resourcesProblem())
 		why = Problem{Reason: cmp.Or(setup.Reason, why.Reason), Message: setup.Message}
 	}
 	return &v1.ContainerStateWaiting{Reason: why.Reason, Message: why.Message}

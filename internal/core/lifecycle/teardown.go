@@ -12,10 +12,7 @@ import (
 // pass through several states.
 func (p *Pod) tearDown() {
 	if p.state == StateStopping && p.allStopped() {
-		p.Ended = true
-		p.saveBeforeStatusUnlessFromAPI()
-		p.emit(ResourcesFreed)
-		p.become(StateEnded)
+		p.finishStopping()
 	}
 	if p.state == StateEnded && p.mayRemove() {
 		p.become(StateRemoving)
@@ -24,7 +21,7 @@ func (p *Pod) tearDown() {
 		// A call that timed out has made a sandbox or a container after all.
 		p.become(StateRemoving)
 	}
-	if p.state == StateEnded || p.state == StateRemoving {
+	if p.stopped() && p.state <= StateRemoving {
 		p.releaseVolumes()
 	}
 	p.reportStorageFreed()
@@ -35,6 +32,24 @@ func (p *Pod) tearDown() {
 		p.ensureCall(Erase{})
 	}
 }
+
+// finishStopping ends a pod that has no process left. Only its phase waits for a DRA driver: its
+// resources and volumes are given up at once.
+func (p *Pod) finishStopping() {
+	if !p.resourcesFreed {
+		p.resourcesFreed = true
+		p.emit(ResourcesFreed)
+	}
+	if released := p.releaseClaims(); !released {
+		return
+	}
+	p.Ended = true
+	p.saveBeforeStatusUnlessFromAPI()
+	p.become(StateEnded)
+}
+
+// stopped reports whether the pod's last process has gone.
+func (p *Pod) stopped() bool { return p.resourcesFreed || p.state >= StateEnded }
 
 // mayRemove reports whether the containers of a pod that has ended may be removed. Those of a
 // pod from the API server stay until the server has its terminal phase, or has dropped it.

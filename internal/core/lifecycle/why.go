@@ -151,6 +151,9 @@ func (p *Pod) podWaits() []Wait {
 		waits = append(waits, Wait{To: "be admitted", Detail: p.admissionPending.Message})
 	}
 	if p.state == StateActive {
+		if p.grant.pending.Message != "" {
+			waits = append(waits, Wait{To: "be given its devices and CPUs", Detail: p.grant.pending.Message})
+		}
 		for _, gate := range p.unmetReadinessGates() {
 			waits = append(waits, Wait{To: "pass a readiness gate", Detail: gate})
 		}
@@ -277,7 +280,7 @@ func (p *Pod) probeWaits(c *container) []Wait {
 }
 
 // timedVerbs are the calls that the timeline shows.
-var timedVerbs = []verb{verbMount, verbRunSandbox, verbPullImage, verbCreate, verbStart, verbPostStart}
+var timedVerbs = []verb{verbMount, verbAllocate, verbPrepareClaims, verbPreStart, verbRunSandbox, verbPullImage, verbCreate, verbStart, verbPostStart}
 
 func (p *Pod) noteSpan(c *call) {
 	if slices.Contains(timedVerbs, c.key.verb) {

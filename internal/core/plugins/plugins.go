@@ -7,6 +7,8 @@
 //
 // A plugin is told of a failure only if trying again cannot help, because the usual registrar
 // exits when it hears of one.
+//
+// Most device plugins register through a socket of their own instead. [DevicePlugins] follows what they list.
 package plugins
 
 import (
@@ -15,7 +17,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -31,8 +32,12 @@ import (
 	"github.com/keelet/keelet/internal/core/volumes"
 )
 
-// CSIPlugin is the type of a CSI driver.
-const CSIPlugin = "CSIPlugin"
+// The types of plugin.
+const (
+	CSIPlugin    = "CSIPlugin"
+	DRAPlugin    = "DRAPlugin"
+	DevicePlugin = "DevicePlugin"
+)
 
 const (
 	firstRetry = 100 * time.Millisecond
@@ -53,6 +58,8 @@ type Socket struct {
 type Plugin struct {
 	Type, Name string
 	Versions   []string
+	// Endpoint is the socket of its service.
+	Endpoint string
 
 	// The rest is a CSI driver's. Limit is the most volumes that it can attach, if it is positive.
 	NodeID   string
@@ -75,9 +82,12 @@ type Notify struct {
 	Error string
 }
 
-// Registered gives the CSI drivers, sorted by name, whenever they change.
+// Registered gives the plugins whenever they change.
 type Registered struct {
+	// Drivers are the CSI drivers, sorted by name.
 	Drivers []Plugin
+	// DRA and Devices have the other two types, oldest first.
+	DRA, Devices []Endpoint
 	// Complete says that each socket which was there at the start has been tried. Until
 	// then, what the API server has of other drivers may still be true.
 	Complete bool
@@ -152,7 +162,7 @@ func (m *Machine) SetPolicies(now lifecycle.Instant, policies map[string]*storag
 // Refresh has a driver's volume limit read again.
 func (m *Machine) Refresh(now lifecycle.Instant, driver string) []Effect {
 	for _, e := range m.entries {
-		e.stale = e.stale || e.plugin != nil && e.plugin.Name == driver
+		e.stale = e.stale || e.plugin != nil && e.plugin.Type == CSIPlugin && e.plugin.Name == driver
 	}
 	return m.Tick(now)
 }
@@ -164,7 +174,7 @@ func (m *Machine) Described(now lifecycle.Instant, socket Socket, plugin Plugin,
 		return m.Tick(now)
 	}
 	e.describing, e.tried = false, true
-	if err == nil && plugin.Type != CSIPlugin {
+	if err == nil && !slices.Contains([]string{CSIPlugin, DRAPlugin, DevicePlugin}, plugin.Type) {
 		e.unhandled = true
 		m.warn(e, fmt.Sprintf("plugins of the type %q are not supported", plugin.Type))
 		return m.Tick(now)
@@ -211,7 +221,11 @@ func (m *Machine) warn(e *entry, problem string) {
 // check refuses a driver that the API server would refuse, since that would block the others' entries too.
 func (m *Machine) check(p Plugin) error {
 	switch {
-	case len(p.Name) > maxName || len(content.IsDNS1123Subdomain(strings.ToLower(p.Name))) > 0:
+	case p.Type == DRAPlugin:
+		return checkDRADriver(p)
+	case p.Type == DevicePlugin:
+		return CheckDevicePlugin(p.Name, p.Versions)
+	case !isDriverName(p.Name):
 		return fmt.Errorf("%.100q is no name of a CSI driver", p.Name)
 	case p.version() == nil:
 		return fmt.Errorf("the driver %s has no version 1 of CSI among %.40q", p.Name, p.Versions)
@@ -262,7 +276,7 @@ func (m *Machine) Tick(now lifecycle.Instant) []Effect {
 	effects := m.effects
 	if m.changed {
 		// A driver is in use before it is told so.
-		effects = slices.Insert(effects, 0, Effect(Registered{m.drivers(), m.complete}))
+		effects = slices.Insert(effects, 0, Effect(Registered{Drivers: m.drivers(), DRA: m.endpoints(DRAPlugin), Devices: m.endpoints(DevicePlugin), Complete: m.complete}))
 	}
 	m.effects, m.changed = nil, false
 	return effects
@@ -274,6 +288,8 @@ func (m *Machine) nextDescription(e *entry) (at lifecycle.Instant, due bool) {
 		return 0, false
 	case e.plugin == nil || e.stale:
 		return e.retryAt, true
+	case e.plugin.Type != CSIPlugin:
+		return 0, false
 	}
 	policy := cmp.Or(m.policies[e.plugin.Name], &storagev1.CSIDriverSpec{})
 	period := podspec.Seconds(ptr.Deref(policy.NodeAllocatableUpdatePeriodSeconds, 0))
@@ -283,7 +299,7 @@ func (m *Machine) nextDescription(e *entry) (at lifecycle.Instant, due bool) {
 // drivers returns one plugin for each name: the one of the highest version, and of those the newest.
 // During an upgrade the old socket may outlive its process.
 func (m *Machine) drivers() (drivers []Plugin) {
-	registered := slices.DeleteFunc(slices.Clone(m.entries), func(e *entry) bool { return e.plugin == nil })
+	registered := m.registered(CSIPlugin)
 	slices.SortFunc(registered, func(a, b *entry) int {
 		byVersion, _ := b.plugin.version().Compare(a.plugin.version().String()) // A version's own text parses.
 		return cmp.Or(cmp.Compare(a.plugin.Name, b.plugin.Name), byVersion, cmp.Compare(b.socket.Made, a.socket.Made))

@@ -7,8 +7,9 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/core/plugins"
 )
 
 const (
@@ -39,8 +40,8 @@ type Description struct {
 	Capacity, Allocatable v1.ResourceList
 	System                v1.NodeSystemInfo
 	DeclaredFeatures      []string
-	// Withdrawn holds extended resources that nothing provides any more.
-	Withdrawn []v1.ResourceName
+	// Devices are those of the device plugins. See [Updater.SetDevices].
+	Devices plugins.DeviceCounts
 }
 
 // WithIPs returns a copy that has these addresses.
@@ -137,18 +138,16 @@ func (d *Description) applyAddresses(node *v1.Node) {
 
 func (d *Description) applyResources(status *v1.NodeStatus) {
 	// What others add to the capacity can all be used.
-	added := v1.ResourceList{}
+	added, before := v1.ResourceList{}, status.Allocatable
 	for name, quantity := range status.Capacity {
-		if slices.Contains(d.Withdrawn, name) {
-			// Zero and not absent, as the kubelet shows a plugin that has gone.
-			added[name] = *resource.NewQuantity(0, resource.DecimalSI)
-		} else if name != v1.ResourceEphemeralStorage && !strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
+		if name != v1.ResourceEphemeralStorage && !strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
 			added[name] = quantity
 		}
 	}
 	status.Capacity, status.Allocatable = added, maps.Clone(added)
 	maps.Copy(status.Capacity, d.Capacity)
 	maps.Copy(status.Allocatable, d.Allocatable)
+	d.Devices.ApplyTo(status, before)
 }
 
 // bindMountOptions is the declared feature that depends on the runtime.

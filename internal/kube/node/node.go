@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/plugins"
 	"github.com/keelet/keelet/internal/core/volumes"
 	"github.com/keelet/keelet/internal/kube"
 )
@@ -137,6 +138,17 @@ func (u *Updater) SetIPs(ips []netip.Addr) {
 		u.notifyLocked(u.stored, false)
 	} else if u.told != nil && !u.deleted {
 		u.notifyLocked(u.told, false)
+	}
+}
+
+// SetDevices gives the device plugins' resources, in place of those of the description.
+func (u *Updater) SetDevices(counts plugins.DeviceCounts) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if !maps.Equal(u.self.Devices, counts) {
+		changed := *u.self
+		changed.Devices, u.self = counts, &changed
+		wake(u.statusDue)
 	}
 }
 

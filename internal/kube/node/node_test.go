@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/core/plugins"
 	"github.com/keelet/keelet/internal/kube/node"
 	"github.com/keelet/keelet/internal/testing/kubetest"
 )
@@ -241,7 +242,7 @@ func TestCloudAndManualRegistration(t *testing.T) {
 	})
 }
 
-func TestWithdrawnResourcesAreZeroAndOthersStay(t *testing.T) {
+func TestDevicesFollowTheirPluginsAndOtherResourcesStay(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		const gpu, licence, never = "vendor.test/gpu", "example.com/licence", "vendor.test/never"
 		r.start(t, nil)
@@ -250,7 +251,7 @@ func TestWithdrawnResourcesAreZeroAndOthersStay(t *testing.T) {
 		})
 		r.stop()
 		r.told = nil
-		r.start(t, func(c *node.Config) { c.Withdrawn = []v1.ResourceName{gpu, never} })
+		r.start(t, func(c *node.Config) { c.Devices = plugins.DeviceCounts{gpu: {}, never: {}} })
 		n := r.after(0)
 		for _, list := range []v1.ResourceList{n.Status.Capacity, n.Status.Allocatable, r.told[0].Status.Allocatable} {
 			if gpus, shown := list[gpu]; !shown || !gpus.IsZero() || list.Name(licence, resource.DecimalSI).Value() != 3 || len(list) != 3 {

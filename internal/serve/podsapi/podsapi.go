@@ -4,25 +4,15 @@ package podsapi
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"net"
-	"os"
 	"path"
 	"path/filepath"
 
-	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	podsv1alpha1 "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
-)
 
-// The kubelet's bound on lists and gets.
-const (
-	callsPerSecond = 100
-	callBurst      = 10
+	"github.com/keelet/keelet/internal/base/unixgrpc"
 )
 
 // Server answers on ROOT/pods-api/pods-api.sock.
@@ -36,23 +26,9 @@ type Server struct {
 
 // Run serves until the context ends.
 func (s Server) Run(ctx context.Context) error {
-	socket := filepath.Join(s.RootDir, "pods-api", "pods-api.sock")
-	listener, err := listen(socket)
-	if err != nil {
-		return fmt.Errorf("the Pods API's socket %s: %w", socket, err)
-	}
-	defer os.Remove(socket)
-
-	limiter := rate.NewLimiter(callsPerSecond, callBurst)
 	server := grpc.NewServer(
 		grpc.WaitForHandlers(true),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
-			defer func() { s.count(info.FullMethod, err) }()
-			if allowed := limiter.Allow(); !allowed {
-				return nil, status.Error(codes.ResourceExhausted, "rejected by rate limit")
-			}
-			return handle(ctx, request)
-		}),
+		unixgrpc.Limited(s.count),
 		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 			err := handle(service, stream)
 			s.count(info.FullMethod, err)
@@ -60,32 +36,13 @@ func (s Server) Run(ctx context.Context) error {
 		}),
 	)
 	podsv1alpha1.RegisterPodsServer(server, service{pods: s.Pods})
-	defer server.Stop()
-	defer context.AfterFunc(ctx, server.Stop)()
-	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
-		return err
+	socket := filepath.Join(s.RootDir, "pods-api", "pods-api.sock")
+	if err := unixgrpc.Serve(ctx, socket, server); err != nil {
+		return fmt.Errorf("the Pods API's socket %s: %w", socket, err)
 	}
 	return nil
 }
 
 func (s Server) count(fullMethod string, err error) {
 	s.Served(path.Base(fullMethod), status.Code(err).String())
-}
-
-// listen opens a socket that only its owner can use, since specs contain the values of variables.
-func listen(socket string) (net.Listener, error) {
-	if err := os.MkdirAll(filepath.Dir(socket), 0o750); err != nil {
-		return nil, err
-	}
-	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := net.Listen("unix", socket)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(socket, 0o600); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return listener, nil
 }

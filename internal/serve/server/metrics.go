@@ -21,6 +21,7 @@ type Metrics struct {
 	podSeries
 	*probeSeries
 	*volumeSeries
+	pluginSeries
 	served requestSeries
 
 	relists, relistIntervals     prometheus.Histogram
@@ -38,7 +39,8 @@ func NewMetrics() *Metrics {
 	process.MustRegister(collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return &Metrics{
 		process: process, general: r, probes: probes,
-		podSeries: newPodSeries(r), probeSeries: newProbeSeries(probes), volumeSeries: newVolumeSeries(r), served: newRequestSeries(r),
+		podSeries: newPodSeries(r), probeSeries: newProbeSeries(probes), volumeSeries: newVolumeSeries(r), pluginSeries: newPluginSeries(r),
+		served: newRequestSeries(r),
 
 		relists:         r.histogram("kubelet_pleg_relist_duration_seconds", "Time taken to list the runtime's pods.", nil),
 		relistIntervals: r.histogram("kubelet_pleg_relist_interval_seconds", "Time between two listings of the runtime's pods.", nil),
