@@ -9,7 +9,8 @@ import (
 // Assigner is optional. It says that a backend honours [ContainerSpec.Assigned] and
 // [SandboxSpec.Pinned]. Without it both are empty, and a node runs no plugin or resource manager.
 type Assigner interface {
-	// SetCPUs moves a running container to other CPUs, given as a list such as "0-1,4".
+	// SetCPUs moves a running container to other CPUs, given as a list such as "0-1,4". It fails
+	// with [ErrAbsent] if the container is gone.
 	SetCPUs(ctx context.Context, key ContainerKey, cpus string) error
 	// ResizePinned is [Resizer.Resize] for a pod in which the pinned containers have CPUs of their own.
 	ResizePinned(ctx context.Context, pod *v1.Pod, containers []ContainerKey, pinned []string) error

@@ -82,6 +82,7 @@ var faults = map[string][]fault{
 	"StreamServer":           {"gives a relative URL"},
 	"Meter":                  {"measures no selected pod"},
 	"Resizer":                {"only pretends to resize", "kills to resize", "resizes nothing if a container has gone"},
+	"Assigner":               {"kills to move", "moves any attempt", "only pretends to resize", "kills to resize"},
 	"ImageCollector":         {"counts only running containers as use", "calls every image used", "only pretends to remove an image", "fails to remove an absent image"},
 	"NodeDescriber":          {"puts tags first", "omits an image", "repeats a handler", "renames its handlers"},
 	"PodCIDRSetter":          {"ignores the ranges", "starts afresh with each range"},

@@ -250,6 +250,20 @@ func (b broken) Resize(ctx context.Context, pod *v1.Pod, containers []backend.Co
 	return b.simulated.Resize(ctx, pod, containers)
 }
 
+func (b broken) ResizePinned(ctx context.Context, pod *v1.Pod, containers []backend.ContainerKey, _ []string) error {
+	return b.Resize(ctx, pod, containers)
+}
+
+func (b broken) SetCPUs(ctx context.Context, key backend.ContainerKey, cpus string) error {
+	switch b.fault {
+	case "kills to move":
+		defer b.Exit(key, backend.Exit{Code: killedCode})
+	case "moves any attempt":
+		key.Attempt = 0
+	}
+	return b.simulated.SetCPUs(ctx, key, cpus)
+}
+
 func (b broken) ListImages(ctx context.Context) ([]backend.StoredImage, error) {
 	images, err := b.simulated.ListImages(ctx)
 	stats, _ := b.Stats(ctx, backend.StatsOptions{})

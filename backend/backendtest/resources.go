@@ -14,6 +14,7 @@ func resourceCases() []testCase {
 	return []testCase{
 		{"Meter", meter},
 		{"Resizer", resizer},
+		{"Assigner", assigner},
 	}
 }
 
@@ -58,32 +59,62 @@ func withSize(milliCPU, memory int64) func(*v1.Pod) {
 	}
 }
 
-// resizer can see that a size took effect only through a Meter that shows limits.
+// The memory limits between which a pod is resized.
+const smallMemory, largeMemory = 64 << 20, 128 << 20
+
 func resizer(h *harness) {
 	need[backend.Resizer](h)
-	const small, large = 64 << 20, 128 << 20
-	p, before := h.running(Program{}, withSize(500, small))
-	requireLimit := func(memory int64) {
-		if _, ok := backend.As[backend.Meter](h.b); ok {
-			h.eventually("Stats shows the memory limit that the pod now has", func() bool {
-				s := p.measured(backend.StatsOptions{OnlyCPUAndMemory: true})
-				return s != nil && s.Memory != nil && (s.Memory.Limit == 0 || s.Memory.Limit == uint64(memory))
-			})
-		}
+	p, before := h.running(Program{}, withSize(500, smallMemory))
+	p.checkResizes(before, "Resize", func(resized *v1.Pod, containers []backend.ContainerKey) error {
+		return need[backend.Resizer](h).Resize(h.ctx, resized, containers)
+	})
+}
+
+// assigner uses CPU 0 alone, since a machine may have no other.
+func assigner(h *harness) {
+	need[backend.Assigner](h)
+	p, before := h.running(Program{}, withSize(500, smallMemory))
+	for range 2 {
+		h.succeeds("SetCPUs", need[backend.Assigner](h).SetCPUs(h.ctx, p.key(0), "0"))
+		p.requireUndisturbed("SetCPUs", before)
+		p.requireMemoryLimit(smallMemory)
+		h.restart()
 	}
+	h.failsWith(backend.ErrAbsent, "SetCPUs of an attempt that was never created", need[backend.Assigner](h).SetCPUs(h.ctx, p.key(1), "0"))
+	p.checkResizes(before, "ResizePinned", func(resized *v1.Pod, containers []backend.ContainerKey) error {
+		return need[backend.Assigner](h).ResizePinned(h.ctx, resized, containers, []string{containerName})
+	})
+}
+
+// checkResizes grows and shrinks a pod whose container runs.
+func (p *pod) checkResizes(before backend.Container, call string, do func(*v1.Pod, []backend.ContainerKey) error) {
 	resize := func(milliCPU, memory int64, containers ...backend.ContainerKey) {
 		resized := p.spec.DeepCopy()
 		withSize(milliCPU, memory)(resized)
-		h.succeeds("Resize", need[backend.Resizer](h).Resize(h.ctx, resized, containers))
-		now := p.inspectOne()
-		h.require(now.ID == before.ID && now.State == backend.Running && now.StartedAt.Equal(before.StartedAt) && now.Hash == before.Hash,
-			"Resize left %+v, want %+v undisturbed", now, before)
-		requireLimit(memory)
+		p.succeeds(call, do(resized, containers))
+		p.requireUndisturbed(call, before)
+		p.requireMemoryLimit(memory)
 	}
-	resize(1000, large, p.key(0))
-	resize(1000, large, p.key(0))
-	h.restart()
+	resize(1000, largeMemory, p.key(0))
+	resize(1000, largeMemory, p.key(0))
+	p.restart()
 	// A container may go at any moment, which must not keep the others from their size.
-	resize(500, small, backend.ContainerKey{Pod: p.ref, Name: "gone"}, p.key(0))
+	resize(500, smallMemory, backend.ContainerKey{Pod: p.ref, Name: "gone"}, p.key(0))
 	p.requireOneRun()
+}
+
+func (p *pod) requireUndisturbed(call string, before backend.Container) {
+	now := p.inspectOne()
+	p.require(now.ID == before.ID && now.State == backend.Running && now.StartedAt.Equal(before.StartedAt) && now.Hash == before.Hash,
+		"%s left %+v, want %+v undisturbed", call, now, before)
+}
+
+// requireMemoryLimit can see a size only through a Meter that shows limits.
+func (p *pod) requireMemoryLimit(memory int64) {
+	if _, ok := backend.As[backend.Meter](p.b); ok {
+		p.eventually("Stats shows the memory limit that the pod now has", func() bool {
+			s := p.measured(backend.StatsOptions{OnlyCPUAndMemory: true})
+			return s != nil && s.Memory != nil && (s.Memory.Limit == 0 || s.Memory.Limit == uint64(memory))
+		})
+	}
 }

@@ -119,6 +119,11 @@ func (s *simulated) Resize(_ context.Context, pod *v1.Pod, _ []backend.Container
 	return nil
 }
 
+func (s *simulated) SetCPUs(ctx context.Context, key backend.ContainerKey, _ string) error {
+	_, err := s.running(ctx, key)
+	return err
+}
+
 func (s *simulated) Stats(ctx context.Context, _ backend.StatsOptions) (stats backend.Stats, _ error) {
 	pods, err := s.List(ctx)
 	for _, pod := range pods {
