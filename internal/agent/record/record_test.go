@@ -21,6 +21,7 @@ import (
 	"github.com/keelet/keelet/internal/agent/record"
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/placement"
 )
 
 // sample returns the record in testdata/v1/pod-uid.json, if uid is "uid".
@@ -68,6 +69,21 @@ func fullSample() *lifecycle.Record {
 	return r
 }
 
+// grantSample returns the record in testdata/v1/pod-grant.json.
+func grantSample() *lifecycle.Record {
+	r := sample("grant")
+	r.Claims = &lifecycle.Claims{{UID: "claim-uid", Name: "gpu", Drivers: []string{"gpu.example.com"}}}
+	r.Grant = &placement.Grant{Containers: []placement.Assignment{{
+		Container: "app", CPUs: "2-3,6",
+		Memory: []placement.Block{{Resource: v1.ResourceMemory, Bytes: 1 << 30, Nodes: []int{0, 1}}},
+		Devices: []placement.Devices{{
+			Resource: "example.com/nic", List: []placement.Device{{ID: "nic-0", Nodes: []int{1}}},
+			Allocation: &placement.Allocation{Answer: []byte("answer"), NoPreStart: true},
+		}},
+	}}}
+	return r
+}
+
 func open(t *testing.T, path string) *record.Dir {
 	t.Helper()
 	dir, err := record.OpenDir(path)
@@ -88,7 +104,7 @@ func save(t *testing.T, store record.Store, r *lifecycle.Record) {
 // gets a new file.
 func TestFormat1StillOpens(t *testing.T) {
 	records, lost := record.Read("testdata/v1")
-	if diff := cmp.Diff([]*lifecycle.Record{fullSample(), sample("uid")}, records); diff != "" || lost != nil {
+	if diff := cmp.Diff([]*lifecycle.Record{fullSample(), grantSample(), sample("uid")}, records); diff != "" || lost != nil {
 		t.Errorf("lost %v, and (-want +got):\n%s", lost, diff)
 	}
 }
