@@ -61,7 +61,7 @@ func Main(args []string) int {
 	flags := flag.NewFlagSet("lab bench", flag.ExitOnError)
 	program := flags.String("agent", keeletName, "keelet, or the path of another build of it")
 	runtime := flags.String("runtime", string(lab.Containerd24), "containerd-2.4 or containerd-1.6")
-	chosen := flags.String("measures", "pod,exit,init,volume,burst", "all, or a `list` from pod, exit, init, volume, burst, idle-volumes and idle")
+	chosen := flags.String("measures", "pod,exit,init,volume,device,burst", "all, or a `list` from pod, exit, init, volume, device, burst, idle-volumes and idle")
 	idlePods := flags.String("idle-pods", "110,400", "a rising `list` of the numbers of pods on an idle node")
 	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
@@ -78,7 +78,7 @@ func Main(args []string) int {
 
 	keelet := lab.Agent(*program)
 	keelet.Name = keeletName
-	opts := lab.Options{Tools: []lab.Tool{keelet, lab.Agent(kubeletName)}, Runtimes: []lab.Runtime{kind}, Packages: csidriver.Packages(), Logs: *logs}
+	opts := lab.Options{Tools: []lab.Tool{keelet, lab.Agent(kubeletName), lab.DRATestDriver()}, Runtimes: []lab.Runtime{kind}, Packages: csidriver.Packages(), Logs: *logs}
 	return lab.Main(opts, func(ctx context.Context, l *lab.Lab) error {
 		if *profiled {
 			r.profile = &profile{controlPlane: l.ControlPlane}
@@ -122,7 +122,7 @@ type stage struct {
 func (r *run) stages(list string) ([]stage, error) {
 	stages := []stage{
 		{"pod", r.measurePod}, {"exit", r.measureExit}, {"init", r.measureInit}, {"volume", r.withDrivers(r.measureVolume)},
-		{"burst", r.measureBurst}, {"idle-volumes", r.withDrivers(r.measureIdleVolumes)}, {"idle", r.measureIdle},
+		{"device", r.measureDevices}, {"burst", r.measureBurst}, {"idle-volumes", r.withDrivers(r.measureIdleVolumes)}, {"idle", r.measureIdle},
 	}
 	if list == "all" {
 		return stages, nil
@@ -154,7 +154,7 @@ func (r *run) setUp(ctx context.Context, l *lab.Lab, runtime lab.Runtime) (err e
 	}
 	for _, name := range []string{kubeletName, keeletName} {
 		// The kubelet's cAdvisor looks for containerd at the usual socket only.
-		opts := lab.NodeOptions{Agent: name, Runtime: runtime, Standard: name == kubeletName}
+		opts := lab.NodeOptions{Agent: name, Runtime: runtime, Standard: name == kubeletName, DevicePlugins: true}
 		if r.profile != nil && name == keeletName {
 			opts.Config = map[string]any{"logging": map[string]any{"format": "json", "verbosity": 4}}
 		}

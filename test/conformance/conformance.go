@@ -24,8 +24,8 @@ type run struct {
 	// stepTimeout bounds a spec's set-up, its body and its clean-up, each.
 	stepTimeout time.Duration
 	out         string
-	// csi adds the mock driver's images, which take minutes to build.
-	csi bool
+	// drivers are the programs of the images that a suite's drivers need. Some take minutes to build.
+	drivers []lab.Tool
 }
 
 // Main is the command "lab conformance". It returns an exit code.
@@ -33,7 +33,7 @@ func Main(args []string) int {
 	var r run
 	flags := flag.NewFlagSet("lab conformance", flag.ExitOnError)
 	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet, a program's path, or both to compare the first two")
-	suite := flags.String("suite", "standard", "quick (no slow or serial specs, and a sample of wide), standard (no pod-level resize or back-off cap), resize, all (of NodeConformance), csi (with the mock driver) or wide (all others)")
+	suite := flags.String("suite", "standard", "quick (no slow or serial specs, and a sample of wide), standard (no pod-level resize or back-off cap), resize, all (of NodeConformance), csi (with the mock driver), dra (with the test driver) or wide (all others)")
 	focus := flags.String("focus", "", "a `pattern` that replaces the suite's, and can reach specs outside NodeConformance")
 	skip := flags.String("skip", "", "a `pattern` of further specs to leave out")
 	flags.IntVar(&r.procs, "procs", 32, "how many specs run at once; most of them only wait")
@@ -63,11 +63,9 @@ func Main(args []string) int {
 		lab.KubernetesTool("agnhost", "k8s.io/kubernetes/test/images/agnhost"),
 		lab.KubernetesTool("nonewprivs", "k8s.io/kubernetes/test/images/nonewprivs"),
 	}
-	if r.csi = *suite == "csi"; r.csi {
-		tools = append(tools, csiTools()...)
-	}
+	r.drivers = driverTools(*suite)
 	return lab.Main(lab.Options{
-		Tools:    tools,
+		Tools:    append(tools, r.drivers...),
 		Packages: []string{"bash-static", "curl", "netcat-openbsd", "e2fsprogs"},
 		Logs:     r.out,
 	}, r.inside)

@@ -38,8 +38,8 @@ func (r *run) provideImages(ctx context.Context, l *lab.Lab, node *lab.Node, reg
 	names := strings.Fields(regexp.MustCompile(`registry\.k8s\.io/[^/\s]+/`).ReplaceAllString(string(wanted), registry.Host+"/"))
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	images, err := standIns(ctx, l, registry)
-	if err == nil && r.csi {
-		err = addCSIImages(images)
+	if err == nil {
+		err = addDriverImages(images, r.drivers)
 	}
 	if err != nil {
 		return nil, err

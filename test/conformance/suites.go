@@ -24,10 +24,10 @@ func anyOf(patterns ...string) string { return strings.Join(patterns, "|") }
 func notWide() string {
 	return anyOf(
 		nodeConformance,
-		// These need a Flex volume, a device plugin or pod certificates, which keelet lacks.
-		`Flexvolumes|GPUDevicePlugin|Projected PodCertificate|StaticPods \[Feature:Kind\]`,
+		// These need a Flex volume, which keelet lacks, or a GPU or a kind cluster, which the lab lacks.
+		`Flexvolumes|GPUDevicePlugin|StaticPods \[Feature:Kind\]`,
 		// These have their own suite, or need a driver or a server that the lab cannot build or run.
-		`CSI Mock|CSI Volumes|Volume metrics|NFS`,
+		`\[DRA\]|CSI Mock|CSI Volumes|Volume metrics|NFS`,
 		`\[Driver: (azure-|cinder|iscsi|nfs|vsphere)|gce-localssd|Dynamic Provisioning|Default StorageClass|PVC Protection`,
 		// This grows a mounted ext4, which takes a capability that the lab may lack.
 		`PersistentVolumes-expansion`,
@@ -61,6 +61,14 @@ func notCSI() string {
 	)
 }
 
+// notDRA is what the dra suite leaves out of the test driver's specs.
+func notDRA() string {
+	return anyOf(
+		// These need a gate that is off, or an API version that the lab's API server does not serve.
+		`OffByDefault|v1beta[12] API`,
+	)
+}
+
 // wideSample is a few short specs of the wide suite, from each area that NodeConformance does not reach.
 func wideSample() string {
 	return anyOf(
@@ -78,6 +86,7 @@ func suites() map[string][2]string {
 		"resize":   {resize, ""},
 		"all":      {nodeConformance, ""},
 		"csi":      {`CSI Mock|MutableCSINodeAllocatableCount`, notCSI()},
+		"dra":      {`\[DRA\].*\[Feature:DynamicResourceAllocation\]`, notDRA()},
 		"wide":     {`\[sig-`, notWide()},
 	}
 }

@@ -131,9 +131,9 @@ func TestBadConfigurationStopsStartUp(t *testing.T) {
 
 func TestUnimplementedFieldGetsOneWarning(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Config: map[string]any{"topologyManagerScope": "pod"}})
+	n := startNode(t, lab.NodeOptions{Config: map[string]any{"hairpinMode": "none"}})
 	n.runCanary()
-	if got := strings.Count(n.Agent.Output(), "topologyManagerScope"); got != 1 {
+	if got := strings.Count(n.Agent.Output(), "hairpinMode"); got != 1 {
 		t.Errorf("the field is named %d times, want once", got)
 	}
 }

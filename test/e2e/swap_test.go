@@ -219,30 +219,3 @@ func TestSwapIsRefusedForAPodThatNeedsWhatKeeletLacks(t *testing.T) {
 		n.must(err)
 	}
 }
-
-// The lab's kubelets share one directory for device plugins, so the test leaves what
-// one of them would have.
-func TestSwapWithdrawsTheResourcesOfDevicePlugins(t *testing.T) {
-	t.Parallel()
-	n := startNode(t, lab.NodeOptions{})
-	const gpu, licence = "vendor.test/gpu", "example.com/licence"
-	offers := func(gpus, licences int64) func(*v1.Node) bool {
-		return func(node *v1.Node) bool {
-			has := func(list v1.ResourceList) bool {
-				return list.Name(gpu, resource.DecimalSI).Value() == gpus && list.Name(licence, resource.DecimalSI).Value() == licences
-			}
-			return has(node.Status.Capacity) && has(node.Status.Allocatable)
-		}
-	}
-	n.patchNode(fmt.Sprintf(`{"status":{"capacity":{%q:"2",%q:"3"}}}`, gpu, licence), "status")
-	n.awaitNode("both resources", offers(2, 3))
-	n.killAgent()
-	n.writeFile(filepath.Join(n.RootDir, "device-plugins", "kubelet_internal_checkpoint"),
-		fmt.Sprintf(`{"Data":{"PodDeviceEntries":null,"RegisteredDevices":{%q:["0","1"]}},"Checksum":1}`, gpu), 0o600)
-
-	out, err := n.checkNode()
-	n.must(err)
-	n.contains("keelet check --node", out, "offers no "+gpu)
-	n.startAgent()
-	n.awaitNode("only the operator's resource", offers(0, 3))
-}

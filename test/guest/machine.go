@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -59,7 +60,7 @@ func boot(ctx context.Context, l *lab.Lab) (*machine, error) {
 	if _, err := run(ctx, "ip", "route", "add", "local", address, "dev", "lo", "src", "127.0.0.1"); err != nil {
 		return nil, err
 	}
-	m.qemu = l.Process("guest-console", "qemu-system-x86_64", m.qemuArgs()...)
+	m.qemu = l.Process("guest-console", "qemu-system-x86_64", m.qemuArgs("-smp", "1")...)
 	if err := m.qemu.Start(); err != nil {
 		return nil, err
 	}
@@ -72,7 +73,7 @@ func boot(ctx context.Context, l *lab.Lab) (*machine, error) {
 
 func (m *machine) path(name string) string { return filepath.Join(m.lab.Dir, "guest", name) }
 
-func (m *machine) qemuArgs() []string {
+func (m *machine) qemuArgs(shape ...string) []string {
 	kernel := []string{"root=/dev/vda rw console=ttyS0 quiet mitigations=off no_timer_check", fmt.Sprint("hugepages=", hugePagePool>>21)}
 	for _, unit := range []string{"systemd-networkd.service", "containerd.service", "kube.slice"} {
 		kernel = append(kernel, "systemd.wants="+unit)
@@ -90,13 +91,35 @@ func (m *machine) qemuArgs() []string {
 		network = append(network, fmt.Sprintf("hostfwd=tcp:%[1]s:%[2]d-%[1]s:%[2]d", address, port))
 	}
 	drive := func(name string) string { return "file=" + m.path(name) + ",format=raw,if=virtio,cache=unsafe" }
-	return []string{
-		"-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "3G", "-nodefaults", "-display", "none",
+	return append([]string{
+		"-accel", "tcg", "-cpu", "Nehalem", "-m", "3G", "-nodefaults", "-display", "none",
 		"-serial", "stdio", "-monitor", "unix:" + m.path("monitor") + ",server=on,wait=off",
 		"-kernel", m.path("vmlinuz"), "-initrd", m.path("initrd.img"), "-append", strings.Join(kernel, " "),
 		"-drive", drive("disk"), "-drive", drive("swap"), "-device", "virtio-rng-pci",
 		"-netdev", strings.Join(network, ","), "-device", "virtio-net-pci,netdev=lab,romfile=",
+	}, shape...)
+}
+
+// twoSockets is the shape of a machine with two NUMA nodes, each with two cores of two threads.
+func twoSockets() []string {
+	shape := []string{"-smp", "8,sockets=2,cores=2,threads=2"}
+	for node := range 2 {
+		shape = append(shape, "-object", fmt.Sprintf("memory-backend-ram,id=ram%d,size=1536M", node),
+			"-numa", fmt.Sprintf("node,nodeid=%[1]d,memdev=ram%[1]d,cpus=%d-%d", node, 4*node, 4*node+3))
 	}
+	return shape
+}
+
+// reshape boots the same disks with other processors. Most checks have one, since each costs time.
+func (m *machine) reshape(ctx context.Context, shape []string) error {
+	if _, err := m.run(ctx, "sync"); err != nil {
+		return err
+	}
+	m.qemu.Argv = append(m.qemu.Argv[:1], m.qemuArgs(shape...)...)
+	if err := errors.Join(m.qemu.Stop(syscall.SIGTERM), m.qemu.Start()); err != nil {
+		return err
+	}
+	return m.awaitNewBoot(ctx)
 }
 
 // reset presses the reset button, so whatever the guest has not written to disk is lost.

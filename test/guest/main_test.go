@@ -68,5 +68,6 @@ func TestGuest(t *testing.T) {
 	t.Run("CSIAfterAReset", checkCSIAfterAReset)
 	t.Run("HardReset", checkHardReset)
 	t.Run("GracefulReboot", checkGracefulReboot)
+	t.Run("Topology", checkTopology)
 	t.Run("Package", checkPackage)
 }

@@ -163,7 +163,12 @@ func install(t *testing.T) {
 // configure restarts the agent with the base configuration and some more.
 func configure(t *testing.T, more string) {
 	t.Helper()
-	sh(t, "cat >/var/lib/kubelet/config.yaml <<'END'\n"+baseConfig+more+"\nEND\nsync; systemctl restart "+*agent)
+	configureUnit(t, *agent, more)
+}
+
+func configureUnit(t *testing.T, unit, more string) {
+	t.Helper()
+	sh(t, "cat >/var/lib/kubelet/config.yaml <<'END'\n"+baseConfig+more+"\nEND\nsync; systemctl restart "+unit)
 	awaitAgent(t)
 }
 

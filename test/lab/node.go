@@ -17,7 +17,10 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-const standardNode = "node1"
+const (
+	standardNode = "node1"
+	standardRoot = "/var/lib/kubelet"
+)
 
 // MaxPods is every node's maxPods.
 const MaxPods = 500
@@ -43,6 +46,9 @@ type NodeOptions struct {
 	// ImageDisk, a size such as "100m", gives the runtime's images and writable layers
 	// a tmpfs of their own.
 	ImageDisk string
+	// DevicePlugins gives the agent a directory of its own for device plugins. Without
+	// it all agents share one, since no flag of theirs moves it.
+	DevicePlugins bool
 }
 
 // Node is a runtime and an agent. Nodes share the lab's network namespace, and
@@ -53,6 +59,8 @@ type Node struct {
 	Dir string
 	// RootDir, LogDir and Manifests are the agent's --root-dir, podLogsDir and staticPodPath.
 	RootDir, LogDir, Manifests string
+	// DevicePluginDir is where the lab sees the agent's directory for device plugins.
+	DevicePluginDir string
 	// ConfigFile is the agent's KubeletConfiguration.
 	ConfigFile string
 	// Cgroup is the agent's cgroupRoot.
@@ -78,7 +86,7 @@ type Node struct {
 // AddNode makes a node and starts its runtime, with the lab's images, but not its agent.
 func (l *Lab) AddNode(ctx context.Context, opts NodeOptions) (*Node, error) {
 	n := &Node{
-		Name: standardNode, RootDir: "/var/lib/kubelet", LogDir: "/var/log/pods", Cgroup: "/", Port: 10250,
+		Name: standardNode, RootDir: standardRoot, LogDir: "/var/log/pods", Cgroup: "/", Port: 10250,
 		Socket: "/run/containerd/containerd.sock", runtimeRoot: "/var/lib/containerd",
 		lab: l, kind: cmp.Or(opts.Runtime, Containerd24),
 	}
@@ -105,6 +113,9 @@ func (l *Lab) AddNode(ctx context.Context, opts NodeOptions) (*Node, error) {
 		return nil, err
 	}
 	if err := n.configureAgent(opts); err != nil {
+		return nil, err
+	}
+	if err := n.configureDevicePlugins(opts); err != nil {
 		return nil, err
 	}
 	images, err := baseImages()

@@ -18,6 +18,8 @@ import (
 type Process struct {
 	// Argv and Env take effect at the next Start.
 	Argv, Env []string
+	// wrapper is a command that executes the arguments that follow it.
+	wrapper []string
 	// Log is the file that holds the output of all its runs.
 	Log string
 
@@ -48,7 +50,8 @@ func (p *Process) Start() error {
 		return err
 	}
 	defer log.Close()
-	cmd, done := exec.Command(p.Argv[0], p.Argv[1:]...), make(chan struct{})
+	argv := slices.Concat(p.wrapper, p.Argv)
+	cmd, done := exec.Command(argv[0], argv[1:]...), make(chan struct{})
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/run", p.Env, log, log
 	// The terminal's Ctrl-C is not for daemons.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
