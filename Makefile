@@ -75,6 +75,7 @@ $(GOLANGCI):
 sim:
 	go test ./internal/testing/sim -run TestSchedules -timeout 0 -schedules 1000000
 	go test ./internal/core/volumes -run TestSchedules -timeout 0 -schedules 200000
+	go test ./internal/core/claims -run TestSchedules -timeout 0 -schedules 200000
 	go test ./internal/core/providersync -run TestSchedules -timeout 0 -schedules 100000
 
 mutants:

@@ -9,8 +9,8 @@
 //
 // # From Want to ready
 //
-//  1. A pod joins each of its claims. It waits while an older claim has the same name or one of
-//     the devices, and while an unprepare of this one may be running (join.go).
+//  1. A pod joins each of its claims. It waits while an older claim has the same name or may have one
+//     of the devices, and while this one has other devices or may be in an unprepare (join.go).
 //  2. The claim is saved with the pod among its holders, so that a crash cannot lose it.
 //  3. Each driver prepares its part, in one call for all of the pod's claims (calls.go).
 //  4. The answers are saved, since a kubelet that takes over needs them to restart a container.

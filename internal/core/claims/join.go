@@ -14,7 +14,8 @@ func (m *Machine) joinClaims(p *pod) {
 	for _, wanted := range p.wanted {
 		if c := m.claim(wanted.UID); c != nil && slices.Contains(c.holders, p) {
 			// A holder that asks again was not released, so no unprepare was under way.
-			c.undoMayLand, c.exclusive = false, exclusiveDevices(wanted)
+			c.undoMayLand = false
+			c.setAllocation(wanted)
 		}
 	}
 	if m.obstacle(p) != "" {
@@ -23,7 +24,8 @@ func (m *Machine) joinClaims(p *pod) {
 	for _, wanted := range p.wanted {
 		c := m.claim(wanted.UID)
 		if c == nil {
-			c = &claim{Ref: Ref{wanted.UID, wanted.Namespace, wanted.Name}, exclusive: exclusiveDevices(wanted)}
+			c = &claim{Ref: Ref{wanted.UID, wanted.Namespace, wanted.Name}}
+			c.setAllocation(wanted)
 			m.claims = append(m.claims, c)
 		}
 		for _, d := range wanted.Status.Allocation.Devices.Results {
@@ -38,6 +40,10 @@ func (m *Machine) joinClaims(p *pod) {
 		}
 	}
 	p.wanted = nil
+}
+
+func (c *claim) setAllocation(from *Object) {
+	c.allocated, c.exclusive = from.Status.Allocation.Devices.Results, exclusiveDevices(from)
 }
 
 func exclusiveDevices(claim *Object) (devices []deviceID) {
@@ -56,6 +62,10 @@ func (m *Machine) obstacle(p *pod) string {
 			if c.undoMayLand || slices.ContainsFunc(c.parts, func(part *part) bool { return part.undoMayLand }) {
 				return fmt.Sprintf("ResourceClaim %s may still be being unprepared for the pods that had it", c.Name)
 			}
+			// A claim keeps its UID when the control plane frees it and allocates it again.
+			if !slices.Equal(c.allocated, wanted.Status.Allocation.Devices.Results) {
+				return fmt.Sprintf("ResourceClaim %s is still prepared with the devices that it had before", c.Name)
+			}
 			continue
 		}
 		// The control plane takes a force-deleted pod's claims and devices to be free at once.
@@ -70,9 +80,20 @@ func (m *Machine) obstacle(p *pod) string {
 			if i := slices.IndexFunc(devices, func(d deviceID) bool { return slices.Contains(old.exclusive, d) }); i >= 0 {
 				return fmt.Sprintf("the device %s is still prepared for another ResourceClaim, %s", devices[i], old.UID)
 			}
+			if i := slices.IndexFunc(devices, old.mayHave); i >= 0 {
+				return fmt.Sprintf("the device %s may be prepared for another ResourceClaim, %s, whose devices were not recorded", devices[i], old.UID)
+			}
 		}
 	}
 	return ""
+}
+
+// mayHave reports whether a claim that was found has devices of a device's driver, and nothing says
+// which. The earlier agent had no answer yet, or its checkpoint was lost.
+func (c *claim) mayHave(d deviceID) bool {
+	return c.allocated == nil && slices.ContainsFunc(c.parts, func(part *part) bool {
+		return part.driver == d.driver && part.state != down && len(part.devices) == 0
+	})
 }
 
 func (d deviceID) String() string { return d.driver + "/" + d.pool + "/" + d.name }

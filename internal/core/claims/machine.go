@@ -36,6 +36,8 @@ type claim struct {
 	Ref
 	parts   []*part
 	holders []*pod
+	// allocated is what the scheduler chose. It is nil for a claim that was found, until a holder asks for it.
+	allocated []Allocated
 	// exclusive has the devices that no other claim may have at the same time.
 	exclusive []deviceID
 	// changed is the revision that has its last holder and answer.
