@@ -15,8 +15,8 @@ import (
 	"github.com/keelet/keelet/internal/base/wait"
 )
 
-// A session whose container has ended gets drainTicks ticks to deliver the last output
-// and the exit code. A tick in which the client was behind does not count.
+// A session whose container has ended may still deliver its last output and the exit
+// code. It is closed after drainTicks ticks in a row in which it has had nothing to send.
 const (
 	drainTicks = 20
 	drainTick  = 250 * time.Millisecond
@@ -69,6 +69,8 @@ func (s *Server) serveSession(w http.ResponseWriter, r *http.Request, of subject
 			// A client's pings are always answered, so a few bytes do not count as progress.
 			if h.writing.Load() == 0 && h.written.Load()-before < 1024 {
 				left--
+			} else {
+				left = drainTicks
 			}
 		}
 	})

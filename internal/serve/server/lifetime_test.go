@@ -2,7 +2,9 @@ package server
 
 import (
 	"context"
+	"errors"
 	"io"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -31,6 +33,34 @@ func (b endless) Attach(ctx context.Context, _ backend.ContainerKey, streams bac
 
 func (b endless) Exec(ctx context.Context, key backend.ContainerKey, _ []string, streams backend.Streams) (int32, error) {
 	return 0, b.Attach(ctx, key, streams)
+}
+
+// A pong may be on its way out just as a session ends.
+func TestClosingDuringAWriteLosesNothingThatWasSent(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer listener.Close()
+	peer, err := net.Dial("tcp", listener.Addr().String())
+	must(t, err)
+	defer peer.Close()
+	conn, err := listener.Accept()
+	must(t, err)
+	defer conn.Close()
+
+	tied := &tiedConn{Conn: conn, output: &output{}, closed: make(chan struct{})}
+	sent := make(chan int)
+	go func() {
+		n, _ := tied.Write(make([]byte, 64<<20)) // No socket holds that much, so only Close ends it.
+		sent <- n
+	}()
+	_, err = peer.Read(make([]byte, 1))
+	must(t, err)
+	_, err = io.WriteString(peer, "ping")
+	must(t, errors.Join(err, tied.Close()))
+	want := <-sent
+	if rest, err := io.Copy(io.Discard, peer); int(rest)+1 != want || err != nil {
+		t.Errorf("got %d of %d bytes, %v", rest+1, want, err)
+	}
 }
 
 func TestASessionEndsWithItsContainerAndLosesNoOutput(t *testing.T) {

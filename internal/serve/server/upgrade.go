@@ -127,16 +127,14 @@ func (c *tiedConn) Write(p []byte) (int, error) {
 func (c *tiedConn) Close() error {
 	c.closing.Do(func() {
 		close(c.closed)
-		if c.writing.Load() > 0 {
-			// The output is cut off in any case, and this releases the writer.
-			_ = c.Conn.Close()
-			return
-		}
 		// Each of these fails only if the connection has ended already.
 		_ = c.SetReadDeadline(time.Now().Add(idleTimeout))
 		socket := c.Conn
 		if secure, ok := socket.(*tls.Conn); ok {
-			_ = secure.CloseWrite()
+			// This would wait for a write in progress, which only the socket's own end releases.
+			if c.writing.Load() == 0 {
+				_ = secure.CloseWrite()
+			}
 			socket = secure.NetConn()
 		}
 		if half, ok := socket.(interface{ CloseWrite() error }); ok {
