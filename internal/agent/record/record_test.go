@@ -84,6 +84,14 @@ func grantSample() *lifecycle.Record {
 	return r
 }
 
+// healthSample returns the record in testdata/v1/pod-health.json.
+func healthSample() *lifecycle.Record {
+	r := sample("health")
+	r.Withdrawn = grantSample().Grant
+	r.Health = &lifecycle.DeviceHealth{"app": {{Name: "example.com/nic", Resources: []v1.ResourceHealth{{ResourceID: "nic-0", Health: v1.ResourceHealthStatusHealthy}}}}}
+	return r
+}
+
 func open(t *testing.T, path string) *record.Dir {
 	t.Helper()
 	dir, err := record.OpenDir(path)
@@ -104,7 +112,7 @@ func save(t *testing.T, store record.Store, r *lifecycle.Record) {
 // gets a new file.
 func TestFormat1StillOpens(t *testing.T) {
 	records, lost := record.Read("testdata/v1")
-	if diff := cmp.Diff([]*lifecycle.Record{fullSample(), grantSample(), sample("uid")}, records); diff != "" || lost != nil {
+	if diff := cmp.Diff([]*lifecycle.Record{fullSample(), grantSample(), healthSample(), sample("uid")}, records); diff != "" || lost != nil {
 		t.Errorf("lost %v, and (-want +got):\n%s", lost, diff)
 	}
 }

@@ -38,7 +38,8 @@
 //
 // A starting agent has the grants from the records and the checkpoints. That of a pod with a ready
 // sandbox stands. Any other is checked against the machine and the plugins as they are now, and is
-// moved if it no longer fits. The shared CPUs and the health of devices follow from the grants (assignments.go).
+// moved if it no longer fits. If there is no room, the pod gives it up and waits. The shared CPUs
+// and the health of devices follow from the grants (assignments.go).
 //
 // # Orphans and reused UIDs
 //

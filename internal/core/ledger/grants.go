@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -34,6 +35,8 @@ type assignment struct {
 	recorded bool
 	// unchecked is set from when a pod that an earlier agent admitted is confirmed, until its grant is.
 	unchecked bool
+	// withdrawn is a grant that the pod has given up, until it has another. It must be placed again, even with a ready sandbox.
+	withdrawn *placement.Grant
 	// pending is what the pod was last told that it waits for.
 	pending lifecycle.Problem
 	advice  map[placement.Topic][]string
@@ -41,6 +44,8 @@ type assignment struct {
 	asking v1.ResourceName
 	health map[string][]v1.ResourceStatus
 }
+
+func (a *assignment) withdraw() { a.grant, a.withdrawn = nil, cmp.Or(a.grant, a.withdrawn) }
 
 // presence is what a listing shows of a pod.
 type presence struct{ sandboxReady, containerAlive bool }
@@ -79,10 +84,12 @@ func (l *Ledger) claimGrant(e *entry, record *lifecycle.Record) {
 	delete(l.unclaimed, e.id.UID)
 	if record != nil {
 		e.assigned.grant = record.Grant.Overlay(l.config.Inheritance.Grants[e.id.UID])
+		e.assigned.withdrawn = record.Withdrawn
 		l.noteResources(e.assigned.grant)
+		l.noteResources(e.assigned.withdrawn)
 	}
 	if e.assigned.grant != nil {
-		l.tell(e, lifecycle.Granted{Grant: e.assigned.grant})
+		l.tell(e, lifecycle.Granted{Grant: e.assigned.grant, Withdrawn: e.assigned.withdrawn})
 	}
 	if l.sharedCPUs != "" {
 		l.tell(e, lifecycle.SharedCPUs(l.sharedCPUs))
@@ -127,7 +134,7 @@ func (l *Ledger) checkGrants() {
 			continue
 		}
 		switch found := l.present[e.id.UID]; {
-		case found.sandboxReady && !e.assigned.grant.HasUnknownDevices():
+		case found.sandboxReady && e.assigned.withdrawn == nil && !e.assigned.grant.HasUnknownDevices():
 			l.assign(e, e.assigned.grant)
 		case found.containerAlive:
 			l.awaitGrant(e, lifecycle.Problem{Message: "its devices and CPUs are checked once all its containers have stopped"})
@@ -140,13 +147,13 @@ func (l *Ledger) checkGrants() {
 // placeAgain never rejects, since the pod has been admitted.
 func (l *Ledger) placeAgain(e *entry) {
 	if e.assigned.grant.HasUnknownDevices() {
-		e.assigned.grant = nil
+		e.assigned.withdraw()
 	}
 	outcome, wait := l.place(e)
 	switch {
 	case outcome.Refusal != nil:
 		// What it still holds may be what another such pod lacks.
-		e.assigned.grant = nil
+		e.assigned.withdraw()
 		l.awaitGrant(e, lifecycle.Problem(*outcome.Refusal))
 	case wait.Message != "":
 		l.awaitGrant(e, wait)
@@ -234,14 +241,14 @@ func (l *Ledger) Advised(order AskPlugin, devices []string) []Order {
 
 func (l *Ledger) assign(e *entry, grant *placement.Grant) {
 	a := &e.assigned
-	a.grant, a.unchecked, a.pending, a.advice = grant, false, lifecycle.Problem{}, nil
+	a.grant, a.unchecked, a.withdrawn, a.pending, a.advice = grant, false, nil, lifecycle.Problem{}, nil
 	l.tell(e, lifecycle.Granted{Grant: grant})
 }
 
 func (l *Ledger) awaitGrant(e *entry, why lifecycle.Problem) {
 	if e.assigned.pending != why {
 		e.assigned.pending = why
-		l.tell(e, lifecycle.Granted{Grant: e.assigned.grant, Pending: why})
+		l.tell(e, lifecycle.Granted{Grant: e.assigned.grant, Pending: why, Withdrawn: e.assigned.withdrawn})
 	}
 }
 

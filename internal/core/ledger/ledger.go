@@ -57,6 +57,8 @@ type Ledger struct {
 	listedBackends map[string]bool
 	// found are the pods in the runtimes that no source has named yet.
 	found []foundPod
+	// removedEarly has the pods that were removed before their backend's first listing, which may still show them.
+	removedEarly []types.UID
 
 	inventory placement.Inventory
 	// unclaimed holds the inherited grants of the pods that have no entry.
@@ -190,6 +192,9 @@ func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 	case lifecycle.Forgotten:
 		delete(l.byUID, uid)
 		l.entries = slices.DeleteFunc(l.entries, func(other *entry) bool { return other == e })
+		if !l.listedBackends[e.id.Backend] {
+			l.removedEarly = append(l.removedEarly, uid)
+		}
 		l.eviction.Forget(uid)
 		l.emit(Forget{uid})
 		if e.successor != nil {

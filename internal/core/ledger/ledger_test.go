@@ -189,6 +189,18 @@ func TestRunningPodsGoFirstAndAreNotCheckedAgain(t *testing.T) {
 	expect(t, l.Listed("", []backend.Pod{inRuntime("old", podspec.SourceAPI)}), "old admitted, new rejected OutOfcpu")
 }
 
+func TestAPodThatReturnsIsNotTakenForItsRemovedSelf(t *testing.T) {
+	big := pod(t, "static", cpu("3"))
+	l, _ := ledger.New(config(podspec.SourceFile), []*lifecycle.Record{{
+		Identity: lifecycle.Identity{UID: big.UID, Origin: podspec.SourceFile}, Progress: lifecycle.Progress{Gone: true}, Pod: big,
+	}})
+	l.SetNode(node())
+	l.Replace(podspec.SourceFile, []*v1.Pod{big})
+	l.Notice(big.UID, lifecycle.Forgotten)
+	// The first listing began before the old pod was removed.
+	expect(t, l.Listed("", []backend.Pod{inRuntime(big.UID, podspec.SourceFile)}), "static rejected OutOfcpu")
+}
+
 func TestOrphans(t *testing.T) {
 	found := []backend.Pod{inRuntime("api", podspec.SourceAPI), inRuntime("file", podspec.SourceFile), inRuntime("http", "http"), inRuntime("unknown", "")}
 

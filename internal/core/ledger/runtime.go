@@ -29,7 +29,7 @@ func (l *Ledger) Listed(name string, pods []backend.Pod) []Order {
 	before := l.found
 	l.found = slices.DeleteFunc(slices.Clone(before), func(f foundPod) bool { return f.id.Backend == name })
 	wasRunning := func(uid types.UID) bool {
-		return first || slices.ContainsFunc(before, func(f foundPod) bool { return f.id.UID == uid && f.running })
+		return first && !slices.Contains(l.removedEarly, uid) || slices.ContainsFunc(before, func(f foundPod) bool { return f.id.UID == uid && f.running })
 	}
 
 	parts := make(map[types.UID]backend.Pod, len(pods))

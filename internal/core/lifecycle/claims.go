@@ -24,7 +24,7 @@ func (p *Pod) prepareClaims() {
 func (p *Pod) handlePrepareClaims(res Result) error {
 	if res.Err == nil {
 		p.claims.prepared, p.Claims = true, res.Claims
-		p.requestSave()
+		p.grant.revision = p.requestSave()
 		return nil
 	}
 	// Each driver registers again when the agent starts. That is no news about a pod that runs.
@@ -42,7 +42,8 @@ func (p *Pod) releaseClaims() (done bool) {
 	if !mayHave || p.claims.released {
 		return true
 	}
-	if !p.calls.has(PrepareClaims{}) {
+	// A later agent that did not know of the pod's end would prepare a claim during its unprepare.
+	if saved := p.awaitSaved(p.saves.forStatus); saved && !p.calls.has(PrepareClaims{}) {
 		p.ensureCall(ReleaseClaims{})
 	}
 	return false

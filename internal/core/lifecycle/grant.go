@@ -12,6 +12,8 @@ type grantState struct {
 	pending Problem
 	// checkpointed is the grant that the node's checkpoints are known to have.
 	checkpointed *placement.Grant
+	// revision is that of the record with the pod's grant and claims.
+	revision revision
 	// sharedCPUs is for the containers that have none of their own. It is empty if they may use all.
 	sharedCPUs string
 }
@@ -20,14 +22,19 @@ func (p *Pod) setGrant(in Granted) {
 	if in.Pending.Reason != "" && in.Pending != p.grant.pending {
 		p.warn(nil, in.Pending.Reason, "%s", in.Pending.Message)
 	}
-	p.Grant, p.grant.pending = in.Grant, in.Pending
+	if in.Grant != p.Grant || in.Withdrawn != p.Withdrawn {
+		p.grant.revision = p.requestSave()
+	}
+	p.Grant, p.Withdrawn, p.grant.pending = in.Grant, in.Withdrawn, in.Pending
 	p.statusCache.needsRebuild = true
 }
 
 // resourcesReady reports whether the pod has the devices, CPUs, memory and claims that a new
 // sandbox or container needs. A network plugin may ask for them as it sets the sandbox up.
+// The record must have them too, since it stands in for a damaged checkpoint.
 func (p *Pod) resourcesReady() bool {
-	return p.grant.pending == Problem{} && (p.Grant == nil || p.Grant == p.grant.checkpointed) && p.claimsReady()
+	granted := p.grant.pending == Problem{} && (p.Grant == nil || p.Grant == p.grant.checkpointed)
+	return granted && p.claimsReady() && p.awaitSaved(p.grant.revision)
 }
 
 // prepareGrant tells the plugins of their devices, and then writes the node's checkpoints. The
@@ -51,7 +58,7 @@ func (p *Pod) handleAllocate(a Allocate, res Result) error {
 		return res.Err
 	}
 	p.Grant = p.Grant.WithAllocation(a.Container, a.Devices.Resource, &res.Allocation)
-	p.requestSave()
+	p.grant.revision = p.requestSave()
 	return nil
 }
 
@@ -125,6 +132,9 @@ func (p *Pod) handleSetCPUs(a SetCPUs, err error) error {
 
 // resourcesProblem returns what keeps the pod from its devices or claims, if that is worth showing.
 func (p *Pod) resourcesProblem() Problem {
+	if p.ending() {
+		return Problem{} // It waits for neither any more, and the ledger no longer says what it would wait for.
+	}
 	if p.grant.pending.Reason != "" {
 		return p.grant.pending
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 )
 
 // ClaimHealthPrefix begins the name of a claim in a container's allocatedResourcesStatus.
@@ -15,13 +16,24 @@ type healthState struct {
 	devices, claims map[string][]v1.ResourceStatus
 }
 
+func (p *Pod) setDeviceHealth(in DeviceHealth) {
+	p.health.devices, p.statusCache.needsRebuild = in, true
+	if !p.fromAPI() && (p.Health == nil || !equality.Semantic.DeepEqual(*p.Health, in)) {
+		p.Health = &in
+	}
+}
+
 // resourceHealth returns a container's allocatedResourcesStatus. Until the plugins have spoken
 // again after a restart of the agent, it repeats what was published.
 func (p *Pod) resourceHealth(c *container) []v1.ResourceStatus {
 	if c.role != roleRegular || p.config.NoResourceHealth {
 		return nil
 	}
-	all := slices.Concat(p.health.devices[c.name], p.health.claims[c.name])
+	devices := p.health.devices
+	if p.Health != nil {
+		devices = *p.Health
+	}
+	all := slices.Concat(devices[c.name], p.health.claims[c.name])
 	for i := range p.spec.Status.ContainerStatuses {
 		published := &p.spec.Status.ContainerStatuses[i]
 		if published.Name != c.name {
@@ -29,7 +41,7 @@ func (p *Pod) resourceHealth(c *container) []v1.ResourceStatus {
 		}
 		for _, entry := range published.AllocatedResourcesStatus {
 			ofClaim := strings.HasPrefix(string(entry.Name), ClaimHealthPrefix)
-			if ofClaim && p.health.claims == nil || !ofClaim && p.health.devices == nil {
+			if ofClaim && p.health.claims == nil || !ofClaim && devices == nil {
 				all = append(all, entry)
 			}
 		}

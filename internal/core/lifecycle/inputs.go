@@ -41,6 +41,8 @@ type Rejected Problem
 type Granted struct {
 	Grant   *placement.Grant
 	Pending Problem
+	// Withdrawn is a grant that the pod has given up, until it has another.
+	Withdrawn *placement.Grant
 }
 
 // SharedCPUs lists the CPUs of the containers that have none of their own.

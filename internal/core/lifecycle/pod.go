@@ -130,7 +130,7 @@ func (p *Pod) applyInput(in Input) {
 	case SharedCPUs:
 		p.grant.sharedCPUs = string(in)
 	case DeviceHealth:
-		p.health.devices, p.statusCache.needsRebuild = in, true
+		p.setDeviceHealth(in)
 	case ClaimHealth:
 		p.health.claims, p.statusCache.needsRebuild = in, true
 	case Result:

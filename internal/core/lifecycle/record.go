@@ -56,7 +56,11 @@ type Progress struct {
 	// Grant is what the pod has to itself, and Claims are the ResourceClaims that were prepared for it.
 	Grant  *placement.Grant `json:"grant,omitzero"`
 	Claims *Claims          `json:"claims,omitzero"`
-	Ending Ending           `json:"ending,omitzero"`
+	// Withdrawn is a grant that it has given up. That tells a pod which waits for another from one that runs without any.
+	Withdrawn *placement.Grant `json:"withdrawn,omitzero"`
+	// Health is that of its devices, if the API server has no status of the pod to read it from.
+	Health *DeviceHealth `json:"health,omitzero"`
+	Ending Ending        `json:"ending,omitzero"`
 	// Ended is set once no process can be left.
 	Ended bool `json:"ended,omitzero"`
 	// Gone is set once the source has dropped the pod.
