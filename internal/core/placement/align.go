@@ -97,7 +97,9 @@ func (pl *plan) align(d demand) (hint, *Refusal) {
 	}
 	// Memory that fits nowhere is refused later, as a shortage.
 	if memory := pl.memoryOptions(d); len(memory.sets) > 0 {
-		all = append(all, memory)
+		for range d.memory() { // The kubelet intersects them once for each kind.
+			all = append(all, memory)
+		}
 	}
 	if len(all) == 0 {
 		return hint{preferred: true}, nil
@@ -111,7 +113,11 @@ func (pl *plan) align(d demand) (hint, *Refusal) {
 	case alignment == BestEffort:
 		return hint{set: pl.bestIntersection(all)}, nil
 	}
-	return hint{}, refuse(ReasonAlignment, "Resources cannot be allocated with Topology locality: the policy is %s", alignment)
+	return hint{}, pl.refuseAlignment()
+}
+
+func (p *Placer) refuseAlignment() *Refusal {
+	return refuse(ReasonAlignment, "Resources cannot be allocated with Topology locality: the policy is %s", p.policy.Alignment)
 }
 
 // bestIntersection takes one set from each resource. The best result has as many nodes as the

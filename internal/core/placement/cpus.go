@@ -8,7 +8,7 @@ import (
 
 // usableCPUs returns those that the next container may be given.
 func (pl *plan) usableCPUs() cpuset.CPUSet {
-	if pl.policy.FullCores {
+	if pl.careful && pl.policy.FullCores {
 		return pl.onlyWholeCores(pl.freeCPUs.Union(pl.reusableCPUs))
 	}
 	return pl.freeCPUs.Union(pl.reusableCPUs)
@@ -36,23 +36,18 @@ func (pl *plan) cpuOptions(count int) options {
 
 func (pl *plan) takeCPUs(d demand, nodes nodeSet) (string, *Refusal) {
 	count, usable, reusable := d.cpus(), pl.usableCPUs(), pl.reusableCPUs
-	switch threads := pl.average(byCore); {
-	case count == 0:
+	if count == 0 {
 		return "", nil
-	case pl.policy.FullCores && count%threads != 0:
-		return "", refuse(ReasonFullCores, "SMT Alignment Error: container %s asks for %d CPUs, and a core has %d", d.container, count, threads)
-	case pl.policy.FullCores && count > usable.Size():
-		return "", refuse(ReasonFullCores, "SMT Alignment Error: container %s asks for %d CPUs, and the free cores have %d", d.container, count, usable.Size())
-	case count > usable.Size():
-		return "", refuse(ReasonShortage, "container %s asks for %d CPUs of its own, and %d are free", d.container, count, usable.Size())
 	}
-
-	// This is the kubelet's choice. It may split a core beside a reserved CPU, or pass over what could be used again.
-	cpus := pl.pickAligned(pl.freeCPUs.Union(reusable), count, nodes)
-	splitsCore := pl.policy.FullCores && !pl.onlyWholeCores(cpus).Equals(cpus)
-	if splitsCore || cpus.Intersection(reusable).Size() < min(count, reusable.Size()) {
-		cpus = pl.pickAligned(reusable, min(count, reusable.Size()), nodes)
-		cpus = cpus.Union(pl.pickAligned(usable.Difference(reusable), count-cpus.Size(), nodes))
+	if refusal := pl.checkCPUs(d, usable); refusal != nil {
+		return "", refusal
+	}
+	cpus := pl.pickAligned(usable, count, nodes)
+	if reused := min(count, reusable.Size()); pl.careful && (pl.splitsCore(cpus) || cpus.Intersection(reusable).Size() < reused) {
+		cpus = pl.pickCores(reusable, reused, nodes).Union(pl.pickCores(usable.Difference(reusable), count-reused, nodes))
+	}
+	if pl.splitsCore(cpus) {
+		return "", refuse(ReasonFullCores, "SMT Alignment Error: container %s asks for %d CPUs, and whole cores cannot give it those", d.container, count)
 	}
 
 	pl.freeCPUs, pl.reusableCPUs = pl.freeCPUs.Difference(cpus), reusable.Difference(cpus)
@@ -60,6 +55,55 @@ func (pl *plan) takeCPUs(d demand, nodes nodeSet) (string, *Refusal) {
 		pl.reusableCPUs = reusable.Union(cpus)
 	}
 	return cpus.String(), nil
+}
+
+// checkCPUs says why a container cannot have its number of CPUs.
+func (p *Placer) checkCPUs(d demand, usable cpuset.CPUSet) *Refusal {
+	count := d.cpus()
+	if p.policy.FullCores {
+		if threads := p.average(byCore); count%threads != 0 {
+			return refuse(ReasonFullCores, "SMT Alignment Error: container %s asks for %d CPUs, and a core has %d", d.container, count, threads)
+		}
+		if whole := p.onlyWholeCores(usable).Size(); count > whole {
+			return refuse(ReasonFullCores, "SMT Alignment Error: container %s asks for %d CPUs, and the free cores have %d", d.container, count, whole)
+		}
+	}
+	if count > usable.Size() {
+		return refuse(ReasonShortage, "container %s asks for %d CPUs of its own, and %d are free", d.container, count, usable.Size())
+	}
+	return nil
+}
+
+// splitsCore reports whether the policy wants whole cores, and the CPUs are not.
+func (p *Placer) splitsCore(cpus cpuset.CPUSet) bool {
+	return p.policy.FullCores && !p.onlyWholeCores(cpus).Equals(cpus)
+}
+
+// pickCores is pickAligned, unless that splits a core, as it can where cores differ in size. Then it
+// takes the largest that fit, from the NUMA nodes first.
+func (p *Placer) pickCores(from cpuset.CPUSet, count int, nodes nodeSet) cpuset.CPUSet {
+	usual := p.pickAligned(from, count, nodes)
+	if !p.splitsCore(usual) {
+		return usual
+	}
+	var cpus []int
+	near := p.cpusOn(from, nodes)
+	for _, set := range []cpuset.CPUSet{near, from.Difference(near)} {
+		cores := p.parts(set, byNode, byCore)
+		slices.SortStableFunc(cores, func(a, b []int) int { return len(b) - len(a) })
+		for _, core := range cores {
+			if len(cpus)+len(core) <= count {
+				cpus = append(cpus, core...)
+			}
+		}
+		if len(cpus) < count && near.Size() >= count { // The nodes have enough, so the container must not leave them.
+			return usual
+		}
+	}
+	if len(cpus) < count {
+		return usual
+	}
+	return cpuset.New(cpus...)
 }
 
 // pickAligned takes as many of the CPUs as it can from some NUMA nodes.

@@ -14,5 +14,6 @@
 // than its effective request, which is what the scheduler has counted.
 //
 // The choices are the kubelet's wherever that is deterministic and keeps this rule, because
-// operators tune their workloads to them.
+// operators tune their workloads to them. So a pod is first placed as the kubelet would place it,
+// and placed again with more care only if that fails or breaks a rule (place.go).
 package placement

@@ -85,7 +85,7 @@ func (pl *plan) memoryFits(blocks []Block) bool {
 	use := useOf(slices.Concat(pl.blocks, blocks))
 	return !slices.ContainsFunc(blocks, func(block Block) bool {
 		set := setOf(block.Nodes...)
-		return set&^pl.memoryNodes != 0 || !use.allows(set) || use[set][block.Resource] > pl.allocatable(set, block.Resource)
+		return set&^pl.usedNodes != 0 || !use.allows(set) || use[set][block.Resource] > pl.allocatable(set, block.Resource)
 	})
 }
 
@@ -110,7 +110,7 @@ func (pl *plan) memoryOptions(d demand) options {
 			})
 		}
 	}
-	return findOptions(pl.memoryNodes, fitsBeside(nil), fitsBeside(useOf(blocks)))
+	return findOptions(pl.usedNodes, fitsBeside(nil), fitsBeside(useOf(blocks)))
 }
 
 // takeMemory uses the narrowest set of NUMA nodes that has room and includes those of the hint.
@@ -118,7 +118,7 @@ func (pl *plan) takeMemory(d demand, nodes hint) (blocks []Block, _ *Refusal) {
 	if len(d.memory()) == 0 {
 		return nil, nil
 	}
-	o, wanted := pl.memoryOptions(d), nodes.set&pl.memoryNodes
+	o, wanted := pl.memoryOptions(d), nodes.set&pl.usedNodes
 	i := slices.IndexFunc(o.sets, func(set nodeSet) bool { return set&wanted == wanted })
 	if i < 0 || nodes.preferred && o.sets[i] != wanted && !o.prefers(o.sets[i]) {
 		return nil, refuse(ReasonShortage, "no set of NUMA nodes has room for the memory of container %s", d.container)

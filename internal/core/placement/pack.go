@@ -72,12 +72,17 @@ type packer struct {
 func (p *Placer) pack(from cpuset.CPUSet, count int) cpuset.CPUSet {
 	k := &packer{Placer: p, free: from, needed: count}
 	toNode, toCore := p.nesting()
-	k.takeWhole(toCore[:1]...)
-	k.takeWhole(toCore[:2]...)
+	if len(toNode) == 1 {
+		k.takeWhole(byNode)
+		k.takeAverage(byNode, bySocket)
+	} else {
+		k.takeAverage(bySocket)
+		k.takeWhole(bySocket, byNode)
+	}
 	if p.policy.AlignByCache {
 		k.takeByCache(append(toNode, byCache))
 	}
-	k.takeWhole(toCore...)
+	k.takeAverage(toCore...)
 	k.take(slices.Concat(p.parts(k.free, toCore...)...)[:k.needed])
 	return k.taken
 }
@@ -88,11 +93,19 @@ func (k *packer) take(cpus []int) {
 }
 
 // takeWhole takes each part of the last level that is all free, and no larger than what is needed.
-func (k *packer) takeWhole(levels ...level) {
+func (k *packer) takeWhole(levels ...level) { k.takeWholeIf(func(int) bool { return true }, levels) }
+
+// takeAverage is takeWhole for the parts of average size. The kubelet passes over other sockets and cores.
+func (k *packer) takeAverage(levels ...level) {
+	average := k.average(levels[len(levels)-1])
+	k.takeWholeIf(func(size int) bool { return size == average }, levels)
+}
+
+func (k *packer) takeWholeIf(wanted func(size int) bool, levels []level) {
 	part := levels[len(levels)-1]
 	sizes := k.countBy(part, k.all)
 	for _, cpus := range k.parts(k.free, levels...) {
-		if len(cpus) == sizes[part(k.cpus[cpus[0]])] && len(cpus) <= k.needed {
+		if size := len(cpus); size == sizes[part(k.cpus[cpus[0]])] && size <= k.needed && wanted(size) {
 			k.take(cpus)
 		}
 	}
@@ -115,7 +128,7 @@ func (k *packer) takeByCache(toCache []level) {
 		cpus = slices.DeleteFunc(cpus, func(id int) bool { return !slices.Contains(cores, k.cpus[id].Core) })
 		slices.Sort(cpus)
 		// An odd number leaves one thread of a core over.
-		if spare := len(cpus) - k.needed; spare == 0 || spare == 1 && k.needed%2 == 1 {
+		if spare := len(cpus) - k.needed; spare == 0 || spare == 1 && k.needed%2 == 1 && threads > 1 {
 			k.take(cpus[:k.needed])
 			return
 		}

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
@@ -59,16 +60,14 @@ func (p *Placer) Place(r Request) Outcome {
 		return Outcome{Grant: r.Previous.changeDevices(func(_ string, d *Devices) { d.Allocation = nil })}
 	}
 	// No plugin is asked about a pod that does not fit, and its advice cannot make one that does fail.
-	plain := p.newPlan(r)
-	if refusal := plain.placeAll(demands); refusal != nil {
+	plain, refusal := p.bestPlan(r, demands, nil)
+	if refusal != nil {
 		return Outcome{Refusal: refusal}
 	}
 	if plain.question == nil {
 		return Outcome{Grant: NewGrant(plain.assigned)}
 	}
-	advised := p.newPlan(r)
-	advised.advice = r.Advice
-	refusal := advised.placeAll(demands)
+	advised, refusal := p.bestPlan(r, demands, r.Advice)
 	switch {
 	case advised.question != nil:
 		return Outcome{Question: advised.question}
@@ -78,6 +77,24 @@ func (p *Placer) Place(r Request) Outcome {
 	return Outcome{Grant: NewGrant(advised.assigned)}
 }
 
+// bestPlan makes the kubelet's choices, unless they split a core that must be whole, give the pod
+// more CPUs than its effective request, or leave it without a place.
+func (p *Placer) bestPlan(r Request, demands []demand, advice map[Topic][]string) (*plan, *Refusal) {
+	usual := p.newPlan(r)
+	usual.advice = advice
+	refusal := usual.placeAll(demands)
+	needed := effective(demands).cpus()
+	if needed == 0 || refusal == nil && cpusOf([]*Grant{{usual.assigned}}).Size() == needed {
+		return usual, refusal
+	}
+	careful := p.newPlan(r)
+	careful.advice, careful.careful = advice, true
+	if second := careful.placeAll(demands); second != nil {
+		return careful, cmp.Or(refusal, second)
+	}
+	return careful, nil
+}
+
 // plan is one pod's placement in progress.
 type plan struct {
 	*Placer
@@ -85,6 +102,8 @@ type plan struct {
 	advice    map[Topic][]string
 	// question is the first one to which there was no advice.
 	question *Question
+	// careful is set if containers must take reusable CPUs first, and cores that are in part taken do not count.
+	careful bool
 
 	// What is free no pod has. What is reusable only this pod's init containers have had so far.
 	freeCPUs, reusableCPUs cpuset.CPUSet
@@ -112,11 +131,17 @@ func (p *Placer) newPlan(r Request) *plan {
 }
 
 func (pl *plan) placeAll(demands []demand) (refusal *Refusal) {
-	var nodes hint
+	var (
+		nodes hint
+		// unaligned is set if no one set of nodes has room for all of the pod's memory. Its containers may still fit apart.
+		unaligned bool
+	)
 	if pl.policy.AlignPods {
-		if nodes, refusal = pl.align(effective(demands)); refusal != nil {
+		whole := effective(demands)
+		if nodes, refusal = pl.align(whole); refusal != nil {
 			return refusal
 		}
+		unaligned = (pl.policy.Alignment == Restricted || pl.policy.Alignment == SingleNode) && len(whole.memory()) > 0 && len(pl.memoryOptions(whole).sets) == 0
 	}
 	for _, d := range demands {
 		if !pl.policy.AlignPods {
@@ -127,6 +152,9 @@ func (pl *plan) placeAll(demands []demand) (refusal *Refusal) {
 		if refusal := pl.placeContainer(d, nodes); refusal != nil {
 			return refusal
 		}
+	}
+	if unaligned {
+		return pl.refuseAlignment()
 	}
 	return nil
 }
@@ -161,7 +189,7 @@ func (pl *plan) stillFits(g *Grant, demands []demand) bool {
 		if cpus.Size() != d.cpus() || !cpus.IsSubsetOf(pl.freeCPUs) || len(a.Memory) != len(d.memory()) || len(a.Devices) != len(d.devices()) {
 			return false
 		}
-		if pl.policy.FullCores && !pl.onlyWholeCores(cpus).Equals(cpus) {
+		if pl.splitsCore(cpus) {
 			return false
 		}
 		for _, devices := range a.Devices {

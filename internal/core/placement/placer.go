@@ -53,8 +53,8 @@ type Placer struct {
 	cpus map[int]topology.CPU
 	// assignable is all less the reserved, or empty without the static policy.
 	all, reserved, assignable cpuset.CPUSet
-	// allNodes has the NUMA nodes, and the other two those of them that have CPUs and memory.
-	allNodes, cpuNodes, memoryNodes nodeSet
+	// Of allNodes, cpuNodes have CPUs, and usedNodes have CPUs or memory.
+	allNodes, cpuNodes, usedNodes nodeSet
 }
 
 // New checks a policy against a machine.
@@ -66,8 +66,8 @@ func New(policy Policy, machine topology.Machine) (*Placer, error) {
 	}
 	for _, node := range machine.Nodes {
 		p.allNodes |= setOf(node.ID)
-		if node.Memory[v1.ResourceMemory] > 0 {
-			p.memoryNodes |= setOf(node.ID)
+		if node.Memory[v1.ResourceMemory] > 0 || p.cpuNodes.has(node.ID) {
+			p.usedNodes |= setOf(node.ID)
 		}
 	}
 	p.all = cpuset.New(slices.Collect(maps.Keys(p.cpus))...)
@@ -106,7 +106,7 @@ func (p *Placer) checkReservedMemory() error {
 
 func (p *Placer) checkNodes() error {
 	policy, nodes := &p.policy, p.machine.Nodes
-	used := (p.cpuNodes | p.memoryNodes).size()
+	used := p.usedNodes.size()
 	switch {
 	case policy.Alignment == NoAlignment && !policy.StaticMemory && !policy.SpreadAcrossNodes:
 		return nil
