@@ -98,7 +98,10 @@ func encodeCPUs(placer *placement.Placer, holders []ledger.Holder) []byte {
 			state.Entries[h.UID][name] = h.Grant.Of(name).CPUs
 		}
 	}
-	state.Shared = placer.UnassignedCPUs(all).String()
+	// A strict reservation can leave no CPU to share. A kubelet exits on such a file, unless it has no entries either.
+	if state.Shared = placer.UnassignedCPUs(all).String(); state.Shared == "" {
+		state.Entries = nil
+	}
 	return encode(struct {
 		cpuState
 		sealed
@@ -138,6 +141,13 @@ func decodeMemory(text []byte, into grants) error {
 		return err
 	} else if state.Policy == "" {
 		return errNoPolicy
+	}
+	for _, containers := range state.Entries {
+		for name, blocks := range containers {
+			if slices.ContainsFunc(blocks, func(b memoryBlock) bool { return len(b.Nodes) == 0 || slices.Min(b.Nodes) < 0 }) {
+				return fmt.Errorf("the memory of container %.100q is on no NUMA node", name)
+			}
+		}
 	}
 	for pod, containers := range state.Entries {
 		for name, blocks := range containers {
