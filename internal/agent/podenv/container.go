@@ -22,6 +22,8 @@ type ContainerRequest struct {
 	IPs, HostIPs []string
 	Image        backend.Image
 	Target       *backend.ContainerKey
+	// DeviceEnv comes from device plugins. Its command and sub-paths may refer to it, and its own variables win.
+	DeviceEnv []backend.EnvVar
 }
 
 // Container describes a container for [backend.Backend.CreateContainer]. Its
@@ -72,6 +74,11 @@ func (p *Pod) container(ctx context.Context, request ContainerRequest) (spec bac
 	variables, err := (&environment{pod: p, spec: pod, request: request, cost: cost}).variables(ctx, c)
 	if err != nil {
 		return spec, err
+	}
+	for _, v := range request.DeviceEnv {
+		if _, own := variables[v.Name]; !own {
+			variables[v.Name] = v.Value
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		spec.Env = append(spec.Env, backend.EnvVar{Name: name, Value: variables[name]})

@@ -198,3 +198,13 @@ func TestARemoteNodeLendsNoResolverAndNoHostsFile(t *testing.T) {
 		equal(w, string(spec.Hosts), "# Kubernetes-managed hosts file (host network).\n127.0.0.1\tlocalhost\n::1\tlocalhost\n\n# Entries added by HostAliases.\n192.0.2.7\tdb\n")
 	})
 }
+
+func TestACommandMayReferToADevicePluginsVariables(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.open(w.pod("containers: [{name: c, args: [$(GPU), $(BOTH)], env: [{name: BOTH, value: own}]}]"))
+		spec, err := p.Container(w.Context(), podenv.ContainerRequest{Name: "c", DeviceEnv: []backend.EnvVar{{Name: "GPU", Value: "0"}, {Name: "BOTH", Value: "plugin"}}})
+		w.ok(err)
+		equal(w, spec.Container.Args, []string{"0", "own"})
+		equal(w, spec.Env, []backend.EnvVar{{Name: "BOTH", Value: "own"}, {Name: "GPU", Value: "0"}})
+	})
+}

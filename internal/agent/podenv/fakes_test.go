@@ -33,19 +33,20 @@ var errDown = errors.New("connection refused")
 
 // cluster is an API server in memory, and the sink of events.
 type cluster struct {
+	mu         sync.Mutex
+	down       bool
+	objects    map[podenv.Ref]map[string]string
+	watchers   map[*func()]podenv.Ref
+	services   []*v1.Service
+	unlisted   bool
+	claim      *v1.PersistentVolumeClaim
+	volume     *v1.PersistentVolume
+	bundles    []*certificatesv1.ClusterTrustBundle
+	refuseNext int
+	requests   []authenticationv1.TokenRequestSpec
+	events     []string
+
 	certificateRequests []*certificatesv1.PodCertificateRequest
-	mu                  sync.Mutex
-	down                bool
-	objects             map[podenv.Ref]map[string]string
-	watchers            map[*func()]podenv.Ref
-	services            []*v1.Service
-	unlisted            bool
-	claim               *v1.PersistentVolumeClaim
-	volume              *v1.PersistentVolume
-	bundles             []*certificatesv1.ClusterTrustBundle
-	refuseNext          int
-	requests            []authenticationv1.TokenRequestSpec
-	events              []string
 }
 
 // change runs an edit, tells every watcher, and lets the consequences settle.
@@ -158,8 +159,8 @@ func (c *cluster) Token(_ context.Context, _, _ string, spec authenticationv1.To
 	return status, nil
 }
 
-func (c *cluster) ServiceAccount(context.Context, string, string) (*v1.ServiceAccount, error) {
-	return &v1.ServiceAccount{}, nil
+func (c *cluster) ServiceAccount(_ context.Context, _, name string) (*v1.ServiceAccount, error) {
+	return &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name, UID: "a1"}}, nil
 }
 
 func (c *cluster) TrustBundles(context.Context) ([]*certificatesv1.ClusterTrustBundle, error) {
@@ -171,6 +172,9 @@ func (c *cluster) TrustBundles(context.Context) ([]*certificatesv1.ClusterTrustB
 func (c *cluster) RequestCertificate(_ context.Context, request *certificatesv1.PodCertificateRequest) (string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.down {
+		return "", errDown
+	}
 	request.Name = fmt.Sprint(request.GenerateName, len(c.certificateRequests))
 	c.certificateRequests = append(c.certificateRequests, request)
 	return request.Name, nil
@@ -181,7 +185,7 @@ func (c *cluster) CertificateRequest(_ context.Context, _, name string) (*certif
 	defer c.mu.Unlock()
 	for _, request := range c.certificateRequests {
 		if request.Name == name {
-			return request, nil
+			return request.DeepCopy(), nil
 		}
 	}
 	return nil, backend.ErrAbsent
@@ -329,7 +333,7 @@ func (w *world) pod(spec string) *v1.Pod {
 func (w *world) open(pod *v1.Pod) *podenv.Pod {
 	if w.env == nil {
 		w.env = podenv.New(w.config)
-		w.env.SetNode(decode[v1.Node](w, "{metadata: {labels: {zone: a}}, status: {allocatable: {cpu: 4, memory: 1Gi}}}"))
+		w.env.SetNode(decode[v1.Node](w, "{metadata: {name: node1, uid: n1, labels: {zone: a}}, status: {allocatable: {cpu: 4, memory: 1Gi}}}"))
 	}
 	var p *podenv.Pod
 	p = w.env.Open(pod, w.origin, w.runtime, podenv.Listener{

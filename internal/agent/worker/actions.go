@@ -113,8 +113,12 @@ func (e executor) runSandbox(ctx context.Context, a lifecycle.RunSandbox) (backe
 }
 
 func (e executor) create(ctx context.Context, a lifecycle.Create) (backend.Container, error) {
+	assigned, deviceEnv, err := e.assigned(a)
+	if err != nil {
+		return backend.Container{}, configError(err)
+	}
 	request := podenv.ContainerRequest{
-		Name: a.Name, Attempt: a.Attempt, Sandbox: a.Sandbox, IPs: a.IPs, HostIPs: a.HostIPs, Image: a.Image,
+		Name: a.Name, Attempt: a.Attempt, Sandbox: a.Sandbox, IPs: a.IPs, HostIPs: a.HostIPs, Image: a.Image, DeviceEnv: deviceEnv,
 	}
 	if a.Target != nil {
 		request.Target = new(a.Target.Key(e.ref))
@@ -123,8 +127,11 @@ func (e executor) create(ctx context.Context, a lifecycle.Create) (backend.Conta
 	if err != nil {
 		return backend.Container{}, err
 	}
-	if err := e.addAssigned(&spec, a); err != nil {
-		return backend.Container{}, &backend.Error{Class: backend.ErrRetry, Reason: "CreateContainerConfigError", Err: err}
+	spec.Sandbox.Pinned, spec.Assigned = a.Grant.Pinned(), assigned
+	if e.Claims != nil {
+		if err := e.Claims.AddTo(&spec); err != nil {
+			return backend.Container{}, configError(err)
+		}
 	}
 	return e.Backend.CreateContainer(ctx, spec)
 }

@@ -45,21 +45,20 @@ func (e executor) prepareClaims(ctx context.Context, a lifecycle.PrepareClaims) 
 	return &claims, err
 }
 
-// addAssigned gives a container its CPUs, memory, devices and claims.
-func (e executor) addAssigned(spec *backend.ContainerSpec, a lifecycle.Create) error {
+// assigned returns a container's CPUs, memory and devices, and the variables that their plugins set.
+func (e executor) assigned(a lifecycle.Create) (backend.Assigned, []backend.EnvVar, error) {
 	own := a.Grant.Of(a.Name)
-	spec.Sandbox.Pinned, spec.Assigned.CPUs, spec.Assigned.MemoryNodes = a.Grant.Pinned(), a.CPUs, own.MemoryNodes()
-	if e.Claims != nil {
-		if err := e.Claims.AddTo(spec); err != nil {
-			return err
-		}
-	}
+	spec := backend.ContainerSpec{Assigned: backend.Assigned{CPUs: a.CPUs, MemoryNodes: own.MemoryNodes()}}
 	for _, devices := range own.Devices {
-		if err := e.Devices.AddTo(spec, devices); err != nil {
-			return err
+		if err := e.Devices.AddTo(&spec, devices); err != nil {
+			return backend.Assigned{}, nil, err
 		}
 	}
-	return nil
+	return spec.Assigned, spec.Env, nil
+}
+
+func configError(err error) error {
+	return &backend.Error{Class: backend.ErrRetry, Reason: "CreateContainerConfigError", Err: err}
 }
 
 // assigner returns the backend of a pod that has been given CPUs.
