@@ -86,8 +86,11 @@ func (m *Manager) PreStart(ctx context.Context, d placement.Devices) error {
 }
 
 // AddTo gives a container what a plugin has answered. Where two name the same variable, annotation
-// or path, the first counts. So the pod's own variables win.
+// or path, the first counts.
 func (*Manager) AddTo(spec *backend.ContainerSpec, d placement.Devices) error {
+	if d.Allocation == nil {
+		return fmt.Errorf("the device plugin of %s has not been told of the container's devices", d.Resource)
+	}
 	var answer pluginapi.ContainerAllocateResponse
 	if err := proto.Unmarshal(d.Allocation.Answer, &answer); err != nil {
 		return fmt.Errorf("the stored answer of the device plugin of %s cannot be read: %w", d.Resource, err)

@@ -148,15 +148,16 @@ func resultOf(err error) claims.Result {
 	return claims.Result{}
 }
 
-// await checks a condition after each step, until it holds or the context ends. The caller holds
+// await checks a condition after each step, until it holds, the context ends or the Manager is closed. The caller holds
 // mu, which is let go in between.
 func (m *Manager) await(ctx context.Context, holds func() bool) {
-	for !holds() && ctx.Err() == nil {
+	for !holds() && ctx.Err() == nil && m.ctx.Err() == nil {
 		stepped := m.stepped
 		m.mu.Unlock()
 		select {
 		case <-stepped:
 		case <-ctx.Done():
+		case <-m.ctx.Done():
 		}
 		m.mu.Lock()
 	}
