@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"strconv"
 	"strings"
 
@@ -16,12 +17,13 @@ import (
 // Topology measures the online CPUs and the NUMA nodes. A kernel without NUMA has one node.
 func (m Machine) Topology() (topology.Machine, error) {
 	var found topology.Machine
-	nodeOf := map[int]int{}
+	nodeOf, cpusOf := map[int]int{}, map[int][]int{}
 	online := m.list("sys/devices/system/node/online")
 	for _, id := range online {
 		dir := "sys/devices/system/node/node" + strconv.Itoa(id)
 		found.Nodes = append(found.Nodes, m.node(id, dir, online))
-		for _, cpu := range m.list(dir + "/cpulist") {
+		cpusOf[id] = m.list(dir + "/cpulist")
+		for _, cpu := range cpusOf[id] {
 			nodeOf[cpu] = id
 		}
 	}
@@ -35,7 +37,7 @@ func (m Machine) Topology() (topology.Machine, error) {
 		found.Nodes = []topology.Node{{Memory: memory}}
 	}
 	for _, id := range m.list("sys/devices/system/cpu/online") {
-		found.CPUs = append(found.CPUs, m.cpu(id, nodeOf[id]))
+		found.CPUs = append(found.CPUs, m.cpu(id, nodeOf[id], len(cpusOf[nodeOf[id]])))
 	}
 	if len(found.CPUs) == 0 {
 		return found, errors.New("/sys/devices/system/cpu/online names no CPU")
@@ -44,8 +46,8 @@ func (m Machine) Topology() (topology.Machine, error) {
 }
 
 // list reads one of the kernel's lists, such as "0-3,8". What is missing or malformed is empty.
-func (m Machine) list(path string) []int {
-	set, _ := cpuset.Parse(m.text(path))
+func (m Machine) list(file string) []int {
+	set, _ := cpuset.Parse(m.text(file))
 	return set.List()
 }
 
@@ -61,17 +63,19 @@ func (m Machine) node(id int, dir string, online []int) topology.Node {
 	return node
 }
 
-func (m Machine) cpu(id, node int) topology.CPU {
+func (m Machine) cpu(id, node, cpusInNode int) topology.CPU {
 	dir := "sys/devices/system/cpu/cpu" + strconv.Itoa(id)
 	cpu := topology.CPU{ID: id, Core: id, Node: node, Socket: int(m.number(dir + "/topology/physical_package_id"))}
 	if threads := m.list(dir + "/topology/thread_siblings_list"); len(threads) > 0 {
 		cpu.Core = threads[0]
 	}
+	// Where a NUMA node has one cache to itself, the kubelet takes the socket for the cache.
 	cpu.Cache = cpu.Socket
 	levels, _ := fs.Glob(m.Root, dir+"/cache/index*/level") // The pattern is sound.
 	for _, level := range levels {
-		if cache, err := strconv.Atoi(m.text(strings.TrimSuffix(level, "level") + "id")); err == nil && m.number(level) == 3 {
-			cpu.Cache = cache
+		cache := path.Dir(level)
+		if id, err := strconv.Atoi(m.text(cache + "/id")); err == nil && m.number(level) == 3 && len(m.list(cache+"/shared_cpu_list")) != cpusInNode {
+			cpu.Cache = id
 		}
 	}
 	return cpu
