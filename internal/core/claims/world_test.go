@@ -134,7 +134,11 @@ func (w *world) loseCheckpoint() {
 	for _, uid := range w.sortedPods() {
 		records = append(records, &lifecycle.Record{Identity: lifecycle.Identity{UID: uid}, Progress: lifecycle.Progress{Claims: w.pods[uid].recorded}})
 	}
-	for at := range w.owed {
+	parts := sortedParts(w.owed)
+	for _, job := range w.late {
+		parts = append(parts, job.part)
+	}
+	for _, at := range parts {
 		named := slices.ContainsFunc(records, func(r *lifecycle.Record) bool {
 			return r.Claims != nil && slices.ContainsFunc(*r.Claims, func(c lifecycle.Claim) bool { return c.UID == at.claim && slices.Contains(c.Drivers, at.driver) })
 		})
