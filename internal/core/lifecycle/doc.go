@@ -149,6 +149,7 @@
 //   - A status that a later agent could otherwise contradict, such as one with a new exit.
 //   - The new runs of a restart of all containers.
 //   - The removal of a container whose start was interrupted, or whose disk space is reclaimed.
+//   - A sandbox or container that needs a new grant or prepared claims, and the release of those claims.
 //
 // Only the first waits for as long as it takes. The others go on if the write fails or takes
 // more than a second, so that a broken disk cannot keep a pod from stopping. While writes fail,

@@ -15,6 +15,7 @@ import (
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/ledger"
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/placement"
 	"github.com/keelet/keelet/internal/core/statussync"
 )
 
@@ -29,6 +30,8 @@ type agent struct {
 	// publishAt is when the publisher is next asked for its requests.
 	publishAt    time.Duration
 	shuttingDown bool
+	// pool is what it knows of the device plugin.
+	pool placement.Pool
 	inputs
 }
 
@@ -43,6 +46,10 @@ type worker struct {
 	shown  view
 	// deleted is set once it has been told to end, and released once it has told the ledger that it has.
 	deleted, released bool
+	// awaitsGrant is set while the ledger has it wait for devices or CPUs.
+	awaitsGrant bool
+	// waitReason is the one that its status then shows, if any.
+	waitReason string
 }
 
 type view struct {
@@ -63,11 +70,15 @@ func (w *world) startAgent() {
 			w.resetStaticPod(p)
 		}
 	}
-	var orders []ledger.Order
-	a.ledger, orders = ledger.New(ledger.Config{
+	config := ledger.Config{
 		Sources: []podspec.Source{podspec.SourceAPI, podspec.SourceFile}, Backends: map[string]ledger.Backend{"": {CanResize: true}},
 		Protection: protection(),
-	}, records)
+	}
+	if w.schedule.node.managers.on {
+		a.configureManagers(&config)
+	}
+	var orders []ledger.Order
+	a.ledger, orders = ledger.New(config, records)
 	a.execute(orders)
 
 	d := w.dice(&w.rngs, agentStream)
@@ -140,6 +151,12 @@ func (a *agent) execute(orders []ledger.Order) {
 			k.send(o.Input)
 		case ledger.Measure:
 			a.measure(o)
+		case ledger.AskPlugin:
+			a.advise(o)
+		case ledger.GrantsChanged:
+			a.checkpointSoon()
+		case ledger.Settled:
+			a.settleClaims(o)
 		case ledger.Expect:
 			a.publisher.Expect(o.Pod, o.Origin)
 			a.wakePublisher()
@@ -160,7 +177,8 @@ func (a *agent) execute(orders []ledger.Order) {
 
 func (a *agent) spawn(o ledger.Spawn) {
 	w := a.world
-	config := lifecycle.Config{Boot: strconv.Itoa(w.boots), MaxBackOff: w.schedule.node.maxBackOff, NoEarlyProbes: w.schedule.node.noEarlyProbes}
+	node := &w.schedule.node
+	config := lifecycle.Config{Boot: strconv.Itoa(w.boots), MaxBackOff: node.maxBackOff, NoEarlyProbes: node.noEarlyProbes, ResourceClaims: node.managers.on}
 	k := &worker{agent: a, pod: w.pod(o.UID)}
 	if o.Record != nil {
 		k.machine = lifecycle.Restore(config, w.time(), o.Record)

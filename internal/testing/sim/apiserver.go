@@ -49,6 +49,9 @@ func (w *world) createObject(p *pod, spec *v1.Pod) *object {
 		}
 		pod.Generation, pod.CreationTimestamp = 1, metav1.NewTime(w.wall().Truncate(time.Second))
 		pod.Status = v1.PodStatus{Phase: v1.PodPending, QOSClass: v1.PodQOSBurstable}
+		if p.scenario.containers[0].guaranteed {
+			pod.Status.QOSClass = v1.PodQOSGuaranteed
+		}
 	})
 	return o
 }

@@ -52,9 +52,12 @@ func (k *worker) begin(effect lifecycle.Call) {
 	c.dice = w.dice(&p.rngs, stream)
 	there := c.dice.latency()
 	c.back, c.outlives = c.dice.latency(), c.dice.oneIn(2) && c.mayLandLate()
-	if stream == recordStream {
+	switch checkpoint, ok := c.Action.(lifecycle.Checkpoint); {
+	case ok:
+		c.checkpoint(checkpoint, there)
+	case stream == recordStream:
 		c.write(there)
-	} else {
+	default:
 		c.send(there)
 	}
 }
@@ -95,6 +98,13 @@ func (c *call) bind(p *pod) stream {
 		return bindRun(a.RunID, probeStream)
 	case lifecycle.Hook:
 		return bindRun(a.RunID, hookStream)
+	case lifecycle.SetCPUs:
+		return bindRun(a.RunID, deviceStream)
+	case lifecycle.PreStart:
+		c.container = p.container(a.Container)
+		return deviceStream
+	case lifecycle.Allocate, lifecycle.Checkpoint, lifecycle.PrepareClaims, lifecycle.ReleaseClaims:
+		return deviceStream
 	case lifecycle.RefreshVolume:
 		c.sourceVersion = p.volumes.sourceVersion
 		return volumeStream
@@ -203,12 +213,14 @@ func (c *call) excuse(d time.Duration) {
 	switch c.Action.(type) { //nolint:gochecksumtype // A fault in any other call may delay the whole pod.
 	case lifecycle.PullImage:
 		w.extend(&c.container.excused, forever)
-	case lifecycle.FindImage, lifecycle.Hook, lifecycle.Probe:
+	case lifecycle.FindImage, lifecycle.Hook, lifecycle.Probe, lifecycle.PreStart, lifecycle.SetCPUs:
 		w.extend(&c.container.excused, d)
 	case lifecycle.Create, lifecycle.Start, lifecycle.Stop, lifecycle.Remove:
 		w.extend(&c.container.excused, d+relistPeriod)
 		w.extend(&p.excusedStop, d+relistPeriod)
-	case lifecycle.Mount, lifecycle.FindVolumeImage, lifecycle.MountImage:
+	case lifecycle.ReleaseClaims:
+		w.extend(&p.excusedStop, d)
+	case lifecycle.Mount, lifecycle.FindVolumeImage, lifecycle.MountImage, lifecycle.Allocate, lifecycle.Checkpoint, lifecycle.PrepareClaims:
 		for _, m := range p.containers {
 			w.extend(&m.excused, d)
 		}

@@ -3,6 +3,8 @@ package sim
 import (
 	"slices"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
@@ -66,12 +68,24 @@ func (c *call) execute() {
 				r.milliCPU = milliCPUOf(&specOf(a.Pod, id.Name).Resources)
 			}
 		}
+	case lifecycle.Allocate:
+		c.allocate(a)
+		return
+	case lifecycle.PreStart:
+		c.preStart(a)
+		return
+	case lifecycle.PrepareClaims:
+		result = c.prepareClaims()
+	case lifecycle.ReleaseClaims:
+		result = c.releaseClaims()
+	case lifecycle.SetCPUs:
+		result = c.setCPUs(a)
 	case lifecycle.Release:
 		p.mounted = false
 	case lifecycle.RemovePod:
 		w.removePod(p)
-	case lifecycle.Save, lifecycle.Erase:
-		panic("a record is written to the disk, and not sent to the runtime")
+	case lifecycle.Save, lifecycle.Erase, lifecycle.Checkpoint:
+		panic("a record or a checkpoint is written to the disk, and not sent to the runtime")
 	}
 	c.answer(result)
 }
@@ -114,11 +128,32 @@ func (c *call) create(a lifecycle.Create) lifecycle.Result {
 	r := &run{
 		pod: p, container: c.container, sandbox: c.sandbox, attempt: a.Attempt, late: c.abandoned(),
 		hash: backend.Hash(spec), image: spec.Image, milliCPU: milliCPUOf(a.Resources),
+		devices: idsOf(a.Grant.Of(a.Name)), cpus: parseCPUs(a.CPUs),
 	}
 	r.forgotten = p.recordLost && c.worker.agent.dead
 	r.noteChange()
 	w.create(r)
 	return found(r)
+}
+
+func (c *call) setCPUs(a lifecycle.SetCPUs) lifecycle.Result {
+	r := c.run
+	if r == nil || !r.alive() {
+		return lifecycle.Result{Err: pick(&c.dice, backend.ErrAbsent, backend.ErrRetry)}
+	}
+	r.cpus = parseCPUs(a.CPUs)
+	return lifecycle.Result{}
+}
+
+func parseCPUs(list string) cpuset.CPUSet {
+	if list == "" {
+		return cpuset.CPUSet{}
+	}
+	set, err := cpuset.Parse(list)
+	if err != nil {
+		panic(err)
+	}
+	return set
 }
 
 func (c *call) start() lifecycle.Result {

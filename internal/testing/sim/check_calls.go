@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/placement"
 )
 
 // minGrace is the time that a container gets after its signal, whatever the deadline.
@@ -19,6 +20,7 @@ func (w *world) checkCall(c *call) {
 	p, r := c.worker.pod, c.run
 	w.checkQuiet(c)
 	w.checkVolumeCall(c)
+	w.checkGrantCall(c)
 	if c.worker.deleted && builds(c.Action) {
 		w.fail(DeletionPreempts, "%v: %v is issued after the pod's deletion", p, c)
 	}
@@ -69,6 +71,7 @@ func (w *world) checkCall(c *call) {
 func builds(action lifecycle.Action) bool {
 	switch a := action.(type) { //nolint:gochecksumtype // The rest start nothing.
 	case lifecycle.Mount, lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage,
+		lifecycle.Allocate, lifecycle.Checkpoint, lifecycle.PreStart, lifecycle.PrepareClaims,
 		lifecycle.RunSandbox, lifecycle.FindImage, lifecycle.PullImage, lifecycle.Create, lifecycle.Start:
 		return true
 	case lifecycle.Hook:
@@ -124,6 +127,7 @@ func (w *world) checkProcess(r *run) {
 	if o := w.objectOf(p); p.shown.phase != "" || o != nil && o.written.phase != "" && !p.scenario.static {
 		w.fail(TerminalMeansStopped, "%v: %v starts after a terminal phase", p, r)
 	}
+	w.checkOwnership(r)
 	used := p.leastCPU()
 	for _, other := range w.pods {
 		if other == p || other.find((*run).alive) == nil {
@@ -333,6 +337,10 @@ func (w *world) checkOrder(k *worker, in lifecycle.Input) {
 			w.fail(AdmissionStands, "%v is rejected, though %v has run", p, r)
 		}
 		if in.Reason == "Evicted" && w.diskWasFilled() {
+			return
+		}
+		if in.Reason == placement.ReasonShortage {
+			w.checkShortage(k, in)
 			return
 		}
 		used, portTaken := p.mostCPU(), false

@@ -164,6 +164,9 @@ func (w *world) checkEnd(k *worker, s *v1.PodStatus) {
 	if !k.released && (p.record == nil || !p.record.Ended) {
 		w.fail(TerminalMeansStopped, "%v is %s before the ledger has its resources back", p, s.Phase)
 	}
+	if p.claim.held {
+		w.fail(UndoneInOrder, "%v is %s before its claim is unprepared", p, s.Phase)
+	}
 	o := w.objectOf(p)
 	inherited := p.foreignTerminal || !p.scenario.static && (o == nil || o.written.phase == s.Phase)
 	if reason := w.reasonToEnd(p); reason != "" {
@@ -197,6 +200,9 @@ func (w *world) checkRequest(p *pod, op statussync.Op) {
 	case quiet:
 		w.fail(GoesQuiet, "%v: %T after all had converged", p, op)
 	case restarting:
+		if _, writes := op.(statussync.WriteStatus); writes && p.awaitedGrant {
+			break // Until the plugin has registered again, that is what the pod waits for.
+		}
 		w.fail(RestartInvisible, "%v: %T after a restart of the agent alone%s", p, op, opText(op))
 	case faulty, settling, over:
 		// Requests are expected.

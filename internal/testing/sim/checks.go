@@ -1,6 +1,10 @@
 package sim
 
-import "github.com/keelet/keelet/internal/core/lifecycle"
+import (
+	"slices"
+
+	"github.com/keelet/keelet/internal/core/lifecycle"
+)
 
 // Check names a guarantee, or a part of one. docs/develop/testing.md says what each requires.
 type Check string
@@ -53,6 +57,15 @@ const (
 	StopOrder      Check = "stop-order"
 
 	TeardownOrder Check = "teardown-order"
+
+	ReadyBeforeUse Check = "ready-before-use"
+	KeptDuringUse  Check = "kept-during-use"
+
+	UndoneInOrder Check = "undone-in-order"
+
+	OneOwner Check = "one-owner"
+
+	PluginOnlyDelays Check = "plugin-only-delays"
 )
 
 // The outcomes that a large number of schedules must show. Otherwise some checks have nothing to check.
@@ -75,6 +88,9 @@ const (
 	deletedUnwritten    = "final delete after a refused status"
 	volumePullBackedOff = "image volume pulled after back-off"
 	refreshRepeated     = "volume refreshed after a failure"
+	pluginAdvised       = "plugin asked for advice"
+	rejectedForShortage = "pod rejected for lack of devices or CPUs"
+	grantAwaited        = "admitted pod waits for its plugin or grant"
 	promiseKept         = "promise kept: "
 	victimOf            = "victim: "
 	endedBy             = "pod ended by "
@@ -87,9 +103,12 @@ func Kinds() []string {
 		nameReused, uidReturned, landedLate, killedAtDeadline, finalDelete, writeConflict, overriddenReported,
 		exitPresumed, oomShown, backedOff, resizePending, waitedForOthers, orphanFound,
 		startInterrupted, probeStalled, deletedUnwritten, volumePullBackedOff, refreshRepeated,
+		pluginAdvised, rejectedForShortage, grantAwaited,
 	}
-	for _, d := range allOperations() {
-		kinds = append(kinds, d.name)
+	for _, d := range slices.Concat(allOperations(), deviceOperations()) {
+		if !slices.Contains(kinds, d.name) {
+			kinds = append(kinds, d.name)
+		}
 	}
 	for _, cause := range []lifecycle.Cause{lifecycle.CauseEvicted, lifecycle.CausePreempted, lifecycle.CauseShutdown} {
 		kinds = append(kinds, victimOf+string(cause))
@@ -97,7 +116,7 @@ func Kinds() []string {
 	for m := range randomFaultKinds {
 		kinds = append(kinds, m.String())
 	}
-	for _, check := range []Check{StatusFollows, DamageRepaired, DeadlineHolds, GoesPromptly, RestartsOnTime, RestartInvisible} {
+	for _, check := range []Check{StatusFollows, DamageRepaired, DeadlineHolds, GoesPromptly, RestartsOnTime, RestartInvisible, OneOwner} {
 		kinds = append(kinds, promiseKept+string(check))
 	}
 	for _, reason := range []string{"another writer's phase", "eviction", "rejection", "its deadline", "a failed init container", "completion", "a lost sandbox"} {

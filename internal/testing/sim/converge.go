@@ -53,6 +53,9 @@ func (w *world) endQuiet() {
 	}
 	w.log("agent", "--- is killed, with nothing else wrong ---")
 	w.period = restarting
+	for _, k := range w.agent.workers {
+		k.pod.awaitedGrant = k.awaitsGrant && !k.machine.Ended
+	}
 	w.killAgent(time.Second)
 	w.after(time.Second+slack, w.checkProbedAtOnce)
 	w.after(restartTime, func() {
@@ -84,10 +87,18 @@ func (w *world) checkQuiet(c *call) {
 	if w.period == quiet {
 		w.fail(GoesQuiet, "%v: %v after all had converged", p, c)
 	}
-	switch c.Action.(type) { //nolint:gochecksumtype // Any other call fails the check.
+	switch a := c.Action.(type) { //nolint:gochecksumtype // Any other call fails the check.
 	case lifecycle.Inspect, lifecycle.Mount, lifecycle.Release, lifecycle.Save,
-		lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage:
+		lifecycle.FindVolumeImage, lifecycle.PullVolumeImage, lifecycle.MountImage, lifecycle.Checkpoint, lifecycle.PrepareClaims:
 		// A new agent repeats these, and they change nothing that a pod sees.
+	case lifecycle.FindImage, lifecycle.PullImage:
+		if !p.awaitedGrant {
+			w.fail(RestartInvisible, "%v: %v after a restart of the agent alone", p, c)
+		}
+	case lifecycle.SetCPUs:
+		if a.CPUs != c.run.cpus.String() {
+			w.fail(RestartInvisible, "%v: %v is moved to other CPUs after a restart of the agent alone", p, c.run)
+		}
 	case lifecycle.StopSandbox:
 		// The runtime does not say whether a dead sandbox still has its network.
 		if c.sandbox != nil && c.sandbox.ready {
@@ -129,7 +140,10 @@ func (w *world) podDivergence(p *pod) (Check, string) {
 		return GoesQuiet, "a late call or event is on its way"
 	}
 	if !p.wanted {
-		return DeletedToNothing, w.remains(p)
+		if left := w.remains(p); left != "" {
+			return DeletedToNothing, left
+		}
+		return UndoneInOrder, w.stillHeld(p)
 	}
 	o := w.objectOf(p)
 	if o == nil || k == nil {
@@ -137,6 +151,12 @@ func (w *world) podDivergence(p *pod) (Check, string) {
 	}
 	if s := k.shown.status; p.suspended && s != nil && s.Reason == "Terminated" {
 		return RightContainers, "it has not started anew after the shutdown"
+	}
+	if k.awaitsGrant && !k.machine.Ended {
+		if !w.mayWaitForGrant(k) {
+			return PluginOnlyDelays, "it still waits for its devices or CPUs"
+		}
+		return GoesQuiet, k.unfinishedWork()
 	}
 	problem := cmp.Or(p.wrongContainers(&o.Status), k.wrongVolumes())
 	if terminal(o.Status.Phase) {
@@ -148,15 +168,27 @@ func (w *world) podDivergence(p *pod) (Check, string) {
 	if problem := o.wrongStatus(); problem != "" {
 		return StatusConverges, problem + " in " + statusText(&o.Status)
 	}
+	if held := w.stillHeld(p); held != "" && terminal(o.Status.Phase) {
+		return UndoneInOrder, held
+	}
+	if check, problem := w.wrongGrants(p, &o.Status); problem != "" {
+		return check, problem
+	}
+	return GoesQuiet, k.unfinishedWork()
+}
+
+// unfinishedWork names a timer or a call that is not a probe's, or is "".
+func (k *worker) unfinishedWork() string {
+	w := k.agent.world
 	if wake, ok := k.machine.Wake(); ok && w.when(wake) > w.now+probePeriod {
-		return GoesQuiet, "a timer is pending"
+		return "a timer is pending"
 	}
 	for _, c := range k.calls {
 		if _, probe := c.Action.(lifecycle.Probe); !probe {
-			return GoesQuiet, c.String() + " is in flight"
+			return c.String() + " is in flight"
 		}
 	}
-	return "", ""
+	return ""
 }
 
 // remains names something that is left of a deleted pod, or is "".

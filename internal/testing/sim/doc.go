@@ -7,6 +7,8 @@
 // know the truth, and each [Check] compares the agent with that, never with the
 // agent's own opinion.
 //
+// Every fifth seed adds a device plugin, exclusive CPUs, their checkpoint and claims.
+//
 // A run has four periods:
 //
 //	faulty      the script plays and calls go wrong; safety is checked at every step

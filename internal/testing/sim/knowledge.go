@@ -39,6 +39,13 @@ func (w *world) noteInput(k *worker, in lifecycle.Input, ended *call) {
 		w.toldToEnd(k, min(p.scenario.grace, int64(in.MaxGrace/time.Second)))
 	case lifecycle.Admitted:
 		p.admittedAt = cmp.Or(p.admittedAt, w.now)
+	case lifecycle.AdmissionPending:
+		k.awaitsGrant, k.waitReason = in.Reason != "", in.Reason
+	case lifecycle.Granted:
+		k.awaitsGrant, k.waitReason = in.Pending != lifecycle.Problem{}, in.Pending.Reason
+		if in.Pending.Reason != "" {
+			w.note(grantAwaited)
+		}
 	case lifecycle.Restart:
 		p.irregular = true
 		m := p.container(in.Container)

@@ -59,6 +59,20 @@ func allOperations() []*operation {
 	}
 }
 
+// deviceOperations are for a node with the managers on. They repeat the others that move grants.
+func deviceOperations() []*operation {
+	return []*operation{
+		{"plugin away", (*world).stopPlugin},
+		{"plugin hangs", (*world).hangPlugin},
+		{"device unhealthy", (*world).failDevice},
+		{"DRA driver away", (*world).stopDriver},
+		{"checkpoint damaged", (*world).damageCheckpoint},
+		{"pod deleted by force", (*world).forceDelete},
+		{"agent killed", (*world).kill},
+		{"reboot", (*world).reboot},
+	}
+}
+
 // add creates a pod, in place of any other with its name. Only a static UID can return.
 func (w *world) add(p *pod, _ *dice) bool {
 	if p.wanted || p.spec != nil && !p.scenario.static {
@@ -113,6 +127,16 @@ func (w *world) delete(p *pod, d *dice) bool {
 	return true
 }
 
+func (w *world) forceDelete(p *pod, _ *dice) bool {
+	o := w.objectOf(p)
+	if o == nil || p.scenario.static {
+		return false
+	}
+	w.log(p, "USER: deletes it by force")
+	w.deleteGracefully(o, 0)
+	return true
+}
+
 // edit changes the spec of an API pod.
 func (w *world) edit(p *pod, change func(*v1.Pod)) {
 	w.update(w.objectOf(p), false, func(pod *v1.Pod) {
@@ -138,13 +162,13 @@ func (w *world) changeImage(p *pod, d *dice) bool {
 
 func (w *world) resize(p *pod, d *dice) bool {
 	m := pick(d, p.containers...)
-	if !p.editable() || m.milliCPU == 0 {
+	if !p.editable() || m.milliCPU == 0 || m.guaranteed {
 		return false
 	}
 	cpu := pick[int64](d, 100, 400, 800, 1200)
 	w.log(p, "USER: gives %s %dm CPU", m.name, cpu)
 	p.irregular, m.leastCPU, m.mostCPU = true, min(m.leastCPU, cpu), max(m.mostCPU, cpu)
-	w.edit(p, func(pod *v1.Pod) { specOf(pod, m.name).Resources = resourcesOf(cpu) })
+	w.edit(p, func(pod *v1.Pod) { specOf(pod, m.name).Resources = m.resources(cpu) })
 	return true
 }
 

@@ -58,6 +58,7 @@ func (w *world) reboot(_ *pod, d *dice) bool {
 		}
 		p.mounted, p.wallTimed, p.irregular = false, true, true
 	}
+	clear(w.plugin.allocated)
 	w.boots, w.bootedAt = w.boots+1, w.now
 	return true
 }

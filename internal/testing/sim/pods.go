@@ -33,6 +33,7 @@ type podScenario struct {
 	deadline   int64
 	hostPort   bool
 	gate       bool
+	claim      bool
 	containers []containerScenario
 	volumes    volumeScenario
 }
@@ -70,6 +71,9 @@ type containerScenario struct {
 	milliCPU       int64
 	resizeRestarts bool
 	alwaysPull     bool
+	// guaranteed gives it limits, so that whole CPUs are its own.
+	guaranteed bool
+	devices    int
 
 	// It exits with code after lifetime, unless that is zero.
 	lifetime time.Duration
@@ -187,6 +191,9 @@ func (p *podScenario) build(uid types.UID) *v1.Pod {
 		}
 	}
 	p.volumes.addTo(pod)
+	if p.claim {
+		pod.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "claim", ResourceClaimName: new("claim")}}
+	}
 	if p.hostPort {
 		pod.Spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
 	}
@@ -194,7 +201,7 @@ func (p *podScenario) build(uid types.UID) *v1.Pod {
 }
 
 func (c *containerScenario) build() v1.Container {
-	spec := v1.Container{Name: c.name, Image: "image:0", ImagePullPolicy: v1.PullIfNotPresent, Resources: resourcesOf(c.milliCPU)}
+	spec := v1.Container{Name: c.name, Image: "image:0", ImagePullPolicy: v1.PullIfNotPresent, Resources: c.resources(c.milliCPU)}
 	if c.alwaysPull {
 		spec.ImagePullPolicy = v1.PullAlways
 	}
@@ -271,7 +278,8 @@ func specOf(pod *v1.Pod, name string) *v1.Container {
 
 func (p *podScenario) String() string {
 	lines := []string{fmt.Sprintf("name %s, %s, grace %ds", p.name, p.policy, p.grace) + word(p.static, "static") +
-		word(p.deadline != 0, "deadline %ds", p.deadline) + word(p.hostPort, "host port") + word(p.gate, "readiness gate") + p.volumes.String()}
+		word(p.deadline != 0, "deadline %ds", p.deadline) + word(p.hostPort, "host port") + word(p.gate, "readiness gate") +
+		word(p.claim, "claim") + p.volumes.String()}
 	for i := range p.containers {
 		lines = append(lines, p.containers[i].describe())
 	}
@@ -285,5 +293,6 @@ func (c *containerScenario) describe() string {
 		word(c.startup, "startup probe") + word(c.liveness, "liveness probe") + word(c.readiness, "readiness probe") +
 		word(c.startup || c.liveness || c.readiness, "threshold %d", c.threshold) +
 		word(c.milliCPU != 0, "%dm CPU", c.milliCPU) + word(c.resizeRestarts, "restarts to resize") + word(c.alwaysPull, "always pulls") +
+		word(c.guaranteed, "guaranteed") + word(c.devices != 0, "%d devices", c.devices) +
 		word(c.lifetime != 0, "exits %d after %v", c.code, c.lifetime) + word(c.stubborn, "stubborn")
 }

@@ -29,6 +29,7 @@ type nodeScenario struct {
 	realRecords bool
 	// finalRestart adds a restart of the agent once all is quiet.
 	finalRestart bool
+	managers     managerScenario
 }
 
 // scriptStep is one line of the script.
@@ -88,6 +89,9 @@ func Generate(seed uint64) Schedule {
 	for range pick(&d, 1, 1, 1, 1, 2, 2, 3) {
 		s.pods = append(s.pods, generatePod(&d))
 	}
+	if seed%5 == 0 {
+		s.addDemands(&d)
+	}
 
 	for i := range s.pods {
 		volumeDice := newDice(seed, uint64(i), uint64(volumeStream))
@@ -100,9 +104,12 @@ func Generate(seed uint64) Schedule {
 	var lines []scriptStep
 	for range 2 + d.below(11) {
 		operation := pick(&d, ops...)
-		if len(lines) > 0 && d.oneIn(3) {
+		switch {
+		case s.node.managers.on && d.oneIn(2):
+			operation = pick(&d, deviceOperations()...)
+		case len(lines) > 0 && d.oneIn(3):
 			operation = pick(&d, lines...).op
-		} else if d.oneIn(4) {
+		case d.oneIn(4):
 			operation = pick(&d, ops[:commonOperations]...)
 		}
 		lines = append(lines, scriptStep{op: operation, pod: d.below(len(s.pods))})
@@ -137,8 +144,8 @@ func (s *Schedule) lastStepAt() (at time.Duration) {
 // describe gives the node and the pods. The transcript shows the rest.
 func (s *Schedule) describe() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "node: %dm CPU, back-off up to %v%s%s\n", s.node.milliCPU, s.node.maxBackOff,
-		word(s.node.polled, "no event stream"), word(s.node.noEarlyProbes, "no early probes"))
+	fmt.Fprintf(&b, "node: %dm CPU, back-off up to %v%s%s%s\n", s.node.milliCPU, s.node.maxBackOff,
+		word(s.node.polled, "no event stream"), word(s.node.noEarlyProbes, "no early probes"), word(s.node.managers.on, "managers %+v", s.node.managers))
 	for i := range s.pods {
 		if slices.ContainsFunc(s.script, func(c scriptStep) bool { return c.pod == i && c.op.name == addPod }) {
 			fmt.Fprintf(&b, "%s: %v\n", uidOf(i), &s.pods[i])

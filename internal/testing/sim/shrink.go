@@ -61,7 +61,10 @@ func (s Schedule) simplifications() (all []func(*Schedule)) {
 	}
 	offer(s.node.polled, func(s *Schedule) { s.node.polled = false })
 	offer(s.node.noEarlyProbes, func(s *Schedule) { s.node.noEarlyProbes = false })
+	offer(s.node.managers.advises, func(s *Schedule) { s.node.managers.advises = false })
+	offer(s.node.managers.preStarts, func(s *Schedule) { s.node.managers.preStarts = false })
 	for i, p := range s.pods {
+		offer(p.claim, func(s *Schedule) { s.pods[i].claim = false })
 		offer(p.deadline != 0, func(s *Schedule) { s.pods[i].deadline = 0 })
 		offer(p.hostPort, func(s *Schedule) { s.pods[i].hostPort = false })
 		offer(p.volumes.pullPolicy != "", func(s *Schedule) { s.pods[i].volumes.pullPolicy = "" })
@@ -89,6 +92,7 @@ func (c containerScenario) simplifications() (all []containerScenario) {
 		func(c *containerScenario) { c.resizeRestarts = false },
 		func(c *containerScenario) { c.alwaysPull = false },
 		func(c *containerScenario) { c.stubborn = false },
+		func(c *containerScenario) { c.devices = max(c.devices-1, 0) },
 		func(c *containerScenario) {
 			if c.role != initial {
 				c.lifetime = 0

@@ -16,6 +16,7 @@ import (
 var (
 	schedules = flag.Uint64("schedules", 10_000, "how many schedules to run")
 	from      = flag.Uint64("from", 1, "the first seed")
+	step      = flag.Uint64("step", 1, "the distance between seeds. From a multiple of 5, a step of 5 runs only those with devices")
 	survey    = flag.Bool("survey", false, "go on after a failure, and count the seeds that break each check")
 	only      = flag.String("check", "", "pass over the failures of every other check")
 	seed      = flag.Uint64("seed", 0, "run only this seed, and print its transcript")
@@ -52,7 +53,7 @@ func TestSchedules(t *testing.T) {
 	for range runtime.GOMAXPROCS(0) {
 		wg.Go(func() {
 			for n := taken.Add(1); n <= *schedules; n = taken.Add(1) {
-				seed := *from + n - 1
+				seed := *from + (n-1)**step
 				result := Generate(seed).Run()
 				if *only != "" && result.Broken != Check(*only) {
 					result.Broken = ""

@@ -15,10 +15,16 @@ func (c *call) String() string {
 	_, text, _ := strings.Cut(fmt.Sprintf("%T", c.Action), ".")
 	named := func(id lifecycle.RunID) string { return fmt.Sprintf("%s %s#%d", text, id.Name, id.Attempt) }
 	switch a := c.Action.(type) { //nolint:gochecksumtype // The rest are shown by their names.
-	case lifecycle.RunSandbox, lifecycle.StopSandbox, lifecycle.RemoveSandbox, lifecycle.FindImage, lifecycle.PullImage:
+	case lifecycle.RunSandbox:
+		return fmt.Sprint(text, " ", a.Attempt)
+	case lifecycle.StopSandbox, lifecycle.RemoveSandbox, lifecycle.FindImage, lifecycle.PullImage:
 		return text + " " + strings.Trim(fmt.Sprint(a), "{}")
 	case lifecycle.Create:
-		return named(a.RunID)
+		return named(a.RunID) + word(a.CPUs != "", "CPUs %s", a.CPUs) + word(len(a.Grant.Of(a.Name).Devices) > 0, "devices %v", idsOf(a.Grant.Of(a.Name)))
+	case lifecycle.SetCPUs:
+		return named(a.RunID) + " to " + a.CPUs
+	case lifecycle.Allocate:
+		return fmt.Sprint(text, " ", a.Container, " ", a.Devices.IDs())
 	case lifecycle.Start:
 		return named(a.RunID)
 	case lifecycle.Remove:
@@ -49,6 +55,12 @@ func (w *world) logInput(p *pod, in lifecycle.Input, ended *call) {
 			outcome = " error: " + in.Err.Error()
 		}
 		w.log(p, "<- %v:%s", ended, outcome)
+	case lifecycle.Granted:
+		var parts []string
+		for _, a := range in.Grant.All() {
+			parts = append(parts, fmt.Sprint(a.Container, " ", idsOf(a), word(a.CPUs != "", "CPUs %s", a.CPUs)))
+		}
+		w.log(p, "<- granted %q%s", parts, word(in.Pending.Message != "", "pending: %s", in.Pending.Message))
 	case lifecycle.Spec:
 		w.log(p, "<- spec, generation %d%s%s%s", in.Pod.Generation, word(in.Pod.DeletionTimestamp != nil, "deleted"),
 			word(terminal(in.Pod.Status.Phase), "%s", in.Pod.Status.Phase), word(in.Resize.Reason != "", "resize %s", in.Resize.Reason))

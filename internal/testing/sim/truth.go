@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
@@ -30,6 +31,7 @@ type pod struct {
 	// These are in the runtime and on the disk.
 	directory, mounted bool
 	volumes            volumeState
+	claim              claimState
 	sandboxes          []*sandbox
 	record             *lifecycle.Record
 	// refusedUntil is until when the API server turns down its status. Once the pod is
@@ -61,6 +63,10 @@ type life struct {
 	foreignTerminal bool
 	// recordLost is set once an agent has started without a record, or with one that lagged.
 	recordLost bool
+	// checkpointLost is set once the checkpoint has been damaged since its admission.
+	checkpointLost bool
+	// awaitedGrant is set if it still waited for devices or CPUs at the final restart.
+	awaitedGrant bool
 	// unaccounted is set once an agent has started with no record of its admission.
 	unaccounted bool
 	// wallTimed is set once an agent has had only the wall clock to tell its age by.
@@ -85,6 +91,8 @@ type container struct {
 	// leastCPU and mostCPU bound what its spec has ever asked for.
 	leastCPU, mostCPU int64
 	excused           time.Duration
+	// devicesReadied is set if the plugin has had its call since the last run started.
+	devicesReadied bool
 }
 
 type sandbox struct {
@@ -109,6 +117,8 @@ type run struct {
 	id, hash    string
 	image       string
 	milliCPU    int64
+	devices     []string
+	cpus        cpuset.CPUSet
 	state       backend.State
 	exit        *backend.Exit
 	startedWall time.Time
@@ -184,7 +194,11 @@ func newPod(index int, scenario *podScenario) *pod {
 }
 
 func (p *pod) addContainer(c *containerScenario) {
-	p.containers = append(p.containers, &container{containerScenario: c, leastCPU: c.milliCPU, mostCPU: c.milliCPU})
+	m := &container{containerScenario: c, leastCPU: c.milliCPU, mostCPU: c.milliCPU}
+	if c.role == initial {
+		m.leastCPU = 0 // Later containers use its CPU again.
+	}
+	p.containers = append(p.containers, m)
 }
 
 func (p *pod) String() string { return string(p.uid) }

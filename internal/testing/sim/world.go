@@ -42,6 +42,10 @@ type world struct {
 	runtime runtimeModel
 	api     apiServer
 	disk    outage
+	// driver is the absence of the DRA driver.
+	driver     outage
+	plugin     pluginModel
+	checkpoint checkpointModel
 	// agent is nil while none runs.
 	agent *agent
 	// armed holds the steps of the script that wait for effects.
@@ -72,7 +76,7 @@ type Result struct {
 func (s Schedule) Run() Result { return s.run(false) }
 
 func (s Schedule) run(tracing bool) (result Result) {
-	w := &world{schedule: &s, tracing: tracing}
+	w := &world{schedule: &s, tracing: tracing, plugin: pluginModel{failed: map[string]time.Duration{}, allocated: map[string]*pod{}}}
 	defer func() {
 		if cause := recover(); cause != nil {
 			w.fail(NoPanic, "%v\n%s", cause, debug.Stack())
@@ -170,6 +174,7 @@ const (
 	requestStream
 	watchStream
 	agentStream
+	deviceStream
 	streams
 )
 
