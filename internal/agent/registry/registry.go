@@ -144,16 +144,16 @@ func (r *Registry) describe(ctx context.Context, socket string) (plugins.Plugin,
 	return plugin, err
 }
 
-// notify is not repeated. A plugin that cannot be told makes a new socket when it restarts.
 func (r *Registry) notify(ctx context.Context, n plugins.Notify) {
 	_, err := call(ctx, n.Path, func(ctx context.Context, plugin registration.RegistrationClient) (*registration.RegistrationStatusResponse, error) {
 		return plugin.NotifyRegistrationStatus(ctx, &registration.RegistrationStatus{PluginRegistered: n.Error == "", Error: n.Error})
 	})
-	if n.Error == "" {
-		r.config.Log.Info("Registered a plugin", "socket", n.Path)
-	}
-	if err != nil {
+	switch {
+	case err != nil:
 		r.config.Log.Debug("A plugin was not told of its registration", "socket", n.Path, "error", err)
+		r.send(func(m *plugins.Machine, now lifecycle.Instant) []plugins.Effect { return m.NotNotified(now, n.Socket) })
+	case n.Error == "":
+		r.config.Log.Info("Registered a plugin", "socket", n.Path)
 	}
 }
 

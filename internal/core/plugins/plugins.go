@@ -76,7 +76,7 @@ type Effect interface{ effect() }
 // Describe asks a socket's plugin about itself. The caller answers with [Machine.Described].
 type Describe struct{ Socket }
 
-// Notify tells a plugin that it is registered, or else why not.
+// Notify tells a plugin that it is registered, or else why not. If that fails, the caller says so with [Machine.NotNotified].
 type Notify struct {
 	Socket
 	Error string
@@ -126,6 +126,9 @@ type entry struct {
 	// stale asks for another description of a plugin that is registered.
 	stale   bool
 	problem string
+	// notifyAt is zero unless the plugin is still to be told that it is registered.
+	notifyAt    lifecycle.Instant
+	notifyDelay time.Duration
 }
 
 // Wake returns when [Machine.Tick] is due, if it is.
@@ -190,6 +193,15 @@ func (m *Machine) Described(now lifecycle.Instant, socket Socket, plugin Plugin,
 		m.warn(e, err.Error())
 	} else {
 		m.register(now, e, plugin)
+	}
+	return m.Tick(now)
+}
+
+// NotNotified has a plugin told again that it is registered. Some are not ready until they know.
+func (m *Machine) NotNotified(now lifecycle.Instant, socket Socket) []Effect {
+	if e := m.entry(socket); e != nil && e.plugin != nil {
+		e.notifyDelay = backoff.Next(e.notifyDelay, firstRetry, maxRetry)
+		e.notifyAt = now.Add(e.notifyDelay)
 	}
 	return m.Tick(now)
 }
@@ -260,14 +272,13 @@ func (p *Plugin) version() (highest *version.Version) {
 func (m *Machine) Tick(now lifecycle.Instant) []Effect {
 	m.wake = 0
 	for _, e := range m.entries {
-		at, due := m.nextDescription(e)
-		switch {
-		case !due:
-		case at <= now:
+		if at, due := m.nextDescription(e); due && m.awaitTime(now, at) {
 			e.describing = true
 			m.effects = append(m.effects, Describe{e.socket})
-		case m.wake == 0 || at < m.wake:
-			m.wake = at
+		}
+		if e.notifyAt != 0 && m.awaitTime(now, e.notifyAt) {
+			e.notifyAt = 0
+			m.effects = append(m.effects, Notify{Socket: e.socket})
 		}
 	}
 	if !m.complete && m.listed && !slices.ContainsFunc(m.entries, func(e *entry) bool { return !e.tried }) {
@@ -280,6 +291,14 @@ func (m *Machine) Tick(now lifecycle.Instant) []Effect {
 	}
 	m.effects, m.changed = nil, false
 	return effects
+}
+
+// awaitTime reports whether an instant has been reached, and else asks for a tick then.
+func (m *Machine) awaitTime(now, at lifecycle.Instant) bool {
+	if at > now && (m.wake == 0 || at < m.wake) {
+		m.wake = at
+	}
+	return at <= now
 }
 
 func (m *Machine) nextDescription(e *entry) (at lifecycle.Instant, due bool) {

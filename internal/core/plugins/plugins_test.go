@@ -85,6 +85,20 @@ func TestASocketThatIsMadeAgainIsANewPlugin(t *testing.T) {
 	expect(t, m.Listed(at(0), nil), "drivers")
 }
 
+func TestAPluginIsToldOfItsRegistrationUntilItHasHeard(t *testing.T) {
+	a := socket("a", 1)
+	m := started(a)
+	expect(t, m.Described(at(0), a, driver("x", a), nil), "drivers x@a#1; notify a")
+	for _, delay := range []time.Duration{100 * time.Millisecond, 200 * time.Millisecond} {
+		expect(t, m.NotNotified(at(0), a), "")
+		if wake, _ := m.Wake(); wake != at(delay) {
+			t.Errorf("the machine wakes at %v, want %v", wake, at(delay))
+		}
+		expect(t, m.Tick(at(delay)), "notify a")
+	}
+	expect(t, m.Tick(at(time.Hour)), "")
+}
+
 func TestAPluginThatDoesNotAnswerIsAskedAgainAndNeverTold(t *testing.T) {
 	a := socket("a", 1)
 	m := started(a)
