@@ -95,6 +95,7 @@ type Config struct {
 	KernelMemcgNotification          bool                         `json:"kernelMemcgNotification" flag:"kernel-memcg-notification" help:"Notice at once when a threshold of memory is crossed, and not only every 10 s"`
 	AllocatableIgnoresEviction       bool                         `json:"-" flag:"experimental-allocatable-ignore-eviction" help:"Leave the hard thresholds in allocatable, and evict no pod for the memory of all pods together"`
 	VolumeStatsAggPeriod             Duration                     `json:"volumeStatsAggPeriod" flag:"volume-stats-agg-period" default:"1m" help:"How long stats repeat the count of a volume's files; negative to leave volumes out"`
+	VolumePluginDir                  string                       `json:"volumePluginDir" flag:"volume-plugin-dir" default:"/usr/libexec/kubernetes/kubelet-plugins/volume/exec/" path:"file" help:"Where Flex drivers are"`
 	LocalStorageCapacityIsolation    bool                         `json:"localStorageCapacityIsolation" flag:"local-storage-capacity-isolation" default:"true" help:"Offer ephemeral-storage, and evict pods that pass their limits of it"`
 	ImageGCHighThresholdPercent      int32                        `json:"imageGCHighThresholdPercent" flag:"image-gc-high-threshold" default:"85" zero:"kept" help:"Unused images are removed when their disk is this full; 100 for never"`
 	ImageGCLowThresholdPercent       int32                        `json:"imageGCLowThresholdPercent" flag:"image-gc-low-threshold" default:"80" zero:"kept" help:"Removal stops when it is this full"`

@@ -50,7 +50,6 @@ type unimplemented struct {
 	ContainerLogMonitorInterval               Duration                   `json:"containerLogMonitorInterval" default:"10s" why:"keelet checks a growing log more often than the least interval that the kubelet takes"`
 	ConfigMapAndSecretChangeDetectionStrategy string                     `json:"configMapAndSecretChangeDetectionStrategy" default:"Watch" why:"ConfigMaps and Secrets are watched unless they are immutable, so a pod gets the same data, no later"`
 	ShowHiddenMetricsForVersion               string                     `json:"showHiddenMetricsForVersion" why:"keelet hides no metric"`
-	VolumePluginDir                           string                     `json:"volumePluginDir" flag:"volume-plugin-dir" default:"/usr/libexec/kubernetes/kubelet-plugins/volume/exec/" path:"file" why:"FlexVolume drivers are not supported"`
 	Tracing                                   map[string]json.RawMessage `json:"tracing" zero:"kept" why:"keelet exports no traces, since their library would be resident memory on every node"`
 
 	Logging struct {

@@ -1,4 +1,4 @@
-// Package drivers carries out the actions of package volumes on this host. It calls CSI drivers,
+// Package drivers carries out the actions of package volumes on this host. It calls CSI and Flex drivers,
 // and is itself the driver of NFS, iSCSI, Fibre Channel and local volumes.
 //
 // Every path and file is the kubelet's, and those files are the only record of what is mounted.

@@ -25,6 +25,8 @@ import (
 type Config struct {
 	// RootDir is the agent's, and Node its name.
 	RootDir, Node string
+	// FlexDir holds the Flex drivers.
+	FlexDir string
 	// Called is told of each call to a CSI driver, for the metrics.
 	Called CallObserver
 	Log    *slog.Logger
@@ -69,6 +71,7 @@ func New(config Config) (*Host, error) {
 	h.shareRoot = sync.OnceValue(func() error { return volume.Share(config.RootDir) })
 	h.drivers = map[volumes.Plugin]driver{
 		volumes.CSI:   csiDriver{h},
+		volumes.Flex:  flexDriver{builtIn{h, volumes.Flex}},
 		volumes.NFS:   nfsDriver{builtIn{h, volumes.NFS}},
 		volumes.ISCSI: diskDriver{builtIn{h, volumes.ISCSI}, newISCSI("/")},
 		volumes.FC:    diskDriver{builtIn{h, volumes.FC}, fibreChannel{scsi: "/"}},
@@ -136,7 +139,7 @@ func (h *Host) Publish(ctx context.Context, a volumes.Publish, secrets map[strin
 	mount, err := h.mountAfterSetUp(target.Path, a.MustMount)
 	if mount != nil {
 		target.MountPoint = true
-		target.Relabel = h.selinux && a.Label == "" && !a.ReadOnly && a.Plugin != volumes.NFS && hasOption(mount, "seclabel")
+		target.Relabel = h.selinux && a.Label == "" && !a.ReadOnly && a.Plugin != volumes.NFS && !a.Capabilities.NoRelabel && hasOption(mount, "seclabel")
 	}
 	return target, err
 }

@@ -34,7 +34,11 @@ func (l layout) pluginDir(plugin volumes.Plugin, below ...string) string {
 
 // volumeDir is a volume's own directory in a pod's.
 func (l layout) volumeDir(pod types.UID, v volumes.Volume) string {
-	return filepath.Join(l.podDir(pod), "volumes", escape(v.Plugin), escape(v.Name))
+	plugin := string(v.Plugin)
+	if v.Plugin == volumes.Flex {
+		plugin = v.Driver
+	}
+	return filepath.Join(l.podDir(pod), "volumes", escape(plugin), escape(v.Name))
 }
 
 // target is where a volume of files is mounted for a pod.

@@ -161,32 +161,21 @@ func TestSwapWithTheKubeletInBothDirections(t *testing.T) {
 	n.output(n.kubectl("delete", "deployments", "--all"))
 }
 
-// flexDriver is a volume driver for the kubelet that needs no daemon. It mounts a
-// directory of the host.
-const flexDriver = `#!/bin/sh
-case $1 in
-init) echo '{"status":"Success","capabilities":{"attach":false}}' ;;
-mount) mount --bind %s "$2" && echo '{"status":"Success"}' ;;
-*) echo '{"status":"Not supported"}' ;;
-esac
-`
-
 func TestSwapIsRefusedForAPodThatNeedsWhatKeeletLacks(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, lab.NodeOptions{Agent: "kubelet"})
-	drivers, data := filepath.Join(n.Dir, "drivers"), filepath.Join(n.Dir, "data")
-	n.writeFile(filepath.Join(drivers, "lab~bind", "bind"), fmt.Sprintf(flexDriver, data), 0o755)
-	n.writeFile(filepath.Join(data, "precious"), "", 0o644)
-	n.Agent.Argv = append(n.Agent.Argv, "--volume-plugin-dir="+drivers)
+	n := newFlexNode(t, lab.NodeOptions{Agent: "kubelet"})
+	// Its directory cannot be told from that of a kind of volume that an older kubelet has.
+	const driver = "kubernetes.io/bind"
+	data := n.installFlex(driver, flexMounter)
 	local := filepath.Join(n.Dir, "local")
 	n.writeFile(filepath.Join(local, "precious"), "", 0o644)
 	claim := n.claim("tuned", v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: local}}, false)
 	n.output(n.kubectl("patch", "persistentvolume", n.Name+"-tuned", "--patch", `{"spec":{"mountOptions":["noatime"]}}`))
 	n.must(n.StartAgent(n.ctx))
 	n.create(mount(n.server("claimant", polite("app")), "data", claim))
-	pod := n.run(mount(n.server("p", polite("app")), "data", v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: "lab/bind"}}))
+	pod := n.run(mount(n.server("p", polite("app")), "data", v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: driver}}))
 	claimant := n.await("claimant", ready)
-	obstacles := []string{n.Name + "/p: spec.volumes[data].flexVolume", n.Name + "/p: volume data: lab~bind"}
+	obstacles := []string{n.Name + "/p: volume data: bind volumes are not supported"}
 
 	out, err := n.checkNode()
 	if err == nil {

@@ -3,6 +3,7 @@ package storage
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -58,6 +59,8 @@ func (e *executor) do(ctx context.Context, action volumes.Action) (r volumes.Res
 		r.Usage, err = e.Host.Measure(ctx, a)
 	case volumes.GiveToGroup:
 		err = e.Host.GiveToGroup(ctx, a)
+	case volumes.InitFlex:
+		r.Flex, err = e.Host.InitFlex(ctx, a)
 	case volumes.Discard:
 		err = e.Host.Discard(ctx, a)
 	case volumes.Identify:
@@ -110,7 +113,7 @@ func (e *executor) stage(ctx context.Context, a volumes.Stage) (volumes.Target, 
 	} else if s.ISCSI != nil {
 		ref = s.ISCSI.SecretRef
 	}
-	secrets, err := e.secrets(ctx, ref)
+	secrets, err := e.secrets(ctx, ref, "")
 	if err != nil {
 		return volumes.Target{}, err
 	}
@@ -118,7 +121,12 @@ func (e *executor) stage(ctx context.Context, a volumes.Stage) (volumes.Target, 
 }
 
 func (e *executor) publish(ctx context.Context, a volumes.Publish) (volumes.Target, error) {
-	secrets, err := e.secrets(ctx, csiSource(a.Spec).NodePublishSecretRef)
+	ref, kind := csiSource(a.Spec).NodePublishSecretRef, v1.SecretType("")
+	if flex := a.Spec.Spec.FlexVolume; flex != nil && flex.SecretRef != nil {
+		ref = &v1.SecretReference{Namespace: cmp.Or(flex.SecretRef.Namespace, a.Context[volumes.FlexNamespace]), Name: flex.SecretRef.Name}
+		kind = v1.SecretType(flex.Driver)
+	}
+	secrets, err := e.secrets(ctx, ref, kind)
 	if err != nil {
 		return volumes.Target{}, err
 	}
@@ -138,7 +146,7 @@ func (e *executor) publish(ctx context.Context, a volumes.Publish) (volumes.Targ
 }
 
 func (e *executor) expand(ctx context.Context, a volumes.Expand) error {
-	secrets, err := e.secrets(ctx, csiSource(a.Spec).NodeExpandSecretRef)
+	secrets, err := e.secrets(ctx, csiSource(a.Spec).NodeExpandSecretRef, "")
 	if err != nil {
 		return err
 	}
@@ -149,8 +157,8 @@ func csiSource(spec *v1.PersistentVolume) *v1.CSIPersistentVolumeSource {
 	return cmp.Or(spec.Spec.CSI, &v1.CSIPersistentVolumeSource{})
 }
 
-// secrets reads a Secret, unless its reference is nil.
-func (e *executor) secrets(ctx context.Context, ref *v1.SecretReference) (map[string]string, error) {
+// secrets reads a Secret, unless its reference is nil. If a type is given, it must be of that.
+func (e *executor) secrets(ctx context.Context, ref *v1.SecretReference, kind v1.SecretType) (map[string]string, error) {
 	values := map[string]string{}
 	if ref == nil {
 		return values, nil
@@ -162,9 +170,12 @@ func (e *executor) secrets(ctx context.Context, ref *v1.SecretReference) (map[st
 	if err != nil {
 		return nil, notSent(fmt.Errorf("reading the Secret %s/%s: %w", ref.Namespace, ref.Name, err))
 	}
+	if kind != "" && secret.Type != kind {
+		return nil, notSent(fmt.Errorf("the Secret %s/%s is not of the type %s", ref.Namespace, ref.Name, kind))
+	}
 	for key, value := range secret.Data {
 		values[key] = string(value)
-		e.hidden = append(e.hidden, values[key])
+		e.hidden = append(e.hidden, values[key], base64.StdEncoding.EncodeToString(value))
 	}
 	return values, nil
 }

@@ -23,6 +23,7 @@ import (
 
 // Host carries out the machine's actions on this host. Its errors may be a [volumes.CallError].
 type Host interface {
+	InitFlex(ctx context.Context, a volumes.InitFlex) (*volumes.FlexDriver, error)
 	Scan() (volumes.Found, error)
 	Stage(ctx context.Context, a volumes.Stage, secrets map[string]string) (volumes.Target, error)
 	Publish(ctx context.Context, a volumes.Publish, secrets map[string]string) (volumes.Target, error)

@@ -40,7 +40,7 @@ type nodeStorage struct {
 // openStorage finds the volumes that are mounted. The registry also tells others of the plugins. The caller closes the result.
 func (n *Node) openStorage(others func(plugins.Registered)) (*nodeStorage, error) {
 	cfg := n.cfg
-	host, err := drivers.New(drivers.Config{RootDir: cfg.RootDir, Node: cfg.NodeName, Called: n.metrics.CSICalled, Log: n.log})
+	host, err := drivers.New(drivers.Config{RootDir: cfg.RootDir, Node: cfg.NodeName, FlexDir: cfg.VolumePluginDir, Called: n.metrics.CSICalled, Log: n.log})
 	if err != nil {
 		return nil, err
 	}

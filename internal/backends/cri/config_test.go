@@ -215,8 +215,8 @@ func TestAdmit(t *testing.T) {
 	sysctl := func(name string) string { return "securityContext: {sysctls: [{name: " + name + ", value: '1'}]}" }
 	inBubble(t, Options{AllowedUnsafeSysctls: []string{"kernel.msg*", "net/core/somaxconn"}}, func(t *testing.T, r *rig) {
 		for spec, field := range map[string]string{
-			uses("flexVolume: {driver: d}"): "spec.volumes[v].flexVolume",
-			uses("cephfs: {monitors: [m]}"): "spec.volumes[v].cephfs",
+			uses("gitRepo: {repository: r}"): "spec.volumes[v].gitRepo",
+			uses("cephfs: {monitors: [m]}"):  "spec.volumes[v].cephfs",
 		} {
 			fails(t, r.Admit(podOf(t, spec)), backend.ErrUnsupported, field)
 		}

@@ -180,14 +180,14 @@ func TestOnlyAKubeletsUnknownPodsAreForeign(t *testing.T) {
 			}
 		}
 		r.write("root/pods/kubelets/volumes/kubernetes.io~csi/pv-1/vol_data.json", "")
-		r.write("root/pods/kubelets/volumes/vendor~flex/pv-2/file", "")
+		r.write("root/pods/kubelets/volumes/kubernetes.io~rbd/pv-2/file", "")
 
 		pods, err := r.Foreign(t.Context(), []types.UID{"known"})
 		check(t, err)
 		equal(t, "pods and their containers", []int{len(pods), len(pods[0].Containers)}, []int{1, 1})
 		volumes, err := r.ForeignVolumes(pods[0].Ref)
 		check(t, err)
-		equal(t, "volumes", volumes, []string{"volume pv-2: vendor~flex volumes are not supported"})
+		equal(t, "volumes", volumes, []string{"volume pv-2: rbd volumes are not supported"})
 
 		r.fake.stop()
 		pods, err = r.Foreign(t.Context(), all)

@@ -4,6 +4,7 @@ package podspec
 import (
 	"iter"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -61,8 +62,11 @@ func ClaimName(pod *v1.Pod, v *v1.Volume) string {
 func NeedsDriver(v *v1.Volume) bool {
 	migrated := v.AWSElasticBlockStore != nil || v.AzureDisk != nil || v.AzureFile != nil || v.Cinder != nil ||
 		v.GCEPersistentDisk != nil || v.PortworxVolume != nil || v.VsphereVolume != nil
-	return migrated || v.CSI != nil || v.NFS != nil || v.ISCSI != nil || v.FC != nil
+	return migrated || v.CSI != nil || v.FlexVolume != nil || v.NFS != nil || v.ISCSI != nil || v.FC != nil
 }
+
+// IsFlexPlugin reports whether a directory among a pod's volumes has a Flex driver's name.
+func IsFlexPlugin(dir string) bool { return !strings.HasPrefix(dir, "kubernetes.io~") }
 
 // IsEphemeralStorage reports whether a volume's files count towards the pod's use of
 // the node's disk.

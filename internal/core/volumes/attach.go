@@ -29,6 +29,7 @@ type nodeLists struct {
 	written  uint64
 	// attached is nil until the Node is known.
 	attached map[v1.UniqueVolumeName]bool
+	devices  map[v1.UniqueVolumeName]string
 	// inherited are the names that an earlier agent had in use, and that may be those of mounts not yet identified.
 	inherited []v1.UniqueVolumeName
 }
@@ -107,7 +108,7 @@ func (m *Machine) setNodeStatus(status NodeStatus) {
 	if m.node.attached == nil {
 		m.node.inherited = slices.Clone(status.InUse)
 	}
-	m.node.written, m.node.attached = status.Written, map[v1.UniqueVolumeName]bool{}
+	m.node.written, m.node.devices, m.node.attached = status.Written, status.Devices, map[v1.UniqueVolumeName]bool{}
 	for _, name := range status.Attached {
 		m.node.attached[name] = true
 	}

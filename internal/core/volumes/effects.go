@@ -74,6 +74,8 @@ type Options struct {
 	ReadOnly bool
 	// Attachment is the metadata of the VolumeAttachment.
 	Attachment map[string]string
+	// Device is the path at which a Flex driver has attached the volume.
+	Device string
 }
 
 // A set-up first writes the mount's file. If it is the First, and the driver has done nothing,
@@ -128,6 +130,8 @@ type (
 		Group  int64
 		Policy v1.PodFSGroupChangePolicy
 	}
+	// InitFlex asks a Flex driver what it can do.
+	InitFlex struct{ Driver string }
 	// ReadAttachment reads a CSI volume's VolumeAttachment.
 	ReadAttachment struct{ ID }
 	// ReadClaim reads a claim again, and if that has changed its PersistentVolume too.
@@ -151,6 +155,7 @@ func (Unstage) action()        {}
 func (Expand) action()         {}
 func (Measure) action()        {}
 func (GiveToGroup) action()    {}
+func (InitFlex) action()       {}
 func (ReadAttachment) action() {}
 func (ReadClaim) action()      {}
 func (WriteClaim) action()     {}

@@ -60,6 +60,8 @@ type Driver struct {
 	SetsGroup bool
 	// CountsWriters says that it tells ReadWriteOnce from ReadWriteOncePod.
 	CountsWriters bool
+	// NoRelabel says that its files must keep their SELinux labels.
+	NoRelabel bool
 }
 
 // Policies gives the specs of the cluster's CSIDriver objects, by name.
@@ -70,6 +72,8 @@ type NodeStatus struct {
 	// Written is the newest [InUse.Generation] that was written no later than this version of the Node.
 	Written         uint64
 	InUse, Attached []v1.UniqueVolumeName
+	// Devices has the paths of the attached volumes that have one.
+	Devices map[v1.UniqueVolumeName]string
 }
 
 // Tick says only that time has passed.
@@ -114,6 +118,8 @@ type Result struct {
 	Refusal Refusal
 	// Usage is that of a [Measure].
 	Usage backend.FilesystemStats
+	// Flex is that of an [InitFlex].
+	Flex *FlexDriver
 	// Attachment is that of a [ReadAttachment].
 	Attachment *storagev1.VolumeAttachment
 	// Claim is that of a [ReadClaim] or a [WriteClaim]. Spec is set if a ReadClaim found a new version.

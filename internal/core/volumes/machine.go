@@ -51,6 +51,7 @@ type volume struct {
 	found      bool
 	attachment attachment
 	expansion  expansion
+	flex       flexState
 }
 
 // publication is a volume in one pod.
@@ -183,6 +184,9 @@ func (m *Machine) volumeOf(wanted Volume) *volume {
 	v := &volume{Volume: wanted}
 	if v.Plugin == CSI {
 		v.attachment.name = v1.UniqueVolumeName(v.String())
+	}
+	if v.Plugin == Flex {
+		v.attachment.name = flexNameInNode(v.ID)
 	}
 	m.volumes = append(m.volumes, v)
 	return v

@@ -18,6 +18,8 @@ func (m *Machine) driver(v *volume) (_ Driver, registered bool) {
 	case CSI:
 		driver, registered := m.drivers[v.Driver]
 		return driver, registered
+	case Flex:
+		return v.flexCapabilities(), true
 	case NFS:
 		return Driver{Measures: true}, true
 	case Local:
@@ -33,6 +35,8 @@ func (m *Machine) policy(v *volume) *storagev1.CSIDriverSpec {
 	switch v.Plugin {
 	case CSI:
 		return cmp.Or(m.policies[v.Driver], &storagev1.CSIDriverSpec{})
+	case Flex:
+		return m.flexPolicy(v)
 	case NFS:
 		return &storagev1.CSIDriverSpec{AttachRequired: new(false), FSGroupPolicy: new(storagev1.NoneFSGroupPolicy)}
 	case Local:
@@ -45,6 +49,9 @@ func (m *Machine) policy(v *volume) *storagev1.CSIDriverSpec {
 
 // awaitPolicy keeps a CSI volume from being used in a way that its CSIDriver does not allow.
 func (m *Machine) awaitPolicy(v *volume) wait {
+	if v.Plugin == Flex {
+		return m.awaitFlexDriver(v)
+	}
 	if v.Plugin != CSI {
 		return wait{}
 	}
@@ -77,6 +84,7 @@ func (p *publication) subject(driver Driver) Subject {
 func (m *Machine) options(p *publication, driver Driver) Options {
 	r, v := p.request, p.volume
 	options := Options{Spec: r.Spec, Mode: cmp.Or(cmp.Or(r.Spec.Spec.AccessModes...), v1.ReadWriteOnce), ReadOnly: r.ReadOnly, Attachment: v.attachment.metadata}
+	options.Device = m.node.devices[v.attachment.name]
 	if v.Block {
 		return options
 	}
@@ -110,6 +118,9 @@ func (m *Machine) publishAction(p *publication, driver Driver) Publish {
 	action := Publish{
 		Subject: p.subject(driver), Options: m.options(p, driver), Pod: p.pod,
 		First: p.state == down, MustMount: p.mountPoint, FromMount: v.staging.mountPoint,
+	}
+	if v.Plugin == Flex {
+		action.Context = flexContext(pod)
 	}
 	if v.Plugin != CSI {
 		return action

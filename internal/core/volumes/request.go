@@ -19,9 +19,10 @@ import (
 // Plugin is the kubelet's name for a kind of volume.
 type Plugin string
 
-// The kinds of volume. The drivers of all but the first are built in.
+// The kinds of volume. The drivers of all but the first two are built in.
 const (
 	CSI   Plugin = "kubernetes.io/csi"
+	Flex  Plugin = "kubernetes.io/flexvolume"
 	NFS   Plugin = "kubernetes.io/nfs"
 	ISCSI Plugin = "kubernetes.io/iscsi"
 	FC    Plugin = "kubernetes.io/fc"
@@ -29,12 +30,12 @@ const (
 )
 
 // Plugins returns all the kinds.
-func Plugins() []Plugin { return []Plugin{CSI, NFS, ISCSI, FC, Local} }
+func Plugins() []Plugin { return []Plugin{CSI, Flex, NFS, ISCSI, FC, Local} }
 
 // ID identifies a volume to its driver.
 type ID struct {
 	Plugin Plugin
-	// Driver is a CSI driver's name, or an iSCSI interface's. The handle of a built-in
+	// Driver is a CSI or Flex driver's name, or an iSCSI interface's. The handle of a built-in
 	// driver's volume is the name of its directory.
 	Driver, Handle string
 }
@@ -44,6 +45,8 @@ func (id ID) String() string { return string(id.Plugin) + "/" + id.Driver + "^" 
 // nameInNode returns the name of a volume in the Node's status. That of a CSI volume is its ID.
 func nameInNode(spec *v1.PersistentVolume) v1.UniqueVolumeName {
 	switch s := &spec.Spec; {
+	case s.FlexVolume != nil:
+		return flexNameInNode(IDOf(spec))
 	case s.ISCSI != nil:
 		return v1.UniqueVolumeName(fmt.Sprintf("%s/%s:%s:%d", ISCSI, s.ISCSI.TargetPortal, s.ISCSI.IQN, s.ISCSI.Lun))
 	case s.FC != nil && len(s.FC.TargetWWNs) > 0 && s.FC.Lun != nil:
@@ -113,6 +116,9 @@ func InlineSpec(pod *v1.Pod, v *v1.Volume) *v1.PersistentVolume {
 			NodePublishSecretRef: secret(s.NodePublishSecretRef),
 		}
 	}
+	if s := v.FlexVolume; s != nil {
+		source.FlexVolume = &v1.FlexPersistentVolumeSource{Driver: s.Driver, FSType: s.FSType, SecretRef: secret(s.SecretRef), ReadOnly: s.ReadOnly, Options: s.Options}
+	}
 	if s := v.ISCSI; s != nil {
 		source.ISCSI = &v1.ISCSIPersistentVolumeSource{
 			TargetPortal: s.TargetPortal, Portals: s.Portals, IQN: s.IQN, Lun: s.Lun, ISCSIInterface: s.ISCSIInterface, InitiatorName: s.InitiatorName,
@@ -130,6 +136,8 @@ func IDOf(spec *v1.PersistentVolume) ID {
 	switch s := &spec.Spec; {
 	case s.CSI != nil:
 		return ID{CSI, s.CSI.Driver, s.CSI.VolumeHandle}
+	case s.FlexVolume != nil:
+		return ID{Flex, s.FlexVolume.Driver, spec.Name}
 	case s.NFS != nil:
 		return ID{Plugin: NFS, Handle: spec.Name}
 	case s.Local != nil:
@@ -174,7 +182,11 @@ func NewRequest(pod *v1.Pod, v *v1.Volume, claim *v1.PersistentVolumeClaim, spec
 	if r.Block && r.Plugin == NFS {
 		return nil, errors.New("an NFS volume cannot have volumeMode Block")
 	}
-	if r.Plugin != CSI && (strings.ContainsAny(r.Driver+r.Handle, "/\x00") || strings.Trim(r.Handle, ".") == "" || r.Handle == "volumeDevices") {
+	if r.Plugin == Flex {
+		if err := checkFlex(r); err != nil {
+			return nil, err
+		}
+	} else if r.Plugin != CSI && (strings.ContainsAny(r.Driver+r.Handle, "/\x00") || strings.Trim(r.Handle, ".") == "" || r.Handle == "volumeDevices") {
 		return nil, fmt.Errorf("%q cannot be the name of a directory", r.Driver+r.Handle)
 	}
 	// Two volumes of a pod may name one claim, and then share its publication.
@@ -201,7 +213,8 @@ func NewRequest(pod *v1.Pod, v *v1.Volume, claim *v1.PersistentVolumeClaim, spec
 
 func sourceIsReadOnly(spec *v1.PersistentVolume) bool {
 	s := &spec.Spec
-	return s.CSI != nil && s.CSI.ReadOnly || s.NFS != nil && s.NFS.ReadOnly || s.ISCSI != nil && s.ISCSI.ReadOnly || s.FC != nil && s.FC.ReadOnly
+	return s.CSI != nil && s.CSI.ReadOnly || s.FlexVolume != nil && s.FlexVolume.ReadOnly ||
+		s.NFS != nil && s.NFS.ReadOnly || s.ISCSI != nil && s.ISCSI.ReadOnly || s.FC != nil && s.FC.ReadOnly
 }
 
 // mountLabel returns the SELinux label of files for the containers that mount the named volumes.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -70,8 +71,14 @@ func (u *Updater) reportVolumesLocked() {
 	status := volumes.NodeStatus{Written: u.writtenInUse, InUse: u.stored.Status.VolumesInUse}
 	for _, attached := range u.stored.Status.VolumesAttached {
 		status.Attached = append(status.Attached, attached.Name)
+		if attached.DevicePath != "" {
+			if status.Devices == nil {
+				status.Devices = map[v1.UniqueVolumeName]string{}
+			}
+			status.Devices[attached.Name] = attached.DevicePath
+		}
 	}
-	if told := u.toldVolumes; told == nil || told.Written != status.Written || !slices.Equal(told.Attached, status.Attached) {
+	if told := u.toldVolumes; told == nil || told.Written != status.Written || !slices.Equal(told.Attached, status.Attached) || !maps.Equal(told.Devices, status.Devices) {
 		u.toldVolumes = &status
 		u.cfg.Volumes(status)
 	}

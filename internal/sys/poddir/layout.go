@@ -2,12 +2,14 @@ package poddir
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // What a pod's directory holds.
@@ -31,8 +33,10 @@ const (
 	pluginLocal       = "kubernetes.io~local-volume"
 )
 
-// driverPlugins are those whose volumes a driver mounts. Only the driver may take them down.
-var driverPlugins = []string{"kubernetes.io~csi", "kubernetes.io~nfs", "kubernetes.io~iscsi", "kubernetes.io~fc", pluginLocal}
+// hasDriver reports whether a driver mounts a plugin's volumes. Only the driver may take them down.
+func hasDriver(plugin string) bool {
+	return podspec.IsFlexPlugin(plugin) || slices.Contains([]string{"kubernetes.io~csi", "kubernetes.io~nfs", "kubernetes.io~iscsi", "kubernetes.io~fc", pluginLocal}, plugin)
+}
 
 // pluginOf returns the plugin of a volume that lives in the pod's directory, or
 // nothing for any other.

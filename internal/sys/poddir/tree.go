@@ -119,14 +119,21 @@ func (t *Tree) Release(uid types.UID) error {
 // ownPlugins returns the kinds of volume in a pod's directory that no driver has mounted.
 func (t *Tree) ownPlugins(uid types.UID) ([]string, error) {
 	plugins, err := subdirectories(t.path(uid, volumesDir))
-	return slices.DeleteFunc(plugins, func(plugin string) bool { return slices.Contains(driverPlugins, plugin) }), err
+	return slices.DeleteFunc(plugins, hasDriver), err
 }
 
 // Remove removes a pod's whole directory. Call [Tree.Release] first. It fails while anything
 // is left of a driver's volume, since that may be data, or what the driver needs to undo its work.
 func (t *Tree) Remove(uid types.UID) error {
 	for _, parent := range []string{volumesDir, devicesDir} {
-		for _, plugin := range driverPlugins {
+		plugins, err := subdirectories(t.path(uid, parent))
+		if err != nil {
+			return err
+		}
+		for _, plugin := range plugins {
+			if !hasDriver(plugin) {
+				continue
+			}
 			if err := os.Remove(t.path(uid, parent, plugin)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("a volume has not been taken down by its driver: %w", err)
 			}
