@@ -23,7 +23,7 @@ func driverTools(suite string) []lab.Tool {
 		}
 	case "dra":
 		// The driver runs inside the specs. Its pod only relays its sockets.
-		return []lab.Tool{lab.CSITool("./" + standIn)}
+		return []lab.Tool{lab.CSITool("./" + standIn), lab.SampleDevicePlugin()}
 	}
 	return nil
 }

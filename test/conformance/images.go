@@ -36,6 +36,8 @@ func (r *run) provideImages(ctx context.Context, l *lab.Lab, node *lab.Node, reg
 	}
 	// The list shows the images of CSI's manifests in their own registries, though the specs ask this one.
 	names := strings.Fields(regexp.MustCompile(`registry\.k8s\.io/[^/\s]+/`).ReplaceAllString(string(wanted), registry.Host+"/"))
+	// It also has an older tag than the manifest of the sample device plugin.
+	names = append(names, registry.Host+"/sample-device-plugin:1.8.0")
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	images, err := standIns(ctx, l, registry)
 	if err == nil {

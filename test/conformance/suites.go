@@ -24,7 +24,7 @@ func anyOf(patterns ...string) string { return strings.Join(patterns, "|") }
 func notWide() string {
 	return anyOf(
 		nodeConformance,
-		// These need a Flex volume, which keelet lacks, or a GPU or a kind cluster, which the lab lacks.
+		// These need SSH to the node, a GPU or a kind cluster.
 		`Flexvolumes|GPUDevicePlugin|StaticPods \[Feature:Kind\]`,
 		// These have their own suite, or need a driver or a server that the lab cannot build or run.
 		`\[DRA\]|CSI Mock|CSI Volumes|Volume metrics|NFS`,
@@ -42,7 +42,7 @@ func notWide() string {
 		`\[sig-network\] (Services|Service |Conntrack|Connectivity|KubeProxy|LoadBalancers|LocalhostNodePorts|Netpol|Topology|Traffic|\[Feature:)`,
 		`\[sig-network\] (Networking (Granular Checks: Services|IPerf2|.*sctp|should (check|provide))|EndpointSlice should support a Service)`,
 		`DNS (configMap|should (provide DNS|resolve|work with|support configurable pod resolv))|HostNetwork should resolve`,
-		`Guestbook|CockroachDB|OIDC discovery|in-cluster config|exec through an HTTP proxy`,
+		`establish an mTLS connection|Guestbook|CockroachDB|OIDC discovery|in-cluster config|exec through an HTTP proxy`,
 		// These never reach a node.
 		`\[sig-network\] (DefaultIngressClass|Ingress|ServiceCIDR|EndpointSliceMirroring|Endpoints should|API Server)| API operations|CSI Conformance`,
 		`Kubectl (api-versions|cluster-info|create quota|get componentstatuses|validation|version|taint|prune)|kuberc|Proxy server|kubectl subresource`,
