@@ -170,13 +170,14 @@ func TestDamagedCheckpointsAreRebuilt(t *testing.T) {
 	if shared := n.in("second", allowedCPUs); shared == cpus {
 		t.Errorf("both pods have CPU %s", cpus)
 	}
-	n.contains("the log", n.Agent.Output(), files...)
+	n.contains("the log", n.Agent.Output(), "kubelet_internal_checkpoint", "cpu_manager_state", "memory_manager_state")
 	n.untouched(pod)
 
 	// The kubelet would exit at a file that it cannot read.
 	n.swapTo("kubelet")
 	n.never("first", not(restarted("app", 0)), newerThan(pod.Pod))
 	n.expectIn("first", allowedCPUs, cpus)
+	n.swapTo(*agentFlag)
 }
 
 func TestResourceOfAPluginThatHasGoneIsNotAllocatable(t *testing.T) {

@@ -206,12 +206,14 @@ func TestSharedContainersLeaveAPinnedCPUAndAChangedPolicyNeedsNoHands(t *testing
 	n.remove("pinned")
 	sharedHas(all, func(cpus string) bool { return cpus == all })
 
-	pinned := n.run(n.server("pinned", pinned(polite("app"))))
+	kept := n.run(n.server("kept", pinned(polite("app"))))
 	sharedHas("fewer than "+all, func(cpus string) bool { return cpus != all })
 	n.Agent.Argv = append(n.Agent.Argv, "--cpu-manager-policy=none", "--memory-manager-policy=None")
 	n.restartAgent()
 	n.untouched(shared)
-	n.untouched(pinned)
-	n.run(n.server("later", polite("app")))
+	n.untouched(kept)
+	n.remove("kept")
+	sharedHas(all, func(cpus string) bool { return cpus == all })
+	n.run(n.server("later", pinned(polite("app"))))
 	n.expectIn("later", allowedCPUs, all)
 }
