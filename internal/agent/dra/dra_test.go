@@ -163,7 +163,7 @@ func (n *node) NodeWatchResources(_ *healthv1.NodeWatchResourcesRequest, stream 
 // register names a socket on which the driver does not listen yet.
 func (n *node) register(services ...string) (socket string) {
 	n.t.Helper()
-	dir, err := os.MkdirTemp("/tmp", "dra") //nolint:usetesting // A socket's path must be short.
+	dir, err := os.MkdirTemp("/tmp", "dra") // A socket's path must be short.
 	check(n.t, err)
 	n.t.Cleanup(func() { check(n.t, os.RemoveAll(dir)) })
 	socket = filepath.Join(dir, "dra.sock")

@@ -195,7 +195,7 @@ func (p *Pod) secretVariables(ctx context.Context, c *v1.Container, env []backen
 					public[variable.Name] = variable.Value
 				}
 			}
-		case TrustBundles: // envFrom cannot name one.
+		case TrustBundles, CertificateRequests: // envFrom cannot name one.
 		}
 	}
 	for _, variable := range env {
