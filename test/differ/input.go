@@ -41,6 +41,12 @@ func generate(seed uint64, round, pods int) input {
 			in.pods[i] = append(choose(d, csiTraits()), in.pods[i]...)
 		}
 	}
+	if d.chance(pluginPercent) {
+		in.node = append(in.node, choose(d, pluginTraits())...)
+		for i := range in.pods {
+			in.pods[i] = append(in.pods[i], choose(d, deviceTraits())...)
+		}
+	}
 	return in
 }
 

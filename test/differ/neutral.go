@@ -22,6 +22,7 @@ var arbitrary = []struct {
 	{regexp.MustCompile(`kube-api-access-\w{5}`), "kube-api-access"},
 	// The file of a termination message.
 	{regexp.MustCompile(`(containers/[\w-]+)/[0-9a-f]{8}\b`), "$1/$$MESSAGE"},
+	{regexp.MustCompile(`labdev\d\d`), "$$DEVICE"},
 	// A refused pod is told what the others had taken by then.
 	{regexp.MustCompile(`used: \d+`), "used: $$AMOUNT"},
 }

@@ -30,11 +30,13 @@ type nodeDraft struct {
 	ResolvConf string             `json:"resolvConf,omitempty"`
 	Services   []*v1.Service      `json:"services,omitempty"`
 	Driver     *csidriver.Options `json:"csiDriver,omitempty"`
+
+	DevicePlugin bool `json:"devicePlugin,omitempty"`
 }
 
 func draftNode(choices []choice) *nodeDraft {
 	n := &nodeDraft{Main: fields{}, DropIns: map[string]fields{}, Families: []v1.IPFamily{v1.IPv4Protocol}}
-	applyChoices(n, append(nodeTraits(), driverTraits()...), choices)
+	applyChoices(n, slices.Concat(nodeTraits(), driverTraits(), pluginTraits()), choices)
 	return n
 }
 

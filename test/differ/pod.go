@@ -62,7 +62,7 @@ func draftPod(at place, index int, choices []choice) *podDraft {
 		ObjectMeta: metav1.ObjectMeta{Name: id, Namespace: at.namespace},
 		Spec:       v1.PodSpec{NodeName: at.node, Containers: []v1.Container{container("app", idle)}},
 	}}
-	applyChoices(p, append(csiTraits(), podTraits()...), choices)
+	applyChoices(p, slices.Concat(csiTraits(), podTraits(), deviceTraits()), choices)
 	return p
 }
 

@@ -53,7 +53,10 @@ func recordRequests(proxy *lab.Proxy) *requests {
 		r.keep(request.SandboxConfig.GetMetadata().GetName(), "cri.pull["+request.Image.GetImage()+"]", pull)
 	})
 	observe(r, proxy, func(request *cri.UpdateContainerResourcesRequest, _ *cri.UpdateContainerResourcesResponse) {
-		r.keepOfContainer(request.ContainerId, "cri.update", request)
+		// At some time the kubelet tells each container its CPUs once more. What a container sees has those.
+		if !proto.Equal(request.Linux, &cri.LinuxContainerResources{CpusetCpus: request.Linux.GetCpusetCpus()}) {
+			r.keepOfContainer(request.ContainerId, "cri.update", request)
+		}
 	})
 	observe(r, proxy, func(request *cri.ExecSyncRequest, _ *cri.ExecSyncResponse) {
 		r.keepOfContainer(request.ContainerId, "cri.exec["+strings.Join(request.Cmd, " ")+"]", &cri.ExecSyncRequest{Cmd: request.Cmd})

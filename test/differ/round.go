@@ -86,13 +86,17 @@ func (r *round) onBoth(do func(side int) error) error {
 }
 
 func (r *round) startSide(ctx context.Context, i int) (err error) {
-	if r.sides[i], err = r.newSide(ctx, r.agents[i]); err != nil {
+	draft := draftNode(r.input.node)
+	if r.sides[i], err = r.newSide(ctx, r.agents[i], draft); err != nil {
 		return err
 	}
-	if err := r.sides[i].prepare(ctx, draftNode(r.input.node)); err != nil {
+	if err := r.sides[i].prepare(ctx, draft); err != nil {
 		return err
 	}
-	return r.sides[i].Agent.Start()
+	if err := r.sides[i].Agent.Start(); err != nil || !draft.DevicePlugin {
+		return err
+	}
+	return r.sides[i].startPlugin(ctx)
 }
 
 // playPods compares the pods once they have started, once those that run are changed, and once they are deleted.

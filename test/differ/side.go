@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keelet/keelet/test/csidriver"
+	"github.com/keelet/keelet/test/deviceplugin"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -31,6 +32,8 @@ type side struct {
 	requests *requests
 	// driver is nil unless the node has one.
 	driver *csidriver.Driver
+	// plugin is nil unless the node has one.
+	plugin *deviceplugin.Plugin
 	// api is the client of the agent, once it is needed.
 	api rest.Interface
 	// subnets are those of the CNI plugin, in its order.
@@ -45,8 +48,8 @@ type side struct {
 // so that the Node's capacity and the thresholds of eviction do not depend on the machine.
 const diskSize = "1g"
 
-func (d *differ) newSide(ctx context.Context, agent string) (*side, error) {
-	node, err := d.lab.AddNode(ctx, lab.NodeOptions{Agent: agent, Proxy: true, Runc: lab.Runc15().Name, ImageDisk: diskSize})
+func (d *differ) newSide(ctx context.Context, agent string, draft *nodeDraft) (*side, error) {
+	node, err := d.lab.AddNode(ctx, lab.NodeOptions{Agent: agent, Proxy: true, Runc: lab.Runc15().Name, ImageDisk: diskSize, DevicePlugins: draft.DevicePlugin})
 	if err != nil {
 		return nil, err
 	}
@@ -149,6 +152,9 @@ func writeFile(path string, text []byte) error {
 // remove takes the side out of the lab. Its pods go too, so that a long run does not slow down.
 func (s *side) remove(ctx context.Context) error {
 	core, now := s.lab.Client.CoreV1(), *metav1.NewDeleteOptions(0)
+	if s.plugin != nil {
+		s.plugin.Stop()
+	}
 	var driverErr error
 	if s.driver != nil {
 		driverErr = s.driver.Close(ctx)
