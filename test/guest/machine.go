@@ -91,8 +91,9 @@ func (m *machine) qemuArgs(shape ...string) []string {
 		network = append(network, fmt.Sprintf("hostfwd=tcp:%[1]s:%[2]d-%[1]s:%[2]d", address, port))
 	}
 	drive := func(name string) string { return "file=" + m.path(name) + ",format=raw,if=virtio,cache=unsafe" }
+	// With a thread for each processor, a guest kernel that patches its own code at times panics.
 	return append([]string{
-		"-accel", "tcg", "-cpu", "Nehalem", "-m", "3G", "-nodefaults", "-display", "none",
+		"-accel", "tcg,thread=single", "-cpu", "Nehalem", "-m", "3G", "-nodefaults", "-display", "none",
 		"-serial", "stdio", "-monitor", "unix:" + m.path("monitor") + ",server=on,wait=off",
 		"-kernel", m.path("vmlinuz"), "-initrd", m.path("initrd.img"), "-append", strings.Join(kernel, " "),
 		"-drive", drive("disk"), "-drive", drive("swap"), "-device", "virtio-rng-pci",
