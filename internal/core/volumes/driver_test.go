@@ -86,6 +86,8 @@ func (w *world) begin(issued volumes.Call) {
 		c.verb, c.at = "identify", place{a.Pod, a.Name}
 	case volumes.Discard:
 		c.verb, c.at = "discard", place{a.Pod, a.Name}
+	case volumes.InitFlex:
+		w.require(false, "driver-order", "the CSI driver %s is taken for a Flex driver", a.Driver)
 	}
 	busy := slices.ContainsFunc(w.pending, func(other *call) bool { return other.changesVolume() && other.at.volume == c.at.volume })
 	w.require(!busy || !c.changesVolume(), "driver-order", "%s %s joins another call for its volume", c.verb, c.at)
