@@ -58,7 +58,7 @@ func (h *Host) InitFlex(ctx context.Context, a volumes.InitFlex) (*volumes.FlexD
 	return &volumes.FlexDriver{Attaches: can.Attach, Measures: can.SupportsMetrics, AllowsGroup: can.FSGroup, AllowsRelabel: can.SELinuxRelabel}, nil
 }
 
-// flexOptions returns a call's last argument. A volume's own options cannot pass for the agent's facts.
+// flexOptions returns a call's last argument.
 func flexOptions(o volumes.Options, facts map[string]string) string {
 	source, access := o.Spec.Spec.FlexVolume, "rw"
 	if o.ReadOnly {
@@ -89,7 +89,7 @@ func (d flexDriver) stage(ctx context.Context, a volumes.Stage, _ map[string]str
 		return err
 	}
 	return d.mountOnce(dir, func() error {
-		_, err := d.callFlex(ctx, a.Driver, "mountdevice", dir, device, options)
+		err := d.mount(ctx, a.Driver, "mountdevice", dir, device, options)
 		switch {
 		case !errors.Is(err, errDeclined):
 			return err
@@ -106,7 +106,7 @@ func (d flexDriver) publish(ctx context.Context, a volumes.Publish, secrets map[
 		facts["kubernetes.io/secret/"+key] = base64.StdEncoding.EncodeToString([]byte(value))
 	}
 	err := d.mountOnce(dir, func() error {
-		_, err := d.callFlex(ctx, a.Driver, "mount", dir, flexOptions(a.Options, facts))
+		err := d.mount(ctx, a.Driver, "mount", dir, flexOptions(a.Options, facts))
 		switch {
 		case !errors.Is(err, errDeclined):
 			return err
@@ -117,6 +117,18 @@ func (d flexDriver) publish(ctx context.Context, a volumes.Publish, secrets map[
 	})
 	if err != nil {
 		_ = removeEmpty(dir) // Drivers fail to unmount what they have not mounted. If it stays, they have.
+	}
+	return err
+}
+
+// mount undoes what a call that fails has mounted, since the next try would take that for a success.
+func (d flexDriver) mount(ctx context.Context, driver, command, dir string, args ...string) error {
+	_, err := d.callFlex(ctx, driver, append([]string{command, dir}, args...)...)
+	if err == nil {
+		return nil
+	}
+	if mounted, _ := d.IsMountPoint(dir); mounted { // The next try reads the same table.
+		return errors.Join(err, d.undo(context.WithoutCancel(ctx), driver, "un"+command, dir))
 	}
 	return err
 }

@@ -129,13 +129,17 @@ func (h *Host) Publish(ctx context.Context, a volumes.Publish, secrets map[strin
 			return volumes.Target{}, &volumes.CallError{Outcome: volumes.NotSent, Refusal: volumes.Unstaged, Err: err}
 		}
 	}
+	target := volumes.Target{Path: h.target(a.Pod, a.Volume)}
+	if a.Plugin == volumes.Flex {
+		mounted, _ := h.IsMountPoint(target.Path) // The publish fails with the same error.
+		target.Fresh = !mounted
+	}
 	if err := d.publish(ctx, a, secrets); err != nil {
 		return volumes.Target{}, err
 	}
 	if a.Block {
 		return volumes.Target{Path: h.deviceLink(a.Pod, a.Volume)}, nil
 	}
-	target := volumes.Target{Path: h.target(a.Pod, a.Volume)}
 	mount, err := h.mountAfterSetUp(target.Path, a.MustMount)
 	if mount != nil {
 		target.MountPoint = true

@@ -14,11 +14,11 @@ import (
 	"github.com/keelet/keelet/test/lab"
 )
 
-// flexMounter mounts the directory $DATA, and notes the options of each mount there.
+// flexMounter mounts the directory $DATA, and notes the options of each mount there. While it is broken, it fails half way.
 const flexMounter = `case $1 in
 init) echo '{"status":"Success","capabilities":{"attach":false}}' ;;
 mount)
-	[ -e $DATA/broken ] && echo "{\"status\":\"Failure\",\"message\":\"got $(echo "$3" | tr -d '"')\"}" && exit 1
+	[ -e $DATA/broken ] && mount -t tmpfs half "$2" && echo "{\"status\":\"Failure\",\"message\":\"got $(echo "$3" | tr -d '"')\"}" && exit 1
 	echo "$3" >>$DATA/options; mount --bind $DATA "$2" && echo '{"status":"Success"}' ;;
 unmount) umount "$2" && echo '{"status":"Success"}' ;;
 *) echo '{"status":"Not supported"}'; exit 1 ;;
@@ -112,5 +112,6 @@ func TestFlexVolumeWaitsForItsDriverAndShowsNoSecret(t *testing.T) {
 	n.never("login", running("app"))
 	n.must(os.Remove(broken))
 	n.await("login", ready)
+	n.expectIn("login", "cat /data/precious", "kept")
 	n.drain()
 }

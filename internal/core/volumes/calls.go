@@ -52,7 +52,7 @@ func (m *Machine) awaitTurn(t *task) bool { return t.call == 0 && m.awaitTime(t.
 
 // awaitDriverTurn reports whether a task may call the driver of a volume.
 func (m *Machine) awaitDriverTurn(v *volume, t *task) bool {
-	return !m.calls.busy[v.ID] && m.awaitTurn(t)
+	return (v.isPerPod() || !m.calls.busy[v.ID]) && m.awaitTurn(t)
 }
 
 // call issues a task's call. Its result sets or clears the back-off, and then goes to handle.
@@ -76,6 +76,10 @@ func (m *Machine) call(t *task, action Action, handle func(Result)) {
 
 // callDriver is call for an action that changes a volume.
 func (m *Machine) callDriver(v *volume, t *task, action Action, handle func(Result)) {
+	if v.isPerPod() {
+		m.call(t, action, handle)
+		return
+	}
 	m.calls.busy[v.ID] = true
 	m.call(t, action, func(r Result) {
 		delete(m.calls.busy, v.ID)

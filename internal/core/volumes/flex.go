@@ -43,6 +43,9 @@ func flexNameInNode(id ID) v1.UniqueVolumeName {
 	return v1.UniqueVolumeName(id.Driver + "/" + id.Handle)
 }
 
+// isPerPod reports whether a volume's publications share nothing but a name, so that their calls need not wait for each other.
+func (v *volume) isPerPod() bool { return v.flex.driver != nil && !v.flex.driver.Attaches }
+
 func (v *volume) flexCapabilities() Driver {
 	if d := v.flex.driver; d != nil {
 		return Driver{Stages: d.Attaches, Measures: d.Measures, NoRelabel: !d.AllowsRelabel}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/core/lifecycle"
 	"github.com/keelet/keelet/internal/core/volumes"
@@ -52,5 +53,34 @@ func TestAFoundFlexVolumeStaysInUseWhileItsDriverIsAsked(t *testing.T) {
 	step(node, volumes.Result{ID: last.ID, Flex: &volumes.FlexDriver{Attaches: true}})
 	if stage, ok := last.Action.(volumes.Stage); !ok || stage.Device != "/dev/x" {
 		t.Errorf("the last call is %+v, want a stage of the attached device", last.Action)
+	}
+}
+
+func TestPodsOfAFlexDriverThatDoesNotAttachShareNoCall(t *testing.T) {
+	m := volumes.New(volumes.Config{})
+	calls := func(in volumes.Input) (issued []volumes.Call) {
+		for _, effect := range m.Step(lifecycle.Time{Mono: 1}, in) {
+			if call, ok := effect.(volumes.Call); ok {
+				issued = append(issued, call)
+			}
+		}
+		return issued
+	}
+	var issued []volumes.Call
+	for _, uid := range []types.UID{"hangs", "rebooted"} {
+		r, err := flexRequest("vendor/vault")
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.Pod.UID, r.InUse, r.Pod.Spec.SecurityContext = uid, true, &v1.PodSecurityContext{FSGroup: new(int64(2000))}
+		issued = append(issued, calls(volumes.Want{Request: r})...)
+	}
+	publishes := calls(volumes.Result{ID: issued[0].ID, Flex: &volumes.FlexDriver{AllowsGroup: true}})
+	if len(publishes) != 2 {
+		t.Fatalf("the calls are %+v, want a publish for each pod", publishes)
+	}
+	next := calls(volumes.Result{ID: publishes[1].ID, Target: volumes.Target{Path: "/new", Fresh: true}})
+	if want := (volumes.GiveToGroup{Path: "/new", Group: 2000, Policy: v1.FSGroupChangeAlways}); len(next) != 1 || next[0].Action != want {
+		t.Errorf("after a fresh mount the calls are %+v, want %+v", next, want)
 	}
 }

@@ -136,6 +136,8 @@ type Target struct {
 	MountPoint bool
 	// Relabel says that the runtime must give the files the pod's SELinux label.
 	Relabel bool
+	// Fresh says that a Flex driver has just been asked to mount it, and may have made its files anew.
+	Fresh bool
 }
 
 // Refusal is a reason for which a call is refused.

@@ -124,7 +124,7 @@ func (m *Machine) handlePublish(p *publication, action Publish, r Result) {
 	p.target, p.republishAt = r.Target, m.now.Mono.Add(republishEvery)
 	// A persistent volume keeps its owners. To apply them again would change modes under a running program.
 	applied := repeat || p.request.InUse
-	if m.appliesGroup(p, action.Capabilities) && (p.volume.Ephemeral || !applied) {
+	if m.appliesGroup(p, action.Capabilities) && (p.volume.Ephemeral || r.Target.Fresh || !applied) {
 		p.needsGroup = true
 	}
 }
