@@ -41,7 +41,7 @@ type Found struct {
 
 	// Damage has an error for each file that is damaged.
 	Damage []error
-	// PinsLost says that the file of CPUs or of memory is, and ClaimsLost that that of claims is.
+	// PinsLost says that the file of CPUs or of memory is, and ClaimsLost that that of claims is damaged or missing.
 	PinsLost, ClaimsLost bool
 }
 
@@ -84,6 +84,10 @@ func (f Files) Read() Found {
 		found.Claims, err = decodeClaims(text)
 		return err
 	})
+	// A kubelet that cannot read this one advises its operator to delete it.
+	if _, err := os.Stat(f.claims()); err != nil {
+		found.ClaimsLost = true
+	}
 	return found
 }
 
@@ -113,5 +117,9 @@ func write(path string, text []byte) error {
 		}
 		return &fs.PathError{Op: "write", Path: path, Err: err}
 	}
-	return nil
+	parent, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(parent.Sync(), parent.Close())
 }

@@ -153,8 +153,9 @@ func TestRoundTrips(t *testing.T) {
 
 func TestMissingAndEmptyFilesSayNothing(t *testing.T) {
 	dir := t.TempDir()
-	for range 2 {
+	for _, missing := range []bool{true, false} {
 		found := filesIn(dir).Read()
+		equal(t, "whether the records must give the claims", found.ClaimsLost, missing)
 		if len(found.Grants)+len(found.Resources)+len(found.Claims)+len(found.Damage) > 0 {
 			t.Errorf("found %+v", found)
 		}
@@ -231,6 +232,17 @@ func TestTheFileOfAManagerThatIsOffIsRemoved(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
+}
+
+func TestAFileThatIsRightIsNotWrittenAgain(t *testing.T) {
+	dir := t.TempDir()
+	written := func() os.FileInfo {
+		check(t, newWriter(t, dir, policy, state).Flush(t.Context()))
+		info, err := os.Stat(filepath.Join(dir, devicesFile))
+		check(t, err)
+		return info
+	}
+	equal(t, "whether the next agent keeps the file", os.SameFile(written(), written()), true)
 }
 
 func TestAWriteThatFailsIsRepeated(t *testing.T) {

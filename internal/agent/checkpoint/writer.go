@@ -94,7 +94,13 @@ func (w *Writer) flush() error {
 }
 
 func (w *Writer) update(path string, text []byte) (err error) {
-	if old, known := w.written[path]; known && bytes.Equal(old, text) {
+	old, known := w.written[path]
+	if !known && text != nil {
+		// On a disk that is full or read-only, a file that is right already must hold up no restart.
+		old, err = os.ReadFile(path)
+		known = err == nil
+	}
+	if known && bytes.Equal(old, text) {
 		return nil
 	}
 	delete(w.written, path)
