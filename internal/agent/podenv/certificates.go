@@ -43,6 +43,8 @@ type certificate struct {
 	request    string
 	requestKey []byte
 	requested  time.Time
+	// proof is set while requestKey waits for its request.
+	proof []byte
 	// refusal is set once a signer has denied or failed a request. That is final.
 	refusal error
 	// warned is the reason of the last event about a renewal that is late.
@@ -84,15 +86,31 @@ func (p *Pod) advanceCertificate(ctx context.Context, c *certificate, s *v1.PodC
 	if c.refusal != nil || c.request != "" || time.Now().Before(c.renew) {
 		return c.refusal
 	}
-	key, proof, err := newKey(s.KeyType)
-	if err != nil {
-		return backend.Errorf(backend.ErrPermanent, "podCertificate.keyType: %w", err)
+	if err := p.env.ensureKey(ctx, c, s.KeyType); err != nil {
+		return err
 	}
-	name, err := p.requestCertificate(ctx, s, proof)
+	name, err := p.requestCertificate(ctx, s, c.proof)
 	if err != nil {
 		return backend.Errorf(backend.ErrRetry, "cannot make a PodCertificateRequest: %w", err)
 	}
-	c.request, c.requestKey, c.requested = name, key, time.Now()
+	c.request, c.proof, c.requested = name, nil, time.Now()
+	return nil
+}
+
+// ensureKey makes the key of a certificate's next request, unless one that failed has left it.
+func (e *Env) ensureKey(ctx context.Context, c *certificate, keyType string) (err error) {
+	if c.proof != nil {
+		return nil
+	}
+	select {
+	case e.keying <- struct{}{}:
+		defer func() { <-e.keying }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if c.requestKey, c.proof, err = newKey(keyType); err != nil {
+		return backend.Errorf(backend.ErrPermanent, "podCertificate.keyType: %w", err)
+	}
 	return nil
 }
 

@@ -72,6 +72,8 @@ type Env struct {
 	// node is nil until SetNode, which adopted pods do not wait for.
 	node  atomic.Pointer[v1.Node]
 	pulls *pulls
+	// keying holds a token while a key is made. An RSA key takes a processor for seconds, and a pod may ask for hundreds.
+	keying chan struct{}
 
 	mu   sync.Mutex
 	pods map[*Pod]struct{}
@@ -84,7 +86,7 @@ func New(cfg Config) *Env {
 	}
 	cfg.HostsFile = cmp.Or(cfg.HostsFile, "/etc/hosts")
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	return &Env{cfg: cfg, pulls: newPulls(cfg.MaxParallelPulls, cfg.PullQPS, cfg.PullBurst), pods: map[*Pod]struct{}{}}
+	return &Env{cfg: cfg, pulls: newPulls(cfg.MaxParallelPulls, cfg.PullQPS, cfg.PullBurst), keying: make(chan struct{}, 1), pods: map[*Pod]struct{}{}}
 }
 
 // SetNode gives the node, for its allocatable resources and its labels.
