@@ -83,10 +83,15 @@ func (m *Manager) SetRegistered(endpoints []plugins.Endpoint) {
 		ctx, stop := context.WithCancel(m.ctx)
 		m.followed[e.Registration] = stop
 		m.work.Go(func() {
+			warned := false
 			for again := true; again; again = wait.For(ctx, time.Second) {
-				if c, err := m.connect(ctx, e.Name, e.Path); err == nil {
+				c, err := m.connect(ctx, e.Name, e.Path)
+				if err == nil {
 					m.follow(ctx, c)
+				} else if !warned && ctx.Err() == nil {
+					m.config.Log.Warn("Cannot reach a device plugin; retrying", "resource", e.Name, "socket", e.Path, "error", err)
 				}
+				warned = err != nil
 			}
 		})
 	}

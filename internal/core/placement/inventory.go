@@ -81,11 +81,21 @@ func (i Inventory) Health(g *Grant) (byContainer map[string][]v1.ResourceStatus,
 		if offers == nil || len(d.List) == 0 {
 			return nil, false
 		}
+		// Plugins that share a GPU list tens of thousands of devices.
+		healthy := make(map[string]bool, len(d.List))
+		for _, device := range d.List {
+			healthy[device.ID] = false
+		}
+		for _, offer := range offers {
+			if _, held := healthy[offer.ID]; held {
+				healthy[offer.ID] = offer.Healthy
+			}
+		}
 		status := v1.ResourceStatus{Name: d.Resource}
 		for _, id := range d.IDs() {
 			// A device that its plugin no longer lists has most likely failed.
 			health := v1.ResourceHealthStatusUnhealthy
-			if slices.ContainsFunc(offers, func(o Offer) bool { return o.ID == id && o.Healthy }) {
+			if healthy[id] {
 				health = v1.ResourceHealthStatusHealthy
 			}
 			status.Resources = append(status.Resources, v1.ResourceHealth{ResourceID: v1.ResourceID(id), Health: health})
