@@ -10,7 +10,7 @@ GOLANGCI ?= $(KEELET_CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 # hold further flags for their targets.
 AGENT ?= keelet
 RUN ?= .
-# The part of the conformance specs to run: quick, standard, resize, all, csi or wide.
+# The part of the conformance specs to run: quick, standard, resize, all, csi, dra or wide.
 SUITE ?= standard
 
 MODULE := github.com/keelet/keelet
