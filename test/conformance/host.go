@@ -44,7 +44,12 @@ func nameAgentKubelet(node *lab.Node) error {
 // HostPath spec removes a file from its /tmp that another's pod may be reading on the node.
 func replaceTmp(l *lab.Lab, reports string) error {
 	node := filepath.Join(l.Dir, "tmp")
-	if err := errors.Join(makeTmp(l, node, reports), makeTmp(l, specsTmp, reports)); err != nil {
+	cache, err := lab.CacheDir()
+	if err != nil {
+		return err
+	}
+	kept := []string{l.Dir, reports, cache}
+	if err := errors.Join(os.MkdirAll(reports, 0o755), makeTmp(node, kept), makeTmp(specsTmp, kept)); err != nil {
 		return err
 	}
 	return unix.Mount(node, "/tmp", "", unix.MS_BIND|unix.MS_REC, "")
@@ -58,12 +63,12 @@ func withSpecsTmp(ctx context.Context, argv ...string) *exec.Cmd {
 	return exec.CommandContext(ctx, "unshare", append(wrapper, argv...)...)
 }
 
-// makeTmp makes a stand-in for /tmp, in which the lab's directory and the one for reports keep their paths.
-func makeTmp(l *lab.Lab, tmp, reports string) error {
-	if err := errors.Join(os.Mkdir(tmp, 0o777), unix.Chmod(tmp, 0o1777), os.MkdirAll(reports, 0o755)); err != nil {
+// makeTmp makes a stand-in for /tmp, in which some directories keep their paths.
+func makeTmp(tmp string, kept []string) error {
+	if err := errors.Join(os.Mkdir(tmp, 0o777), unix.Chmod(tmp, 0o1777)); err != nil {
 		return err
 	}
-	for _, dir := range []string{l.Dir, reports} {
+	for _, dir := range kept {
 		if rest, inTmp := strings.CutPrefix(dir, "/tmp/"); inTmp {
 			target := filepath.Join(tmp, rest)
 			if err := errors.Join(os.MkdirAll(target, 0o755), unix.Mount(dir, target, "", unix.MS_BIND, ""), unix.Mount("", target, "", unix.MS_PRIVATE, "")); err != nil {

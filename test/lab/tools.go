@@ -94,8 +94,8 @@ func baseTools() []Tool {
 	return tools
 }
 
-// cacheDir returns where built tools are kept, outside the checkout.
-func cacheDir() (string, error) {
+// CacheDir returns where built tools are kept, outside the checkout.
+func CacheDir() (string, error) {
 	dir := os.Getenv("KEELET_CACHE")
 	if dir == "" {
 		base, err := os.UserCacheDir()
@@ -113,7 +113,7 @@ func provide(ctx context.Context, opts Options, dir string) error {
 	if err != nil {
 		return err
 	}
-	cache, err := cacheDir()
+	cache, err := CacheDir()
 	if err != nil {
 		return err
 	}
@@ -206,7 +206,7 @@ func (t Tool) build(ctx context.Context, checkout, output string) error {
 
 // Cached returns the path of a file beside the lab's tools, which fill makes if it is missing.
 func Cached(name string, fill func(partial string) error) (string, error) {
-	cache, err := cacheDir()
+	cache, err := CacheDir()
 	if err != nil {
 		return "", err
 	}
