@@ -12,11 +12,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/dump"
 
+	"github.com/keelet/keelet/internal/base/durable"
 	"github.com/keelet/keelet/internal/core/claims"
 	"github.com/keelet/keelet/internal/core/ledger"
 	"github.com/keelet/keelet/internal/core/placement"
@@ -106,20 +106,8 @@ func encode[T any](value T) []byte {
 
 // write replaces a file, which is whole after a loss of power. A kubelet exits on one that is not.
 func write(path string, text []byte) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o750); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600)); err != nil {
-		// The error names a temporary file, so one cause would read differently each time.
-		for errors.Unwrap(err) != nil {
-			err = errors.Unwrap(err)
-		}
-		return &fs.PathError{Op: "write", Path: path, Err: err}
-	}
-	parent, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(parent.Sync(), parent.Close())
+	return durable.WriteFile(path, text)
 }

@@ -8,11 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
-	"github.com/google/renameio/v2"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/keelet/keelet/internal/base/durable"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
@@ -98,19 +97,7 @@ func (d *Dir) Save(r *lifecycle.Record) error {
 	if err := os.MkdirAll(d.path, 0o700); err != nil {
 		return err
 	}
-	file := filepath.Join(d.path, fileName(r.UID))
-	if err := renameio.WriteFile(file, data, 0o600, renameio.WithTempDir(d.path), renameio.WithStaticPermissions(0o600)); err != nil {
-		// The error names a temporary file, so one cause would read differently each time.
-		if errno, ok := errors.AsType[syscall.Errno](err); ok {
-			return &fs.PathError{Op: "write", Path: file, Err: errno}
-		}
-		return err
-	}
-	dir, err := os.Open(d.path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.WriteFile(filepath.Join(d.path, fileName(r.UID)), data)
 }
 
 // Erase implements [Store].

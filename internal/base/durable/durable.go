@@ -1,0 +1,29 @@
+// Package durable writes files that must be whole, and current, after a loss of power.
+package durable
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+)
+
+// WriteFile replaces a file with one that only its owner can read.
+func WriteFile(path string, data []byte) error {
+	dir := filepath.Dir(path)
+	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600)); err != nil {
+		// The error names a temporary file, so one cause would read differently each time.
+		if errno, ok := errors.AsType[syscall.Errno](err); ok {
+			return &fs.PathError{Op: "write", Path: path, Err: errno}
+		}
+		return err
+	}
+	parent, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(parent.Sync(), parent.Close())
+}
