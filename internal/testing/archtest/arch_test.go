@@ -63,9 +63,9 @@ var rules = []rule{
 		why:    "only a backend or a driver puts volumes in place; `keelet run` needs the safe removal for its claims",
 	},
 	{
-		except: []string{"internal/app/cli", "cmd", "internal/sys/supervisor"},
+		except: []string{"internal/app/cli", "cmd", "internal/sys/supervisor", "internal/sys/rootless"},
 		banned: []string{"os/signal"},
-		why:    "signals belong to the program; a container's supervisor is one",
+		why:    "signals belong to the program; a container's supervisor is one, and a command without root passes them on to itself",
 	},
 	{
 		except: []string{"internal/base/yaml"},
