@@ -1,0 +1,29 @@
+package layer
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+)
+
+// ErrTooLarge means that an image exceeds its [Budget].
+var ErrTooLarge = errors.New("the image is too large")
+
+// Budget bounds what the layers of one image may unpack to. They may share it at once.
+type Budget struct {
+	MaxBytes, MaxEntries int64
+
+	bytes, entries atomic.Int64
+}
+
+// Spend counts bytes and entries, and fails once either is over its limit.
+func (b *Budget) Spend(bytes, entries int64) error {
+	// The first comparison keeps a size from a header from overflowing the sum.
+	if bytes > b.MaxBytes || b.bytes.Add(bytes) > b.MaxBytes {
+		return fmt.Errorf("%w: it unpacks to more than %d bytes", ErrTooLarge, b.MaxBytes)
+	}
+	if b.entries.Add(entries) > b.MaxEntries {
+		return fmt.Errorf("%w: it has more than %d files and directories", ErrTooLarge, b.MaxEntries)
+	}
+	return nil
+}
