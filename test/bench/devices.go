@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"syscall"
 	"time"
 
@@ -14,6 +15,12 @@ import (
 
 	"github.com/keelet/keelet/test/deviceplugin"
 	"github.com/keelet/keelet/test/lab"
+)
+
+const (
+	withoutDevice = "Without a device, bind to Ready, ms"
+	withADevice   = "With a device, bind to Ready, ms"
+	withAClaim    = "With a claim, bind to Ready, ms"
 )
 
 // measureDevices includes the plugins' own calls, which take a few milliseconds.
@@ -30,14 +37,25 @@ func (r *run) measureDevices(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	for _, measure := range []string{withoutDevice, withADevice, withAClaim} {
+		r.results.row(measure)
+	}
 	for _, name := range numbered("device", r.rounds/2) {
 		if err := inTurn(r.agents, func(a *agent) error {
 			plain, withDevice, withClaim := a.pod("no-"+name), a.pod(name), a.pod("claim-"+name)
 			withDevice.Spec.Containers[0].Resources.Limits = v1.ResourceList{deviceplugin.Resource: resource.MustParse("1")}
-			return errors.Join(
-				r.timeStart(ctx, "Without a device", a, plain, nil),
-				r.timeStart(ctx, "With a device", a, withDevice, nil),
-				r.timeStart(ctx, "With a claim", a, withClaim, new(drivers[a])))
+			starts := []func() error{
+				func() error { return r.timeStart(ctx, withoutDevice, a, plain, nil) },
+				func() error { return r.timeStart(ctx, withADevice, a, withDevice, nil) },
+				func() error { return r.timeStart(ctx, withAClaim, a, withClaim, new(drivers[a])) },
+			}
+			// In a fixed order, the same pod would always follow the other agent's clean-up.
+			for _, i := range rand.Perm(len(starts)) {
+				if err := starts[i](); err != nil {
+					return err
+				}
+			}
+			return nil
 		}); err != nil {
 			return err
 		}
@@ -56,7 +74,7 @@ func (a *agent) awaitDevice(ctx context.Context) error {
 }
 
 // timeStart times a pod from its binding, so that the scheduler's work on a claim is left out.
-func (r *run) timeStart(ctx context.Context, what string, a *agent, pod *v1.Pod, driver *lab.DRADriver) error {
+func (r *run) timeStart(ctx context.Context, measure string, a *agent, pod *v1.Pod, driver *lab.DRADriver) error {
 	pod.Spec.NodeName, pod.Spec.SchedulerName = "", "none"
 	if driver != nil {
 		pod.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "claim", ResourceClaimName: &pod.Name}}
@@ -70,6 +88,7 @@ func (r *run) timeStart(ctx context.Context, what string, a *agent, pod *v1.Pod,
 		return err
 	}
 	time.Sleep(200 * time.Millisecond) // The controllers and the last pod's clean-up have work to finish.
+	finish := r.profile.begin(measure, a, 1)
 	began := time.Now()
 	if err := a.pods.Bind(ctx, &v1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: v1.ObjectReference{Name: a.host.Name}}, metav1.CreateOptions{}); err != nil {
 		return err
@@ -78,7 +97,10 @@ func (r *run) timeStart(ctx context.Context, what string, a *agent, pod *v1.Pod,
 	if err != nil {
 		return err
 	}
-	r.results.addDuration(what+", bind to Ready, ms", a.name(), ready.Sub(began))
+	r.results.addDuration(measure, a.name(), ready.Sub(began))
+	if err := finish(began, ready); err != nil {
+		return err
+	}
 	_, err = a.remove(ctx, pod.Name)
 	return errors.Join(err, a.settle(ctx))
 }

@@ -134,9 +134,10 @@ func (m *Manager) begin(call claims.Call) {
 		do = func(ctx context.Context) claims.Result { return m.unprepare(ctx, client, a) }
 	}
 	m.work.Go(func() {
+		began := time.Now()
 		result := do(m.ctx)
 		result.ID = call.ID
-		m.config.Log.Debug("Claim call ended", "action", fmt.Sprintf("%T", call.Action), "error", result.Error)
+		m.config.Log.Debug("Claim call ended", "action", fmt.Sprintf("%T", call.Action), "took", time.Since(began), "error", result.Error)
 		m.send(result)
 	})
 }
