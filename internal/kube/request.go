@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -141,14 +142,26 @@ func decode(result rest.Result) (runtime.Object, error) {
 }
 
 // as converts a decoded object and drops its managedFields, which can be most of it. A
-// write without them leaves the server's as they are.
+// write without them leaves the server's as they are. A Node, which is only ever patched,
+// keeps those that say who advertises its extended resources.
 func as[T Object](obj runtime.Object) (T, error) {
 	typed, ok := obj.(T)
 	if !ok {
 		return typed, fmt.Errorf("%w: it is a %T and not a %T", errUnreadable, obj, typed)
 	}
-	typed.SetManagedFields(nil)
+	var kept []metav1.ManagedFieldsEntry
+	for _, entry := range typed.GetManagedFields() {
+		if _, isNode := obj.(*v1.Node); isNode && mayNameExtendedCapacity(entry) {
+			kept = append(kept, entry)
+		}
+	}
+	typed.SetManagedFields(kept)
 	return typed, nil
+}
+
+func mayNameExtendedCapacity(entry metav1.ManagedFieldsEntry) bool {
+	fields := entry.FieldsV1.GetRawString()
+	return strings.Contains(fields, `"f:capacity"`) && strings.Contains(fields, "/")
 }
 
 // Get reads an object.

@@ -151,6 +151,54 @@ func TestPodWaitsForItsDevicePluginAfterAReboot(t *testing.T) {
 	}
 }
 
+func TestPodsWaitForTheirDevicePluginAfterAReimage(t *testing.T) {
+	t.Parallel()
+	n, plugin := startDeviceNode(t, lab.NodeOptions{}, "a", "b")
+	const licence = "example.com/licence"
+	n.patchNode(fmt.Sprintf(`{"status":{"capacity":{%q:"3"}}}`, licence), "status")
+	n.awaitOffer(licence, 3, 3)
+	n.run(n.deviceUser("old", "1"))
+	n.awaitNote("old", "app has b", 1)
+	plugin.Stop()
+	n.must(n.PowerOff(n.ctx))
+	n.must(os.RemoveAll(filepath.Join(n.RootDir, "records")))
+	n.must(os.Remove(filepath.Join(n.DevicePluginDir, "kubelet_internal_checkpoint")))
+	n.must(n.StartRuntime(n.ctx))
+	n.create(n.deviceUser("new", "1"))
+	n.startAgent()
+	n.awaitEvent("old", "DevicePluginUnavailable", deviceplugin.Resource)
+	n.awaitEvent("new", "DevicePluginUnavailable", deviceplugin.Resource)
+	n.awaitOffer(deviceplugin.Resource, 0, 0)
+
+	// The next agent finds a checkpoint, which does not name the resource either.
+	n.killAgent()
+	n.startAgent()
+	n.run(n.server("licensed", limited(polite("app"), licence, "1")))
+	n.awaitOffer(licence, 3, 3)
+	n.journalIs("old", "app start", "app has b")
+	n.never("new", running("app"))
+
+	n.must(plugin.Serve(n.ctx))
+	n.awaitNote("old", "app has b", 2)
+	n.awaitNote("new", "app has a", 1)
+}
+
+func TestResourceOfAForgottenPluginCanBeAdvertisedByHand(t *testing.T) {
+	t.Parallel()
+	n, plugin := startDeviceNode(t, lab.NodeOptions{}, "a")
+	n.killAgent()
+	plugin.Stop()
+	n.must(os.RemoveAll(filepath.Join(n.DevicePluginDir, "kubelet_internal_checkpoint")))
+	n.startAgent()
+	n.awaitOffer(deviceplugin.Resource, 0, 0)
+	n.create(n.deviceUser("p", "1"))
+	n.awaitEvent("p", "DevicePluginUnavailable", deviceplugin.Resource)
+
+	n.patchNode(fmt.Sprintf(`{"status":{"capacity":{%q:"3"}}}`, deviceplugin.Resource), "status")
+	n.awaitOffer(deviceplugin.Resource, 3, 3)
+	n.await("p", ready)
+}
+
 func TestDamagedCheckpointsAreRebuilt(t *testing.T) {
 	t.Parallel()
 	n, plugin := startDeviceNode(t, lab.NodeOptions{Config: staticPolicies()}, "a", "b")

@@ -54,7 +54,7 @@ func (g grants) add(pod types.UID, a placement.Assignment) {
 	g[pod] = g[pod].Overlay(placement.NewGrant([]placement.Assignment{a}))
 }
 
-// Read never fails. A file that is missing says nothing.
+// Read never fails. A file that is missing is no damage.
 func (f Files) Read() Found {
 	sure, guessed := grants{}, grants{}
 	found := Found{Inheritance: ledger.Inheritance{Grants: sure, Guesses: guessed}}
@@ -74,6 +74,9 @@ func (f Files) Read() Found {
 		found.Resources, err = decodeDevices(text, sure, guessed)
 		return err
 	})
+	if _, err := os.Stat(f.devices()); errors.Is(err, fs.ErrNotExist) {
+		found.DevicesMissing = true
+	}
 	cpusLost := read(f.cpus(), func(text []byte) (err error) {
 		found.Pinned, err = decodeCPUs(text, sure)
 		return err

@@ -48,7 +48,7 @@ func (n *Node) openDevices(ctx context.Context, runtime backend.Backend) *nodeDe
 		return checkpoint.State{Holders: n.agent.Load().Holders(), Healthy: d.plugins.Devices().Healthy}
 	}, n.log)
 	devices := d.plugins.Devices()
-	n.self.Devices = devices.Counts
+	n.self.Devices, n.self.DevicesForgotten = devices.Counts, found.DevicesLost || found.DevicesMissing
 	d.resources = agent.Resources{Placer: n.placer, Inventory: devices.Inventory, Inheritance: found.Inheritance, Devices: d.plugins, Checkpoints: d.checkpoints}
 	if n.client != nil {
 		d.claims = dra.New(dra.Config{Found: found.Claims, Save: files.SaveClaims, API: kube.DRA{Client: n.client, Node: n.cfg.NodeName}, Metrics: n.metrics, Log: n.log})

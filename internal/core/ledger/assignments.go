@@ -40,7 +40,7 @@ func (l *Ledger) Holders() (all []Holder) {
 // SetInventory takes what the device plugins offer. A plugin that has connected ends the back-off of the pods that have its devices.
 func (l *Ledger) SetInventory(inventory placement.Inventory) []Order {
 	old := l.inventory
-	l.inventory = placement.Inventory{Pools: map[v1.ResourceName]placement.Pool{}, Incomplete: inventory.Incomplete}
+	l.inventory = placement.Inventory{Pools: map[v1.ResourceName]placement.Pool{}, Awaited: old.Awaited, Incomplete: inventory.Incomplete}
 	for name := range old.Pools {
 		l.inventory.Pools[name] = placement.Pool{}
 	}

@@ -24,6 +24,9 @@ type Inheritance struct {
 	Guesses map[types.UID]*placement.Grant
 	// DevicesLost says that a pod without a record may have devices that neither of those names.
 	DevicesLost bool
+	// DevicesMissing says the same of the resources that are known to be a plugin's. A kubelet that
+	// has had no plugin leaves no checkpoint either.
+	DevicesMissing bool
 	// Pinned says that the last agent kept containers to the shared CPUs.
 	Pinned bool
 }
@@ -116,7 +119,10 @@ func (l *Ledger) beginGrantCheck(e *entry) {
 	}
 	a := &e.assigned
 	if !a.recorded {
-		a.grant = placement.Adopt(e.wanted, a.grant, l.config.Inheritance.DevicesLost)
+		inherited := &l.config.Inheritance
+		a.grant = placement.Adopt(e.wanted, a.grant, func(name v1.ResourceName) bool {
+			return inherited.DevicesLost || inherited.DevicesMissing && l.inventory.Manages(name)
+		})
 	}
 	if a.grant != nil || l.config.Placer.Needs(e.wanted, l.inventory) {
 		a.unchecked = true

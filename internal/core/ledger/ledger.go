@@ -13,6 +13,7 @@ import (
 	"github.com/keelet/keelet/internal/core/eviction"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 	"github.com/keelet/keelet/internal/core/placement"
+	"github.com/keelet/keelet/internal/core/plugins"
 )
 
 // Config describes the agent.
@@ -209,6 +210,9 @@ func (l *Ledger) Notice(uid types.UID, notice lifecycle.Notice) []Order {
 func (l *Ledger) SetNode(node *v1.Node) []Order {
 	old, facts := l.node, factsOf(node)
 	l.node = node
+	if l.config.Placer != nil {
+		l.inventory.Awaited = plugins.Awaited(node)
+	}
 	l.route(l.eviction.InheritConditions(node))
 	if old == nil || !equality.Semantic.DeepEqual(factsOf(old), facts) {
 		for _, e := range l.entries {

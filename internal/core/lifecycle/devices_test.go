@@ -66,6 +66,10 @@ func (s *harness) runOnDevices(verb string, args []string, body string) bool {
 				s.t.Fatal(err)
 			}
 		}
+	case "lose-checkpoints":
+		if err := os.RemoveAll(s.checkpoints.RootDir); err != nil {
+			s.t.Fatal(err)
+		}
 	case "grants":
 		for _, h := range s.agent.ledger.Holders() {
 			for _, a := range h.Grant.All() {

@@ -6,8 +6,8 @@ import (
 
 // Adopt returns the grant of a pod that has no record, from what the kubelet's checkpoints or the
 // runtime say of it. It drops what the spec does not ask for. A block that has only its nodes stands
-// for all of the container's memory. With devicesLost, extended resources that it lacks are unknown devices.
-func Adopt(pod *v1.Pod, found *Grant, devicesLost bool) *Grant {
+// for all of the container's memory. An extended resource that it lacks stands for unknown devices if it is lost.
+func Adopt(pod *v1.Pod, found *Grant, lost func(v1.ResourceName) bool) *Grant {
 	pl := &plan{}
 	for _, d := range demandsOf(pod, func(v1.ResourceName) bool { return true }) {
 		was, a := found.Of(d.container), Assignment{Container: d.container}
@@ -22,7 +22,7 @@ func Adopt(pod *v1.Pod, found *Grant, devicesLost bool) *Grant {
 			}
 		}
 		for _, name := range d.devices() {
-			if devices, known := was.devicesOf(name, d.count(name)); known || devicesLost {
+			if devices, known := was.devicesOf(name, d.count(name)); known || lost(name) {
 				a.Devices = append(a.Devices, devices)
 			}
 		}

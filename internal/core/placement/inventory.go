@@ -13,6 +13,8 @@ import (
 type Inventory struct {
 	// Pools has each resource that a plugin serves, or has served.
 	Pools map[v1.ResourceName]Pool
+	// Awaited are further resources that count as a plugin's, for as long as the Node says so.
+	Awaited []v1.ResourceName
 	// Incomplete is set while any other extended resource may yet turn out to be a plugin's.
 	Incomplete bool
 }
@@ -46,7 +48,7 @@ func (p Pool) Healthy() (devices []Device) {
 // Manages reports whether a resource stands for devices, and not just for a number that the scheduler counts.
 func (i Inventory) Manages(name v1.ResourceName) bool {
 	_, known := i.Pools[name]
-	return known || i.Incomplete && podspec.IsExtended(name)
+	return known || slices.Contains(i.Awaited, name) || i.Incomplete && podspec.IsExtended(name)
 }
 
 // unavailable says why no device of one of the resources can be chosen now, or returns "". A plugin
@@ -67,7 +69,7 @@ func (i Inventory) unavailable(names []v1.ResourceName, held []*Grant) string {
 		case len(pool.Healthy()) == 0:
 			return fmt.Sprintf("the device plugin of %s lists no healthy device", name)
 		case slices.ContainsFunc(held, unknown):
-			return fmt.Sprintf("another pod runs with devices of %s, and the kubelet's damaged checkpoint does not say which", name)
+			return fmt.Sprintf("another pod runs with devices of %s, and no checkpoint or record says which", name)
 		}
 	}
 	return ""

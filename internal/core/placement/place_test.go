@@ -64,7 +64,7 @@ func TestDevices(t *testing.T) {
 		"the device has moved":  {placement.Request{Pod: gpuPod(1), Inventory: gpus(nil), Previous: holding("2-3", placement.Device{ID: "b", Nodes: []int{0}})}, "1,9+a"},
 		"unknown devices are held": {
 			placement.Request{Pod: gpuPod(1), Inventory: gpus(nil), Held: []*placement.Grant{holding("")}},
-			"another pod runs with devices of example.com/gpu, and the kubelet's damaged checkpoint does not say which",
+			"another pod runs with devices of example.com/gpu, and no checkpoint or record says which",
 		},
 	} {
 		equal(t, name, describe(newPlacer(t, twoSockets, "single-numa-node").Place(c.Request)), c.want)
@@ -129,7 +129,7 @@ func TestAPolicyMustFitTheMachine(t *testing.T) {
 
 func TestAdoptKeepsWhatTheSpecAsksFor(t *testing.T) {
 	adopt := func(found *placement.Grant, lost bool) *placement.Grant {
-		return placement.Adopt(gpuPod(1), found, lost)
+		return placement.Adopt(gpuPod(1), found, func(v1.ResourceName) bool { return lost })
 	}
 	equal(t, "all", describe(placement.Outcome{Grant: adopt(holding("2-3", deviceB), false)}), "2-3+b")
 	equal(t, "other numbers", adopt(holding("2-4", deviceA, deviceB), false), nil)

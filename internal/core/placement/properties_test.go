@@ -282,7 +282,7 @@ func (s *step) checkKept() {
 	again := s.request
 	again.Previous, again.Advice = s.outcome.Grant, nil
 	s.require(reflect.DeepEqual(s.placer.Place(again), s.outcome), "its own grant is not kept")
-	adopted := placement.Adopt(s.request.Pod, s.outcome.Grant, false)
+	adopted := placement.Adopt(s.request.Pod, s.outcome.Grant, func(v1.ResourceName) bool { return false })
 	s.require(reflect.DeepEqual(adopted, s.outcome.Grant), "it is adopted with %+v", adopted)
 }
 

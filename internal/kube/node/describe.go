@@ -40,8 +40,10 @@ type Description struct {
 	Capacity, Allocatable v1.ResourceList
 	System                v1.NodeSystemInfo
 	DeclaredFeatures      []string
-	// Devices are those of the device plugins. See [Updater.SetDevices].
+	// Devices are those of the device plugins, or nil on a node that can have none. See [Updater.SetDevices].
 	Devices plugins.DeviceCounts
+	// DevicesForgotten says that the last agent's account of its plugins is damaged or missing.
+	DevicesForgotten bool
 }
 
 // WithIPs returns a copy that has these addresses.
@@ -89,6 +91,9 @@ func (d *Description) registerAgain(stored *v1.Node) *v1.Node {
 		}
 	}
 	setAnnotation(node, attachAnnotation, "true", d.ControllerAttaches)
+	if d.DevicesForgotten && node.Status.Allocatable != nil {
+		d.Devices.WithAbsent(plugins.Advertised(node, true)).ApplyTo(&node.Status, stored.Status.Allocatable)
+	}
 	return node
 }
 
@@ -108,7 +113,7 @@ func (d *Description) apply(stored *v1.Node) *v1.Node {
 	d.applyAddresses(node)
 
 	status := &node.Status
-	d.applyResources(status)
+	d.applyResources(node)
 	runtime := status.NodeInfo.ContainerRuntimeVersion
 	status.NodeInfo = d.System
 	status.NodeInfo.ContainerRuntimeVersion = runtime
@@ -136,7 +141,8 @@ func (d *Description) applyAddresses(node *v1.Node) {
 	node.Status.Addresses = addresses
 }
 
-func (d *Description) applyResources(status *v1.NodeStatus) {
+func (d *Description) applyResources(node *v1.Node) {
+	status := &node.Status
 	// What others add to the capacity can all be used.
 	added, before := v1.ResourceList{}, status.Allocatable
 	for name, quantity := range status.Capacity {
@@ -147,7 +153,9 @@ func (d *Description) applyResources(status *v1.NodeStatus) {
 	status.Capacity, status.Allocatable = added, maps.Clone(added)
 	maps.Copy(status.Capacity, d.Capacity)
 	maps.Copy(status.Allocatable, d.Allocatable)
-	d.Devices.ApplyTo(status, before)
+	if d.Devices != nil {
+		d.Devices.WithAbsent(plugins.Advertised(node, false)).ApplyTo(status, before)
+	}
 }
 
 // bindMountOptions is the declared feature that depends on the runtime.

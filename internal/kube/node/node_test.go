@@ -14,6 +14,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/core/plugins"
@@ -263,6 +264,49 @@ func TestDevicesFollowTheirPluginsAndOtherResourcesStay(t *testing.T) {
 			t.Error("the writes go on")
 		}
 	})
+}
+
+func TestResourcesOfForgottenPluginsAreZero(t *testing.T) {
+	const gpu, nic, licence, anonymous = "vendor.test/gpu", "vendor.test/nic", "example.com/licence", "example.com/anonymous"
+	wrote := func(manager, name string) metav1.ManagedFieldsEntry {
+		return metav1.ManagedFieldsEntry{Manager: manager, FieldsV1: metav1.NewFieldsV1(`{"f:status":{"f:capacity":{".":{},"f:` + name + `":{}}}}`)}
+	}
+	for name, c := range map[string]struct {
+		devices   plugins.DeviceCounts
+		forgotten bool
+		zero      []v1.ResourceName
+	}{
+		"without a checkpoint": {plugins.DeviceCounts{}, true, []v1.ResourceName{anonymous, gpu, nic}},
+		"with one":             {plugins.DeviceCounts{nic: {Keep: true}}, false, []v1.ResourceName{gpu}},
+		"on a virtual node":    {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(t *testing.T, r *rig) {
+				r.start(t, nil)
+				r.stop()
+				r.edit(func(n *v1.Node) {
+					n.ManagedFields = []metav1.ManagedFieldsEntry{wrote("kubelet", gpu), wrote("keelet", nic), wrote("curl", licence)}
+					for _, name := range []v1.ResourceName{gpu, nic, licence, anonymous} {
+						n.Status.Capacity[name], n.Status.Allocatable[name] = resource.MustParse("8"), resource.MustParse("8")
+					}
+				})
+				r.told = nil
+				r.start(t, func(config *node.Config) { config.Devices, config.DevicesForgotten = c.devices, c.forgotten })
+				for _, n := range append(r.told, r.after(0)) {
+					if got := plugins.Awaited(n); !slices.Equal(got, c.zero) || n.Status.Allocatable.Name(licence, resource.DecimalSI).Value() != 8 {
+						t.Errorf("%v are awaited and %v is allocatable, want %v and the licence", got, n.Status.Allocatable, c.zero)
+					}
+				}
+
+				r.edit(func(n *v1.Node) {
+					n.ManagedFields[0], n.Status.Capacity[gpu] = wrote("curl", gpu), resource.MustParse("2")
+				})
+				if got := r.after(time.Minute).Status.Allocatable[gpu]; got.Value() != 2 {
+					t.Errorf("%s is allocatable of what an operator has since advertised, want 2", &got)
+				}
+			})
+		})
+	}
 }
 
 func TestPressureStaysUntilItIsKnown(t *testing.T) {

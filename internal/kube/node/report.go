@@ -92,8 +92,8 @@ func (u *Updater) write(ctx context.Context, last *exchange, overdue bool) (wrot
 	}
 	sent.version = answer.ResourceVersion
 	*last = sent
-	u.finishRegistration()
 	u.observe(answer)
+	u.finishRegistration()
 	u.noteWritten(sent.storage.inUse.Generation)
 	u.recordChanges(stored, answer)
 	return true, nil
