@@ -117,6 +117,9 @@ func (l *Ledger) admitIfItFits(e *entry) {
 			l.reject(e, why)
 			return
 		}
+		if placeable := l.earmark(e, victims); !placeable {
+			return
+		}
 		l.preempt(victims, why)
 	}
 	if why := l.shortage(e, (*entry).usesResources); why.Reason != "" {
@@ -189,6 +192,9 @@ func (l *Ledger) admit(e *entry) {
 
 // postpone leaves a pod Pending, and tells it why if the reason is new.
 func (l *Ledger) postpone(e *entry, why lifecycle.Problem) {
+	if why.Reason != "" {
+		e.assigned.earmarked = nil // Such a wait may never end, so the pod loses its place in the queue.
+	}
 	if e.waitReason != why {
 		e.waitReason = why
 		l.tell(e, lifecycle.AdmissionPending(why))

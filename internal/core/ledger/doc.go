@@ -28,7 +28,8 @@
 // Admission runs again after each input, for every pod whose reservation is still
 // requested. A pod is rejected if it does not fit beside the pods that are staying. If it only
 // lacks what a stopping pod is about to release, it waits. A critical pod that does not fit
-// preempts others. A pod that an earlier agent admitted is not checked for fit again.
+// preempts others, if it could then be given its grant too. A pod that an earlier agent admitted
+// is not checked for fit again.
 //
 // # Grants
 //

@@ -40,6 +40,8 @@ type assignment struct {
 	unchecked bool
 	// withdrawn is a grant that the pod has given up, until it has another. It must be placed again, even with a ready sandbox.
 	withdrawn *placement.Grant
+	// earmarked is kept from other pods while this one, which has preempted some, waits for admission.
+	earmarked *placement.Grant
 	// pending is what the pod was last told that it waits for.
 	pending lifecycle.Problem
 	advice  map[placement.Topic][]string
@@ -194,9 +196,7 @@ func (l *Ledger) place(e *entry) (_ placement.Outcome, wait lifecycle.Problem) {
 	if !placer.Needs(e.wanted, l.inventory) {
 		return placement.Outcome{}, wait
 	}
-	request := placement.Request{Pod: e.wanted, Inventory: l.inventory, Previous: e.assigned.grant, Advice: e.assigned.advice}
-	request.Held = l.heldGrants(func(other *entry) bool { return other != e })
-	outcome := placer.Place(request)
+	outcome := placer.Place(l.placementRequest(e, func(*entry) bool { return true }))
 	switch {
 	case outcome.Unavailable != "":
 		wait = lifecycle.Problem{Reason: reasonPluginUnavailable, Message: outcome.Unavailable}
@@ -204,12 +204,23 @@ func (l *Ledger) place(e *entry) (_ placement.Outcome, wait lifecycle.Problem) {
 		l.askPlugin(e, *outcome.Question)
 		wait.Message = "the device plugin of " + string(outcome.Question.Resource) + " is asked which devices it prefers"
 	case outcome.Refusal != nil:
-		request.Held = l.heldGrants(func(other *entry) bool { return other != e && other.reservation != releasing })
+		request := l.placementRequest(e, func(other *entry) bool { return other.reservation != releasing })
 		if placer.Place(request).Refusal == nil {
 			return placement.Outcome{}, lifecycle.Problem{Message: "pods that are stopping still hold what it needs: " + outcome.Refusal.Message}
 		}
 	}
 	return outcome, wait
+}
+
+// placementRequest asks for a pod's place beside the other pods that count.
+func (l *Ledger) placementRequest(e *entry, counts func(*entry) bool) placement.Request {
+	held := l.heldGrants(func(other *entry) bool { return other != e && counts(other) })
+	for _, other := range l.entries {
+		if other != e && other.reservation == requested && other.assigned.earmarked != nil {
+			held = append(held, other.assigned.earmarked)
+		}
+	}
+	return placement.Request{Pod: e.wanted, Inventory: l.inventory, Held: held, Previous: e.assigned.grant, Advice: e.assigned.advice}
 }
 
 // heldGrants returns the grants of the entries that count, and of the pods that have none yet.

@@ -61,6 +61,27 @@ func comparePreemption(a, b *entry) int {
 	return cmp.Or(cmp.Compare(class(a), class(b)), a.requests.Memory().Cmp(*b.requests.Memory()), a.requests.Cpu().Cmp(*b.requests.Cpu()))
 }
 
+// earmark keeps for a critical pod the grant that it could have once its victims have stopped, so
+// that they are not preempted in vain. If there is none, it rejects the pod or has it wait for its plugin.
+func (l *Ledger) earmark(e *entry, victims []*entry) (placeable bool) {
+	if !l.places(e) {
+		return true
+	}
+	request := l.placementRequest(e, func(other *entry) bool { return other.reservation != releasing && !slices.Contains(victims, other) })
+	request.Unadvised = true
+	outcome := l.config.Placer.Place(request)
+	e.assigned.earmarked = outcome.Grant
+	switch {
+	case outcome.Refusal != nil:
+		l.reject(e, lifecycle.Problem(*outcome.Refusal))
+	case outcome.Unavailable != "":
+		l.postpone(e, lifecycle.Problem{Reason: reasonPluginUnavailable, Message: outcome.Unavailable})
+	default:
+		return true
+	}
+	return false
+}
+
 // preempt evicts the victims, because of a critical pod's shortage.
 func (l *Ledger) preempt(victims []*entry, shortage lifecycle.Problem) {
 	for _, victim := range victims {

@@ -25,6 +25,8 @@ type Request struct {
 	Previous *Grant
 	// Advice has the devices that the plugins prefer, as far as they have been asked.
 	Advice map[Topic][]string
+	// Unadvised asks for a grant without a question to any plugin.
+	Unadvised bool
 }
 
 // Outcome is the answer to a [Request]. If only Grant is set, or nothing is, the pod is placed.
@@ -64,7 +66,7 @@ func (p *Placer) Place(r Request) Outcome {
 	if refusal != nil {
 		return Outcome{Refusal: refusal}
 	}
-	if plain.question == nil {
+	if plain.question == nil || r.Unadvised {
 		return Outcome{Grant: NewGrant(plain.assigned)}
 	}
 	advised, refusal := p.bestPlan(r, demands, r.Advice)
