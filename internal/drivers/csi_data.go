@@ -8,8 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
+	"github.com/keelet/keelet/internal/base/durable"
 	"github.com/keelet/keelet/internal/core/volumes"
 	"github.com/keelet/keelet/internal/sys/jsonfile"
 )
@@ -51,14 +50,7 @@ func (data volumeData) write(dir string) error {
 	if err := os.MkdirAll(dir, dirMode); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(dir, dataFile), text, 0o644, renameio.WithTempDir(dir)); err != nil {
-		return err
-	}
-	file, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return durable.WriteFileMode(filepath.Join(dir, dataFile), text, 0o644)
 }
 
 // removeWithData removes some empty paths, and only then a directory with its file.

@@ -12,9 +12,12 @@ import (
 )
 
 // WriteFile replaces a file with one that only its owner can read.
-func WriteFile(path string, data []byte) error {
+func WriteFile(path string, data []byte) error { return WriteFileMode(path, data, 0o600) }
+
+// WriteFileMode replaces a file with one of the given mode, whatever the umask is.
+func WriteFileMode(path string, data []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
-	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600)); err != nil {
+	if err := renameio.WriteFile(path, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode)); err != nil {
 		// The error names a temporary file, so one cause would read differently each time.
 		if errno, ok := errors.AsType[syscall.Errno](err); ok {
 			return &fs.PathError{Op: "write", Path: path, Err: errno}
