@@ -6,13 +6,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/agent/stepper"
 	"github.com/keelet/keelet/internal/core/claims"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
@@ -42,62 +41,37 @@ type Config struct {
 type Manager struct {
 	config Config
 	began  time.Time
-	// ctx ends with Close, and with it every call.
-	ctx    context.Context
-	cancel context.CancelFunc
-	work   sync.WaitGroup
 
-	// mu is held for one step or one reading of the machine, and never during I/O.
-	mu      sync.Mutex
+	// steps has the lock of the fields below.
+	steps   *stepper.Stepper[claims.Input]
 	machine *claims.Machine
-	timer   *time.Timer
 	// endpoints are by their registrations.
 	endpoints map[uint64]*endpoint
 	pods      map[types.UID]*pod
-	// stepped is closed and replaced after each step.
-	stepped chan struct{}
 }
 
 // New returns a Manager that works until it is closed.
 func New(config Config) *Manager {
 	m := &Manager{
 		config: config, began: time.Now(), machine: claims.New(config.Found),
-		endpoints: map[uint64]*endpoint{}, pods: map[types.UID]*pod{}, stepped: make(chan struct{}),
+		endpoints: map[uint64]*endpoint{}, pods: map[types.UID]*pod{},
 	}
-	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.timer = time.AfterFunc(time.Hour, func() { m.send(claims.Tick{}) })
-	m.send(claims.Tick{})
+	m.steps = stepper.New[claims.Input](claims.Tick{}, m.apply)
+	m.steps.Send(claims.Tick{})
 	return m
 }
 
-// drainTimeout is how long calls are waited for when the agent exits. No context ends a write to the disk.
-const drainTimeout = 5 * time.Second
-
 // Close ends every call. The claims stay as they are.
 func (m *Manager) Close() {
-	m.mu.Lock()
-	m.cancel()
-	m.timer.Stop()
-	m.mu.Unlock()
-	if ended := wait.ForGroup(&m.work, drainTimeout); !ended {
+	if drained := m.steps.Close(); !drained {
 		m.config.Log.Warn("Leaving behind a write of the claims that does not end")
 	}
 }
 
 // Settled is [claims.Settled].
-func (m *Manager) Settled(pods []types.UID) { m.send(claims.Settled{Pods: pods}) }
+func (m *Manager) Settled(pods []types.UID) { m.steps.Send(claims.Settled{Pods: pods}) }
 
-func (m *Manager) send(in claims.Input) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.step(in)
-}
-
-// step needs mu.
-func (m *Manager) step(in claims.Input) {
-	if m.ctx.Err() != nil {
-		return
-	}
+func (m *Manager) apply(in claims.Input) (tickIn time.Duration, tick bool) {
 	now := lifecycle.Instant(time.Since(m.began))
 	for _, effect := range m.machine.Step(now, in) {
 		switch e := effect.(type) {
@@ -109,16 +83,10 @@ func (m *Manager) step(in claims.Input) {
 			m.pods[e.Pod].listener.ClaimHealth(e.ByContainer)
 		}
 	}
-	if at, ok := m.machine.Wake(); ok {
-		m.timer.Reset(at.Sub(now))
-	} else {
-		m.timer.Stop()
-	}
-	close(m.stepped)
-	m.stepped = make(chan struct{})
+	at, tick := m.machine.Wake()
+	return at.Sub(now), tick
 }
 
-// begin needs mu.
 func (m *Manager) begin(call claims.Call) {
 	var do func(context.Context) claims.Result
 	switch a := call.Action.(type) {
@@ -133,12 +101,12 @@ func (m *Manager) begin(call claims.Call) {
 		client := m.endpoints[a.Endpoint.ID].client
 		do = func(ctx context.Context) claims.Result { return m.unprepare(ctx, client, a) }
 	}
-	m.work.Go(func() {
+	m.steps.Go(func() {
 		began := time.Now()
-		result := do(m.ctx)
+		result := do(m.steps.Context())
 		result.ID = call.ID
 		m.config.Log.Debug("Claim call ended", "action", fmt.Sprintf("%T", call.Action), "took", time.Since(began), "error", result.Error)
-		m.send(result)
+		m.steps.Send(result)
 	})
 }
 
@@ -147,19 +115,4 @@ func resultOf(err error) claims.Result {
 		return claims.Result{Error: err.Error()}
 	}
 	return claims.Result{}
-}
-
-// await checks a condition after each step, until it holds, the context ends or the Manager is closed. The caller holds
-// mu, which is let go in between.
-func (m *Manager) await(ctx context.Context, holds func() bool) {
-	for !holds() && ctx.Err() == nil && m.ctx.Err() == nil {
-		stepped := m.stepped
-		m.mu.Unlock()
-		select {
-		case <-stepped:
-		case <-ctx.Done():
-		case <-m.ctx.Done():
-		}
-		m.mu.Lock()
-	}
 }

@@ -35,9 +35,9 @@ func (e *endpoint) ref() claims.Endpoint { return claims.Endpoint{ID: e.Registra
 
 // SetRegistered gives the drivers' endpoints. It does not block.
 func (m *Manager) SetRegistered(registered plugins.Registered) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.ctx.Err() != nil {
+	m.steps.Lock()
+	defer m.steps.Unlock()
+	if m.steps.Context().Err() != nil {
 		return
 	}
 	in, old := claims.Endpoints{Complete: registered.Complete}, m.endpoints
@@ -46,16 +46,16 @@ func (m *Manager) SetRegistered(registered plugins.Registered) {
 		e := old[listed.Registration]
 		delete(old, listed.Registration)
 		if e == nil {
-			ctx, stop := context.WithCancel(m.ctx)
+			ctx, stop := context.WithCancel(m.steps.Context())
 			e = &endpoint{Endpoint: listed, stop: stop}
-			m.work.Go(func() { m.keepConnected(ctx, e) })
+			m.steps.Go(func() { m.keepConnected(ctx, e) })
 		}
 		m.endpoints[listed.Registration], in.All = e, append(in.All, e.ref())
 	}
 	for _, gone := range old {
 		gone.stop()
 	}
-	m.step(in)
+	m.steps.Step(in)
 }
 
 // keepConnected is how a driver that has died, and left its socket, is told from one that works.
@@ -78,13 +78,13 @@ func (m *Manager) keepConnected(ctx context.Context, e *endpoint) {
 func (m *Manager) use(ctx context.Context, e *endpoint, conn *unixgrpc.Conn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	m.mu.Lock()
+	m.steps.Lock()
 	e.client = drav1.NewDRAPluginClient(conn)
 	if !slices.Contains(e.Versions, plugins.DRAV1) {
 		e.client = drav1beta1.V1Beta1ClientWrapper{DRAPluginClient: drav1beta1.NewDRAPluginClient(conn)}
 	}
-	m.step(claims.Connected{Endpoint: e.Registration, Is: true})
-	m.mu.Unlock()
+	m.steps.Step(claims.Connected{Endpoint: e.Registration, Is: true})
+	m.steps.Unlock()
 
 	watched := make(chan struct{})
 	go func() {
@@ -94,7 +94,7 @@ func (m *Manager) use(ctx context.Context, e *endpoint, conn *unixgrpc.Conn) {
 	conn.AwaitBroken(ctx)
 	cancel()
 	<-watched
-	m.send(claims.Connected{Endpoint: e.Registration})
+	m.steps.Send(claims.Connected{Endpoint: e.Registration})
 }
 
 func (m *Manager) watchHealth(ctx context.Context, e *endpoint, conn *unixgrpc.Conn) {
@@ -110,10 +110,10 @@ func (m *Manager) watchHealth(ctx context.Context, e *endpoint, conn *unixgrpc.C
 		for err == nil {
 			var message *healthv1.NodeWatchResourcesResponse
 			if message, err = stream.Recv(); err == nil {
-				m.send(claims.Health{Endpoint: e.ref(), Reports: reportsOf(message)})
+				m.steps.Send(claims.Health{Endpoint: e.ref(), Reports: reportsOf(message)})
 			}
 		}
-		m.send(claims.Health{Endpoint: e.ref(), Ended: true})
+		m.steps.Send(claims.Health{Endpoint: e.ref(), Ended: true})
 		again = status.Code(err) != codes.Unimplemented && wait.For(ctx, healthRetry)
 	}
 }

@@ -32,9 +32,9 @@ func (p *pod) noteChange() {
 
 // Prepare implements [worker.Claims].
 func (m *Manager) Prepare(ctx context.Context, spec *v1.Pod, listener worker.ClaimListener) (lifecycle.Claims, error) {
-	m.mu.Lock()
+	m.steps.Lock()
 	wanted := m.machine.Wanted(spec.UID)
-	m.mu.Unlock()
+	m.steps.Unlock()
 	var objects []*claims.Object
 	if !wanted { // A claim's allocation does not change while a pod has it reserved.
 		var err error
@@ -42,8 +42,8 @@ func (m *Manager) Prepare(ctx context.Context, spec *v1.Pod, listener worker.Cla
 			return nil, err
 		}
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.steps.Lock()
+	defer m.steps.Unlock()
 	if err := m.request(ctx, spec.UID, claims.Want{Pod: spec, Claims: objects}, listener); err != nil {
 		return nil, err
 	}
@@ -74,8 +74,8 @@ func (m *Manager) read(ctx context.Context, spec *v1.Pod) ([]*claims.Object, err
 
 // Release implements [worker.Claims].
 func (m *Manager) Release(ctx context.Context, uid types.UID, listener worker.ClaimListener) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.steps.Lock()
+	defer m.steps.Unlock()
 	err := m.request(ctx, uid, claims.Release{Pod: uid}, listener)
 	if err == nil {
 		delete(m.pods, uid)
@@ -83,19 +83,19 @@ func (m *Manager) Release(ctx context.Context, uid types.UID, listener worker.Cl
 	return err
 }
 
-// request gives the machine a pod's input, and waits while calls are under way for it. It needs mu.
+// request gives the machine a pod's input, and waits while calls are under way for it. It needs the lock.
 func (m *Manager) request(ctx context.Context, uid types.UID, in claims.Input, listener worker.ClaimListener) error {
 	p := &pod{listener: listener}
 	m.pods[uid] = p
-	m.step(in)
+	m.steps.Step(in)
 	var status claims.Status
-	m.await(ctx, func() bool {
+	m.steps.Await(ctx, func() bool {
 		status = m.machine.Status(uid)
 		return status != claims.Status{}
 	})
 	switch {
-	case m.ctx.Err() != nil:
-		return m.ctx.Err()
+	case m.steps.Context().Err() != nil:
+		return m.steps.Context().Err()
 	case status.Done:
 		return nil
 	case status.Problem == "":
@@ -111,8 +111,8 @@ func (m *Manager) request(ctx context.Context, uid types.UID, in claims.Input, l
 
 // AddTo implements [worker.Claims].
 func (m *Manager) AddTo(spec *backend.ContainerSpec) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.steps.Lock()
+	defer m.steps.Unlock()
 	names, ready := m.machine.CDIDevices(spec.Sandbox.Pod, spec.Container)
 	if !ready {
 		return errors.New("the container's ResourceClaims are not prepared")
@@ -127,16 +127,16 @@ func (m *Manager) AddTo(spec *backend.ContainerSpec) error {
 
 // OfContainer is [claims.Machine.OfContainer].
 func (m *Manager) OfContainer(pod *v1.Pod, container *v1.Container) []claims.Stored {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.steps.Lock()
+	defer m.steps.Unlock()
 	return m.machine.OfContainer(pod, container)
 }
 
 // AwaitReleased waits until some pods that have stopped hold no claim, or until the context ends.
 func (m *Manager) AwaitReleased(ctx context.Context, pods []types.UID) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.await(ctx, func() bool {
+	m.steps.Lock()
+	defer m.steps.Unlock()
+	m.steps.Await(ctx, func() bool {
 		return !slices.ContainsFunc(pods, func(uid types.UID) bool { return len(m.machine.Claims(uid)) > 0 })
 	})
 }

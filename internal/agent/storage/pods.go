@@ -76,11 +76,11 @@ func (m *Manager) Mount(ctx context.Context, name string, r *volumes.Request, to
 	if err := m.checkStillMounted(r); err != nil {
 		return volumes.Target{}, err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.steps.Lock()
+	defer m.steps.Unlock()
 	p := m.pod(r.Pod.UID)
 	p.token, p.volumes[name] = token, r.Key()
-	m.step(volumes.Want{Request: r})
+	m.steps.Step(volumes.Want{Request: r})
 	status, err := m.awaitStatus(ctx, p, retry, func() volumes.Status { return m.machine.Status(m.now().Mono, r) })
 	return status.Target, err
 }
@@ -88,9 +88,9 @@ func (m *Manager) Mount(ctx context.Context, name string, r *volumes.Request, to
 // checkStillMounted keeps a new container from the empty directory that is left if something
 // has unmounted a volume.
 func (m *Manager) checkStillMounted(r *volumes.Request) error {
-	m.mu.Lock()
+	m.steps.Lock()
 	target := m.machine.Status(m.now().Mono, r).Target
-	m.mu.Unlock()
+	m.steps.Unlock()
 	if !target.MountPoint {
 		return nil
 	}
@@ -103,8 +103,8 @@ func (m *Manager) checkStillMounted(r *volumes.Request) error {
 
 // Release implements [podenv.Storage].
 func (m *Manager) Release(ctx context.Context, uid types.UID, retry func()) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.steps.Lock()
+	defer m.steps.Unlock()
 	if m.pods[uid] == nil && m.machine.Released(uid, 0).Done {
 		return nil
 	}
@@ -112,7 +112,7 @@ func (m *Manager) Release(ctx context.Context, uid types.UID, retry func()) erro
 	if p.releasedAt.IsZero() {
 		p.releasedAt = time.Now()
 	}
-	m.step(volumes.Release{Pod: uid})
+	m.steps.Step(volumes.Release{Pod: uid})
 	_, err := m.awaitStatus(ctx, p, retry, func() volumes.Status { return m.machine.Released(uid, time.Since(p.releasedAt)) })
 	if err == nil {
 		delete(m.pods, uid)
@@ -120,11 +120,11 @@ func (m *Manager) Release(ctx context.Context, uid types.UID, retry func()) erro
 	return err
 }
 
-// awaitStatus waits a little while a volume is on its way. It needs mu.
+// awaitStatus waits a little while a volume is on its way. It needs the lock.
 func (m *Manager) awaitStatus(ctx context.Context, p *pod, retry func(), read func() volumes.Status) (status volumes.Status, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	m.await(ctx, func() bool {
+	m.steps.Await(ctx, func() bool {
 		status = read()
 		return status.Reason != lifecycle.ReasonVolumePending
 	})
@@ -137,8 +137,8 @@ func (m *Manager) awaitStatus(ctx context.Context, p *pod, retry func(), read fu
 
 // Usage returns the last measurements of a pod's volumes.
 func (m *Manager) Usage(uid types.UID) (all []backend.VolumeStats) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.steps.Lock()
+	defer m.steps.Unlock()
 	p := m.pods[uid]
 	if p == nil {
 		return nil

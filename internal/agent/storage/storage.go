@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
-	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/agent/stepper"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 	"github.com/keelet/keelet/internal/core/volumes"
 )
@@ -70,19 +69,12 @@ type Config struct {
 type Manager struct {
 	config Config
 	began  time.Time
-	// ctx ends with Close, and with it every call.
-	ctx    context.Context
-	cancel context.CancelFunc
-	work   sync.WaitGroup
 
-	// mu is held for one step or one reading of the machine, and never during I/O.
-	mu      sync.Mutex
+	// steps has the lock of the fields below.
+	steps   *stepper.Stepper[volumes.Input]
 	machine *volumes.Machine
-	timer   *time.Timer
 	calls   map[volumes.CallID]context.CancelFunc
 	pods    map[types.UID]*pod
-	// stepped is closed and replaced after each step.
-	stepped chan struct{}
 }
 
 // New finds what is mounted, and begins to undo what no pod has.
@@ -98,45 +90,29 @@ func New(config Config) (*Manager, error) {
 	}
 	m := &Manager{
 		config: config, began: time.Now(), machine: volumes.New(config.Machine),
-		calls: map[volumes.CallID]context.CancelFunc{}, pods: map[types.UID]*pod{}, stepped: make(chan struct{}),
+		calls: map[volumes.CallID]context.CancelFunc{}, pods: map[types.UID]*pod{},
 	}
-	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.timer = time.AfterFunc(time.Hour, func() { m.Send(volumes.Tick{}) })
+	m.steps = stepper.New[volumes.Input](volumes.Tick{}, m.apply)
 	m.Send(found)
 	return m, nil
 }
 
-// drainTimeout is how long calls are waited for when the agent exits. No context ends one that is blocked in the kernel.
-const drainTimeout = 5 * time.Second
-
 // Close ends every call. The volumes stay as they are.
 func (m *Manager) Close() {
-	m.mu.Lock()
-	m.cancel()
-	m.timer.Stop()
-	m.mu.Unlock()
-	if ended := wait.ForGroup(&m.work, drainTimeout); !ended {
+	if drained := m.steps.Close(); !drained {
 		m.config.Log.Warn("Leaving behind a call on a volume that does not end")
 	}
 }
 
 // Send gives the machine an input.
-func (m *Manager) Send(in volumes.Input) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.step(in)
-}
+func (m *Manager) Send(in volumes.Input) { m.steps.Send(in) }
 
 // now begins at an hour, since the instant zero means none.
 func (m *Manager) now() lifecycle.Time {
 	return lifecycle.Time{Wall: time.Now().Round(0), Mono: lifecycle.Instant(time.Hour + time.Since(m.began))}
 }
 
-// step needs mu.
-func (m *Manager) step(in volumes.Input) {
-	if m.ctx.Err() != nil {
-		return
-	}
+func (m *Manager) apply(in volumes.Input) (tickIn time.Duration, tick bool) {
 	now := m.now()
 	for _, effect := range m.machine.Step(now, in) {
 		switch e := effect.(type) {
@@ -154,32 +130,27 @@ func (m *Manager) step(in volumes.Input) {
 			m.config.LimitReached(e.Driver)
 		}
 	}
-	if at, ok := m.machine.Wake(); ok {
-		m.timer.Reset(at.Sub(now.Mono))
-	} else {
-		m.timer.Stop()
-	}
-	close(m.stepped)
-	m.stepped = make(chan struct{})
+	at, tick := m.machine.Wake()
+	return at.Sub(now.Mono), tick
 }
 
 func (m *Manager) begin(call volumes.Call) {
-	ctx, cancel := context.WithCancel(m.ctx)
+	ctx, cancel := context.WithCancel(m.steps.Context())
 	m.calls[call.ID] = cancel
 	e := &executor{Config: &m.config}
 	if publish, ok := call.Action.(volumes.Publish); ok {
 		e.token = m.pods[publish.Pod].token
 	}
-	m.work.Go(func() {
+	m.steps.Go(func() {
 		defer cancel()
 		began := time.Now()
 		result := e.do(ctx, call.Action)
 		result.ID = call.ID
 		took := time.Since(began)
-		m.mu.Lock()
+		m.steps.Lock()
 		delete(m.calls, call.ID)
-		m.step(result)
-		m.mu.Unlock()
+		m.steps.Step(result)
+		m.steps.Unlock()
 		m.config.Called(call.Action, result.Outcome, took)
 		m.log(call.Action, result, took)
 	})
@@ -187,31 +158,17 @@ func (m *Manager) begin(call volumes.Call) {
 
 // log warns of an unstage that fails, since no pod is left to have an event.
 func (m *Manager) log(action volumes.Action, result volumes.Result, took time.Duration) {
-	if unstage, ok := action.(volumes.Unstage); ok && result.Error != "" && m.ctx.Err() == nil {
+	if unstage, ok := action.(volumes.Unstage); ok && result.Error != "" && m.steps.Context().Err() == nil {
 		m.config.Log.Warn("A volume cannot be unstaged yet", "volume", unstage.ID, "error", result.Error)
 		return
 	}
 	m.config.Log.Debug("Volume call ended", "action", fmt.Sprintf("%T", action), "took", took, "error", result.Error)
 }
 
-// await checks a condition after each step, until it holds or the context ends. The caller holds
-// mu, which is let go in between.
-func (m *Manager) await(ctx context.Context, holds func() bool) {
-	for !holds() && ctx.Err() == nil {
-		stepped := m.stepped
-		m.mu.Unlock()
-		select {
-		case <-stepped:
-		case <-ctx.Done():
-		}
-		m.mu.Lock()
-	}
-}
-
 // AwaitDrained implements [podenv.Storage].
 func (m *Manager) AwaitDrained(ctx context.Context, pods []types.UID) (drained bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.await(ctx, func() bool { return m.machine.Drained(pods) })
+	m.steps.Lock()
+	defer m.steps.Unlock()
+	m.steps.Await(ctx, func() bool { return m.machine.Drained(pods) })
 	return m.machine.Drained(pods)
 }
