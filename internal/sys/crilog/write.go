@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"sync"
 	"time"
@@ -21,6 +22,8 @@ type Writer struct {
 	path     string
 	maxSize  int64
 	maxFiles int
+	// plain is set for a log that others rotate and read, which must hold only records.
+	plain bool
 
 	mu   sync.Mutex
 	file *os.File
@@ -42,6 +45,19 @@ func NewWriter(path string, maxSize int64, maxFiles int) (*Writer, error) {
 	return w, nil
 }
 
+// NewPlainWriter is [NewWriter] for a log that a [Rotator] rotates, through [Writer.Reopen].
+func NewPlainWriter(path string) (*Writer, error) {
+	w := &Writer{path: path, maxSize: math.MaxInt64, plain: true}
+	return w, w.reopen()
+}
+
+// Reopen goes on in a new file, if the old one has been renamed.
+func (w *Writer) Reopen() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.reopen()
+}
+
 // Stream returns the writer for one of the container's outputs. Each may be used
 // from its own goroutine. It holds back an unfinished line until it is closed.
 func (w *Writer) Stream(stream Stream) io.WriteCloser {
@@ -61,7 +77,7 @@ func (w *Writer) recordLoss() error {
 	if w.failure == nil {
 		return nil
 	}
-	if err := w.appendRecords(nil); err != nil {
+	if err := w.appendRecords(nil); err != nil || w.plain {
 		return fmt.Errorf("the last %d lines of output could not be logged: %w", max(w.lost, 1), w.failure)
 	}
 	return nil
@@ -102,7 +118,7 @@ func (w *Writer) write(records []byte, lines int64) error {
 
 func (w *Writer) appendRecords(records []byte) error {
 	justRotated := w.size == 0 && w.lines > 0
-	if justRotated || w.failure != nil {
+	if !w.plain && (justRotated || w.failure != nil) {
 		records = append(appendCount(nil, w.lines), records...)
 	}
 	n, err := w.file.Write(records)

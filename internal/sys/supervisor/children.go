@@ -14,6 +14,7 @@ import (
 	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/sys/process"
+	"github.com/keelet/keelet/internal/sys/stdio"
 )
 
 // child is a command that a supervisor started. It leads a process group.
@@ -32,8 +33,8 @@ func (c *child) kill() {
 }
 
 // start runs a command with the container's environment and working directory.
-func (s *supervisor) start(argv []string, stdio []*os.File, tty bool) (*child, error) {
-	if len(argv) == 0 || len(stdio) != 3 {
+func (s *supervisor) start(argv []string, files []*os.File, tty bool) (*child, error) {
+	if len(argv) == 0 || len(files) != 3 {
 		return nil, errors.New("no command given")
 	}
 	if info, err := os.Stat(string(s.spec.Dir)); err != nil || !info.IsDir() {
@@ -48,7 +49,7 @@ func (s *supervisor) start(argv []string, stdio []*os.File, tty bool) (*child, e
 	if _, set := lookUp(env, "TERM"); tty && !set {
 		env = append(slices.Clone(env), "TERM=xterm")
 	}
-	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{Dir: string(s.spec.Dir), Env: env, Files: descriptors[uintptr](stdio), Sys: attributes})
+	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{Dir: string(s.spec.Dir), Env: env, Files: stdio.Descriptors[uintptr](files), Sys: attributes})
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %q: %w", argv[0], err)
 	}

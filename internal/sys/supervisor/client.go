@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/stdio"
 )
 
 // ErrGone says that a directory has no supervisor, or that it ended before it answered.
@@ -56,19 +57,21 @@ func (c *Client) Close() error { return c.conn.Close() }
 // the context ends first, or the agent dies, the command's process group is killed. Exec fails
 // with [ErrGone] if the container ends first.
 func Exec(ctx context.Context, dir Dir, argv []string, streams backend.Streams) (int32, error) {
-	open := openPipes
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	open := stdio.Pipes
 	if streams.TTY {
-		open = openTerminal
+		open = func(streams backend.Streams) (*stdio.Ends, error) { return stdio.NewTerminal(ctx, streams) }
 	}
 	ends, err := open(streams)
 	if err != nil {
 		return 0, backend.Errorf(backend.ErrRetry, "%w", err)
 	}
-	defer ends.finish()
+	defer ends.Finish(0)
 	// These stay open until the end, because macOS may discard descriptors in flight once
 	// their sender has closed them.
-	defer closeAll(ends.theirs)
-	conn, err := ask(dir, request{Verb: verbExec, Argv: argv, ExactArgv: argv, TTY: streams.TTY}, ends.theirs...)
+	defer stdio.Close(ends.Theirs...)
+	conn, err := ask(dir, request{Verb: verbExec, Argv: argv, ExactArgv: argv, TTY: streams.TTY}, ends.Theirs...)
 	if err != nil {
 		return 0, backend.Errorf(backend.ErrRetry, "%w", err)
 	}

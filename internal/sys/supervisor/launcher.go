@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+
+	"github.com/keelet/keelet/internal/sys/stdio"
+	"github.com/keelet/keelet/internal/sys/unixsock"
 )
 
 // Launcher starts supervisors.
@@ -28,7 +31,7 @@ func (l *Launcher) Close() error { return l.binary.close() }
 // for the returned process or release it. If Launch fails, nothing runs.
 func (l *Launcher) Launch(dir Dir, spec Spec) (*Client, *os.Process, error) {
 	// The socket is made here and handed over, so that it answers exactly while the supervisor lives.
-	socket, err := listen(dir)
+	socket, err := unixsock.ListenFor(dir.SocketFile())
 	if err != nil {
 		return nil, nil, err
 	}
@@ -46,7 +49,7 @@ func (l *Launcher) Launch(dir Dir, spec Spec) (*Client, *os.Process, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	defer closeAll([]*os.File{theirs, ours})
+	defer stdio.Close(theirs, ours)
 	client, err := Connect(dir)
 	if err != nil {
 		return nil, nil, err
@@ -60,7 +63,7 @@ func (l *Launcher) Launch(dir Dir, spec Spec) (*Client, *os.Process, error) {
 		return nil, nil, errors.Join(fmt.Errorf("starting a supervisor: %w", err), client.Close())
 	}
 	// With these closed, the death of the supervisor fails the write and ends the connection.
-	closeAll([]*os.File{theirs, socket})
+	stdio.Close(theirs, socket)
 	_ = json.NewEncoder(ours).Encode(spec) // Client.Next reports a supervisor that has died.
 	return client, child, nil
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/sys/crilog"
+	"github.com/keelet/keelet/internal/sys/stdio"
+	"github.com/keelet/keelet/internal/sys/unixsock"
 )
 
 const (
@@ -165,16 +167,16 @@ func (s *supervisor) startMain() (closeLog func() error, err error) {
 		return nil, err
 	}
 	stdout, stderr := log.Stream(crilog.Stdout), log.Stream(crilog.Stderr)
-	streams, err := openPipes(backend.Streams{Stdout: stdout, Stderr: stderr})
+	streams, err := stdio.Pipes(backend.Streams{Stdout: stdout, Stderr: stderr})
 	if err != nil {
 		return nil, err
 	}
-	defer closeAll(streams.theirs)
-	if s.main, err = s.start(s.spec.Argv, streams.theirs, false); err != nil {
+	defer stdio.Close(streams.Theirs...)
+	if s.main, err = s.start(s.spec.Argv, streams.Theirs, false); err != nil {
 		return nil, err
 	}
 	return func() error {
-		streams.finish()
+		streams.Finish(0)
 		_ = errors.Join(stdout.Close(), stderr.Close()) // The log counts what they lose.
 		return log.Close()
 	}, nil
@@ -193,7 +195,7 @@ func (s *supervisor) accept(listener *net.UnixListener) {
 
 // serve reads one connection's requests, and hands each to the supervisor's goroutine.
 func (s *supervisor) serve(conn *net.UnixConn) {
-	files := receiveFiles(conn)
+	files := unixsock.ReceiveFiles(conn)
 	var command *child
 	for requests := json.NewDecoder(conn); ; {
 		var req request
@@ -223,7 +225,7 @@ func (s *supervisor) serve(conn *net.UnixConn) {
 		if command != nil {
 			command.kill()
 		}
-		closeAll(files)
+		stdio.Close(files...)
 		_ = conn.Close()
 	}
 }
@@ -241,7 +243,7 @@ func (s *supervisor) stop(within time.Duration) {
 
 // exec returns nil if the command could not start.
 func (s *supervisor) exec(req request, files []*os.File, conn net.Conn) *child {
-	defer closeAll(files)
+	defer stdio.Close(files...)
 	reply := func(result execResult) { _ = json.NewEncoder(conn).Encode(result) }
 	command, err := s.start(req.command(), files, req.TTY)
 	if err != nil {

@@ -16,21 +16,6 @@ const adoptsOrphans = false
 func becomeSupervisor() error            { return nil }
 func dieWithParent(*syscall.SysProcAttr) {}
 
-// shortAlias returns a short path that leads to dir until done is called.
-func shortAlias(dir string) (alias string, done func(), err error) {
-	// Not TMPDIR, which may itself be long, or missing.
-	private, err := os.MkdirTemp("/tmp", "keelet")
-	if err != nil {
-		return "", nil, err
-	}
-	alias, done = filepath.Join(private, "d"), func() { _ = os.RemoveAll(private) }
-	if err := os.Symlink(dir, alias); err != nil {
-		done()
-		return "", nil, err
-	}
-	return alias, done, nil
-}
-
 // binary finds the running program again, even after its file was removed or
 // replaced, as by `go run` or an upgrade: it holds the file open, to copy it then.
 type binary struct {

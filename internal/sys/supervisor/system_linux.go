@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"fmt"
 	"os"
 	"syscall"
 
@@ -18,15 +17,6 @@ func becomeSupervisor() error {
 }
 
 func dieWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGKILL }
-
-// shortAlias returns a short path that leads to dir until done is called.
-func shortAlias(dir string) (alias string, done func(), err error) {
-	open, err := os.Open(dir)
-	if err != nil {
-		return "", nil, err
-	}
-	return fmt.Sprintf("/proc/self/fd/%d", open.Fd()), func() { _ = open.Close() }, nil
-}
 
 // binary finds the running program again, even after its file was removed or
 // replaced, as by `go run` or an upgrade.
