@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"net"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -95,6 +96,13 @@ type Prober interface {
 	Probe(ctx context.Context, key ContainerKey, kind ProbeKind, probe *v1.Probe) (ProbeResult, error)
 	// Hook runs an exec or HTTP lifecycle hook.
 	Hook(ctx context.Context, key ContainerKey, kind HookKind, hook *v1.LifecycleHandler) error
+}
+
+// PodDialer is optional. It is for backends whose pods' addresses have a meaning only on a
+// network of their own. The agent's probes and hooks connect through it.
+type PodDialer interface {
+	// DialPod connects to a pod's address, or to another that a probe or hook names.
+	DialPod(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // HookKind names one of a container's two lifecycle hooks.

@@ -6,9 +6,13 @@ import (
 
 	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/app/cli"
+	"github.com/keelet/keelet/internal/backends/oci"
+	"github.com/keelet/keelet/internal/sys/runnet"
 )
 
 func main() {
 	host.Supervise()
+	oci.Supervise()
+	runnet.Main()
 	os.Exit(cli.Main())
 }

@@ -34,7 +34,7 @@ func (t Target) healthCheck(ctx context.Context, action *v1.GRPCAction) (backend
 		grpc.WithUserAgent(probeAgent),
 		grpc.WithNoProxy(),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			conn, err := dial(ctx, "tcp", address)
+			conn, err := t.dial(ctx, "tcp", address)
 			if err != nil {
 				dialErr.Store(&err)
 			}

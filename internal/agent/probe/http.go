@@ -24,7 +24,7 @@ func (t Target) httpGet(ctx context.Context, action *v1.HTTPGetAction) (backend.
 	if err != nil {
 		return backend.ProbeResult{}, err
 	}
-	code, body, err := get(request, action)
+	code, body, err := t.get(request, action)
 	switch {
 	case code == 0:
 		return unreachable(err)
@@ -45,12 +45,12 @@ func (t Target) httpHook(ctx context.Context, action *v1.HTTPGetAction) error {
 	if err != nil {
 		return err
 	}
-	code, _, err := get(request, action)
+	code, _, err := t.get(request, action)
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		// Old kubelets ignored the scheme, and manifests still rely on that.
 		request.URL.Scheme = "http"
 		request.Header.Del("Authorization")
-		code, _, _ = get(request, action)
+		code, _, _ = t.get(request, action)
 	}
 	switch {
 	case code != 0:
@@ -95,11 +95,11 @@ func (t Target) request(ctx context.Context, action *v1.HTTPGetAction, agent str
 
 // get makes a request on a connection of its own, through no proxy. The code is
 // zero if no response came.
-func get(request *http.Request, action *v1.HTTPGetAction) (code int, body string, err error) {
+func (t Target) get(request *http.Request, action *v1.HTTPGetAction) (code int, body string, err error) {
 	transport := &http.Transport{
 		// The transport would let a connection attempt outlive its request.
 		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
-			return dial(request.Context(), network, address)
+			return t.dial(request.Context(), network, address)
 		},
 		TLSClientConfig:        unverified(),
 		ForceAttemptHTTP2:      true,

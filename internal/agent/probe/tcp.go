@@ -16,7 +16,7 @@ func (t Target) connect(ctx context.Context, action *v1.TCPSocketAction) (backen
 	if err != nil {
 		return backend.ProbeResult{}, err
 	}
-	conn, err := dial(ctx, "tcp", address)
+	conn, err := t.dial(ctx, "tcp", address)
 	if err != nil {
 		return unreachable(err)
 	}
@@ -24,8 +24,12 @@ func (t Target) connect(ctx context.Context, action *v1.TCPSocketAction) (backen
 	return backend.ProbeResult{Passed: true}, nil
 }
 
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, address)
+func (t Target) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	connect := (&net.Dialer{KeepAlive: -1}).DialContext
+	if dialer, ok := backend.As[backend.PodDialer](t.Backend); ok {
+		connect = dialer.DialPod
+	}
+	conn, err := connect(ctx, network, address)
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		// Probes are many, so closed sockets should not hold their ports for long.
 		_ = tcp.SetLinger(1)

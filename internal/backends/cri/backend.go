@@ -86,6 +86,9 @@ func open(opts Options, m *machine) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.NoHugePages {
+		m.hugePageSizes = nil
+	}
 	b := &Backend{opts: opts, machine: m, discoveryDone: make(chan struct{}), counts: diskusage.NewCache(opts.VolumeStatsPeriod, opts.Log)}
 	endpoints := []string{opts.Endpoint}
 	if opts.ImageEndpoint != "" && opts.ImageEndpoint != opts.Endpoint {

@@ -37,10 +37,14 @@ type conn struct {
 
 func dial(m *machine, endpoint string, opts Options) (*conn, error) {
 	c := &conn{machine: m, sockets: m.sockets(endpoint), timeout: opts.RequestTimeout, observe: opts.Observe}
+	connect := c.connect
+	if opts.Embedded != nil {
+		connect = func(ctx context.Context, _ string) (net.Conn, error) { return opts.Embedded.Dial(ctx) }
+	}
 	var err error
 	c.ClientConn, err = grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(c.connect),
+		grpc.WithContextDialer(connect),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second},
 			// A runtime listens before it has loaded its containers.

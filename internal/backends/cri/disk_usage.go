@@ -147,6 +147,9 @@ func (m *measurement) processDirs(leaves []string, id string) (dirs []string) {
 // reportedLayer returns the runtime's figure for a writable layer. containerd reports
 // zeros with no time for one that it has not measured.
 func (m *measurement) reportedLayer(ctx context.Context, id string) *backend.FilesystemStats {
+	if m.opts.Embedded != nil {
+		return nil
+	}
 	layer := m.report(ctx, id).GetWritableLayer()
 	if layer.GetTimestamp() == 0 && layer.GetInodesUsed().GetValue() == 0 && layer.GetUsedBytes().GetValue() == 0 {
 		return nil
@@ -159,6 +162,9 @@ func (m *measurement) reportedLayer(ctx context.Context, id string) *backend.Fil
 // layerDir returns the directory of a container's writable layer, or "" unless its root
 // is an overlay.
 func (m *measurement) layerDir(leaves []string, id string) string {
+	if m.opts.Embedded != nil {
+		return m.opts.Embedded.LayerDir(id)
+	}
 	processes := m.processDirs(leaves, id)
 	if len(processes) == 0 {
 		return ""
@@ -211,6 +217,7 @@ func (m *measurement) runtimeMounts(ctx context.Context, id, sandboxID string) [
 	}
 	var info struct {
 		RuntimeSpec struct {
+			Root   struct{ Path string }
 			Mounts []struct {
 				Destination, Source string
 				Options             []string
@@ -222,7 +229,9 @@ func (m *measurement) runtimeMounts(ctx context.Context, id, sandboxID string) [
 		own := strings.Contains(mount.Source, "/"+id+"/") || strings.Contains(mount.Source, "/"+sandboxID+"/")
 		// containerd keeps a pod's image volumes, which are read-only, under the sandbox's ID too.
 		writable := !slices.Contains(mount.Options, "ro") && !slices.Contains(mount.Options, "rro")
-		if own && writable && filepath.IsAbs(mount.Source) && mount.Destination != "/dev/shm" {
+		// An embedded runtime keeps an image's volumes in the layer, which is counted apart.
+		inLayer := strings.HasPrefix(mount.Source, info.RuntimeSpec.Root.Path+"/") && filepath.IsAbs(info.RuntimeSpec.Root.Path)
+		if own && writable && !inLayer && filepath.IsAbs(mount.Source) && mount.Destination != "/dev/shm" {
 			paths = append(paths, mount.Source)
 		}
 	}

@@ -87,7 +87,7 @@ func conditionProblem(health *runtimeapi.StatusResponse, condition string) strin
 
 func (b *Backend) networkProblem(health *runtimeapi.StatusResponse) string {
 	problem := conditionProblem(health, runtimeapi.NetworkReady)
-	if problem == "" || !b.opts.Standalone {
+	if problem == "" || !b.opts.Standalone || b.opts.Embedded != nil {
 		return problem
 	}
 	return "the container runtime has no pod network: install the CNI plugins (package containernetworking-plugins) " +

@@ -30,6 +30,8 @@ type Options struct {
 	Endpoint string
 	// ImageEndpoint is the image service's socket, if it is not the runtime's.
 	ImageEndpoint string
+	// Embedded, if set, is the runtime, in place of one at an endpoint.
+	Embedded *Embedded
 	// RequestTimeout bounds each call but pulls and streams. Default 2 minutes.
 	RequestTimeout time.Duration
 
@@ -68,6 +70,8 @@ type Options struct {
 	CgroupRoot string
 	// NoPodCgroups leaves all cgroups to the runtime (cgroupsPerQOS: false).
 	NoPodCgroups bool
+	// NoHugePages is for a CgroupRoot that lacks the controller hugetlb.
+	NoHugePages bool
 	// NoCPUQuota leaves CPU limits unenforced (cpuCFSQuota: false).
 	NoCPUQuota bool
 	// CPUQuotaPeriod is the period of CPU limits. Default 100 ms.
@@ -132,7 +136,7 @@ func (o Options) resolved() (Options, error) {
 	o.IDsPerPod = cmp.Or(o.IDsPerPod, poddir.IDUnit)
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	if o.Standalone {
-		o.LogDir = cmp.Or(o.LogDir, o.RootDir+"/logs")
+		o.LogDir = cmp.Or(o.LogDir, standaloneLogDir(o.RootDir))
 	} else {
 		o.LogDir = cmp.Or(o.LogDir, "/var/log/pods")
 		o.LogLinkDir = cmp.Or(o.LogLinkDir, "/var/log/containers")

@@ -72,7 +72,7 @@ func (b *Backend) checkSandbox(ctx context.Context, spec backend.SandboxSpec) er
 	if err := b.checkSysctls(pod); err != nil {
 		return err
 	}
-	if b.opts.Standalone {
+	if b.opts.Standalone && b.opts.Embedded == nil {
 		if err := b.CheckAlone(ctx); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/poddir"
 )
 
 // ErrNodeAgent says that a runtime serves a cluster node. A kubelet would kill a
@@ -44,3 +45,8 @@ func (b *Backend) standaloneCgroup() string {
 func (b *Backend) hasNeverReachedRuntime() bool {
 	return b.opts.Standalone && b.discovered.Load() == nil && b.logs.IsEmpty()
 }
+
+// HasPods reports whether a standalone backend with this RootDir may have a sandbox.
+func HasPods(rootDir string) bool { return !poddir.Logs{Dir: standaloneLogDir(rootDir)}.IsEmpty() }
+
+func standaloneLogDir(rootDir string) string { return rootDir + "/logs" }

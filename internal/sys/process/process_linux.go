@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 )
 
 // All returns the process table.
@@ -29,6 +30,10 @@ func Describe(pid int) (Process, bool) {
 	p, state, group := Process{PID: pid}, "", 0
 	_, err := fmt.Sscan(fields, &state, &p.Parent, &group, &p.Session)
 	p.Dead = state == "Z"
+	const ticksField = 19
+	if all := strings.Fields(fields); len(all) > ticksField {
+		p.Ticks, _ = strconv.ParseUint(all[ticksField], 10, 64)
+	}
 	return p, err == nil
 }
 

@@ -141,17 +141,9 @@ func Share(dir string) error {
 	if err != nil {
 		return err
 	}
-	above, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		return !strings.HasPrefix(dir+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/"), false
-	})
+	nearest, err := MountOf(dir)
 	if err != nil {
 		return err
-	}
-	nearest := &mountinfo.Info{}
-	for _, m := range above {
-		if len(m.Mountpoint) >= len(nearest.Mountpoint) {
-			nearest = m
-		}
 	}
 	if strings.Contains(nearest.Optional, "shared:") {
 		return nil
@@ -215,3 +207,20 @@ func chmodAt(parent *os.File, name string, mode uint32) error {
 
 // pathOf returns a path that names the open file itself, wherever it now is.
 func pathOf(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
+
+// MountOf returns the mount that holds a path without links.
+func MountOf(dir string) (*mountinfo.Info, error) {
+	above, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return !strings.HasPrefix(dir+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/"), false
+	})
+	if err != nil {
+		return nil, err
+	}
+	nearest := &mountinfo.Info{}
+	for _, m := range above {
+		if len(m.Mountpoint) >= len(nearest.Mountpoint) {
+			nearest = m
+		}
+	}
+	return nearest, nil
+}

@@ -63,7 +63,7 @@ var rules = []rule{
 		why:    "only a backend or a driver puts volumes in place; `keelet run` needs the safe removal for its claims",
 	},
 	{
-		except: []string{"internal/app/cli", "cmd", "internal/sys/supervisor", "internal/sys/rootless"},
+		except: []string{"internal/app/cli", "cmd", "internal/sys/supervisor", "internal/backends/oci/tasks", "internal/sys/rootless"},
 		banned: []string{"os/signal"},
 		why:    "signals belong to the program; a container's supervisor is one, and a command without root passes them on to itself",
 	},

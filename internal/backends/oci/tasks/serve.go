@@ -1,0 +1,146 @@
+//go:build linux
+
+package tasks
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/keelet/keelet/internal/sys/stdio"
+	"github.com/keelet/keelet/internal/sys/unixsock"
+)
+
+// serve answers the requests on a task's socket. The result stops it, once each answer is written.
+func (c *container) serve(listener *net.UnixListener) (stop func()) {
+	var (
+		accepting, answering sync.WaitGroup
+		closing, closeAll    = context.WithCancel(context.Background())
+	)
+	accepting.Go(func() {
+		for {
+			conn, err := listener.AcceptUnix()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			} else if err != nil {
+				time.Sleep(10 * time.Millisecond) // It is out of descriptors.
+				continue
+			}
+			answering.Go(func() {
+				defer conn.Close()
+				defer context.AfterFunc(closing, func() { _ = conn.SetReadDeadline(time.Now()) })()
+				c.answer(conn)
+			})
+		}
+	})
+	return func() {
+		_ = listener.Close()
+		accepting.Wait()
+		closeAll()
+		answering.Wait()
+	}
+}
+
+// answer serves a connection's first request. Those that follow only steer it.
+func (c *container) answer(conn *net.UnixConn) {
+	files := unixsock.ReceiveFiles(conn)
+	defer stdio.Close(files...)
+	var first request
+	requests := json.NewDecoder(conn)
+	if err := requests.Decode(&first); err != nil {
+		return
+	}
+	connected, hangUp := context.WithCancel(context.Background())
+	go func() {
+		defer hangUp()
+		for {
+			var next request
+			if err := requests.Decode(&next); err != nil {
+				return
+			}
+			c.steer(next)
+		}
+	}()
+	switch first.Verb { //nolint:exhaustive // The other verbs never come first.
+	case verbWatch:
+		c.watch(connected, conn)
+	case verbPing:
+		send(conn, result{})
+	case verbReopenLog:
+		send(conn, resultOf(c.ifRunning(c.streams.reopenLog)))
+	case verbExec:
+		send(conn, c.exec(connected, first, files, func() { send(conn, result{}) }))
+	case verbAttach:
+		send(conn, resultOf(c.ifRunning(func() error { return c.streams.attach(connected, files, first.Stdin) })))
+	default:
+		send(conn, result{Failure: "the container's supervisor is of a release that cannot " + string(first.Verb)})
+	}
+}
+
+func (c *container) steer(req request) {
+	switch req.Verb { //nolint:exhaustive // The other verbs come only first.
+	case verbKill:
+		c.kill()
+	case verbSignal:
+		// Many programs take a second signal as an order to quit at once.
+		go c.signalOnce.Do(func() {
+			if c.awaitRunning() {
+				c.first.signal(req.Signal)
+			}
+		})
+	case verbResize:
+		if c.awaitRunning() {
+			c.streams.resize(req.Size)
+		}
+	}
+}
+
+func (c *container) ifRunning(do func() error) error {
+	if running := c.awaitRunning(); !running {
+		return ErrNotRunning
+	}
+	return do()
+}
+
+func (c *container) watch(connected context.Context, conn net.Conn) {
+	if c.awaitRunning() {
+		send(conn, c.started)
+	}
+	select {
+	case <-c.exited:
+	case <-connected.Done():
+	}
+	select {
+	case <-c.exited:
+		send(conn, c.final)
+	default:
+	}
+}
+
+// exec returns once the command has exited, or could not start.
+func (c *container) exec(connected context.Context, req request, files []*os.File, started func()) result {
+	if running := c.awaitRunning(); !running {
+		return resultOf(ErrNotRunning)
+	}
+	// The agent removes it too, unless it is killed.
+	defer os.RemoveAll(req.Dir)
+	args := []string{"exec", "--detach", "--process", processFile, "--pid-file", filepath.Join(req.Dir, pidFile)}
+	if req.TTY {
+		args = append(args, "--tty", "--console-socket", consoleFile)
+	}
+	// A runtime that was cut off could leave the command running, with its PID untold.
+	command, err := c.children.detach(c.killed, c.Runtime, req.Dir, files, append(args, c.ID)...)
+	stdio.Close(files...)
+	if err != nil {
+		return resultOf(err)
+	}
+	started()
+	defer context.AfterFunc(connected, func() { c.children.killGroup(command) })()
+	<-command.exited
+	return result{Code: command.code}
+}
