@@ -105,6 +105,16 @@ type Config struct {
 	ShutdownGracePeriodCriticalPods  Duration                     `json:"shutdownGracePeriodCriticalPods" help:"The last part of that, kept for critical pods"`
 	ShutdownGracePeriodByPodPriority []ShutdownStage              `json:"shutdownGracePeriodByPodPriority" help:"In place of those two, a period for each range of priorities"`
 
+	Backend string `json:"backend" default:"cri" own:"true" help:"What runs containers: cri, or oci with no daemon (keelet only)"`
+	OCI     struct {
+		Runtime            string            `json:"runtime" own:"true" help:"The OCI runtime, as a name or a path; crun, or else runc, if not given (keelet only)"`
+		Handlers           map[string]string `json:"handlers" own:"true" help:"The OCI runtime for each handler of a RuntimeClass, besides crun and runc (keelet only)"`
+		Dir                string            `json:"dir" own:"true" path:"file" help:"Holds images and writable layers; oci in the root directory if not given (keelet only)"`
+		CNIConfDir         string            `json:"cniConfDir" own:"true" path:"file" default:"/etc/cni/net.d" help:"Holds the CNI configuration, of which the first file counts (keelet only)"`
+		CNIBinDirs         []string          `json:"cniBinDirs" own:"true" default:"/opt/cni/bin,/usr/lib/cni,/usr/libexec/cni" help:"Hold the CNI plugins (keelet only)"`
+		RegistryConfigDirs []string          `json:"registryConfigDirs" own:"true" default:"/etc/containerd/certs.d,/etc/docker/certs.d" help:"Hold registries' mirrors and CAs, as for containerd (keelet only)"`
+	} `json:"oci"`
+
 	ContainerRuntimeEndpoint string            `json:"containerRuntimeEndpoint" flag:"container-runtime-endpoint" default:"unix:///run/containerd/containerd.sock" unset:"" help:"The runtime's socket; the usual ones are tried if not given"`
 	ImageServiceEndpoint     string            `json:"imageServiceEndpoint" flag:"image-service-endpoint" help:"The image service's socket, if it is not the runtime's"`
 	RuntimeRequestTimeout    Duration          `json:"runtimeRequestTimeout" flag:"runtime-request-timeout" default:"2m" help:"Bounds each runtime call but pulls, stops, commands and streams; a sandbox's start gets twice as long"`

@@ -39,6 +39,8 @@ func (l *loader) complete() {
 		l.fail(err)
 	}
 
+	l.completeOCI()
+
 	// A flag can make these zero, which would be a loop without a pause or a call that always fails.
 	c.NodeStatusUpdateFrequency.Duration = cmp.Or(c.NodeStatusUpdateFrequency.Duration, 10*time.Second)
 	c.RuntimeRequestTimeout.Duration = cmp.Or(c.RuntimeRequestTimeout.Duration, 2*time.Minute)
@@ -131,6 +133,7 @@ func (l *loader) validate() {
 	}
 	l.require(c.MaxOpenFiles >= 0, &c.MaxOpenFiles, "want at least 0, not %d", c.MaxOpenFiles)
 	l.require(c.LockFile != "" || !c.ExitOnLockContention, &c.ExitOnLockContention, "needs --lock-file")
+	l.validateOCI()
 	l.validateStaticPodURL()
 	l.validatePodCIDR()
 	l.validateResources()

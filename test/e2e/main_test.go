@@ -41,13 +41,16 @@ func TestMain(m *testing.M) {
 	if willRun("TestManifestsAreReadAsByTheAPIServer") {
 		tools = append(tools, manifestTests())
 	}
+	if willRun("TestOCIBackendKeepsTheContract") {
+		tools = append(tools, ociTests())
+	}
 	tools = append(tools, kubeadmTools()...)
 	tools = append(tools, libraryTools()...)
 	tools = append(tools, secretsStoreTools()...)
 	opts := lab.Options{
 		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),
 		Runtimes: runtimes(),
-		Packages: csidriver.Packages(),
+		Packages: slices.Concat(csidriver.Packages(), lab.RootlessPackages()),
 		Prepare:  provideRelease,
 		Logs:     *logsFlag,
 	}

@@ -32,6 +32,9 @@ func (p *Pod) dns(warn func(reason, message string)) (backend.DNS, error) {
 		}
 		dns = parseResolvConf(string(text))
 	}
+	if cfg.Forwarder != "" && policy != v1.DNSNone && !pod.Spec.HostNetwork {
+		dns.Servers = []string{cfg.Forwarder}
+	}
 	if wantsCluster && len(cfg.ClusterDNS) > 0 {
 		dns.Servers, dns.Options = cfg.ClusterDNS, []string{"ndots:5"}
 		if domain := cfg.ClusterDomain; domain != "" {
@@ -41,7 +44,7 @@ func (p *Pod) dns(warn func(reason, message string)) (backend.DNS, error) {
 		if wantsCluster && !p.origin.Traits().ExpectsNoClusterDNS {
 			warn("MissingClusterDNS", "The node has no clusterDNS, so the pod is treated as if its dnsPolicy were Default")
 		}
-		if cfg.ResolvConf == "" && !cfg.Remote {
+		if cfg.ResolvConf == "" && !cfg.Remote && dns.Servers == nil {
 			// What a resolver does without a file. Left empty, the runtime would copy the host's.
 			dns = backend.DNS{Servers: p.env.loopbacks(), Searches: []string{"."}}
 		}

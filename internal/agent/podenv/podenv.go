@@ -38,6 +38,9 @@ type Config struct {
 	ClusterDomain string
 	// ResolvConf is the path of the host's resolver configuration. Empty means none.
 	ResolvConf string
+	// Forwarder, if set, is a server that stands in for those of ResolvConf in a pod with a
+	// network of its own.
+	Forwarder string
 	// HostsFile is what pods on the host's network start from. Default /etc/hosts.
 	HostsFile string
 	// Remote says that the pods' host may not be this machine. What they would take

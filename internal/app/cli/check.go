@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -12,10 +13,13 @@ import (
 
 	"github.com/keelet/keelet/internal/agent/source/files"
 	"github.com/keelet/keelet/internal/app/standalone"
+	"github.com/keelet/keelet/internal/backends/oci"
 	"github.com/keelet/keelet/internal/base/termtext"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/core/workloads"
 	"github.com/keelet/keelet/internal/manifest"
+	"github.com/keelet/keelet/internal/sys/rootless"
+	"github.com/keelet/keelet/internal/sys/runnet"
 )
 
 func checkCommand() *cobra.Command {
@@ -28,13 +32,17 @@ func checkCommand() *cobra.Command {
 The status is 1 if there is an error, or if nothing would run.
 
 With --node and the kubelet's own flags instead of paths, list what the running
-pods of this node need and keelet lacks. The kubelet may be running.`,
+pods of this node need and keelet lacks. The kubelet may be running.
+
+With --host, list what this machine lacks for containers, and how to supply it.`,
 		Example: "  keelet check deploy/\n  keelet check --static /etc/kubernetes/manifests\n" +
 			"  keelet check --node --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf",
 	}
 	nodeFlags := config.AddFlags(cmd.Flags())
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
 	node := cmd.Flags().Bool("node", false, "check whether keelet can take this node over from its kubelet")
+	host := cmd.Flags().Bool("host", false, "check whether this user can run containers here with no daemon")
+	cmd.MarkFlagsMutuallyExclusive("node", "host")
 	cmd.Args = func(cmd *cobra.Command, paths []string) error {
 		if *node {
 			return cobra.NoArgs(cmd, paths)
@@ -45,11 +53,17 @@ pods of this node need and keelet lacks. The kubelet may be running.`,
 				extra = fmt.Errorf("--%s is a flag of the node, and needs --node", flag.Name)
 			}
 		})
+		if *host {
+			return cmp.Or(extra, cobra.NoArgs(cmd, paths))
+		}
 		return cmp.Or(extra, needsPaths(cmd, paths))
 	}
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		if *node {
 			return checkNode(cmd, nodeFlags)
+		}
+		if *host {
+			return checkContainerHost(cmd.OutOrStdout())
 		}
 		return check(cmd, paths, options)
 	}
@@ -90,6 +104,26 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 		return errors.New("nothing would run")
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s would run: %s\n", count(len(names), "pod"), strings.Join(names, ", "))
+	return nil
+}
+
+// checkContainerHost prints what `keelet run --backend=oci` would say.
+func checkContainerHost(out io.Writer) error {
+	problems := append(oci.CheckHost("", nil), runnet.Check()...)
+	if problem, found := oci.CheckLimits(); found {
+		problems = append(problems, problem)
+	}
+	for _, problem := range problems {
+		severity := "warning:"
+		if problem.Fatal {
+			severity = "error:"
+		}
+		fmt.Fprintln(out, severity, problem)
+	}
+	if rootless.Fatal(problems) != nil {
+		return errors.New("no container can run here")
+	}
+	fmt.Fprintln(out, "containers can run here")
 	return nil
 }
 

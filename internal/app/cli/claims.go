@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelet/keelet/internal/app/standalone"
 	"github.com/keelet/keelet/internal/base/termtext"
+	"github.com/keelet/keelet/internal/sys/rootless"
 )
 
 func claimsCommand() *cobra.Command {
@@ -70,7 +71,15 @@ func printClaims(cmd *cobra.Command, claims []standalone.Claim, wide bool) error
 
 func removeClaimsCommand(root *rootDir) *cobra.Command {
 	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete claims with all their data"}
-	return forEachClaim(cmd, root, func(claim standalone.Claim) (string, error) { return "deleted", claim.Remove() })
+	remove := forEachClaim(cmd, root, func(claim standalone.Claim) (string, error) { return "deleted", claim.Remove() }).RunE
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		// Containers may have left files that belong to the user's subordinate IDs.
+		if rootless.Needed() && rootless.Fatal(rootless.Check()) == nil {
+			return runInUserNamespace(cmd)
+		}
+		return remove(cmd, names)
+	}
+	return cmd
 }
 
 func giveClaimsCommand(root *rootDir) *cobra.Command {

@@ -51,6 +51,9 @@ pod has, which a kubelet would never find.`,
 		if err != nil {
 			return err
 		}
+		if cfg.Backend == config.OCI {
+			return errors.New("a kubelet cannot take over pods of the backend oci: drain the node, and stop its static pods")
+		}
 		kubelet := kubeletOf(cfg)
 		kubelet.OtherRelease = *otherRelease
 		return handBack(cmd, cfg, kubelet, *dryRun)

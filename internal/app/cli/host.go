@@ -8,7 +8,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/sys/hostsetup"
@@ -56,7 +55,7 @@ func holdLockFile(ctx context.Context, cfg *config.Config, exit func(), log *slo
 // setUpHost makes the changes to the whole machine, and keeps the chains until the
 // context ends. Like the kubelet it waits for the runtime first, so a machine that has
 // none, and so is no node, is left as it is.
-func setUpHost(ctx context.Context, cfg *config.Config, runtime *cri.Backend, log *slog.Logger) error {
+func setUpHost(ctx context.Context, cfg *config.Config, runtime nodeRuntime, log *slog.Logger) error {
 	for _, err := runtime.CgroupDriver(ctx); err != nil; _, err = runtime.CgroupDriver(ctx) {
 		if !wait.For(ctx, 250*time.Millisecond) {
 			return nil

@@ -15,8 +15,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keelet/keelet/internal/app/cluster"
-	"github.com/keelet/keelet/internal/backends/cri"
-	"github.com/keelet/keelet/internal/base/quantity"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/serve/profiling"
@@ -118,7 +116,7 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, process cluste
 	metrics := node.Metrics()
 	options.Observe, options.ObserveCgroup, options.ObserveVolumes = metrics.RuntimeCalled, metrics.CgroupChanged, metrics
 	options.Memory.Unreserved, options.Memory.Allocatable, options.Pods = node.UnreservedMemory(), node.AllocatableMemory(), node.Pods
-	runtime, err := cri.New(options)
+	runtime, err := openNodeRuntime(cfg, options)
 	if err != nil {
 		return err
 	}
@@ -130,7 +128,9 @@ func runNode(ctx context.Context, cfg *config.Config, force bool, process cluste
 	if err := loops.Run(ctx); err != nil {
 		return err
 	}
-	remindOfHandBack(cfg, log)
+	if cfg.Backend == config.CRI {
+		remindOfHandBack(cfg, log)
+	}
 	return nil
 }
 
@@ -140,27 +140,6 @@ func unlessStopped(ctx context.Context, err error) error {
 		return err
 	}
 	return nil
-}
-
-func runtimeOptions(cfg *config.Config) cri.Options {
-	return cri.Options{
-		Endpoint: cfg.ContainerRuntimeEndpoint, ImageEndpoint: cfg.ImageServiceEndpoint, RequestTimeout: cfg.RuntimeRequestTimeout.Duration,
-		RootDir: cfg.RootDir, LogDir: cfg.PodLogsDir,
-		LogMaxSize: quantity.Value(&cfg.ContainerLogMaxSize), LogMaxFiles: int(cfg.ContainerLogMaxFiles),
-		VolumeStatsPeriod: cfg.VolumeStatsPeriod(),
-		CgroupDriver:      cfg.CgroupDriver, CgroupRoot: cfg.CgroupRoot, NoPodCgroups: !cfg.CgroupsPerQOS,
-		NoCPUQuota: !cfg.CPUCFSQuota, CPUQuotaPeriod: cfg.CPUCFSQuotaPeriod.Duration,
-		PodPidsLimit: cfg.PodPidsLimit, SingleProcessOOMKill: cfg.SingleProcessOOMKill,
-		ReservedCgroups: cfg.ReservedCgroups(),
-		KubeletCgroups:  cfg.KubeletCgroups, SystemCgroups: cfg.SystemCgroups, RuntimeCgroups: cfg.RuntimeCgroups,
-		Memory: cri.MemoryOptions{
-			LimitedSwap: cfg.MemorySwap.SwapBehavior == config.LimitedSwap, ReservePercent: cfg.QOSReservedPercent(),
-			NoQoS: !cfg.FeatureGates.Enabled(config.MemoryQoS), ThrottlingFactor: cfg.MemoryThrottlingFactor,
-			ProtectRequests: cfg.MemoryReservationPolicy == config.TieredReservation,
-		},
-		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls, SeccompDefault: cfg.SeccompDefault,
-		UnconfinedSandboxes: !cfg.SandboxSeccomp, DefaultSysctls: cfg.DefaultPodSysctls, IDsPerPod: uint32(cfg.UserNamespaces.IDsPerPod),
-	}
 }
 
 // keepHeapTight collects garbage sooner, unless GOGC is set. A node allocates little, so

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend/host"
@@ -23,16 +23,13 @@ import (
 	"github.com/keelet/keelet/internal/app/standalone/display"
 	"github.com/keelet/keelet/internal/app/standalone/spool"
 	"github.com/keelet/keelet/internal/backends/cri"
+	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/serve/local"
 )
 
 const (
-	// endpointVariable is crictl's too.
-	endpointVariable = "CONTAINER_RUNTIME_ENDPOINT"
-	stateDirHelp     = "~/.local/state/keelet"
-	// runtimeCheckTimeout bounds the check for another agent's pods.
-	runtimeCheckTimeout = 5 * time.Second
+	stateDirHelp = "~/.local/state/keelet"
 	// echo is the time within which a second signal is a copy of the first, sent
 	// to the process and then to its group.
 	echo = 20 * time.Millisecond
@@ -43,13 +40,15 @@ const (
 
 var backendChecks = standalone.Checks{Host: new(host.Backend).Admit, Containers: cri.Check}
 
+var pullPolicies = map[string]v1.PullPolicy{"": "", "never": v1.PullNever, "missing": v1.PullIfNotPresent, "always": v1.PullAlways}
+
 type runFlags struct {
-	root         rootDir
-	namespace    string
-	project      string
-	endpoint     string
-	cgroupDriver string
-	verbose      bool
+	root       rootDir
+	namespace  string
+	project    string
+	containers containerFlags
+	pull       string
+	verbose    bool
 }
 
 func runCommand() *cobra.Command {
@@ -69,9 +68,14 @@ ends when every pod has finished, with status 0 only if all succeeded.`,
 	flags.root.register(cmd, stateDirHelp)
 	registerDefaultNamespace(cmd, &flags.namespace)
 	cmd.Flags().StringVar(&flags.project, "project", "", "a name for the project that volume claims belong to (default the manifests' directory)")
-	cmd.Flags().StringVar(&flags.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
-	cmd.Flags().StringVar(&flags.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
+	cmd.Flags().StringVar(&flags.containers.backend, "backend", "", "what runs containers: cri, or oci with no daemon (default cri if containerd or CRI-O can be used, else oci)")
+	cmd.Flags().StringVar(&flags.containers.ociRuntime, "oci-runtime", "", "the program with which oci runs containers (default crun, else runc)")
+	cmd.Flags().StringVar(&flags.pull, "pull", "", "never, missing or always, in place of every imagePullPolicy")
+	cmd.Flags().StringVar(&flags.containers.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
+	cmd.Flags().StringVar(&flags.containers.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
 	cmd.Flags().BoolVar(&flags.verbose, "verbose", false, "write the agent's own log to standard error")
+	fixedCompletions(cmd, "backend", config.CRI, config.OCI)
+	fixedCompletions(cmd, "pull", "never", "missing", "always")
 	fixedCompletions(cmd, "cgroup-driver", "cgroupfs", "systemd")
 	return cmd
 }
@@ -88,6 +92,37 @@ func registerDefaultNamespace(cmd *cobra.Command, namespace *string) {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
+	if err := f.check(); err != nil {
+		return err
+	}
+	streams, err := inheritStreams()
+	if err != nil {
+		return err
+	}
+	manifests := &files.Loader{Paths: paths, Input: cmd.InOrStdin(), Streams: streams, Options: manifest.Options{Namespace: f.namespace}}
+	for {
+		if err := f.runOnce(cmd, manifests); !errors.Is(err, standalone.ErrRestart) {
+			return err
+		}
+	}
+}
+
+func (f *runFlags) check() error {
+	if _, known := pullPolicies[f.pull]; !known {
+		return fmt.Errorf("--pull: want never, missing or always, not %q", f.pull)
+	}
+	switch c := f.containers; {
+	case c.backend != "" && c.backend != config.CRI && c.backend != config.OCI:
+		return fmt.Errorf("--backend: want cri or oci, not %q", c.backend)
+	case c.endpoint != "" && (c.backend == config.OCI || c.ociRuntime != ""):
+		return errors.New("--container-runtime-endpoint is for the backend cri, and not for oci")
+	case c.backend == config.CRI && c.ociRuntime != "":
+		return errors.New("--oci-runtime is for the backend oci, and not for cri")
+	}
+	return nil
+}
+
+func (f *runFlags) runOnce(cmd *cobra.Command, manifests *files.Loader) error {
 	dir, err := f.root.resolve()
 	if err != nil {
 		return err
@@ -131,25 +166,26 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 		return err
 	}
 	defer processes.Close()
-	containers, err := cri.New(cri.Options{
-		Endpoint: cmp.Or(f.endpoint, os.Getenv(endpointVariable)), RootDir: filepath.Join(work, "cri"),
-		Standalone: true, Owner: dir, CgroupDriver: f.cgroupDriver, Log: log,
-	})
+	run := standalone.Config{
+		Manifests: manifests, Project: project, RootDir: dir, Root: root, Pull: pullPolicies[f.pull],
+		Host: processes, Checks: backendChecks,
+		Out: cmd.OutOrStdout(), Terminal: describeTerminal(cmd.OutOrStdout()), Log: log,
+	}
+	containers := runContainers{containerFlags: f.containers, root: dir, log: log}
+	closeContainers, err := containers.open(cmd.Context(), &run)
 	if err != nil {
 		return err
 	}
-	defer containers.Close()
+	defer func() {
+		if err := closeContainers(); err != nil {
+			log.Warn("cannot close the container backend", "error", err)
+		}
+	}()
 
 	interrupts, release := catchInterrupts()
 	defer release()
-	outcome, err := standalone.Run(cmd.Context(), standalone.Config{
-		Manifests: &files.Loader{Paths: paths, Input: cmd.InOrStdin(), Options: manifest.Options{Namespace: f.namespace}},
-		Project:   project, RootDir: dir, Root: root,
-		Host: processes, Containers: containers, Checks: backendChecks,
-		CheckContainers: func(ctx context.Context) error { return checkAlone(ctx, containers) },
-		Out:             cmd.OutOrStdout(), Terminal: describeTerminal(cmd.OutOrStdout()),
-		Interrupts: interrupts, Log: log,
-	})
+	run.Interrupts = interrupts
+	outcome, err := standalone.Run(cmd.Context(), run)
 	if err != nil || outcome.Succeeded {
 		return err
 	}
@@ -157,16 +193,6 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 		return exitStatusError(128 + number)
 	}
 	return exitStatusError(1)
-}
-
-// checkAlone lets a runtime that is out of reach pass: each pod says so itself.
-func checkAlone(ctx context.Context, containers *cri.Backend) error {
-	ctx, cancel := context.WithTimeout(ctx, runtimeCheckTimeout)
-	defer cancel()
-	if err := containers.CheckAlone(ctx); errors.Is(err, cri.ErrNodeAgent) {
-		return err
-	}
-	return nil
 }
 
 func describeTerminal(out io.Writer) display.Terminal {

@@ -13,7 +13,7 @@ import (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
-		runCommand(), checkCommand(), handBackCommand(), claimsCommand(), hollowCommand(),
+		runCommand(), checkCommand(), handBackCommand(), claimsCommand(), unshareCommand(), hollowCommand(),
 		getCommand(), whyCommand(), logsCommand(), execCommand(), restartCommand(), versionCommand(),
 	}
 }

@@ -26,6 +26,10 @@ const forceFlag = "force-takeover"
 // takeOver surveys the node before anything on it is changed, and refuses to start if
 // that would harm a running pod. It waits for a runtime that is down.
 func takeOver(ctx context.Context, cfg *config.Config, force bool, log *slog.Logger) (takeover.Report, error) {
+	// No kubelet can have used the backend oci.
+	if err := checkBackend(cfg); err != nil || cfg.Backend == config.OCI {
+		return takeover.Report{}, err
+	}
 	runtime, err := cri.New(runtimeOptions(cfg))
 	if err != nil {
 		return takeover.Report{}, err
@@ -82,6 +86,13 @@ func checkNode(cmd *cobra.Command, flags *config.Flags) error {
 	}
 	for _, err := range damage {
 		fmt.Fprintln(cmd.OutOrStdout(), "warning: a checkpoint is damaged, and would be rebuilt:", termtext.Line(err.Error()))
+	}
+	if err := checkBackend(cfg); err != nil {
+		return err
+	}
+	if cfg.Backend == config.OCI {
+		fmt.Fprintln(cmd.OutOrStdout(), "keelet can run this node on the backend oci")
+		return nil
 	}
 	runtime, err := cri.New(runtimeOptions(cfg))
 	if err != nil {

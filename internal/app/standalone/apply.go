@@ -25,8 +25,8 @@ func keyOf(pod *v1.Pod) manifest.Key {
 	return manifest.Key{Kind: kind, Namespace: pod.Namespace, Name: name}
 }
 
-// apply makes the agent's pods those of the manifests. Only the first time can it
-// fail; after that a mistake is shown and changes nothing.
+// apply makes the agent's pods those of the manifests. After the first time a mistake is
+// shown and changes nothing, and only [ErrRestart] is returned.
 func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	if !s.delivered && snapshot.Saving {
 		return nil
@@ -43,6 +43,9 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	problems.Sort()
 	claims := s.claims.want(pods)
 	refusal := s.checkRuntime(ctx, pods)
+	if errors.Is(refusal, ErrRestart) {
+		return refusal
+	}
 	if !s.delivered {
 		if err := errors.Join(refusal, s.claims.check(claims), s.checkStart(pods, problems, snapshot)); err != nil {
 			s.display.Problems(problems)
@@ -50,13 +53,14 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 		}
 	} else if refusal != nil {
 		problems = append(problems, manifest.Problem{Severity: manifest.Error, Cause: refusal.Error()})
-		pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !workloads.OnHost(pod) })
+		pods = slices.DeleteFunc(pods, isContained)
 	}
 	if err := s.claims.markInUse(claims); err != nil {
 		problems = append(problems, manifest.Problem{Severity: manifest.Warning, Cause: "cannot note which claims are in use: " + err.Error()})
 	}
 	s.display.Expect(pods)
 	s.report(problems, pods)
+	s.warnOfLimits(pods)
 
 	wanted := map[types.UID]bool{}
 	for _, pod := range pods {
@@ -103,6 +107,7 @@ func (s *session) reconcile(set *workloads.Set, snapshot *files.Snapshot) (pods 
 	for _, p := range set.Pods {
 		pod := p.Pod
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, objectAnnotation, p.From.Kind+"/"+p.From.Name)
+		setPullPolicy(pod, s.config.Pull)
 		content := files.Stamp(pod, p.From)
 		pod.UID, pod.CreationTimestamp, pod.Spec.NodeName = newUID(content), metav1.Now(), s.node.Name
 		earlier := present[nameOf(pod)]
@@ -154,15 +159,6 @@ func byName(pods []*v1.Pod) map[types.NamespacedName]*v1.Pod {
 // lastGood reports whether a pod is the last good one of a file that is now broken.
 func lastGood(pod *v1.Pod, snapshot *files.Snapshot) bool {
 	return pod.DeletionTimestamp == nil && snapshot.Incomplete(pod.Annotations[files.FileAnnotation])
-}
-
-// checkRuntime asks before the first pod that needs the container runtime.
-func (s *session) checkRuntime(ctx context.Context, pods []*v1.Pod) error {
-	contained := func(pod *v1.Pod) bool { return !workloads.OnHost(pod) }
-	if slices.ContainsFunc(s.pods, contained) || !slices.ContainsFunc(pods, contained) {
-		return nil
-	}
-	return s.config.CheckContainers(ctx)
 }
 
 // checkStart refuses to start on invalid manifests, unless they have pods running

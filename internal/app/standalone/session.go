@@ -44,6 +44,8 @@ type session struct {
 	leftovers []leftover
 	// problems have been shown.
 	problems manifest.Problems
+	// unlimited names the pods that have been said to run without their limits.
+	unlimited []string
 	// delivered is set once the agent has had a list of pods.
 	delivered bool
 

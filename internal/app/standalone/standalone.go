@@ -45,6 +45,14 @@ type Config struct {
 	Checks           Checks
 	// CheckContainers says why Containers must not be used, if there is a reason.
 	CheckContainers func(context.Context) error
+	// Pull, if set, replaces every image's pull policy.
+	Pull v1.PullPolicy
+	// Nameserver, if set, answers for the host's own in pods that have a network of their own.
+	Nameserver string
+	// NoLimits, if set, says why Containers enforces no limit on CPU or memory.
+	NoLimits string
+	// Report, if set, runs beside the pods, and can print the backend's messages among their output.
+	Report func(ctx context.Context, say func(message string))
 
 	Out      io.Writer
 	Terminal display.Terminal
@@ -111,7 +119,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 			Store:    store, Publisher: s.statuses, Events: screen, Log: config.Log,
 		},
 		Env: podenv.Config{
-			Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(),
+			Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(), Forwarder: config.Nameserver,
 			ExtraHosts: names.hostsFor, AwaitHosts: names.await, Keyring: keyring,
 		},
 		// The images outlast the run, so the records of their pulls are not in its work directory.
@@ -136,6 +144,12 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	}()
 	background.Go(func() error { return assembled.Run(ctx) })
 	background.Go(func() error { return server.Run(ctx) })
+	if config.Report != nil {
+		background.Go(func() error {
+			config.Report(ctx, s.say)
+			return nil
+		})
+	}
 	outcome, err := s.run(ctx)
 	if errors.Is(err, context.Canceled) {
 		err = context.Cause(ctx)

@@ -29,8 +29,10 @@ const saveTimeout = 10 * time.Second
 type Loader struct {
 	// Paths are files, directories or [Stdin]. Subdirectories are not read.
 	// Standard input and pipes are read once.
-	Paths   []string
-	Input   io.Reader
+	Paths []string
+	Input io.Reader
+	// Streams, unless it is nil, gets what each of those held, by path. One that is in it is not read.
+	Streams map[string][]byte
 	Options manifest.Options
 	// Rescan is how often Watch scans without an event, for file systems that
 	// raise none. Zero means never.

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"errors"
@@ -54,8 +55,12 @@ func (s *scanner) scanPath(path string) {
 		s.use(path, earlier)
 		return
 	}
+	if content, wasRead := s.loader.Streams[path]; wasRead {
+		s.readStream(path, bytes.NewReader(content))
+		return
+	}
 	if path == Stdin {
-		s.readStream(path, stdinName, s.loader.Input)
+		s.readStream(path, s.loader.Input)
 		return
 	}
 	switch info, err := os.Stat(path); {
@@ -191,10 +196,14 @@ func (s *scanner) readPipe(path string) {
 		return
 	}
 	defer f.Close()
-	s.readStream(path, path, f)
+	s.readStream(path, f)
 }
 
-func (s *scanner) readStream(path, name string, r io.Reader) {
+func (s *scanner) readStream(path string, r io.Reader) {
+	name := path
+	if path == Stdin {
+		name = stdinName
+	}
 	if s.parsed[absolute(path)] != nil {
 		return
 	}
@@ -202,6 +211,9 @@ func (s *scanner) readStream(path, name string, r io.Reader) {
 	if err != nil {
 		s.reportUnreadable(name, err)
 		return
+	}
+	if s.loader.Streams != nil {
+		s.loader.Streams[path] = content
 	}
 	parsed := s.parse(name, content)
 	parsed.once = true

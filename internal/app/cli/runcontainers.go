@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/keelet/keelet/internal/app/standalone"
+	"github.com/keelet/keelet/internal/backends/cri"
+	"github.com/keelet/keelet/internal/backends/oci"
+	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/sys/images"
+	"github.com/keelet/keelet/internal/sys/podnet"
+	"github.com/keelet/keelet/internal/sys/rootless"
+	"github.com/keelet/keelet/internal/sys/runnet"
+)
+
+const (
+	// endpointVariable is crictl's too.
+	endpointVariable = "CONTAINER_RUNTIME_ENDPOINT"
+	// runtimeCheckTimeout bounds each look at a runtime's socket.
+	runtimeCheckTimeout = 5 * time.Second
+)
+
+// containerFlags choose what runs the containers of `keelet run`.
+type containerFlags struct {
+	backend, endpoint, cgroupDriver, ociRuntime string
+}
+
+// runContainers opens the container backend of one run.
+type runContainers struct {
+	containerFlags
+	// root is the run's directory, with no link in its path.
+	root string
+	log  *slog.Logger
+}
+
+func (c *runContainers) dirOf(backend string) string {
+	return filepath.Join(standalone.WorkDir(c.root), backend)
+}
+
+func (c *runContainers) podOptions(backend string) cri.Options {
+	return cri.Options{
+		Endpoint: cmp.Or(c.endpoint, os.Getenv(endpointVariable)), RootDir: c.dirOf(backend),
+		Standalone: true, Owner: c.root, CgroupDriver: c.cgroupDriver, Log: c.log,
+	}
+}
+
+// inUse returns the backend that has pods of an earlier run, or "".
+func (c *runContainers) inUse() (string, error) {
+	for _, backend := range []string{config.OCI, config.CRI} {
+		if !cri.HasPods(c.dirOf(backend)) {
+			continue
+		}
+		if c.backend != "" && c.backend != backend {
+			return "", fmt.Errorf("an earlier run has left pods on the backend %[1]s: run with --backend=%[1]s, and stop them with Ctrl-C", backend)
+		}
+		return backend, nil
+	}
+	return "", nil
+}
+
+// choose prefers a runtime that is there and can run pods. One that is named gets time to come up.
+func (c *runContainers) choose(ctx context.Context) string {
+	options := c.podOptions(config.CRI)
+	switch {
+	case c.backend != "":
+		return c.backend
+	case c.ociRuntime != "":
+		return config.OCI
+	case options.Endpoint != "" || runtime.GOOS != "linux":
+		return config.CRI
+	}
+	ctx, cancel := context.WithTimeout(ctx, runtimeCheckTimeout)
+	defer cancel()
+	found, err := cri.New(options)
+	if err != nil {
+		return config.CRI // It says why when it is opened.
+	}
+	defer found.Close()
+	info, err := found.Info(ctx)
+	if err != nil {
+		return config.OCI
+	}
+	// A runtime with no pod network can still serve pods on the host's. One that serves a node says so.
+	if info.NetworkNotReady != "" && c.checkOCI() == nil {
+		return config.OCI
+	}
+	return config.CRI
+}
+
+func (c *runContainers) checkOCI() error { return rootless.Fatal(oci.CheckHost(c.ociRuntime, nil)) }
+
+// open fills in a run's containers, and returns what closes them. As long as no pod needs a
+// container, nothing is asked of the host.
+func (c *runContainers) open(ctx context.Context, run *standalone.Config) (closeAll func() error, err error) {
+	backend, err := c.inUse()
+	if err != nil {
+		return nil, err
+	}
+	if backend == "" && standalone.NeedsContainers(run.Manifests) {
+		backend = c.choose(ctx)
+	}
+	if backend == config.OCI {
+		return c.openOCI(ctx, run)
+	}
+	containers, err := cri.New(c.podOptions(config.CRI))
+	if err != nil {
+		return nil, err
+	}
+	run.Containers = containers
+	run.CheckContainers = func(ctx context.Context) error {
+		if backend == "" && c.choose(ctx) == config.OCI {
+			return cmp.Or(c.checkOCI(), standalone.ErrRestart)
+		}
+		return checkAlone(ctx, containers)
+	}
+	return containers.Close, nil
+}
+
+// checkAlone lets a runtime that is out of reach pass: each pod says so itself.
+func checkAlone(ctx context.Context, containers *cri.Backend) error {
+	ctx, cancel := context.WithTimeout(ctx, runtimeCheckTimeout)
+	defer cancel()
+	if err := containers.CheckAlone(ctx); errors.Is(err, cri.ErrNodeAgent) {
+		return err
+	}
+	return nil
+}
+
+// openOCI does not return for an ordinary user, until the command has started again in the run's namespaces.
+func (c *runContainers) openOCI(ctx context.Context, run *standalone.Config) (closeAll func() error, err error) {
+	problems := oci.CheckHost(c.ociRuntime, nil)
+	if err := rootless.Fatal(problems); err != nil {
+		return nil, err
+	}
+	dir := c.dirOf(config.OCI)
+	networkDir := filepath.Join(dir, "network")
+	if rootless.Needed() {
+		if err := passOnStreams(run.Manifests.Streams); err != nil {
+			return nil, err
+		}
+	}
+	if err := runnet.Enter(ctx, networkDir); err != nil {
+		return nil, err
+	}
+	store, err := c.openImages()
+	if err != nil {
+		return nil, err
+	}
+
+	var opened atomic.Pointer[oci.Backend]
+	var network *runnet.Run
+	dropDetached := func([]string) {
+		if containers := opened.Load(); containers != nil {
+			containers.DropSandboxes(func(pod podnet.Pod) bool { return !network.Holds(pod.ID) })
+		}
+	}
+	if network, err = runnet.Open(ctx, runnet.Config{Dir: networkDir, Log: c.log, Lost: dropDetached}); err != nil {
+		return nil, err
+	}
+	pulls := newPullReports()
+	containers, err := oci.New(oci.Options{
+		Pods: c.podOptions(config.OCI), Dir: dir, Runtime: c.ociRuntime, Images: store,
+		Network: network, DelegatedCgroup: network.Cgroup(), Pulling: pulls.note,
+	})
+	if err != nil {
+		return nil, errors.Join(err, network.Close())
+	}
+	opened.Store(containers)
+	dropDetached(nil)
+
+	run.Containers, run.Nameserver = containers, network.Nameserver().String()
+	run.CheckContainers = func(context.Context) error { return nil }
+	if problem, found := oci.CheckLimits(); found {
+		run.NoLimits = problem.String()
+	}
+	run.Report = func(ctx context.Context, say func(string)) {
+		for _, problem := range problems {
+			say("warning: " + problem.String())
+		}
+		go func() {
+			for _, warning := range network.Warnings() {
+				say("warning: " + warning)
+			}
+		}()
+		pulls.report(ctx, say)
+	}
+	return func() error {
+		err := containers.Close()
+		if cri.HasPods(dir) {
+			return errors.Join(err, network.Close())
+		}
+		return errors.Join(err, network.Shutdown(context.WithoutCancel(ctx)))
+	}, nil
+}
+
+func (c *runContainers) openImages() (*images.Store, error) {
+	dir, err := images.DefaultDir()
+	if err != nil {
+		return nil, err
+	}
+	return images.Open(images.Config{Dir: dir, HostsDirs: images.DefaultHostsDirs(), Log: c.log})
+}
