@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os/exec"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -13,6 +14,9 @@ import (
 type Options struct {
 	// ConfigDirs are searched for a Docker configuration at each lookup.
 	ConfigDirs []string
+	// Helpers turns on that configuration's credHelpers and credsStore, which a kubelet
+	// ignores. It may adjust each helper's command.
+	Helpers func(*exec.Cmd)
 	// ProviderConfig is a CredentialProviderConfig file, or a directory of them.
 	ProviderConfig string
 	// ProviderBinDir holds the plugins that ProviderConfig names.
@@ -27,6 +31,8 @@ type Keyring struct {
 	dirs    []string
 	plugins []*plugin
 	log     *slog.Logger
+	// prepareHelper is nil if no helper may run.
+	prepareHelper func(*exec.Cmd)
 }
 
 // Workload is the pod for which an image is pulled, as plugins may see it.
@@ -39,7 +45,7 @@ type Workload interface {
 
 // NewKeyring reads and checks the plugins' configuration.
 func NewKeyring(opts Options) (*Keyring, error) {
-	k := &Keyring{dirs: opts.ConfigDirs, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler))}
+	k := &Keyring{dirs: opts.ConfigDirs, prepareHelper: opts.Helpers, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler))}
 	if opts.ProviderConfig == "" {
 		return k, nil
 	}
@@ -54,6 +60,15 @@ func NewKeyring(opts Options) (*Keyring, error) {
 		}
 	}
 	return k, nil
+}
+
+// Search is [Keyring.Lookup] with a credential helper's login first. The error is the
+// helper's, and the other logins are returned with it.
+func (k *Keyring) Search(ctx context.Context, repository string, pod Workload) (logins []Login, err error) {
+	if k != nil && k.prepareHelper != nil {
+		logins, err = k.askHelper(ctx, repository)
+	}
+	return append(logins, k.Lookup(ctx, repository, pod)...), err
 }
 
 // Lookup returns the logins for a repository, in the order in which to try

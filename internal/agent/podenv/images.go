@@ -158,5 +158,9 @@ func (p *Pod) logins(ctx context.Context, request *imageRequest) (logins []crede
 	if err != nil {
 		unread = append(unread, strings.Split(err.Error(), "\n")...)
 	}
-	return append(logins, p.env.cfg.Keyring.Lookup(ctx, repository, workload{p})...), unread
+	ofNode, err := p.env.cfg.Keyring.Search(ctx, repository, workload{p})
+	if err != nil {
+		unread = append(unread, err.Error())
+	}
+	return append(logins, ofNode...), unread
 }

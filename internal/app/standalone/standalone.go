@@ -29,6 +29,7 @@ import (
 	"github.com/keelet/keelet/internal/core/lifecycle"
 	"github.com/keelet/keelet/internal/core/workloads"
 	"github.com/keelet/keelet/internal/serve/local"
+	"github.com/keelet/keelet/internal/sys/rootless"
 )
 
 // Config configures [Run].
@@ -86,7 +87,7 @@ func recordsDir(rootDir string) string { return filepath.Join(WorkDir(rootDir), 
 // Run runs the manifests' pods until all have finished, and removes them. If the
 // context ends first they are left running, for the next Run to adopt.
 func Run(ctx context.Context, config Config) (_ Outcome, err error) {
-	keyring, err := credentials.NewKeyring(credentials.Options{ConfigDirs: credentials.UserConfigDirs(), Log: config.Log})
+	keyring, err := credentials.NewKeyring(credentials.Options{ConfigDirs: credentials.UserConfigDirs(), Helpers: rootless.AsUser, Log: config.Log})
 	if err != nil {
 		return Outcome{}, err
 	}
