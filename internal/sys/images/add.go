@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -35,13 +36,14 @@ type addition struct {
 	// stored has a channel for each layer, which is closed once it is in the store.
 	stored []chan struct{}
 	infos  []layer.Info
+	made   atomic.Bool
 }
 
 // add stores an image, and gives it names.
 func (s *Store) add(ctx context.Context, from source, p plan, given []string, progress func(Progress)) (Image, error) {
 	a := &addition{
 		Store: s, plan: p, from: from, chains: identity.ChainIDs(slices.Clone(p.config.RootFS.DiffIDs)),
-		budget: layer.Budget{MaxBytes: s.maxBytes, MaxEntries: s.maxEntries}, infos: make([]layer.Info, len(p.layers)),
+		budget: layer.Budget{MaxBytes: s.maxBytes, MaxEntries: s.maxEntries, MaxHeaders: s.maxHeaders}, infos: make([]layer.Info, len(p.layers)),
 	}
 	a.progress = newTracker(p, progress)
 	image, err := a.run(ctx, given)
@@ -100,7 +102,7 @@ func (a *addition) run(ctx context.Context, given []string) (Image, error) {
 	} else if err != nil {
 		return Image{}, err
 	}
-	if isNew {
+	if isNew || a.made.Load() {
 		if err := layer.SyncPath(a.path("layers")); err != nil {
 			return Image{}, err
 		}
@@ -187,6 +189,7 @@ func (a *addition) makeLayer(ctx context.Context, i int, work *os.File) (err err
 	if err := os.Rename(work.Name(), a.layerDir(a.chains[i])); err != nil {
 		return err
 	}
+	a.made.Store(true)
 	a.progress.setState(i, LayerDone)
 	return nil
 }
@@ -200,7 +203,7 @@ func (a *addition) unpack(ctx context.Context, i int, dir string) (layer.Info, e
 		return layer.Info{}, err
 	}
 	defer blob.Close()
-	opts := layer.Options{DiffID: a.config.RootFS.DiffIDs[i], UserXattrs: a.inUserNS, Budget: &a.budget}
+	opts := layer.Options{DiffID: a.config.RootFS.DiffIDs[i], InUserNS: a.inUserNS, Budget: &a.budget}
 	for _, chain := range slices.Backward(a.chains[:i]) {
 		opts.Parents = append(opts.Parents, filepath.Join(a.layerDir(chain), "fs"))
 	}

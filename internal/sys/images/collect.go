@@ -64,10 +64,14 @@ func (s *Store) Collect(ctx context.Context) error {
 
 // findGarbage returns locked directories of work, all of which must go.
 func (s *Store) findGarbage(ctx context.Context) (garbage []dirLock, _ error) {
-	store, err := s.lockStore(ctx)
-	if errors.Is(err, fs.ErrNotExist) {
+	// A directory that is not a store must lose nothing.
+	if err := s.checkFormat(); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
+		return nil, err
+	}
+	store, err := s.lockStore(ctx)
+	if err != nil {
 		return nil, err
 	}
 	defer store.release()
@@ -75,7 +79,9 @@ func (s *Store) findGarbage(ctx context.Context) (garbage []dirLock, _ error) {
 
 	needed := map[string]bool{}
 	work, err := os.ReadDir(s.path("work"))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) { // It is made last.
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
 	for _, entry := range work {

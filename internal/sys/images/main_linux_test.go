@@ -133,6 +133,14 @@ func storeIn(t testing.TB, dir string) *Store {
 	return s
 }
 
+// inMemory returns a directory on a tmpfs of a size such as "1m", where a sync costs nothing.
+func inMemory(t *testing.T, size string) string {
+	dir := t.TempDir()
+	check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size="+size))
+	t.Cleanup(func() { check(t, syscall.Unmount(dir, 0)) })
+	return dir
+}
+
 // serve starts a server on the loopback address, and returns its host.
 func serve(t *testing.T, handler http.Handler) string {
 	server := httptest.NewServer(handler)

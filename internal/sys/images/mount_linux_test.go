@@ -18,7 +18,7 @@ import (
 
 func TestAnyNumberOfLayersMounts(t *testing.T) {
 	t.Parallel()
-	s := newStore(t)
+	s := storeIn(t, inMemory(t, "64m"))
 	for _, count := range []int{0, 1, 2, 127, MaxLayers} {
 		var layers []it.Layer
 		want := map[string]string{}

@@ -37,6 +37,8 @@ const (
 	MaxBytes   = 256 << 30
 	MaxEntries = 5_000_000
 	MaxLayers  = 256
+	// MaxHeaders is for its paths and the attributes of its directories.
+	MaxHeaders = 1 << 30
 )
 
 var (
@@ -69,8 +71,8 @@ type Store struct {
 	registry registry.Options
 	log      *slog.Logger
 	// inUserNS is set without root, where overlayfs keeps its marks in user attributes.
-	inUserNS             bool
-	maxBytes, maxEntries int64
+	inUserNS                         bool
+	maxBytes, maxEntries, maxHeaders int64
 }
 
 // Image is an image in the store.
@@ -100,7 +102,7 @@ func Open(config Config) (*Store, error) {
 	}
 	return &Store{
 		dir: dir, registry: registry.Options{HostsDirs: config.HostsDirs}, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
-		inUserNS: userns.RunningInUserNS(), maxBytes: MaxBytes, maxEntries: MaxEntries,
+		inUserNS: userns.RunningInUserNS(), maxBytes: MaxBytes, maxEntries: MaxEntries, maxHeaders: MaxHeaders,
 	}, nil
 }
 
@@ -118,12 +120,33 @@ func (s *Store) create() error {
 	if err := canWrite(); err != nil {
 		return err
 	}
-	for _, name := range []string{"images", "layers", "holds", "work"} {
-		if err := os.MkdirAll(s.path(name), 0o700); err != nil {
-			return err
+	err := s.checkFormat()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = s.claim()
+	}
+	for _, name := range subdirectories {
+		if err == nil {
+			err = os.MkdirAll(s.path(name), 0o700)
 		}
 	}
-	if err := s.checkFormat(); !errors.Is(err, fs.ErrNotExist) {
+	return err
+}
+
+var subdirectories = []string{"images", "layers", "holds", "work"}
+
+// claim marks a directory as a store, unless that would put someone's files up for collection.
+func (s *Store) claim() error {
+	for _, name := range subdirectories {
+		if _, err := os.Lstat(s.path(name)); err != nil {
+			continue
+		}
+		// Another process may have made the store since the first look.
+		if err := s.checkFormat(); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return fmt.Errorf("%s is not a store of images, and already has %q: use an empty directory", s.dir, name)
+	}
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
 	return durable.WriteFile(s.path("format"), []byte(s.format()))

@@ -12,8 +12,10 @@ var ErrTooLarge = errors.New("the image is too large")
 // Budget bounds what the layers of one image may unpack to. They may share it at once.
 type Budget struct {
 	MaxBytes, MaxEntries int64
+	// MaxHeaders bounds the paths and attributes that are in memory during the unpacking.
+	MaxHeaders int64
 
-	bytes, entries atomic.Int64
+	bytes, entries, headers atomic.Int64
 }
 
 // Spend counts bytes and entries, and fails once either is over its limit.
@@ -24,6 +26,13 @@ func (b *Budget) Spend(bytes, entries int64) error {
 	}
 	if b.entries.Add(entries) > b.MaxEntries {
 		return fmt.Errorf("%w: it has more than %d files and directories", ErrTooLarge, b.MaxEntries)
+	}
+	return nil
+}
+
+func (b *Budget) spendMemory(bytes int64) error {
+	if b.headers.Add(bytes) > b.MaxHeaders {
+		return fmt.Errorf("%w: its paths and attributes have more than %d bytes", ErrTooLarge, b.MaxHeaders)
 	}
 	return nil
 }

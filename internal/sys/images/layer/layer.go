@@ -3,6 +3,7 @@ package layer
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/containerd/containerd/v2/pkg/archive"
+	rootfs "github.com/containerd/continuity/fs"
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
@@ -27,7 +29,8 @@ const (
 	xattrPrefix    = "SCHILY.xattr."
 	userOpaque     = "user.overlay.opaque"
 	// maxName is the longest path that Linux takes.
-	maxName = 4096
+	maxName       = 4096
+	maxCachedDirs = 4096
 )
 
 // Options describes a layer, and where it lies in its image.
@@ -38,9 +41,9 @@ type Options struct {
 	// exist until AwaitParents has returned. Few layers need them, so most unpack at once.
 	Parents      []string
 	AwaitParents func() error
-	// UserXattrs is for a mount with the option userxattr, which a user namespace needs.
-	UserXattrs bool
-	Budget     *Budget
+	// InUserNS makes a layer for a user namespace, whose mounts need the option userxattr.
+	InUserNS bool
+	Budget   *Budget
 }
 
 // Info describes an unpacked layer.
@@ -56,7 +59,7 @@ type Info struct {
 // Unpack makes dir and fills it from r, which it reads to the end. After an error the
 // directory is partly filled.
 func Unpack(ctx context.Context, dir string, r io.Reader, opts Options) (Info, error) {
-	u := &unpacker{Options: opts, dirs: map[string]bool{"/": true}, opaque: map[string]bool{}}
+	u := &unpacker{Options: opts, root: filepath.Clean(dir), dirs: map[string]bool{}, opaque: map[string]bool{}, devices: map[string]bool{}}
 	var err error
 	if u.uids, err = readIDs("/proc/self/uid_map"); err != nil {
 		return Info{}, err
@@ -94,15 +97,20 @@ func Unpack(ctx context.Context, dir string, r io.Reader, opts Options) (Info, e
 
 type unpacker struct {
 	Options
+	root       string
 	stream     io.Reader
 	uids, gids idSet
 	info       Info
 	// prepaid is the part of the current entry that has been counted but not yet read.
 	prepaid int64
-	// dirs holds the directories that the layer has listed. It is nil once the parents are there.
-	dirs   map[string]bool
-	opaque map[string]bool
-	last   *tar.Header
+	// admitted is what had been counted with the last entry.
+	admitted int64
+	// dirs remembers directories that exist and have no link in their paths, each with all above it.
+	dirs map[string]bool
+	// inherited is set once a directory has been made from those of the layers below.
+	inherited       bool
+	opaque, devices map[string]bool
+	last            *tar.Header
 }
 
 // Read counts what no header has announced, so that padding cannot go on for ever.
@@ -134,21 +142,43 @@ func (u *unpacker) admit(header *tar.Header) (bool, error) {
 	u.prepaid = max(header.Size, 0)
 	name := path.Join("/", header.Name)
 	header.Name = name
-	if err := u.spend(u.prepaid, 1); err != nil {
+	// The library keeps every path in memory, and all of a directory's header.
+	kept := int64(len(u.root) + len(name))
+	if header.Typeflag == tar.TypeDir {
+		kept += u.info.Bytes - u.admitted
+	}
+	if err := cmp.Or(u.Budget.spendMemory(kept), u.spend(u.prepaid, 1)); err != nil {
 		return false, err
 	}
-	if header.Typeflag == tar.TypeXGlobalHeader {
+	u.admitted = u.info.Bytes
+	if header.Typeflag == tar.TypeXGlobalHeader || name == "/" {
 		return false, nil
 	}
 	if header.Typeflag == tar.TypeGNUSparse { // The reader fills its holes.
 		header.Typeflag = tar.TypeReg
+	}
+	if header.Typeflag == tar.TypeLink {
+		header.Linkname = path.Join("/", header.Linkname)
+	}
+	if u.InUserNS && u.omitsDevice(header) {
+		return false, nil
 	}
 	u.reown(header)
 	maps.DeleteFunc(header.PAXRecords, func(key, _ string) bool {
 		attribute, ok := strings.CutPrefix(key, xattrPrefix)
 		return ok && !u.allowsXattr(attribute)
 	})
-	return true, u.awaitParentsFor(name, header.Typeflag == tar.TypeDir)
+	return true, u.prepareParent(name, header.Typeflag == tar.TypeDir)
+}
+
+// omitsDevice reports whether an entry is a device, or a hard link to one. A user namespace can make none.
+func (u *unpacker) omitsDevice(header *tar.Header) bool {
+	if header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock || header.Typeflag == tar.TypeLink && u.devices[header.Linkname] {
+		u.devices[header.Name] = true
+		return true
+	}
+	delete(u.devices, header.Name)
+	return false
 }
 
 // reown gives root what cannot have its own owner. The set-ID bit goes, or it would grant root.
@@ -172,24 +202,46 @@ func (u *unpacker) allowsXattr(name string) bool {
 	case strings.HasPrefix(name, "trusted."):
 		return false
 	case strings.HasPrefix(name, "user.overlay."), strings.HasPrefix(name, "security.") && name != "security.capability":
-		return !u.UserXattrs
+		return !u.InUserNS
 	}
 	return strings.HasPrefix(name, "user.") || strings.HasPrefix(name, "security.") || strings.HasPrefix(name, "system.")
 }
 
-// awaitParentsFor waits for the layers below unless the entry's directory is one that this
-// layer has listed. Any other takes its owner and mode from them.
-func (u *unpacker) awaitParentsFor(name string, isDir bool) error {
-	switch {
-	case u.dirs == nil:
-		return nil
-	case !u.dirs[path.Dir(name)], !isDir && u.dirs[name]:
-		u.dirs = nil
-		return u.AwaitParents()
-	case isDir && !strings.HasPrefix(path.Base(name), whiteoutPrefix):
-		u.dirs[name] = true
+// prepareParent counts the directories that an entry implies, and if there are any waits for
+// the layers below, from which they take their owner and mode.
+func (u *unpacker) prepareParent(name string, isDir bool) error {
+	parent, direct := path.Dir(name), true
+	if !u.dirs[parent] {
+		resolved, err := rootfs.RootPath(u.root, parent)
+		if err != nil {
+			return err
+		}
+		direct = resolved == filepath.Join(u.root, parent)
+		for ; len(resolved) > len(u.root); resolved = filepath.Dir(resolved) {
+			if _, err := os.Lstat(resolved); !errors.Is(err, fs.ErrNotExist) {
+				break
+			}
+			if err := u.imply(); err != nil {
+				return err
+			}
+		}
+	}
+	// Through a link, an entry may replace any directory.
+	if !direct || !isDir && u.dirs[name] || len(u.dirs) >= maxCachedDirs {
+		clear(u.dirs)
+	}
+	for ; direct && !u.dirs[parent]; parent = path.Dir(parent) {
+		u.dirs[parent] = true
 	}
 	return nil
+}
+
+func (u *unpacker) imply() error {
+	if err := u.spend(0, 1); err != nil || u.inherited {
+		return err
+	}
+	u.inherited = true
+	return u.AwaitParents()
 }
 
 // convertWhiteout writes a deletion as overlayfs does. The library has confined file to the layer.
@@ -197,7 +249,7 @@ func (u *unpacker) convertWhiteout(_ *tar.Header, file string) (write bool, _ er
 	dir, base := filepath.Dir(file), filepath.Base(file)
 	if base == opaqueMarker {
 		attribute := "trusted.overlay.opaque"
-		if u.UserXattrs {
+		if u.InUserNS {
 			attribute = userOpaque
 		}
 		u.opaque[dir] = true
@@ -213,7 +265,7 @@ func (u *unpacker) convertWhiteout(_ *tar.Header, file string) (write bool, _ er
 // clearInheritedOpaque undoes a fault of the library. It copies a lower directory's user
 // attributes to one that the layer only implies, and this one would hide the lower's files.
 func (u *unpacker) clearInheritedOpaque(root string) error {
-	if !u.UserXattrs || u.dirs != nil {
+	if !u.InUserNS || !u.inherited {
 		return nil
 	}
 	return filepath.WalkDir(root, func(dir string, entry fs.DirEntry, err error) error {

@@ -98,10 +98,14 @@ func (s *server) failure(err error) *serverError {
 	switch {
 	case untrusted:
 		e.kind, e.retry = nil, false
-		e.text += "; to trust its authority, put that certificate in " + s.hostDir + "/ca.crt"
+		if s.hasHosts {
+			e.text += `; to trust its authority, add ca = "FILE" to ` + s.dir + "/hosts.toml"
+		} else {
+			e.text += "; to trust its authority, put that certificate in " + s.dir + "/ca.crt"
+		}
 	case errors.Is(err, http.ErrSchemeMismatch):
 		e.kind, e.retry = nil, false
-		e.text = fmt.Sprintf(`it speaks plain HTTP; to allow that, put server = "http://%s" in %s/hosts.toml`, s.base.Host, s.hostDir)
+		e.text = fmt.Sprintf(`it speaks plain HTTP; to allow that, put server = "http://%s" in %s/hosts.toml`, s.base.Host, s.dir)
 	case operation != nil && operation.Op == "remote error": // It wants a client certificate, or another.
 		e.kind, e.retry = nil, false
 	case lookup != nil && lookup.IsNotFound, errors.Is(err, syscall.ENETUNREACH):

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -27,6 +28,9 @@ type endpoint struct {
 	mayBePlain bool
 	header     http.Header
 	trust      trust
+	// dir is where its settings are or would be, and hasHosts is set if hosts.toml is there.
+	dir      string
+	hasHosts bool
 }
 
 // hostSettings is a table of hosts.toml.
@@ -43,7 +47,8 @@ type hostSettings struct {
 func endpointsOf(domain string, hostsDirs []string) ([]endpoint, error) {
 	own := endpoint{base: url.URL{Scheme: "https", Host: serverOf(domain), Path: "/v2"}, resolves: true, pulls: true, mayBePlain: isLoopback(domain)}
 	dir, err := findHostDir(domain, hostsDirs)
-	if dir == "" || err != nil {
+	if own.dir = dir; dir == "" || err != nil {
+		own.dir = filepath.Join(cmp.Or(cmp.Or(hostsDirs...), "certs.d"), domain)
 		return []endpoint{own}, err
 	}
 	file := filepath.Join(dir, "hosts.toml")
@@ -146,7 +151,7 @@ func (s hostSettings) endpoint(address, dir string) (endpoint, error) {
 	if !s.OverridePath && path.Base(base.Path) != "v2" {
 		base.Path = path.Join(base.Path, "v2")
 	}
-	e := endpoint{base: *base, resolves: len(s.Capabilities) == 0, pulls: len(s.Capabilities) == 0, header: http.Header{}}
+	e := endpoint{base: *base, resolves: len(s.Capabilities) == 0, pulls: len(s.Capabilities) == 0, header: http.Header{}, dir: dir, hasHosts: true}
 	for _, capability := range s.Capabilities {
 		switch strings.ToLower(capability) {
 		case "pull":

@@ -60,7 +60,6 @@ type Repository struct {
 type server struct {
 	endpoint
 	login     auth.Credential
-	hostDir   string
 	transport *http.Transport
 	client    *auth.Client
 	// plain is set once it has answered in HTTP, and down while it does not answer at all.
@@ -79,7 +78,7 @@ func Open(domain, repository string, opts Options) (*Repository, error) {
 		if err != nil {
 			return nil, err
 		}
-		s := &server{endpoint: e, hostDir: path.Join(cmp.Or(cmp.Or(opts.HostsDirs...), "certs.d"), domain)}
+		s := &server{endpoint: e}
 		if r.isOwn(s) {
 			s.login = auth.Credential{Username: opts.Login.Username, Password: opts.Login.Password, RefreshToken: opts.Login.IdentityToken, AccessToken: opts.Login.RegistryToken}
 		}
