@@ -24,12 +24,14 @@ import (
 
 	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/app/cli"
+	"github.com/keelet/keelet/internal/sys/rootless"
 )
 
 // waitTimeout bounds each wait. Only a failing test reaches it.
 const waitTimeout = 60 * time.Second
 
 func TestMain(m *testing.M) {
+	rootless.Main()
 	host.Supervise()
 	testscript.Main(m, map[string]func(){"keelet": func() { os.Exit(cli.Main()) }})
 }

@@ -13,7 +13,7 @@ import (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
-		runCommand(), checkCommand(), handBackCommand(), claimsCommand(), unshareCommand(), hollowCommand(),
+		runCommand(), checkCommand(), handBackCommand(), claimsCommand(), imagesCommand(), unshareCommand(), hollowCommand(),
 		getCommand(), whyCommand(), logsCommand(), execCommand(), restartCommand(), versionCommand(),
 	}
 }
