@@ -2,7 +2,12 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -70,9 +75,7 @@ func (l *laptop) push(name string, config lab.ImageConfig, more lab.Files) strin
 	l.t.Helper()
 	files, err := lab.Busybox()
 	l.must(err)
-	for path, file := range more {
-		files[path] = file
-	}
+	maps.Copy(files, more)
 	image, err := l.registry.Push(name, lab.Image{Config: config, Files: files})
 	l.must(err)
 	return image
@@ -80,7 +83,7 @@ func (l *laptop) push(name string, config lab.ImageConfig, more lab.Files) strin
 
 func (l *laptop) write(name, text string) {
 	l.t.Helper()
-	l.must(os.WriteFile(filepath.Join(l.Home, name), []byte(strings.ReplaceAll(text, "BUSYBOX", l.busybox)), 0o644))
+	l.must(os.WriteFile(filepath.Join(l.Home, name), []byte(strings.NewReplacer("BUSYBOX", l.busybox, "HOMEDIR", l.Home).Replace(text)), 0o644))
 }
 
 func (l *laptop) command(ctx context.Context, line string) *exec.Cmd {
@@ -158,7 +161,7 @@ func (l *laptop) processes(prefix string) (pids []int) {
 	for _, dir := range dirs {
 		argv, _ := os.ReadFile(dir + "/cmdline")
 		env, _ := os.ReadFile(dir + "/environ")
-		if text := strings.ReplaceAll(string(argv), "\x00", " "); strings.HasPrefix(text, prefix) && strings.Contains(string(env)+text, l.Home) {
+		if text := strings.ReplaceAll(string(argv), "\x00", " "); strings.HasPrefix(text, prefix) && strings.Contains(string(env)+text, l.Home) && !strings.Contains(text, "docker-registry") {
 			var pid int
 			_, _ = fmt.Sscanf(dir, "/proc/%d", &pid)
 			pids = append(pids, pid)
@@ -178,17 +181,34 @@ func (l *laptop) kill(prefix string) {
 	}
 }
 
+// noneIs fails if a process's command line begins with a prefix.
+func (l *laptop) noneIs(prefix string) error {
+	var errs []error
+	for _, pid := range l.processes(prefix) {
+		argv, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		errs = append(errs, fmt.Errorf("process %d is left: %q", pid, argv))
+	}
+	return errors.Join(errs...)
+}
+
+// serveOutside returns the URL of a page beyond the laptop, which says "from outside".
+func serveOutside(l *laptop) string {
+	l.t.Helper()
+	listener, err := net.Listen("tcp", l.Gateway+":0")
+	l.must(err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "from outside")
+	})}}
+	server.Start()
+	l.t.Cleanup(server.Close)
+	return server.URL
+}
+
 // checkNothingLeft follows a run that has ended.
 func (l *laptop) checkNothingLeft() {
 	l.t.Helper()
-	l.eventually(func() error {
-		if pids := l.processes(""); len(pids) > 0 {
-			described, _ := exec.Command("ps", "-o", "pid,args", "-p", strings.Trim(fmt.Sprint(pids), "[]")).Output()
-			return fmt.Errorf("processes %v are left:\n%s", pids, described)
-		}
-		return nil
-	})
-	if left := l.do(`find .local/state/keelet/run ! -type d; grep -e "$HOME/.local" -e /run/keelet /proc/mounts | grep -F "$HOME" || true`); left != "" {
+	l.eventually(func() error { return l.noneIs("") })
+	if left := l.do(`find .local/state/keelet/run ! -type d; grep -e "$HOME/.local" /proc/mounts; grep " /run/keelet" /proc/self/mountinfo | grep -v master: || true`); left != "" {
 		l.t.Errorf("these are left:\n%s", left)
 	}
 }

@@ -8,6 +8,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -51,8 +52,10 @@ func TestMain(m *testing.M) {
 		Tools:    slices.CompactFunc(tools, func(a, b lab.Tool) bool { return a.Name == b.Name }),
 		Runtimes: runtimes(),
 		Packages: slices.Concat(csidriver.Packages(), lab.RootlessPackages()),
-		Prepare:  provideRelease,
-		Logs:     *logsFlag,
+		Prepare: func(ctx context.Context, checkout, dir string) error {
+			return errors.Join(provideRelease(ctx, checkout, dir), provideRealImages(ctx, dir))
+		},
+		Logs: *logsFlag,
 	}
 	os.Exit(lab.Main(opts, func(_ context.Context, l *lab.Lab) error {
 		cluster = l

@@ -36,22 +36,27 @@ func apt(ctx context.Context, dir string, args ...string) error {
 	return run(cmd)
 }
 
-// unpackContainerd16 links the programs of Debian 12's containerd to a path. To
-// install the package would start a daemon, and put an old shim on the PATH.
-func unpackContainerd16(ctx context.Context, cache, link string) error {
-	dir := filepath.Join(cache, "containerd-1.6")
-	err := once(dir, func(partial string) error {
+// unpackContainerd16 links the programs of Debian 12's containerd to a path.
+func unpackContainerd16(ctx context.Context, link string) error {
+	bin, err := unpackPackage(ctx, "containerd-1.6", "containerd=1.6.*")
+	if err != nil {
+		return fmt.Errorf("containerd 1.6 comes from Debian 12: %w", err)
+	}
+	return os.Symlink(bin, link)
+}
+
+// unpackPackage caches a package's files under a name, and returns the directory of its programs.
+// To install the package would start a daemon.
+func unpackPackage(ctx context.Context, name, wanted string) (string, error) {
+	dir, err := Cached(name, func(partial string) error {
 		if err := os.Mkdir(partial, 0o755); err != nil {
 			return err
 		}
-		if err := apt(ctx, partial, "download", "containerd=1.6.*"); err != nil {
-			return fmt.Errorf("containerd 1.6 comes from Debian 12: %w", err)
+		if err := apt(ctx, partial, "download", wanted); err != nil {
+			return err
 		}
 		archives, _ := filepath.Glob(filepath.Join(partial, "*.deb"))
 		return run(exec.CommandContext(ctx, "dpkg-deb", slices.Concat([]string{"--extract"}, archives, []string{partial})...))
 	})
-	if err != nil {
-		return err
-	}
-	return os.Symlink(filepath.Join(dir, "usr", "bin"), link)
+	return filepath.Join(dir, "usr", "bin"), err
 }

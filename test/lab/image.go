@@ -34,6 +34,8 @@ type Image struct {
 type ImageConfig struct {
 	User, WorkingDir     string
 	Entrypoint, Cmd, Env []string
+	StopSignal           string              `json:",omitzero"`
+	Volumes              map[string]struct{} `json:",omitzero"`
 }
 
 // Files is a root filesystem, by path. A path that ends in a slash is a

@@ -125,7 +125,7 @@ func provide(ctx context.Context, opts Options, dir string) error {
 		return err
 	}
 	if slices.Contains(opts.Runtimes, Containerd16) {
-		if err := unpackContainerd16(ctx, cache, Containerd16.bin(dir)); err != nil {
+		if err := unpackContainerd16(ctx, Containerd16.bin(dir)); err != nil {
 			return err
 		}
 	}

@@ -96,6 +96,24 @@ func (c *runContainers) choose(ctx context.Context) string {
 	return config.CRI
 }
 
+// chooseFor returns "" if no pod needs a container yet.
+func (c *runContainers) chooseFor(ctx context.Context, run *standalone.Config) string {
+	containers, processes := standalone.Needs(run.Manifests)
+	if !containers {
+		return ""
+	}
+	backend := c.choose(ctx)
+	if backend != config.OCI || !processes {
+		return backend
+	}
+	if lack := c.checkOCI(); lack != nil {
+		// The host processes can run all the same, while the containers wait for a runtime.
+		run.Report = func(_ context.Context, say func(string)) { say("warning: " + lack.Error()) }
+		return config.CRI
+	}
+	return backend
+}
+
 func (c *runContainers) checkOCI() error { return rootless.Fatal(oci.CheckHost(c.ociRuntime, nil)) }
 
 // open fills in a run's containers, and returns what closes them. As long as no pod needs a
@@ -105,8 +123,8 @@ func (c *runContainers) open(ctx context.Context, run *standalone.Config) (close
 	if err != nil {
 		return nil, err
 	}
-	if backend == "" && standalone.NeedsContainers(run.Manifests) {
-		backend = c.choose(ctx)
+	if backend == "" {
+		backend = c.chooseFor(ctx, run)
 	}
 	if backend == config.OCI {
 		return c.openOCI(ctx, run)

@@ -19,10 +19,12 @@ var ErrRestart = errors.New("the run must start again, on a backend for containe
 
 func isContained(pod *v1.Pod) bool { return !workloads.OnHost(pod) }
 
-// NeedsContainers reports whether any pod of the manifests does.
-func NeedsContainers(manifests *files.Loader) bool {
-	set := workloads.New(manifests.Load().Objects, ThisMachine())
-	return slices.ContainsFunc(set.Pods, func(p workloads.Pod) bool { return isContained(p.Pod) })
+// Needs reports whether the manifests have any pod of containers, and any of host processes.
+func Needs(manifests *files.Loader) (containers, processes bool) {
+	for _, p := range workloads.New(manifests.Load().Objects, ThisMachine()).Pods {
+		containers, processes = containers || isContained(p.Pod), processes || !isContained(p.Pod)
+	}
+	return containers, processes
 }
 
 // checkRuntime asks before the first pod that needs the container runtime.
