@@ -10,8 +10,8 @@ import (
 	"github.com/keelet/keelet/test/lab"
 )
 
-// script returns a pod that runs a shell script once. More are further lines of its container.
-func script(name, text string, more ...string) string {
+// scriptPod returns a pod that runs a shell script once. More are further lines of its container.
+func scriptPod(name, text string, more ...string) string {
 	return fmt.Sprintf(`
 ---
 apiVersion: v1
@@ -42,7 +42,7 @@ spec:
 func TestOCIContainerIsIsolatedAndHasAWayOut(t *testing.T) {
 	asRootAndUser(t, func(l *laptop) {
 		outside := serveOutside(l)
-		l.write("pod.yaml", script("probe", `
+		l.write("pod.yaml", scriptPod("probe", `
 			echo "pid $$$$ on $(hostname) as $(id -u)"; ls "$LAPTOP" 2>&1
 			grep CapEff /proc/self/status; ulimit -n; ip -4 -o address show eth0
 			touch /tmp/f && chown 65534:65534 /tmp/f && stat -c 'owner %u' /tmp/f
@@ -62,13 +62,13 @@ func TestOCISecurityContextsHold(t *testing.T) {
 			"etc/passwd": {Link: "/accounts"}, "accounts": {Data: []byte("app:x:1234:2345::/:/bin/sh\n")},
 			"etc/group": {Data: []byte("staff:x:50:app\n")},
 		})
-		l.write("pods.yaml", strings.Replace(script("confined", `id; grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status; touch /f; cat /data/seed; touch /data/new && echo wrote >/dev/stderr`,
+		l.write("pods.yaml", strings.Replace(scriptPod("confined", `id; grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status; touch /f; cat /data/seed; touch /data/new && echo wrote >/dev/stderr`,
 			"    securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}"), "BUSYBOX", volume, 1)+
-			script("shared", `cat /proc/1/cmdline; echo; (sleep 0.1 &); sleep 1; echo "zombies $(grep -l '^State:.Z' /proc/*/status | wc -l)"; ls /proc/1/root/`+"; true",
+			scriptPod("shared", `cat /proc/1/cmdline; echo; (sleep 0.1 &); sleep 1; echo "zombies $(grep -l '^State:.Z' /proc/*/status | wc -l)"; ls /proc/1/root/`+"; true",
 				"  shareProcessNamespace: true")+
-			script("hostnet", `ip -o address show eth0; touch /sys/fs/cgroup/f; true`, "  hostNetwork: true")+
-			script("privileged", `mount -t tmpfs none /tmp && echo mounted`, "    securityContext: {privileged: true}")+
-			script("sysctl", `cat /proc/sys/net/ipv4/ip_local_port_range`,
+			scriptPod("hostnet", `ip -o address show eth0; touch /sys/fs/cgroup/f; true`, "  hostNetwork: true")+
+			scriptPod("privileged", `mount -t tmpfs none /tmp && echo mounted`, "    securityContext: {privileged: true}")+
+			scriptPod("sysctl", `cat /proc/sys/net/ipv4/ip_local_port_range`,
 				`  securityContext: {runAsUser: 1000, sysctls: [{name: net.ipv4.ip_local_port_range, value: "2000 3000"}]}`))
 		l.do("keelet run pods.yaml", `uid=1234\(app\) gid=2345 groups=50\(staff\),2345`, `CapBnd:\s+0+$`, `NoNewPrivs:\s+1`, `Seccomp:\s+2`, "/f: Read-only file system",
 			`\| seeded`, `\| wrote`, `\| /pause`, "zombies 0", l.IP+"/30", `\| mounted`, `2000\s+3000`)
@@ -76,10 +76,10 @@ func TestOCISecurityContextsHold(t *testing.T) {
 	})
 }
 
-// counter prints rising numbers until a file appears, and then exits with 7.
-const counter = `i=0; until [ -e /tmp/end ]; do i=$((i+1)); echo "line $i"; sleep 0.05; done; exit 7`
+// counting prints rising numbers until a file appears, and then exits with 7.
+const counting = `i=0; until [ -e /tmp/end ]; do i=$((i+1)); echo "line $i"; sleep 0.05; done; exit 7`
 
-// checkCounted fails unless a pod's log is that of one run of counter, with no line missing.
+// checkCounted fails unless a pod's log is that of one run of counting, with no line missing.
 func (l *laptop) checkCounted(pod string) (lines int) {
 	l.t.Helper()
 	for line := range strings.Lines(l.do("keelet logs " + pod)) {
@@ -92,7 +92,7 @@ func (l *laptop) checkCounted(pod string) (lines int) {
 
 func TestOCIContainersOutliveTheAgentAndTheSupervisor(t *testing.T) {
 	asRootAndUser(t, func(l *laptop) {
-		l.write("pods.yaml", script("counter", counter)+script("idle", "exec sleep 600"))
+		l.write("pods.yaml", scriptPod("counter", counting)+scriptPod("idle", "exec sleep 600"))
 		run := l.background("keelet run pods.yaml")
 		l.shows(run, `\| line 2$`, `^idle +\* Ready`)
 		for _, victims := range [][]string{{"keelet run"}, {"keelet-containers"}, {"keelet-containers", "keelet run"}} {
@@ -119,7 +119,7 @@ func TestOCIContainersOutliveTheAgentAndTheSupervisor(t *testing.T) {
 
 func TestOCIExitIsKeptWhileNoAgentRuns(t *testing.T) {
 	asRootAndUser(t, func(l *laptop) {
-		l.write("pod.yaml", script("once", `trap 'echo last words; exit 3' USR1; echo began; sleep 600 & wait`))
+		l.write("pod.yaml", scriptPod("once", `trap 'echo last words; exit 3' USR1; echo began; sleep 600 & wait`))
 		run := l.background("keelet run pod.yaml")
 		l.shows(run, `\| began`)
 		l.must(run.Stop(syscall.SIGKILL))
@@ -135,7 +135,7 @@ func TestOCIExitIsKeptWhileNoAgentRuns(t *testing.T) {
 func TestOCIPodsComeBackAfterTheirNetworkOrTheMachineDied(t *testing.T) {
 	asRootAndUser(t, func(l *laptop) {
 		outside := serveOutside(l)
-		l.write("pod.yaml", strings.Replace(script("server", "wget -q -O - "+outside+"; exec sleep 600"), "Never", "Always", 1))
+		l.write("pod.yaml", strings.Replace(scriptPod("server", "wget -q -O - "+outside+"; exec sleep 600"), "Never", "Always", 1))
 		run := l.background("keelet run pod.yaml")
 		l.shows(run, "from outside")
 		l.kill("keelet-net")
@@ -162,7 +162,7 @@ func TestOCIPodsComeBackAfterTheirNetworkOrTheMachineDied(t *testing.T) {
 
 func TestOCISessions(t *testing.T) {
 	asRootAndUser(t, func(l *laptop) {
-		l.write("pod.yaml", script("idle", "exec sleep 600",
+		l.write("pod.yaml", scriptPod("idle", "exec sleep 600",
 			// Its child keeps the output open for longer than the timeout.
 			`    readinessProbe: {exec: {command: [sh, -c, "sleep 30 &"]}, timeoutSeconds: 10}`))
 		run := l.background("keelet run pod.yaml")
@@ -179,8 +179,8 @@ func TestOCISessions(t *testing.T) {
 
 func TestOCIReportsAStartErrorAndAnOOMKill(t *testing.T) {
 	asRootAndUser(t, func(l *laptop) {
-		l.write("pods.yaml", strings.Replace(script("missing", "x"), "[sh, ", "[missing, ", 1)+
-			script("greedy", "exec dd if=/dev/zero of=/dev/null bs=100M count=1", "    resources: {limits: {memory: 20Mi}}"))
+		l.write("pods.yaml", strings.Replace(scriptPod("missing", "x"), "[sh, ", "[missing, ", 1)+
+			scriptPod("greedy", "exec dd if=/dev/zero of=/dev/null bs=100M count=1", "    resources: {limits: {memory: 20Mi}}"))
 		limit := `^greedy/app +\* .*(OOM|memory)`
 		if !l.root {
 			limit = `warning: greedy: limits on CPU and memory are not enforced`
@@ -197,7 +197,7 @@ func TestOCIRunsALocalImageAndPipedManifests(t *testing.T) {
 	l.must(err)
 	l.must(os.WriteFile(l.Home+"/images.tar", archive, 0o644))
 	l.do("keelet images load - <images.tar")
-	l.write("pod.yaml", strings.Replace(script("local", "echo ran", "    imagePullPolicy: Always"), "BUSYBOX", lab.BusyboxImage, 1))
+	l.write("pod.yaml", strings.Replace(scriptPod("local", "echo ran", "    imagePullPolicy: Always"), "BUSYBOX", lab.BusyboxImage, 1))
 	l.do("keelet run --pull=never - <pod.yaml", `\| ran$`)
 	l.do("bash -c 'keelet run --pull=missing <(cat pod.yaml)'", `\| ran$`)
 	l.checkNothingLeft()
@@ -211,7 +211,7 @@ func TestOCIBeginsWithTheFirstContainerOfARun(t *testing.T) {
 	l.shows(run, fmt.Sprint("is user ", lab.UserID))
 	l.must(l.noneIs("keelet-net"))
 
-	l.write("pods.yaml", hostPod+strings.Replace(hostPod, "name: process", "name: later", 1)+script("added", "echo contained"))
+	l.write("pods.yaml", hostPod+strings.Replace(hostPod, "name: process", "name: later", 1)+scriptPod("added", "echo contained"))
 	l.shows(run, `\| contained$`, fmt.Sprint(`^later/app .* is user `, lab.UserID))
 	l.do("keelet get", `^process +1/1 +Running +0 `)
 	l.must(run.Stop(syscall.SIGTERM))
@@ -221,10 +221,10 @@ func TestOCIBeginsWithTheFirstContainerOfARun(t *testing.T) {
 func TestOCISaysWhatTheHostLacks(t *testing.T) {
 	t.Parallel()
 	l := newLaptop(t, false)
-	l.write("pod.yaml", script("app", "echo ran"))
+	l.write("pod.yaml", scriptPod("app", "echo ran"))
 	l.do("keelet check --host", "^warning: limits on CPU and memory are not enforced", "^containers can run here")
 	l.ends(1, "keelet run --oci-runtime=youki pod.yaml", `"youki" is not installed`)
-	l.write("far.yaml", script("far", "id", "  securityContext: {runAsUser: 1000000}"))
+	l.write("far.yaml", scriptPod("far", "id", "  securityContext: {runAsUser: 1000000}"))
 	run := l.background("keelet run far.yaml")
 	l.shows(run, "user 1000000 is beyond your range in /etc/subuid")
 	l.must(run.Stop(syscall.SIGTERM))
@@ -236,7 +236,7 @@ func TestOCISaysWhatTheHostLacks(t *testing.T) {
 	if output := l.ends(1, "keelet run pod.yaml", lack); strings.Count(output, "neither crun") != 1 {
 		t.Errorf("it is not said once:\n%s", output)
 	}
-	l.write("mixed.yaml", hostPod+script("app", "echo ran"))
+	l.write("mixed.yaml", hostPod+scriptPod("app", "echo ran"))
 	run = l.background("keelet run mixed.yaml")
 	l.shows(run, lack, "is user")
 	l.must(run.Stop(syscall.SIGTERM))
