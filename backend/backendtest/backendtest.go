@@ -35,7 +35,7 @@ type Config struct {
 	// The runtime may hold other pods, which the suite leaves alone.
 	Setup func(t *testing.T) (open func() backend.Backend)
 
-	// Image has sh, cat, echo, false, ln and sleep, and for a PortForwarder
+	// Image has sh, cat, echo, false, ln and sleep, and for a PortForwarder or a PodDialer
 	// busybox's nc. It is pulled if it is absent.
 	Image string
 	// SpareImage, if set, is an image that nothing uses. An ImageCollector that is
@@ -79,7 +79,7 @@ type Program struct {
 	// Echoes makes it copy its input to its output. Only an Attacher is asked to.
 	Echoes bool
 	// EchoPort, if it is not zero, is a TCP port on which it sends back what it
-	// receives. Only a PortForwarder is asked to.
+	// receives. Only a PortForwarder or a PodDialer is asked to.
 	EchoPort int32
 }
 

@@ -79,6 +79,7 @@ var faults = map[string][]fault{
 	"Execer":                 {"gives a command no input"},
 	"Attacher":               {"attaches no input", "kills as it detaches", "stays attached after the exit", "stays attached when cancelled"},
 	"PortForwarder":          {"forwards to any sandbox", "forwards text only", "forwards on when cancelled", "hides a closed port"},
+	"PodDialer":              {"dials one port only"},
 	"StreamServer":           {"gives a relative URL"},
 	"Meter":                  {"measures no selected pod"},
 	"Resizer":                {"only pretends to resize", "kills to resize", "resizes nothing if a container has gone"},

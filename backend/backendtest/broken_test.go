@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
+	"net"
 	"net/url"
 	"slices"
 	"time"
@@ -212,6 +214,13 @@ func (b broken) PortForward(ctx context.Context, key backend.SandboxKey, port in
 		return nil
 	}
 	return err
+}
+
+func (b broken) DialPod(ctx context.Context, network, address string) (net.Conn, error) {
+	if b.fault == "dials one port only" {
+		address = fmt.Sprint(":", echoPort)
+	}
+	return b.simulated.DialPod(ctx, network, address)
 }
 
 type textOnly struct{ io.ReadWriteCloser }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -95,6 +97,15 @@ func (s *simulated) PortForward(ctx context.Context, key backend.SandboxKey, por
 	echo(conn, conn)
 	<-ctx.Done()
 	return ctx.Err()
+}
+
+func (s *simulated) DialPod(_ context.Context, _, address string) (net.Conn, error) {
+	if !strings.HasSuffix(address, fmt.Sprint(":", echoPort)) {
+		return nil, backend.Errorf(backend.ErrRetry, "connection refused")
+	}
+	ours, theirs := net.Pipe()
+	echo(theirs, theirs)
+	return ours, nil
 }
 
 func streamURL(err error) (*url.URL, error) {

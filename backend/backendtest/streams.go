@@ -22,6 +22,7 @@ func streamCases() []testCase {
 		{"Execer", execer},
 		{"Attacher", attacher},
 		{"PortForwarder", portForwarder},
+		{"PodDialer", podDialer},
 		{"StreamServer", streamServer},
 	}
 }
@@ -219,11 +220,39 @@ func attacher(h *harness) {
 	h.failsWith(backend.ErrAbsent, "Attach to an absent container", attacher.Attach(h.ctx, p.key(1), backend.Streams{Stdout: io.Discard}))
 }
 
+// These are below the range that kernels hand out, for pods on the host's network.
+const echoPort, closedPort = 19731, 19732
+
+func podDialer(h *harness) {
+	dialer := need[backend.PodDialer](h)
+	p, _ := h.running(Program{EchoPort: echoPort})
+	pod, err := h.b.Inspect(h.ctx, p.ref)
+	h.succeeds("Inspect", err)
+	h.require(len(pod.Sandboxes) == 1 && len(pod.Sandboxes[0].IPs) > 0, "the pod has no address: %+v", pod.Sandboxes)
+	dial := func(port int) (net.Conn, error) {
+		return dialer.DialPod(h.ctx, "tcp", net.JoinHostPort(pod.Sandboxes[0].IPs[0], fmt.Sprint(port)))
+	}
+
+	var conn net.Conn
+	// The program may not be listening yet.
+	h.eventually("DialPod reaches the port", func() bool {
+		conn, err = dial(echoPort)
+		return err == nil
+	})
+	context.AfterFunc(h.ctx, func() { _ = conn.Close() })
+	const line = "probe\n"
+	h.background.Go(func() { _, _ = io.WriteString(conn, line) })
+	answer, err := io.ReadAll(io.LimitReader(conn, int64(len(line))))
+	h.require(string(answer) == line, "the pod answered %q, %v", answer, err)
+	if refused, err := dial(closedPort); err == nil {
+		_ = refused.Close()
+		h.require(false, "DialPod to a closed port gave no error")
+	}
+}
+
 func portForwarder(h *harness) {
 	forwarder := need[backend.PortForwarder](h)
-	// They are below the range that kernels hand out, for pods on the host's network.
-	const port, closedPort = 19731, 19732
-	p, _ := h.running(Program{EchoPort: port})
+	p, _ := h.running(Program{EchoPort: echoPort})
 	input := strings.Repeat("binary \x00\xff\r\n", 20000)
 	forward := func(key backend.SandboxKey, port int32) (*session, *transcript) {
 		conn, received := h.pipe(input)
@@ -235,7 +264,7 @@ func portForwarder(h *harness) {
 	key := p.sandboxSpec().Key
 	// The program may not be listening yet.
 	h.eventually("PortForward reaches the port", func() bool {
-		s, received := forward(key, port)
+		s, received := forward(key, echoPort)
 		if s.ended.Load() {
 			return false
 		}
@@ -248,7 +277,7 @@ func portForwarder(h *harness) {
 	refused, _ := forward(key, closedPort)
 	h.require(refused.ended.Load() && refused.err != nil, "PortForward to a closed port gave no error")
 	key.Attempt++
-	absent, _ := forward(key, port)
+	absent, _ := forward(key, echoPort)
 	h.require(absent.ended.Load(), "PortForward reached an absent sandbox")
 	h.failsWith(backend.ErrAbsent, "PortForward to an absent sandbox", absent.err)
 }
