@@ -3,7 +3,6 @@ package host
 import (
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/sys/realuser"
 )
 
 // Why fields are refused.
@@ -149,21 +149,23 @@ func (r *refusals) checkVolume(at string, v *v1.Volume) {
 }
 
 func (r *refusals) checkPodSecurity(at string, s *v1.PodSecurityContext) {
+	_, gid := realuser.IDs()
 	r.checkSecurity(at, &v1.SecurityContext{
 		RunAsUser: s.RunAsUser, RunAsGroup: s.RunAsGroup, RunAsNonRoot: s.RunAsNonRoot,
 		SELinuxOptions: s.SELinuxOptions, SeccompProfile: s.SeccompProfile, AppArmorProfile: s.AppArmorProfile,
 	})
-	r.refuseIf(differs(s.FSGroup, int64(os.Getegid())), at+".fsGroup", otherUser)
+	r.refuseIf(differs(s.FSGroup, int64(gid)), at+".fsGroup", otherUser)
 	r.refuseIf(len(s.SupplementalGroups) > 0, at+".supplementalGroups", otherUser)
 	r.refuseIf(differs(s.SupplementalGroupsPolicy, v1.SupplementalGroupsPolicyMerge), at+".supplementalGroupsPolicy", otherUser)
 	r.refuseIf(len(s.Sysctls) > 0, at+".sysctls", "a host process shares the host's kernel settings")
 }
 
 func (r *refusals) checkSecurity(at string, s *v1.SecurityContext) {
-	r.refuseIf(differs(s.RunAsUser, int64(os.Geteuid())), at+".runAsUser", otherUser)
-	r.refuseIf(differs(s.RunAsGroup, int64(os.Getegid())), at+".runAsGroup", otherUser)
-	r.refuseIf(differs(s.RunAsNonRoot, false) && os.Geteuid() == 0, at+".runAsNonRoot", otherUser+", and that is root")
-	r.refuseIf(differs(s.Privileged, false) && os.Geteuid() != 0, at+".privileged", otherUser)
+	uid, gid := realuser.IDs()
+	r.refuseIf(differs(s.RunAsUser, int64(uid)), at+".runAsUser", otherUser)
+	r.refuseIf(differs(s.RunAsGroup, int64(gid)), at+".runAsGroup", otherUser)
+	r.refuseIf(differs(s.RunAsNonRoot, false) && uid == 0, at+".runAsNonRoot", otherUser+", and that is root")
+	r.refuseIf(differs(s.Privileged, false) && uid != 0, at+".privileged", otherUser)
 	r.refuseIf(s.Capabilities != nil && s.Capabilities.Size() > 0, at+".capabilities", "a host process has the agent's capabilities")
 	r.refuseIf(differs(s.ReadOnlyRootFilesystem, false), at+".readOnlyRootFilesystem", noConfinement)
 	r.refuseIf(differs(s.AllowPrivilegeEscalation, true), at+".allowPrivilegeEscalation", noConfinement)

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelet/keelet/internal/sys/realuser"
 	"github.com/keelet/keelet/internal/sys/rootless"
 )
 
@@ -44,6 +45,7 @@ func Enter(ctx context.Context, path string) error {
 		if err != nil {
 			return err
 		}
+		realuser.Set(rootless.HostIDs())
 		return conn.Close()
 	}
 	nsenter, err := exec.LookPath("nsenter")

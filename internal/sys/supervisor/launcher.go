@@ -7,6 +7,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/keelet/keelet/internal/sys/realuser"
 	"github.com/keelet/keelet/internal/sys/stdio"
 	"github.com/keelet/keelet/internal/sys/unixsock"
 )
@@ -54,10 +55,12 @@ func (l *Launcher) Launch(dir Dir, spec Spec) (*Client, *os.Process, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	attributes := &syscall.SysProcAttr{Setsid: true}
+	realuser.Restore(attributes)
 	child, err := os.StartProcess(binary, []string{programName, string(dir)}, &os.ProcAttr{
 		Dir: "/", Env: []string{"GOMAXPROCS=1"},
 		Files: []*os.File{0: theirs, 1: null, 2: null, socketFD: socket},
-		Sys:   &syscall.SysProcAttr{Setsid: true},
+		Sys:   attributes,
 	})
 	if err != nil {
 		return nil, nil, errors.Join(fmt.Errorf("starting a supervisor: %w", err), client.Close())
