@@ -68,7 +68,7 @@ containers:
 	// containerd misses the kill if systemd removes the emptied scope first, as it often
 	// does at this speed. So the agent is held to what the runtime knows.
 	want, id := "Error", strings.TrimPrefix(last.ContainerID, "containerd://")
-	if strings.Contains(sh(t, "cat /var/lib/containerd/io.containerd.grpc.v1.cri/containers/"+id+"/status"), "OOMKilled") {
+	if _, onOCI := p.ociID(); onOCI || strings.Contains(sh(t, "cat /var/lib/containerd/io.containerd.grpc.v1.cri/containers/"+id+"/status"), "OOMKilled") {
 		want = "OOMKilled"
 	}
 	t.Logf("the runtime's reason is %s", want)
@@ -136,8 +136,13 @@ containers:
 - {name: confined, args: `+script+`, securityContext: {appArmorProfile: {type: Localhost, localhostProfile: lab-confined}}}
 - {name: unconfined, args: `+script+`, securityContext: {appArmorProfile: {type: Unconfined}}}
 - {name: missing, args: `+script+`, securityContext: {appArmorProfile: {type: Localhost, localhostProfile: not-loaded}}}`)
+	standard := "cri-containerd.apparmor.d"
+	p.said(t, "default")
+	if strings.HasPrefix(p.container("default").ContainerID, "oci://") {
+		standard = "keelet-default"
+	}
 	for name, want := range map[string]string{
-		"default": "cri-containerd.apparmor.d (enforce)\nwrote", "confined": "lab-confined (enforce)", "unconfined": "unconfined\nwrote",
+		"default": standard + " (enforce)\nwrote", "confined": "lab-confined (enforce)", "unconfined": "unconfined\nwrote",
 	} {
 		verify(t, expect("the report of "+name, p.said(t, name), want))
 	}

@@ -68,6 +68,8 @@ func TestGuest(t *testing.T) {
 	t.Run("CSIAfterAReset", checkCSIAfterAReset)
 	t.Run("HardReset", checkHardReset)
 	t.Run("GracefulReboot", checkGracefulReboot)
+	t.Run("OCI", checkOCI)
+	t.Run("Rootless", checkRootless)
 	t.Run("Topology", checkTopology)
 	t.Run("Package", checkPackage)
 }

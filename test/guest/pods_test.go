@@ -79,8 +79,14 @@ func (p *pod) slice() string {
 
 // scope returns the cgroup of the pod's first container, with a final slash.
 func (p *pod) scope() string {
+	if id, ok := p.ociID(); ok {
+		return p.slice() + "keelet-" + id + ".scope/container/" // crun makes a cgroup within the scope.
+	}
 	return p.slice() + "cri-containerd-" + strings.TrimPrefix(p.first().ContainerID, "containerd://") + ".scope/"
 }
+
+// ociID returns the ID of the pod's first container, if that is of the backend oci.
+func (p *pod) ociID() (id string, ok bool) { return strings.CutPrefix(p.first().ContainerID, "oci://") }
 
 func (p *pod) first() v1.ContainerStatus { return p.container(p.Spec.Containers[0].Name) }
 

@@ -25,7 +25,7 @@ func bootstrapArgs() []string {
 	return []string{
 		"--variant=apt", "--format=tar", "--dpkgopt=force-unsafe-io",
 		"--include=linux-image-cloud-amd64,systemd-sysv,udev,dbus,libpam-systemd,apparmor,openssh-server," +
-			"runc,containernetworking-plugins,iptables,iproute2,procps,e2fsprogs,nfs-kernel-server,open-iscsi,tgt",
+			"runc,crun,passt,uidmap,containernetworking-plugins,iptables,iproute2,procps,e2fsprogs,nfs-kernel-server,open-iscsi,tgt",
 		"trixie",
 	}
 }

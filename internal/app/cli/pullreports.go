@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -53,20 +52,9 @@ func (p *pullReports) report(ctx context.Context, say func(string)) {
 		clear(p.latest)
 		p.mu.Unlock()
 		for _, image := range slices.Sorted(maps.Keys(latest)) {
-			if line := describePull(latest[image]); line != "" {
-				say("pulling " + image + ": " + line)
+			if layers := latest[image].Active(); len(layers) > 0 {
+				say("pulling " + image + ": " + latest[image].String() + "\n" + strings.Join(layers, "\n"))
 			}
 		}
 	}
-}
-
-// describePull returns "" once every layer is stored.
-func describePull(progress images.Progress) string {
-	var parts []string
-	for _, layer := range progress.Layers {
-		if layer.State != images.LayerDone && layer.State != images.LayerPresent {
-			parts = append(parts, fmt.Sprintf("%s %.1f/%.1f MB", layer.ID, float64(layer.Done)/1e6, float64(layer.Total)/1e6))
-		}
-	}
-	return strings.Join(parts, ", ")
 }

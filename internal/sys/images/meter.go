@@ -35,6 +35,16 @@ func (p Progress) String() string {
 	return fmt.Sprintf("%s of %s, %d of %d layers", FormatBytes(done), FormatBytes(total), finished, len(p.Layers))
 }
 
+// Active returns a line for each layer that has begun and is not finished.
+func (p Progress) Active() (lines []string) {
+	for _, layer := range p.Layers {
+		if !layer.finished() && layer.State != LayerWaiting {
+			lines = append(lines, layer.line(false))
+		}
+	}
+	return lines
+}
+
 func (l LayerProgress) finished() bool { return l.State == LayerDone || l.State == LayerPresent }
 
 // line describes a layer, with a bar if there is room for one.
