@@ -77,6 +77,8 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	s.pods, s.problems, s.delivered, s.leftovers = pods, problems, true, nil
 	renamed := s.names.update(set.Services, pods)
 	s.objects.update(set.Objects, snapshot.Problems.Count(manifest.Error) == 0)
+	s.set = set
+	s.publish(ctx)
 	s.sink.Replace(slices.Concat(pods, s.leaving))
 	if renamed {
 		s.statuses.hostsChanged()
@@ -204,4 +206,38 @@ func (s *session) report(problems manifest.Problems, pods []*v1.Pod) {
 	if len(pods) == 0 && (len(s.pods) > 0 || !s.delivered) {
 		s.display.Sayf("nothing to run; waiting for manifests")
 	}
+}
+
+// publish passes on the state. It comes before any pod is told to stop.
+func (s *session) publish(ctx context.Context) {
+	if s.set == nil {
+		return
+	}
+	state := s.observer.State(s.set, slices.Concat(s.leaving, s.pods), keyOf, s.statuses.of)
+	s.setServices(ctx, state.Services)
+	s.config.Control.publish(state)
+}
+
+// replacePod gives a workload a new pod.
+func (s *session) replacePod(ctx context.Context, r request) error {
+	i := slices.IndexFunc(s.pods, func(pod *v1.Pod) bool { return keyOf(pod) == r.key })
+	switch {
+	case len(s.interrupts) > 0 || s.snapshots == nil:
+		return errors.New("the run is ending")
+	case i < 0:
+		return fmt.Errorf("%s is not in the manifests", r.key)
+	case r.action == runAgain && r.key.Kind != "Job":
+		return fmt.Errorf("%s is not a Job or a CronJob", r.key)
+	case r.action == restart && r.key.Kind == "Job":
+		return fmt.Errorf("%s has no rollout; run it again instead", r.key)
+	}
+	old, pod := s.pods[i], s.pods[i].DeepCopy()
+	pod.UID, pod.CreationTimestamp = newUID(pod.Annotations[files.ContentAnnotation]), metav1.Now()
+	s.leaving = append(s.leaving, deleted(old, *old.Spec.TerminationGracePeriodSeconds))
+	s.pods = slices.Clone(s.pods)
+	s.pods[i] = pod
+	s.names.update(s.set.Services, s.pods)
+	s.publish(ctx)
+	s.sink.Replace(slices.Concat(s.pods, s.leaving))
+	return nil
 }

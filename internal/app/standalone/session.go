@@ -18,6 +18,7 @@ import (
 	"github.com/keelet/keelet/internal/agent/source"
 	"github.com/keelet/keelet/internal/agent/source/files"
 	"github.com/keelet/keelet/internal/app/standalone/display"
+	"github.com/keelet/keelet/internal/core/workloads"
 	"github.com/keelet/keelet/internal/manifest"
 )
 
@@ -42,6 +43,11 @@ type session struct {
 	// leftovers are those without a record that no manifest has been found for.
 	earlier   map[types.UID]bool
 	leftovers []leftover
+	set       *workloads.Set
+	observer  workloads.Observer
+	// services is the list that the data plane has, once servicesSet.
+	services    []workloads.Service
+	servicesSet bool
 	// problems have been shown.
 	problems manifest.Problems
 	// unlimited names the pods that have been said to run without their limits.
@@ -74,12 +80,12 @@ func (s *session) run(ctx context.Context) (Outcome, error) {
 	for _, pod := range s.pods {
 		s.earlier[pod.UID] = true
 	}
-	s.broken = s.display.Broken()
+	s.broken, s.observer.Salt = s.display.Broken(), s.config.RootDir
 	stopWatching := s.watch(ctx)
 	defer stopWatching()
 
 	changes := s.agent.Changes(ctx)
-	if err := s.until(ctx, changes, func() bool { s.dropEnded(); return s.allFinished() }); err != nil {
+	if err := s.until(ctx, changes, func() bool { s.dropEnded(); s.publish(ctx); return s.allFinished() }); err != nil {
 		return Outcome{}, err
 	}
 	s.snapshots = nil
@@ -167,6 +173,8 @@ func (s *session) until(ctx context.Context, recheck <-chan struct{}, done func(
 		case <-recheck:
 		case snapshot := <-s.snapshots:
 			err = s.apply(ctx, snapshot)
+		case request := <-s.config.Control.requests:
+			request.result <- s.replacePod(ctx, request)
 		case signal := <-s.config.Interrupts:
 			err = s.interrupt(signal)
 		case <-s.broken:

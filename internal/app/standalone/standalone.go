@@ -54,6 +54,10 @@ type Config struct {
 	NoLimits string
 	// Report, if set, runs beside the pods, and can print the backend's messages among their output.
 	Report func(ctx context.Context, say func(message string))
+	// DataPlane, if set, is given the Services.
+	DataPlane DataPlane
+	// Control, if set, lets other goroutines follow and steer the workloads.
+	Control *Control
 
 	Out      io.Writer
 	Terminal display.Terminal
@@ -94,6 +98,9 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	store, err := record.OpenDir(recordsDir(config.RootDir))
 	if err != nil {
 		return Outcome{}, fmt.Errorf("cannot keep records: %w", err)
+	}
+	if config.Control == nil {
+		config.Control = NewControl()
 	}
 	node := describeNode(config.RootDir)
 	s := &session{config: config, node: node, claims: newRunClaims(config), sinks: make(sinkSource, 1)}

@@ -30,6 +30,9 @@ func NewPodIndex(pods []*v1.Pod) PodIndex {
 
 // SelectedBy returns the pods that a Service stands for, in the order in which they were given.
 func (index PodIndex) SelectedBy(service *v1.Service) []*v1.Pod {
+	if service.Spec.Type == v1.ServiceTypeExternalName {
+		return nil
+	}
 	var fewest []*v1.Pod
 	for key, value := range service.Spec.Selector {
 		pods := index[podLabel{service.Namespace, key, value}]
@@ -59,11 +62,11 @@ func (s *Set) addServices(objects []*manifest.Object) {
 
 // addService notes each way in which a plain host name does less than the Service would.
 func (s *Set) addService(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyOnHost bool) {
+	s.Services = append(s.Services, service)
 	if service.Spec.Type == v1.ServiceTypeExternalName {
 		s.notef(object, "spec.type", "skipped: an ExternalName needs a cluster's DNS")
 		return
 	}
-	s.Services = append(s.Services, service)
 	if len(selected) == 0 {
 		s.notef(object, "spec.selector", "selects no pod, so its name does not resolve")
 		return
@@ -77,7 +80,7 @@ func (s *Set) addService(object *manifest.Object, service *v1.Service, selected 
 	}
 	for i, port := range service.Spec.Ports {
 		field := fmt.Sprintf("spec.ports[%d]", i)
-		switch target := targetPort(port.TargetPort, pod); {
+		switch target := targetPort(port, pod); {
 		case target == 0:
 			s.notef(object, field+".targetPort", "pod %s has no port named %q", pod.Name, port.TargetPort.StrVal)
 		case target != port.Port:
@@ -90,13 +93,14 @@ func (s *Set) addService(object *manifest.Object, service *v1.Service, selected 
 }
 
 // targetPort returns 0 for a name that the pod lacks.
-func targetPort(target intstr.IntOrString, pod *v1.Pod) int32 {
+func targetPort(of v1.ServicePort, pod *v1.Pod) int32 {
+	target := of.TargetPort
 	if target.Type == intstr.Int {
 		return target.IntVal
 	}
 	for _, c := range manifest.Containers(&pod.Spec) {
 		for _, port := range c.Ports {
-			if port.Name == target.StrVal {
+			if port.Name == target.StrVal && port.Protocol == of.Protocol {
 				return port.ContainerPort
 			}
 		}

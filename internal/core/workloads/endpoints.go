@@ -1,0 +1,138 @@
+package workloads
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/keelet/keelet/internal/base/podspec"
+)
+
+// Service is a Service as a data plane needs it. It is never modified.
+type Service struct {
+	Namespace, Name string
+	Type            v1.ServiceType
+	// ClusterIP is in [ServiceCIDR]. It is empty if the Service is headless or an ExternalName.
+	ClusterIP    string
+	Headless     bool
+	ExternalName string
+	Ports        []ServicePort
+	// Affinity is how long a client stays with its endpoint, or 0 without session affinity.
+	Affinity time.Duration
+	// Endpoints are the selected pods that have an address and have not finished, by name.
+	Endpoints []Endpoint
+}
+
+// ServicePort is one port of a [Service].
+type ServicePort struct {
+	Name     string
+	Protocol v1.Protocol
+	// NodePort is 0 unless the Service is a NodePort or a LoadBalancer.
+	Port, NodePort int32
+}
+
+// Endpoint is a pod behind a [Service].
+type Endpoint struct {
+	Pod string
+	UID types.UID
+	// IP is the pod's. With HostNetwork it is the machine's loopback address.
+	IP          string
+	HostNetwork bool
+	// Hostname is set if the pod has one, and its subdomain is the Service.
+	Hostname string
+	// Ports has the target of each of the Service's ports, or 0 if the pod lacks the named port.
+	Ports []int32
+	// Serving is the pod's readiness. Ready is Serving and not Terminating, or else
+	// the Service's publishNotReadyAddresses. DNS answers with the Ready endpoints.
+	Ready, Serving, Terminating bool
+}
+
+// Targets returns the endpoints that get new connections to s.Ports[port]: the ready
+// ones, or if there is none, those that are terminating and still serve.
+func (s Service) Targets(port int) []Endpoint {
+	var ready, terminating []Endpoint
+	for _, e := range s.Endpoints {
+		if e.Ports[port] == 0 {
+			continue
+		}
+		if e.Ready {
+			ready = append(ready, e)
+		} else if e.Serving && e.Terminating {
+			terminating = append(terminating, e)
+		}
+	}
+	if len(ready) > 0 {
+		return ready
+	}
+	return terminating
+}
+
+// Equal reports whether a data plane would do the same for both.
+func (s Service) Equal(o Service) bool {
+	return s.Namespace == o.Namespace && s.Name == o.Name && s.Type == o.Type && s.ClusterIP == o.ClusterIP &&
+		s.Headless == o.Headless && s.ExternalName == o.ExternalName && s.Affinity == o.Affinity &&
+		slices.Equal(s.Ports, o.Ports) && slices.EqualFunc(s.Endpoints, o.Endpoints, Endpoint.equal)
+}
+
+func (e Endpoint) equal(o Endpoint) bool {
+	return e.UID == o.UID && e.IP == o.IP && e.Hostname == o.Hostname && slices.Equal(e.Ports, o.Ports) &&
+		e.Ready == o.Ready && e.Serving == o.Serving && e.Terminating == o.Terminating
+}
+
+// describeService returns a Service without its endpoints.
+func describeService(service *v1.Service, assigned address) Service {
+	s := Service{
+		Namespace: service.Namespace, Name: service.Name, Type: service.Spec.Type,
+		ClusterIP: assigned.ClusterIP, Headless: service.Spec.ClusterIP == v1.ClusterIPNone,
+	}
+	if s.Type == v1.ServiceTypeExternalName {
+		s.ExternalName, s.Headless = service.Spec.ExternalName, false
+	}
+	for _, port := range service.Spec.Ports {
+		s.Ports = append(s.Ports, ServicePort{port.Name, port.Protocol, port.Port, assigned.NodePorts[port.Port]})
+	}
+	if service.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
+		config := ptr.Deref(ptr.Deref(service.Spec.SessionAffinityConfig, v1.SessionAffinityConfig{}).ClientIP, v1.ClientIPConfig{})
+		s.Affinity = time.Duration(ptr.Deref(config.TimeoutSeconds, v1.DefaultClientIPServiceAffinitySeconds)) * time.Second
+	}
+	return s
+}
+
+// endpointOf returns false for a pod that has no address, or has given it up.
+func endpointOf(service *v1.Service, pod *v1.Pod, status *v1.PodStatus, terminating bool) (Endpoint, bool) {
+	if status == nil || status.PodIP == "" || podspec.Terminal(status.Phase) {
+		return Endpoint{}, false
+	}
+	e := Endpoint{
+		Pod: pod.Name, UID: pod.UID, IP: status.PodIP, HostNetwork: pod.Spec.HostNetwork || OnHost(pod),
+		Serving: readyCondition(status).Status == v1.ConditionTrue, Terminating: terminating,
+	}
+	e.Ready = service.Spec.PublishNotReadyAddresses || e.Serving && !terminating
+	if pod.Spec.Subdomain == service.Name {
+		e.Hostname = pod.Spec.Hostname
+	}
+	for _, port := range service.Spec.Ports {
+		e.Ports = append(e.Ports, targetPort(port, pod))
+	}
+	return e, true
+}
+
+func compareEndpoints(a, b Endpoint) int {
+	return cmp.Or(cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.UID, b.UID))
+}
+
+// readyCondition returns the zero condition if the status has none, or is nil.
+func readyCondition(status *v1.PodStatus) v1.PodCondition {
+	if status != nil {
+		for _, condition := range status.Conditions {
+			if condition.Type == v1.PodReady {
+				return condition
+			}
+		}
+	}
+	return v1.PodCondition{}
+}
