@@ -7,8 +7,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-
-	"github.com/google/nftables"
 )
 
 // firewallError says that the host's firewall drops forwarded packets unless a rule accepts
@@ -40,27 +38,18 @@ func forwardingObstacle() error {
 }
 
 func droppingChain() error {
-	conn, err := nftables.New()
-	if err != nil {
-		return err
-	}
-	chains, err := conn.ListChains()
+	chains, err := forwardChains()
 	if err != nil {
 		return fmt.Errorf("reading the host's firewall: %w", err)
 	}
-	families := map[nftables.TableFamily]string{nftables.TableFamilyIPv4: "ip", nftables.TableFamilyINet: "inet"}
 	for _, c := range chains {
-		family := families[c.Table.Family]
-		switch {
-		case family == "" || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward:
-		case c.Table.Name == "firewalld":
+		switch chain := c.family + " " + c.table + " " + c.name; {
+		case c.table == "firewalld":
 			// Its policy accepts, and its last rule rejects.
 			return &firewallError{"firewalld", "sudo firewall-cmd --zone=trusted --add-source=" + transitSubnet.String()}
-		case c.Policy == nil || *c.Policy != nftables.ChainPolicyDrop:
-		case family == "ip" && c.Table.Name == "filter" && c.Name == "FORWARD":
+		case c.drops && chain == "ip filter FORWARD":
 			return iptablesError("iptables")
-		default:
-			chain := family + " " + c.Table.Name + " " + c.Name
+		case c.drops:
 			return &firewallError{
 				"the policy of the nftables chain " + chain,
 				fmt.Sprintf(`sudo nft 'insert rule %[1]s iifname "%[2]s*" accept; insert rule %[1]s oifname "%[2]s*" accept'`, chain, hostVethPrefix),

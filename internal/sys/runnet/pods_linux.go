@@ -1,6 +1,7 @@
 package runnet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -52,6 +53,10 @@ func (n *network) attach(req request, namespace *os.File, abandoned func() bool)
 	identity, err := namespace.Stat()
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("the pod's network namespace did not arrive: %w", err)
+	}
+	// To attach the host's own would replace its eth0.
+	if host, err := os.Stat("/proc/self/ns/net"); err != nil || os.SameFile(host, identity) {
+		return netip.Addr{}, cmp.Or(err, errors.New("the pod's network namespace is the host's"))
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

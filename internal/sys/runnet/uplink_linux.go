@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 
 	"github.com/keelet/keelet/internal/sys/rootless"
@@ -31,8 +30,8 @@ type uplink struct {
 	links     *netlink.Handle
 	// tried is closed after the first try.
 	tried chan struct{}
-	// tables are the connections that own nftables tables. To close one is to remove its table.
-	tables []*nftables.Conn
+	// runTable and hostTable own the tables that masquerade, and must stay open.
+	runTable, hostTable *os.File
 
 	mu sync.Mutex
 	// failure says why there is no uplink.
@@ -75,9 +74,12 @@ func (u *uplink) maintain() {
 
 // connect returns a channel for the uplink's end, which is nil for one that cannot end.
 func (u *uplink) connect() (ended <-chan error, err error) {
-	if len(u.tables) == 0 {
+	if u.runTable == nil {
 		// Replies find their way back only if all pods share the uplink's address.
-		if err := u.namespace.do(func() error { return u.masquerade("keelet-uplink", leavingBy(uplinkName)) }); err != nil {
+		if err := u.namespace.do(func() (err error) {
+			u.runTable, err = masquerade("keelet-uplink", leavingBy(uplinkName))
+			return err
+		}); err != nil {
 			return nil, fmt.Errorf("adding a masquerade rule, which needs Linux 5.13 with nftables: %w", err)
 		}
 	}

@@ -59,12 +59,13 @@ func (u *uplink) configureVeth(veth *netlink.Veth, slot int) error {
 	); err != nil {
 		return err
 	}
-	// The table of a holder that is ending may outlast its veth.
-	if err := u.masquerade(fmt.Sprint(veth.Name, "-", os.Getpid()), comingFrom(run)); err != nil {
-		return err
-	}
 	// To read a link makes the kernel act on its carrier now, and not in the background.
 	_, hostErr := netlink.LinkByIndex(veth.Index)
 	_, runErr := u.links.LinkByIndex(peer.Attrs().Index)
-	return errors.Join(hostErr, runErr)
+	if err := errors.Join(hostErr, runErr); err != nil {
+		return err
+	}
+	// The table of a holder that is ending may outlast its veth.
+	u.hostTable, err = masquerade(fmt.Sprint(veth.Name, "-", os.Getpid()), comingFrom(run))
+	return err
 }
