@@ -29,8 +29,9 @@ func Main() {
 	}
 	_ = os.Unsetenv(gateVariable) // It cannot fail on Linux.
 	gate := os.NewFile(uintptr(fd), "gate")
-	defer gate.Close()
-	if n, _ := gate.Read(make([]byte, 1)); n == 0 {
+	n, _ := gate.Read(make([]byte, 1))
+	_ = gate.Close()
+	if n == 0 {
 		// The parent reports why, unless it has died.
 		os.Exit(1)
 	}

@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 // managerSocket returns the socket of the user's systemd, or for root the system's. Unlike a
@@ -41,32 +44,42 @@ func moveToScope(ctx context.Context, name string, pid int, delegate bool) error
 		return fmt.Errorf("connecting to systemd at %s: %w", managerSocket(), err)
 	}
 	defer conn.Close()
-	result := make(chan string, 1)
-	_, err = conn.StartTransientUnitContext(ctx, unit, "fail", []systemd.Property{
-		systemd.PropDescription("keelet"),
-		systemd.PropPids(uint32(pid)),
-		{Name: "Delegate", Value: dbus.MakeVariant(delegate)},
-		// A failed scope would otherwise keep its name.
-		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
-	}, result)
-	if refusal, ok := errors.AsType[dbus.Error](err); ok && delegate && refusal.Name == "org.freedesktop.systemd1.UnitExists" {
-		err = conn.AttachProcessesToUnit(ctx, unit, "/"+leaf, []uint32{uint32(pid)})
-		result <- "done"
-	}
-	if err == nil {
-		select {
-		case outcome := <-result:
-			if outcome != "done" {
-				err = fmt.Errorf("its job's result is %q", outcome)
-			}
-		case <-ctx.Done():
-			err = ctx.Err()
+	for range 5 {
+		err = startScope(ctx, conn, unit, pid, delegate)
+		if refusal, ok := errors.AsType[dbus.Error](err); !ok || !delegate || refusal.Name != "org.freedesktop.systemd1.UnitExists" {
+			break
+		}
+		// This fails if the scope's last process has just ended, and systemd is removing it.
+		if err = conn.AttachProcessesToUnit(ctx, unit, "/"+leaf, []uint32{uint32(pid)}); err == nil || !wait.For(ctx, 20*time.Millisecond) {
+			break
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("asking systemd for %s: %w", unit, err)
 	}
 	return nil
+}
+
+func startScope(ctx context.Context, conn *systemd.Conn, unit string, pid int, delegate bool) error {
+	result := make(chan string, 1)
+	if _, err := conn.StartTransientUnitContext(ctx, unit, "fail", []systemd.Property{
+		systemd.PropDescription("keelet"),
+		systemd.PropPids(uint32(pid)),
+		{Name: "Delegate", Value: dbus.MakeVariant(delegate)},
+		// A failed scope would otherwise keep its name.
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+	}, result); err != nil {
+		return err
+	}
+	select {
+	case outcome := <-result:
+		if outcome != "done" {
+			return fmt.Errorf("its job's result is %q", outcome)
+		}
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func dialManager(ctx context.Context) (*dbus.Conn, error) {
