@@ -98,7 +98,7 @@ func (c *cni) Detach(ctx context.Context, pod Pod) error {
 		// The file is not synced, so a loss of power may have taken it and left the address.
 		current, err := c.current()
 		if err != nil && errors.Is(savedErr, fs.ErrNotExist) {
-			return nil //nolint:nilerr // There is no sign of an ADD, and nothing to run a DEL with.
+			return nil // There is no sign of an ADD, and nothing to run a DEL with.
 		}
 		if err != nil {
 			return errors.Join(savedErr, err)
