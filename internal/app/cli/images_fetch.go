@@ -22,11 +22,7 @@ import (
 func (d *imageDir) changing(run func(*cobra.Command, *images.Store, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		if rootless.Needed() {
-			code, err := rootless.Reexec(cmd.Context())
-			if err != nil || code == 0 {
-				return err
-			}
-			return exitStatusError(code)
+			return runInUserNamespace(cmd)
 		}
 		store, err := d.open(cmd)
 		if err != nil {

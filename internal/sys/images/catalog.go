@@ -62,11 +62,12 @@ func (s *Store) readNames() (names, error) {
 	err := readJSON(s.path("names.json"), &all)
 	if errors.Is(err, errDamaged) {
 		s.log.Warn("The images have lost their names", "err", err)
+		all = nil
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if all == nil || err != nil {
-		return names{}, nil
+	if all == nil {
+		all = names{}
 	}
 	maps.DeleteFunc(all, func(_ string, id digest.Digest) bool { return !isID(string(id)) })
 	return all, nil

@@ -2,8 +2,11 @@ package images
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
+	"slices"
 
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
@@ -47,6 +50,16 @@ func (s *Store) pull(ctx context.Context, named reference.Named, auth *Auth, pro
 	case reference.Tagged:
 		wanted = named.Tag()
 	}
+	if _, err := s.Find(named.String()); err == nil {
+		// This spares the registry's quota. If it is refused, the full request gets the reason.
+		latest, err := repository.Resolve(ctx, wanted)
+		if errors.Is(err, ErrUnavailable) {
+			return Image{}, err
+		}
+		if image, ok := s.findWhole(named.Name() + "@" + latest.String()); ok && slices.Contains(slices.Concat(image.Tags, image.Digests), named.String()) {
+			return image, nil
+		}
+	}
 	top, err := repository.Manifest(ctx, wanted)
 	if err != nil {
 		return Image{}, err
@@ -57,6 +70,19 @@ func (s *Store) pull(ctx context.Context, named reference.Named, auth *Auth, pro
 		return Image{}, err
 	}
 	return s.add(ctx, from, p, []string{named.String(), named.Name() + "@" + digest.FromBytes(top).String()}, progress)
+}
+
+// findWhole returns an image unless a layer of it has been lost, which a pull would mend.
+func (s *Store) findWhole(name string) (Image, bool) {
+	image, err := s.Find(name)
+	if err != nil {
+		return Image{}, false
+	}
+	r, err := s.readRecord(digest.Digest(image.ID))
+	return image, err == nil && !slices.ContainsFunc(r.Layers, func(chain digest.Digest) bool {
+		_, err := os.Lstat(s.layerDir(chain))
+		return err != nil
+	})
 }
 
 // remote is a repository as a source.

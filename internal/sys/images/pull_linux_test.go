@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -41,7 +42,9 @@ func TestPull(t *testing.T) {
 		equal(t, ok(s.Find(name))(t), image)
 	}
 
-	equal(t, ok(s.Pull(t.Context(), host+"/team/app@"+top, nil, func(p Progress) { last = p }))(t), image)
+	equal(t, ok(s.Pull(t.Context(), host+"/team/app@"+top, nil, nil))(t), image)
+	r.Push("team/app:2", pushed)
+	equal(t, len(ok(s.Pull(t.Context(), host+"/team/app:2", nil, func(p Progress) { last = p }))(t).Tags), 2)
 	for i, layer := range pushed.Layers {
 		equal(t, last.Layers[i].State, LayerPresent)
 		equal(t, r.Requests(layer.Digest()), 1)
@@ -51,6 +54,42 @@ func TestPull(t *testing.T) {
 	if _, err := s.Pull(t.Context(), host+"/team/app:absent", nil, nil); !errors.Is(err, ErrNotFound) {
 		t.Errorf("an absent tag gave %v", err)
 	}
+}
+
+func TestACurrentImageCostsNoPullButNeedsTheLogin(t *testing.T) {
+	t.Parallel()
+	s, r := newStore(t), new(it.Registry)
+	var gets atomic.Int32
+	name := serve(t, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if _, password, _ := request.BasicAuth(); password != "right" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		if request.Method == http.MethodGet {
+			gets.Add(1)
+		}
+		r.ServeHTTP(w, request)
+	})) + "/app"
+	first, second := it.New(it.GzipLayer(it.File("v", "1"))), it.New(it.GzipLayer(it.File("v", "2")))
+	pull := func(want it.Image, wantGets int32) {
+		t.Helper()
+		equal(t, ok(s.Pull(t.Context(), name, &Auth{Username: "me", Password: "right"}, nil))(t).ID, want.ID())
+		equal(t, ok(s.Find(name))(t).ID, want.ID())
+		equal(t, gets.Swap(0), wantGets)
+	}
+	r.Push("app:latest", first)
+	pull(first, 3)
+	pull(first, 0)
+	_, err := s.Pull(t.Context(), name, nil, nil)
+	equal(t, errors.Is(err, ErrDenied), true)
+
+	r.Push("app:latest", second)
+	pull(second, 3)
+	r.Push("app:latest", first)
+	pull(first, 2)
+	check(t, os.RemoveAll(s.layerDir(first.Layers[0].DiffID)))
+	pull(first, 3)
 }
 
 func TestAnIndexGivesThisMachinesImage(t *testing.T) {

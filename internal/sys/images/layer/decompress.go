@@ -4,10 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"compress/bzip2"
-	"compress/gzip"
 	"errors"
 	"io"
 
+	"github.com/klauspost/compress/gzip" // It takes a third less time than the standard library's.
 	"github.com/klauspost/compress/zstd"
 )
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -21,7 +22,7 @@ type blob struct {
 	repository   *Repository
 	id           digest.Digest
 	size, offset int64
-	body         io.ReadCloser
+	body         *watched
 }
 
 func (b *blob) Read(p []byte) (n int, _ error) {
@@ -39,7 +40,7 @@ func (b *blob) Read(p []byte) (n int, _ error) {
 	}
 	// An attempt succeeds only with a byte, so a server that always breaks off is given up.
 	err := b.repository.ask(b.ctx, false, func(s *server) (err error) {
-		if b.body, err = b.repository.get(b.ctx, s, "blobs/"+b.id.String(), b.offset); err != nil {
+		if b.body, err = b.repository.get(b.ctx, s, http.MethodGet, "blobs/"+b.id.String(), b.offset); err != nil {
 			return err
 		}
 		if n, err = b.read(p); errors.Is(err, io.EOF) {
@@ -78,6 +79,7 @@ type watched struct {
 	server *server
 	stall  time.Duration
 	timer  *time.Timer
+	header http.Header
 	body   io.ReadCloser
 }
 

@@ -18,12 +18,17 @@ import (
 	"github.com/BurntSushi/toml"
 )
 
+// defaultDir has the settings of every registry that has no directory.
+const defaultDir = "_default"
+
 // endpoint is one server that may have a registry's images.
 type endpoint struct {
 	// base ends in the API's root, which is usually /v2.
 	base url.URL
 	// resolves is set if it is trusted to say what a tag means, and pulls if it serves by digest.
 	resolves, pulls bool
+	// named is set if the settings of this very registry give it as the server.
+	named bool
 	// mayBePlain lets it turn out to speak HTTP.
 	mayBePlain bool
 	header     http.Header
@@ -81,7 +86,7 @@ func isLoopback(domain string) bool {
 
 // findHostDir prefers a directory for the registry itself, in any of the roots, to a default.
 func findHostDir(domain string, roots []string) (string, error) {
-	names := []string{domain, "_default"}
+	names := []string{domain, defaultDir}
 	if host, port, err := net.SplitHostPort(domain); err == nil {
 		names = slices.Insert(names, 0, host+"_"+port+"_")
 	}
@@ -136,6 +141,7 @@ func parseHosts(text []byte, dir string, own endpoint) ([]endpoint, error) {
 	}
 	server, err := file.endpoint(address, dir)
 	server.mayBePlain = file.Server == "" && own.mayBePlain
+	server.named = filepath.Base(dir) != defaultDir
 	return append(endpoints, server), err
 }
 

@@ -42,7 +42,7 @@ type Login struct{ Username, Password, IdentityToken, RegistryToken string }
 type Options struct {
 	// HostsDirs are certs.d directories. Errors advise the first.
 	HostsDirs []string
-	// Login is given to the registry's own host, and to no mirror.
+	// Login is given to the registry's own server, and to no mirror.
 	Login Login
 	// FirstRetry is the first delay of the back-off. The default is 250 ms.
 	FirstRetry time.Duration
@@ -79,7 +79,7 @@ func Open(domain, repository string, opts Options) (*Repository, error) {
 			return nil, err
 		}
 		s := &server{endpoint: e}
-		if r.isOwn(s) {
+		if r.isOwn(s) || s.named {
 			s.login = auth.Credential{Username: opts.Login.Username, Password: opts.Login.Password, RefreshToken: opts.Login.IdentityToken, AccessToken: opts.Login.RegistryToken}
 		}
 		// This speaks HTTP/1.1, so a layer that waits for the disk holds up no other.
@@ -115,12 +115,27 @@ func (r *Repository) Close() {
 	}
 }
 
+// Resolve returns the digest that a server says a tag or a digest has, which may be empty
+// or invalid. Registries do not count this request as a pull.
+func (r *Repository) Resolve(ctx context.Context, tagOrDigest string) (id digest.Digest, _ error) {
+	_, notDigest := digest.Parse(tagOrDigest)
+	err := r.ask(ctx, notDigest != nil, func(s *server) error {
+		answer, err := r.get(ctx, s, http.MethodHead, "manifests/"+tagOrDigest, 0)
+		if err != nil {
+			return err
+		}
+		id = digest.Digest(answer.header.Get("Docker-Content-Digest"))
+		return answer.Close()
+	})
+	return id, err
+}
+
 // Manifest returns the manifest or index that a tag or a digest names. It verifies a digest.
 func (r *Repository) Manifest(ctx context.Context, tagOrDigest string) (data []byte, _ error) {
 	want, err := digest.Parse(tagOrDigest)
 	byDigest := err == nil
 	err = r.ask(ctx, !byDigest, func(s *server) error {
-		body, err := r.get(ctx, s, "manifests/"+tagOrDigest, 0)
+		body, err := r.get(ctx, s, http.MethodGet, "manifests/"+tagOrDigest, 0)
 		if err != nil {
 			return err
 		}
@@ -202,7 +217,7 @@ func sleep(ctx context.Context, delay time.Duration) error {
 }
 
 // get makes one request, and returns the content from offset on.
-func (r *Repository) get(ctx context.Context, s *server, object string, offset int64) (io.ReadCloser, error) {
+func (r *Repository) get(ctx context.Context, s *server, method, object string, offset int64) (*watched, error) {
 	address, plain := s.base, s.plain.Load()
 	address.Path = path.Join(address.Path, r.path, object)
 	if !r.isOwn(s) { // A mirror of several registries needs to know which is meant.
@@ -212,7 +227,7 @@ func (r *Repository) get(ctx context.Context, s *server, object string, offset i
 		address.Scheme = "http"
 	}
 	body := watch(auth.AppendScopes(ctx, auth.ScopeRepository(r.path, auth.ActionPull)), s, r.stall)
-	request, err := http.NewRequestWithContext(body.ctx, http.MethodGet, address.String(), nil)
+	request, err := http.NewRequestWithContext(body.ctx, method, address.String(), nil)
 	if err != nil {
 		body.Close()
 		return nil, err
@@ -229,11 +244,11 @@ func (r *Repository) get(ctx context.Context, s *server, object string, offset i
 		defer body.Close()
 		if errors.Is(err, http.ErrSchemeMismatch) && s.mayBePlain && !plain {
 			s.plain.Store(true)
-			return r.get(ctx, s, object, offset)
+			return r.get(ctx, s, method, object, offset)
 		}
 		return nil, body.explain(err)
 	}
-	body.body = response.Body
+	body.body, body.header = response.Body, response.Header
 	switch {
 	case response.StatusCode == http.StatusOK: // The server ignores ranges, or none was asked for.
 		body.timer.Stop()

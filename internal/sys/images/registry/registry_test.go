@@ -112,6 +112,11 @@ func TestBasicLogin(t *testing.T) {
 			t.Errorf("%v is not a denial", err)
 		}
 	}
+	// A server for all registries must not get the login of each.
+	for dir, want := range map[string]string{"registry.test": "", "_default": "needs a login"} {
+		dirs := certsDir(t, map[string]string{dir + "/hosts.toml": `server = "http://` + host + `"`})
+		expect(t, fetch(t, "registry.test", Options{HostsDirs: dirs, Login: Login{Username: "me", Password: "hunter2"}}), want)
+	}
 }
 
 func TestTokens(t *testing.T) {
