@@ -14,7 +14,6 @@ import (
 type shared interface {
 	backend.Backend
 	backend.Admitter
-	backend.Assigner
 	backend.Commander
 	backend.HostsSetter
 	backend.ImageCollector
@@ -25,7 +24,6 @@ type shared interface {
 	backend.NodeDescriber
 	backend.OOMWatcher
 	backend.Recaller
-	backend.Resizer
 	backend.Swapper
 	backend.VolumeReader
 	backend.Watcher

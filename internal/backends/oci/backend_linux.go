@@ -32,6 +32,8 @@ type Backend struct {
 	server  *grpc.Server
 	network podnet.Network
 	socket  string
+	// hasCgroups is false for an ordinary user whose systemd gives none.
+	hasCgroups bool
 }
 
 var _ interface {
@@ -63,7 +65,7 @@ func New(opts Options) (*Backend, error) {
 		Images: opts.Images, Network: opts.Network, Pulling: opts.Pulling, DetachSupervisor: detacher(opts),
 		Log: cmp.Or(opts.Pods.Log, slog.New(slog.DiscardHandler)),
 	}
-	b := &Backend{network: opts.Network}
+	b := &Backend{network: opts.Network, hasCgroups: config.Cgroups != service.NoCgroups}
 	if b.service, err = service.Open(config); err != nil {
 		return nil, err
 	}
@@ -123,6 +125,18 @@ func (b *Backend) listen(socket string) error {
 	b.socket = socket
 	go b.server.Serve(listener) //nolint:errcheck // It ends only at Close.
 	return nil
+}
+
+// Unwrap lets [backend.As] find the interfaces that change limits, if there can be any.
+func (b *Backend) Unwrap() backend.Backend {
+	if !b.hasCgroups {
+		return struct{ backend.Backend }{b.pods}
+	}
+	return struct {
+		backend.Backend
+		backend.Assigner
+		backend.Resizer
+	}{b.pods, b.pods, b.pods}
 }
 
 // DropSandboxes has those sandboxes replaced whose network has died.

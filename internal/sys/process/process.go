@@ -13,8 +13,9 @@ type Process struct {
 	PID, Parent, Session int
 	// Dead is set for one that only waits to be reaped.
 	Dead bool
-	// Ticks is when it began, since boot. It is known only on Linux.
-	Ticks uint64
+	// The rest is known only on Linux. Ticks is when it began, since boot, and CPUTicks includes
+	// the children that it has waited for.
+	Ticks, CPUTicks, ResidentPages uint64
 }
 
 // HasInEnv reports whether the process was started with an entry NAME=VALUE in its environment.

@@ -30,10 +30,15 @@ func Describe(pid int) (Process, bool) {
 	p, state, group := Process{PID: pid}, "", 0
 	_, err := fmt.Sscan(fields, &state, &p.Parent, &group, &p.Session)
 	p.Dead = state == "Z"
-	const ticksField = 19
-	if all := strings.Fields(fields); len(all) > ticksField {
-		p.Ticks, _ = strconv.ParseUint(all[ticksField], 10, 64)
+	all := strings.Fields(fields)
+	// The numbers are those of proc_pid_stat(5), where the state is the third.
+	field := func(number int) (value uint64) {
+		if number-3 < len(all) {
+			value, _ = strconv.ParseUint(all[number-3], 10, 64)
+		}
+		return value
 	}
+	p.CPUTicks, p.Ticks, p.ResidentPages = field(14)+field(15)+field(16)+field(17), field(22), field(24)
 	return p, err == nil
 }
 

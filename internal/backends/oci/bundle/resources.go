@@ -7,8 +7,17 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Resources converts limits, for a spec or for an update. What is zero is left out.
-func (h Host) Resources(r *runtimeapi.LinuxContainerResources) *specs.LinuxResources {
+// InitialResources is [Resources] for a new cgroup, which has no quota to lift.
+func InitialResources(r *runtimeapi.LinuxContainerResources) *specs.LinuxResources {
+	resources := Resources(r)
+	if r.GetCpuQuota() < 0 {
+		resources.CPU.Quota = nil
+	}
+	return resources
+}
+
+// Resources converts limits, for an update. What is zero is left out.
+func Resources(r *runtimeapi.LinuxContainerResources) *specs.LinuxResources {
 	resources := &specs.LinuxResources{
 		CPU: &specs.LinuxCPU{
 			Shares: unlessZero(uint64(r.GetCpuShares())), Quota: unlessZero(r.GetCpuQuota()), Period: unlessZero(uint64(r.GetCpuPeriod())),

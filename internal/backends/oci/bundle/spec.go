@@ -61,7 +61,7 @@ func (h Host) Spec(sandbox Sandbox, c Container) (*specs.Spec, error) {
 		},
 	}
 	if c.Cgroup != "" {
-		spec.Linux.Resources = h.Resources(c.Config.GetLinux().GetResources())
+		spec.Linux.Resources = InitialResources(c.Config.GetLinux().GetResources())
 	}
 	if err := h.addMounts(spec, sandbox, c); err != nil {
 		return nil, err

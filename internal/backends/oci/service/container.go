@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/keelet/keelet/internal/backends/oci/bundle"
 	"github.com/keelet/keelet/internal/backends/oci/tasks"
 	"github.com/keelet/keelet/internal/sys/jsonfile"
 )
@@ -150,21 +152,32 @@ func (s *Service) applyResources(ctx context.Context, c *container, change, all 
 		if err != nil {
 			return err
 		}
-		resources := s.host.Resources(all)
+		resources := bundle.InitialResources(all)
 		resources.Devices = spec.Linux.Resources.Devices
 		spec.Linux.Resources = resources
 		return jsonfile.Write(c.specFile(), spec)
 	} else if err != nil {
 		return err
 	}
-	update, err := json.Marshal(s.host.Resources(change))
-	if err != nil {
-		return err
-	}
-	if _, err := runCommand(ctx, c.Task.Runtime, update, "update", "--resources", "/dev/stdin", c.ID); err != nil && c.process.Status().IsAlive() {
+	if err := s.update(ctx, c.Task, bundle.Resources(change)); err != nil && c.process.Status().IsAlive() {
 		return fmt.Errorf("failed to update resources: %w", err)
 	}
 	return nil
+}
+
+func (s *Service) update(ctx context.Context, task tasks.Task, resources *specs.LinuxResources) error {
+	// On version 1, crun 1.8 writes "no quota" as a number that the kernel refuses.
+	if quota := resources.CPU.Quota; quota != nil && *quota < 0 && !s.cgroups.Unified() && filepath.Base(task.Runtime.Path) == "crun" {
+		resources.CPU.Quota = nil
+		if err := os.WriteFile(filepath.Join(s.cgroups.Path("cpu", task.Cgroup), "cpu.cfs_quota_us"), []byte("-1"), 0); err != nil {
+			return err
+		}
+	}
+	text, err := json.Marshal(resources)
+	if err == nil {
+		_, err = runCommand(ctx, task.Runtime, text, "update", "--resources", "/dev/stdin", task.ID)
+	}
+	return err
 }
 
 // ReopenContainerLog implements CRI.
