@@ -1,10 +1,10 @@
 # Real containers: a web server with a volume claim, a Service that names it, and
-# a Job that calls it. This needs Linux, root, containerd or CRI-O, and a CNI
-# configuration.
+# a Job that calls it. This needs Linux and crun or runc; `keelet check --host`
+# says what else this machine lacks.
 #
-#   sudo keelet run examples/containers.yaml
+#   keelet run examples/containers.yaml
 #
-# The count of starts outlives each run, until `sudo keelet claims rm data-web-0`.
+# The count of starts outlives each run, until `keelet claims rm data-web-0`.
 apiVersion: v1
 kind: Service
 metadata:
