@@ -3,6 +3,7 @@ package main
 
 import (
 	"os"
+	_ "time/tzdata" // For CronJobs on a machine without zone files. It is paged in only when it is read.
 
 	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/app/cli"

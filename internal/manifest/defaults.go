@@ -22,14 +22,21 @@ func Template(object metav1.Object) *v1.PodTemplateSpec {
 		return &o.Spec.Template
 	case *appsv1.StatefulSet:
 		return &o.Spec.Template
+	case *appsv1.ReplicaSet:
+		return &o.Spec.Template
+	case *v1.ReplicationController:
+		return o.Spec.Template
 	case *batchv1.Job:
 		return &o.Spec.Template
+	case *batchv1.CronJob:
+		return &o.Spec.JobTemplate.Spec.Template
 	}
 	return nil
 }
 
 // setDefaults applies those of the API's defaults that bear on a node.
 func setDefaults(object metav1.Object, static bool) {
+	defaultWorkload(object)
 	if template := Template(object); template != nil {
 		defaultPodSpec(&template.Spec)
 		defaultPodLimits(&template.Spec)
@@ -50,6 +57,10 @@ func setDefaults(object metav1.Object, static bool) {
 			o.Data[key] = []byte(value)
 		}
 		o.StringData = nil
+	case *v1.PersistentVolume:
+		if o.Spec.HostPath != nil {
+			fill(&o.Spec.HostPath.Type, v1.HostPathUnset)
+		}
 	case *v1.Service:
 		o.Spec.Type = cmp.Or(o.Spec.Type, v1.ServiceTypeClusterIP)
 		for i := range o.Spec.Ports {

@@ -26,6 +26,10 @@ var kinds = map[string]struct {
 	"Secret":                {"v1", reflect.TypeFor[v1.Secret]()},
 	"Service":               {"v1", reflect.TypeFor[v1.Service]()},
 	"PersistentVolumeClaim": {"v1", reflect.TypeFor[v1.PersistentVolumeClaim]()},
+	"PersistentVolume":      {"v1", reflect.TypeFor[v1.PersistentVolume]()},
+	"ReplicationController": {"v1", reflect.TypeFor[v1.ReplicationController]()},
+	"ReplicaSet":            {"apps/v1", reflect.TypeFor[appsv1.ReplicaSet]()},
+	"CronJob":               {"batch/v1", reflect.TypeFor[batchv1.CronJob]()},
 	"Deployment":            {"apps/v1", reflect.TypeFor[appsv1.Deployment]()},
 	"DaemonSet":             {"apps/v1", reflect.TypeFor[appsv1.DaemonSet]()},
 	"StatefulSet":           {"apps/v1", reflect.TypeFor[appsv1.StatefulSet]()},
@@ -82,6 +86,9 @@ func (r *reader) document(n *yaml.Node, implied metav1.TypeMeta) {
 		}
 	default:
 		object.Namespace = cmp.Or(meta.Member("namespace").Scalar, r.opts.Namespace)
+		if typ.Kind == "PersistentVolume" {
+			object.Namespace = ""
+		}
 		c.read(n, typ)
 		if c.problems.Count(Error) == 0 {
 			r.objects = append(r.objects, object)

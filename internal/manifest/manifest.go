@@ -46,9 +46,11 @@ type Object struct {
 	// sets, but for the UID and the owners. It is nil for a kind that keelet has
 	// no use for. It must not be modified.
 	Value metav1.Object
-	File  string
-	Line  int
-	lines map[string]int // by field path
+	// Schedule is a CronJob's, in its time zone.
+	Schedule Schedule
+	File     string
+	Line     int
+	lines    map[string]int // by field path
 	// kubeletHash is the state of the hash behind [Object.KubeletUID], if that can be told.
 	kubeletHash []byte
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,7 +14,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -21,12 +21,15 @@ import (
 const (
 	maxAnnotationBytes = 256 << 10
 	maxDataBytes       = 1 << 20
+	maxAffinitySeconds = 86400
 )
 
 func (c *checker) validate() {
 	object := c.object.Value
 	c.required("metadata.name", object.GetName(), validation.IsDNS1123Subdomain)
-	c.required("metadata.namespace", object.GetNamespace(), validation.IsDNS1123Label)
+	if c.object.Kind != "PersistentVolume" {
+		c.required("metadata.namespace", object.GetNamespace(), validation.IsDNS1123Label)
+	}
 	c.metadata("metadata", object)
 	switch o := object.(type) {
 	case *v1.Pod:
@@ -40,14 +43,22 @@ func (c *checker) validate() {
 		c.secret(o)
 	case *v1.Service:
 		c.service(o)
+	case *v1.PersistentVolume:
+		c.persistentVolume(o)
 	case *appsv1.Deployment:
-		c.server(o.Spec.Replicas, o.Spec.Selector, &o.Spec.Template, nil)
+		c.deployment(o)
+	case *appsv1.ReplicaSet:
+		c.server(o.Spec.Replicas, o.Spec.MinReadySeconds, o.Spec.Selector, &o.Spec.Template, nil)
+	case *v1.ReplicationController:
+		c.server(o.Spec.Replicas, o.Spec.MinReadySeconds, &metav1.LabelSelector{MatchLabels: o.Spec.Selector}, o.Spec.Template, nil)
 	case *appsv1.DaemonSet:
-		c.server(nil, o.Spec.Selector, &o.Spec.Template, nil)
+		c.daemonSet(o)
 	case *appsv1.StatefulSet:
 		c.statefulSet(o)
 	case *batchv1.Job:
 		c.job(o)
+	case *batchv1.CronJob:
+		c.cronJob(o)
 	}
 }
 
@@ -138,63 +149,37 @@ func (c *checker) service(s *v1.Service) {
 		if port.TargetPort.StrVal != "" || port.TargetPort.IntVal != port.Port {
 			c.port(at.field("targetPort"), port.TargetPort)
 		}
+		if port.NodePort != 0 {
+			c.portNumber(at.field("nodePort"), port.NodePort)
+		}
+	}
+	if _, err := netip.ParseAddr(s.Spec.ClusterIP); err != nil && s.Spec.ClusterIP != "" && s.Spec.ClusterIP != v1.ClusterIPNone {
+		c.errorf("spec.clusterIP", "%s is neither an IP address nor None", c.quote(s.Spec.ClusterIP))
+	}
+	if s.Spec.Type == v1.ServiceTypeExternalName {
+		c.required("spec.externalName", strings.TrimSuffix(s.Spec.ExternalName, "."), validation.IsDNS1123Subdomain)
+	}
+	c.optional("spec.sessionAffinity", string(s.Spec.SessionAffinity), among(v1.ServiceAffinityNone, v1.ServiceAffinityClientIP))
+	if timeout := deref(deref(s.Spec.SessionAffinityConfig).ClientIP).TimeoutSeconds; timeout != nil && s.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
+		c.between("spec.sessionAffinityConfig.clientIP.timeoutSeconds", int64(*timeout), 1, maxAffinitySeconds)
 	}
 }
 
-// server checks a workload whose pods run for ever.
-func (c *checker) server(replicas *int32, selector *metav1.LabelSelector, template *v1.PodTemplateSpec, claims []string) {
-	c.atLeast("spec.replicas", int64(deref(replicas)), 0)
-	switch parsed, err := metav1.LabelSelectorAsSelector(selector); {
-	case err != nil:
-		c.errorf("spec.selector", "%s", shorten(err.Error()))
-	case selector == nil || parsed.Empty():
-		c.errorf("spec.selector", "required")
-	case !parsed.Matches(labels.Set(template.Labels)):
-		c.errorf("spec.template.metadata.labels", "do not match spec.selector (%s)", shorten(parsed.String()))
+// persistentVolume checks the two types that can back a claim.
+func (c *checker) persistentVolume(v *v1.PersistentVolume) {
+	isAbsolute := func(value string) []string {
+		if !strings.HasPrefix(value, "/") || slices.Contains(strings.Split(value, "/"), "..") {
+			return []string{"must be an absolute path without '..'"}
+		}
+		return nil
 	}
-	if policy := template.Spec.RestartPolicy; policy == v1.RestartPolicyNever || policy == v1.RestartPolicyOnFailure {
-		c.errorf("spec.template.spec.restartPolicy", "must be Always in a %s", c.object.Kind)
+	c.exactlyOne("spec", v.Spec.PersistentVolumeSource)
+	if v.Spec.HostPath != nil {
+		c.required("spec.hostPath.path", v.Spec.HostPath.Path, isAbsolute)
 	}
-	if template.Spec.ActiveDeadlineSeconds != nil {
-		c.errorf("spec.template.spec.activeDeadlineSeconds", "not allowed in a %s", c.object.Kind)
+	if v.Spec.Local != nil {
+		c.required("spec.local.path", v.Spec.Local.Path, isAbsolute)
 	}
-	c.template(template, claims)
-}
-
-func (c *checker) template(template *v1.PodTemplateSpec, claims []string) {
-	c.metadata("spec.template.metadata", template)
-	c.podSpec("spec.template.spec", &template.Spec, claims)
-}
-
-func (c *checker) statefulSet(s *appsv1.StatefulSet) {
-	if len(validation.IsDNS1123Subdomain(s.Name)) == 0 {
-		c.optional("metadata.name", s.Name+"-0", validation.IsDNS1123Label)
-	}
-	c.optional("spec.serviceName", s.Spec.ServiceName, validation.IsDNS1123Label)
-	c.atLeast("spec.ordinals.start", int64(deref(s.Spec.Ordinals).Start), 0)
-	var claims []string
-	seen := map[string]path{}
-	for i, claim := range s.Spec.VolumeClaimTemplates {
-		at := path("spec.volumeClaimTemplates").index(i).field("metadata.name")
-		c.required(at, claim.Name, validation.IsDNS1123Label)
-		c.unique(at, claim.Name, seen)
-		claims = append(claims, claim.Name)
-	}
-	c.server(s.Spec.Replicas, s.Spec.Selector, &s.Spec.Template, claims)
-}
-
-func (c *checker) job(j *batchv1.Job) {
-	if len(j.Name) > content.LabelValueMaxLength {
-		c.errorf("metadata.name", "a Job's name may have at most %d characters", content.LabelValueMaxLength)
-	}
-	c.atLeast("spec.backoffLimit", int64(deref(j.Spec.BackoffLimit)), 0)
-	c.atLeast("spec.parallelism", int64(deref(j.Spec.Parallelism)), 0)
-	c.atLeast("spec.completions", int64(deref(j.Spec.Completions)), 0)
-	c.atLeast("spec.activeDeadlineSeconds", deref(j.Spec.ActiveDeadlineSeconds), 0)
-	if j.Spec.Template.Spec.RestartPolicy == v1.RestartPolicyAlways {
-		c.errorf("spec.template.spec.restartPolicy", "must be Never or OnFailure in a Job")
-	}
-	c.template(&j.Spec.Template, nil)
 }
 
 // A UID becomes part of paths, labels and cgroup names.
