@@ -80,6 +80,7 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 		problems = append(problems, manifest.Problem{Severity: manifest.Error, File: path, Cause: "no such file or directory"})
 	}
 	var names []string
+	further := 0 // These are the replicas after each workload's first.
 	if options.Static {
 		problems = append(problems, files.SharedUIDs(snapshot.Objects)...)
 		for _, object := range snapshot.Objects {
@@ -90,7 +91,11 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 		problems = append(problems, set.Problems...)
 		problems = append(problems, backendChecks.Refusals(set)...)
 		for _, pod := range set.Pods {
-			names = append(names, pod.Name)
+			if further += int(pod.Replicas) - 1; pod.Replicas > 1 {
+				names = append(names, fmt.Sprintf("%d of %s", pod.Replicas, pod.From.Name))
+			} else {
+				names = append(names, pod.Name)
+			}
 		}
 	}
 	problems.Sort()
@@ -103,7 +108,7 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 	case len(names) == 0:
 		return errors.New("nothing would run")
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "%s would run: %s\n", count(len(names), "pod"), strings.Join(names, ", "))
+	fmt.Fprintf(cmd.OutOrStdout(), "%s would run: %s\n", count(len(names)+further, "pod"), strings.Join(names, ", "))
 	return nil
 }
 

@@ -48,6 +48,7 @@ type runFlags struct {
 	project    string
 	containers containerFlags
 	pull       string
+	replicas   int32
 	verbose    bool
 }
 
@@ -73,6 +74,7 @@ ends when every pod has finished, with status 0 only if all succeeded.`,
 	cmd.Flags().StringVar(&flags.pull, "pull", "", "never, missing or always, in place of every imagePullPolicy")
 	cmd.Flags().StringVar(&flags.containers.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
 	cmd.Flags().StringVar(&flags.containers.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
+	cmd.Flags().Int32Var(&flags.replicas, "replicas", 0, "run at most this many replicas of each workload (default as many as it asks for)")
 	cmd.Flags().BoolVar(&flags.verbose, "verbose", false, "write the agent's own log to standard error")
 	fixedCompletions(cmd, "backend", config.CRI, config.OCI)
 	fixedCompletions(cmd, "pull", "never", "missing", "always")
@@ -110,6 +112,9 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 func (f *runFlags) check() error {
 	if _, known := pullPolicies[f.pull]; !known {
 		return fmt.Errorf("--pull: want never, missing or always, not %q", f.pull)
+	}
+	if f.replicas < 0 {
+		return fmt.Errorf("--replicas: want a number from 1 on, or 0 for no cap, not %d", f.replicas)
 	}
 	switch c := f.containers; {
 	case c.backend != "" && c.backend != config.CRI && c.backend != config.OCI:
@@ -167,7 +172,7 @@ func (f *runFlags) runOnce(cmd *cobra.Command, manifests *files.Loader) error {
 	}
 	defer processes.Close()
 	run := standalone.Config{
-		Manifests: manifests, Project: project, RootDir: dir, Root: root, Pull: pullPolicies[f.pull],
+		Manifests: manifests, Project: project, RootDir: dir, Root: root, Pull: pullPolicies[f.pull], MaxReplicas: f.replicas,
 		Host: processes, Checks: backendChecks,
 		Out: cmd.OutOrStdout(), Terminal: describeTerminal(cmd.OutOrStdout()), Log: log,
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/keelet/keelet/internal/core/workloads"
 	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/serve/local"
 )
@@ -101,6 +103,9 @@ func (s *selection) pods(ctx context.Context, name string) ([]local.Pod, error) 
 func (s *selection) pod(ctx context.Context, arg string) (local.Pod, error) {
 	name := s.nameOf(arg)
 	pods, err := s.pods(ctx, name)
+	if err == nil && len(pods) == 0 {
+		pods, err = s.podsOfWorkload(ctx, name)
+	}
 	switch {
 	case err != nil:
 		return local.Pod{}, err
@@ -114,6 +119,23 @@ func (s *selection) pod(ctx context.Context, arg string) (local.Pod, error) {
 		return local.Pod{}, fmt.Errorf("there is a pod %q in %s and in %s: choose with -n", name, first, last)
 	}
 	return pods[0], nil
+}
+
+// podsOfWorkload returns the pods of `keelet run`'s workloads of a name, by namespace. In each
+// the newest comes first, and those that are stopping last.
+func (s *selection) podsOfWorkload(ctx context.Context, name string) ([]local.Pod, error) {
+	pods, err := s.pods(ctx, "")
+	pods = slices.DeleteFunc(pods, func(p local.Pod) bool { return workloads.KeyOf(p.Pod).Name != name })
+	age := func(p local.Pod) int64 {
+		if p.Pod.DeletionTimestamp != nil {
+			return 0
+		}
+		return -p.Pod.CreationTimestamp.Unix()
+	}
+	slices.SortStableFunc(pods, func(a, b local.Pod) int {
+		return cmp.Or(cmp.Compare(a.Pod.Namespace, b.Pod.Namespace), cmp.Compare(age(a), age(b)))
+	})
+	return pods, err
 }
 
 func (s *selection) notFound(ctx context.Context, name string) error {

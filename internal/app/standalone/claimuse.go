@@ -12,8 +12,10 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/core/workloads"
 )
 
 // runClaims gives claims to the pods of one run, and refuses those of other projects.
@@ -26,6 +28,10 @@ type runClaims struct {
 	mu sync.Mutex
 	// wantedBy has the project of a pod that uses the claim.
 	wantedBy map[Claim]Project
+	// bindings has the claims that are not directories. Those in unread had a volume, which may
+	// now be in a broken manifest.
+	bindings workloads.Bindings
+	unread   map[types.NamespacedName]string
 }
 
 func newRunClaims(config Config) *runClaims {

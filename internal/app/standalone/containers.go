@@ -29,10 +29,12 @@ func Needs(manifests *files.Loader) (containers, processes bool) {
 
 // checkRuntime asks before the first pod that needs the container runtime.
 func (s *session) checkRuntime(ctx context.Context, pods []*v1.Pod) error {
-	if slices.ContainsFunc(s.pods, isContained) || !slices.ContainsFunc(pods, isContained) {
+	if s.runtimeChecked || slices.ContainsFunc(s.recorded, isContained) || !slices.ContainsFunc(pods, isContained) {
 		return nil
 	}
-	return s.config.CheckContainers(ctx)
+	err := s.config.CheckContainers(ctx)
+	s.runtimeChecked = err == nil
+	return err
 }
 
 // warnOfLimits names, once, each pod whose limits the backend cannot enforce.

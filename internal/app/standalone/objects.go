@@ -100,15 +100,10 @@ func (o *objects) Claim(ctx context.Context, namespace, name string) (*v1.Persis
 	case <-o.loaded:
 	case <-ctx.Done():
 	}
-	claim, err := claimNamed(o.claims.rootDir, namespace, name)
-	if err == nil {
-		err = o.claims.open(claim)
-	}
+	volume, err := o.claims.volumeOf(namespace, name)
 	if err != nil {
 		return nil, nil, backend.Errorf(backend.ErrRetry, "%w", err)
 	}
-	volume := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	volume.Spec.Local = &v1.LocalVolumeSource{Path: claim.Dir}
 	return &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}, volume, nil
 }
 

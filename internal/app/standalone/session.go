@@ -12,7 +12,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/agent"
 	"github.com/keelet/keelet/internal/agent/source"
@@ -36,15 +35,20 @@ type session struct {
 	sinks    sinkSource
 	sink     source.Sink
 
-	// pods are the wanted ones, and leaving those that were wanted until an edit. The
-	// latter stay listed until they have ended, so that an interrupt can still kill them.
-	pods, leaving []*v1.Pod
-	// earlier holds the pods that an earlier run began. Until the first delivery,
-	// leftovers are those without a record that no manifest has been found for.
-	earlier   map[types.UID]bool
-	leftovers []leftover
-	set       *workloads.Set
-	observer  workloads.Observer
+	// controller is nil until the first reading of the manifests, and saved is its record from before.
+	controller *workloads.Controller
+	saved      *workloads.Record
+	set        *workloads.Set
+	// pods are those that the agent has been given, and finished the controller's last word on the run.
+	pods     []*v1.Pod
+	finished bool
+	// wake fires when the controller wants a step.
+	wake *time.Timer
+	// recorded are the pods that an earlier run began, and leftovers those without a record.
+	recorded  []*v1.Pod
+	leftovers []workloads.Leftover
+	// unsaved is set while the controller's record cannot be written.
+	unsaved bool
 	// services is the list that the data plane has, once servicesSet.
 	services    []workloads.Service
 	servicesSet bool
@@ -52,8 +56,12 @@ type session struct {
 	problems manifest.Problems
 	// unlimited names the pods that have been said to run without their limits.
 	unlimited []string
+	// runtimeChecked is set once the container runtime has been found fit for use.
+	runtimeChecked bool
 	// delivered is set once the agent has had a list of pods.
 	delivered bool
+	// ending is set once every pod has finished.
+	ending bool
 
 	snapshots  <-chan *files.Snapshot
 	broken     <-chan struct{}
@@ -75,21 +83,29 @@ func (s *session) run(ctx context.Context) (Outcome, error) {
 	case <-ctx.Done():
 		return Outcome{}, ctx.Err()
 	}
-	s.pods = liveFirst(s.sink.Known())
-	s.earlier = map[types.UID]bool{}
-	for _, pod := range s.pods {
-		s.earlier[pod.UID] = true
+	changes := s.agent.Changes(ctx)
+	s.recorded, s.broken = s.sink.Known(), s.display.Broken()
+	s.wake = time.NewTimer(0)
+	defer s.wake.Stop()
+	if err := s.loadRecord(); err != nil {
+		return Outcome{}, err
 	}
-	s.broken, s.observer.Salt = s.display.Broken(), s.config.RootDir
+	s.awaitRecorded(ctx, changes)
 	stopWatching := s.watch(ctx)
 	defer stopWatching()
 
-	changes := s.agent.Changes(ctx)
-	if err := s.until(ctx, changes, func() bool { s.dropEnded(); s.publish(ctx); return s.allFinished() }); err != nil {
-		return Outcome{}, err
+	for !s.allFinished() {
+		if err := s.await(ctx, changes); err != nil {
+			return Outcome{}, err
+		}
+		if s.delivered {
+			s.observe()
+			s.step(ctx)
+		}
 	}
+	s.ending = true
 	s.snapshots = nil
-	outcome := Outcome{Succeeded: s.delivered && len(s.unsuccessful()) == 0}
+	outcome := Outcome{Succeeded: s.delivered && len(s.controller.Unsuccessful()) == 0}
 	if len(s.interrupts) > 0 {
 		outcome.Interrupt = s.interrupts[0]
 	}
@@ -102,12 +118,11 @@ func (s *session) run(ctx context.Context) (Outcome, error) {
 		return outcome, err
 	}
 	s.summarize()
-	s.pods = nil
 	s.sink.Replace(nil)
 	if err := s.until(ctx, changes, s.agent.Idle); err != nil {
 		return outcome, err
 	}
-	return outcome, s.claims.markInUse(nil)
+	return outcome, errors.Join(s.removeRecord(), s.claims.markInUse(nil))
 }
 
 // closeDisplay waits until the output has been read, or for the last interrupt.
@@ -139,18 +154,14 @@ func (s *session) closeDisplay(ctx context.Context) error {
 	return nil
 }
 
-// liveFirst lets a name find the pod that has it, and not the one that it replaced.
-func liveFirst(pods []*v1.Pod) []*v1.Pod {
-	isDeleted := func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil }
-	isLive := func(pod *v1.Pod) bool { return !isDeleted(pod) }
-	return append(slices.DeleteFunc(slices.Clone(pods), isDeleted), slices.DeleteFunc(pods, isLive)...)
-}
-
 // watch feeds s.snapshots. Nothing waits for its goroutine, which may be stuck
 // reading standard input.
 func (s *session) watch(ctx context.Context) context.CancelFunc {
-	for _, pod := range s.pods {
-		s.config.Manifests.Prefer(keyOf(pod), pod.Annotations[files.FileAnnotation])
+	for _, pod := range s.recorded {
+		s.config.Manifests.Prefer(workloads.KeyOf(pod), pod.Annotations[files.FileAnnotation])
+	}
+	for key, file := range s.saved.Files() {
+		s.config.Manifests.Prefer(key, file)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	snapshots := make(chan *files.Snapshot)
@@ -164,30 +175,35 @@ func (s *session) watch(ctx context.Context) context.CancelFunc {
 	return cancel
 }
 
-// until follows edits and interrupts until done holds, which it checks again after
-// each of them and whenever recheck is ready.
+// until follows interrupts until done holds, which it checks again after each of them
+// and whenever recheck is ready.
 func (s *session) until(ctx context.Context, recheck <-chan struct{}, done func() bool) error {
 	for !done() {
-		var err error
-		select {
-		case <-recheck:
-		case snapshot := <-s.snapshots:
-			err = s.apply(ctx, snapshot)
-		case request := <-s.config.Control.requests:
-			request.result <- s.replacePod(ctx, request)
-		case signal := <-s.config.Interrupts:
-			err = s.interrupt(signal)
-		case <-s.broken:
-			s.broken = nil
-			if len(s.interrupts) == 0 {
-				err = s.interrupt(syscall.SIGPIPE)
-			}
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-		if err != nil {
+		if err := s.await(ctx, recheck); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// await takes one edit, command or interrupt, or returns when recheck is ready or a step is due.
+func (s *session) await(ctx context.Context, recheck <-chan struct{}) error {
+	select {
+	case <-recheck:
+	case <-s.wake.C:
+	case snapshot := <-s.snapshots:
+		return s.apply(ctx, snapshot)
+	case request := <-s.config.Control.requests:
+		request.result <- s.serve(ctx, request)
+	case signal := <-s.config.Interrupts:
+		return s.interrupt(signal)
+	case <-s.broken:
+		s.broken = nil
+		if len(s.interrupts) == 0 {
+			return s.interrupt(syscall.SIGPIPE)
+		}
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 	return nil
 }
@@ -201,34 +217,14 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// allFinished is false while there are no pods, since an edit may bring some.
+// allFinished also waits for each pod's end to have reached the display.
 func (s *session) allFinished() bool {
-	if len(s.interrupts) > 0 && !s.delivered {
-		return true
+	if !s.delivered {
+		return len(s.interrupts) > 0
 	}
-	return s.delivered && (len(s.pods) > 0 || len(s.interrupts) > 0) && len(s.leaving) == 0 &&
-		!slices.ContainsFunc(s.pods, func(pod *v1.Pod) bool { return !s.hasEnded(pod) })
-}
-
-func (s *session) dropEnded() {
-	s.leaving = slices.DeleteFunc(s.leaving, func(pod *v1.Pod) bool {
-		ended := s.hasEnded(pod)
-		if ended {
-			// Its logs go with it.
-			s.display.AfterOutput(pod, func() { s.sink.Gone(pod.UID) })
-		}
-		return ended
+	return s.finished && !slices.ContainsFunc(s.pods, func(pod *v1.Pod) bool {
+		return pod.DeletionTimestamp == nil && !finished(s.statuses.of(pod))
 	})
-}
-
-func (s *session) hasEnded(pod *v1.Pod) bool {
-	status := s.statuses.of(pod)
-	if status != nil || pod.DeletionTimestamp == nil {
-		return finished(status)
-	}
-	// Nothing is published of a pod that was deleted before it was admitted.
-	known, ok := agentsPod(s.agent, pod)
-	return ok && known.Pod.Status.StartTime == nil && finished(&known.Pod.Status)
 }
 
 func agentsPod(a *agent.Agent, pod *v1.Pod) (agent.Pod, bool) {
@@ -252,42 +248,30 @@ func (s *session) interrupt(signal os.Signal) error {
 	switch len(s.interrupts) {
 	case 1:
 		s.display.Sayf("stopping; interrupt again to kill the pods at once")
-		s.pods = slices.Clone(s.pods) // Other goroutines read the list that apply made.
-		for i, pod := range s.pods {
-			s.pods[i] = deleted(pod, *pod.Spec.TerminationGracePeriodSeconds)
-			s.sink.Put(s.pods[i])
-		}
+		s.controller.Stop()
 	case 2:
 		s.display.SkipBacklog()
 		s.display.Sayf("killing the pods; interrupt again not to wait for that")
-		for _, pod := range slices.Concat(s.pods, s.leaving) {
-			s.sink.Put(deleted(pod, 0))
-		}
+		s.controller.Kill()
 	default:
 		return errAbandoned
 	}
 	return nil
 }
 
-func deleted(pod *v1.Pod, grace int64) *v1.Pod {
-	pod = pod.DeepCopy()
-	pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.Now()), &grace
-	return pod
-}
-
-func (s *session) unsuccessful() []string {
-	var names []string
-	for _, pod := range s.pods {
-		if status := s.statuses.of(pod); status == nil || status.Phase != v1.PodSucceeded {
-			names = append(names, s.display.Name(pod))
-		}
-	}
-	return names
-}
-
 // summarize names the failures, which other pods' output may have buried.
 func (s *session) summarize() {
-	if failed := s.unsuccessful(); len(failed) > 0 && len(s.pods) > 1 && len(s.interrupts) == 0 {
-		s.display.Sayf("%d of %d pods failed: %s", len(failed), len(s.pods), strings.Join(failed, ", "))
+	state, _ := s.config.Control.State()
+	var failed []string
+	for _, key := range s.controller.Unsuccessful() {
+		failed = append(failed, s.nameOf(key))
 	}
+	if len(failed) > 0 && len(state.Workloads) > 1 && len(s.interrupts) == 0 {
+		s.display.Sayf("%d of %d workloads did not succeed: %s", len(failed), len(state.Workloads), strings.Join(failed, ", "))
+	}
+}
+
+// nameOf returns a workload's name as it is shown.
+func (s *session) nameOf(key manifest.Key) string {
+	return s.display.Name(&v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}})
 }

@@ -48,6 +48,8 @@ type Config struct {
 	CheckContainers func(context.Context) error
 	// Pull, if set, replaces every image's pull policy.
 	Pull v1.PullPolicy
+	// MaxReplicas caps each workload's replicas, unless it is 0.
+	MaxReplicas int32
 	// Nameserver, if set, answers for the host's own in pods that have a network of their own.
 	Nameserver string
 	// NoLimits, if set, says why Containers enforces no limit on CPU or memory.

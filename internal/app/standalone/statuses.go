@@ -25,6 +25,8 @@ type statuses struct {
 
 	mu     sync.Mutex
 	newest map[types.UID]*v1.PodStatus
+	// fresh holds the statuses that the session has not taken yet.
+	fresh map[types.UID]*v1.PodStatus
 	// adopted holds the pods of an earlier run whose addresses are not known again yet.
 	adopted map[types.UID]bool
 	// stale is set while a change of the names waits to be written. pausing is set for a
@@ -35,7 +37,7 @@ type statuses struct {
 func newStatuses(display *display.Display, names *names, rewriteHosts func(func(types.UID) bool)) *statuses {
 	return &statuses{
 		display: display, names: names, rewriteHosts: rewriteHosts,
-		newest: map[types.UID]*v1.PodStatus{}, adopted: map[types.UID]bool{},
+		newest: map[types.UID]*v1.PodStatus{}, fresh: map[types.UID]*v1.PodStatus{}, adopted: map[types.UID]bool{},
 	}
 }
 
@@ -89,6 +91,7 @@ func (s *statuses) Publish(pod *v1.Pod, _ podspec.Source, status *v1.PodStatus, 
 		s.rewriteHosts(func(uid types.UID) bool { return uid == pod.UID })
 	}
 	s.newest[pod.UID], s.stale = status, s.stale || changed
+	s.fresh[pod.UID] = status
 	delete(s.adopted, pod.UID)
 	s.rewriteIfDueLocked()
 }
@@ -122,4 +125,13 @@ func (s *statuses) of(pod *v1.Pod) *v1.PodStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.newest[pod.UID]
+}
+
+// takeFresh returns the statuses that have been published since the last call.
+func (s *statuses) takeFresh() map[types.UID]*v1.PodStatus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	fresh := s.fresh
+	s.fresh = map[types.UID]*v1.PodStatus{}
+	return fresh
 }

@@ -3,7 +3,6 @@ package workloads
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -52,10 +51,9 @@ func whyWrongPlatform(pod Pod, machine Machine) (field, why string) {
 	return pod.specField("affinity.nodeAffinity"), fmt.Sprintf("it is not for %s/%s", machine.OS, machine.Arch)
 }
 
-// detach removes what only a cluster can honour, with one note.
-func (s *Set) detach(pod Pod) {
+// detach removes what only a cluster can honour, and names it.
+func (s *Set) detach(pod Pod) (ignored []string) {
 	spec := &pod.Spec
-	var ignored []string
 	note := func(name string, set bool) {
 		if set && !slices.Contains(ignored, name) {
 			ignored = append(ignored, name)
@@ -90,9 +88,7 @@ func (s *Set) detach(pod Pod) {
 	for _, ref := range manifest.References(spec) {
 		note(rootCA, ClusterProvided(ref.Kind, ref.Name) && s.Objects[manifest.Key{Kind: ref.Kind, Namespace: pod.Namespace, Name: ref.Name}] == nil)
 	}
-	if len(ignored) > 0 {
-		s.notef(pod.From, "", "without a cluster these have no effect: %s", strings.Join(ignored, ", "))
-	}
+	return ignored
 }
 
 // detachVolume replaces what only a cluster can provide of a volume, and reports whether

@@ -83,6 +83,26 @@ func (e Endpoint) equal(o Endpoint) bool {
 		e.Ready == o.Ready && e.Serving == o.Serving && e.Terminating == o.Terminating
 }
 
+func (c *Controller) describeServices() []Service {
+	if len(c.services) == 0 {
+		return nil
+	}
+	index := NewPodIndex(c.out.Pods)
+	services := make([]Service, len(c.services))
+	for i, service := range c.services {
+		s := describeService(service, c.record.Addresses[serviceName(service)])
+		for _, selected := range index.SelectedBy(service) {
+			p := c.byUID[selected.UID]
+			if e, ok := endpointOf(service, selected, p.status, p.Deleted); ok {
+				s.Endpoints, p.isEndpoint = append(s.Endpoints, e), true
+			}
+		}
+		slices.SortFunc(s.Endpoints, compareEndpoints)
+		services[i] = s
+	}
+	return services
+}
+
 // describeService returns a Service without its endpoints.
 func describeService(service *v1.Service, assigned address) Service {
 	s := Service{

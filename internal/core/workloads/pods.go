@@ -1,6 +1,8 @@
 package workloads
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,123 +12,66 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/internal/core/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
 )
 
-const defaultBackoffLimit = 6
+const (
+	// ObjectAnnotation is the KIND/NAME of a pod's workload.
+	ObjectAnnotation = "keelet.io/object"
+	// completionsAnnotation makes a change of a Job's completions a change of its template.
+	completionsAnnotation = "keelet.io/completions"
+	// perPodClaim ends the name of a claim in a template, where each pod has one of its own.
+	// No real name has a slash.
+	perPodClaim = "-/"
+)
 
-func (s *Set) addWorkload(object *manifest.Object, machine Machine) {
-	pod := Pod{podOf(object), object}
-	field, why := s.whySkipped(object)
-	if why == "" {
-		field, why = whyWrongPlatform(pod, machine)
-	}
-	if why != "" {
-		s.notef(object, field, "skipped: %s", why)
-		return
-	}
-	s.Pods = append(s.Pods, pod)
+// KeyOf returns the key of a pod's workload.
+func KeyOf(pod *v1.Pod) manifest.Key {
+	kind, name, _ := strings.Cut(pod.Annotations[ObjectAnnotation], "/")
+	return manifest.Key{Kind: kind, Namespace: pod.Namespace, Name: name}
 }
 
-func (s *Set) whySkipped(object *manifest.Object) (field, why string) {
-	if why := whyNotInstalled(object.Value.GetAnnotations()); why != "" {
-		return "", why
-	}
-	if job, ok := object.Value.(*batchv1.Job); ok {
-		switch {
-		case ptr.Deref(job.Spec.Suspend, false):
-			return "spec.suspend", "it is suspended"
-		case ptr.Deref(job.Spec.Parallelism, 1) == 0:
-			return "spec.parallelism", "it is 0"
-		}
-	}
-	if field, n := copies(object.Value); n == 0 {
-		return field, "it is 0"
-	}
-	if owner := s.controllerOf(object); owner != nil {
-		return "", fmt.Sprintf("it belongs to %s", owner.Key)
-	}
-	return "", ""
-}
-
-// copies returns how many pods a workload asks for, and in which field.
-func copies(workload metav1.Object) (field string, n int32) {
-	switch w := workload.(type) {
-	case *appsv1.Deployment:
-		return "spec.replicas", ptr.Deref(w.Spec.Replicas, 1)
-	case *appsv1.StatefulSet:
-		return "spec.replicas", ptr.Deref(w.Spec.Replicas, 1)
-	case *batchv1.Job:
-		return "spec.completions", ptr.Deref(w.Spec.Completions, 1)
-	}
-	return "", 1
-}
-
-// controllerOf finds the workload that made a saved pod, as in the output of
-// `kubectl get all`. To run both would run it twice.
-func (s *Set) controllerOf(object *manifest.Object) *manifest.Object {
-	ref := metav1.GetControllerOfNoCopy(object.Value)
-	if ref == nil || object.Kind != "Pod" {
-		return nil
-	}
-	key := manifest.Key{Kind: ref.Kind, Namespace: object.Namespace, Name: ref.Name}
-	if ref.Kind == "ReplicaSet" {
-		key.Kind = "Deployment"
-		key.Name = strings.TrimSuffix(ref.Name, "-"+object.Value.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey])
-	}
-	if owner := s.Objects[key]; owner != nil && manifest.Template(owner.Value) != nil {
-		return owner
-	}
-	return nil
-}
-
-// caveats says how the one pod that runs differs from what its workload asks for.
-func caveats(pod Pod) string {
-	caveats := ""
-	if field, n := copies(pod.From.Value); n > 1 {
-		caveats = fmt.Sprintf(", though %s is %d", field, n)
-	}
-	if job, ok := pod.From.Value.(*batchv1.Job); ok && job.Spec.Template.Spec.RestartPolicy == v1.RestartPolicyNever && pod.Spec.RestartPolicy != v1.RestartPolicyNever {
-		caveats += fmt.Sprintf("; a container that fails is tried again in that pod (backoffLimit %s)", pod.Annotations[lifecycle.BackoffLimitAnnotation])
-	}
-	return caveats
-}
-
-// podOf returns a copy of a Pod, or the first pod that a controller would make.
-func podOf(object *manifest.Object) *v1.Pod {
+// plainPod returns a copy of a Pod, or of a workload's template under the workload's name.
+func plainPod(object *manifest.Object) *v1.Pod {
 	template := manifest.Template(object.Value)
 	if saved, ok := object.Value.(*v1.Pod); ok {
 		template = &v1.PodTemplateSpec{ObjectMeta: saved.ObjectMeta, Spec: saved.Spec}
 	}
 	template = template.DeepCopy()
-	pod := &v1.Pod{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+	return &v1.Pod{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: kindPod},
 		ObjectMeta: metav1.ObjectMeta{Name: object.Name, Namespace: object.Namespace, Labels: template.Labels, Annotations: template.Annotations},
 		Spec:       template.Spec,
 	}
-	switch workload := object.Value.(type) {
-	case *appsv1.StatefulSet:
-		asStatefulSetPod(pod, workload)
-	case *batchv1.Job:
-		asJob(pod, workload)
+}
+
+// templateOf returns all that makes two pods of a workload the same revision.
+func templateOf(object *manifest.Object) *v1.Pod {
+	pod := plainPod(object)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, ObjectAnnotation, object.Kind+"/"+object.Name)
+	if set, ok := object.Value.(*appsv1.StatefulSet); ok {
+		pod.Spec.Subdomain = set.Spec.ServiceName
+		addClaims(pod, set, perPodClaim)
+	}
+	if job := jobSpec(object); job != nil {
+		if job.Completions != nil {
+			pod.Annotations[completionsAnnotation] = fmt.Sprint(*job.Completions, " ", *job.CompletionMode)
+		}
+		// The pod's own machine knows which restarts count, and ends it before one too many.
+		if pod.Spec.RestartPolicy == v1.RestartPolicyOnFailure {
+			pod.Annotations[lifecycle.BackoffLimitAnnotation] = fmt.Sprint(*job.BackoffLimit)
+		}
 	}
 	return pod
 }
 
-func asStatefulSetPod(pod *v1.Pod, set *appsv1.StatefulSet) {
-	ordinal := strconv.Itoa(int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start))
-	revision := fmt.Sprintf("%.52s-%.10s", set.Name, manifest.Fingerprint(pod))
-	pod.Name += "-" + ordinal
-	pod.Spec.Hostname, pod.Spec.Subdomain = pod.Name, set.Spec.ServiceName
-	metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.StatefulSetPodNameLabel, pod.Name)
-	pod.Labels[appsv1.PodIndexLabel] = ordinal
-	pod.Labels[appsv1.ControllerRevisionHashLabelKey] = revision
+// addClaims gives a pod a volume for each of a StatefulSet's claim templates.
+func addClaims(pod *v1.Pod, set *appsv1.StatefulSet, suffix string) {
 	for _, claim := range set.Spec.VolumeClaimTemplates {
 		volume := v1.Volume{Name: claim.Name}
-		volume.PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name + "-" + pod.Name}
+		volume.PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name + suffix}
 		if i := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == claim.Name }); i >= 0 {
 			pod.Spec.Volumes[i] = volume
 		} else {
@@ -135,24 +80,103 @@ func asStatefulSetPod(pod *v1.Pod, set *appsv1.StatefulSet) {
 	}
 }
 
-// asJob has a Job's retries happen within one pod, where their count survives the
-// agent's death and their logs stay at hand.
-func asJob(pod *v1.Pod, job *batchv1.Job) {
-	metav1.SetMetaDataLabel(&pod.ObjectMeta, batchv1.JobNameLabel, job.Name)
-	pod.Labels["job-name"] = job.Name
-	pod.Spec.RestartPolicy = v1.RestartPolicyNever
-	if limit := ptr.Deref(job.Spec.BackoffLimit, defaultBackoffLimit); limit > 0 {
-		pod.Spec.RestartPolicy = v1.RestartPolicyOnFailure
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, lifecycle.BackoffLimitAnnotation, strconv.Itoa(int(limit)))
+// FirstPod returns a pod such as the workload would make.
+func (w *Workload) FirstPod() *v1.Pod {
+	if w.From.Kind == kindStatefulSet {
+		return ordinalPod(w.Template, w.Revision, w.strategy.firstOrdinal)
 	}
-	if deadline := job.Spec.ActiveDeadlineSeconds; deadline != nil {
-		pod.Spec.ActiveDeadlineSeconds = new(max(1, min(*deadline, ptr.Deref(pod.Spec.ActiveDeadlineSeconds, *deadline))))
+	if spec := jobSpec(w.From); spec != nil {
+		return jobPod(w.Template, w.Template.Name, w.From.Name, spec, 0)
 	}
-	if ptr.Deref(job.Spec.CompletionMode, "") == batchv1.IndexedCompletion {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, batchv1.JobCompletionIndexAnnotation, "0")
-		pod.Labels[batchv1.JobCompletionIndexAnnotation] = "0"
-		for _, c := range manifest.Containers(&pod.Spec) {
-			c.Env = slices.Insert(c.Env, 0, v1.EnvVar{Name: "JOB_COMPLETION_INDEX", Value: "0"})
+	return replicaPod(w.Template, w.Template.Name, w.Revision)
+}
+
+// PodsWithEveryClaim returns pods that have, between them, each claim that the workload will use.
+func (w *Workload) PodsWithEveryClaim() (pods []*v1.Pod) {
+	if w.From.Kind != kindStatefulSet {
+		return []*v1.Pod{w.Template}[:min(1, w.Replicas)]
+	}
+	for i := range w.Replicas {
+		pods = append(pods, ordinalPod(w.Template, w.Revision, w.strategy.firstOrdinal+i))
+	}
+	return pods
+}
+
+// fixedNames returns the names that a workload's pods have without a generated suffix.
+func (w *Workload) fixedNames() (names []string) {
+	if w.From.Kind != kindStatefulSet {
+		return []string{w.Template.Name}
+	}
+	for i := range w.Replicas {
+		names = append(names, ordinalName(w.Template.Name, w.strategy.firstOrdinal+i))
+	}
+	return names
+}
+
+func ordinalName(name string, ordinal int32) string { return fmt.Sprint(name, "-", ordinal) }
+
+// generatedName follows from its arguments, so a pod can be recognised after every record is lost.
+func generatedName(base string, of revision, serial int) string {
+	const letters, longestBase = "bcdfghjklmnpqrstvwxz2456789", 57
+	sum := sha256.Sum256(fmt.Append(nil, base, of, serial))
+	suffix := sum[:5]
+	for i, b := range suffix {
+		suffix[i] = letters[int(b)%len(letters)]
+	}
+	return strings.TrimRight(base[:min(len(base), longestBase)], "-.") + "-" + string(suffix)
+}
+
+func replicaPod(template *v1.Pod, name, hash string) *v1.Pod {
+	pod := template.DeepCopy()
+	pod.Name = name
+	if KeyOf(pod).Kind == "Deployment" {
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.DefaultDeploymentUniqueLabelKey, fmt.Sprintf("%.10s", hash))
+	}
+	return pod
+}
+
+func ordinalPod(template *v1.Pod, hash string, ordinal int32) *v1.Pod {
+	pod := template.DeepCopy()
+	pod.Name = ordinalName(template.Name, ordinal)
+	pod.Spec.Hostname = pod.Name
+	metav1.SetMetaDataLabel(&pod.ObjectMeta, appsv1.StatefulSetPodNameLabel, pod.Name)
+	pod.Labels[appsv1.PodIndexLabel] = fmt.Sprint(ordinal)
+	pod.Labels[appsv1.ControllerRevisionHashLabelKey] = fmt.Sprintf("%.52s-%.10s", template.Name, hash)
+	for _, v := range pod.Spec.Volumes {
+		if claim := v.PersistentVolumeClaim; claim != nil {
+			claim.ClaimName = strings.Replace(claim.ClaimName, perPodClaim, "-"+pod.Name, 1)
 		}
 	}
+	return pod
+}
+
+func jobPod(template *v1.Pod, name, job string, spec *batchv1.JobSpec, index int32) *v1.Pod {
+	pod := template.DeepCopy()
+	pod.Name = name
+	setJobLabels(pod, job)
+	if isIndexed(spec) {
+		setCompletionIndex(pod, index)
+		pod.Spec.Hostname = ordinalName(job, index)
+	}
+	return pod
+}
+
+func setJobLabels(pod *v1.Pod, job string) {
+	metav1.SetMetaDataLabel(&pod.ObjectMeta, batchv1.JobNameLabel, job)
+	pod.Labels["job-name"] = job
+}
+
+func setCompletionIndex(pod *v1.Pod, index int32) {
+	text := fmt.Sprint(index)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, batchv1.JobCompletionIndexAnnotation, text)
+	pod.Labels[batchv1.JobCompletionIndexAnnotation] = text
+	for _, c := range manifest.Containers(&pod.Spec) {
+		c.Env = slices.Insert(c.Env, 0, v1.EnvVar{Name: "JOB_COMPLETION_INDEX", Value: text})
+	}
+}
+
+// indexOf returns a pod's ordinal or completion index, or 0 if it has none.
+func indexOf(pod *v1.Pod) int32 {
+	index, _ := strconv.ParseInt(cmp.Or(pod.Labels[appsv1.PodIndexLabel], pod.Labels[batchv1.JobCompletionIndexAnnotation]), 10, 32)
+	return int32(index)
 }

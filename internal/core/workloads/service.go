@@ -67,13 +67,16 @@ func (s *Set) addService(object *manifest.Object, service *v1.Service, selected 
 		s.notef(object, "spec.type", "skipped: an ExternalName needs a cluster's DNS")
 		return
 	}
+	if ip := service.Spec.ClusterIP; ip != "" && needsClusterIP(service) && !isAssignable(ip) {
+		s.notef(object, "spec.clusterIP", "gets another address, since %s is not free in %s", ip, ServiceCIDR)
+	}
 	if len(selected) == 0 {
 		s.notef(object, "spec.selector", "selects no pod, so its name does not resolve")
 		return
 	}
 	pod := selected[0]
 	if len(selected) > 1 {
-		s.notef(object, "spec.selector", "selects %d pods; its name resolves to all their addresses", len(selected))
+		s.notef(object, "spec.selector", "selects %d workloads; its name resolves to all their pods", len(selected))
 	}
 	if anyOnHost {
 		s.notef(object, "", "host processes cannot resolve its name; they can use the pod's address")

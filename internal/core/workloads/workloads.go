@@ -1,6 +1,3 @@
-// Package workloads stands in for a cluster's controllers and scheduler: it works out
-// which pods a set of manifests means on one machine, and says what it leaves
-// out. It does no I/O.
 package workloads
 
 import (
@@ -9,8 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/manifest"
 )
@@ -21,16 +20,24 @@ const HostClass = "host"
 // Machine is where the pods are to run, in Go's names.
 type Machine struct {
 	OS, Arch string
+	// MaxReplicas caps each workload's replicas, unless it is 0.
+	MaxReplicas int32
 }
 
-// Set is the pods and Services that some manifests ask for.
+// Set is the workloads and Services that some manifests ask for.
 type Set struct {
+	Workloads []*Workload
+	// Pods has the first pod of each workload that wants any, for checks that need no agent.
 	Pods     []Pod
 	Services []*v1.Service
 	// Objects holds every object of the manifests.
 	Objects  map[manifest.Key]*manifest.Object
 	Problems manifest.Problems
+	// Refused holds the workloads that cannot run as they are written. They stay as they were.
+	Refused map[manifest.Key]bool
 
+	claims  []*v1.PersistentVolumeClaim
+	volumes []*manifest.Object
 	// namespaces has the first namespace that holds an object, by its kind and name.
 	namespaces map[manifest.Key]string
 }
@@ -39,12 +46,17 @@ type Set struct {
 type Pod struct {
 	*v1.Pod
 	From *manifest.Object
+	// Replicas is how many pods like it run at once.
+	Replicas int32
 }
 
 // specField returns the path in the manifest of a field of the pod's spec.
 func (p Pod) specField(field string) string {
-	if p.From.Kind == "Pod" {
+	switch p.From.Kind {
+	case kindPod:
 		return "spec." + field
+	case kindCronJob:
+		return "spec.jobTemplate.spec.template.spec." + field
 	}
 	return "spec.template.spec." + field
 }
@@ -74,7 +86,7 @@ func OnHost(pod *v1.Pod) bool {
 
 // New works out the set for some objects, whose keys are distinct.
 func New(objects []*manifest.Object, machine Machine) *Set {
-	s := &Set{Objects: make(map[manifest.Key]*manifest.Object, len(objects)), namespaces: map[manifest.Key]string{}}
+	s := &Set{Objects: make(map[manifest.Key]*manifest.Object, len(objects)), namespaces: map[manifest.Key]string{}, Refused: map[manifest.Key]bool{}}
 	for _, object := range objects {
 		s.Objects[object.Key] = object
 		anywhere := manifest.Key{Kind: object.Kind, Name: object.Name}
@@ -82,19 +94,22 @@ func New(objects []*manifest.Object, machine Machine) *Set {
 	}
 	var others []*manifest.Object
 	for _, object := range objects {
-		switch object.Value.(type) {
+		switch value := object.Value.(type) {
 		case nil:
 			others = append(others, object)
-		case *v1.ConfigMap, *v1.Secret, *v1.Service, *v1.PersistentVolumeClaim:
+		case *v1.ConfigMap, *v1.Secret, *v1.Service:
 			// These run nothing. Pods find them in s.Objects.
+		case *v1.PersistentVolumeClaim:
+			s.claims = append(s.claims, value)
+		case *v1.PersistentVolume:
+			s.addVolume(object, value)
 		default:
 			s.addWorkload(object, machine)
 		}
 	}
 	s.assignNames()
-	for _, pod := range s.Pods {
-		s.detach(pod)
-		s.checkReferences(pod)
+	for _, w := range s.Workloads {
+		s.addFirstPod(w)
 	}
 	s.addServices(objects)
 	s.noteOthers(others)
@@ -121,33 +136,90 @@ func (s *Set) noteOthers(others []*manifest.Object) {
 	}
 }
 
-// assignNames gives each pod a unique name. Workloads of different kinds may share a name,
-// so their pods get a suffix. The name of a Pod, or of a StatefulSet's pod, cannot change.
+func (s *Set) addWorkload(object *manifest.Object, machine Machine) {
+	w := &Workload{From: object, Template: templateOf(object)}
+	field, why := "", whyNeverApplied(object.Value.GetAnnotations())
+	if owner := s.controllerOf(object); why == "" && owner != nil {
+		why = fmt.Sprintf("it belongs to %s", owner.Key)
+	}
+	if why == "" {
+		field, why = whyWrongPlatform(Pod{Pod: w.Template, From: object}, machine)
+	}
+	if why != "" {
+		s.notef(object, field, "skipped: %s", why)
+		return
+	}
+	s.setReplicas(w, machine)
+	s.setStrategy(w)
+	s.setOrder(w)
+	s.Workloads = append(s.Workloads, w)
+}
+
+// controllerOf finds the workload that made a saved object, as in the output of
+// `kubectl get all`. To run both would run it twice.
+func (s *Set) controllerOf(object *manifest.Object) *manifest.Object {
+	ref := metav1.GetControllerOfNoCopy(object.Value)
+	if ref == nil {
+		return nil
+	}
+	keys := []manifest.Key{{Kind: ref.Kind, Namespace: object.Namespace, Name: ref.Name}}
+	if ref.Kind == "ReplicaSet" {
+		name := strings.TrimSuffix(ref.Name, "-"+object.Value.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey])
+		keys = slices.Insert(keys, 0, manifest.Key{Kind: "Deployment", Namespace: object.Namespace, Name: name})
+	}
+	for _, key := range keys {
+		if owner := s.Objects[key]; owner != nil && owner != object && manifest.Template(owner.Value) != nil {
+			return owner
+		}
+	}
+	return nil
+}
+
+// addFirstPod finishes a workload's template, and notes what its pods will lack.
+func (s *Set) addFirstPod(w *Workload) {
+	template := Pod{Pod: w.Template, From: w.From}
+	ignored := s.detach(template)
+	if field, _ := askedFor(w.From); w.Replicas == 0 {
+		s.notef(w.From, field, "runs no pod: it is 0")
+		return
+	}
+	if isSuspended(w.From) {
+		s.notef(w.From, "spec.suspend", "runs no pod: it is suspended")
+		return
+	}
+	if len(ignored) > 0 {
+		s.notef(w.From, "", "without a cluster these have no effect: %s", strings.Join(ignored, ", "))
+	}
+	s.checkReferences(template)
+	s.Pods = append(s.Pods, Pod{w.FirstPod(), w.From, w.Replicas})
+}
+
+// assignNames gives each workload a name for its pods that no other has. Workloads of different
+// kinds may share a name, and then get a suffix. The names of Pods and StatefulSets cannot change.
 func (s *Set) assignNames() {
-	fixed := func(pod Pod) bool { return pod.From.Kind == "Pod" || pod.From.Kind == "StatefulSet" }
-	order := []string{"Pod", "StatefulSet", "Deployment", "DaemonSet", "Job"}
-	byRank := slices.SortedStableFunc(slices.Values(s.Pods), func(a, b Pod) int {
-		return cmp.Compare(slices.Index(order, a.From.Kind), slices.Index(order, b.From.Kind))
+	ranks := []string{kindPod, kindStatefulSet, "Deployment", "DaemonSet", kindJob, "ReplicaSet", "ReplicationController", kindCronJob}
+	byRank := slices.SortedStableFunc(slices.Values(s.Workloads), func(a, b *Workload) int {
+		return cmp.Compare(slices.Index(ranks, a.From.Kind), slices.Index(ranks, b.From.Kind))
 	})
-	taken := map[string]Pod{}
-	name := func(pod Pod) string { return pod.Namespace + "/" + pod.Name }
-	for _, pod := range byRank {
-		if _, clash := taken[name(pod)]; clash && !fixed(pod) {
-			pod.Name += "-" + strings.ToLower(pod.From.Kind)
+	taken, clashing := map[types.NamespacedName]*manifest.Object{}, map[*Workload]bool{}
+	for _, w := range byRank {
+		named := func(name string) types.NamespacedName {
+			return types.NamespacedName{Namespace: w.From.Namespace, Name: name}
 		}
-		if other, clash := taken[name(pod)]; clash {
-			s.Problems = append(s.Problems, pod.From.Problemf(manifest.Error, "metadata.name",
-				"the pod name %s is taken by %s at %s:%d", pod.Name, other.From.Key, other.From.File, other.From.Line))
-			continue
+		if fixed := w.From.Kind == kindPod || w.From.Kind == kindStatefulSet; !fixed && taken[named(w.Template.Name)] != nil {
+			w.Template.Name += "-" + strings.ToLower(w.From.Kind)
 		}
-		taken[name(pod)] = pod
+		for _, name := range w.fixedNames() {
+			if other := taken[named(name)]; other != nil {
+				s.Problems = append(s.Problems, w.From.Problemf(manifest.Error, "metadata.name",
+					"the pod name %s is taken by %s at %s:%d", name, other.Key, other.File, other.Line))
+				s.Refused[w.From.Key], clashing[w] = true, true
+				break
+			}
+			taken[named(name)] = w.From
+		}
 	}
-	s.Pods = slices.DeleteFunc(s.Pods, func(pod Pod) bool { return taken[name(pod)] != pod })
-	for _, pod := range s.Pods {
-		if pod.From.Kind != "Pod" {
-			s.notef(pod.From, "", "runs as one pod, %s%s", pod.Name, caveats(pod))
-		}
-	}
+	s.Workloads = slices.DeleteFunc(s.Workloads, func(w *Workload) bool { return clashing[w] })
 }
 
 // checkReferences warns of ConfigMaps, Secrets and keys that the manifests lack.

@@ -2,11 +2,11 @@ package workloads_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/internal/core/workloads"
 	"github.com/keelet/keelet/internal/manifest"
@@ -46,24 +46,6 @@ func TestAStatefulSetsPodIsTheControllers(t *testing.T) {
 	}
 }
 
-func TestAJobsRetriesAndDeadline(t *testing.T) {
-	for _, c := range []struct {
-		spec, written string
-		policy        v1.RestartPolicy
-		limit         string
-	}{
-		{"", "Never", "OnFailure", "6"},
-		{"backoffLimit: 2", "OnFailure", "OnFailure", "2"},
-		{"backoffLimit: 0", "Never", "Never", ""},
-		{"backoffLimit: 0", "OnFailure", "Never", ""},
-	} {
-		p := setOf(t, job("activeDeadlineSeconds: 9, "+c.spec, c.written)).Pods[0]
-		if limit := p.Annotations["keelet.io/backoff-limit"]; p.Spec.RestartPolicy != c.policy || limit != c.limit || *p.Spec.ActiveDeadlineSeconds != 9 {
-			t.Errorf("%v: got %s, limit %q, deadline %d", c, p.Spec.RestartPolicy, limit, *p.Spec.ActiveDeadlineSeconds)
-		}
-	}
-}
-
 func TestWhatIsSkipped(t *testing.T) {
 	affinity := func(expression string) string {
 		return `affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [` + expression + `]}]}}}`
@@ -81,7 +63,7 @@ func TestWhatIsSkipped(t *testing.T) {
 		job("completions: 5", "Never"):                                                    true,
 	} {
 		p := setOf(t, document)
-		if noted := strings.Contains(fmt.Sprint(p.Problems), "skipped"); (len(p.Pods) == 1) != runs || noted == runs {
+		if noted := regexp.MustCompile("skipped|runs no pod").MatchString(fmt.Sprint(p.Problems)); (len(p.Pods) == 1) != runs || noted == runs {
 			t.Errorf("%s: %d pods, %v", document, len(p.Pods), p.Problems)
 		}
 	}

@@ -100,10 +100,24 @@ items:
   status: {observedGeneration: 4}
 - apiVersion: apps/v1
   kind: ReplicaSet
-  metadata: {name: api-7d9c6b5f4, namespace: prod}
+  metadata:
+    name: api-7d9c6b5f4
+    namespace: prod
+    ownerReferences: [{apiVersion: apps/v1, controller: true, kind: Deployment, name: api, uid: 0e0c1c7e-3a70-4b0c-9a55-1d1f5c0c0002}]
+  spec:
+    replicas: 1
+    selector: {matchLabels: {pod-template-hash: 7d9c6b5f4}}
+    template: {metadata: {labels: {pod-template-hash: 7d9c6b5f4}}, spec: {containers: [{image: "api:2", name: api}]}}
 - apiVersion: apps/v1
   kind: ReplicaSet
-  metadata: {name: api-5b8f7c9d6, namespace: prod}
+  metadata:
+    name: api-5b8f7c9d6
+    namespace: prod
+    ownerReferences: [{apiVersion: apps/v1, controller: true, kind: Deployment, name: api, uid: 0e0c1c7e-3a70-4b0c-9a55-1d1f5c0c0002}]
+  spec:
+    replicas: 0
+    selector: {matchLabels: {pod-template-hash: 5b8f7c9d6}}
+    template: {metadata: {labels: {pod-template-hash: 5b8f7c9d6}}, spec: {containers: [{image: "api:1", name: api}]}}
 kind: List
 metadata:
   resourceVersion: ""
