@@ -76,6 +76,7 @@ sim:
 	go test ./internal/testing/sim -run TestSchedules -timeout 0 -schedules 1000000
 	go test ./internal/core/volumes -run TestSchedules -timeout 0 -schedules 200000
 	go test ./internal/core/claims -run TestSchedules -timeout 0 -schedules 200000
+	go test ./internal/core/workloads -run TestSchedules -timeout 0 -schedules 10000
 	go test ./internal/core/providersync -run TestSchedules -timeout 0 -schedules 100000
 
 mutants:

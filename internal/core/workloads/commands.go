@@ -67,7 +67,7 @@ func (c *Controller) Stop() {
 	c.record.Stopping, c.out.Save = true, true
 	for _, w := range c.record.Workloads {
 		for _, j := range w.Jobs {
-			c.countPods(w, j)
+			c.countPods(j)
 		}
 		for p := range w.allPods() {
 			if p.isActive() {

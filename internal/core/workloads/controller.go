@@ -196,10 +196,14 @@ func (c *Controller) Step(now time.Time) Output {
 func (c *Controller) stepWorkload(w *workload, blocker *workload) {
 	if !c.record.Stopping {
 		c.dropDeleted(w)
-		if w.next != nil && !c.awaitsUpgrade(w) && (blocker == nil || w.next.Revision == w.Revision.Hash && !w.Due) {
+		if w.next != nil && !c.awaitsUpgrade(w) && (blocker == nil || w.next.Revision == w.Revision.Hash) {
 			c.accept(w)
 		}
 		c.reconcile(w)
+		if w.isDue() && blocker == nil && w.spec != nil {
+			c.restart(w, c.now)
+			c.reconcile(w)
+		}
 		c.dropDeleted(w)
 		c.dropTemplates(w)
 	}
@@ -236,10 +240,6 @@ func (c *Controller) accept(w *workload) {
 		return
 	}
 	w.Revision.Hash = spec.Revision
-	if w.Due && w.Revision == old {
-		w.Revision.Restarts++
-	}
-	w.Due = false
 	if w.Revision != old {
 		w.beginRevision(c.now)
 	}
@@ -249,7 +249,7 @@ func (c *Controller) accept(w *workload) {
 }
 
 func (w *workload) beginRevision(now time.Time) {
-	w.Serial, w.Progress, w.rolledOut, w.backoff = 0, now, false, 0
+	w.Serial, w.Progress, w.Due, w.rolledOut, w.backoff = 0, now, false, false, 0
 }
 
 func (w *workload) effectOfEdit() string {

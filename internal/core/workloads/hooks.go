@@ -135,22 +135,20 @@ func (c *Controller) awaitsUpgrade(w *workload) bool {
 	return w.Order.Hook && w.Order.Install == noPhase && !c.record.Upgrading && w.Revision.Hash == ""
 }
 
-// markHooksDue has hooks run again for an edit. One that is running is left to finish,
-// since a migration should not be cut off.
+// markHooksDue has the hooks of an upgrade run again for an edit, and those that have failed.
 func (c *Controller) markHooksDue() {
 	c.record.Upgrading = c.record.Installed
 	for _, w := range c.record.Workloads {
-		if !w.runsToCompletion() || w.removed {
-			continue
-		}
-		switch result := w.result(); {
-		case c.record.Upgrading && w.Order.Upgrade != noPhase:
-			w.Due = w.Due || result != ""
-		case !c.record.Upgrading:
-			w.Due = w.Due || result == Failed
+		isOfUpgrade := c.record.Upgrading && w.Order.Upgrade != noPhase
+		if w.runsToCompletion() && w.Revision.Hash != "" && (isOfUpgrade || w.result() == Failed) {
+			w.Due = true
 		}
 	}
 }
+
+// isDue reports whether a hook is to run again. One that is running finishes first, since a
+// migration should not be cut off.
+func (w *workload) isDue() bool { return w.Due && w.result() != "" }
 
 // gate holds what the later stages wait for.
 type gate struct {
@@ -174,7 +172,7 @@ func (g gate) with(w *workload) gate {
 	switch condition := w.status.Condition; {
 	case w.removed || condition == Suspended:
 		// It will not change by itself.
-	case condition == Held || w.runsToCompletion() && condition != Complete:
+	case condition == Held || w.Due || w.runsToCompletion() && condition != Complete:
 		g.unfinished = cmp.Or(g.unfinished, w)
 	case !w.Order.Helm && !condition.Settled():
 		g.unhealthy = cmp.Or(g.unhealthy, w)

@@ -71,7 +71,7 @@ func (c *Controller) syncJob(w *workload, j *job, mayCreate bool) {
 	if slices.ContainsFunc(j.Pods, func(p *pod) bool { return p.awaited && !p.Counted }) {
 		return
 	}
-	c.countPods(w, j)
+	failed := c.countPods(j)
 	if j.Result == "" {
 		c.setStarted(j)
 		c.checkEnd(j)
@@ -79,8 +79,19 @@ func (c *Controller) syncJob(w *workload, j *job, mayCreate bool) {
 	if j.Result == "" {
 		j.Pods = c.dropPods(j.Pods, func(p *pod) bool { return p.Deleted && p.hasEnded() })
 		c.scaleJob(w, j, mayCreate)
+		c.reportRetry(w, j, failed)
 	}
 	c.dropFinishedPods(j)
+}
+
+func (c *Controller) reportRetry(w *workload, j *job, failed *pod) {
+	active := count(j.Pods, (*pod).isActive)
+	if failed == nil || j.wantedPods(active) == active {
+		return
+	}
+	if r, waits := j.Retries[j.retryKey(indexOf(failed.Pod))]; waits {
+		c.report(w, "will try again in %v, since pod %s failed", r.Delay, failed.Pod.Name)
+	}
 }
 
 // setStarted restarts the Job's deadline when it is resumed.
@@ -111,8 +122,11 @@ func (c *Controller) finishJob(j *job, result Condition, reason, message string)
 }
 
 // isOver reports whether a Job has its result, and no pod that still runs.
-func (j *job) isOver() bool {
-	return j.Result != "" && !slices.ContainsFunc(j.Pods, func(p *pod) bool { return !p.hasEnded() })
+func (j *job) isOver() bool { return j.Result != "" && !j.hasPods() }
+
+// hasPods reports whether any pod has not ended.
+func (j *job) hasPods() bool {
+	return slices.ContainsFunc(j.Pods, func(p *pod) bool { return !p.hasEnded() })
 }
 
 func (c *Controller) dropFinishedPods(j *job) {

@@ -20,9 +20,10 @@ const (
 )
 
 // countPods adds the pods that have finished to a Job's counts, and ends it if they decide its result.
-func (c *Controller) countPods(w *workload, j *job) {
+// It returns the last that failed, or nil.
+func (c *Controller) countPods(j *job) (failed *pod) {
 	if j.Spec == nil {
-		return
+		return nil
 	}
 	for _, p := range j.Pods {
 		if p.Counted || p.Deleted || !p.hasEnded() {
@@ -32,9 +33,11 @@ func (c *Controller) countPods(w *workload, j *job) {
 		if p.succeeded() {
 			j.countSuccess(indexOf(p.Pod))
 		} else {
-			c.countFailure(w, j, p)
+			c.countFailure(j, p)
+			failed = p
 		}
 	}
+	return failed
 }
 
 // retryKey returns the entry of Retries that holds an index's back-off.
@@ -54,7 +57,7 @@ func (j *job) countSuccess(index int32) {
 	}
 }
 
-func (c *Controller) countFailure(w *workload, j *job, p *pod) {
+func (c *Controller) countFailure(j *job, p *pod) {
 	index := indexOf(p.Pod)
 	action, why := matchFailurePolicy(j.Spec.PodFailurePolicy, p)
 	r := j.Retries[j.retryKey(index)]
@@ -79,7 +82,6 @@ func (c *Controller) countFailure(w *workload, j *job, p *pod) {
 			j.Retries = map[int32]retry{}
 		}
 		j.Retries[j.retryKey(index)] = r
-		c.report(w, "will try again in %v, since pod %s failed", r.Delay, p.Pod.Name)
 	}
 }
 
@@ -135,7 +137,7 @@ func (c *Controller) checkEnd(j *job) {
 		c.finishJob(j, Failed, batchv1.JobReasonFailedIndexes, fmt.Sprintf("%d of its %d indexes have failed", failedIndexes, *spec.Completions))
 	case j.meetsSuccessPolicy():
 		c.finishJob(j, Complete, batchv1.JobReasonSuccessPolicy, "")
-	case len(active) == 0 && j.Succeeded >= ptr.Deref(spec.Completions, 1):
+	case !j.hasPods() && j.Succeeded >= ptr.Deref(spec.Completions, 1):
 		c.finishJob(j, Complete, batchv1.JobReasonCompletionsReached, "")
 	case !deadline.IsZero() && !c.now.Before(deadline):
 		c.finishJob(j, Failed, batchv1.JobReasonDeadlineExceeded, fmt.Sprintf("it ran for its activeDeadlineSeconds of %d", *spec.ActiveDeadlineSeconds))

@@ -70,10 +70,12 @@ func (c *Controller) deleteUnreadyOutdated(w *workload) {
 		if starting || slices.ContainsFunc(w.Pods, (*pod).isTerminating) {
 			return
 		}
-		stuck = stuck[:min(1, len(stuck))]
 	}
 	for _, p := range stuck {
 		c.deleteReplica(w, p)
+		if w.spec.strategy.ordered && !p.hasEnded() {
+			return
+		}
 	}
 }
 

@@ -20,8 +20,9 @@ func (c *Controller) updateStatus(w *workload, blocker *workload) {
 		return
 	case c.awaitsUpgrade(w):
 		s.Condition, s.Message = Suspended, "runs only when a template is edited"
-	case w.next != nil && blocker != nil:
-		s.Condition, s.Message = Held, whyHeld(blocker)
+	case (w.next != nil || w.isDue()) && blocker != nil:
+		s.Condition = Held
+		s.Reason, s.Message = whyHeld(blocker)
 	case w.Key.Kind == kindCronJob:
 		c.describeCronJob(w)
 	case w.Key.Kind == kindJob:
@@ -32,7 +33,7 @@ func (c *Controller) updateStatus(w *workload, blocker *workload) {
 	if w.spec == nil && s.Message == "" {
 		s.Message = "waits for its manifest to be valid"
 	}
-	if c.record.Stopping || s.Condition == old.Condition && s.Message == old.Message {
+	if c.record.Stopping || s.Condition == old.Condition && s.Reason == old.Reason {
 		return
 	}
 	switch {
@@ -45,18 +46,19 @@ func (c *Controller) updateStatus(w *workload, blocker *workload) {
 	}
 }
 
-func whyHeld(blocker *workload) string {
+// whyHeld gives a reason only if what is waited for has failed.
+func whyHeld(blocker *workload) (reason, message string) {
 	what := blocker.Key.String()
 	if blocker.Order.Hook {
 		what = "the hook " + what
 	}
 	switch blocker.status.Condition { //nolint:exhaustive // Any other may still change by itself.
 	case Held:
-		return blocker.status.Message
+		return blocker.status.Reason, blocker.status.Message
 	case Failed:
-		return "is held back by " + what + ", which has failed"
+		return "HeldByFailure", "is held back by " + what + ", which has failed"
 	}
-	return "waits for " + what
+	return "", "waits for " + what
 }
 
 func (c *Controller) countReplicas(w *workload) Status {
@@ -196,7 +198,8 @@ func (c *Controller) isFinished() bool {
 
 // willMakePods reports whether a workload whose pods have all ended is still waiting for something.
 func (w *workload) willMakePods() bool {
-	if slices.ContainsFunc(w.Jobs, func(j *job) bool { return j.describe().Condition == Progressing }) {
+	// A Job that was suspended halfway would lose its counts if the run ended.
+	if slices.ContainsFunc(w.Jobs, func(j *job) bool { return j.Result == "" && (j.Serial > 0 || j.describe().Condition == Progressing) }) {
 		return true
 	}
 	if w.Key.Kind == kindCronJob {
