@@ -259,6 +259,19 @@ func (s *session) interrupt(signal os.Signal) error {
 	return nil
 }
 
+// stop stands for the first interrupt, or the first two. Unlike them it can be repeated.
+func (s *session) stop(kill bool) error {
+	if len(s.interrupts) == 0 {
+		if err := s.interrupt(syscall.SIGTERM); err != nil {
+			return err
+		}
+	}
+	if kill && len(s.interrupts) == 1 {
+		return s.interrupt(syscall.SIGTERM)
+	}
+	return nil
+}
+
 // summarize names the failures, which other pods' output may have buried.
 func (s *session) summarize() {
 	state, _ := s.config.Control.State()

@@ -145,6 +145,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	if err != nil {
 		return Outcome{}, err
 	}
+	server.Offer(offer{config.Control, screen})
 
 	ctx, stop := context.WithCancel(ctx)
 	background, ctx := errgroup.WithContext(ctx)
@@ -165,6 +166,12 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 		err = context.Cause(ctx)
 	}
 	return outcome, err
+}
+
+// offer is the run as the commands see it.
+type offer struct {
+	*Control
+	*display.Display
 }
 
 // sinkSource is a source that sends its sink to whoever receives from it.

@@ -110,6 +110,9 @@ func (s *session) deliverChanges(pods []*v1.Pod) {
 
 // serve carries out a command.
 func (s *session) serve(ctx context.Context, r request) error {
+	if r.action == stop || r.action == kill {
+		return s.stop(r.action == kill)
+	}
 	if !s.delivered {
 		return errors.New("the manifests have not been read yet")
 	}

@@ -27,6 +27,13 @@ type Root struct {
 	lock *os.File
 }
 
+// InUseError says that another agent has a root directory.
+type InUseError struct{ rootDir, holder string }
+
+func (e *InUseError) Error() string {
+	return fmt.Sprintf("another keelet%s is using %s: stop it, or choose another --root-dir", e.holder, e.rootDir)
+}
+
 // Lock creates a root directory if need be, and takes it. It fails if another
 // agent has it. The lock ends with the process, however that ends.
 func Lock(rootDir string) (*Root, error) {
@@ -47,7 +54,7 @@ func Lock(rootDir string) (*Root, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		defer lock.Close()
 		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, fmt.Errorf("another keelet%s is using %s: stop it, or choose another --root-dir", holder(lock.Name()), rootDir)
+			return nil, &InUseError{rootDir, holder(lock.Name())}
 		}
 		return nil, fmt.Errorf("cannot lock %s: %w", lock.Name(), err)
 	}

@@ -28,6 +28,8 @@ const (
 	acceptPause = 100 * time.Millisecond
 	// resultTimeout is how long a client has to read its result once the agent stops.
 	resultTimeout = time.Second
+
+	podGone = "the pod has gone"
 )
 
 // Server answers the commands.
@@ -36,6 +38,8 @@ type Server struct {
 	path     string
 	agent    *agent.Agent
 	objects  podenv.Objects
+	// run is nil on a cluster's node.
+	run Run
 }
 
 // Listen opens the root directory's socket. Objects, which may be nil, is asked
@@ -140,10 +144,16 @@ func (s *session) answer(ctx context.Context) (code int32, err error) {
 	if s.request.Verb == verbPods {
 		return 0, s.sendPods(ctx)
 	}
+	if answer := runVerbs[s.request.Verb]; answer != nil {
+		if s.run == nil {
+			return 0, errNoRun
+		}
+		return 0, answer(s, ctx)
+	}
 	pods := s.agent.Pods()
 	i := slices.IndexFunc(pods, func(p agent.Pod) bool { return p.Pod.UID == s.request.Target.Pod })
 	if i < 0 {
-		return 0, errors.New("the pod has gone")
+		return 0, errors.New(podGone)
 	}
 	switch s.request.Verb { //nolint:exhaustive // The verbs that name no container were answered above.
 	case verbLogs:

@@ -15,6 +15,7 @@ import (
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/manifest"
 )
 
 // Pod is what the agent knows of a pod.
@@ -37,15 +38,16 @@ type Target struct {
 type frameKind byte
 
 const (
-	frameRequest  frameKind = 'Q' // a request, as JSON
-	frameStdin    frameKind = 'I' // empty at the end of input
-	frameResize   frameKind = 'S' // a backend.TerminalSize
-	framePods     frameKind = 'P' // a []Pod
-	frameStdout   frameKind = 'O'
-	frameStderr   frameKind = 'E'
-	frameGap      frameKind = 'G' // the lines missing from a log, as JSON
-	frameResult   frameKind = 'R'
-	maxFrameBytes           = 256 << 20
+	frameRequest   frameKind = 'Q' // a request, as JSON
+	frameStdin     frameKind = 'I' // empty at the end of input
+	frameResize    frameKind = 'S' // a backend.TerminalSize
+	framePods      frameKind = 'P' // a []Pod
+	frameWorkloads frameKind = 'W' // an Application
+	frameStdout    frameKind = 'O'
+	frameStderr    frameKind = 'E'
+	frameGap       frameKind = 'G' // the lines missing from a log, as JSON
+	frameResult    frameKind = 'R'
+	maxFrameBytes            = 256 << 20
 )
 
 type verb string
@@ -61,6 +63,8 @@ const (
 type request struct {
 	Verb   verb   `json:"verb"`
 	Target Target `json:"target,omitzero"`
+
+	Workload manifest.Key `json:"workload,omitzero"`
 
 	Name  string `json:"name,omitzero"`
 	Watch bool   `json:"watch,omitzero"`

@@ -43,6 +43,7 @@ type label struct {
 type console struct {
 	terminal Terminal
 	out      *spool.Spool
+	history  history
 
 	mu     sync.Mutex
 	width  int
@@ -81,6 +82,7 @@ func (c *console) line(s style, text string) { c.write(c.paint(s, termtext.Line(
 func (c *console) write(lines string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.history.add([]byte(lines))
 	_, _ = c.out.Write(c.aboveFooter([]byte(lines), c.footer)) // It never fails.
 }
 
@@ -88,6 +90,7 @@ func (c *console) write(lines string) {
 func (c *console) writeOutput(lines []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.history.add(lines)
 	c.out.WriteBulk(c.aboveFooter(lines, c.footer))
 }
 
