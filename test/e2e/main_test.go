@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
 	}
-	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), lab.Runc15(), backendTests(), lab.SampleDevicePlugin(), lab.DRATestDriver()}
+	tools := []lab.Tool{lab.Agent(*agentFlag), lab.Agent("kubelet"), metricsServer(), lab.Runc15(), backendTests(), lab.SampleDevicePlugin(), lab.DRATestDriver(), netDriver()}
 	if willRun("TestManifestsAreReadAsByTheAPIServer") {
 		tools = append(tools, manifestTests())
 	}

@@ -152,8 +152,14 @@ func (w *Workstation) Path(path string) string {
 }
 
 // Within calls do on the workstation's network, where the sockets that it makes stay.
-func (w *Workstation) Within(do func() error) error {
-	there, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", w.holder.PID()))
+func (w *Workstation) Within(do func() error) error { return WithinNetwork(w.Network(), do) }
+
+// Network returns the path of the workstation's network namespace.
+func (w *Workstation) Network() string { return fmt.Sprintf("/proc/%d/ns/net", w.holder.PID()) }
+
+// WithinNetwork calls do in the network namespace at a path.
+func WithinNetwork(path string, do func() error) error {
+	there, err := os.Open(path)
 	if err != nil {
 		return err
 	}
