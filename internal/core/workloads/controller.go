@@ -34,6 +34,8 @@ type Controller struct {
 	byKey    map[manifest.Key]*workload
 	byUID    map[types.UID]*pod
 	services []*v1.Service
+	// selections is nil when the Services or the list of pods have changed.
+	selections []selection
 	// names counts the pods of each name, and uids those that have been made.
 	names map[types.NamespacedName]int
 	uids  int
@@ -113,7 +115,7 @@ func (c *Controller) Apply(set *Set, incomplete func(file string) bool) {
 	}
 	c.staged = slices.SortedStableFunc(slices.Values(listed), c.compareStages)
 	c.services, c.record.Addresses = set.Services, assignAddresses(set.Services, c.record.Addresses, c.config.Salt)
-	c.out.Save = true
+	c.selections, c.out.Save = nil, true
 }
 
 // IsEdit reports whether a workload would replace the template of one that is being run.

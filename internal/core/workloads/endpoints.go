@@ -83,24 +83,61 @@ func (e Endpoint) equal(o Endpoint) bool {
 		e.Ready == o.Ready && e.Serving == o.Serving && e.Terminating == o.Terminating
 }
 
+// selection is a Service with the pods that it selects.
+type selection struct {
+	service *v1.Service
+	pods    []selectedPod
+	// described is as of the pods' states that are noted in pods.
+	described Service
+}
+
+type selectedPod struct {
+	pod     *pod
+	status  *v1.PodStatus
+	deleted bool
+}
+
+// describeServices works out again only the Services whose pods have changed.
 func (c *Controller) describeServices() []Service {
-	if len(c.services) == 0 {
-		return nil
+	if c.selections == nil {
+		c.selectPods()
 	}
-	index := NewPodIndex(c.out.Pods)
-	services := make([]Service, len(c.services))
-	for i, service := range c.services {
-		s := describeService(service, c.record.Addresses[serviceName(service)])
-		for _, selected := range index.SelectedBy(service) {
-			p := c.byUID[selected.UID]
-			if e, ok := endpointOf(service, selected, p.status, p.Deleted); ok {
-				s.Endpoints, p.isEndpoint = append(s.Endpoints, e), true
-			}
+	var services []Service
+	for i := range c.selections {
+		s := &c.selections[i]
+		if slices.ContainsFunc(s.pods, func(p selectedPod) bool { return p.status != p.pod.status || p.deleted != p.pod.Deleted }) {
+			s.updateEndpoints()
 		}
-		slices.SortFunc(s.Endpoints, compareEndpoints)
-		services[i] = s
+		services = append(services, s.described)
 	}
 	return services
+}
+
+func (c *Controller) selectPods() {
+	if len(c.services) == 0 {
+		return
+	}
+	index := NewPodIndex(c.out.Pods)
+	for _, service := range c.services {
+		s := selection{service: service, described: describeService(service, c.record.Addresses[serviceName(service)])}
+		for _, pod := range index.SelectedBy(service) {
+			s.pods = append(s.pods, selectedPod{pod: c.byUID[pod.UID]})
+		}
+		c.selections = append(c.selections, s)
+	}
+}
+
+func (s *selection) updateEndpoints() {
+	var endpoints []Endpoint
+	for i, selected := range s.pods {
+		p := selected.pod
+		s.pods[i] = selectedPod{p, p.status, p.Deleted}
+		if e, ok := endpointOf(s.service, p.sent, p.status, p.Deleted); ok {
+			endpoints, p.isEndpoint = append(endpoints, e), true
+		}
+	}
+	slices.SortFunc(endpoints, compareEndpoints)
+	s.described.Endpoints = endpoints
 }
 
 // describeService returns a Service without its endpoints.

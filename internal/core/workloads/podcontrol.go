@@ -23,7 +23,7 @@ func (c *Controller) createPod(spec *v1.Pod, of revision) *pod {
 func (c *Controller) track(p *pod) {
 	c.byUID[p.Pod.UID] = p
 	c.names[nameOf(p.Pod)]++
-	c.out.Save = true
+	c.selections, c.out.Save = nil, true
 }
 
 func nameOf(pod *v1.Pod) types.NamespacedName {
@@ -85,7 +85,7 @@ func (c *Controller) dropPods(pods []*pod, drop func(*pod) bool) []*pod {
 		if c.names[nameOf(p.Pod)]--; c.names[nameOf(p.Pod)] == 0 {
 			delete(c.names, nameOf(p.Pod))
 		}
-		c.out.Save = true
+		c.selections, c.out.Save = nil, true
 	}
 	clear(pods[len(kept):])
 	return kept
