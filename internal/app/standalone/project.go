@@ -92,13 +92,16 @@ func (c Claim) GiveTo(project Project) error {
 	return replaceFile(c.projectFile(), string(project)+"\n")
 }
 
+// temporaryPrefix begins the name of a file that is being written. No claim's name starts so.
+const temporaryPrefix = "..new"
+
 // replaceFile writes a file atomically. The temporary name does not hold the file's own,
 // as renameio's does, because a claim's name may be nearly as long as a file's can be.
 func replaceFile(path, text string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), "..new") // No claim's name starts so.
+	file, err := os.CreateTemp(filepath.Dir(path), temporaryPrefix)
 	if err != nil {
 		return err
 	}

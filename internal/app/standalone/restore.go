@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -78,7 +79,16 @@ func (s *session) saveRecord() {
 	s.unsaved = err != nil
 }
 
-func (s *session) removeRecord() error { return os.RemoveAll(recordFile(s.config.RootDir)) }
+// removeRecord also removes what is left of writes that a crash cut off.
+func (s *session) removeRecord() error {
+	entries, err := readDirIfPresent(WorkDir(s.config.RootDir))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), temporaryPrefix) {
+			err = errors.Join(err, os.Remove(filepath.Join(WorkDir(s.config.RootDir), entry.Name())))
+		}
+	}
+	return errors.Join(err, os.RemoveAll(recordFile(s.config.RootDir)))
+}
 
 // awaitRecorded waits until the agent has inspected the pods of an earlier run, so that the
 // first list of endpoints lacks none that still serves.
