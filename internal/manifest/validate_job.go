@@ -72,6 +72,9 @@ func (c *checker) jobIndexes(at path, spec *batchv1.JobSpec) {
 		c.errorf(at.field("completions"), "required with completionMode: Indexed")
 		return
 	}
+	if c.unread[at.field("completions")] { // The rest would be compared with 0.
+		return
+	}
 	c.atLeast(at.field("backoffLimitPerIndex"), int64(deref(spec.BackoffLimitPerIndex)), 0)
 	if spec.MaxFailedIndexes != nil {
 		c.between(at.field("maxFailedIndexes"), int64(*spec.MaxFailedIndexes), 0, int64(*spec.Completions))

@@ -219,7 +219,7 @@ func (c *Controller) deleteWorst(w *workload, pods []*pod, n int32) int32 {
 
 // deleteReplica lets a pod drain first, if others may take its requests.
 func (c *Controller) deleteReplica(w *workload, p *pod) {
-	hasOthers := w.spec.Replicas > 0 && len(w.Pods) > 1 && !(w.spec.strategy.recreate && w.isOutdated(p))
+	hasOthers := w.spec.Replicas > 0 && len(w.Pods) > 1 && (!w.spec.strategy.recreate || w.isUpdated(p))
 	if p.isEndpoint && p.isReady() && hasOthers {
 		p.stopAt = c.now.Add(c.config.Drain)
 	}

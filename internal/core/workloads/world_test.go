@@ -142,7 +142,7 @@ func (w *world) step() (changed bool) {
 	changed = w.deliver(out)
 	w.checkCounts(out.State)
 	for _, s := range out.State.Workloads {
-		w.show(s.Key.String(), describeStatus(s))
+		w.show(s.String(), describeStatus(s))
 	}
 	if out.Finished && !w.last.Finished {
 		w.printf("finished; unsuccessful: %v", w.controller.Unsuccessful())
