@@ -38,6 +38,13 @@ func TestALayerDeletesWhatIsBelow(t *testing.T) {
 	equal(t, mountedContents(t, s, image), map[string]string{"kept": "1", "opaque": "/", "opaque/new": "2", "opaque/newer": "3"})
 }
 
+func TestAWhiteoutInTheLowestLayerLeavesNoTrace(t *testing.T) {
+	t.Parallel()
+	s := newStore(t)
+	image := load(t, s, "app", it.PlainLayer(it.File("d/.wh.ghost", ""), it.File(".wh.a", "")), it.PlainLayer(it.File("a/b/c", "1")))
+	equal(t, mountedContents(t, s, image), map[string]string{"d": "/", "a": "/", "a/b": "/", "a/b/c": "1"})
+}
+
 // See containerd#1723.
 func TestAnImpliedDirectoryKeepsTheModeBelow(t *testing.T) {
 	t.Parallel()
@@ -108,6 +115,12 @@ func TestAnOwnerOutOfRangeBecomesRoot(t *testing.T) {
 	failsWith(t, errors.New(strings.Join(image.Notes, "")), "1 of its files", "/etc/subuid")
 }
 
+func readInImage(t *testing.T, s *Store, name, file string) []byte {
+	t.Helper()
+	_, rootfs := mount(t, s, ok(s.Find(name))(t), MountOptions{})
+	return ok(os.ReadFile(filepath.Join(rootfs, file)))(t)
+}
+
 // outside makes a directory beside a store, and returns a check that nothing has touched it
 // or appeared near it.
 func outside(t *testing.T) (s *Store, victim string, untouched func()) {
@@ -162,13 +175,16 @@ func TestALayerWritesNothingOutsideItsDirectory(t *testing.T) {
 		"whiteout of the parent":  {entries: []it.Entry{it.File(".wh...", "")}},
 		"loop":                    {entries: []it.Entry{it.Symlink("l", "l"), it.File("l/x", "x")}},
 	} {
-		err := tryLoad(t, s, "app", it.New(it.PlainLayer(test.entries...)))
-		if (err == nil) != (test.lands != "") {
-			t.Errorf("%s: got %v", name, err)
-		} else if err == nil && mountedContents(t, s, ok(s.Find("app"))(t))[test.lands] != "x" {
-			t.Errorf("%s: the file is not at %s", name, test.lands)
+		// The lowest layer's whiteouts work in another way.
+		for _, below := range [][]it.Layer{nil, {it.PlainLayer()}} {
+			err := tryLoad(t, s, "app", it.New(append(below, it.PlainLayer(test.entries...))...))
+			if (err == nil) != (test.lands != "") {
+				t.Errorf("%s: got %v", name, err)
+			} else if err == nil && string(readInImage(t, s, "app", test.lands)) != "x" {
+				t.Errorf("%s: the file is not at %s", name, test.lands)
+			}
+			untouched()
 		}
-		untouched()
 	}
 }
 

@@ -17,7 +17,9 @@ import (
 
 	"github.com/containerd/containerd/v2/pkg/archive"
 	rootfs "github.com/containerd/continuity/fs"
+	"github.com/containerd/log"
 	"github.com/opencontainers/go-digest"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/keelet/keelet/internal/sys/images/internal/thread"
@@ -79,7 +81,14 @@ func Unpack(ctx context.Context, dir string, r io.Reader, opts Options) (Info, e
 		if err := os.Mkdir(dir, 0o755); err != nil {
 			return err
 		}
-		_, err := archive.Apply(ctx, dir, u, archive.WithFilter(u.admit), archive.WithConvertWhiteout(u.convertWhiteout), archive.WithParents(opts.Parents))
+		how := []archive.ApplyOpt{archive.WithFilter(u.admit)}
+		// The lowest layer has nothing to hide, and overlayfs would list a whiteout in it as a file.
+		if len(opts.Parents) > 0 {
+			how = append(how, archive.WithConvertWhiteout(u.convertWhiteout), archive.WithParents(opts.Parents))
+		}
+		// The library would write to standard error of each attribute that a file cannot have.
+		silent := logrus.NewEntry(&logrus.Logger{Level: logrus.PanicLevel})
+		_, err := archive.Apply(log.WithLogger(ctx, silent), dir, u, how...)
 		return err
 	})
 	if err != nil {
@@ -226,8 +235,12 @@ func (u *unpacker) prepareParent(name string, isDir bool) error {
 			}
 		}
 	}
-	// Through a link, an entry may replace any directory.
-	if !direct || !isDir && u.dirs[name] || len(u.dirs) >= maxCachedDirs {
+	// Through a link, an entry may replace any directory. In the lowest layer a whiteout deletes some.
+	if !direct || !isDir && u.dirs[name] || strings.HasPrefix(path.Base(name), whiteoutPrefix) && len(u.Parents) == 0 {
+		clear(u.dirs)
+		return nil
+	}
+	if len(u.dirs) >= maxCachedDirs {
 		clear(u.dirs)
 	}
 	for ; direct && !u.dirs[parent]; parent = path.Dir(parent) {
