@@ -170,14 +170,14 @@ func (l *laptop) processes(prefix string) (pids []int) {
 	return pids
 }
 
-func (l *laptop) kill(prefix string) {
+func (l *laptop) signal(prefix string, signal syscall.Signal) {
 	l.t.Helper()
 	pids := l.processes(prefix)
 	if len(pids) == 0 {
 		l.t.Fatalf("no process is %q", prefix)
 	}
 	for _, pid := range pids {
-		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have died with another.
+		_ = syscall.Kill(pid, signal) // It may have died with another.
 	}
 }
 

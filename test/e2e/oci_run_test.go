@@ -95,14 +95,19 @@ func TestOCIContainersOutliveTheAgentAndTheSupervisor(t *testing.T) {
 		l.write("pods.yaml", scriptPod("counter", counting)+scriptPod("idle", "exec sleep 600"))
 		run := l.background("keelet run pods.yaml")
 		l.shows(run, `\| line 2$`, `^idle +\* Ready`)
-		for _, victims := range [][]string{{"keelet run"}, {"keelet-containers"}, {"keelet-containers", "keelet run"}} {
+		for _, killed := range []struct{ agent, supervisor bool }{{true, false}, {false, true}, {true, true}} {
+			// A supervisor takes with it what it has just read, so it is killed between two lines.
+			l.signal("sh -c i=0", syscall.SIGSTOP)
+			l.do("keelet exec idle -- true")
 			before := l.checkCounted("counter")
-			for _, victim := range victims {
-				l.kill(victim)
+			if killed.agent {
+				l.must(run.Stop(syscall.SIGKILL))
 			}
-			if victims[len(victims)-1] == "keelet run" {
-				_, err := run.Wait(patience)
-				l.must(err)
+			if killed.supervisor {
+				l.signal("keelet-containers", syscall.SIGKILL)
+			}
+			l.signal("sh -c i=0", syscall.SIGCONT)
+			if killed.agent {
 				run = l.background("keelet run pods.yaml")
 			}
 			l.until("keelet logs counter", fmt.Sprintf("^line %d$", before+20))
@@ -123,9 +128,7 @@ func TestOCIExitIsKeptWhileNoAgentRuns(t *testing.T) {
 		run := l.background("keelet run pod.yaml")
 		l.shows(run, `\| began`)
 		l.must(run.Stop(syscall.SIGKILL))
-		for _, pid := range l.processes("sh -c trap") {
-			l.must(syscall.Kill(pid, syscall.SIGUSR1))
-		}
+		l.signal("sh -c trap", syscall.SIGUSR1)
 		l.eventually(func() error { return l.noneIs("keelet-containers") })
 		l.ends(1, "keelet run pod.yaml", "exited with code 3")
 		l.checkNothingLeft()
@@ -138,7 +141,7 @@ func TestOCIPodsComeBackAfterTheirNetworkOrTheMachineDied(t *testing.T) {
 		l.write("pod.yaml", strings.Replace(scriptPod("server", "wget -q -O - "+outside+"; exec sleep 600"), "Never", "Always", 1))
 		run := l.background("keelet run pod.yaml")
 		l.shows(run, "from outside")
-		l.kill("keelet-net")
+		l.signal("keelet-net", syscall.SIGKILL)
 		l.shows(run, `(?s)from outside.*from outside`)
 
 		// Without root, the mounts go with the last process, as they would with the power.
