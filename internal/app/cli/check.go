@@ -22,8 +22,13 @@ import (
 	"github.com/keelet/keelet/internal/sys/runnet"
 )
 
+type checkFlags struct {
+	input  inputFlags
+	static bool
+}
+
 func checkCommand() *cobra.Command {
-	var options manifest.Options
+	var flags checkFlags
 	cmd := &cobra.Command{
 		Use:   "check PATH...",
 		Short: "Validate manifests, and say what would run",
@@ -56,7 +61,7 @@ With --host, list what this machine lacks for containers, and how to supply it.`
 		if *host {
 			return cmp.Or(extra, cobra.NoArgs(cmd, paths))
 		}
-		return cmp.Or(extra, needsPaths(cmd, paths))
+		return cmp.Or(extra, flags.input.needsPaths(cmd, paths))
 	}
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		if *node {
@@ -65,15 +70,19 @@ With --host, list what this machine lacks for containers, and how to supply it.`
 		if *host {
 			return checkContainerHost(cmd.OutOrStdout())
 		}
-		return check(cmd, paths, options)
+		return flags.check(cmd, paths)
 	}
-	cmd.Flags().BoolVar(&options.Static, "static", false, "apply the rules for static pods")
-	registerDefaultNamespace(cmd, &options.Namespace)
+	cmd.Flags().BoolVar(&flags.static, "static", false, "apply the rules for static pods")
+	flags.input.register(cmd)
 	return cmd
 }
 
-func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
-	loader := files.Loader{Paths: paths, Input: cmd.InOrStdin(), Options: options}
+func (f *checkFlags) check(cmd *cobra.Command, paths []string) error {
+	loader, err := f.input.loader(cmd, paths)
+	if err != nil {
+		return err
+	}
+	loader.Options.Static = f.static
 	snapshot := loader.Load()
 	problems := slices.Clone(snapshot.Problems)
 	for _, path := range snapshot.Missing {
@@ -81,13 +90,16 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 	}
 	var names []string
 	further := 0 // These are the replicas after each workload's first.
-	if options.Static {
+	if f.static {
 		problems = append(problems, files.SharedUIDs(snapshot.Objects)...)
 		for _, object := range snapshot.Objects {
 			names = append(names, object.Name)
 		}
 	} else {
-		set := workloads.New(snapshot.Objects, standalone.ThisMachine())
+		machine := standalone.ThisMachine()
+		machine.MaxReplicas = f.input.replicas
+		set := workloads.New(snapshot.Objects, machine)
+		printNeeds(cmd.OutOrStdout(), set.Needs())
 		problems = append(problems, set.Problems...)
 		problems = append(problems, backendChecks.Refusals(set)...)
 		for _, pod := range set.Pods {
@@ -110,6 +122,20 @@ func check(cmd *cobra.Command, paths []string, options manifest.Options) error {
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s would run: %s\n", count(len(names)+further, "pod"), strings.Join(names, ", "))
 	return nil
+}
+
+// printNeeds comes before the details, since no edit of a line will make such an application work here.
+func printNeeds(out io.Writer, needs workloads.Needs) {
+	section := func(headline string, evidence []string) {
+		if len(evidence) > 0 {
+			fmt.Fprintln(out, headline)
+		}
+		for _, line := range evidence {
+			fmt.Fprintln(out, "  "+termtext.Line(line))
+		}
+	}
+	section("This application seems to need an API server, and `keelet run` has none:", needs.APIServer)
+	section("This application needs devices, and `keelet run` gives a pod only the host's paths:", needs.Devices)
 }
 
 // checkContainerHost prints what `keelet run --backend=oci` would say.

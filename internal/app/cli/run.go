@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/agent/source/files"
@@ -24,7 +23,6 @@ import (
 	"github.com/keelet/keelet/internal/app/standalone/spool"
 	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/config"
-	"github.com/keelet/keelet/internal/manifest"
 	"github.com/keelet/keelet/internal/serve/local"
 )
 
@@ -44,11 +42,10 @@ var pullPolicies = map[string]v1.PullPolicy{"": "", "never": v1.PullNever, "miss
 
 type runFlags struct {
 	root       rootDir
-	namespace  string
+	input      inputFlags
 	project    string
 	containers containerFlags
 	pull       string
-	replicas   int32
 	verbose    bool
 }
 
@@ -59,22 +56,22 @@ func runCommand() *cobra.Command {
 		Short: "Run the pods of manifests on this machine, with no cluster",
 		Long: `Run the pods of manifests on this machine, with no cluster.
 
-A PATH is a file, a directory, or - for standard input. Saved changes apply at
-once. Ctrl-C stops the pods gracefully, and a second one kills them. The command
-ends when every pod has finished, with status 0 only if all succeeded.`,
-		Example: "  keelet run pod.yaml\n  helm template ./chart | keelet run -",
-		Args:    needsPaths,
+A PATH is a file, a directory, or - for standard input. A directory with a
+kustomization is built, and a chart is rendered. Saved changes apply at once.
+Ctrl-C stops the pods gracefully, and a second one kills them. The command ends
+when every pod has finished, with status 0 only if all succeeded.`,
+		Example: "  keelet run pod.yaml\n  keelet run ./chart --values dev.yaml --image shop/api=api:dev",
+		Args:    flags.input.needsPaths,
 		RunE:    flags.run,
 	}
 	flags.root.register(cmd, stateDirHelp)
-	registerDefaultNamespace(cmd, &flags.namespace)
+	flags.input.register(cmd)
 	cmd.Flags().StringVar(&flags.project, "project", "", "a name for the project that volume claims belong to (default the manifests' directory)")
 	cmd.Flags().StringVar(&flags.containers.backend, "backend", "", "what runs containers: cri, or oci with no daemon (default cri if containerd or CRI-O can be used, else oci)")
 	cmd.Flags().StringVar(&flags.containers.ociRuntime, "oci-runtime", "", "the program with which oci runs containers (default crun, else runc)")
 	cmd.Flags().StringVar(&flags.pull, "pull", "", "never, missing or always, in place of every imagePullPolicy")
 	cmd.Flags().StringVar(&flags.containers.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
 	cmd.Flags().StringVar(&flags.containers.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
-	cmd.Flags().Int32Var(&flags.replicas, "replicas", 0, "run at most this many replicas of each workload (default as many as it asks for)")
 	cmd.Flags().BoolVar(&flags.verbose, "verbose", false, "write the agent's own log to standard error")
 	fixedCompletions(cmd, "backend", config.CRI, config.OCI)
 	fixedCompletions(cmd, "pull", "never", "missing", "always")
@@ -82,26 +79,17 @@ ends when every pod has finished, with status 0 only if all succeeded.`,
 	return cmd
 }
 
-func needsPaths(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return fmt.Errorf("%s needs a file, a directory, or - for standard input", cmd.Name())
-	}
-	return nil
-}
-
-func registerDefaultNamespace(cmd *cobra.Command, namespace *string) {
-	cmd.Flags().StringVarP(namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of objects that name none")
-}
-
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	streams, err := inheritStreams()
+	manifests, err := f.input.loader(cmd, paths)
 	if err != nil {
 		return err
 	}
-	manifests := &files.Loader{Paths: paths, Input: cmd.InOrStdin(), Streams: streams, Options: manifest.Options{Namespace: f.namespace}}
+	if manifests.Streams, err = inheritStreams(); err != nil {
+		return err
+	}
 	for {
 		if err := f.runOnce(cmd, manifests); !errors.Is(err, standalone.ErrRestart) {
 			return err
@@ -112,9 +100,6 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 func (f *runFlags) check() error {
 	if _, known := pullPolicies[f.pull]; !known {
 		return fmt.Errorf("--pull: want never, missing or always, not %q", f.pull)
-	}
-	if f.replicas < 0 {
-		return fmt.Errorf("--replicas: want a number from 1 on, or 0 for no cap, not %d", f.replicas)
 	}
 	switch c := f.containers; {
 	case c.backend != "" && c.backend != config.CRI && c.backend != config.OCI:
@@ -172,7 +157,7 @@ func (f *runFlags) runOnce(cmd *cobra.Command, manifests *files.Loader) error {
 	}
 	defer processes.Close()
 	run := standalone.Config{
-		Manifests: manifests, Project: project, RootDir: dir, Root: root, Pull: pullPolicies[f.pull], MaxReplicas: f.replicas,
+		Manifests: manifests, Project: project, RootDir: dir, Root: root, Pull: pullPolicies[f.pull], MaxReplicas: f.input.replicas,
 		Host: processes, Checks: backendChecks,
 		Out: cmd.OutOrStdout(), Terminal: describeTerminal(cmd.OutOrStdout()), Log: log,
 	}

@@ -58,6 +58,7 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	}
 	s.report(problems, set, out)
 	s.warnOfLimits(users)
+	s.reportConfigEdits(set, out.State)
 	s.set, s.problems = set, problems
 	s.objects.update(set.Objects, complete)
 	s.carryOut(ctx, out, true)

@@ -3,7 +3,6 @@ package files
 import (
 	"cmp"
 	"maps"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -31,8 +30,7 @@ func (d *debouncer) apply(s *Snapshot, accepted map[manifest.Key]*manifest.Objec
 	d.delayArrivals(s, accepted, longest)
 	s.Objects = append(s.Objects, kept...)
 	s.Missing = slices.DeleteFunc(s.Missing, func(path string) bool {
-		path = filepath.Clean(path)
-		return slices.ContainsFunc(kept, func(o *manifest.Object) bool { return filepath.Clean(o.File) == path || filepath.Dir(o.File) == path })
+		return slices.ContainsFunc(kept, func(o *manifest.Object) bool { return within(o.File, path) })
 	})
 	return len(kept) > 0 || len(d.arrivals) > 0
 }

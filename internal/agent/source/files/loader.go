@@ -10,6 +10,7 @@ package files
 import (
 	"io"
 	"maps"
+	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -27,10 +28,19 @@ const saveTimeout = 10 * time.Second
 
 // Loader reads a set of paths, again and again. It is not safe for concurrent use.
 type Loader struct {
-	// Paths are files, directories or [Stdin]. Subdirectories are not read.
-	// Standard input and pipes are read once.
+	// Paths are files, directories or [Stdin]. Standard input and pipes are read once. Unless
+	// the pods are static, a directory with a kustomization is built, and a chart is rendered.
 	Paths []string
-	Input io.Reader
+	// Recursive has subdirectories read too.
+	Recursive bool
+	Helm      Helm
+	// Prepare, if set, adjusts the commands that build and render.
+	Prepare func(*exec.Cmd)
+	// Overrides are paths whose objects replace those with the same key. The last one wins.
+	Overrides []string
+	// Images has the replacements for some images, by reference or by repository.
+	Images map[string]string
+	Input  io.Reader
 	// Streams, unless it is nil, gets what each of those held, by path. One that is in it is not read.
 	Streams map[string][]byte
 	Options manifest.Options
@@ -40,6 +50,8 @@ type Loader struct {
 
 	parsed  map[string]*parsedFile
 	objects map[manifest.Key]*manifest.Object
+	// tools has the tool of each path that has had one.
+	tools map[string]*tool
 	// savingSince has when each file that is being written was first seen so.
 	savingSince map[string]time.Time
 	// lastFiles has the file of each object that was in use before the first load.
@@ -63,11 +75,15 @@ type Snapshot struct {
 	read, overdue map[string]bool
 }
 
-// Incomplete reports whether a file, or its directory, could not be read in full.
+// Incomplete reports whether a file, or a directory above it, could not be read in full.
 // Whatever came from it earlier is still wanted.
 func (s *Snapshot) Incomplete(file string) bool {
-	file = absolute(file)
-	return s.incomplete[file] || s.incomplete[filepath.Dir(file)]
+	for file = absolute(file); !s.incomplete[file]; file = filepath.Dir(file) {
+		if file == filepath.Dir(file) {
+			return false
+		}
+	}
+	return true
 }
 
 func absolute(path string) string {

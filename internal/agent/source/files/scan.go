@@ -24,6 +24,8 @@ type parsedFile struct {
 	problems manifest.Problems
 	// incomplete means that the objects may be fewer than the author meant.
 	incomplete bool
+	// replaced has the keys of [Loader.Images] that applied.
+	replaced []string
 }
 
 // scanner makes one snapshot.
@@ -32,21 +34,25 @@ type scanner struct {
 	loader      *Loader
 	parsed      map[string]*parsedFile
 	savingSince map[string]time.Time
+	// charts is set if a path is a chart.
+	charts bool
 }
 
 func (l *Loader) newScanner() scanner {
 	snapshot := &Snapshot{incomplete: map[string]bool{}, read: map[string]bool{}, overdue: map[string]bool{}}
-	return scanner{snapshot, l, map[string]*parsedFile{}, map[string]time.Time{}}
+	return scanner{Snapshot: snapshot, loader: l, parsed: map[string]*parsedFile{}, savingSince: map[string]time.Time{}}
 }
 
 func (l *Loader) scan() *Snapshot {
 	s := l.newScanner()
-	for _, path := range l.Paths {
+	for _, path := range slices.Concat(l.Paths, l.Overrides) {
 		s.scanPath(path)
 	}
 	l.parsed, l.savingSince = s.parsed, s.savingSince
 	s.keepLastGood()
+	s.applyOverrides()
 	s.dropDuplicates()
+	s.reportUnused()
 	return s.Snapshot
 }
 
@@ -63,11 +69,14 @@ func (s *scanner) scanPath(path string) {
 		s.readStream(path, s.loader.Input)
 		return
 	}
+	tool, dir := s.loader.toolFor(path)
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
 		s.Missing = append(s.Missing, path)
 	case err != nil:
 		s.reportUnreadable(path, err)
+	case tool != nil:
+		s.scanBuild(tool, dir)
 	case info.IsDir():
 		s.scanDirectory(path)
 	case info.Mode().IsRegular() || s.loader.Options.Static:
@@ -89,7 +98,7 @@ func (s *scanner) scanDirectory(dir string) {
 		switch why := whyIgnored(entry.Name()); {
 		case err == nil && info.IsDir():
 			if why == "" {
-				s.report(manifest.Note, path, "ignored: a subdirectory")
+				s.scanSubdirectory(path, entry)
 			}
 		case why != "":
 			s.report(manifest.Note, path, "ignored: "+why)
@@ -104,6 +113,20 @@ func (s *scanner) scanDirectory(dir string) {
 		default:
 			s.scanFile(path, HasManifestExtension(path))
 		}
+	}
+}
+
+func (s *scanner) scanSubdirectory(path string, entry fs.DirEntry) {
+	switch tool := toolIn(path); {
+	case !s.loader.Recursive:
+		s.report(manifest.Note, path, "ignored: a subdirectory")
+	case !entry.IsDir():
+		s.report(manifest.Note, path, "ignored: a link to a directory")
+	case tool != nil:
+		// A tree often has a base and several overlays, which define the same objects.
+		s.report(manifest.Warning, path, fmt.Sprintf("ignored: it has a %s, so name it as a path to have it built", filepath.Base(tool.markerIn(path))))
+	default:
+		s.scanDirectory(path)
 	}
 }
 
@@ -224,6 +247,7 @@ func (s *scanner) readStream(path string, r io.Reader) {
 func (s *scanner) parse(name string, content []byte) *parsedFile {
 	parsed := &parsedFile{sum: sha256.Sum256(content)}
 	parsed.objects, parsed.problems = manifest.Read(name, content, s.loader.Options)
+	parsed.replaced = s.loader.replaceImages(parsed.objects)
 	parsed.incomplete = parsed.problems.Count(manifest.Error) > 0
 	if len(parsed.objects) == 0 && manifest.Blank(content) {
 		parsed.incomplete = true

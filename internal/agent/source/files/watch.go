@@ -28,7 +28,7 @@ func (l *Loader) Watch(ctx context.Context, changed func(*Snapshot)) {
 	var debounce debouncer
 	for {
 		// Watching comes first, so that no change falls between the two.
-		watchErr := notifier.follow(l.Paths)
+		watchErr := notifier.follow(l.watched())
 		s := l.scan()
 		next := l.Rescan
 		if watchErr != nil {
