@@ -31,12 +31,14 @@ const (
 // where 127.0.0.53 means something. It changes no answer, and keeps none.
 type forwarder struct {
 	servers func() []netip.AddrPort
+	// zone answers first.
+	zone *zone
 	// slots bounds the queries in progress.
 	slots chan struct{}
 }
 
 func newForwarder(servers func() []netip.AddrPort) *forwarder {
-	return &forwarder{servers, make(chan struct{}, maxQueries)}
+	return &forwarder{servers, newZone(), make(chan struct{}, maxQueries)}
 }
 
 // hostNameservers reads the file for each query, since it changes with the host's network.
@@ -108,6 +110,9 @@ func (f *forwarder) resolve(network string, query []byte) []byte {
 	question, err := parser.Question()
 	if err != nil {
 		return failure(header, dnsmessage.RCodeFormatError)
+	}
+	if answer := f.zone.answer(network, query, question, f.forward); answer != nil {
+		return answer
 	}
 	if answer := f.forward(network, query); answer != nil {
 		return answer

@@ -5,7 +5,8 @@
 //
 //   - the run's network namespace, in which each pod has a veth and a route to its address;
 //   - the uplink from there to the host's network;
-//   - the DNS forwarder, and the proxies of host ports;
+//   - the Services' nftables rules, and the DNS server, which forwards what is not a Service's name;
+//   - the proxies of host ports, for pods and Services;
 //   - without root, the user and mount namespaces, which the agent joins by [Enter].
 //
 // The holder itself stays on the host's network, and one of its threads makes the sockets

@@ -116,7 +116,7 @@ func (h *holder) answer(conn *net.UnixConn, req request, given *os.File) (answer
 		return answer, nil, fmt.Errorf("the run's network is held by another release of keelet (process %d, protocol %d, not %d): stop the run with that release",
 			os.Getpid(), protocolVersion, req.Version)
 	}
-	if h.network == nil && (req.Verb == verbAttach || req.Verb == verbSocket) {
+	if h.network == nil && (req.Verb == verbAttach || req.Verb == verbSocket || req.Verb == verbServices) {
 		return answer, nil, h.unready
 	}
 	switch req.Verb {
@@ -132,6 +132,8 @@ func (h *holder) answer(conn *net.UnixConn, req request, given *os.File) (answer
 		}
 	case verbSocket:
 		file, err = h.network.namespace.socket(req.Socket)
+	case verbServices:
+		answer.ListenerFailures, err = h.network.services.update(req.Services)
 	case verbWarnings:
 		answer.Warnings = h.warnings()
 	case verbShutdown:
@@ -149,7 +151,7 @@ func (h *holder) answer(conn *net.UnixConn, req request, given *os.File) (answer
 
 func (h *holder) greeting() greeting {
 	g := greeting{
-		Verbs: []verb{verbHello, verbAttach, verbDetach, verbSocket, verbWarnings, verbShutdown},
+		Verbs: []verb{verbHello, verbAttach, verbDetach, verbSocket, verbWarnings, verbShutdown, verbServices},
 		PID:   os.Getpid(), UserNamespace: userNamespace(), Cgroup: h.Cgroup,
 	}
 	if h.network == nil {

@@ -20,8 +20,9 @@ var loopback = &netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo", Index: 1
 type network struct {
 	namespace *namespace
 	// links changes the run's namespace.
-	links  *netlink.Handle
-	uplink *uplink
+	links    *netlink.Handle
+	uplink   *uplink
+	services *services
 
 	mu   sync.Mutex
 	pool *pool
@@ -39,6 +40,7 @@ func newNetwork() (*network, error) {
 	if n.namespace, err = newNamespace(); err != nil {
 		return nil, err
 	}
+	n.services = newServices(n)
 	if err := n.namespace.do(n.setUp); err != nil {
 		return nil, err
 	}
@@ -88,6 +90,7 @@ func (n *network) setUp() (err error) {
 		return err
 	}
 	dns := newForwarder(hostNameservers)
+	dns.zone = n.services.zone
 	go dns.serveUDP(datagrams)
 	go acceptAll(streams, dns.serveTCP)
 	return nil
@@ -116,6 +119,7 @@ func setSysctls() error {
 // close frees the host ports and stops the uplink.
 func (n *network) close() {
 	n.uplink.stop()
+	n.services.close()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, p := range n.pods {

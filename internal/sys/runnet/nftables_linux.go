@@ -76,9 +76,8 @@ func leavingBy(link string) []*nl.RtAttr {
 }
 
 func comingFrom(source netip.Addr) []*nl.RtAttr {
-	const sourceOffset = 12
 	return []*nl.RtAttr{
-		expression("payload", number(unix.NFTA_PAYLOAD_BASE, unix.NFT_PAYLOAD_NETWORK_HEADER), number(unix.NFTA_PAYLOAD_OFFSET, sourceOffset),
+		expression("payload", number(unix.NFTA_PAYLOAD_BASE, unix.NFT_PAYLOAD_NETWORK_HEADER), number(unix.NFTA_PAYLOAD_OFFSET, sourceAddressOffset),
 			number(unix.NFTA_PAYLOAD_LEN, 4), number(unix.NFTA_PAYLOAD_DREG, unix.NFT_REG_1)),
 		equals(source.AsSlice()),
 	}

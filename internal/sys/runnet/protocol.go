@@ -35,6 +35,8 @@ const (
 	verbSocket   verb = "socket"
 	verbWarnings verb = "warnings"
 	verbShutdown verb = "shutdown"
+	// verbServices gets the listeners that are not open.
+	verbServices verb = "services"
 )
 
 type request struct {
@@ -46,6 +48,7 @@ type request struct {
 	Ports     []hostPort       `json:"ports,omitzero"`
 	Bandwidth podnet.Bandwidth `json:"bandwidth,omitzero"`
 	Socket    socketKind       `json:"socket,omitzero"`
+	Services  ServiceUpdate    `json:"services,omitzero"`
 }
 
 // hostPort is an address of the host that leads to a port in the run's network.
@@ -68,6 +71,8 @@ type reply struct {
 	Greeting greeting   `json:"greeting,omitzero"`
 	Address  netip.Addr `json:"address,omitzero"`
 	Warnings []string   `json:"warnings,omitzero"`
+
+	ListenerFailures []ListenerFailure `json:"listenerFailures,omitzero"`
 }
 
 // greeting is what a holder says of itself.

@@ -70,9 +70,13 @@ func (p hostPort) conflicts(other hostPort) bool {
 	return p.Protocol == other.Protocol && p.Host.Port() == other.Host.Port() && (a == b || a.IsUnspecified() || b.IsUnspecified())
 }
 
+func (p hostPort) String() string {
+	return fmt.Sprintf("host port %s/%s", p.Host, strings.ToUpper(p.Protocol))
+}
+
 // explainPortError says why a port cannot be had. publisher is the run's pod that has it, if any.
 func explainPortError(port hostPort, err error, publisher string) error {
-	name := fmt.Sprintf("host port %s/%s", port.Host, strings.ToUpper(port.Protocol))
+	name := port.String()
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE) && publisher != "":
 		return fmt.Errorf("%s is in use by pod %s", name, publisher)
