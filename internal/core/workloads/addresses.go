@@ -11,8 +11,8 @@ import (
 const (
 	// ServiceCIDR holds every ClusterIP.
 	ServiceCIDR = "10.96.0.0/16"
-	// DNSAddress is in [ServiceCIDR], and is given to no Service.
-	DNSAddress = "10.96.0.10"
+	// ReservedIP is in [ServiceCIDR], and is given to no Service.
+	ReservedIP = "10.96.0.10"
 
 	servicePrefix = "10.96."
 	// firstDynamicIP leaves the first addresses to Services that ask for one.
@@ -38,7 +38,7 @@ func needsNodePorts(service *v1.Service) bool {
 }
 
 // isAssignable reports whether a valid address may be a ClusterIP.
-func isAssignable(ip string) bool { return strings.HasPrefix(ip, servicePrefix) && ip != DNSAddress }
+func isAssignable(ip string) bool { return strings.HasPrefix(ip, servicePrefix) && ip != ReservedIP }
 
 // assignAddresses gives each Service what it asks for, else what it had, else a free value.
 // The search starts at a hash of its name, so the next run gives it the same. The salt

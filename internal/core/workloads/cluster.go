@@ -77,9 +77,6 @@ func (s *Set) detach(pod Pod) (ignored []string) {
 	spec.SchedulerName, spec.SchedulingGates, spec.SchedulingGroup = v1.DefaultSchedulerName, nil, nil
 	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = "", nil, nil
 	spec.ReadinessGates, spec.EphemeralContainers, spec.AutomountServiceAccountToken = nil, nil, nil
-	if spec.DNSPolicy != v1.DNSNone {
-		spec.DNSPolicy = v1.DNSDefault
-	}
 
 	for i := range spec.Volumes {
 		hadToken := s.detachVolume(pod, &spec.Volumes[i])

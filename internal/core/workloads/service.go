@@ -47,51 +47,96 @@ func (index PodIndex) SelectedBy(service *v1.Service) []*v1.Pod {
 	return slices.DeleteFunc(slices.Clone(fewest), func(pod *v1.Pod) bool { return !selector.Matches(labels.Set(pod.Labels)) })
 }
 
-func (s *Set) addServices(objects []*manifest.Object) {
+func (s *Set) addServices(objects []*manifest.Object, machine Machine) {
 	pods := make([]*v1.Pod, len(s.Pods))
 	for i, pod := range s.Pods {
 		pods[i] = pod.Pod
 	}
 	index, anyOnHost := NewPodIndex(pods), slices.ContainsFunc(pods, OnHost)
+	anyHostNetwork := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.HostNetwork && !OnHost(pod) })
+	// Host processes alone get no data plane.
+	hasDataPlane := machine.HasDataPlane && slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return !OnHost(pod) })
 	for _, object := range objects {
-		if service, ok := object.Value.(*v1.Service); ok {
-			s.addService(object, service, index.SelectedBy(service), anyOnHost)
+		service, ok := object.Value.(*v1.Service)
+		if !ok {
+			continue
+		}
+		s.Services = append(s.Services, service)
+		selected := index.SelectedBy(service)
+		s.noteService(object, service, selected, anyOnHost)
+		if hasDataPlane {
+			s.noteDataPlane(object, service, selected, anyHostNetwork)
+		} else {
+			s.noteHostsFile(object, service, selected)
 		}
 	}
 }
 
-// addService notes each way in which a plain host name does less than the Service would.
-func (s *Set) addService(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyOnHost bool) {
-	s.Services = append(s.Services, service)
-	if service.Spec.Type == v1.ServiceTypeExternalName {
-		s.notef(object, "spec.type", "skipped: an ExternalName needs a cluster's DNS")
-		return
-	}
+// noteService notes what holds on every backend.
+func (s *Set) noteService(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyOnHost bool) {
 	if ip := service.Spec.ClusterIP; ip != "" && needsClusterIP(service) && !isAssignable(ip) {
 		s.notef(object, "spec.clusterIP", "gets another address, since %s is not free in %s", ip, ServiceCIDR)
+	}
+	if len(selected) == 0 {
+		return
+	}
+	if anyOnHost {
+		s.notef(object, "", "host processes cannot resolve its name; they can use a port that is open on this machine")
+	}
+	for i, port := range service.Spec.Ports {
+		if targetPort(port, selected[0]) == 0 {
+			s.notef(object, fmt.Sprintf("spec.ports[%d].targetPort", i), "pod %s has no port named %q", selected[0].Name, port.TargetPort.StrVal)
+		}
+	}
+}
+
+// noteDataPlane notes each way in which the data plane does less than a cluster's.
+func (s *Set) noteDataPlane(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyHostNetwork bool) {
+	if service.Spec.Type == v1.ServiceTypeExternalName {
+		return
+	}
+	if len(selected) == 0 {
+		s.notef(object, "spec.selector", "selects no pod, so nothing answers for it")
+	}
+	if slices.ContainsFunc(selected, func(pod *v1.Pod) bool { return pod.Spec.HostNetwork || OnHost(pod) }) {
+		s.notef(object, "spec.selector", "selects a pod on the host's network, which it reaches only if that listens on more than 127.0.0.1")
+	} else if anyHostNetwork {
+		s.notef(object, "", "pods with hostNetwork reach it only by a node port or --publish")
+	}
+	if len(service.Spec.ExternalIPs) > 0 {
+		s.notef(object, "spec.externalIPs", "has no effect: use --publish")
+	}
+	for i, port := range service.Spec.Ports {
+		if port.Protocol == v1.ProtocolSCTP {
+			s.notef(object, fmt.Sprintf("spec.ports[%d].protocol", i), "skipped: only TCP and UDP are passed on")
+		}
+	}
+}
+
+// noteHostsFile notes each way in which a plain host name does less than the Service would.
+func (s *Set) noteHostsFile(object *manifest.Object, service *v1.Service, selected []*v1.Pod) {
+	const cure = "containers on the backend oci"
+	if service.Spec.Type == v1.ServiceTypeExternalName {
+		s.notef(object, "spec.type", "skipped: an ExternalName needs %s", cure)
+		return
 	}
 	if len(selected) == 0 {
 		s.notef(object, "spec.selector", "selects no pod, so its name does not resolve")
 		return
 	}
-	pod := selected[0]
 	if len(selected) > 1 {
 		s.notef(object, "spec.selector", "selects %d workloads; its name resolves to all their pods", len(selected))
 	}
-	if anyOnHost {
-		s.notef(object, "", "host processes cannot resolve its name; they can use the pod's address")
-	}
 	for i, port := range service.Spec.Ports {
-		field := fmt.Sprintf("spec.ports[%d]", i)
-		switch target := targetPort(port, pod); {
-		case target == 0:
-			s.notef(object, field+".targetPort", "pod %s has no port named %q", pod.Name, port.TargetPort.StrVal)
-		case target != port.Port:
-			s.notef(object, field, "ports are not mapped: connect to %s:%d, not %[1]s:%[3]d", service.Name, target, port.Port)
+		if target := targetPort(port, selected[0]); target != 0 && target != port.Port && needsClusterIP(service) {
+			s.notef(object, fmt.Sprintf("spec.ports[%d]", i), "ports are mapped only for %s: connect to %s:%d, not %[2]s:%[4]d", cure, service.Name, target, port.Port)
 		}
 	}
-	if service.Spec.Type != v1.ServiceTypeClusterIP {
-		s.notef(object, "spec.type", "a %s opens no port on this machine: use the pod's address, or a hostPort", service.Spec.Type)
+	if service.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
+		s.notef(object, "spec.sessionAffinity", "has an effect only for %s", cure)
+	}
+	if needsNodePorts(service) {
+		s.notef(object, "spec.type", "a %s opens a port only for %s: use the pod's address, or a hostPort", service.Spec.Type, cure)
 	}
 }
 

@@ -22,6 +22,8 @@ type Machine struct {
 	OS, Arch string
 	// MaxReplicas caps each workload's replicas, unless it is 0.
 	MaxReplicas int32
+	// HasDataPlane says that containers reach Services as in a cluster, and not through /etc/hosts.
+	HasDataPlane bool
 }
 
 // Set is the workloads and Services that some manifests ask for.
@@ -111,7 +113,7 @@ func New(objects []*manifest.Object, machine Machine) *Set {
 	for _, w := range s.Workloads {
 		s.addFirstPod(w)
 	}
-	s.addServices(objects)
+	s.addServices(objects, machine)
 	s.noteOthers(others)
 	return s
 }
@@ -148,6 +150,9 @@ func (s *Set) addWorkload(object *manifest.Object, machine Machine) {
 	if why != "" {
 		s.notef(object, field, "skipped: %s", why)
 		return
+	}
+	if spec := &w.Template.Spec; spec.DNSPolicy != v1.DNSNone && (!machine.HasDataPlane || OnHost(w.Template)) {
+		spec.DNSPolicy = v1.DNSDefault // It has no cluster DNS to ask.
 	}
 	s.setReplicas(w, machine)
 	s.setStrategy(w)
