@@ -77,6 +77,18 @@ func TestServiceVariables(t *testing.T) {
 	})
 }
 
+func TestAPodThatReachesNoServiceGetsNoVariablesAndNoClusterDNS(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.api.services = *decode[[]*v1.Service](w, `[{metadata: {namespace: ns, name: db}, spec: {clusterIP: 10.96.0.2}}]`)
+		w.config.ReachesNoService = func(pod *v1.Pod) bool { return pod.Spec.HostNetwork }
+		const spec = "hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet, containers: [{name: c}]"
+		equal(w, w.variables(spec), map[string]string{})
+		sandbox, err := w.open(w.pod(spec)).Sandbox(w.Context(), 0)
+		w.ok(err)
+		equal(w, sandbox.DNS.Servers, []string{"127.0.0.1"})
+	})
+}
+
 func TestOnlyStaticPodsStartBeforeServicesAreKnown(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.api.unlisted = true

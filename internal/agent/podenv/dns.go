@@ -35,7 +35,7 @@ func (p *Pod) dns(warn func(reason, message string)) (backend.DNS, error) {
 	if cfg.Forwarder != "" && policy != v1.DNSNone && !pod.Spec.HostNetwork {
 		dns.Servers = []string{cfg.Forwarder}
 	}
-	if wantsCluster && len(cfg.ClusterDNS) > 0 {
+	if wantsCluster && len(cfg.ClusterDNS) > 0 && p.reachesServices() {
 		dns.Servers, dns.Options = cfg.ClusterDNS, []string{"ndots:5"}
 		if domain := cfg.ClusterDomain; domain != "" {
 			dns.Searches = union([]string{pod.Namespace + ".svc." + domain, "svc." + domain, domain}, dns.Searches)

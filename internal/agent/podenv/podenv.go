@@ -41,6 +41,8 @@ type Config struct {
 	// Forwarder, if set, is a server that stands in for those of ResolvConf in a pod with a
 	// network of its own.
 	Forwarder string
+	// ReachesNoService, if set, picks the pods that get neither ClusterDNS nor the Services' variables.
+	ReachesNoService func(pod *v1.Pod) bool
 	// HostsFile is what pods on the host's network start from. Default /etc/hosts.
 	HostsFile string
 	// Remote says that the pods' host may not be this machine. What they would take

@@ -16,9 +16,16 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
+func (p *Pod) reachesServices() bool {
+	return p.env.cfg.ReachesNoService == nil || !p.env.cfg.ReachesNoService(p.spec.Load())
+}
+
 // serviceVariables describes the API server's Service and, unless the pod
 // turns enableServiceLinks off, those of its namespace.
 func (p *Pod) serviceVariables(ctx context.Context) (map[string]string, error) {
+	if !p.reachesServices() {
+		return map[string]string{}, nil
+	}
 	pod := p.spec.Load()
 	if p.origin.IsStatic() {
 		// A static pod may be the API server itself, so it takes what is cached and does not wait.

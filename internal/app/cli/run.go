@@ -18,6 +18,7 @@ import (
 
 	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/app/dataplane"
 	"github.com/keelet/keelet/internal/app/standalone"
 	"github.com/keelet/keelet/internal/app/standalone/display"
 	"github.com/keelet/keelet/internal/app/standalone/spool"
@@ -72,6 +73,7 @@ when every pod has finished, with status 0 only if all succeeded.`,
 	cmd.Flags().StringVar(&flags.pull, "pull", "", "never, missing or always, in place of every imagePullPolicy")
 	cmd.Flags().StringVar(&flags.containers.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
 	cmd.Flags().StringVar(&flags.containers.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
+	cmd.Flags().StringArrayVar(&flags.containers.publish, "publish", nil, "open a port of this machine for a Service, as "+dataplane.PublicationSyntax)
 	cmd.Flags().BoolVar(&flags.verbose, "verbose", false, "write the agent's own log to standard error")
 	fixedCompletions(cmd, "backend", config.CRI, config.OCI)
 	fixedCompletions(cmd, "pull", "never", "missing", "always")
@@ -109,7 +111,9 @@ func (f *runFlags) check() error {
 	case c.backend == config.CRI && c.ociRuntime != "":
 		return errors.New("--oci-runtime is for the backend oci, and not for cri")
 	}
-	return nil
+	var err error
+	f.containers.publications, err = dataplane.ParsePublications(f.containers.publish, f.input.namespace)
+	return err
 }
 
 func (f *runFlags) runOnce(cmd *cobra.Command, manifests *files.Loader) error {

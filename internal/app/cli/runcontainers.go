@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/backends/oci"
 	"github.com/keelet/keelet/internal/config"
+	"github.com/keelet/keelet/internal/core/services"
 	"github.com/keelet/keelet/internal/sys/images"
 	"github.com/keelet/keelet/internal/sys/podnet"
 	"github.com/keelet/keelet/internal/sys/rootless"
@@ -32,6 +34,9 @@ const (
 // containerFlags choose what runs the containers of `keelet run`.
 type containerFlags struct {
 	backend, endpoint, cgroupDriver, ociRuntime string
+	// publications are what publish means.
+	publish      []string
+	publications []services.Publication
 }
 
 // runContainers opens the container backend of one run.
@@ -134,6 +139,7 @@ func (c *runContainers) open(ctx context.Context, run *standalone.Config) (close
 		return nil, err
 	}
 	run.Containers = containers
+	c.warnOfPublications(run)
 	run.CheckContainers = func(ctx context.Context) error {
 		if backend == "" && c.choose(ctx) == config.OCI {
 			return cmp.Or(c.checkOCI(), standalone.ErrRestart)
@@ -181,7 +187,14 @@ func (c *runContainers) openOCI(ctx context.Context, run *standalone.Config) (cl
 			containers.DropSandboxes(func(pod podnet.Pod) bool { return !network.Holds(pod.ID) })
 		}
 	}
-	if network, err = runnet.Open(ctx, runnet.Config{Dir: networkDir, Log: c.log, Lost: dropDetached}); err != nil {
+	plane := c.newDataPlane(run, func(ctx context.Context, update runnet.ServiceUpdate) ([]runnet.ListenerFailure, error) {
+		return network.UpdateServices(ctx, update)
+	})
+	lost := func(ids []string) {
+		dropDetached(ids)
+		plane.Lost()
+	}
+	if network, err = runnet.Open(ctx, runnet.Config{Dir: networkDir, Log: c.log, Lost: lost}); err != nil {
 		return nil, err
 	}
 	pulls := newPullReports()
@@ -209,6 +222,9 @@ func (c *runContainers) openOCI(ctx context.Context, run *standalone.Config) (cl
 				say("warning: " + warning)
 			}
 		}()
+		var planeRuns sync.WaitGroup
+		defer planeRuns.Wait() // It must not start a holder after the shutdown.
+		planeRuns.Go(func() { plane.Run(ctx, say) })
 		pulls.report(ctx, say)
 	}
 	return func() error {

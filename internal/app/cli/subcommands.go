@@ -14,7 +14,7 @@ import (
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(), checkCommand(), handBackCommand(), claimsCommand(), imagesCommand(), unshareCommand(), hollowCommand(),
-		getCommand(), whyCommand(), logsCommand(), execCommand(), restartCommand(), versionCommand(),
+		getCommand(), whyCommand(), logsCommand(), execCommand(), portForwardCommand(), restartCommand(), versionCommand(),
 	}
 }
 

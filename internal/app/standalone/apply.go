@@ -55,6 +55,9 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 			s.display.Problems(problems)
 			return err
 		}
+		if err := s.openServices(ctx, out.State.Services); err != nil {
+			return err
+		}
 	}
 	s.report(problems, set, out)
 	s.warnOfLimits(users)
@@ -68,7 +71,7 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 // readSet works out the workloads, and marks each template with where it comes from.
 func (s *session) readSet(snapshot *files.Snapshot) *workloads.Set {
 	machine := ThisMachine()
-	machine.MaxReplicas = s.config.MaxReplicas
+	machine.MaxReplicas, machine.HasDataPlane = s.config.MaxReplicas, s.config.DataPlane != nil
 	set := workloads.New(snapshot.Objects, machine)
 	for _, w := range set.Workloads {
 		setPullPolicy(w.Template, s.config.Pull)

@@ -17,9 +17,9 @@ import (
 // addresses it never changes, and it reaches servers that listen only locally.
 const hostIP = "127.0.0.1"
 
-// ThisMachine is the machine that keelet runs on.
+// ThisMachine is the machine that keelet runs on. Where the backend oci can run, it is assumed.
 func ThisMachine() workloads.Machine {
-	return workloads.Machine{OS: runtime.GOOS, Arch: runtime.GOARCH}
+	return workloads.Machine{OS: runtime.GOOS, Arch: runtime.GOARCH, HasDataPlane: runtime.GOOS == "linux"}
 }
 
 // describeNode returns the machine as a node, for the downward API.
@@ -55,7 +55,8 @@ func withoutLimits(node *v1.Node) *v1.Node {
 	return node
 }
 
-func machineIP() string {
+// MachineIP is where a pod with a network of its own reaches the host, or else the loopback address.
+func MachineIP() string {
 	if address, ok := machine.AnyAddress(machine.HostNetwork{}); ok {
 		return address.String()
 	}

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	clusterDomain = "cluster.local"
+	// ClusterDomain ends the full name of every Service.
+	ClusterDomain = "cluster.local"
 	// addressWait is how long after a pod's arrival new containers wait for its
 	// address. Many programs look a name up once, as they start.
 	addressWait = 3 * time.Second
@@ -194,7 +195,7 @@ func (n *names) addressesLocked(pod, client *v1.Pod) []string {
 // spellings returns the forms of a name that a cluster's search path resolves.
 func spellings(name, namespace string, client *v1.Pod) []string {
 	qualified := name + "." + namespace
-	all := []string{qualified + ".svc." + clusterDomain, qualified + ".svc", qualified}
+	all := []string{qualified + ".svc." + ClusterDomain, qualified + ".svc", qualified}
 	if client.Namespace == namespace {
 		all = append(all, name)
 	}

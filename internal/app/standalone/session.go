@@ -52,6 +52,8 @@ type session struct {
 	// services is the list that the data plane has, once servicesSet.
 	services    []workloads.Service
 	servicesSet bool
+	// links is nil without a data plane.
+	links *serviceLinks
 	// problems have been shown.
 	problems manifest.Problems
 	// unlimited names the pods that have been said to run without their limits.

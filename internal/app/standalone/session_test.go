@@ -35,6 +35,11 @@ type routedBackend struct {
 	stoppedEarly []string
 }
 
+func (b *routedBackend) Open(ctx context.Context, services []workloads.Service) error {
+	b.SetServices(ctx, services)
+	return nil
+}
+
 func (b *routedBackend) SetServices(_ context.Context, services []workloads.Service) {
 	time.Sleep(10 * time.Millisecond) // A stop that does not wait for this would overtake it.
 	b.mu.Lock()

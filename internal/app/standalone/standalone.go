@@ -117,7 +117,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	s.display = screen
 	defer func(ctx context.Context) { err = errors.Join(err, s.closeDisplay(ctx)) }(ctx)
 
-	names := newNames(sync.OnceValue(machineIP))
+	names := newNames(sync.OnceValue(MachineIP))
 	objects := newObjects(s.claims)
 	var env *podenv.Env
 	hostsChanged := func(affected func(types.UID) bool) { env.HostsChanged(affected) }
@@ -128,10 +128,10 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 			Sources:  []source.Source{s.sinks},
 			Store:    store, Publisher: s.statuses, Events: screen, Log: config.Log,
 		},
-		Env: podenv.Config{
-			Objects: objects, ClusterDomain: clusterDomain, ResolvConf: resolvConf(), Forwarder: config.Nameserver,
+		Env: s.useDataPlane(podenv.Config{
+			Objects: objects, ClusterDomain: ClusterDomain, ResolvConf: resolvConf(), Forwarder: config.Nameserver,
 			ExtraHosts: names.hostsFor, AwaitHosts: names.await, Keyring: keyring,
-		},
+		}),
 		// The images outlast the run, so the records of their pulls are not in its work directory.
 		StateDir: config.RootDir, Protection: assembly.OnlyPodLimits(),
 	})

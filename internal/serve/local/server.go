@@ -162,6 +162,8 @@ func (s *session) answer(ctx context.Context) (code int32, err error) {
 		return 0, s.lastOutput(ctx, pods[i])
 	case verbExec:
 		return s.exec(ctx, pods[i])
+	case verbPortForward:
+		return 0, s.portForward(ctx, pods[i])
 	case verbRestart:
 		return 0, s.agent.Restart(s.request.Target.Pod, s.request.Target.Container)
 	default:

@@ -76,6 +76,8 @@ type request struct {
 	// Attempt chooses the run whose last output is wanted.
 	Attempt uint32 `json:"attempt,omitzero"`
 
+	Port int32 `json:"port,omitzero"`
+
 	Command []string `json:"command,omitzero"`
 	// ExactCommand is Command with the bytes that are not UTF-8. An agent of an earlier
 	// release, which may still be running, reads only Command.
