@@ -19,7 +19,7 @@ func realImages() []lab.DebianImage {
 
 // provideRealImages fetches what the tests of real software need, while the network is in reach.
 func provideRealImages(ctx context.Context, dir string) error {
-	for _, image := range realImages() {
+	for _, image := range append(realImages(), lab.Etcd()) {
 		if _, err := image.Fetch(ctx); err != nil {
 			return err
 		}

@@ -129,3 +129,11 @@ exec "$@" -c listen_addresses='*' -c jit=off
 		Files: with(accounts("postgres", 999), Files{"entrypoint": {Data: []byte(entrypoint)}}),
 	}
 }
+
+// Etcd has the server and etcdctl.
+func Etcd() DebianImage {
+	return DebianImage{
+		Name: "etcd:3", Packages: []string{"etcd-server", "etcd-client"},
+		Config: ImageConfig{Cmd: []string{"etcd"}}, Files: accounts("etcd", 999),
+	}
+}

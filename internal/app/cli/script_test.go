@@ -246,7 +246,7 @@ func TestDocumentedCommandsAreRun(t *testing.T) {
 	for _, match := range documented.FindAllStringSubmatch(readAll(t, "../../../README.md", "../../../examples/*.yaml"), -1) {
 		commands = append(commands, "keelet "+strings.TrimSpace(match[1]))
 	}
-	tests := readAll(t, "testdata/script/*", "../../../test/e2e/run_test.go")
+	tests := readAll(t, "testdata/script/*", "../../../test/e2e/run_test.go", "../../../test/e2e/services_test.go")
 	slices.Sort(commands)
 	for _, command := range slices.Compact(commands) {
 		if !regexp.MustCompile(`(?m)^[^#/\n]*` + regexp.QuoteMeta(command) + `("|$)`).MatchString(tests) {
