@@ -18,6 +18,7 @@ import (
 // run is one run of the specs.
 type run struct {
 	agent     string
+	runtime lab.Runtime
 	selection selection
 	procs     int
 	timeout   time.Duration
@@ -33,6 +34,7 @@ func Main(args []string) int {
 	var r run
 	flags := flag.NewFlagSet("lab conformance", flag.ExitOnError)
 	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet, a program's path, or both to compare the first two")
+	runtime := flags.String("runtime", string(lab.Containerd24), "the node's runtime: "+lab.RuntimeNames)
 	suite := flags.String("suite", "standard", "quick (no slow or serial specs, and a sample of wide), standard (no pod-level resize or back-off cap), resize, all (of NodeConformance), csi (with the mock driver), dra (with the test driver) or wide (all others)")
 	focus := flags.String("focus", "", "a `pattern` that replaces the suite's, and can reach specs outside NodeConformance")
 	skip := flags.String("skip", "", "a `pattern` of further specs to leave out")
@@ -44,10 +46,11 @@ func Main(args []string) int {
 
 	agent := lab.Agent(*agentName)
 	r.agent = agent.Name
-	var selectionErr, outErr error
+	var runtimeErr, selectionErr, outErr error
+	r.runtime, runtimeErr = lab.ParseRuntime(*runtime)
 	r.selection, selectionErr = newSelection(*suite, *focus, *skip)
 	r.out, outErr = filepath.Abs(cmp.Or(r.out, filepath.Join(os.TempDir(), "keelet-conformance")))
-	if err := errors.Join(selectionErr, outErr); err != nil {
+	if err := errors.Join(runtimeErr, selectionErr, outErr); err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		return 2
 	}
@@ -66,6 +69,7 @@ func Main(args []string) int {
 	r.drivers = driverTools(*suite)
 	return lab.Main(lab.Options{
 		Tools:    append(tools, r.drivers...),
+		Runtimes: []lab.Runtime{r.runtime},
 		Packages: []string{"bash-static", "curl", "netcat-openbsd", "e2fsprogs"},
 		Logs:     r.out,
 	}, r.inside)
@@ -75,7 +79,7 @@ func (r *run) inside(ctx context.Context, l *lab.Lab) error {
 	if err := lab.ShareCPUAsOne(); err != nil {
 		return err
 	}
-	node, err := l.AddNode(ctx, lab.NodeOptions{Agent: r.agent, Standard: true, Runc: lab.Runc15().Name})
+	node, err := l.AddNode(ctx, lab.NodeOptions{Agent: r.agent, Runtime: r.runtime, Standard: true, Runc: lab.Runc15().Name})
 	if err != nil {
 		return err
 	}

@@ -175,11 +175,14 @@ func (n *Node) Import(ctx context.Context, images ...Image) error {
 	if err != nil {
 		return err
 	}
+	if n.Kind == OCI {
+		return n.loadIntoStore(ctx, bytes.NewReader(archive))
+	}
 	args := []string{"--address=" + n.Socket, "--namespace=k8s.io", "images", "import"}
-	if n.kind != Containerd16 {
+	if n.Kind != Containerd16 {
 		args = append(args, "--local")
 	}
-	cmd := exec.CommandContext(ctx, filepath.Join(n.kind.bin(n.lab.Dir), "ctr"), append(args, "-")...)
+	cmd := exec.CommandContext(ctx, filepath.Join(n.Kind.bin(n.lab.Dir), "ctr"), append(args, "-")...)
 	cmd.Stdin = bytes.NewReader(archive)
 	if err := run(cmd); err != nil {
 		return err

@@ -1,6 +1,6 @@
 // Package lab runs a throwaway Kubernetes cluster on one Linux machine: a real
 // etcd, API server, controller manager and scheduler, and any number of nodes,
-// each with a containerd and a node agent of its own.
+// each with a container runtime and a node agent of its own.
 //
 // All of it lives in private mount, network, PID, cgroup, IPC and UTS namespaces
 // with no route out, and goes when the program ends. It needs root, and Debian

@@ -30,8 +30,10 @@ type NodeOptions struct {
 	// Agent is the name of one of the lab's tools.
 	Agent   string
 	Runtime Runtime
-	// Runc is the name of one of the lab's tools, to use in place of Debian's runc.
+	// Runc is the name of one of the lab's tools, to use in place of Debian's runc or, on [OCI], crun.
 	Runc string
+	// Handlers gives a node on [OCI] the programs of further runtime handlers.
+	Handlers map[string]string
 	// Standard gives the node the name node1 and the usual paths, ports and
 	// cgroups. Only one node of a lab can have them.
 	Standard bool
@@ -67,35 +69,47 @@ type Node struct {
 	Cgroup string
 	// Port is that of the agent's HTTPS API, at HostIP.
 	Port int
-	// Socket is the runtime's, and CRI and Images are its clients.
+	// Kind is its runtime, and RuntimeDir holds that runtime's images and writable layers.
+	Kind       Runtime
+	RuntimeDir string
+	// Socket is the runtime's, and CRI and Images are its clients. On [OCI] the agent serves it,
+	// and while that is down they can only list containers and sandboxes.
 	Socket string
 	CRI    cri.RuntimeServiceClient
 	Images cri.ImageServiceClient
 
+	// Runtime is nil on [OCI].
 	Agent, Runtime *Process
 	// Proxy and Relay are nil unless they were asked for.
 	Proxy *Proxy
 	Relay *Relay
 
-	lab         *Lab
-	kind        Runtime
-	runtimeRoot string
-	conn        *grpc.ClientConn
+	lab *Lab
+	// program is the first agent, whatever a test makes of the Agent's arguments.
+	program string
+	conn    *grpc.ClientConn
 }
 
 // AddNode makes a node and starts its runtime, with the lab's images, but not its agent.
 func (l *Lab) AddNode(ctx context.Context, opts NodeOptions) (*Node, error) {
 	n := &Node{
 		Name: standardNode, RootDir: standardRoot, LogDir: "/var/log/pods", Cgroup: "/", Port: 10250,
-		Socket: "/run/containerd/containerd.sock", runtimeRoot: "/var/lib/containerd",
-		lab: l, kind: cmp.Or(opts.Runtime, Containerd24),
+		Socket: "/run/containerd/containerd.sock", RuntimeDir: "/var/lib/containerd",
+		lab: l, Kind: cmp.Or(opts.Runtime, Containerd24), program: opts.Agent,
+	}
+	if n.Kind == OCI && (opts.Proxy || opts.Agent == "kubelet") {
+		return nil, errors.New("a proxy and the kubelet each need containerd, and the node's runtime is oci")
 	}
 	number := 1
 	if !opts.Standard {
 		number += int(l.nodes.Add(1))
 		n.Name, n.Port = fmt.Sprint("node", number), 20000+4*number
-		n.RootDir, n.runtimeRoot = "/var/lib/"+n.Name+"/kubelet", "/var/lib/"+n.Name+"/containerd"
+		n.RootDir, n.RuntimeDir = "/var/lib/"+n.Name+"/kubelet", "/var/lib/"+n.Name+"/containerd"
 		n.LogDir, n.Cgroup, n.Socket = "/var/log/"+n.Name, "/"+n.Name, "/run/"+n.Name+"/containerd.sock"
+	}
+	if n.Kind == OCI {
+		n.RuntimeDir = filepath.Join(filepath.Dir(n.RuntimeDir), "oci")
+		n.Socket = filepath.Join(n.RuntimeDir, "cri.sock")
 	}
 	n.Dir = l.path(n.Name)
 	n.Manifests, n.ConfigFile = filepath.Join(n.Dir, "manifests"), filepath.Join(n.Dir, "kubelet.yaml")
@@ -105,7 +119,7 @@ func (l *Lab) AddNode(ctx context.Context, opts NodeOptions) (*Node, error) {
 		}
 	}
 	if opts.ImageDisk != "" {
-		if err := errors.Join(os.MkdirAll(n.runtimeRoot, 0o711), mount("tmpfs", n.runtimeRoot, "tmpfs", 0, "size="+opts.ImageDisk)); err != nil {
+		if err := errors.Join(os.MkdirAll(n.RuntimeDir, 0o711), mount("tmpfs", n.RuntimeDir, "tmpfs", 0, "size="+opts.ImageDisk)); err != nil {
 			return nil, err
 		}
 	}
@@ -167,6 +181,10 @@ func (n *Node) configureAgent(opts NodeOptions) (err error) {
 	if !opts.Standard {
 		maps.Copy(config, map[string]any{"port": n.Port, "healthzPort": n.Port - 2, "cgroupRoot": n.Cgroup, "podLogsDir": n.LogDir})
 		flags = append(flags, "--root-dir="+n.RootDir, "--cert-dir="+filepath.Join(n.RootDir, "pki"))
+	}
+	if n.Kind == OCI {
+		delete(config, "containerRuntimeEndpoint")
+		maps.Copy(config, n.ociConfig(opts))
 	}
 	maps.Copy(config, opts.Config)
 	n.Agent = n.lab.Process(n.Name+"-agent", opts.Agent, slices.Concat(flags, opts.Flags)...)

@@ -23,14 +23,19 @@ const (
 	Containerd24 Runtime = "containerd-2.4"
 	// Containerd16 is Debian 12's. It has no CRI event stream.
 	Containerd16 Runtime = "containerd-1.6"
+	// OCI is keelet's backend oci, with Debian's crun. It has no daemon.
+	OCI Runtime = "oci"
 )
+
+// RuntimeNames lists the runtimes, for the help of a flag.
+const RuntimeNames = "containerd-2.4, containerd-1.6 or oci"
 
 // ParseRuntime returns the runtime of the given name.
 func ParseRuntime(name string) (Runtime, error) {
-	if r := Runtime(name); r == Containerd24 || r == Containerd16 {
+	if r := Runtime(name); r == Containerd24 || r == Containerd16 || r == OCI {
 		return r, nil
 	}
-	return "", fmt.Errorf("unknown runtime %q: the lab has %s and %s", name, Containerd24, Containerd16)
+	return "", fmt.Errorf("unknown runtime %q: choose %s", name, RuntimeNames)
 }
 
 // bin returns the directory that holds the runtime's programs in a lab.
@@ -40,6 +45,8 @@ func (r Runtime) bin(lab string) string {
 	}
 	return filepath.Join(lab, "bin")
 }
+
+const cniPlugins = "/usr/lib/cni"
 
 // Without CAP_SYS_RESOURCE, which sandboxed machines lack, no OOM score can be lowered.
 const containerdConfig = `version = 2
@@ -55,7 +62,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   restrict_oom_score_adj = true
   netns_mounts_under_state_dir = true
   [plugins."io.containerd.grpc.v1.cri".cni]
-    bin_dir = "/usr/lib/cni"
+    bin_dir = "` + cniPlugins + `"
     conf_dir = %q
   [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
     runtime_type = "io.containerd.runc.v2"
@@ -70,40 +77,58 @@ const cniConfig = `{"cniVersion": "1.0.0", "name": %q, "plugins": [
 
 func (n *Node) bridge() string { return "cni-" + n.Name }
 
-func (n *Node) configureRuntime(subnet, runc string) (err error) {
-	config, cni := filepath.Join(n.Dir, "containerd.toml"), filepath.Join(n.Dir, "cni")
-	if err := errors.Join(
-		writeFile(config, fmt.Appendf(nil, containerdConfig, n.runtimeRoot, n.runtimeState(), n.Socket, PauseImage, cni, runc)),
-		writeFile(filepath.Join(cni, "10-lab.conflist"), fmt.Appendf(nil, cniConfig, n.Name, n.bridge(), subnet)),
-	); err != nil {
+func (n *Node) configureRuntime(subnet, runc string) error {
+	if err := writeFile(filepath.Join(n.cniDir(), "10-lab.conflist"), fmt.Appendf(nil, cniConfig, n.Name, n.bridge(), subnet)); err != nil {
 		return err
 	}
-	bin := n.kind.bin(n.lab.Dir)
+	if n.Kind == OCI {
+		return n.connect(grpc.WithUnaryInterceptor(n.answerFromFiles))
+	}
+	config := filepath.Join(n.Dir, "containerd.toml")
+	if err := writeFile(config, fmt.Appendf(nil, containerdConfig, n.RuntimeDir, n.runtimeState(), n.Socket, PauseImage, n.cniDir(), runc)); err != nil {
+		return err
+	}
+	bin := n.Kind.bin(n.lab.Dir)
 	n.Runtime = n.lab.Process(n.Name+"-containerd", filepath.Join(bin, "containerd"), "--config="+config)
 	// The daemon finds its shim on the PATH.
 	n.Runtime.Env = append(n.Runtime.Env, "PATH="+bin+":"+os.Getenv("PATH"))
-	if n.conn, err = dial(n.Socket); err != nil {
+	return n.connect()
+}
+
+func (n *Node) connect(opts ...grpc.DialOption) (err error) {
+	if n.conn, err = dial(n.Socket, opts...); err != nil {
 		return err
 	}
 	n.CRI, n.Images = cri.NewRuntimeServiceClient(n.conn), cri.NewImageServiceClient(n.conn)
 	return nil
 }
 
-func (n *Node) runtimeState() string { return filepath.Dir(n.Socket) }
+func (n *Node) cniDir() string { return filepath.Join(n.Dir, "cni") }
+
+// runtimeState holds what ends with the machine.
+func (n *Node) runtimeState() string {
+	if n.Kind == OCI {
+		return n.ociMemoryDir()
+	}
+	return filepath.Dir(n.Socket)
+}
 
 // dial returns a connection that notices at once when a runtime comes back.
-func dial(socket string) (*grpc.ClientConn, error) {
+func dial(socket string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
 	const pause = 20 * time.Millisecond
-	return grpc.NewClient("unix://"+socket,
+	return grpc.NewClient("unix://"+socket, append(opts,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(16<<20)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{BaseDelay: pause, Multiplier: 1, MaxDelay: pause}, MinConnectTimeout: time.Minute,
-		}))
+		}))...)
 }
 
-// StartRuntime starts the node's runtime and waits until it can run pods.
+// StartRuntime starts the node's runtime and waits until it can run pods. On [OCI] there is none to start.
 func (n *Node) StartRuntime(ctx context.Context) error {
+	if n.Kind == OCI {
+		return nil
+	}
 	if err := n.Runtime.Start(); err != nil {
 		return err
 	}

@@ -24,8 +24,11 @@ import (
 func (n *Node) Leftovers(ctx context.Context) ([]string, error) {
 	containers, containersErr := n.CRI.ListContainers(ctx, &cri.ListContainersRequest{})
 	sandboxes, sandboxesErr := n.CRI.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
-	mounts, mountsErr := mountsBelow(filepath.Join(n.RootDir, "pods"), filepath.Join(n.RootDir, "plugins"), n.runtimeState())
+	mounts, mountsErr := mountsBelow(filepath.Join(n.RootDir, "pods"), filepath.Join(n.RootDir, "plugins"), n.runtimeState(), n.ociContainers())
 	left := loopsBelow(n.RootDir)
+	if n.Kind == OCI {
+		left = append(left, n.ociLeftovers()...)
+	}
 	for _, c := range containers.GetContainers() {
 		left = append(left, fmt.Sprintf("container %s of %s", c.Metadata.Name, c.Labels["io.kubernetes.pod.name"]))
 	}
@@ -60,11 +63,16 @@ func mountsBelow(dirs ...string) ([]string, error) {
 	return points, err
 }
 
-// PowerOff kills the agent, the runtime, its shims and every container, and
+// PowerOff kills the agent, the runtime, its shims or supervisors and every container, and
 // drops the runtime's mounts, as a loss of power would.
 func (n *Node) PowerOff(ctx context.Context) error {
-	if err := errors.Join(n.Agent.Stop(unix.SIGKILL), n.Runtime.Stop(unix.SIGKILL)); err != nil {
+	if err := n.Agent.Stop(unix.SIGKILL); err != nil {
 		return err
+	}
+	if n.Runtime != nil {
+		if err := n.Runtime.Stop(unix.SIGKILL); err != nil {
+			return err
+		}
 	}
 	if err := Poll(ctx, startTimeout, func(context.Context) error {
 		pids := n.processes()
@@ -78,14 +86,21 @@ func (n *Node) PowerOff(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	if n.Kind == OCI {
+		return n.dropOCIMounts()
+	}
 	return unmountBelow(n.runtimeState())
 }
 
-// Shims returns the process IDs of the node's shims.
+// Shims returns the process IDs of the node's shims, or on [OCI] of its supervisors.
 func (n *Node) Shims() (pids []int) {
+	mark := "\x00-address\x00" + n.Socket + "\x00"
+	if n.Kind == OCI {
+		mark = "keelet-containers\x00" + n.RuntimeDir + "\x00"
+	}
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, file := range commands {
-		if argv, _ := os.ReadFile(file); bytes.Contains(argv, []byte("\x00-address\x00"+n.Socket+"\x00")) {
+		if argv, _ := os.ReadFile(file); bytes.Contains(argv, []byte(mark)) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
 			pids = append(pids, pid)
 		}

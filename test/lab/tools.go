@@ -118,6 +118,9 @@ func provide(ctx context.Context, opts Options, dir string) error {
 		return err
 	}
 	packages := slices.Concat(basePackages(), opts.Packages)
+	if slices.Contains(opts.Runtimes, OCI) {
+		packages = append(packages, "crun")
+	}
 	for _, tool := range opts.Tools {
 		packages = append(packages, tool.Packages...)
 	}

@@ -45,7 +45,7 @@ func Main(args []string) int {
 	duration := flags.Duration("duration", 20*time.Minute, "how long the faults go on")
 	seed := flags.Uint64("seed", 0, "the seed of changes and faults (default a random one)")
 	program := flags.String("agent", "keelet", "keelet, or the path of another build of it")
-	runtime := flags.String("runtime", string(lab.Containerd24), "containerd-2.4 or containerd-1.6")
+	runtime := flags.String("runtime", string(lab.Containerd24), lab.RuntimeNames)
 	logs := flags.String("logs", "", "a `directory` to keep the logs, the journal and the pods' versions in")
 	verbose := flags.Bool("verbose", false, "have the agent log every call and event")
 	_ = flags.Parse(args) // It exits on an error.

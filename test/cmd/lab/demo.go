@@ -31,7 +31,7 @@ Everything is removed when you exit.
 func demo(args []string) int {
 	flags := flag.NewFlagSet("lab demo", flag.ExitOnError)
 	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet or a program's path")
-	runtime := flags.String("runtime", string(lab.Containerd24), "the node's runtime: containerd-2.4 or containerd-1.6")
+	runtime := flags.String("runtime", string(lab.Containerd24), "the node's runtime: "+lab.RuntimeNames)
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
 	_ = flags.Parse(args) // It exits on an error.
 	kind, err := lab.ParseRuntime(*runtime)
