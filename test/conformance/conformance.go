@@ -18,7 +18,8 @@ import (
 // run is one run of the specs.
 type run struct {
 	agent     string
-	runtime lab.Runtime
+	runtime   lab.Runtime
+	runc      string
 	selection selection
 	procs     int
 	timeout   time.Duration
@@ -35,6 +36,7 @@ func Main(args []string) int {
 	flags := flag.NewFlagSet("lab conformance", flag.ExitOnError)
 	agentName := flags.String("agent", "keelet", "the node's agent: keelet, kubelet, a program's path, or both to compare the first two")
 	runtime := flags.String("runtime", string(lab.Containerd24), "the node's runtime: "+lab.RuntimeNames)
+	flags.StringVar(&r.runc, "runc", lab.Runc15().Name, "the `program` that the runtime runs containers with, such as crun")
 	suite := flags.String("suite", "standard", "quick (no slow or serial specs, and a sample of wide), standard (no pod-level resize or back-off cap), resize, all (of NodeConformance), csi (with the mock driver), dra (with the test driver) or wide (all others)")
 	focus := flags.String("focus", "", "a `pattern` that replaces the suite's, and can reach specs outside NodeConformance")
 	skip := flags.String("skip", "", "a `pattern` of further specs to leave out")
@@ -79,7 +81,7 @@ func (r *run) inside(ctx context.Context, l *lab.Lab) error {
 	if err := lab.ShareCPUAsOne(); err != nil {
 		return err
 	}
-	node, err := l.AddNode(ctx, lab.NodeOptions{Agent: r.agent, Runtime: r.runtime, Standard: true, Runc: lab.Runc15().Name})
+	node, err := l.AddNode(ctx, lab.NodeOptions{Agent: r.agent, Runtime: r.runtime, Standard: true, Runc: r.runc})
 	if err != nil {
 		return err
 	}

@@ -46,6 +46,9 @@ type differ struct {
 	showAll                      bool
 	// agents are the kubelet and the agent under test.
 	agents [2]string
+	// runtimes and runcs are each agent's.
+	runtimes [2]lab.Runtime
+	runcs    [2]string
 
 	lab       *lab.Lab
 	excuses   excuses
@@ -60,6 +63,8 @@ func Main(args []string) int {
 	d := &differ{}
 	flags := flag.NewFlagSet("lab differ", flag.ExitOnError)
 	agentName := flags.String("agent", "keelet", "the agent to compare with the kubelet: keelet, kubelet or a program's path")
+	runtime := flags.String("runtime", string(lab.Containerd24), "that agent's runtime: containerd-2.4, as the kubelet's, or oci")
+	runc := flags.String("runc", lab.Runc15().Name, "the `program` that its runtime runs containers with, such as crun")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
 	flags.Uint64Var(&d.seed, "seed", 0, "decides every input (default: a random one)")
 	first := flags.Int("first", 0, "the number of the first round")
@@ -84,6 +89,11 @@ func Main(args []string) int {
 		fmt.Fprintf(os.Stderr, "lab: -rounds and -parallel must be positive, and -pods from 0 to %d\n", maxPods)
 		return 2
 	}
+	d.runtimes, d.runcs = [2]lab.Runtime{lab.Containerd24, lab.Runtime(*runtime)}, [2]string{lab.Runc15().Name, *runc}
+	if d.runtimes[1] != lab.Containerd24 && !d.onOCI() {
+		fmt.Fprintf(os.Stderr, "lab: -runtime must be %s or %s\n", lab.Containerd24, lab.OCI)
+		return 2
+	}
 	if d.numbers == nil {
 		for i := range *rounds {
 			d.numbers = append(d.numbers, *first+i)
@@ -96,8 +106,10 @@ func Main(args []string) int {
 	if agent.Name != kubelet.Name {
 		tools = append(tools, agent)
 	}
-	return lab.Main(lab.Options{Tools: tools, Packages: csidriver.Packages(), Logs: *logs}, d.inside)
+	return lab.Main(lab.Options{Tools: tools, Runtimes: d.runtimes[:], Packages: csidriver.Packages(), Logs: *logs}, d.inside)
 }
+
+func (d *differ) onOCI() bool { return d.runtimes[1] == lab.OCI }
 
 func (d *differ) inside(ctx context.Context, l *lab.Lab) error {
 	d.lab = l
@@ -123,8 +135,16 @@ func (d *differ) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if d.excuses, err = readExcuses(string(page)); err != nil {
-		return fmt.Errorf("%s: %w", excusesPage, err)
+	headings := []string{excusesHeading}
+	if d.onOCI() {
+		headings = append(headings, ociExcusesHeading)
+	}
+	for _, heading := range headings {
+		listed, err := readExcuses(string(page), heading)
+		if err != nil {
+			return fmt.Errorf("%s: %w", excusesPage, err)
+		}
+		d.excuses = append(d.excuses, listed...)
 	}
 	files, err := lab.Busybox()
 	if err != nil {

@@ -1,6 +1,7 @@
 package differ
 
 import (
+	"errors"
 	"math/rand/v2"
 	"os"
 	"reflect"
@@ -36,7 +37,7 @@ func TestCompareIgnoresOnlyTheOrderThatMeansNothing(t *testing.T) {
 func TestAnExcuseCoversOnlyWhatItNames(t *testing.T) {
 	page := excusesHeading + "\n\n| keelet | The kubelet | Seen as |\n|---|---|---|\n" +
 		"| Says `+x.reason` | Does not | `+x.{a,b}`, `~x.list[*]` |\n\n## Next\n\n| a | b | `-x.gone` |\n"
-	all, err := readExcuses(page)
+	all, err := readExcuses(page, excusesHeading)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +47,7 @@ func TestAnExcuseCoversOnlyWhatItNames(t *testing.T) {
 	if got := signedPaths(all.unexcused(compare(kubelet, keelet))); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if _, err := readExcuses(excusesHeading + "\n| | | `+x.a` |\n"); err == nil {
+	if _, err := readExcuses(excusesHeading+"\n| | | `+x.a` |\n", excusesHeading); err == nil {
 		t.Error("an excuse needs no reason")
 	}
 }
@@ -56,7 +57,9 @@ func TestTheDocumentedExcusesLeaveWhatMatters(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	all, err := readExcuses(string(page))
+	all, err := readExcuses(string(page), excusesHeading)
+	ofOCI, ociErr := readExcuses(string(page), ociExcusesHeading)
+	all, err = append(all, ofOCI...), errors.Join(err, ociErr)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,6 +12,8 @@ const (
 	// excusesPage has the one list of the differences that are meant, under excusesHeading.
 	excusesPage    = "docs/compatibility.md"
 	excusesHeading = "## Differences that the comparison excuses"
+	// ociExcusesHeading has those that only the backend oci may show.
+	ociExcusesHeading = "## Differences of the backend oci"
 )
 
 // excuses are patterns of signed paths. In a pattern, ± stands for any sign, * for any text and {a,b} for either.
@@ -21,10 +23,10 @@ var codeSpan = regexp.MustCompile("`([^`]+)`")
 
 // readExcuses takes the patterns from the table under the heading. They are the code spans
 // that begin with a sign in the last column; the other columns give the reason.
-func readExcuses(page string) (all excuses, _ error) {
-	_, section, found := strings.Cut(page, excusesHeading+"\n")
+func readExcuses(page, heading string) (all excuses, _ error) {
+	_, section, found := strings.Cut(page, heading+"\n")
 	if !found {
-		return nil, fmt.Errorf("there is no heading %q", excusesHeading)
+		return nil, fmt.Errorf("there is no heading %q", heading)
 	}
 	section, _, _ = strings.Cut(section, "\n## ")
 	for line := range strings.Lines(section) {

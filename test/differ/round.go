@@ -87,7 +87,7 @@ func (r *round) onBoth(do func(side int) error) error {
 
 func (r *round) startSide(ctx context.Context, i int) (err error) {
 	draft := draftNode(r.input.node)
-	if r.sides[i], err = r.newSide(ctx, r.agents[i], draft); err != nil {
+	if r.sides[i], err = r.newSide(ctx, i, draft); err != nil {
 		return err
 	}
 	if err := r.sides[i].prepare(ctx, draft); err != nil {

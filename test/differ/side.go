@@ -48,12 +48,18 @@ type side struct {
 // so that the Node's capacity and the thresholds of eviction do not depend on the machine.
 const diskSize = "1g"
 
-func (d *differ) newSide(ctx context.Context, agent string, draft *nodeDraft) (*side, error) {
-	node, err := d.lab.AddNode(ctx, lab.NodeOptions{Agent: agent, Proxy: true, Runc: lab.Runc15().Name, ImageDisk: diskSize, DevicePlugins: draft.DevicePlugin})
+func (d *differ) newSide(ctx context.Context, i int, draft *nodeDraft) (*side, error) {
+	node, err := d.lab.AddNode(ctx, lab.NodeOptions{
+		Agent: d.agents[i], Runtime: d.runtimes[i], Runc: d.runcs[i], Proxy: !d.onOCI(), ImageDisk: diskSize, DevicePlugins: draft.DevicePlugin,
+	})
 	if err != nil {
 		return nil, err
 	}
-	s := &side{Node: node, differ: d, number: int(d.sides.Add(1)), requests: recordRequests(node.Proxy), services: map[netip.Addr]string{}}
+	s := &side{Node: node, differ: d, number: int(d.sides.Add(1)), requests: new(requests), services: map[netip.Addr]string{}}
+	// The calls to the backend oci stay within the agent, so neither side's are then compared.
+	if node.Proxy != nil {
+		s.requests = recordRequests(node.Proxy)
+	}
 	// Every namespace's name is as long, since it is part of a pod's full host name.
 	s.place = place{node: node.Name, namespace: fmt.Sprintf("ns%05d", s.number), hostDir: filepath.Join(node.RootDir, "..", "host"), images: d.served}
 	s.aliases = []string{s.namespace, "$NAMESPACE", s.Name, "$NODE"}

@@ -20,7 +20,7 @@ import (
 	"github.com/keelet/keelet/test/lab"
 )
 
-// reconfigureRuntime edits one of the runtime's files, and restarts it.
+// reconfigureRuntime edits one of the runtime's files, and restarts it if it is a daemon.
 func (n *node) reconfigureRuntime(file, pattern, replacement string) {
 	n.t.Helper()
 	path := filepath.Join(n.Dir, file)
@@ -31,8 +31,10 @@ func (n *node) reconfigureRuntime(file, pattern, replacement string) {
 		n.t.Fatalf("%s has no %s:\n%s", file, pattern, text)
 	}
 	n.writeFile(path, old.ReplaceAllString(string(text), replacement), 0o644)
-	n.must(n.Runtime.Stop(syscall.SIGTERM))
-	n.must(n.StartRuntime(n.ctx))
+	if n.Kind != lab.OCI {
+		n.must(n.Runtime.Stop(syscall.SIGTERM))
+		n.must(n.StartRuntime(n.ctx))
+	}
 }
 
 // printsAddresses returns a container that ends with the addresses that it was given as its message.

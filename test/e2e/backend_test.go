@@ -28,7 +28,7 @@ func (n *node) podSubnet() string {
 }
 
 func TestCRIBackendKeepsTheContract(t *testing.T) {
-	onBothRuntimes(t, func(t *testing.T, opts lab.NodeOptions) {
+	onBothContainerds(t, func(t *testing.T, opts lab.NodeOptions) {
 		n := newNode(t, opts)
 		cmd := exec.CommandContext(t.Context(), backendTests().Name, "-test.run=^TestRuntime", "-test.v", "-test.parallel=4", "-test.timeout=5m")
 		cmd.Env = append(os.Environ(), "TMPDIR="+n.Dir,

@@ -233,7 +233,7 @@ func TestCSIVolumesOutliveTheirDriverAndAReboot(t *testing.T) {
 func TestCSIVolumesPassBetweenTheAgents(t *testing.T) {
 	t.Parallel()
 	policy := storagev1.CSIDriverSpec{VolumeLifecycleModes: []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral}}
-	n := startCSINode(t, lab.NodeOptions{Agent: "kubelet"}, csidriver.Options{Policy: policy})
+	n := startCSINode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet"}, csidriver.Options{Policy: policy})
 	start := func(name string) lab.Version {
 		n.disk(name+"-files", "16Mi", nil)
 		n.disk(name+"-raw", "16Mi", asBlock)

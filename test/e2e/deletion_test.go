@@ -103,7 +103,7 @@ func TestBurstOfDeletionsDelaysNoOtherStatus(t *testing.T) {
 // kubernetes#83916, and cri-o#8030 where a container's stop calls cannot overlap.
 func TestSecondDeletionShortensTheGrace(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	hooked := stubborn("app")
 	hooked.Lifecycle = &v1.Lifecycle{PreStop: execHook("sleep 3600")}
 	pods := map[string]v1.Container{"plain": stubborn("app"), "hooked": hooked, "serialised": stubborn("app")}

@@ -72,7 +72,7 @@ func deviceHealth(id string, health v1.ResourceHealthStatus) state {
 
 func TestPodGetsThePreferredDevicesAndSeesTheirHealth(t *testing.T) {
 	t.Parallel()
-	n, plugin := startDeviceNode(t, lab.NodeOptions{Proxy: true}, "a", "b", "c")
+	n, plugin := startDeviceNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true}, "a", "b", "c")
 	// A network plugin such as Multus asks for a pod's devices while its sandbox is made.
 	client, seen := n.podResources(), make(chan string, 1)
 	lab.Intercept(n.Proxy, func(ctx context.Context, request *cri.RunPodSandboxRequest, forward func(context.Context) (*cri.RunPodSandboxResponse, error)) (*cri.RunPodSandboxResponse, error) {
@@ -201,7 +201,7 @@ func TestResourceOfAForgottenPluginCanBeAdvertisedByHand(t *testing.T) {
 
 func TestDamagedCheckpointsAreRebuilt(t *testing.T) {
 	t.Parallel()
-	n, plugin := startDeviceNode(t, lab.NodeOptions{Config: staticPolicies()}, "a", "b")
+	n, plugin := startDeviceNode(t, lab.NodeOptions{Runtime: containerd(), Config: staticPolicies()}, "a", "b")
 	first := n.deviceUser("first", "1")
 	first.Spec.Containers[0] = pinned(first.Spec.Containers[0])
 	pod := n.run(first)

@@ -52,7 +52,7 @@ func newFlexNode(t *testing.T, opts lab.NodeOptions) *node {
 
 func TestFlexVolumesPassBetweenTheAgents(t *testing.T) {
 	t.Parallel()
-	n := newFlexNode(t, lab.NodeOptions{Agent: "kubelet"})
+	n := newFlexNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet"})
 	mounter, attacher := n.Name+"/mounter", n.Name+"/attacher"
 	mounted, attached := n.installFlex(mounter, flexMounter), n.installFlex(attacher, flexAttacher)
 	n.must(n.StartAgent(n.ctx))

@@ -54,7 +54,7 @@ func (n *node) pauseStatus(pod string) string {
 
 func TestPauseProcessHasASeccompFilter(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd()})
 	n.run(n.server("p", polite("app")))
 	n.contains("the pause process", n.pauseStatus("p"), "Name:\t", "Seccomp:\t2")
 }
@@ -80,7 +80,7 @@ func TestNodeSettingsShapeASandbox(t *testing.T) {
 
 func TestNoEventOrStatusShowsASecret(t *testing.T) {
 	t.Parallel()
-	for _, runtime := range []lab.Runtime{lab.Containerd24, lab.Containerd16} {
+	for _, runtime := range runtimes() {
 		t.Run(string(runtime), func(t *testing.T) {
 			t.Parallel()
 			n := startNode(t, lab.NodeOptions{Runtime: runtime})

@@ -16,7 +16,7 @@ import (
 
 func TestStaticPodsSurviveASwapBack(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd()})
 	plain := n.static("plain", webServer())
 	plain.Spec.InitContainers = []v1.Container{sidecar(polite("side"))}
 	mount(plain, "scratch", v1.VolumeSource{})

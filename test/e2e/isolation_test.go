@@ -62,7 +62,7 @@ await look; note $(cd /shared; echo */mark)`)
 
 func TestPodsWithTheirOwnUsersShareNoID(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Runc: lab.Runc15().Name, Runtime: lab.Containerd24})
+	n := startNode(t, lab.NodeOptions{Runc: lab.Runc15().Name, Runtime: runtimes()[0]})
 	n.createSecret(&v1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "s"}, StringData: map[string]string{"key": "read"}})
 	ranges := map[string]bool{"0": true}
 	for _, name := range []string{"a", "b"} {

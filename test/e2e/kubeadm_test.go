@@ -188,7 +188,7 @@ func (n *node) controlPlaneImage() lab.Image {
 // The real kubeadm makes a control plane of static pods under one agent, and joins
 // another to it by TLS bootstrap. It runs alone: it uses the default ports.
 func TestKubeadmMakesACluster(t *testing.T) {
-	first, second := newNode(t, lab.NodeOptions{}), newNode(t, lab.NodeOptions{})
+	first, second := newNode(t, lab.NodeOptions{Runtime: containerd()}), newNode(t, lab.NodeOptions{Runtime: containerd()})
 	// What kubeadm writes to /etc stays in the lab.
 	upper, work := filepath.Join("/run", first.Name+"-etc"), filepath.Join("/run", first.Name+"-etc.work")
 	first.must(errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755), os.MkdirAll("/var/lib/kubelet", 0o755)))

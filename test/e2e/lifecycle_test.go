@@ -199,7 +199,7 @@ func (n *node) killSandbox(pod string) {
 
 func TestDeadSandboxIsReplacedOnlyIfThePodMayRestart(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd()})
 	pod := n.server("always", httpd("app", "80", "up"))
 	pod.Spec.InitContainers = []v1.Container{exits("init", 0)}
 	n.run(pod)

@@ -113,7 +113,7 @@ func TestNodeFollowsTheHostsAddress(t *testing.T) {
 
 func TestNodeIsNotReadyWhileListingHangs(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true, Config: map[string]any{"runtimeRequestTimeout": "10s", "nodeStatusUpdateFrequency": "1s"}})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true, Config: map[string]any{"runtimeRequestTimeout": "10s", "nodeStatusUpdateFrequency": "1s"}})
 	release := lab.Intercept(n.Proxy, func(ctx context.Context, _ *cri.ListContainersRequest, _ func(context.Context) (*cri.ListContainersResponse, error)) (*cri.ListContainersResponse, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
@@ -297,7 +297,7 @@ func TestTwoTagsOfOneImageAreShownAsAskedFor(t *testing.T) {
 
 func TestRunHoldsAPodToItsStorageLimit(t *testing.T) {
 	t.Parallel()
-	d := newDesk(newNode(t, lab.NodeOptions{}), "limit")
+	d := newDesk(newNode(t, lab.NodeOptions{Runtime: containerd()}), "limit")
 	d.write("pod.yaml", `
 apiVersion: v1
 kind: Pod

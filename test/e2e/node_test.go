@@ -271,6 +271,12 @@ func (n *node) awaitEmpty() time.Time {
 	})
 }
 
+// scheme begins the runtime's version and its containers' IDs.
+func (n *node) scheme() string {
+	name, _, _ := strings.Cut(string(n.Kind), "-")
+	return name + "://"
+}
+
 func podSelector(name string) map[string]string {
 	return map[string]string{"io.kubernetes.pod.name": name}
 }

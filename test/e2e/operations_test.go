@@ -46,7 +46,7 @@ func TestCallThatTimesOutAndStillLands(t *testing.T) {
 		"StartContainer":  withholdFirstReply[cri.StartContainerRequest, cri.StartContainerResponse],
 	} {
 		t.Run(call, func(t *testing.T) {
-			n := startNode(t, lab.NodeOptions{Proxy: true, Config: map[string]any{"runtimeRequestTimeout": "3s"}})
+			n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true, Config: map[string]any{"runtimeRequestTimeout": "3s"}})
 			n.Proxy.FilterEvents(func(*cri.ContainerEventResponse, func()) {})
 			withheld := withhold(n)
 			n.run(n.pod("p", v1.RestartPolicyNever, polite("app")))
@@ -66,7 +66,7 @@ func TestCallThatTimesOutAndStillLands(t *testing.T) {
 // containerd#12600
 func TestRuntimeRestartDuringAStop(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd()})
 	for _, pod := range []string{"exits-after", "exits-during"} {
 		n.run(n.server(pod, lingering("app", 5)))
 		n.delete(pod, 60)
@@ -83,7 +83,7 @@ func TestRuntimeRestartDuringAStop(t *testing.T) {
 // containerd#12600, where the runtime never reports the exit.
 func TestStuckStopIsRetriedAndHoldsUpNoOtherPod(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	n.run(n.server("p", polite("wedged")))
 	id := n.containers("p", cri.ContainerState_CONTAINER_RUNNING)[0].Id
 	var tries atomic.Int32
@@ -111,7 +111,7 @@ func TestStuckStopIsRetriedAndHoldsUpNoOtherPod(t *testing.T) {
 // kubernetes#118321
 func TestRebootBetweenCreateAndStart(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	var held atomic.Bool
 	release := lab.Intercept(n.Proxy, func(ctx context.Context, _ *cri.StartContainerRequest, _ func(context.Context) (*cri.StartContainerResponse, error)) (*cri.StartContainerResponse, error) {
 		held.Store(true)
@@ -140,7 +140,7 @@ func TestRebootBetweenCreateAndStart(t *testing.T) {
 // k3s#2290
 func TestSandboxThatTheRuntimeListsAndCannotFind(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	n.run(n.server("p", polite("app")))
 	ghost := n.sandbox("p").Id
 	var once sync.Once

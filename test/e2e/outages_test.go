@@ -25,7 +25,7 @@ func (n *node) outlast() {
 
 func TestRuntimeRestartTouchesNoPodAndHidesNoExit(t *testing.T) {
 	t.Parallel()
-	onBothRuntimes(t, func(t *testing.T, opts lab.NodeOptions) {
+	onBothContainerds(t, func(t *testing.T, opts lab.NodeOptions) {
 		n := startNode(t, opts)
 		probed := readyUnless("sick", polite("app"))
 		probed.LivenessProbe = execProbe("true")
@@ -60,7 +60,7 @@ func TestRuntimeRestartTouchesNoPodAndHidesNoExit(t *testing.T) {
 
 func TestAgentWaitsForItsRuntimeAndAPIServer(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, lab.NodeOptions{Relay: true})
+	n := newNode(t, lab.NodeOptions{Runtime: containerd(), Relay: true})
 	n.must(n.Runtime.Stop(syscall.SIGTERM))
 	n.Relay.Cut()
 	n.startAgent()

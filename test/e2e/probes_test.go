@@ -134,7 +134,7 @@ func TestReadinessFallsDuringTermination(t *testing.T) {
 // kubernetes#110070
 func TestProbesThatTimeOutDoNotOverlap(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	var tries, inFlight atomic.Int32
 	lab.Intercept(n.Proxy, func(ctx context.Context, _ *cri.ExecSyncRequest, forward func(context.Context) (*cri.ExecSyncResponse, error)) (*cri.ExecSyncResponse, error) {
 		tries.Add(1)

@@ -78,7 +78,7 @@ func TestNodeIsRegisteredRepairedAndRegisteredAgainAtARestart(t *testing.T) {
 
 func TestPodCIDRsReachTheRuntime(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	const podCIDRs = "10.250.0.0/24,fd00:250::/64"
 	accepted := new(tally)
 	lab.Intercept(n.Proxy, func(ctx context.Context, request *cri.UpdateRuntimeConfigRequest, forward func(context.Context) (*cri.UpdateRuntimeConfigResponse, error)) (*cri.UpdateRuntimeConfigResponse, error) {

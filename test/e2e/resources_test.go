@@ -107,7 +107,7 @@ func (n *node) resourceFacts(pods ...string) (facts []string) {
 
 func TestDevicesClaimsAndCPUsPassBetweenTheAgents(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Agent: "kubelet", DevicePlugins: true, Config: staticPolicies()})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet", DevicePlugins: true, Config: staticPolicies()})
 	driver, plugin := n.addDRADriver(), n.Plugin(lab.SampleDevicePlugin())
 	n.must(plugin.Start())
 	t.Cleanup(func() {

@@ -174,7 +174,7 @@ func TestRebootRunsInitContainersFirst(t *testing.T) {
 // kubernetes#129385. No earlier version differs from the agent as much as the stock kubelet does.
 func TestUpgradeRestartsNothing(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Agent: "kubelet"})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet"})
 	pod := n.server("p", readyUnless("sick", polite("app")))
 	pod.Spec.InitContainers = []v1.Container{exits("init", 0)}
 	before := n.run(pod)

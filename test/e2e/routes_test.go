@@ -38,7 +38,7 @@ func TestNodeLogsAndDebuggingRoutes(t *testing.T) {
 	n.contains("the listing", n.route("/logs/"), service+".log")
 	n.contains("a file", n.route("/logs/"+service+".log"), "from-the-host")
 	n.contains("a query", n.route("/logs/?query="+service), "from-the-host")
-	id := pod.Status.ContainerStatuses[0].ContainerID[len("containerd://"):]
+	id := pod.Status.ContainerStatuses[0].ContainerID[len(n.scheme()):]
 	n.contains("a container's link", n.route(fmt.Sprintf("/logs/containers/p_%s_app-%s.log", n.Name, id)), "from-the-pod")
 	if out, err := n.kubectl("get", "--raw="+n.proxyPath("/logs/"+service+".link")).Output(); err == nil {
 		t.Errorf("a link out of the logs was followed: %.80s", out)

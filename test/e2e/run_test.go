@@ -114,7 +114,7 @@ func (d *desk) checkNothingLeft() {
 
 func TestRunContainersExample(t *testing.T) {
 	t.Parallel()
-	onBothRuntimes(t, func(t *testing.T, opts lab.NodeOptions) {
+	onBothContainerds(t, func(t *testing.T, opts lab.NodeOptions) {
 		d := newDesk(newNode(t, opts), "desk")
 		files, err := lab.Busybox()
 		d.must(err)
@@ -188,7 +188,7 @@ spec:
 
 func TestRunServiceNameFollowsItsPod(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, lab.NodeOptions{})
+	n := newNode(t, lab.NodeOptions{Runtime: containerd()})
 	d := newDesk(n, "desk")
 	d.write("app/db.yaml", strings.Replace(namedServer, "VERSION", "one", 1))
 	d.write("app/client.yaml", patientClient)
@@ -223,7 +223,7 @@ func TestRunServiceNameFollowsItsPod(t *testing.T) {
 
 func TestRunAdoptsAContainerWhoseRecordIsLost(t *testing.T) {
 	t.Parallel()
-	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
+	d := newDesk(newNode(t, lab.NodeOptions{Runtime: containerd()}), "desk")
 	d.write("job.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: job}, spec: {restartPolicy: Never,
 		volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],
 		containers: [{name: app, image: BUSYBOX, volumeMounts: [{name: data, mountPath: /data}],
@@ -251,7 +251,7 @@ func TestRunAdoptsAContainerWhoseRecordIsLost(t *testing.T) {
 
 func TestRunShowsAllOutputToAReaderThatPauses(t *testing.T) {
 	t.Parallel()
-	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
+	d := newDesk(newNode(t, lab.NodeOptions{Runtime: containerd()}), "desk")
 	// The log is rotated while nothing is read.
 	d.write("job.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: job}, spec: {restartPolicy: Never,
 		volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],
@@ -263,7 +263,7 @@ func TestRunShowsAllOutputToAReaderThatPauses(t *testing.T) {
 
 func TestRunShowsPullsAndExplainsAnOOMKill(t *testing.T) {
 	t.Parallel()
-	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
+	d := newDesk(newNode(t, lab.NodeOptions{Runtime: containerd()}), "desk")
 	registry := lab.NewRegistry()
 	defer registry.Close()
 	files, err := lab.Busybox()
@@ -292,7 +292,7 @@ func TestRunShowsPullsAndExplainsAnOOMKill(t *testing.T) {
 
 func TestRunSaysThatThereIsNoNetwork(t *testing.T) {
 	t.Parallel()
-	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
+	d := newDesk(newNode(t, lab.NodeOptions{Runtime: containerd()}), "desk")
 	config := filepath.Join(d.Dir, "cni", "10-lab.conflist")
 	saved, err := os.ReadFile(config)
 	d.must(err)
@@ -310,7 +310,7 @@ func TestRunSaysThatThereIsNoNetwork(t *testing.T) {
 
 func TestRunRefusesANodesRuntimeButItsCommandsServeTheNode(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Agent: "keelet", Relay: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "keelet", Relay: true})
 	d := newDesk(n, "desk")
 	d.write("pod.yaml", strings.Replace(namedServer, "VERSION", "one", 1))
 	n.output(n.kubectl("create", "secret", "generic", "login", "--from-literal=password=opensesame"))
@@ -339,7 +339,7 @@ func TestRunRefusesANodesRuntimeButItsCommandsServeTheNode(t *testing.T) {
 
 // This one builds a program, and so runs alone.
 func TestRunServerExample(t *testing.T) {
-	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
+	d := newDesk(newNode(t, lab.NodeOptions{Runtime: containerd()}), "desk")
 	serves := func(text string) error {
 		response, err := http.Get("http://127.0.0.1:8642")
 		if err != nil {

@@ -36,7 +36,7 @@ func (n *node) configz() map[string]any {
 
 func TestDropInsGiveTheKubeletsSettings(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, lab.NodeOptions{Agent: "kubelet", Config: map[string]any{
+	n := newNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet", Config: map[string]any{
 		"allowedUnsafeSysctls": []string{"net.core.somaxconn"}, "evictionHard": nil, "shutdownGracePeriod": "30s",
 		"kubeReserved": map[string]string{"cpu": "10m", "memory": "1024Ki"}, "volumePluginDir": "drivers",
 		"featureGates": map[string]bool{"EnvFiles": false, "PodsAPI": false},
@@ -75,7 +75,7 @@ func TestDropInsGiveTheKubeletsSettings(t *testing.T) {
 // The lab's nodes share their tables and sysctls, so this test runs alone.
 func TestHostIsSetUpAsByTheKubelet(t *testing.T) {
 	const panicFile = "/proc/sys/kernel/panic"
-	n := newNode(t, lab.NodeOptions{Agent: "kubelet"})
+	n := newNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet"})
 	if !strings.Contains(n.readFile("/proc/self/mountinfo"), " "+panicFile+" ") {
 		t.Fatal("the lab does not shadow the machine's sysctls")
 	}

@@ -42,7 +42,7 @@ func TestDefaultPodOnAStandardNode(t *testing.T) {
 	n.must(err)
 	if s := registered.Status; s.Allocatable.Pods().Value() != 500 || s.Capacity.Memory().IsZero() ||
 		!slices.Contains(s.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: lab.HostIP}) ||
-		!strings.HasPrefix(s.NodeInfo.ContainerRuntimeVersion, "containerd://") {
+		!strings.HasPrefix(s.NodeInfo.ContainerRuntimeVersion, n.scheme()) {
 		t.Errorf("the node's status is %v", &s)
 	}
 	n.eventually(func() error {
@@ -75,7 +75,7 @@ cat /etc/resolv.conf /etc/hosts; echo kept >/scratch/file; echo oops >&2; note d
 
 	c := n.containers("p", cri.ContainerState_CONTAINER_RUNNING)[0]
 	if c.Labels["io.kubernetes.pod.uid"] != string(pod.UID) || c.Annotations["io.kubernetes.container.restartCount"] != "0" ||
-		statusOf(pod, "app").ContainerID != "containerd://"+c.Id {
+		statusOf(pod, "app").ContainerID != n.scheme()+c.Id {
 		t.Errorf("the container is %v", c)
 	}
 	for _, cgroup := range []string{"kubepods/pod" + string(pod.UID), "kubepods/pod" + string(pod.UID) + "/" + c.Id} {

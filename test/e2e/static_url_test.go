@@ -28,7 +28,7 @@ func TestStaticPodsFromAURL(t *testing.T) {
 		}
 	}))
 	t.Cleanup(origin.Close)
-	n := newNode(t, lab.NodeOptions{Agent: "kubelet", Config: map[string]any{
+	n := newNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet", Config: map[string]any{
 		"staticPodURL": origin.URL, "staticPodURLHeader": map[string][]string{"X-Token": {"hunter2"}}, "httpCheckFrequency": "200ms",
 	}})
 	serve := func(pods ...*v1.Pod) {

@@ -48,7 +48,7 @@ func (n *node) updateSources(pod *v1.Pod, value string) {
 // kubernetes#127602, kubernetes#126112
 func TestAnUpdateTakesNoSubPathFromAContainerThatStartsOrRuns(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	const look = `$(cat /config/key /secret/key /config-file /secret-file /config-dir/k /secret-dir/k)`
 	pod := n.withSources(n.pod("p", v1.RestartPolicyNever, politely("app", "note "+look+"; await again; note "+look+"; note $(stat -f -c %T /secret-file)")))
 	for _, volume := range []string{"config", "secret"} {
@@ -92,7 +92,7 @@ func TestAnUpdateTakesNoSubPathFromAContainerThatStartsOrRuns(t *testing.T) {
 
 func TestAnUpdateTakesNoSubPathThatAKubeletMounted(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Agent: "kubelet"})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet"})
 	pod := n.withSources(n.server("p", politely("app", `until [ $(cat /config/key /secret/key) = newnew ]; do sleep 0.1; done
 await look; note saw $(cat /config-dir/k /secret-dir/k)`)))
 	for _, volume := range []string{"config", "secret"} {
@@ -131,7 +131,7 @@ func TestAnUpdateTakesNoMountFromWithinAVolume(t *testing.T) {
 
 func TestAKubeletTakesBackTheVolumesThatKeeletMounted(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd()})
 	local := filepath.Join(n.Dir, "local")
 	n.writeFile(filepath.Join(local, "part", "precious"), "kept", 0o644)
 	pod := n.withSources(n.server("p", polite("app")))

@@ -110,7 +110,7 @@ func (n *node) deploy(name string, replicas int32) (pods []lab.Version) {
 
 func TestSwapWithTheKubeletInBothDirections(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Agent: "kubelet"})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet"})
 	n.output(n.kubectl("create", "configmap", "config", "--from-literal=key=one"))
 	static := n.writeStatic(n.static("static", webServer()))
 	n.create(n.pod("finished", v1.RestartPolicyNever, exits("app", 3)))
@@ -163,7 +163,7 @@ func TestSwapWithTheKubeletInBothDirections(t *testing.T) {
 
 func TestSwapIsRefusedForAPodThatNeedsWhatKeeletLacks(t *testing.T) {
 	t.Parallel()
-	n := newFlexNode(t, lab.NodeOptions{Agent: "kubelet"})
+	n := newFlexNode(t, lab.NodeOptions{Runtime: containerd(), Agent: "kubelet"})
 	// Its directory cannot be told from that of a kind of volume that an older kubelet has.
 	const driver = "kubernetes.io/bind"
 	data := n.installFlex(driver, flexMounter)

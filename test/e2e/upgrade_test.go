@@ -84,7 +84,7 @@ func needRelease(t *testing.T) {
 func TestUpgradeFromTheReleaseRestartsNoPod(t *testing.T) {
 	t.Parallel()
 	needRelease(t)
-	n := startNode(t, lab.NodeOptions{Agent: releasedAgent})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Agent: releasedAgent})
 	static := mount(n.static("static", webServer()), "scratch", v1.VolumeSource{})
 	static.Spec.InitContainers = []v1.Container{exits("init", 0)}
 	n.create(n.server("api", webServer()))
@@ -115,7 +115,7 @@ func TestWriteFixturesOfTheRelease(t *testing.T) {
 	}
 	needRelease(t)
 	fixtures := filepath.Join(cluster.Checkout, "internal/testing/released/testdata")
-	n := newNode(t, lab.NodeOptions{Agent: releasedAgent, Standard: true})
+	n := newNode(t, lab.NodeOptions{Runtime: containerd(), Agent: releasedAgent, Standard: true})
 	d := newDesk(n, "desk")
 	keep := func(from, name string) {
 		n.must(os.RemoveAll(filepath.Join(fixtures, name)))

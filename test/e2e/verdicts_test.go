@@ -51,7 +51,7 @@ exec runc "$@"
 
 func TestStartThatTheAgentsDeathInterruptsRunsOnce(t *testing.T) {
 	t.Parallel()
-	onBothRuntimes(t, func(t *testing.T, opts lab.NodeOptions) {
+	onBothContainerds(t, func(t *testing.T, opts lab.NodeOptions) {
 		n := startNode(t, opts)
 		wrapper := filepath.Join(n.Dir, "slow-runc")
 		n.writeFile(wrapper, fmt.Sprintf(slowRunc, n.journalDir()), 0o755)
@@ -73,7 +73,7 @@ func TestStartThatTheAgentsDeathInterruptsRunsOnce(t *testing.T) {
 
 func TestFrozenRuntimeFailsNoProbe(t *testing.T) {
 	t.Parallel()
-	onBothRuntimes(t, func(t *testing.T, opts lab.NodeOptions) {
+	onBothContainerds(t, func(t *testing.T, opts lab.NodeOptions) {
 		n := startNode(t, opts)
 		app := polite("app")
 		app.LivenessProbe = execProbe("note probe; [ ! -e /journal/hang ] || exec sleep 60")

@@ -94,7 +94,7 @@ func TestLostEventsCostOnlyLatency(t *testing.T) {
 
 // kubernetes#121003
 func TestUpdatesDuringStartUpCreateNothingTwice(t *testing.T) {
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	created := n.countCreations()
 	edited := numbered("api", 15)
 	names := slices.Clone(edited)
@@ -125,7 +125,7 @@ func TestUpdatesDuringStartUpCreateNothingTwice(t *testing.T) {
 
 // kubernetes#23636
 func TestContainerThatCannotStartIsCreatedOnce(t *testing.T) {
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	created := n.countCreations()
 	names := numbered("p", 50)
 	for _, name := range names {
@@ -154,7 +154,7 @@ func (n *node) removeSandbox(id string) {
 // kubernetes#22155
 func TestContainerThatVanishesUnseen(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{Proxy: true})
+	n := startNode(t, lab.NodeOptions{Runtime: containerd(), Proxy: true})
 	n.run(n.server("deleted", polite("app")))
 	n.run(n.pod("kept", v1.RestartPolicyNever, polite("app")))
 

@@ -15,6 +15,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelet/keelet/test/lab"
 )
 
 // forgedMessage marks a status that the soak wrote.
@@ -42,12 +44,16 @@ func (r *run) abuse(ctx context.Context, rng *rand.Rand, spareAgent, end time.Ti
 }
 
 func (r *run) faultsBehindItsBack() []choice[fault] {
+	ofRuntime := choice[fault]{"restart containerd", 2, r.restartRuntime}
+	if r.node.Kind == lab.OCI {
+		ofRuntime = choice[fault]{"kill a supervisor", 2, r.killSupervisor}
+	}
 	return []choice[fault]{
-		{"restart containerd", 2, r.restartRuntime},
+		ofRuntime,
 		{"restart the API server", 1, r.restartAPIServer},
 		{"restart the driver", 2, r.restartDriver},
 		{"fail the driver's calls", 2, r.failDriver},
-		{"freeze a shim", 2, r.freezeShim},
+		{"freeze a shim or supervisor", 2, r.freezeShim},
 		{"remove a container", 4, r.removeContainer},
 		{"stop a sandbox", 1, r.stopSandbox},
 		{"overwrite a status", 3, r.forgeStatus},
@@ -87,6 +93,13 @@ func (r *run) restartRuntime(ctx context.Context, rng *rand.Rand) error {
 	}
 	pause(ctx, rng, 3*time.Second)
 	return r.node.StartRuntime(ctx)
+}
+
+func (r *run) killSupervisor(_ context.Context, rng *rand.Rand) error {
+	if pid, ok := pick(rng, r.node.Shims()); ok {
+		r.sayHit(fmt.Sprint("process ", pid), syscall.Kill(pid, syscall.SIGKILL))
+	}
+	return nil
 }
 
 func (r *run) restartAPIServer(ctx context.Context, _ *rand.Rand) error {
