@@ -16,7 +16,7 @@ SUITE ?= standard
 MODULE := github.com/keelet/keelet
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build dist dist-check test provider release-check release-fixtures tidy lint sim mutants e2e secrets-store guest conformance differ demo bench bench-hollow soak
+.PHONY: build dist dist-check test provider release-check release-fixtures tidy lint sim mutants e2e secrets-store guest conformance differ demo bench bench-oci bench-hollow soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -105,7 +105,14 @@ demo:
 
 bench:
 	$(LAB) bench $(BENCH)
+	$(if $(BENCH),,$(MAKE) bench-oci)
 	$(if $(BENCH),,$(LAB) hollow)
+
+# Without podman on the PATH, or its path in PODMAN, the comparison with it is left out.
+PODMAN ?= $(shell command -v podman)
+comma := ,
+bench-oci:
+	$(LAB) bench -runtime oci -idle-pods 110 -measures pod,burst,idle$(if $(PODMAN),$(comma)run -podman $(PODMAN)) $(BENCH)
 
 bench-hollow:
 	$(LAB) hollow $(BENCH)

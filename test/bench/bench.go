@@ -4,6 +4,8 @@
 // The three run in one lab, each on a containerd of its own, and take turns in a
 // random order. So whatever else the machine does falls on all alike, and only the
 // ratios of one run mean anything.
+//
+// With keelet on the backend oci, bare calls of crun and podman take part too.
 package bench
 
 import (
@@ -29,6 +31,8 @@ const (
 	floorName   = "floor"
 	kubeletName = "kubelet"
 	keeletName  = "keelet"
+	bareName    = "crun"
+	podmanName  = "podman"
 )
 
 // contestant runs pods. A step returns once the pod has got there, and says when it did.
@@ -45,6 +49,10 @@ type contestant interface {
 type run struct {
 	floor  *floor
 	agents []*agent
+	// bare is nil unless keelet is on the backend oci.
+	bare *bare
+	// podman is the path of that program, if it is measured.
+	podman string
 	// rounds is the number of samples of the quickest measure.
 	rounds   int
 	idlePods []int
@@ -53,15 +61,23 @@ type run struct {
 	profile *profile
 }
 
-func (r *run) everyone() []contestant { return []contestant{r.floor, r.agents[0], r.agents[1]} }
+func (r *run) onNodes() []contestant { return []contestant{r.floor, r.agents[0], r.agents[1]} }
+
+func (r *run) everyone() []contestant {
+	if r.bare == nil {
+		return r.onNodes()
+	}
+	return append(r.onNodes(), r.bare)
+}
 
 // Main is the command "lab bench". It returns an exit code.
 func Main(args []string) int {
 	var r run
 	flags := flag.NewFlagSet("lab bench", flag.ExitOnError)
 	program := flags.String("agent", keeletName, "keelet, or the path of another build of it")
-	runtime := flags.String("runtime", string(lab.Containerd24), "containerd-2.4 or containerd-1.6")
-	chosen := flags.String("measures", "pod,exit,init,volume,device,burst", "all, or a `list` from pod, exit, init, volume, device, burst, idle-volumes and idle")
+	runtime := flags.String("runtime", string(lab.Containerd24), lab.RuntimeNames+"; with oci, the others are on containerd-2.4")
+	podman := flags.String("podman", podmanName, "the `program` that the measure run compares keelet with")
+	chosen := flags.String("measures", "pod,exit,init,volume,device,burst", "all, or a `list` from pod, exit, init, volume, device, burst, run, idle-volumes and idle")
 	idlePods := flags.String("idle-pods", "110,400", "a rising `list` of the numbers of pods on an idle node")
 	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
@@ -70,15 +86,21 @@ func Main(args []string) int {
 	_ = flags.Parse(args) // It exits on an error.
 
 	kind, runtimeErr := lab.ParseRuntime(*runtime)
-	stages, stagesErr := r.stages(*chosen)
-	if err := errors.Join(runtimeErr, stagesErr, r.setIdlePods(*idlePods)); err != nil {
+	stages, stagesErr := r.stages(*chosen, kind)
+	var podmanErr error
+	packages := csidriver.Packages()
+	if slices.ContainsFunc(stages, func(s stage) bool { return s.name == "run" }) {
+		r.podman, podmanErr = findPodman(*podman)
+		packages = slices.Concat(packages, lab.RootlessPackages(), podmanPackages())
+	}
+	if err := errors.Join(runtimeErr, stagesErr, podmanErr, r.setIdlePods(*idlePods)); err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		return 2
 	}
 
 	keelet := lab.Agent(*program)
 	keelet.Name = keeletName
-	opts := lab.Options{Tools: []lab.Tool{keelet, lab.Agent(kubeletName), lab.DRATestDriver()}, Runtimes: []lab.Runtime{kind}, Packages: csidriver.Packages(), Logs: *logs}
+	opts := lab.Options{Tools: []lab.Tool{keelet, lab.Agent(kubeletName), lab.DRATestDriver()}, Runtimes: []lab.Runtime{kind}, Packages: packages, Logs: *logs}
 	return lab.Main(opts, func(ctx context.Context, l *lab.Lab) error {
 		if *profiled {
 			r.profile = &profile{controlPlane: l.ControlPlane}
@@ -119,10 +141,14 @@ type stage struct {
 }
 
 // stages returns the chosen measures. Idle is always last, because it uses up the nodes.
-func (r *run) stages(list string) ([]stage, error) {
+func (r *run) stages(list string, runtime lab.Runtime) ([]stage, error) {
 	stages := []stage{
 		{"pod", r.measurePod}, {"exit", r.measureExit}, {"init", r.measureInit}, {"volume", r.withDrivers(r.measureVolume)},
-		{"device", r.measureDevices}, {"burst", r.measureBurst}, {"idle-volumes", r.withDrivers(r.measureIdleVolumes)}, {"idle", r.measureIdle},
+		{"device", r.measureDevices}, {"burst", r.measureBurst}, {"run", r.measureCommands},
+		{"idle-volumes", r.withDrivers(r.measureIdleVolumes)}, {"idle", r.measureIdle},
+	}
+	if runtime != lab.OCI {
+		stages = slices.DeleteFunc(stages, func(s stage) bool { return s.name == "run" })
 	}
 	if list == "all" {
 		return stages, nil
@@ -130,7 +156,7 @@ func (r *run) stages(list string) ([]stage, error) {
 	names := strings.Split(list, ",")
 	for _, name := range names {
 		if !slices.ContainsFunc(stages, func(s stage) bool { return s.name == name }) {
-			return nil, fmt.Errorf("-measures: unknown measure %q", name)
+			return nil, fmt.Errorf("-measures: there is no measure %q on %s", name, runtime)
 		}
 	}
 	return slices.DeleteFunc(stages, func(s stage) bool { return !slices.Contains(names, s.name) }), nil
@@ -149,12 +175,19 @@ func (r *run) setIdlePods(list string) error {
 }
 
 func (r *run) setUp(ctx context.Context, l *lab.Lab, runtime lab.Runtime) (err error) {
-	if r.floor, err = newFloor(ctx, l, runtime); err != nil {
+	runtimes := map[string]lab.Runtime{keeletName: runtime, kubeletName: runtime}
+	if runtime == lab.OCI {
+		runtimes[kubeletName] = lab.Containerd24
+		if r.bare, err = newBare(); err != nil {
+			return err
+		}
+	}
+	if r.floor, err = newFloor(ctx, l, runtimes[kubeletName]); err != nil {
 		return err
 	}
 	for _, name := range []string{kubeletName, keeletName} {
 		// The kubelet's cAdvisor looks for containerd at the usual socket only.
-		opts := lab.NodeOptions{Agent: name, Runtime: runtime, Standard: name == kubeletName, DevicePlugins: true}
+		opts := lab.NodeOptions{Agent: name, Runtime: runtimes[name], Standard: name == kubeletName, DevicePlugins: true}
 		if r.profile != nil && name == keeletName {
 			opts.Config = map[string]any{"logging": map[string]any{"format": "json", "verbosity": 4}}
 		}

@@ -41,7 +41,7 @@ func (m measure) draw(svg *bytes.Buffer) {
 		largest = max(largest, quantile(samples, 0.5))
 	}
 	y := 0
-	for _, bar := range []struct{ name, colour string }{{kubeletName, "#8c959f"}, {keeletName, "#0969da"}, {floorName, "#d0d7de"}} {
+	for _, bar := range []struct{ name, colour string }{{kubeletName, "#8c959f"}, {podmanName, "#8c959f"}, {keeletName, "#0969da"}, {floorName, "#d0d7de"}} {
 		if len(m.samples[bar.name]) == 0 {
 			continue
 		}

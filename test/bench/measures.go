@@ -29,6 +29,8 @@ const (
 	agentCPU   = "Agent CPU, %d idle pods, millicores"
 	agentRSS   = "Agent RSS, %d idle pods, MiB"
 	runtimeCPU = "containerd CPU, %d idle pods, millicores"
+	wholeCPU   = "All but the containers, %d idle pods, millicores"
+	wholePSS   = "All but the containers, %d idle pods, MiB of PSS"
 )
 
 // step is contestant.start or contestant.remove.
@@ -172,11 +174,11 @@ func (r *run) measureIdle(ctx context.Context) error {
 	pods := numbered("idle", slices.Max(r.idlePods))
 	// Whoever goes first, the rows come in one order.
 	for _, count := range r.idlePods {
-		for _, row := range []string{agentCPU, agentRSS, runtimeCPU} {
+		for _, row := range []string{agentCPU, agentRSS, runtimeCPU, wholeCPU, wholePSS} {
 			r.results.row(fmt.Sprintf(row, count))
 		}
 	}
-	return inTurn(r.everyone(), func(c contestant) error {
+	return inTurn(r.onNodes(), func(c contestant) error {
 		running := 0
 		for _, count := range r.idlePods {
 			for batch := range slices.Chunk(pods[running:count], burstPods) {
@@ -198,10 +200,14 @@ func (r *run) sampleIdle(c contestant, pods int) error {
 	runtime, agent := c.node().Runtime, c.node().Agent
 	runtimeBefore, err1 := usageOf(runtime)
 	agentBefore, err2 := usageOf(agent)
+	helpers := c.node().Overhead()
+	wholeBefore, err5 := usageOfAll(helpers)
 	time.Sleep(idleWindow)
 	runtimeAfter, err3 := usageOf(runtime)
 	agentAfter, err4 := usageOf(agent)
-	if err := errors.Join(err1, err2, err3, err4); err != nil {
+	wholeAfter, err6 := usageOfAll(helpers)
+	shares, err7 := proportionalSize(helpers)
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
 		return err
 	}
 	add := func(format string, value float64) { r.results.add(fmt.Sprintf(format, pods), c.name(), value) }
@@ -212,6 +218,10 @@ func (r *run) sampleIdle(c contestant, pods int) error {
 		add(agentCPU, agentAfter.millicoresSince(agentBefore))
 		add(agentRSS, float64(agentAfter.resident)/(1<<20))
 	}
-	add(runtimeCPU, runtimeAfter.millicoresSince(runtimeBefore))
+	if runtime != nil {
+		add(runtimeCPU, runtimeAfter.millicoresSince(runtimeBefore))
+	}
+	add(wholeCPU, wholeAfter.millicoresSince(wholeBefore))
+	add(wholePSS, float64(shares)/(1<<20))
 	return nil
 }

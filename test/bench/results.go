@@ -40,12 +40,23 @@ func (r *results) addDuration(name, contestant string, d time.Duration) {
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
 func (r *results) print(w io.Writer) error {
-	rows := [][]string{{"Measure: median (p90)", "Samples", floorName, kubeletName, keeletName, "keelet / floor", "keelet / kubelet"}}
+	peers := []string{floorName, kubeletName}
+	for _, name := range []string{bareName, podmanName} {
+		if slices.ContainsFunc(*r, func(m measure) bool { return len(m.samples[name]) > 0 }) {
+			peers = append(peers, name)
+		}
+	}
+	head := slices.Concat([]string{"Measure: median (p90)", "Samples"}, peers, []string{keeletName})
+	for _, peer := range peers {
+		head = append(head, keeletName+" / "+peer)
+	}
+	rows := [][]string{head}
 	for _, m := range *r {
-		rows = append(rows, []string{
-			m.name, strconv.Itoa(len(m.samples[keeletName])),
-			m.cell(floorName), m.cell(kubeletName), m.cell(keeletName), m.ratio(floorName), m.ratio(kubeletName),
-		})
+		var cells, ratios []string
+		for _, peer := range peers {
+			cells, ratios = append(cells, m.cell(peer)), append(ratios, m.ratio(peer))
+		}
+		rows = append(rows, slices.Concat([]string{m.name, strconv.Itoa(len(m.samples[keeletName]))}, cells, []string{m.cell(keeletName)}, ratios))
 	}
 	return printTable(w, rows)
 }
@@ -72,7 +83,7 @@ func (m measure) cell(contestant string) string {
 
 // ratio divides keelet's median by another's.
 func (m measure) ratio(other string) string {
-	if len(m.samples[other]) == 0 {
+	if len(m.samples[other]) == 0 || len(m.samples[keeletName]) == 0 {
 		return ""
 	}
 	return strconv.FormatFloat(quantile(m.samples[keeletName], 0.5)/quantile(m.samples[other], 0.5), 'g', 3, 64)

@@ -25,15 +25,47 @@ func (u usage) millicoresSince(before usage) float64 {
 
 // usageOf returns nothing for a process that does not run.
 func usageOf(p *lab.Process) (usage, error) {
-	if !p.Running() {
+	if p == nil || !p.Running() {
 		return usage{}, nil
 	}
+	return usageOfPID(p.PID())
+}
+
+func usageOfAll(pids []int) (sum usage, _ error) {
+	for _, pid := range pids {
+		one, err := usageOfPID(pid)
+		if err != nil {
+			return sum, fmt.Errorf("process %d: %w", pid, err)
+		}
+		sum = usage{one.at, sum.cpu + one.cpu, sum.resident + one.resident}
+	}
+	return sum, nil
+}
+
+// proportionalSize returns the bytes that processes hold, with a shared page divided among its users.
+func proportionalSize(pids []int) (sum int, _ error) {
+	for _, pid := range pids {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+		if err != nil {
+			return 0, err
+		}
+		var kibibytes int
+		_, rest, _ := strings.Cut(string(text), "\nPss:")
+		if _, err := fmt.Sscan(rest, &kibibytes); err != nil {
+			return 0, fmt.Errorf("the PSS of process %d: %w", pid, err)
+		}
+		sum += kibibytes << 10
+	}
+	return sum, nil
+}
+
+func usageOfPID(pid int) (usage, error) {
 	// This is clock_getcpuclockid(3). The ticks in /proc are too coarse for an idle process.
 	var cpu unix.Timespec
-	if err := unix.ClockGettime(int32(^p.PID()<<3|2), &cpu); err != nil {
+	if err := unix.ClockGettime(int32(^pid<<3|2), &cpu); err != nil {
 		return usage{}, err
 	}
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.PID()))
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
 	if err != nil {
 		return usage{}, err
 	}

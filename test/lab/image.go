@@ -75,11 +75,13 @@ func Busybox() (Files, error) {
 	return files, nil
 }
 
+func pauseCommand() []string { return []string{"sleep", "2147483647"} }
+
 func baseImages() ([]Image, error) {
 	files, err := Busybox()
 	return []Image{
 		{[]string{BusyboxImage}, ImageConfig{Cmd: []string{"sh"}}, files},
-		{[]string{PauseImage}, ImageConfig{Entrypoint: []string{"sleep", "2147483647"}}, files},
+		{[]string{PauseImage}, ImageConfig{Entrypoint: pauseCommand()}, files},
 	}, err
 }
 

@@ -108,6 +108,23 @@ func (n *Node) Shims() (pids []int) {
 	return pids
 }
 
+// Overhead returns the processes that the node needs besides its containers: the agent, the
+// runtime, the shims or supervisors, and containerd's pause processes.
+func (n *Node) Overhead() []int {
+	pids := n.Shims()
+	for _, p := range []*Process{n.Agent, n.Runtime} {
+		if p != nil && p.Running() {
+			pids = append(pids, p.PID())
+		}
+	}
+	for _, pid := range n.processes() {
+		if argv, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); string(argv) == strings.Join(pauseCommand(), "\x00")+"\x00" {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 // processes returns the node's shims, and then all that runs in its pods.
 func (n *Node) processes() []int {
 	pids := n.Shims()
