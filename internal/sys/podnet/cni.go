@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math"
 	"net/netip"
@@ -14,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/containernetworking/cni/libcni"
-	"github.com/containernetworking/cni/pkg/invoke"
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/utils"
@@ -36,9 +34,7 @@ type CNIConfig struct {
 
 // NewCNI returns the network of a cluster node.
 func NewCNI(config CNIConfig) Network {
-	// A plugin's complaints are in its error. The default would also copy them to the agent's output.
-	run := &invoke.DefaultExec{RawExec: &invoke.RawExec{Stderr: io.Discard}}
-	return &cni{config, libcni.NewCNIConfigWithCacheDir(config.BinDirs, config.CacheDir, run)}
+	return &cni{config, libcni.NewCNIConfigWithCacheDir(config.BinDirs, config.CacheDir, new(pluginRunner))}
 }
 
 type cni struct {
