@@ -187,6 +187,7 @@ func TestOCINodeLeavesNothingAfterAReboot(t *testing.T) {
 const brokenPlugin = `#!/bin/sh
 cd %s
 config=$(cat)
+[ $CNI_COMMAND = DEL ] || echo $$ >adding
 echo "0 cni $CNI_COMMAND" >>log
 while [ $CNI_COMMAND = ADD ] && [ -e slow ]; do sleep 0.05 >/dev/null 2>&1; done
 if [ -e broken ]; then echo '{"code": 11, "msg": "the plugin is broken"}'; exit 1; fi
@@ -196,7 +197,7 @@ if [ -e broken ]; then echo '{"code": 11, "msg": "the plugin is broken"}'; exit 
 // containerd#5768
 func TestOCINodeKeepsASandboxUntilItsNetworkIsFree(t *testing.T) {
 	t.Parallel()
-	for name, flags := range map[string][]string{"failing": {"broken"}, "slow": {"broken", "slow"}} {
+	for name, flags := range map[string][]string{"failing": {"broken"}, "slow": {"broken", "slow"}, "orphaned": {"broken", "slow"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := startNode(t, lab.NodeOptions{Runtime: lab.OCI})
@@ -210,7 +211,20 @@ func TestOCINodeKeepsASandboxUntilItsNetworkIsFree(t *testing.T) {
 			if name == "failing" {
 				n.awaitEvent("p", "FailedCreatePodSandBox", "the plugin is broken")
 			}
+			if name == "orphaned" {
+				n.killAgent()
+			}
 			n.delete("p", 30)
+			// An ADD that went on could take an address after its DEL.
+			n.eventually(func() error {
+				if _, err := os.Stat("/proc/" + strings.TrimSpace(n.readFile(n.journalDir()+"/adding"))); err == nil {
+					return errors.New("the ADD goes on")
+				}
+				return nil
+			})
+			if name == "orphaned" {
+				n.startAgent()
+			}
 			n.awaitNote("cni", "DEL", 2)
 			n.killAgent()
 			n.startAgent()
