@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/keelet/keelet/internal/agent/source/files"
 )
@@ -17,11 +18,12 @@ import (
 // of manifests.
 type Project string
 
-var projectName = regexp.MustCompile(`^[\pL\pN_][-\pL\pN_.]{0,127}$`)
+// With the length in it, this would cost every start of the program 5 MB and 18 ms.
+var projectName = regexp.MustCompile(`^[\pL\pN_][-\pL\pN_.]*$`)
 
 // ParseProject takes a name, or a directory, which is told by its slash or is "." or "..".
 func ParseProject(text string) (Project, error) {
-	if projectName.MatchString(text) {
+	if projectName.MatchString(text) && utf8.RuneCountInString(text) <= 128 {
 		return Project(text), nil
 	}
 	if !strings.Contains(text, "/") && text != "." && text != ".." {

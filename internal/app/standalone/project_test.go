@@ -20,3 +20,11 @@ func TestAClaimWithTheLongestNameCanHaveAProject(t *testing.T) {
 		t.Errorf("got %q, %v", project, err)
 	}
 }
+
+func TestProjectNameHasAtMost128Letters(t *testing.T) {
+	for length, valid := range map[int]bool{0: false, 1: true, 128: true, 129: false} {
+		if _, err := ParseProject(strings.Repeat("é", length)); (err == nil) != valid {
+			t.Errorf("a name of %d letters: %v", length, err)
+		}
+	}
+}
