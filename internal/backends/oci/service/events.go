@@ -61,7 +61,7 @@ func (s *Service) GetContainerEvents(_ *runtimeapi.GetEventsRequest, stream runt
 	}
 }
 
-// announceSandbox reports that a sandbox has stopped, unless it was never listed.
+// announceSandbox reports that a sandbox has stopped, unless it has been removed.
 func (s *Service) announceSandbox(id string) {
 	if box, err := s.sandbox(id); err == nil {
 		s.events.publish(&runtimeapi.ContainerEventResponse{

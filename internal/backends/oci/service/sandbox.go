@@ -37,7 +37,7 @@ type sandbox struct {
 	sandboxRecord
 	dirs  dirs
 	pause *tasks.Process
-	// addresses are fixed before the sandbox is listed.
+	// addresses are set under the service's mutex, before the sandbox is ready.
 	addresses []netip.Addr
 	// released is set, under the sandbox's lock in busy, once its network and mounts are free.
 	released bool
@@ -81,28 +81,38 @@ func (s *Service) RunPodSandbox(ctx context.Context, request *runtimeapi.RunPodS
 	if err != nil {
 		return nil, err
 	}
-	release, err := s.reserve(box.name())
+	unlock, err := s.addSandbox(ctx, box)
 	if err != nil {
 		return nil, err
 	}
-	if err = s.setUpSandbox(ctx, box, request.Config); err != nil {
+	err = s.setUpSandbox(ctx, box, request.Config)
+	unlock()
+	if err != nil {
 		undo, cancel := context.WithTimeout(s.lifetime, undoTimeout)
 		defer cancel()
-		undoErr := s.stopSandbox(undo, box)
-		if undoErr == nil {
-			undoErr = box.dirs.remove()
+		// If this fails, it is listed until a later stop succeeds, so that its address is not lost.
+		if undoErr := s.removeSandbox(undo, box); undoErr != nil {
+			err = fmt.Errorf("%w; and cannot undo that: %w", err, undoErr)
 		}
-		if undoErr == nil {
-			release()
-			return nil, err
-		}
-		// It is listed until a later stop succeeds, so that its address is not lost.
-		err = fmt.Errorf("%w; and cannot undo that: %w", err, undoErr)
+		return nil, err
+	}
+	return &runtimeapi.RunPodSandboxResponse{PodSandboxId: box.ID}, nil
+}
+
+// addSandbox lists a sandbox that is yet to be made, and keeps it busy. A caller that gives up
+// then finds it, and does not take the pod for gone while that may hold an address.
+func (s *Service) addSandbox(ctx context.Context, box *sandbox) (unlock func(), err error) {
+	if unlock, err = s.busy.Lock(ctx, box.ID); err != nil {
+		return nil, err
+	}
+	if _, err := s.reserve(box.name()); err != nil {
+		unlock()
+		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sandboxes[box.ID] = box
-	return &runtimeapi.RunPodSandboxResponse{PodSandboxId: box.ID}, err
+	return unlock, nil
 }
 
 // newSandbox decides everything about a sandbox, and makes nothing.
@@ -147,7 +157,7 @@ func networkOf(id, namespace string, config *runtimeapi.PodSandboxConfig) *podne
 	return pod
 }
 
-func (s *Service) setUpSandbox(ctx context.Context, box *sandbox, config *runtimeapi.PodSandboxConfig) (err error) {
+func (s *Service) setUpSandbox(ctx context.Context, box *sandbox, config *runtimeapi.PodSandboxConfig) error {
 	if err := box.dirs.make(); err != nil {
 		return err
 	}
@@ -162,9 +172,13 @@ func (s *Service) setUpSandbox(ctx context.Context, box *sandbox, config *runtim
 		return fmt.Errorf("making the pod's namespaces: %w", err)
 	}
 	if box.Network != nil {
-		if box.addresses, err = s.config.Network.Attach(ctx, *box.Network); err != nil {
+		addresses, err := s.config.Network.Attach(ctx, *box.Network)
+		if err != nil {
 			return fmt.Errorf("failed to set up the pod's network: %w", err)
 		}
+		s.mu.Lock()
+		box.addresses = addresses
+		s.mu.Unlock()
 	}
 	// These follow the network, since they may name its interface.
 	if err := s.setSysctls(box.Shared, config.GetLinux().GetSysctls()); err != nil {
@@ -278,21 +292,25 @@ func (s *Service) RemovePodSandbox(ctx context.Context, request *runtimeapi.Remo
 	if err != nil {
 		return nil, err
 	}
+	return &runtimeapi.RemovePodSandboxResponse{}, s.removeSandbox(ctx, box)
+}
+
+func (s *Service) removeSandbox(ctx context.Context, box *sandbox) error {
 	if err := s.stopSandbox(ctx, box); err != nil {
-		return nil, err
+		return err
 	}
 	for _, c := range s.containersOf(box.ID) {
 		if err := s.removeContainer(ctx, c); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	unlock, err := s.busy.Lock(ctx, box.ID)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer unlock()
 	if err := box.dirs.remove(); err != nil {
-		return nil, err
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -300,7 +318,7 @@ func (s *Service) RemovePodSandbox(ctx context.Context, request *runtimeapi.Remo
 		delete(s.sandboxes, box.ID)
 		delete(s.names, box.name())
 	}
-	return &runtimeapi.RemovePodSandboxResponse{}, nil
+	return nil
 }
 
 // DropSandboxes marks those sandboxes as stopped whose network has died, so that they are replaced.
