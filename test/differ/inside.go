@@ -139,7 +139,11 @@ func (v *view) addMounts() error {
 		}
 		propagation, _, _ := strings.Cut(m.Optional, ":")
 		key := v.prefix + ".mount[" + m.Mountpoint + "]"
-		v.facts[key] = strings.Join([]string{m.FSType, m.Options, propagation}, " ")
+		options, idmapped := strings.CutSuffix(m.Options, ",idmapped")
+		v.facts[key] = strings.Join([]string{m.FSType, options, propagation}, " ")
+		if idmapped {
+			v.facts[key+".idmapped"] = "true"
+		}
 		for option := range strings.SplitSeq(m.VFSOptions, ",") {
 			if name, value, _ := strings.Cut(option, "="); name == "size" || name == "noswap" {
 				v.facts[key+"."+name] = value

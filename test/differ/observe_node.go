@@ -46,7 +46,8 @@ func (s *side) observeNode(ctx context.Context) (f facts, ready bool, _ error) {
 		return f, false, err
 	}
 	for _, image := range node.Status.Images {
-		f["node.status.images["+slices.Max(image.Names)+"]"] = fmt.Sprint(image.Names, image.SizeBytes)
+		key := "node.status.images[" + slices.Max(image.Names) + "]"
+		f[key], f[key+".sizeBytes"] = fmt.Sprint(image.Names), fmt.Sprint(image.SizeBytes)
 	}
 	for _, feature := range node.Status.DeclaredFeatures {
 		f["node.status.declaredFeatures["+feature+"]"] = "true"

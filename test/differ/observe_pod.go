@@ -138,6 +138,7 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 		return nil, err
 	}
 	respellAmounts(f)
+	separateStartErrors(f)
 	switch {
 	case rejected:
 		f = f.under(rejectedPrefix(p))
@@ -174,6 +175,16 @@ func (s *side) addRunning(ctx context.Context, f facts, pod *v1.Pod, uid string)
 		if f[limit] != "" && f[cgroup+"cpu.cfs_period_us"]+f[cgroup+"cpu.max"] == "" {
 			f[limit+".unenforced"] = f[limit]
 			delete(f, limit)
+		}
+	}
+}
+
+// separateStartErrors renames the messages that a runtime wrote, so that an excuse for those covers no container's own.
+func separateStartErrors(f facts) {
+	for path, value := range maps.Clone(f) {
+		if exit, ok := strings.CutSuffix(path, "terminated.reason"); ok && value == "StartError" {
+			f[exit+"terminated.startError"] = f[exit+"terminated.message"]
+			delete(f, exit+"terminated.message")
 		}
 	}
 }
