@@ -111,7 +111,7 @@ func Main(args []string) int {
 		for _, stage := range stages {
 			fmt.Fprintln(os.Stderr, "measuring:", stage.name)
 			if err := stage.measure(ctx); err != nil {
-				return fmt.Errorf("%s: %w", stage.name, err)
+				return errors.Join(fmt.Errorf("%s: %w", stage.name, err), r.report(os.Stdout))
 			}
 		}
 		if err := r.report(os.Stdout); err != nil || *chart == "" {

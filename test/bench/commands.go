@@ -36,8 +36,8 @@ const podmanConfig = `[engine]
 cgroup_manager = "cgroupfs"
 events_logger = "file"
 runtime = "crun"
-conmon_path = ["PREFIX/bin/conmon", "/usr/bin/conmon"]
-runtimes.crun = ["PREFIX/bin/crun", "/usr/bin/crun"]
+conmon_path = ["PREFIX/bin/conmon"]
+runtimes.crun = ["PREFIX/bin/crun"]
 helper_binaries_dir = ["PREFIX/lib/podman", "PREFIX/libexec/podman", "PREFIX/bin", "/usr/lib/podman", "/usr/bin"]
 `
 
@@ -67,6 +67,7 @@ func (d *desk) command(ctx context.Context, program string, args ...string) *exe
 		cmd = d.RootCommand(ctx, program, args...)
 	}
 	cmd.Env[0] = strings.Replace(cmd.Env[0], ":", ":"+filepath.Join(d.prefix, "bin")+":", 1)
+	cmd.Env = append(cmd.Env, "CONTAINERS_CONF=/etc/containers/containers.conf")
 	return cmd
 }
 

@@ -178,7 +178,11 @@ func (r *run) measureIdle(ctx context.Context) error {
 			r.results.row(fmt.Sprintf(row, count))
 		}
 	}
-	return inTurn(r.onNodes(), func(c contestant) error {
+	nodes := r.onNodes()
+	if r.bare != nil {
+		nodes = nodes[1:] // An idle containerd with no agent is no floor for a node that has none.
+	}
+	return inTurn(nodes, func(c contestant) error {
 		running := 0
 		for _, count := range r.idlePods {
 			for batch := range slices.Chunk(pods[running:count], burstPods) {
