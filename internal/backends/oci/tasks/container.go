@@ -153,7 +153,8 @@ func (c *container) awaitExit() *backend.Exit {
 	if !known {
 		exit = unknownExit("The exit code is not known, because the container's supervisor was killed.")
 	}
-	if exit.Code != 0 && c.ranOutOfMemory(exit.Code) {
+	// As with containerd, the loss of any process counts, even if the first then exits with 0.
+	if c.ranOutOfMemory(exit.Code) {
 		exit.Reason = "OOMKilled"
 	}
 	return exit
