@@ -22,6 +22,9 @@ func TestEachDeclaredFeatureWorks(t *testing.T) {
 		"InPlacePodLevelResourcesVerticalScaling": n.resizeAWholePod,
 		"InPlacePodVerticalScalingInitContainers": n.resizeAnInitContainer,
 	}
+	if n.Kind == lab.OCI {
+		uses["VolumeBindMountOptions"] = n.mountWithOptions
+	}
 	declared := n.awaitNode("features", func(node *v1.Node) bool { return len(node.Status.DeclaredFeatures) > 0 }).Status.DeclaredFeatures
 	if tried := slices.Sorted(maps.Keys(uses)); !slices.Equal(declared, tried) {
 		t.Fatalf("the node declares %q, and this test tries %q", declared, tried)
@@ -38,6 +41,14 @@ func (n *node) restartAllOnAScheduledPod() {
 	n.run(pod)
 	n.raise("pull")
 	n.awaitNote("all", "app start", 2)
+}
+
+// mountWithOptions has a static pod, since the lab's API server would drop the alpha field.
+func (n *node) mountWithOptions() {
+	app := politely("app", "cp /bin/busybox /scratch/true && /scratch/true; note $?")
+	pod := mount(n.static("options", app), "scratch", scratchVolume)
+	pod.Spec.Containers[0].VolumeMounts[1].BindMountOptions = []string{"noexec"}
+	n.journalIs(n.writeStatic(pod), "app start", "app 126")
 }
 
 func memoryLimit(size string) v1.ResourceRequirements {

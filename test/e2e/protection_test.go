@@ -194,12 +194,17 @@ func TestDiskPressureRemovesUnusedImagesBeforeItEvicts(t *testing.T) {
 	}})
 	resident := n.run(n.server("resident", polite("app")))
 
-	// An image that comes while the agent runs would be spared as too young. It takes
-	// its size twice, packed and unpacked.
+	// An image that comes while the agent runs would be spared as too young. Under
+	// containerd it takes its size twice, packed and unpacked, and on oci another makes up for that.
 	n.killAgent()
 	const unused = "lab.test/unused:1"
-	n.must(n.Import(n.ctx, lab.Image{Names: []string{unused}, Files: lab.Files{"file": {Data: make([]byte, 30<<20)}}}))
-	record := filepath.Join(n.RootDir, "image_manager/pulled", fmt.Sprintf("sha256-%x", sha256.Sum256([]byte(n.image(unused).Id))))
+	if n.Kind == lab.OCI {
+		n.must(n.Import(n.ctx, lab.Image{Names: []string{"lab.test/ballast:1"}, Files: lab.Files{"ballast": {Data: make([]byte, 25<<20)}}}))
+	}
+	image := lab.Image{Names: []string{unused}, Files: lab.Files{"file": {Data: make([]byte, 30<<20)}}}
+	id, err := image.ID()
+	n.must(errors.Join(err, n.Import(n.ctx, image)))
+	record := filepath.Join(n.RootDir, "image_manager/pulled", fmt.Sprintf("sha256-%x", sha256.Sum256([]byte(id))))
 	n.writeFile(record, "{}", 0o600)
 	n.startAgent()
 

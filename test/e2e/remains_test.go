@@ -19,7 +19,8 @@ import (
 // kubernetes#60987, with nothing left to go by but the remains themselves.
 func TestRemainsOfACrashAreClearedAway(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, lab.NodeOptions{})
+	// Only a daemon can remove the sandbox while the agent is dead.
+	n := startNode(t, lab.NodeOptions{Runtime: containerd()})
 	data := filepath.Join(n.Dir, "data")
 	n.writeFile(filepath.Join(data, "sub", "precious"), "", 0o644)
 	pod := mount(n.server("p", polite("app")), "data", v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: data}})

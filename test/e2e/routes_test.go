@@ -53,7 +53,11 @@ func TestNodeLogsAndDebuggingRoutes(t *testing.T) {
 
 	// The lab has no CRIU, so the runtime's refusal shows that it was asked.
 	answer, err := cluster.Client.CoreV1().RESTClient().Post().AbsPath(n.proxyPath("/checkpoint/" + n.Name + "/p/app")).DoRaw(n.ctx)
-	n.contains(fmt.Sprint("a checkpoint's answer, ", err), string(answer), "checkpointing of")
+	refusal := "checkpointing of"
+	if n.Kind == lab.OCI {
+		refusal = "not supported by this pod's backend"
+	}
+	n.contains(fmt.Sprint("a checkpoint's answer, ", err), string(answer), refusal)
 	t.Log(string(answer))
 }
 

@@ -134,6 +134,12 @@ func (i Image) blobs() (config, layer []byte, err error) {
 	return config, layer, err
 }
 
+// ID returns the ID that a runtime gives the image.
+func (i Image) ID() (string, error) {
+	config, _, err := i.blobs()
+	return digest(config), err
+}
+
 // BaseImageArchive returns the images that every node has, for "ctr images import".
 func BaseImageArchive() ([]byte, error) {
 	images, err := baseImages()
