@@ -123,7 +123,7 @@ func TestRealSoftwareServesAndKeepsItsDataWithoutRoot(t *testing.T) {
 	l.checkNothingLeft()
 
 	// The database's files are a mapped user's, so the backup needs that user's rights.
-	const data = ".local/state/keelet/claims/default/db"
+	data := strings.TrimSpace(l.do("ls -d .local/state/keelet/roots/*/claims/default/db"))
 	l.ends(2, "tar -C "+data+" -cf backup.tar .", "Permission denied")
 	l.do("keelet unshare tar -C " + data + " -cf backup.tar --numeric-owner .")
 	l.do("keelet claims rm db && ! test -e "+data, "^claim db deleted")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -23,6 +24,7 @@ import (
 )
 
 type checkFlags struct {
+	place
 	input  inputFlags
 	static bool
 }
@@ -45,6 +47,9 @@ With --host, list what this machine lacks for containers, and how to supply it.`
 	}
 	nodeFlags := config.AddFlags(cmd.Flags())
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	rootFlag := cmd.Flags().Lookup("root-dir")
+	rootFlag.Hidden, rootFlag.DefValue = false, ""
+	rootFlag.Usage = "the directory of the run, whose claims are checked, or with --node the kubelet's"
 	node := cmd.Flags().Bool("node", false, "check whether keelet can take this node over from its kubelet")
 	host := cmd.Flags().Bool("host", false, "check whether this user can run containers here with no daemon")
 	cmd.MarkFlagsMutuallyExclusive("node", "host")
@@ -70,10 +75,14 @@ With --host, list what this machine lacks for containers, and how to supply it.`
 		if *host {
 			return checkContainerHost(cmd.OutOrStdout())
 		}
+		if rootFlag.Changed {
+			flags.root.flag = rootFlag.Value.String()
+		}
 		return flags.check(cmd, paths)
 	}
 	cmd.Flags().BoolVar(&flags.static, "static", false, "apply the rules for static pods")
 	flags.input.register(cmd)
+	flags.registerForRun(cmd)
 	return cmd
 }
 
@@ -102,6 +111,11 @@ func (f *checkFlags) check(cmd *cobra.Command, paths []string) error {
 		printNeeds(cmd.OutOrStdout(), set.Needs())
 		problems = append(problems, set.Problems...)
 		problems = append(problems, backendChecks.Refusals(set)...)
+		here, err := f.checkHere(cmd, loader, set)
+		if err != nil {
+			return err
+		}
+		problems = append(problems, here...)
 		for _, pod := range set.Pods {
 			if further += int(pod.Replicas) - 1; pod.Replicas > 1 {
 				names = append(names, fmt.Sprintf("%d of %s", pod.Replicas, pod.From.Name))
@@ -122,6 +136,24 @@ func (f *checkFlags) check(cmd *cobra.Command, paths []string) error {
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s would run: %s\n", count(len(names)+further, "pod"), strings.Join(names, ", "))
 	return nil
+}
+
+// checkHere returns what would stop a run on this machine, though the manifests are right.
+func (f *checkFlags) checkHere(cmd *cobra.Command, loader *files.Loader, set *workloads.Set) (problems manifest.Problems, err error) {
+	root, named, err := f.forRun(cmd, loader)
+	if errors.Is(err, errNoHome) {
+		return manifest.Problems{{Severity: manifest.Warning, Cause: err.Error()}}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	problems = standalone.CheckClaims(root.Dir, named, loader, set)
+	containers := runContainers{root: root.Dir, log: slog.New(slog.DiscardHandler)}
+	if slices.ContainsFunc(set.Pods, func(p workloads.Pod) bool { return !workloads.OnHost(p.Pod) }) &&
+		containers.checkOCI() != nil && containers.choose(cmd.Context()) == config.OCI {
+		// It is no error, since manifests are often checked where they will not run.
+		problems = append(problems, manifest.Problem{Severity: manifest.Warning, Cause: "no container can run on this machine; `keelet check --host` says what it lacks"})
+	}
+	return problems, nil
 }
 
 // printNeeds comes before the details, since no edit of a line will make such an application work here.

@@ -45,7 +45,19 @@ func listClaims(root *rootDir) ([]standalone.Claim, error) {
 	if err != nil {
 		return nil, err
 	}
-	return standalone.Claims(dir)
+	roots := []standalone.Root{{Dir: dir}}
+	if root.chosen() == "" {
+		roots = standalone.Roots(dir)
+	}
+	var all []standalone.Claim
+	for _, root := range roots {
+		claims, err := standalone.Claims(root.Dir)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, claims...)
+	}
+	return all, nil
 }
 
 func printClaims(cmd *cobra.Command, claims []standalone.Claim, wide bool) error {
@@ -71,7 +83,7 @@ func printClaims(cmd *cobra.Command, claims []standalone.Claim, wide bool) error
 
 func removeClaimsCommand(root *rootDir) *cobra.Command {
 	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete claims with all their data"}
-	remove := forEachClaim(cmd, root, func(claim standalone.Claim) (string, error) { return "deleted", claim.Remove() }).RunE
+	remove := forEachClaim(cmd, root, "project", func(claim standalone.Claim) (string, error) { return "deleted", claim.Remove() }).RunE
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		// Containers may have left files that belong to the user's subordinate IDs.
 		if rootless.Needed() && rootless.Fatal(rootless.Check()) == nil {
@@ -90,18 +102,29 @@ func giveClaimsCommand(root *rootDir) *cobra.Command {
 	}
 	text := cmd.Flags().String("project", "", "a directory of manifests, written with a slash or as ., or a name as given to keelet run")
 	_ = cmd.MarkFlagRequired("project") // It fails only for an unknown flag.
-	return forEachClaim(cmd, root, func(claim standalone.Claim) (string, error) {
+	return forEachClaim(cmd, root, "from", func(claim standalone.Claim) (string, error) {
 		project, err := standalone.ParseProject(*text)
 		if err != nil {
 			return "", err
+		}
+		claims, err := listClaims(root)
+		if err != nil {
+			return "", err
+		}
+		for _, other := range claims {
+			if other != claim && other.String() == claim.String() && ownerOf(other) == project {
+				return "", fmt.Errorf("the project %s has a claim %s already, in %s: remove that one first", project, claim, other.Dir)
+			}
 		}
 		return "given to " + string(project), claim.GiveTo(project)
 	})
 }
 
-// forEachClaim makes a command act on the claims that its arguments name.
-func forEachClaim(cmd *cobra.Command, root *rootDir, act func(standalone.Claim) (done string, err error)) *cobra.Command {
+// forEachClaim makes a command act on the claims that its arguments name. ownerFlag chooses among projects.
+func forEachClaim(cmd *cobra.Command, root *rootDir, ownerFlag string, act func(standalone.Claim) (done string, err error)) *cobra.Command {
 	namespace := cmd.Flags().StringP("namespace", "n", metav1.NamespaceDefault, "the claims' namespace")
+	var owner place
+	cmd.Flags().StringVar(&owner.project, ownerFlag, "", "the project that has the claims (default the only one that has them)")
 	cmd.Args = cobra.MinimumNArgs(1)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		claims, err := listClaims(root)
@@ -111,7 +134,7 @@ func forEachClaim(cmd *cobra.Command, root *rootDir, act func(standalone.Claim) 
 		var errs []error
 		for _, name := range names {
 			var done string
-			claim, err := findClaim(claims, *namespace, name)
+			claim, err := owner.findClaim(claims, *namespace, name, ownerFlag, owner.claimFilter(root, ownerFlag == "project"))
 			if err == nil {
 				done, err = act(claim)
 			}
@@ -135,13 +158,53 @@ func forEachClaim(cmd *cobra.Command, root *rootDir, act func(standalone.Claim) 
 	return cmd
 }
 
-func findClaim(claims []standalone.Claim, namespace, name string) (standalone.Claim, error) {
+// ownerOf is empty for a claim that is free, or whose owner cannot be told.
+func ownerOf(claim standalone.Claim) standalone.Project {
+	project, _ := claim.Project() // A run reports a damaged note.
+	return project
+}
+
+// claimFilter admits the claims of the named project. If none is named and byDirectory is set, it
+// admits those of the working directory's project, and the free ones.
+func (p *place) claimFilter(root *rootDir, byDirectory bool) func(standalone.Claim) bool {
+	if p.project != "" {
+		return func(claim standalone.Claim) bool { return p.rankName(ownerOf(claim)) > 0 }
+	}
+	var meant []standalone.Root
+	if dir, err := root.resolve(); err == nil && byDirectory && root.chosen() == "" {
+		meant = p.meant(standalone.Roots(dir))
+	}
+	return func(claim standalone.Claim) bool {
+		owner := ownerOf(claim)
+		return len(meant) == 0 || owner == "" || slices.ContainsFunc(meant, func(r standalone.Root) bool { return r.Project == owner })
+	}
+}
+
+// findClaim does not choose among several projects' data unless one is named.
+func (p *place) findClaim(claims []standalone.Claim, namespace, name, ownerFlag string, admit func(standalone.Claim) bool) (standalone.Claim, error) {
 	if before, after, qualified := strings.Cut(name, "/"); qualified {
 		namespace, name = before, after
 	}
-	i := slices.IndexFunc(claims, func(c standalone.Claim) bool { return c.Namespace == namespace && c.Name == name })
-	if i < 0 {
-		return standalone.Claim{}, fmt.Errorf("there is no claim %q in the namespace %q; `keelet claims` lists them", name, namespace)
+	var admitted []standalone.Claim
+	var options []string
+	for _, claim := range claims {
+		if claim.Namespace != namespace || claim.Name != name {
+			continue
+		}
+		if admit(claim) {
+			admitted = append(admitted, claim)
+		}
+		if owner := ownerOf(claim); owner != "" {
+			options = append(options, "  --"+ownerFlag+" "+owner.Quoted())
+		} else {
+			options = append(options, "  --root-dir "+standalone.Project(claim.RootDir()).Quoted())
+		}
 	}
-	return claims[i], nil
+	switch {
+	case len(options) == 0:
+		return standalone.Claim{}, fmt.Errorf("there is no claim %q in the namespace %q; `keelet claims` lists them", name, namespace)
+	case len(admitted) != 1 || len(options) > 1 && p.project == "":
+		return standalone.Claim{}, fmt.Errorf("say which project's claim %s/%s is meant:\n%s", namespace, name, strings.Join(options, "\n"))
+	}
+	return admitted[0], nil
 }

@@ -21,11 +21,14 @@ type execFlags struct {
 func execCommand() *cobra.Command {
 	var flags execFlags
 	cmd := &cobra.Command{
-		Use:     "exec POD -- COMMAND [ARG...]",
+		Use:     "exec (POD | KIND/NAME | -l SELECTOR) -- COMMAND [ARG...]",
 		Short:   "Run a command in a container",
 		Example: "  keelet exec web -- env\n  keelet exec -it web -- sh",
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) < 2 || cmd.ArgsLenAtDash() > 1 || cmd.ArgsLenAtDash() == 0 {
+			if flags.labels != "" && cmd.ArgsLenAtDash() > 0 {
+				return errNameAndSelector
+			}
+			if _, command := flags.splitArgs(args); len(command) == 0 || cmd.ArgsLenAtDash() > 1 || flags.labels == "" && cmd.ArgsLenAtDash() == 0 {
 				return fmt.Errorf("usage: %s", cmd.UseLine())
 			}
 			return nil
@@ -35,13 +38,15 @@ func execCommand() *cobra.Command {
 	}
 	flags.register(cmd)
 	flags.registerContainer(cmd)
+	flags.registerSelector(cmd)
 	cmd.Flags().BoolVarP(&flags.stdin, "stdin", "i", false, "pass standard input to the command")
 	cmd.Flags().BoolVarP(&flags.tty, "tty", "t", false, "give the command a terminal (with -i)")
 	return cmd
 }
 
 func (f *execFlags) exec(cmd *cobra.Command, args []string) error {
-	target, err := f.target(cmd, args[0])
+	arg, command := f.splitArgs(args)
+	target, err := f.target(cmd, arg)
 	if err != nil {
 		return err
 	}
@@ -66,7 +71,7 @@ func (f *execFlags) exec(cmd *cobra.Command, args []string) error {
 	} else if f.tty {
 		cmd.PrintErrln("Not using a terminal: -t needs -i, and input that is a terminal.")
 	}
-	code, err := f.client().Exec(ctx, target, args[1:], streams)
+	code, err := f.client().Exec(ctx, target, command, streams)
 	if err == nil && code != 0 {
 		return exitStatusError(code)
 	}

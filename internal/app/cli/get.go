@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,12 +36,14 @@ var outputFormats = []string{"wide", "json", "yaml", "name"}
 func getCommand() *cobra.Command {
 	var flags getFlags
 	cmd := &cobra.Command{
-		Use:   "get [POD]",
-		Short: "List the pods of the agent on this machine",
-		Args:  cobra.MaximumNArgs(2),
-		RunE:  flags.get,
+		Use:     "get [POD | KIND[,KIND...] | KIND/NAME]",
+		Short:   "List the pods, workloads and Services of the agent on this machine",
+		Example: "  keelet get\n  keelet get pods -l app=web\n  keelet get deploy,svc\n  keelet get job/migrate -w",
+		Args:    cobra.MaximumNArgs(2),
+		RunE:    flags.get,
 	}
 	flags.register(cmd)
+	flags.registerSelector(cmd)
 	cmd.Flags().StringVarP(&flags.output, "output", "o", "", "wide, json, yaml or name")
 	cmd.Flags().BoolVarP(&flags.watch, "watch", "w", false, "go on to print each change")
 	cmd.Flags().BoolVarP(&flags.allNamespaces, "all-namespaces", "A", false, "always show the namespace column")
@@ -50,14 +53,17 @@ func getCommand() *cobra.Command {
 }
 
 func (f *getFlags) get(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 && isPodsWord(args[0]) {
-		args = args[1:]
-	}
-	if len(args) > 1 {
-		return fmt.Errorf("usage: %s", cmd.UseLine())
-	}
 	if f.output != "" && !slices.Contains(outputFormats, f.output) {
 		return fmt.Errorf("unknown output format %q: use wide, json, yaml or name", f.output)
+	}
+	kinds, args := f.splitKinds(args)
+	switch {
+	case len(args) > 1 || len(args) == 1 && len(kinds) > 1:
+		return fmt.Errorf("usage: %s", cmd.UseLine())
+	case len(args) == 1 && f.labels != "":
+		return errNameAndSelector
+	case len(kinds) > 1 || kinds[0] != kindPod:
+		return f.getKinds(cmd, kinds, strings.Join(args, ""))
 	}
 	p := &podPrinter{getFlags: f, out: cmd.OutOrStdout(), list: len(args) == 0 && !f.watch}
 	name := ""
@@ -82,6 +88,24 @@ func (f *getFlags) get(cmd *cobra.Command, args []string) error {
 		cmd.PrintErrln("No pods.")
 	}
 	return p.print(pods)
+}
+
+// splitKinds returns the kinds that are asked for, and the names. Output for programs has only pods
+// unless other kinds are named.
+func (f *getFlags) splitKinds(args []string) (kinds, names []string) {
+	if len(args) == 0 {
+		if f.watch || f.noHeaders || f.output != "" && f.output != "wide" {
+			return []string{kindPod}, nil
+		}
+		return kindsOf("all"), nil
+	}
+	if kind, name, ok := splitKind(args[0]); ok && name != "" {
+		return []string{kind}, append([]string{name}, args[1:]...)
+	}
+	if kinds := kindsOf(args[0]); kinds != nil {
+		return kinds, args[1:]
+	}
+	return []string{kindPod}, args
 }
 
 func (f *getFlags) encoded() bool { return f.output == "json" || f.output == "yaml" }

@@ -36,7 +36,13 @@ func newMeter(cmd *cobra.Command, quiet bool) (show func(images.Progress), end f
 	if quiet {
 		return nil, func() {}
 	}
-	meter := &images.Meter{Out: cmd.ErrOrStderr(), Width: describeTerminal(cmd.ErrOrStderr()).Width}
+	meter := &images.Meter{Out: cmd.ErrOrStderr()}
+	if size := describeTerminal(cmd.ErrOrStderr()).Size; size != nil {
+		meter.Width = func() int {
+			width, _ := size()
+			return width
+		}
+	}
 	return meter.Show, meter.End
 }
 

@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,12 +14,14 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/termtext"
+	"github.com/keelet/keelet/internal/serve/local"
 )
 
 type logsFlags struct {
 	selection
 	options  backend.LogOptions
 	previous bool
+	allPods  bool
 	tail     int64
 	since    time.Duration
 }
@@ -24,13 +29,20 @@ type logsFlags struct {
 func logsCommand() *cobra.Command {
 	var flags logsFlags
 	cmd := &cobra.Command{
-		Use:   "logs POD",
-		Short: "Print a container's output",
-		Args:  needsPod(1),
-		RunE:  flags.logs,
+		Use:   "logs [POD | KIND/NAME | -l SELECTOR]",
+		Short: "Print a container's output, or with no argument the latest of the whole run",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return nil
+			}
+			return flags.needsPod(1)(cmd, args)
+		},
+		RunE: flags.logs,
 	}
 	flags.register(cmd)
 	flags.registerContainer(cmd)
+	flags.registerSelector(cmd)
+	cmd.Flags().BoolVar(&flags.allPods, "all-pods", false, "print the output of every pod of a workload or a Service")
 	cmd.Flags().BoolVarP(&flags.options.Follow, "follow", "f", false, "go on until the container exits")
 	cmd.Flags().BoolVarP(&flags.previous, "previous", "p", false, "print the output of the container's previous run")
 	cmd.Flags().BoolVar(&flags.options.Timestamps, "timestamps", false, "start each line with its time")
@@ -43,25 +55,85 @@ func (f *logsFlags) logs(cmd *cobra.Command, args []string) error {
 	if len(args) == 2 { // kubectl takes the container there too.
 		f.container = args[1]
 	}
-	target, err := f.targetOr(cmd, args[0], blockingInitContainer)
-	if err != nil {
-		return err
-	}
 	if f.tail >= 0 {
 		f.options.TailLines = &f.tail
 	}
 	if f.since > 0 {
 		f.options.Since = time.Now().Add(-f.since)
 	}
+	arg, _ := f.splitArgs(args)
+	switch {
+	case len(args) == 0 && f.labels == "":
+		return f.runOutput(cmd)
+	case f.isGroup(arg) && (f.allPods || arg == ""):
+		return f.groupLogs(cmd, arg)
+	}
+	target, err := f.targetOr(cmd, arg, blockingInitContainer)
+	if err != nil {
+		return err
+	}
 	out := cmd.OutOrStdout()
 	// A file or a pipe gets the bytes as they were written.
 	if _, terminal := terminalOf(out); terminal {
-		colour := wantsColour(out)
-		lines := termtext.Lines(func(line string) { fmt.Fprintln(cmd.OutOrStdout(), termtext.Output(line, colour)) })
+		lines := printLines(out, "")
 		defer lines.Close()
 		out = lines
 	}
 	return f.client().Logs(cmd.Context(), target, f.previous, f.options, logOutput{out, cmd.ErrOrStderr()})
+}
+
+// printLines writes each line at once and after a prefix, so that several logs can share an output.
+func printLines(out io.Writer, prefix string) io.WriteCloser {
+	_, terminal := terminalOf(out)
+	colour := wantsColour(out)
+	return termtext.Lines(func(line string) {
+		if terminal {
+			line = termtext.Output(line, colour)
+		}
+		fmt.Fprintln(out, prefix+line)
+	})
+}
+
+// groupLogs prints one pod's log after another, or follows all at once.
+func (f *logsFlags) groupLogs(cmd *cobra.Command, arg string) error {
+	pods, err := f.group(cmd.Context(), arg)
+	if err != nil {
+		return err
+	}
+	slices.SortStableFunc(pods, func(a, b local.Pod) int { return cmp.Compare(a.Pod.Name, b.Pod.Name) })
+	errs := make([]error, len(pods))
+	var reading sync.WaitGroup
+	for i, pod := range pods {
+		target, err := f.targetIn(cmd, pod, blockingInitContainer)
+		if errs[i] = err; err != nil {
+			continue
+		}
+		reading.Go(func() {
+			lines := printLines(cmd.OutOrStdout(), fmt.Sprintf("[pod/%s/%s] ", pod.Pod.Name, target.Container))
+			defer lines.Close()
+			if err := f.client().Logs(cmd.Context(), target, f.previous, f.options, logOutput{lines, cmd.ErrOrStderr()}); err != nil {
+				errs[i] = fmt.Errorf("pod %s: %w", pod.Pod.Name, err)
+			}
+		})
+		if !f.options.Follow {
+			reading.Wait()
+		}
+	}
+	reading.Wait()
+	return errors.Join(errs...)
+}
+
+// runOutput prints what `keelet run` has shown, or in the background would have.
+func (f *logsFlags) runOutput(cmd *cobra.Command) error {
+	for _, flag := range []string{"container", "namespace", "previous", "timestamps", "tail", "since", "all-pods"} {
+		if cmd.Flags().Changed(flag) {
+			return fmt.Errorf("--%s needs a pod, KIND/NAME or a selector", flag)
+		}
+	}
+	out := cmd.OutOrStdout()
+	lines := termtext.Lines(func(line string) { fmt.Fprintln(out, termtext.Output(line, wantsColour(out))) })
+	defer lines.Close()
+	return f.client().Output(cmd.Context(), f.options.Follow, lines)
 }
 
 // logOutput is a [backend.LossWriter] that keeps its reports out of the log's bytes.

@@ -42,12 +42,19 @@ var backendChecks = standalone.Checks{Host: new(host.Backend).Admit, Containers:
 var pullPolicies = map[string]v1.PullPolicy{"": "", "never": v1.PullNever, "missing": v1.PullIfNotPresent, "always": v1.PullAlways}
 
 type runFlags struct {
-	root       rootDir
+	place
 	input      inputFlags
-	project    string
 	containers containerFlags
 	pull       string
 	verbose    bool
+	noSummary  bool
+
+	background, wait bool
+	timeout          time.Duration
+	// detached is set in the agent that runs in the background.
+	detached bool
+	// down and force are for `keelet down`, which is a run with no manifests.
+	down, force bool
 }
 
 func runCommand() *cobra.Command {
@@ -65,9 +72,13 @@ when every pod has finished, with status 0 only if all succeeded.`,
 		Args:    flags.input.needsPaths,
 		RunE:    flags.run,
 	}
-	flags.root.register(cmd, stateDirHelp)
+	flags.root.register(cmd, projectRootHelp)
 	flags.input.register(cmd)
-	cmd.Flags().StringVar(&flags.project, "project", "", "a name for the project that volume claims belong to (default the manifests' directory)")
+	flags.registerForRun(cmd)
+	cmd.Flags().BoolVarP(&flags.background, "detach", "d", false, "go on in the background, until keelet down")
+	cmd.Flags().BoolVar(&flags.wait, "wait", false, "like --detach, but return once every workload is ready, or one has failed")
+	cmd.Flags().DurationVar(&flags.timeout, "timeout", 10*time.Minute, "how long --wait waits, or 0 for no limit")
+	cmd.Flags().BoolVar(&flags.noSummary, "no-summary", false, "show no summary under the output on a terminal")
 	cmd.Flags().StringVar(&flags.containers.backend, "backend", "", "what runs containers: cri, or oci with no daemon (default cri if containerd or CRI-O can be used, else oci)")
 	cmd.Flags().StringVar(&flags.containers.ociRuntime, "oci-runtime", "", "the program with which oci runs containers (default crun, else runc)")
 	cmd.Flags().StringVar(&flags.pull, "pull", "", "never, missing or always, in place of every imagePullPolicy")
@@ -82,6 +93,9 @@ when every pod has finished, with status 0 only if all succeeded.`,
 }
 
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
+	if f.timeout < 0 || cmd.Flags().Changed("timeout") && !f.wait {
+		return errors.New("--timeout needs --wait, and a duration from 0 on")
+	}
 	if err := f.check(); err != nil {
 		return err
 	}
@@ -92,8 +106,15 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	if manifests.Streams, err = inheritStreams(); err != nil {
 		return err
 	}
+	root, named, err := f.forRun(cmd, manifests)
+	if err != nil {
+		return err
+	}
+	if f.detached = becomeDetached(cmd); !f.detached && (f.background || f.wait) {
+		return f.detach(cmd, root, manifests)
+	}
 	for {
-		if err := f.runOnce(cmd, manifests); !errors.Is(err, standalone.ErrRestart) {
+		if err := f.runOnce(cmd, root, named, manifests); !errors.Is(err, standalone.ErrRestart) {
 			return err
 		}
 	}
@@ -116,24 +137,36 @@ func (f *runFlags) check() error {
 	return err
 }
 
-func (f *runFlags) runOnce(cmd *cobra.Command, manifests *files.Loader) error {
-	dir, err := f.root.resolve()
+// lockRoot takes a run's root, and notes whose it is.
+func (f *runFlags) lockRoot(root standalone.Root) (*local.Root, error) {
+	lock, err := local.Lock(root.Dir)
+	if root.Project == "" {
+		return lock, err
+	}
+	if inUse, ok := errors.AsType[*local.InUseError](err); ok {
+		return nil, fmt.Errorf("another keelet%s is running %s: end it with `keelet down`, or give this one a --project name", inUse.Holder, describeRoot(root))
+	} else if err != nil {
+		return nil, err
+	}
+	stateDir, err := f.root.resolve()
+	if err == nil {
+		err = root.Save(stateDir)
+	}
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
+}
+
+func (f *runFlags) runOnce(cmd *cobra.Command, root standalone.Root, project standalone.Project, manifests *files.Loader) error {
+	lock, err := f.lockRoot(root)
 	if err != nil {
 		return err
 	}
-	var project standalone.Project
-	if cmd.Flags().Changed("project") {
-		if project, err = standalone.ParseProject(f.project); err != nil {
-			return err
-		}
-	}
-	root, err := local.Lock(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
+	defer lock.Close()
 	// The directory's path marks this agent's sandboxes, so it must have one spelling.
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err := filepath.EvalSymlinks(root.Dir)
+	if err != nil {
 		return err
 	}
 	work := standalone.WorkDir(dir)
@@ -161,8 +194,8 @@ func (f *runFlags) runOnce(cmd *cobra.Command, manifests *files.Loader) error {
 	}
 	defer processes.Close()
 	run := standalone.Config{
-		Manifests: manifests, Project: project, RootDir: dir, Root: root, Pull: pullPolicies[f.pull], MaxReplicas: f.input.replicas,
-		Host: processes, Checks: backendChecks,
+		Manifests: manifests, Project: project, RootDir: dir, Root: lock, Pull: pullPolicies[f.pull], MaxReplicas: f.input.replicas,
+		Host: processes, Checks: backendChecks, Stay: f.detached, Down: f.down, Kill: f.force,
 		Out: cmd.OutOrStdout(), Terminal: describeTerminal(cmd.OutOrStdout()), Log: log,
 	}
 	containers := runContainers{containerFlags: f.containers, root: dir, log: log}
@@ -179,8 +212,13 @@ func (f *runFlags) runOnce(cmd *cobra.Command, manifests *files.Loader) error {
 	interrupts, release := catchInterrupts()
 	defer release()
 	run.Interrupts = interrupts
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
+	// The agent's log would be written over the summary.
+	run.Summary, run.Resized = !f.noSummary && !f.verbose && !f.down, resized
 	outcome, err := standalone.Run(cmd.Context(), run)
-	if err != nil || outcome.Succeeded {
+	if err != nil || outcome.Succeeded || f.down {
 		return err
 	}
 	if number, ok := outcome.Interrupt.(syscall.Signal); ok {
@@ -192,9 +230,9 @@ func (f *runFlags) runOnce(cmd *cobra.Command, manifests *files.Loader) error {
 func describeTerminal(out io.Writer) display.Terminal {
 	described := display.Terminal{Colour: wantsColour(out)}
 	if fd, ok := terminalOf(out); ok && os.Getenv("TERM") != "dumb" {
-		described.Width = func() int {
-			width, _, _ := term.GetSize(fd)
-			return cmp.Or(max(width, 0), 80)
+		described.Size = func() (int, int) {
+			width, height, _ := term.GetSize(fd)
+			return cmp.Or(max(width, 0), 80), cmp.Or(max(height, 0), 24)
 		}
 	}
 	return described

@@ -24,6 +24,7 @@ import (
 
 	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/app/cli"
+	"github.com/keelet/keelet/internal/serve/local"
 	"github.com/keelet/keelet/internal/sys/rootless"
 )
 
@@ -64,6 +65,13 @@ func setUpScript(env *testscript.Env) error {
 	// No script may reach an agent or a runtime of the machine that it runs on.
 	env.Setenv("KEELET_ROOT_DIR", filepath.Join(env.WorkDir, "state"))
 	env.Setenv("CONTAINER_RUNTIME_ENDPOINT", filepath.Join(env.WorkDir, "no.sock"))
+	// A script that fails may leave a run in the background.
+	env.Defer(func() {
+		roots, _ := filepath.Glob(filepath.Join(env.WorkDir, "xdg/keelet/roots/*"))
+		for _, root := range append(roots, filepath.Join(env.WorkDir, "state"), filepath.Join(env.WorkDir, "xdg/keelet")) {
+			_ = local.Client{RootDirs: []string{root}}.Stop(context.Background(), true) // Most have no agent.
+		}
+	})
 	env.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")
 	env.Setenv("TERM", "xterm")
 	failing := httptest.NewServer(http.NotFoundHandler())
@@ -242,7 +250,7 @@ func TestDocumentedCommandsAreRun(t *testing.T) {
 	for _, example := range examples {
 		commands = append(commands, "keelet run examples/"+filepath.Base(example))
 	}
-	documented := regexp.MustCompile(`(?m)^[#$ ]*(?:sudo )?(?:go run \./cmd/|(?:\./)?bin/)?keelet ((?:run|check|claims|get|why|logs|exec|restart)\b[^#\n]*)`)
+	documented := regexp.MustCompile(`(?m)^[#$ ]*(?:sudo )?(?:go run \./cmd/|(?:\./)?bin/)?keelet ((?:run|down|check|claims|get|why|logs|exec|restart)\b[^#\n]*)`)
 	for _, match := range documented.FindAllStringSubmatch(readAll(t, "../../../README.md", "../../../examples/*.yaml"), -1) {
 		commands = append(commands, "keelet "+strings.TrimSpace(match[1]))
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/keelet/keelet/internal/core/workloads"
 	"github.com/keelet/keelet/internal/manifest"
@@ -23,17 +25,27 @@ const (
 
 // selection holds the flags that lead to an agent, a pod and a container.
 type selection struct {
-	root      rootDir
+	place
 	namespace string
 	container string
+	// labels is the text of selector.
+	labels string
+
+	// These are set by connect.
+	selector    labels.Selector
+	agentClient local.Client
 }
 
 func (s *selection) register(cmd *cobra.Command) {
-	s.root.register(cmd, stateDirHelp+", else "+nodeRootDir)
+	s.registerForFinding(cmd, projectRootHelp+", else "+nodeRootDir)
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return s.connect(cmd.Context()) }
 	cmd.Flags().StringVarP(&s.namespace, "namespace", "n", "", "look only in this namespace")
 	cmd.ValidArgsFunction = s.complete(func(pod *v1.Pod, args []string) []string {
 		if len(args) > 0 && !isPodsWord(args[len(args)-1]) {
 			return nil
+		}
+		if key := workloads.KeyOf(pod); key.Kind != kindPod && shortNames[key.Kind] != "" && len(args) == 0 {
+			return []string{pod.Name, shortNames[key.Kind] + "/" + key.Name}
 		}
 		return []string{pod.Name}
 	})
@@ -53,6 +65,9 @@ func (s *selection) registerContainer(cmd *cobra.Command) {
 // complete offers the words that the agent's pods give.
 func (s *selection) complete(words func(pod *v1.Pod, args []string) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if s.connect(cmd.Context()) != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
 		pods, _ := s.pods(cmd.Context(), "") // There is nowhere to show an error.
 		var all []string
 		for _, pod := range pods {
@@ -64,18 +79,36 @@ func (s *selection) complete(words func(pod *v1.Pod, args []string) []string) co
 	}
 }
 
-func (s *selection) client() local.Client {
-	switch dir, err := s.root.resolve(); {
-	case err != nil:
-		return local.Client{RootDirs: []string{nodeRootDir}}
-	case s.root.chosen() != "":
-		return local.Client{RootDirs: []string{dir}}
-	default:
-		return local.Client{RootDirs: []string{dir, nodeRootDir}}
-	}
+func (s *selection) registerSelector(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&s.labels, "selector", "l", "", "choose by labels in place of a name, as in app=web,tier!=cache")
 }
 
-func isPodsWord(word string) bool { return word == "pods" || word == "pod" || word == "po" }
+// connect finds the agent. It runs before a command, once the flags have been read.
+func (s *selection) connect(ctx context.Context) (err error) {
+	if s.selector, err = labels.Parse(s.labels); err != nil {
+		return fmt.Errorf("--selector: %w", err)
+	}
+	s.agentClient, err = s.agent(ctx)
+	return err
+}
+
+func (s *selection) client() local.Client { return s.agentClient }
+
+func isPodsWord(word string) bool { return kindOf(word) == kindPod }
+
+// isGroup reports whether an argument may stand for several pods.
+func (s *selection) isGroup(arg string) bool {
+	_, _, hasKind := splitKind(arg)
+	return hasKind || arg == "" && s.labels != ""
+}
+
+// splitArgs returns the name, which is empty with a selector, and the arguments after it.
+func (s *selection) splitArgs(args []string) (name string, rest []string) {
+	if s.labels != "" || len(args) == 0 {
+		return "", args
+	}
+	return args[0], args[1:]
+}
 
 // nameOf takes NAME, pod/NAME or NAMESPACE/NAME, and notes the namespace.
 func (s *selection) nameOf(arg string) string {
@@ -90,7 +123,9 @@ func (s *selection) nameOf(arg string) string {
 }
 
 func (s *selection) inNamespace(pods []local.Pod) []local.Pod {
-	return slices.DeleteFunc(pods, func(p local.Pod) bool { return s.namespace != "" && p.Pod.Namespace != s.namespace })
+	return slices.DeleteFunc(pods, func(p local.Pod) bool {
+		return s.namespace != "" && p.Pod.Namespace != s.namespace || !s.selector.Matches(labels.Set(p.Pod.Labels))
+	})
 }
 
 func (s *selection) pods(ctx context.Context, name string) ([]local.Pod, error) {
@@ -99,8 +134,15 @@ func (s *selection) pods(ctx context.Context, name string) ([]local.Pod, error) 
 }
 
 // pod finds one pod. Without a namespace it is the default one's, or else the only
-// pod of that name.
+// pod of that name. Of a workload, a Service or the selector it is the best to talk to.
 func (s *selection) pod(ctx context.Context, arg string) (local.Pod, error) {
+	if s.isGroup(arg) {
+		pods, err := s.group(ctx, arg)
+		if err != nil {
+			return local.Pod{}, err
+		}
+		return pods[0], nil
+	}
 	name := s.nameOf(arg)
 	pods, err := s.pods(ctx, name)
 	if err == nil && len(pods) == 0 {
@@ -168,7 +210,7 @@ func containerNames(pod *v1.Pod) []string {
 
 // target finds a container, and picks one as kubectl does if none was named.
 func (s *selection) target(cmd *cobra.Command, arg string) (local.Target, error) {
-	return s.targetOr(cmd, arg, func(*v1.Pod, string) string { return "" })
+	return s.targetOr(cmd, arg, nil)
 }
 
 // targetOr is target, where instead may name an init container in place of the default.
@@ -177,6 +219,14 @@ func (s *selection) targetOr(cmd *cobra.Command, arg string, instead func(pod *v
 	if err != nil {
 		return local.Target{}, err
 	}
+	if s.isGroup(arg) {
+		cmd.PrintErrf("Using pod %s\n", found.Pod.Name)
+	}
+	return s.targetIn(cmd, found, instead)
+}
+
+// targetIn chooses a container of a pod. Instead may be nil.
+func (s *selection) targetIn(cmd *cobra.Command, found local.Pod, instead func(pod *v1.Pod, container string) string) (local.Target, error) {
 	pod, target := found.Pod, local.Target{Pod: found.Pod.UID, Container: s.container}
 	names := containerNames(pod)
 	if slices.Contains(names, s.container) {
@@ -190,7 +240,11 @@ func (s *selection) targetOr(cmd *cobra.Command, arg string, instead func(pod *v
 	if annotated {
 		target.Container = pod.Annotations[defaultContainerAnnotation]
 	}
-	if other := instead(pod, target.Container); other != "" {
+	other := ""
+	if instead != nil {
+		other = instead(pod, target.Container)
+	}
+	if other != "" {
 		cmd.PrintErrf("Defaulted to init container %q, since %q has not started\n", other, target.Container)
 		target.Container = other
 	} else if !annotated && len(names) > 1 {
@@ -199,12 +253,17 @@ func (s *selection) targetOr(cmd *cobra.Command, arg string, instead func(pod *v
 	return target, nil
 }
 
-// needsPod accepts a pod's name and up to some more arguments.
-func needsPod(more int) cobra.PositionalArgs {
+// needsPod accepts a selector, or else a pod's name and up to some more arguments.
+func (s *selection) needsPod(more int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 || len(args) > 1+more {
+		if s.labels != "" && len(args) > 0 {
+			return errNameAndSelector
+		}
+		if s.labels == "" && (len(args) == 0 || len(args) > 1+more) {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
 		return nil
 	}
 }
+
+var errNameAndSelector = errors.New("give either a name or a selector")

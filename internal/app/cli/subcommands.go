@@ -13,7 +13,7 @@ import (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
-		runCommand(), checkCommand(), handBackCommand(), claimsCommand(), imagesCommand(), unshareCommand(), hollowCommand(),
+		runCommand(), downCommand(), checkCommand(), handBackCommand(), claimsCommand(), imagesCommand(), unshareCommand(), hollowCommand(),
 		getCommand(), whyCommand(), logsCommand(), execCommand(), portForwardCommand(), restartCommand(), versionCommand(),
 	}
 }
@@ -25,6 +25,8 @@ func (exitStatusError) Error() string   { return "" }
 func (e exitStatusError) ExitCode() int { return int(e) }
 
 const rootDirVariable = "KEELET_ROOT_DIR"
+
+var errNoHome = errors.New("there is no home directory to keep state in: give --root-dir")
 
 // rootDir is the --root-dir flag of the subcommands.
 type rootDir struct {
@@ -49,7 +51,7 @@ func (r *rootDir) resolve() (string, error) {
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
-		return "", errors.New("there is no home directory to keep state in: give --root-dir")
+		return "", errNoHome
 	}
 	return filepath.Abs(filepath.Join(home, ".local", "state", "keelet"))
 }

@@ -33,9 +33,10 @@ func whyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "why POD",
 		Short: "Explain what a pod is waiting for, why its containers ended, and how long its start took",
-		Args:  needsPod(0),
+		Args:  s.needsPod(0),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			pod, err := s.pod(cmd.Context(), args[0])
+			arg, _ := s.splitArgs(args)
+			pod, err := s.pod(cmd.Context(), arg)
 			if err != nil {
 				return err
 			}
@@ -49,6 +50,7 @@ func whyCommand() *cobra.Command {
 		},
 	}
 	s.register(cmd)
+	s.registerSelector(cmd)
 	return cmd
 }
 

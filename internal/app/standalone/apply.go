@@ -65,6 +65,9 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	s.set, s.problems = set, problems
 	s.objects.update(set.Objects, complete)
 	s.carryOut(ctx, out, true)
+	if s.config.Down {
+		return s.stop(s.config.Kill)
+	}
 	return nil
 }
 
@@ -144,6 +147,7 @@ func (s *session) checkStart(set *workloads.Set, pods []*v1.Pod, problems manife
 		return err == nil && info.IsDir()
 	})
 	switch {
+	case s.config.Down:
 	case problems.Count(manifest.Error) > 0 && (!resuming || slices.ContainsFunc(snapshot.Missing, files.HasManifestExtension)):
 		return errors.New("nothing was started, because the manifests have errors")
 	case len(snapshot.Missing) > 0 && len(earlier) > 0 && !resuming:
@@ -166,7 +170,7 @@ func (s *session) report(problems manifest.Problems, set *workloads.Set, out wor
 	} else if s.problems.Count(manifest.Error) > 0 && problems.Count(manifest.Error) == 0 {
 		s.display.Sayf("the manifests are valid again")
 	}
-	hadWork := s.set == nil || len(s.set.Pods) > 0
+	hadWork := s.set == nil && !s.config.Down || s.set != nil && len(s.set.Pods) > 0
 	if len(set.Pods) == 0 && hadWork && !slices.ContainsFunc(out.Pods, func(pod *v1.Pod) bool { return s.controller.Keeps(pod.UID) }) {
 		s.display.Sayf("nothing to run; waiting for manifests")
 	}

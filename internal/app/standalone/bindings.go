@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -62,8 +63,8 @@ func (r *runClaims) bind(set *workloads.Set, complete bool) manifest.Problems {
 	}
 	isDirectory := map[types.NamespacedName]bool{}
 	for _, claim := range set.Claims() {
-		_, err := os.Lstat(filepath.Join(claimsDir(r.rootDir), claim.Namespace, claim.Name))
-		isDirectory[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = err == nil
+		own, err := claimNamed(r.rootDir, claim.Namespace, claim.Name)
+		isDirectory[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = err == nil && r.hasDirectory(own)
 	}
 	bindings, problems := set.Bind(earlier, isDirectory)
 	r.bindings, r.unread = bindings, map[types.NamespacedName]string{}
@@ -102,6 +103,9 @@ func (r *runClaims) volumeOf(namespace, name string) (*v1.PersistentVolume, erro
 	}
 	claim, err := claimNamed(r.rootDir, namespace, name)
 	if err == nil {
+		r.mu.Lock()
+		claim = cmp.Or(r.located[claim], claim)
+		r.mu.Unlock()
 		err = r.open(claim)
 	}
 	volume := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}}

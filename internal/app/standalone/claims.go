@@ -28,6 +28,9 @@ type Claim struct {
 // String returns NAMESPACE/NAME.
 func (c Claim) String() string { return c.Namespace + "/" + c.Name }
 
+// RootDir returns the root directory that has the claim.
+func (c Claim) RootDir() string { return c.rootDir }
+
 func claimsDir(rootDir string) string { return filepath.Join(rootDir, "claims") }
 
 // claimNamed returns a claim, which need not exist.
@@ -94,7 +97,10 @@ func claimsOf(rootDir string, pod *v1.Pod) []Claim {
 // while a pod may have the claim, even one that a dead agent left running.
 func (c Claim) Remove() error {
 	if err := c.checkUnused(); err != nil {
-		return fmt.Errorf("%w: end that `keelet run` first (after a kill, run it again and interrupt it)", err)
+		return fmt.Errorf("%w: end that `keelet run` first, with `keelet down`", err)
+	}
+	if err := c.checkUnusedOutside(c.rootDir); err != nil {
+		return err
 	}
 	if err := volume.RemoveAll(c.Dir); err != nil {
 		return err
@@ -106,7 +112,7 @@ func (c Claim) checkUnused() error {
 	// A pod's directory goes before its record, so the directories are read first.
 	unrecorded, noDirs := podDirs(c.rootDir)
 	records, lost := record.Read(recordsDir(c.rootDir))
-	marked, noMarks := c.isMarkedInUse()
+	marked, noMarks := c.isMarkedInUse(c.rootDir)
 	if err := errors.Join(append(lost, noDirs, noMarks)...); err != nil {
 		return fmt.Errorf("cannot tell whether claim %s is in use: %w", c.Name, err)
 	}

@@ -22,12 +22,15 @@ import (
 type runClaims struct {
 	rootDir string
 	// named is the project that the user gave. Without one, each path is a project of the run.
-	named Project
-	paths []string
+	named     Project
+	manifests *files.Loader
 
 	mu sync.Mutex
 	// wantedBy has the project of a pod that uses the claim.
 	wantedBy map[Claim]Project
+	// located has the claim that stands for each of this root's, and opened those that a pod has been given.
+	located map[Claim]Claim
+	opened  map[Claim]bool
 	// bindings has the claims that are not directories. Those in unread had a volume, which may
 	// now be in a broken manifest.
 	bindings workloads.Bindings
@@ -35,7 +38,10 @@ type runClaims struct {
 }
 
 func newRunClaims(config Config) *runClaims {
-	return &runClaims{rootDir: config.RootDir, named: config.Project, paths: config.Manifests.Paths, wantedBy: map[Claim]Project{}}
+	return &runClaims{
+		rootDir: config.RootDir, named: config.Project, manifests: config.Manifests,
+		wantedBy: map[Claim]Project{}, located: map[Claim]Claim{}, opened: map[Claim]bool{},
+	}
 }
 
 // want notes the claims of the pods, and returns them in order.
@@ -45,13 +51,27 @@ func (r *runClaims) want(pods []*v1.Pod) []Claim {
 	var claims []Claim
 	for _, pod := range pods {
 		file := pod.Annotations[files.FileAnnotation]
-		for _, claim := range claimsOf(r.rootDir, pod) {
-			r.wantedBy[claim] = cmp.Or(r.named, projectOf(file), directoryProject(filepath.Dir(file)))
+		for _, own := range claimsOf(r.rootDir, pod) {
+			project := r.projectOfFile(file)
+			claim := r.locateLocked(own, project)
+			r.wantedBy[claim] = project
 			claims = append(claims, claim)
 		}
 	}
 	slices.SortFunc(claims, func(a, b Claim) int { return cmp.Compare(a.Dir, b.Dir) })
 	return slices.Compact(claims)
+}
+
+func (r *runClaims) projectOfFile(file string) Project {
+	return cmp.Or(r.named, projectOf(cmp.Or(r.manifests.PathOf(file), file)), directoryProject(filepath.Dir(file)))
+}
+
+// locateLocked gives the same answer for as long as the run lasts.
+func (r *runClaims) locateLocked(own Claim, project Project) Claim {
+	if _, known := r.located[own]; !known {
+		r.located[own] = own.locate(project)
+	}
+	return r.located[own]
 }
 
 // check says why wanted claims are not the run's to use.
@@ -70,16 +90,21 @@ func (r *runClaims) check(claims []Claim) error {
 func (r *runClaims) ownerLocked(claim Claim) (Project, error) {
 	owner, err := claim.Project()
 	wanting := r.wantedBy[claim]
-	give := fmt.Sprintf("`keelet claims give %s --project %s`", claim, wanting.quoted())
+	give := fmt.Sprintf("`keelet claims give %s --project %s`", claim, wanting.Quoted())
 	if err != nil {
 		return "", fmt.Errorf("cannot tell whose claim %s is: %w. To use its data here, run %s", claim, err, give)
+	}
+	if !r.opened[claim] {
+		if err := claim.checkUnusedOutside(r.rootDir); err != nil {
+			return "", err
+		}
 	}
 	if owner == "" || owner == wanting {
 		return owner, nil
 	}
-	if r.named != "" || !slices.ContainsFunc(r.paths, func(path string) bool { return projectOf(path) == owner }) {
+	if r.named != "" || !slices.ContainsFunc(r.manifests.Paths, func(path string) bool { return projectOf(path) == owner }) {
 		return "", fmt.Errorf("claim %s belongs to the project %s. To take it over with its data, run %s. "+
-			"To have a claim of your own, rename it, or use another --namespace or --root-dir", claim, owner.quoted(), give)
+			"To have a claim of your own, rename it, or use another --namespace or --root-dir", claim, owner.Quoted(), give)
 	}
 	return owner, nil
 }
@@ -98,6 +123,7 @@ func (r *runClaims) open(claim Claim) error {
 	if err != nil {
 		return err
 	}
+	r.opened[claim] = true
 	return claim.create()
 }
 
@@ -108,7 +134,7 @@ func inUseFile(rootDir string) string { return filepath.Join(rootDir, "claims-in
 func (r *runClaims) markInUse(claims []Claim) error {
 	var text strings.Builder
 	for _, claim := range claims {
-		fmt.Fprintln(&text, claim)
+		fmt.Fprintln(&text, claim.markIn(r.rootDir))
 	}
 	path := inUseFile(r.rootDir)
 	switch old, _ := os.ReadFile(path); {
@@ -120,10 +146,10 @@ func (r *runClaims) markInUse(claims []Claim) error {
 	return replaceFile(path, text.String())
 }
 
-func (c Claim) isMarkedInUse() (bool, error) {
-	text, err := os.ReadFile(inUseFile(c.rootDir))
+func (c Claim) isMarkedInUse(rootDir string) (bool, error) {
+	text, err := os.ReadFile(inUseFile(rootDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	return slices.Contains(strings.Fields(string(text)), c.String()), err
+	return slices.Contains(strings.Fields(string(text)), c.markIn(rootDir)), err
 }

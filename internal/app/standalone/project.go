@@ -14,7 +14,7 @@ import (
 	"github.com/keelet/keelet/internal/agent/source/files"
 )
 
-// Project is the owner of a claim. It is a name, or the absolute path of a directory
+// Project is the owner of a run and of claims. It is a name, or the absolute path of a directory
 // of manifests.
 type Project string
 
@@ -46,10 +46,12 @@ func directoryProject(dir string) Project {
 
 var descriptorPath = regexp.MustCompile(`^/dev/stdin$|^/dev/fd/|^/proc/`)
 
+func isStream(path string) bool { return files.IsStdin(path) || descriptorPath.MatchString(path) }
+
 // projectOf returns the project of a directory or a file of manifests, or "" if there
 // is none at the path. That of a stream is the working directory.
 func projectOf(path string) Project {
-	if files.IsStdin(path) || descriptorPath.MatchString(path) {
+	if isStream(path) {
 		return directoryProject(".")
 	}
 	switch info, err := os.Stat(path); {
@@ -65,8 +67,8 @@ func projectOf(path string) Project {
 
 var plainWord = regexp.MustCompile(`^[-\w./]+$`)
 
-// quoted returns the project as a word for a shell.
-func (p Project) quoted() string {
+// Quoted returns the project as a word for a shell.
+func (p Project) Quoted() string {
 	if plainWord.MatchString(string(p)) {
 		return string(p)
 	}

@@ -224,6 +224,9 @@ func (s *session) allFinished() bool {
 	if !s.delivered {
 		return len(s.interrupts) > 0
 	}
+	if s.config.Stay && len(s.interrupts) == 0 {
+		return false
+	}
 	return s.finished && !slices.ContainsFunc(s.pods, func(pod *v1.Pod) bool {
 		return pod.DeletionTimestamp == nil && !finished(s.statuses.of(pod))
 	})

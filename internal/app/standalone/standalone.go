@@ -41,6 +41,11 @@ type Config struct {
 	RootDir string
 	Root    *local.Root
 
+	// Stay keeps the run going when every pod has finished, for their logs and for commands.
+	Stay bool
+	// Down makes the run end at once, which removes the pods of an earlier one. With Kill they get no grace period.
+	Down, Kill bool
+
 	// Host runs the pods of the runtime class "host", and Containers all others.
 	Host, Containers backend.Backend
 	Checks           Checks
@@ -63,6 +68,9 @@ type Config struct {
 
 	Out      io.Writer
 	Terminal display.Terminal
+	// Summary shows the workloads under the output of a terminal, laid out anew at each Resized.
+	Summary bool
+	Resized <-chan os.Signal
 	// Interrupts are requests to stop: the first gracefully, the second at once,
 	// and the third without waiting for the pods.
 	Interrupts <-chan os.Signal
@@ -145,7 +153,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	server.Offer(offer{config.Control, screen})
+	server.Offer(offer{config.Control, screen, objects})
 
 	ctx, stop := context.WithCancel(ctx)
 	background, ctx := errgroup.WithContext(ctx)
@@ -155,6 +163,12 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	}()
 	background.Go(func() error { return assembled.Run(ctx) })
 	background.Go(func() error { return server.Run(ctx) })
+	if config.Summary && config.Terminal.Size != nil {
+		background.Go(func() error {
+			showSummary(ctx, config, screen)
+			return nil
+		})
+	}
 	if config.Report != nil {
 		background.Go(func() error {
 			config.Report(ctx, s.say)
@@ -166,12 +180,6 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 		err = context.Cause(ctx)
 	}
 	return outcome, err
-}
-
-// offer is the run as the commands see it.
-type offer struct {
-	*Control
-	*display.Display
 }
 
 // sinkSource is a source that sends its sink to whoever receives from it.

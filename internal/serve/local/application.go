@@ -17,6 +17,8 @@ type Application struct {
 	workloads.State
 	// URLs has where each Service answers on this machine, by NAMESPACE/NAME.
 	URLs map[string][]string `json:"urls,omitzero"`
+	// Labels has the objects' own, by [manifest.Key.String].
+	Labels map[string]map[string]string `json:"labels,omitzero"`
 	// Started is set once the manifests have been read and accepted.
 	Started bool `json:"started,omitzero"`
 	// PID is the agent's.

@@ -28,10 +28,14 @@ type Root struct {
 }
 
 // InUseError says that another agent has a root directory.
-type InUseError struct{ rootDir, holder string }
+type InUseError struct {
+	rootDir string
+	// Holder is " (process N)", or empty.
+	Holder string
+}
 
 func (e *InUseError) Error() string {
-	return fmt.Sprintf("another keelet%s is using %s: stop it, or choose another --root-dir", e.holder, e.rootDir)
+	return fmt.Sprintf("another keelet%s is using %s: stop it, or choose another --root-dir", e.Holder, e.rootDir)
 }
 
 // Lock creates a root directory if need be, and takes it. It fails if another

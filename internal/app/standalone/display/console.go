@@ -12,8 +12,8 @@ import (
 // Terminal says what the output can do.
 type Terminal struct {
 	Colour bool
-	// Width gives the number of columns. It is nil unless lines can be redrawn.
-	Width func() int
+	// Size gives the numbers of columns and rows. It is nil unless lines can be redrawn.
+	Size func() (width, height int)
 }
 
 // style is the parameter of a terminal's colour code.
@@ -39,15 +39,17 @@ type label struct {
 	style style
 }
 
-// console writes whole lines, above a last one that it redraws.
+// console writes whole lines, above a footer that it redraws.
 type console struct {
 	terminal Terminal
 	out      *spool.Spool
 	history  history
 
-	mu     sync.Mutex
-	width  int
-	footer string
+	mu    sync.Mutex
+	width int
+	// footer is how pulling and summary were last drawn.
+	footer, pulling string
+	summary         []entry
 }
 
 func (c *console) paint(s style, text string) string {
@@ -92,23 +94,4 @@ func (c *console) writeOutput(lines []byte) {
 	defer c.mu.Unlock()
 	c.history.add(lines)
 	c.out.WriteBulk(c.aboveFooter(lines, c.footer))
-}
-
-// setFooter needs a terminal that can redraw.
-func (c *console) setFooter(text string) {
-	// A line that wrapped could not be erased.
-	runes := []rune(termtext.Line(text))
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	footer := string(runes[:min(len(runes), max(0, c.terminal.Width()-1))])
-	_, _ = c.out.Write(c.aboveFooter(nil, footer)) // It never fails.
-	c.footer = footer
-}
-
-// aboveFooter erases the present footer before some lines, and draws one after them.
-func (c *console) aboveFooter(lines []byte, footer string) []byte {
-	if c.footer != "" {
-		lines = append([]byte("\r\x1b[K"), lines...)
-	}
-	return append(lines, footer...)
 }

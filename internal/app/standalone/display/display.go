@@ -52,16 +52,19 @@ type Display struct {
 	mu      sync.Mutex
 	pods    map[types.UID]*podView
 	colours map[string]style
+	// troubles has why a container of a pod cannot run.
+	troubles map[types.UID]string
 }
 
 // New returns a display, which must be closed.
 func New(config Config) *Display {
 	d := &Display{
-		config:  config,
-		began:   time.Now(),
-		console: &console{terminal: config.Terminal, out: spool.New(config.Out, spool.Options{Dir: config.SpoolDir, FileSize: spoolSize})},
-		pods:    map[types.UID]*podView{},
-		colours: map[string]style{},
+		config:   config,
+		began:    time.Now(),
+		console:  &console{terminal: config.Terminal, out: spool.New(config.Out, spool.Options{Dir: config.SpoolDir, FileSize: spoolSize})},
+		pods:     map[types.UID]*podView{},
+		colours:  map[string]style{},
+		troubles: map[types.UID]string{},
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.own.running = &d.running
@@ -79,6 +82,7 @@ func (d *Display) Close() {
 	}
 	d.mu.Unlock()
 	d.running.Wait()
+	d.console.setSummary(nil)
 	<-d.console.out.Flushed()
 }
 
@@ -130,6 +134,9 @@ func (d *Display) Expect(pods []*v1.Pod) {
 // Status shows how a pod's status has changed.
 func (d *Display) Status(pod *v1.Pod, status *v1.PodStatus) {
 	view := d.view(pod)
+	d.mu.Lock()
+	d.troubles[pod.UID] = troubleOf(status)
+	d.mu.Unlock()
 	// The agent is asked now, since it may have forgotten the run by the time that the task runs.
 	var exits []lifecycle.Exit
 	if slices.ContainsFunc(containerStatuses(status), func(s v1.ContainerStatus) bool { return hidesAnExit(s) || mayNotHaveRun(s) }) {
@@ -148,6 +155,7 @@ func (d *Display) Pod(pod *v1.Pod, fieldPath, eventType, reason, message string)
 func (d *Display) Forget(uid types.UID) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	delete(d.troubles, uid)
 	if view := d.pods[uid]; view != nil {
 		view.queue.do(view.endPulls)
 		delete(d.pods, uid)

@@ -190,16 +190,16 @@ p/app  * ErrImagePull: status 404
 func TestAPullRedrawsOneLineThatFits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
-		d, pod := open(&out, display.Terminal{Width: func() int { return 20 }})
+		d, pod := open(&out, display.Terminal{Size: func() (int, int) { return 20, 24 }})
 		d.Pod(pod, "spec.containers{app}", v1.EventTypeNormal, "Pulling", "")
 		time.Sleep(2050 * time.Millisecond)
 		d.Pod(pod, "spec.containers{app}", v1.EventTypeNormal, "Pulled", "")
 		d.Close()
 		text := out.String()
-		if !strings.Contains(text, "\r\x1b[K⠏ pulling big:1 (2s\r") || strings.Count(text, "\n") != 2 || !strings.Contains(text, "pulled big:1 in 2.0s") {
+		if !strings.Contains(text, "\x1b[J\r\x1b[?7l⠏ pulling big:1 (2s\r") || strings.Count(text, "\n") != 2 || !strings.Contains(text, "pulled big:1 in 2.0s") {
 			t.Errorf("got %q", text)
 		}
-		if last := text[strings.LastIndex(text, "\x1b[K"):]; strings.Contains(last, "pulling") {
+		if last := text[strings.LastIndex(text, "\x1b[J"):]; strings.Contains(last, "pulling") {
 			t.Errorf("the line is left on the screen: %q", last)
 		}
 	})

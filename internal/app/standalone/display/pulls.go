@@ -55,10 +55,10 @@ func (p *pulls) end(ended *pull) {
 }
 
 func (p *pulls) animate(idle <-chan struct{}) {
-	redraw, pace := p.console.terminal.Width != nil, reportEvery
+	redraw, pace := p.console.terminal.Size != nil, reportEvery
 	if redraw {
 		pace = redrawEvery
-		defer p.console.setFooter("")
+		defer p.console.setPulling("")
 	}
 	ticker := time.NewTicker(pace)
 	defer ticker.Stop()
@@ -73,7 +73,7 @@ func (p *pulls) animate(idle <-chan struct{}) {
 			continue
 		}
 		if redraw {
-			p.console.setFooter(fmt.Sprintf("%c pulling %s", spinner[frame%len(spinner)], progress))
+			p.console.setPulling(fmt.Sprintf("%c pulling %s", spinner[frame%len(spinner)], progress))
 		} else {
 			p.console.notice(label{"keelet", faint}, faint, "still pulling "+progress)
 		}
