@@ -206,6 +206,22 @@ func TestOCIRunsALocalImageAndPipedManifests(t *testing.T) {
 	l.checkNothingLeft()
 }
 
+func TestOCIProjectsRunSideBySideInTheBackground(t *testing.T) {
+	t.Parallel()
+	l := newLaptop(t, false)
+	l.write("pod.yaml", scriptPod("app", "trap 'exit 0' TERM; echo up; sleep 600 & wait"))
+	l.do("keelet run --wait --project one - <pod.yaml", "the project one is ready")
+	l.do("keelet run --wait --project two pod.yaml", "the project two is ready")
+	l.ends(1, "keelet get", "2 projects are running")
+	l.do("keelet down --project one", "the project one is down")
+	l.until("keelet logs app", "^up$")
+
+	// The pods of a killed run can be stopped only from its namespaces.
+	l.do("kill -9 $(cat .local/state/keelet/roots/two-*/local/lock)")
+	l.do("keelet down", "the project two is down")
+	l.checkNothingLeft()
+}
+
 func TestOCIBeginsWithTheFirstContainerOfARun(t *testing.T) {
 	t.Parallel()
 	l := newLaptop(t, false)

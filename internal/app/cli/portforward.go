@@ -144,7 +144,7 @@ func (f *portForwardFlags) forward(ctx context.Context, conn net.Conn, target, p
 
 func (f *portForwardFlags) find(ctx context.Context, target, port string) (destination, error) {
 	s := f.selection // A search notes the namespace, and connections search at once.
-	if kind, name, _ := strings.Cut(target, "/"); name != "" && slices.Contains([]string{"svc", "service", "services"}, kind) {
+	if kind, name, ok := splitKind(target); ok && kind == kindService {
 		application, err := s.client().Application(ctx)
 		if err != nil {
 			return destination{}, err
