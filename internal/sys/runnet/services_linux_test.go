@@ -125,8 +125,9 @@ func (n *testNetwork) pod(name string) testPod {
 }
 
 const (
-	webAddress = "10.96.1.1:80"
-	refused    = "refused"
+	webAddress  = "10.96.1.1:80"
+	refused     = "refused"
+	hostAddress = "127.0.0.1:30080"
 )
 
 // web has both protocols.
@@ -182,11 +183,11 @@ func (n *testNetwork) connect(dial dialFunc, protocol, address string) net.Conn 
 	return conn
 }
 
-// answerers returns who answers many new connections.
-func (n *testNetwork) answerers(dial dialFunc, protocol, address string) string {
+// answerers returns who answers many new connections to webAddress.
+func (n *testNetwork) answerers(dial dialFunc, protocol string) string {
 	names := map[string]bool{}
 	for range 100 {
-		names[nameIn(n.call(dial, protocol, address))] = true
+		names[nameIn(n.call(dial, protocol, webAddress))] = true
 	}
 	return strings.Join(slices.Sorted(maps.Keys(names)), " ")
 }
@@ -198,9 +199,9 @@ func TestAClusterIPLeadsToEachTargetAndKeepsTheClientsAddress(t *testing.T) {
 			n.set(web(a))
 			n.is(n.call(client.dial, protocol, webAddress), "a "+client.address.String())
 			n.set(web(a, b, c))
-			n.is(n.answerers(client.dial, protocol, webAddress), "a b c")
+			n.is(n.answerers(client.dial, protocol), "a b c")
 			n.set(web(b, c))
-			n.is(n.answerers(client.dial, protocol, webAddress), "b c")
+			n.is(n.answerers(client.dial, protocol), "b c")
 		}
 	})
 }
@@ -223,8 +224,8 @@ func TestWhatHasNoTargetIsRefused(t *testing.T) {
 			n.is(n.call(client.dial, "tcp", "10.96.1.1:81"), refused)
 			open := n.connect(client.dial, "tcp", webAddress)
 			n.must(n.apply(change))
-			n.is(n.answerers(client.dial, "tcp", webAddress), refused)
-			n.is(n.answerers(client.dial, "udp", webAddress), refused)
+			n.is(n.answerers(client.dial, "tcp"), refused)
+			n.is(n.answerers(client.dial, "udp"), refused)
 			n.is(nameIn(talk(open)), "a")
 		}
 	})
@@ -246,7 +247,7 @@ func TestSessionAffinity(t *testing.T) {
 			n.set(s)
 		}
 		only := func() string {
-			name := n.answerers(client.dial, "tcp", webAddress)
+			name := n.answerers(client.dial, "tcp")
 			if _, one := pods[name]; !one {
 				n.Fatalf("one client was answered by %q", name)
 			}
@@ -263,7 +264,7 @@ func TestSessionAffinity(t *testing.T) {
 		n.is(only(), second)
 
 		set(0, "")
-		n.is(n.answerers(client.dial, "tcp", webAddress), "a b c")
+		n.is(n.answerers(client.dial, "tcp"), "a b c")
 	})
 }
 
@@ -291,12 +292,12 @@ func TestSessionAffinityEndsAfterItsTimeout(t *testing.T) {
 func TestAUDPFlowFollowsItsServicesTargets(t *testing.T) {
 	onOwnNetwork(t, func(n *testNetwork) {
 		client, a, b := n.pod("client"), n.pod("a"), n.pod("b")
-		published := func(pods ...testPod) Service { return withListeners(web(pods...), "127.0.0.1:30080") }
+		published := func(pods ...testPod) Service { return withListeners(web(pods...)) }
 		n.set(published())
 		flow := n.connect(client.dial, "udp", webAddress)
 		n.is(talk(flow), refused)
 		n.set(published(a))
-		fromHost := n.connect(new(net.Dialer).DialContext, "udp", "127.0.0.1:30080")
+		fromHost := n.connect(new(net.Dialer).DialContext, "udp", hostAddress)
 		both := func() string { return nameIn(talk(flow)) + nameIn(talk(fromHost)) }
 		n.is(both(), "aa")
 		for range 10 {
@@ -311,22 +312,21 @@ func TestAUDPFlowFollowsItsServicesTargets(t *testing.T) {
 	})
 }
 
-func withListeners(s Service, host string) Service {
+func withListeners(s Service) Service {
 	for _, f := range s.Frontends {
-		s.Listeners = append(s.Listeners, Listener{f.Protocol, netip.MustParseAddrPort(host), f.Address})
+		s.Listeners = append(s.Listeners, Listener{f.Protocol, netip.MustParseAddrPort(hostAddress), f.Address})
 	}
 	return s
 }
 
 func TestAPublishedPortLosesNoConnectionWhileTargetsChange(t *testing.T) {
 	onOwnNetwork(t, func(n *testNetwork) {
-		const host = "127.0.0.1:30080"
 		dial, pods := new(net.Dialer).DialContext, []testPod{n.pod("a"), n.pod("b")}
 		tcpOnly := func(pod testPod) Service {
-			return withListeners(Service{Name: "web", Frontends: web(pod).Frontends[:1]}, host)
+			return withListeners(Service{Name: "web", Frontends: web(pod).Frontends[:1]})
 		}
 		n.set(tcpOnly(pods[0]))
-		open := n.connect(dial, "tcp", host)
+		open := n.connect(dial, "tcp", hostAddress)
 		n.is(nameIn(talk(open)), "a")
 		n.is(n.call(dial, "tcp", "127.0.0.2:30080"), refused)
 
@@ -334,7 +334,7 @@ func TestAPublishedPortLosesNoConnectionWhileTargetsChange(t *testing.T) {
 		go func() {
 			defer done.Store(true)
 			for range 200 {
-				if name := nameIn(n.call(dial, "tcp", host)); name != "a" && name != "b" {
+				if name := nameIn(n.call(dial, "tcp", hostAddress)); name != "a" && name != "b" {
 					n.Errorf("a connection got %q", name)
 				}
 			}
@@ -344,26 +344,25 @@ func TestAPublishedPortLosesNoConnectionWhileTargetsChange(t *testing.T) {
 		}
 		n.is(nameIn(talk(open)), "a")
 
-		n.set(withListeners(web(), host))
-		n.is(n.call(dial, "tcp", host), refused)
+		n.set(withListeners(web()))
+		n.is(n.call(dial, "tcp", hostAddress), refused)
 		n.must(n.apply(ServiceUpdate{Remove: []string{"web"}}))
-		_, err := net.Listen("tcp4", host)
+		_, err := net.Listen("tcp4", hostAddress)
 		n.must(err)
 	})
 }
 
 func TestAPortInUseIsNamedAndOpensOnceItIsFree(t *testing.T) {
 	onOwnNetwork(t, func(n *testNetwork) {
-		const host = "127.0.0.1:30080"
-		other, err := net.Listen("tcp4", host)
+		other, err := net.Listen("tcp4", hostAddress)
 		n.must(err)
-		err = n.apply(ServiceUpdate{Set: []Service{withListeners(web(n.pod("a")), host)}})
+		err = n.apply(ServiceUpdate{Set: []Service{withListeners(web(n.pod("a")))}})
 		n.is(fmt.Sprint(err), "web: host port 127.0.0.1:30080/TCP is in use; `ss -lnp --tcp sport = 30080` shows by what")
 		n.must(other.Close())
 		n.set()
-		n.is(nameIn(n.call(new(net.Dialer).DialContext, "tcp", host)), "a")
+		n.is(nameIn(n.call(new(net.Dialer).DialContext, "tcp", hostAddress)), "a")
 
-		second := withListeners(serviceAt("second", "10.96.1.2:80"), host)
+		second := withListeners(serviceAt("second", "10.96.1.2:80"))
 		second.Listeners = second.Listeners[:1]
 		n.is(fmt.Sprint(n.apply(ServiceUpdate{Set: []Service{second}})), "second: host port 127.0.0.1:30080/TCP is in use by Service web")
 		n.must(n.apply(ServiceUpdate{Remove: []string{"web"}}))
