@@ -34,7 +34,7 @@ var errNoHistory = errors.New("the checkout lacks the released commit")
 
 // provideRelease puts the released keelet on the lab's PATH, if the checkout has its commit.
 func provideRelease(ctx context.Context, checkout, dir string) error {
-	if !willRun("TestUpgradeFromTheReleaseRestartsNoPod") && !*fixturesFlag {
+	if !willRun("TestUpgradeFromTheReleaseRestartsNoPod") && !willRun("TestRunAdoptsTheWorkloadsOfTheRelease") && !*fixturesFlag {
 		return nil
 	}
 	text, err := os.ReadFile(filepath.Join(checkout, "test/release/commit"))
@@ -105,6 +105,52 @@ func TestUpgradeFromTheReleaseRestartsNoPod(t *testing.T) {
 		n.untouched(pod)
 		n.never(pod.Name, newerThan(pod.Pod), not(hasUID(pod.UID)))
 	}
+}
+
+// releasedApplication has a volume that the release skipped, and that suits the claim which it made a directory for.
+const releasedApplication = `
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, spec: {hostPath: {path: /tmp}}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 2, selector: {matchLabels: {app: web}},
+  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: app, image: BUSYBOX,
+    command: [sh, -c, "trap 'exit 0' TERM; sleep 600 & wait"]}]}}}}
+---
+{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {selector: {matchLabels: {app: db}}, volumeClaimTemplates: [{metadata: {name: data}}],
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: app, image: BUSYBOX, volumeMounts: [{name: data, mountPath: /data}],
+    command: [sh, -c, "trap 'exit 0' TERM; echo run >>/data/runs; echo start $(wc -l </data/runs); sleep 600 & wait"]}]}}}}
+---
+{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, annotations: {helm.sh/hook: pre-install}}, spec: {template: {spec: {restartPolicy: Never,
+  volumes: [{name: data, persistentVolumeClaim: {claimName: migrations}}],
+  containers: [{name: app, image: BUSYBOX, volumeMounts: [{name: data, mountPath: /data}], command: [sh, -c, "echo run >>/data/runs"]}]}}}}
+`
+
+func TestRunAdoptsTheWorkloadsOfTheRelease(t *testing.T) {
+	t.Parallel()
+	needRelease(t)
+	d := newDesk(newNode(t, lab.NodeOptions{}), "desk")
+	d.write("app.yaml", releasedApplication)
+	old := d.background(releasedAgent + " run app.yaml")
+	const started = `db-0 +1/1 +Running +0 .*\nmigrate +0/1 +Completed.*\nweb +1/1 +Running +0 `
+	d.until(releasedAgent+" get", started)
+	d.shows(old, `db-0/app +\| start 1`)
+	const identities = ` get -o json | grep -E '"(uid|containerID)"' | tr -d ' ,' | sort -u`
+	before := strings.Fields(d.do(releasedAgent + identities))
+	d.must(old.Stop(syscall.SIGKILL))
+
+	run := d.background("keelet run app.yaml")
+	for range 2 { // The second start reads the record that the first has written.
+		d.until("keelet get", started+`.*\nweb-\w{5} +1/1 +Running +0 `)
+		d.contains("the pods", d.do("keelet"+identities), before...)
+		d.must(run.Stop(syscall.SIGKILL))
+		d.must(run.Start())
+	}
+	d.shows(run, "not used, because claim default/data-db-0 has a directory")
+	d.write("app.yaml", strings.Replace(releasedApplication, "echo start", "echo edited start", 1))
+	d.shows(run, `db-0/app +\| edited start 2`)
+	d.must(matching("the Job's runs", d.do("grep -c . state/claims/default/migrations/runs"), "^1$"))
+	run.Signal(syscall.SIGINT)
+	d.endsWith(run, 0)
+	d.checkNothingLeft()
 }
 
 // TestWriteFixturesOfTheRelease has the released keelet write the files that the tests of

@@ -32,6 +32,7 @@ type session struct {
 	objects  *objects
 	names    *names
 	statuses *statuses
+	stateLog stateLog
 	sinks    sinkSource
 	sink     source.Sink
 

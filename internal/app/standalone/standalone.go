@@ -113,7 +113,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 		config.Control = NewControl()
 	}
 	node := describeNode(config.RootDir)
-	s := &session{config: config, node: node, claims: newRunClaims(config), sinks: make(sinkSource, 1)}
+	s := &session{config: config, node: node, claims: newRunClaims(config), sinks: make(sinkSource, 1), stateLog: stateLog{log: config.Log}}
 	screen := display.New(display.Config{
 		Out: config.Out, Terminal: config.Terminal, SpoolDir: WorkDir(config.RootDir),
 		Backend: config.backendOf, Namespace: config.Manifests.Options.Namespace,

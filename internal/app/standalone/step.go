@@ -50,6 +50,7 @@ func (s *session) carryOut(ctx context.Context, out workloads.Output, edited boo
 	}
 	s.finished = out.Finished
 	s.config.Control.publish(out.State)
+	s.stateLog.write(ctx, out.State)
 	s.wake.Stop()
 	if !out.Wake.IsZero() {
 		s.wake.Reset(min(time.Until(out.Wake), longestSleep))
