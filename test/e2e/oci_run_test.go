@@ -76,6 +76,27 @@ func TestOCISecurityContextsHold(t *testing.T) {
 	})
 }
 
+func TestOCIImagesVolumeIsNotResolvedThroughAPodsVolume(t *testing.T) {
+	asRootAndUser(t, func(l *laptop) {
+		l.write("pod.yaml", fmt.Sprintf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: nested}
+spec:
+  restartPolicy: Never
+  volumes: [{name: linked, emptyDir: {}}, {name: empty, emptyDir: {}}]
+  initContainers:
+  - {name: link, image: BUSYBOX, command: [ln, -s, /var, /outer/inner], volumeMounts: [{name: linked, mountPath: /outer}]}
+  containers:
+  - {name: linked, image: %[1]s, command: [ls, /outer/inner/], volumeMounts: [{name: linked, mountPath: /outer}]}
+  - {name: empty, image: %[1]s, command: [ls, /outer/inner/], volumeMounts: [{name: empty, mountPath: /outer}]}
+`, l.push("nested:1", lab.ImageConfig{Volumes: map[string]struct{}{"/outer/inner": {}}}, lab.Files{"outer/inner/seed": {}})))
+		for _, runtime := range []string{"crun", "runc"} {
+			l.do("keelet run pod.yaml --oci-runtime="+runtime, `^nested/linked +\| seed$`, `^nested/empty +\| seed$`)
+		}
+	})
+}
+
 // counting prints rising numbers until a file appears, and then exits with 7.
 const counting = `i=0; until [ -e /tmp/end ]; do i=$((i+1)); echo "line $i"; sleep 0.05; done; exit 7`
 

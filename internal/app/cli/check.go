@@ -172,7 +172,7 @@ func printNeeds(out io.Writer, needs workloads.Needs) {
 
 // checkContainerHost prints what `keelet run --backend=oci` would say.
 func checkContainerHost(out io.Writer) error {
-	problems := append(oci.CheckHost("", nil), runnet.Check()...)
+	problems := append(oci.CheckHost(""), runnet.Check()...)
 	if problem, found := oci.CheckLimits(); found {
 		problems = append(problems, problem)
 	}

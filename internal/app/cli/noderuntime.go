@@ -34,10 +34,17 @@ func openNodeRuntime(cfg *config.Config, pods cri.Options) (nodeRuntime, error) 
 	if err != nil {
 		return nil, err
 	}
-	return oci.New(oci.Options{
+	runtime, err := oci.New(oci.Options{
 		Pods: pods, Dir: dir, Runtime: cfg.OCI.Runtime, Handlers: cfg.OCI.Handlers, Images: store, Socket: filepath.Join(dir, "cri.sock"),
 		Network: podnet.NewCNI(podnet.CNIConfig{ConfDir: cfg.OCI.CNIConfDir, BinDirs: cfg.OCI.CNIBinDirs, CacheDir: filepath.Join(dir, "cni")}),
 	})
+	if err != nil {
+		return nil, err
+	}
+	if problem := runtime.LimitsProblem(); problem != "" {
+		return nil, errors.Join(fmt.Errorf("a node on the backend oci needs root: %s", problem), runtime.Close())
+	}
+	return runtime, nil
 }
 
 // checkBackend fails if the node's backend cannot work, or if pods run that another has started.
@@ -51,7 +58,7 @@ func checkBackend(cfg *config.Config) error {
 		return nil
 	}
 	var errs []error
-	if err := rootless.Fatal(oci.CheckHost(cfg.OCI.Runtime, cfg.OCI.Handlers)); err != nil {
+	if err := rootless.Fatal(oci.CheckHost(cfg.OCI.Runtime)); err != nil {
 		errs = append(errs, err)
 	}
 	if pods := oci.ForeignPods(cfg.OCI.Dir, cfg.CgroupRoot); pods > 0 {

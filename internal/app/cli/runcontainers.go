@@ -45,6 +45,10 @@ type runContainers struct {
 	// root is the run's directory, with no link in its path.
 	root string
 	log  *slog.Logger
+	// onlyHostNetwork is set if no pod needs a network of its own.
+	onlyHostNetwork bool
+	// passedOver says why a runtime that answers is not used.
+	passedOver string
 }
 
 func (c *runContainers) dirOf(backend string) string {
@@ -91,11 +95,12 @@ func (c *runContainers) choose(ctx context.Context) string {
 	}
 	defer found.Close()
 	info, err := found.Info(ctx)
-	if err != nil {
+	if err != nil && ctx.Err() == nil {
 		return config.OCI
 	}
 	// A runtime with no pod network can still serve pods on the host's. One that serves a node says so.
-	if info.NetworkNotReady != "" && c.checkOCI() == nil {
+	if info.NetworkNotReady != "" && !c.onlyHostNetwork && c.checkOCI() == nil {
+		c.passedOver = info.Name + " has no pod network, so containers run with no daemon; --backend=cri waits for it"
 		return config.OCI
 	}
 	return config.CRI
@@ -103,12 +108,13 @@ func (c *runContainers) choose(ctx context.Context) string {
 
 // chooseFor returns "" if no pod needs a container yet.
 func (c *runContainers) chooseFor(ctx context.Context, run *standalone.Config) string {
-	containers, processes := standalone.Needs(run.Manifests)
-	if !containers {
+	needs := standalone.NeedsOf(run.Manifests)
+	if !needs.Containers {
 		return ""
 	}
+	c.onlyHostNetwork = !needs.PodNetwork
 	backend := c.choose(ctx)
-	if backend != config.OCI || !processes {
+	if backend != config.OCI || !needs.Processes {
 		return backend
 	}
 	if lack := c.checkOCI(); lack != nil {
@@ -119,7 +125,7 @@ func (c *runContainers) chooseFor(ctx context.Context, run *standalone.Config) s
 	return backend
 }
 
-func (c *runContainers) checkOCI() error { return rootless.Fatal(oci.CheckHost(c.ociRuntime, nil)) }
+func (c *runContainers) checkOCI() error { return rootless.Fatal(oci.CheckHost(c.ociRuntime)) }
 
 // open fills in a run's containers, and returns what closes them. As long as no pod needs a
 // container, nothing is asked of the host.
@@ -161,7 +167,7 @@ func checkAlone(ctx context.Context, containers *cri.Backend) error {
 
 // openOCI does not return for an ordinary user, until the command has started again in the run's namespaces.
 func (c *runContainers) openOCI(ctx context.Context, run *standalone.Config) (closeAll func() error, err error) {
-	problems := oci.CheckHost(c.ociRuntime, nil)
+	problems := oci.CheckHost(c.ociRuntime)
 	if err := rootless.Fatal(problems); err != nil {
 		return nil, err
 	}
@@ -210,10 +216,11 @@ func (c *runContainers) openOCI(ctx context.Context, run *standalone.Config) (cl
 
 	run.Containers, run.Nameserver = containers, network.Nameserver().String()
 	run.CheckContainers = func(context.Context) error { return nil }
-	if problem, found := oci.CheckLimits(); found {
-		run.NoLimits = problem.String()
-	}
+	run.NoLimits = containers.LimitsProblem()
 	run.Report = func(ctx context.Context, say func(string)) {
+		if c.passedOver != "" {
+			say("note: " + c.passedOver)
+		}
 		for _, problem := range problems {
 			say("warning: " + problem.String())
 		}

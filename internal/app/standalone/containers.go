@@ -19,12 +19,16 @@ var ErrRestart = errors.New("the run must start again, on a backend for containe
 
 func isContained(pod *v1.Pod) bool { return !workloads.OnHost(pod) }
 
-// Needs reports whether the manifests have any pod of containers, and any of host processes.
-func Needs(manifests *files.Loader) (containers, processes bool) {
+// Needs says what any of the manifests' pods asks of the host.
+type Needs struct{ Processes, Containers, PodNetwork bool }
+
+// NeedsOf reads the manifests.
+func NeedsOf(manifests *files.Loader) (needs Needs) {
 	for _, p := range workloads.New(manifests.Load().Objects, ThisMachine()).Pods {
-		containers, processes = containers || isContained(p.Pod), processes || !isContained(p.Pod)
+		contained := isContained(p.Pod)
+		needs = Needs{needs.Processes || !contained, needs.Containers || contained, needs.PodNetwork || contained && !p.Spec.HostNetwork}
 	}
-	return containers, processes
+	return needs
 }
 
 // checkRuntime asks before the first pod that needs the container runtime.

@@ -217,7 +217,6 @@ func (m *measurement) runtimeMounts(ctx context.Context, id, sandboxID string) [
 	}
 	var info struct {
 		RuntimeSpec struct {
-			Root   struct{ Path string }
 			Mounts []struct {
 				Destination, Source string
 				Options             []string
@@ -230,7 +229,7 @@ func (m *measurement) runtimeMounts(ctx context.Context, id, sandboxID string) [
 		// containerd keeps a pod's image volumes, which are read-only, under the sandbox's ID too.
 		writable := !slices.Contains(mount.Options, "ro") && !slices.Contains(mount.Options, "rro")
 		// An embedded runtime keeps an image's volumes in the layer, which is counted apart.
-		inLayer := strings.HasPrefix(mount.Source, info.RuntimeSpec.Root.Path+"/") && filepath.IsAbs(info.RuntimeSpec.Root.Path)
+		inLayer := m.opts.Embedded != nil && strings.Contains(mount.Source, "/"+id+"/")
 		if own && writable && !inLayer && filepath.IsAbs(mount.Source) && mount.Destination != "/dev/shm" {
 			paths = append(paths, mount.Source)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -52,16 +53,20 @@ func Running(dir string) int { return service.Running(dir) }
 
 // New takes up the containers in a directory, on which no other Backend may be open.
 func New(opts Options) (*Backend, error) {
-	handlers, err := findHandlers(opts.Runtime, opts.Handlers)
+	runtime, err := findRuntime(opts.Runtime)
 	if err != nil {
 		return nil, err
 	}
+	// The others are looked for when a pod needs them, since a pod may be what installs them.
+	handlers := map[string]string{"crun": "crun", "runc": "runc"}
+	maps.Copy(handlers, opts.Handlers)
+	handlers[""] = runtime
 	// The file system that images will be on is measured from the start.
 	if err := os.MkdirAll(opts.Images.Dir(), 0o700); err != nil {
 		return nil, err
 	}
 	config := service.Config{
-		Dir: opts.Dir, MemoryDir: memoryDir(opts.Dir), Handlers: handlers, Cgroups: chooseCgroups(&opts),
+		Dir: opts.Dir, MemoryDir: memoryDir(opts.Dir), Handlers: handlers, FindProgram: findProgram, Cgroups: chooseCgroups(&opts),
 		Images: opts.Images, Network: opts.Network, Pulling: opts.Pulling, DetachSupervisor: detacher(opts),
 		Log: cmp.Or(opts.Pods.Log, slog.New(slog.DiscardHandler)),
 	}
@@ -105,12 +110,12 @@ func chooseCgroups(opts *Options) service.Cgroups {
 }
 
 // detacher keeps systemd from killing the supervisor along with the agent's service or terminal.
-func detacher(opts Options) func(pid int) error {
+func detacher(opts Options) func(ctx context.Context, pid int) error {
 	if !rootless.HasSystemd() {
 		return nil
 	}
-	return func(pid int) error {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	return func(ctx context.Context, pid int) error {
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
 		return rootless.MoveToScope(ctx, fmt.Sprintf("keelet-containers-%s-%d", shortName(opts.Dir), pid), pid)
 	}
@@ -125,6 +130,17 @@ func (b *Backend) listen(socket string) error {
 	b.socket = socket
 	go b.server.Serve(listener) //nolint:errcheck // It ends only at Close.
 	return nil
+}
+
+// LimitsProblem says why no limit on CPU or memory is enforced, or nothing if they are.
+func (b *Backend) LimitsProblem() string {
+	if b.hasCgroups {
+		return ""
+	}
+	if problem, found := CheckLimits(); found {
+		return problem.String()
+	}
+	return notEnforced + "the user's systemd gave no cgroup when the first pod started"
 }
 
 // Unwrap lets [backend.As] find the interfaces that change limits, if there can be any.

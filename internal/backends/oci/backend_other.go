@@ -26,5 +26,8 @@ func Running(string) int { return 0 }
 // DropSandboxes does nothing.
 func (*Backend) DropSandboxes(func(podnet.Pod) bool) {}
 
+// LimitsProblem is always empty.
+func (*Backend) LimitsProblem() string { return "" }
+
 // Close does nothing.
 func (*Backend) Close() error { return nil }

@@ -3,7 +3,6 @@ package oci
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,54 +15,38 @@ import (
 
 var usualRuntimes = []string{"crun", "runc"}
 
-// findProgram also looks where Debian keeps runc, which is not on an ordinary user's PATH.
-func findProgram(name string) (string, error) {
-	path, err := exec.LookPath(name)
-	if err != nil && !strings.Contains(name, "/") {
-		if inSbin, sbinErr := exec.LookPath("/usr/sbin/" + name); sbinErr == nil {
-			return inSbin, nil
-		}
+// findRuntime returns the path of the named runtime, or without a name of the first usual one.
+func findRuntime(name string) (string, error) {
+	if name != "" {
+		return findProgram(name)
 	}
-	if err != nil {
-		return "", err
-	}
-	return filepath.Abs(path)
-}
-
-// findHandlers returns the path of each handler's program. The default has the empty name.
-func findHandlers(defaultRuntime string, configured map[string]string) (map[string]string, error) {
-	found := map[string]string{}
 	for _, name := range usualRuntimes {
 		if path, err := findProgram(name); err == nil {
-			found[name], found[""] = path, cmp.Or(found[""], path)
+			return path, nil
 		}
 	}
-	wanted := map[string]string{}
-	maps.Copy(wanted, configured)
-	if defaultRuntime != "" {
-		wanted[""] = defaultRuntime
-	}
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		var err error
-		if found[name], err = findProgram(wanted[name]); err != nil {
-			return nil, fmt.Errorf("the OCI runtime %q is not installed", wanted[name])
+	return "", fmt.Errorf("neither %s is installed", strings.Join(usualRuntimes, " nor "))
+}
+
+// findProgram also looks where Debian keeps runc, which is not on an ordinary user's PATH.
+func findProgram(name string) (string, error) {
+	for _, candidate := range []string{name, filepath.Join("/usr/sbin", name)} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return filepath.Abs(path)
 		}
 	}
-	if found[""] == "" {
-		return nil, fmt.Errorf("neither %s is installed", strings.Join(usualRuntimes, " nor "))
-	}
-	return found, nil
+	return "", fmt.Errorf("the OCI runtime %q is not installed", name)
 }
 
 // CheckHost lists what keeps this user from running containers here. It starts no program.
-func CheckHost(defaultRuntime string, handlers map[string]string) []rootless.Problem {
+func CheckHost(defaultRuntime string) []rootless.Problem {
 	if runtime.GOOS != "linux" {
 		return []rootless.Problem{{What: "containers need Linux, and this is " + runtime.GOOS, Fatal: true}}
 	}
 	var problems []rootless.Problem
-	if _, err := findHandlers(defaultRuntime, handlers); err != nil {
+	if _, err := findRuntime(defaultRuntime); err != nil {
 		problem := rootless.Problem{What: err.Error() + ", so no container can run", Fatal: true}
-		if name := cmp.Or(defaultRuntime, "crun"); len(handlers) == 0 && slices.Contains(usualRuntimes, name) {
+		if name := cmp.Or(defaultRuntime, "crun"); slices.Contains(usualRuntimes, name) {
 			problem.Cure = rootless.InstallCommand(rootless.Package{Other: name})
 		}
 		problems = append(problems, problem)
@@ -74,23 +57,24 @@ func CheckHost(defaultRuntime string, handlers map[string]string) []rootless.Pro
 // neededControllers are those without which an ordinary user's pods get no cgroups.
 var neededControllers = []string{"cpu", "memory", "pids"}
 
+const notEnforced = "limits on CPU and memory are not enforced, because "
+
 // CheckLimits says why this user's containers cannot be limited, if that is so.
 func CheckLimits() (problem rootless.Problem, found bool) {
 	if uid, _ := rootless.HostIDs(); uid == 0 {
 		return problem, false
 	}
-	const effect = "limits on CPU and memory are not enforced, because "
 	delegated := rootless.Controllers()
 	if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err != nil {
 		return rootless.Problem{
-			What: effect + "an ordinary user can have no cgroup of version 1",
+			What: notEnforced + "an ordinary user can have no cgroup of version 1",
 			Cure: "boot with systemd.unified_cgroup_hierarchy=1, or run keelet as root",
 		}, true
 	} else if len(delegated) == 0 {
-		return rootless.Problem{What: effect + "this user has no systemd running", Cure: "sudo loginctl enable-linger $USER"}, true
+		return rootless.Problem{What: notEnforced + "this user has no systemd running", Cure: "sudo loginctl enable-linger $USER"}, true
 	} else if slices.ContainsFunc(neededControllers, func(name string) bool { return !slices.Contains(delegated, name) }) {
 		return rootless.Problem{
-			What: effect + "systemd gives this user only the controllers " + strings.Join(delegated, ", "),
+			What: notEnforced + "systemd gives this user only the controllers " + strings.Join(delegated, ", "),
 			Cure: "sudo mkdir -p /etc/systemd/system/user@.service.d\n" +
 				`printf '[Service]\nDelegate=cpu memory pids\n' | sudo tee /etc/systemd/system/user@.service.d/delegate.conf` +
 				"\nsudo systemctl daemon-reload",

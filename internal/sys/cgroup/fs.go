@@ -87,6 +87,15 @@ func (f *FS) Exists(group string) bool { return exists(f.path("cpu", group)) }
 // Processes returns the processes in a group and the groups below it.
 func (f *FS) Processes(group string) []int { return processesBelow(f.path("cpu", group)) }
 
+// Kill kills the processes in a group and below it, and returns them. It does not wait.
+func (f *FS) Kill(group string) []int {
+	pids := f.Processes(group)
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended meanwhile.
+	}
+	return pids
+}
+
 func processesIn(dir string) []int {
 	var pids []int
 	for field := range strings.FieldsSeq(readText(filepath.Join(dir, "cgroup.procs"))) {

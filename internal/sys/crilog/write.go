@@ -33,6 +33,9 @@ type Writer struct {
 	// lost counts those since the last write that succeeded, and failure says why.
 	lost    int64
 	failure error
+	// unmarked counts all the lines that a plain log lacks, since it cannot show its gaps.
+	unmarked      int64
+	unmarkedCause error
 }
 
 // NewWriter appends to a log file, which it makes if need be. Once the file has
@@ -46,6 +49,7 @@ func NewWriter(path string, maxSize int64, maxFiles int) (*Writer, error) {
 }
 
 // NewPlainWriter is [NewWriter] for a log that a [Rotator] rotates, through [Writer.Reopen].
+// With an error it returns a writer too, which tries again at each write.
 func NewPlainWriter(path string) (*Writer, error) {
 	w := &Writer{path: path, maxSize: math.MaxInt64, plain: true}
 	return w, w.reopen()
@@ -69,15 +73,21 @@ func (w *Writer) Stream(stream Stream) io.WriteCloser {
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.file == nil {
+		return w.recordLoss()
+	}
 	return errors.Join(w.recordLoss(), w.file.Close())
 }
 
 // recordLoss writes the count of lines if the last write failed, so that a reader sees the gap.
 func (w *Writer) recordLoss() error {
+	if w.unmarked > 0 {
+		return fmt.Errorf("%d lines of output could not be logged: %w", w.unmarked, w.unmarkedCause)
+	}
 	if w.failure == nil {
 		return nil
 	}
-	if err := w.appendRecords(nil); err != nil || w.plain {
+	if err := w.appendRecords(nil); err != nil {
 		return fmt.Errorf("the last %d lines of output could not be logged: %w", max(w.lost, 1), w.failure)
 	}
 	return nil
@@ -106,7 +116,13 @@ func (w *Writer) write(records []byte, lines int64) error {
 		// If this fails the file grows on, and the next write tries again.
 		_ = Rotate(w.path, w.maxFiles, w.reopen)
 	}
+	if w.file == nil {
+		_ = w.reopen() // The write fails if this does.
+	}
 	w.failure = w.appendRecords(records)
+	if w.plain && w.failure != nil {
+		w.unmarked, w.unmarkedCause = w.unmarked+max(lines, 1), w.failure
+	}
 	if w.failure == nil {
 		w.lost = 0
 	} else {

@@ -14,11 +14,12 @@ profile keelet-default flags=(attach_disconnected, mediate_deleted) {
   signal (receive) peer={unconfined,crun,runc,keelet},
   ptrace (readby, tracedby) peer={unconfined,crun,runc,keelet},
 
-  # In /proc, only the directories of processes and the settings of its own namespaces are writable.
+  # In /proc, only the directories of processes and the settings of shared memory are writable.
   deny /proc/* w,
   deny /proc/[^0-9s]*/** w,
   deny /proc/s[^y]*/** w,
   deny /proc/sysvipc/** w,
+  deny /proc/sys/[^k]** w,
   deny /proc/sys/kernel/{[^s],s[^h],sh[^m]}** w,
   deny /proc/{kcore,kmem,mem,sysrq-trigger} rwklx,
 

@@ -15,6 +15,8 @@ import (
 	"github.com/moby/sys/userns"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/keelet/keelet/internal/sys/volume"
 )
 
 // maxOpenFiles keeps programs that size a table by the limit, as MySQL does, from running out of memory.
@@ -24,6 +26,8 @@ const maxOpenFiles = 1 << 20
 type Host struct {
 	// Unified is set on cgroup v2, and Rootless in a user namespace.
 	Unified, Rootless bool
+	// CgroupOptions are those of the host's mount of version 2, such as nsdelegate.
+	CgroupOptions []string
 	// Capabilities are this process's. A runtime fails if it is asked for another.
 	Capabilities []string
 	MinOOMScore  int
@@ -55,6 +59,15 @@ func ThisHost(unified bool) (Host, error) {
 	if h.Rootless || !own.Get(capability.EFFECTIVE, capability.CAP_SYS_RESOURCE) {
 		score, _ := os.ReadFile("/proc/self/oom_score_adj") // It is 0 unless it was changed.
 		h.MinOOMScore, _ = strconv.Atoi(strings.TrimSpace(string(score)))
+	}
+	if unified {
+		mount, err := volume.MountOf("/sys/fs/cgroup")
+		if err != nil {
+			return h, err
+		}
+		h.CgroupOptions = slices.DeleteFunc(strings.Split(mount.VFSOptions, ","), func(option string) bool {
+			return option != "nsdelegate" && option != "favordynmods" && !strings.HasPrefix(option, "memory_") && !strings.HasPrefix(option, "pids_")
+		})
 	}
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {

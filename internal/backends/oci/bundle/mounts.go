@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
+	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -21,10 +20,7 @@ import (
 )
 
 func (h Host) addMounts(spec *specs.Spec, sandbox Sandbox, c Container) error {
-	binds, err := bindsOf(sandbox, c)
-	if err != nil {
-		return err
-	}
+	binds := bindsOf(sandbox, c)
 	for _, m := range h.systemMounts(spec, c.Config.GetLinux().GetSecurityContext().GetPrivileged()) {
 		if hidden := isTaken(binds, m.Destination) || strings.HasPrefix(m.Destination, "/dev/") && isTaken(binds, "/dev"); !hidden {
 			spec.Mounts = append(spec.Mounts, m)
@@ -48,8 +44,8 @@ func isTaken(mounts []*runtimeapi.Mount, containerPath string) bool {
 	return slices.ContainsFunc(mounts, func(m *runtimeapi.Mount) bool { return path.Clean(m.ContainerPath) == containerPath })
 }
 
-// bindsOf returns the container's own mounts, and the sandbox's and the image's that those leave room for.
-func bindsOf(sandbox Sandbox, c Container) ([]*runtimeapi.Mount, error) {
+// bindsOf returns the container's own mounts, and the sandbox's that those leave room for.
+func bindsOf(sandbox Sandbox, c Container) []*runtimeapi.Mount {
 	binds := slices.Clone(c.Config.Mounts)
 	readOnly := c.Config.GetLinux().GetSecurityContext().GetReadonlyRootfs()
 	for _, m := range []*runtimeapi.Mount{
@@ -61,19 +57,18 @@ func bindsOf(sandbox Sandbox, c Container) ([]*runtimeapi.Mount, error) {
 			binds = append(binds, m)
 		}
 	}
-	// An image's volume is its own directory mounted again. That is writable under a read-only
-	// root, as containerd's copy is, and takes no time to make.
-	for _, declared := range slices.Sorted(maps.Keys(c.Image.Volumes)) {
-		if declared = path.Join("/", declared); declared == "/" || isTaken(binds, declared) {
-			continue
+	return binds
+}
+
+// ImageVolumes returns the paths that an image declares as volumes, and that have no mount.
+func ImageVolumes(config *runtimeapi.ContainerConfig, image imagespec.ImageConfig) (paths []string) {
+	for declared := range image.Volumes {
+		if declared = path.Join("/", declared); declared != "/" && !isTaken(config.Mounts, declared) {
+			paths = append(paths, declared)
 		}
-		source, err := securejoin.SecureJoin(c.Rootfs, declared)
-		if err != nil {
-			return nil, fmt.Errorf("the image's volume %q: %w", declared, err)
-		}
-		binds = append(binds, &runtimeapi.Mount{ContainerPath: declared, HostPath: source})
 	}
-	return binds, nil
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }
 
 // systemMounts binds the host's where a user namespace may not mount its own.
@@ -108,7 +103,12 @@ func (h Host) systemMounts(spec *specs.Spec, privileged bool) []specs.Mount {
 	if sys.Type == "bind" || h.Rootless && spec.Linux.CgroupsPath == "" {
 		return mounts
 	}
-	return append(mounts, mount("cgroup", "/sys/fs/cgroup", "", "nosuid", "noexec", "nodev", "relatime", access))
+	cgroups := mount("cgroup", "/sys/fs/cgroup", "", "nosuid", "noexec", "nodev", "relatime", access)
+	if h.Unified && !hasNamespace(spec, specs.CgroupNamespace) {
+		// A mount in the host's cgroup namespace sets the options of the host's own mount too.
+		cgroups.Options = append(cgroups.Options, h.CgroupOptions...)
+	}
+	return append(mounts, cgroups)
 }
 
 // bindMount makes a source that is missing, and gives the root the propagation that the mount needs.

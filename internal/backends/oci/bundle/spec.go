@@ -35,7 +35,8 @@ type Sandbox struct {
 
 // Container is a container whose root file system is mounted.
 type Container struct {
-	// Config has a host path for each image volume.
+	// Config has a mount, with a host path outside Rootfs, for each image that is a volume and
+	// for each of [ImageVolumes].
 	Config *runtimeapi.ContainerConfig
 	Image  imagespec.ImageConfig
 	Rootfs string

@@ -172,11 +172,20 @@ func TestMountsFollowTheirParentsAndReplaceTheDefaults(t *testing.T) {
 	for _, path := range []string{"/a/b/c", "/dev", "/a", "/etc/hostname"} {
 		r.Config.Mounts = append(r.Config.Mounts, &runtimeapi.Mount{ContainerPath: path, HostPath: t.TempDir()})
 	}
-	r.must(os.Symlink("/real", filepath.Join(r.Rootfs, "data")))
-	r.Image.Volumes = map[string]struct{}{"/a/": {}, "data": {}}
-	spec := r.spec()
-	same(t, "mounts", destinations(spec), strings.Fields("/proc /sys /sys/fs/cgroup /dev /a /data /etc/hostname /etc/resolv.conf /dev/shm /a/b/c"))
-	same(t, "the image's volume", spec.Mounts[5].Source, filepath.Join(r.Rootfs, "real"))
+	same(t, "mounts", destinations(r.spec()), strings.Fields("/proc /sys /sys/fs/cgroup /dev /a /etc/hostname /etc/resolv.conf /dev/shm /a/b/c"))
+	r.Image.Volumes = map[string]struct{}{"/": {}, "/a/": {}, "data": {}, "/data/": {}}
+	same(t, "the image's volumes", ImageVolumes(r.Config, r.Image), []string{"/data"})
+}
+
+func TestPrivilegedContainerLeavesTheHostsCgroupOptions(t *testing.T) {
+	for _, privileged := range []bool{false, true} {
+		r := newRig(t, &security{Privileged: privileged})
+		r.host.Unified, r.host.CgroupOptions = true, []string{"nsdelegate"}
+		spec := r.spec()
+		cgroups := spec.Mounts[slices.Index(destinations(spec), "/sys/fs/cgroup")]
+		same(t, "has a cgroup namespace", hasNamespace(spec, specs.CgroupNamespace), !privileged)
+		same(t, "repeats the option", slices.Contains(cgroups.Options, "nsdelegate"), privileged)
+	}
 }
 
 func TestOnlyNamedDevicesAreAllowed(t *testing.T) {

@@ -62,7 +62,10 @@ func (s *Service) launch(ctx context.Context, c *container) error {
 	if err != nil {
 		return err
 	}
-	return box.whileReady(c.process.Launch)
+	return box.whileReady(func() error {
+		c.process.Launch()
+		return nil
+	})
 }
 
 // StopContainer implements CRI. The container is not killed if the call is cancelled first.
@@ -100,6 +103,12 @@ func (s *Service) removeContainer(ctx context.Context, c *container) error {
 	c.removing = true
 	if err := kill(ctx, c.process); err != nil {
 		return err
+	}
+	// While its directory is there, a process that is stuck in the kernel is known to be this runtime's.
+	if c.Task.Cgroup != "" && c.Boot == s.boot {
+		if left := s.cgroups.Kill(c.Task.Cgroup); len(left) > 0 {
+			return fmt.Errorf("the container's processes %v have not ended yet", left)
+		}
 	}
 	if err := s.removeContainerFiles(c.dirs); err != nil {
 		return err

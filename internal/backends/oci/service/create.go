@@ -7,31 +7,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/moby/sys/signal"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelet/keelet/internal/backends/oci/bundle"
 	"github.com/keelet/keelet/internal/backends/oci/tasks"
-	"github.com/keelet/keelet/internal/sys/images"
 	"github.com/keelet/keelet/internal/sys/jsonfile"
-	"github.com/keelet/keelet/internal/sys/volume"
-)
-
-// imagesDir, in a container's directory on disk, has a directory for each image that is mounted:
-// rootDir for its own, and a number for that of a volume.
-const (
-	imagesDir = "images"
-	rootDir   = "root"
 )
 
 // CreateContainer implements CRI. It makes the bundle, and calls no runtime.
@@ -112,6 +99,13 @@ func (s *Service) makeBundle(box *sandbox, c *container, config *runtimeapi.Cont
 	if err := s.mountImageVolumes(box, c, made.Config.Mounts); err != nil {
 		return err
 	}
+	for _, path := range bundle.ImageVolumes(config, image.Config) {
+		source, err := pinDeclaredVolume(c, made.Rootfs, path, len(made.Config.Mounts))
+		if err != nil {
+			return fmt.Errorf("the image's volume %q: %w", path, err)
+		}
+		made.Config.Mounts = append(made.Config.Mounts, &runtimeapi.Mount{ContainerPath: path, HostPath: source})
+	}
 	if pids.GetPid() == runtimeapi.NamespaceMode_TARGET {
 		if made.TargetPIDs, err = s.pinTarget(c, pids.TargetId); err != nil {
 			return fmt.Errorf("the target container: %w", err)
@@ -128,53 +122,6 @@ func (s *Service) makeBundle(box *sandbox, c *container, config *runtimeapi.Cont
 	return jsonfile.Write(c.specFile(), spec)
 }
 
-func (s *Service) mountImage(box *sandbox, c *container, name, id string, writable bool) (string, error) {
-	dir := filepath.Join(c.dirs.disk, imagesDir, name)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", err
-	}
-	return s.config.Images.Mount(id, dir, images.MountOptions{Writable: writable, UIDMap: box.Shared.UIDs, GIDMap: box.Shared.GIDs})
-}
-
-func (s *Service) mountRoot(box *sandbox, c *container, id string) (string, error) {
-	rootfs, err := s.mountImage(box, c, rootDir, id, true)
-	if err != nil || box.Shared.UIDs == nil {
-		return rootfs, err
-	}
-	// The pod's own root cannot get through the directories on disk.
-	reachable := filepath.Join(c.dirs.memory, "rootfs")
-	if err := os.Mkdir(reachable, 0o700); err != nil {
-		return "", err
-	}
-	return reachable, os.NewSyscallError("mount", unix.Mount(rootfs, reachable, "", unix.MS_BIND, ""))
-}
-
-// mountImageVolumes gives each mount of an image its host path.
-func (s *Service) mountImageVolumes(box *sandbox, c *container, mounts []*runtimeapi.Mount) error {
-	for i, m := range mounts {
-		if m.Image == nil {
-			continue
-		}
-		image, err := s.config.Images.Find(m.Image.Image)
-		if err != nil {
-			return fmt.Errorf("the image volume at %s: %w", m.ContainerPath, err)
-		}
-		top, err := s.mountImage(box, c, strconv.Itoa(i), image.ID, false)
-		if err != nil {
-			return err
-		}
-		if m.HostPath, err = securejoin.SecureJoin(top, m.ImageSubPath); err == nil {
-			_, err = os.Lstat(m.HostPath)
-		}
-		if err != nil {
-			return fmt.Errorf("failed to ensure image subpath %q: %w", m.ImageSubPath, errors.Unwrap(err))
-		}
-		// The image's own mount has mapped its IDs.
-		m.UidMappings, m.GidMappings = nil, nil
-	}
-	return nil
-}
-
 func (s *Service) pinTarget(c *container, id string) (string, error) {
 	target, err := s.runningContainer(id)
 	if err != nil {
@@ -182,25 +129,6 @@ func (s *Service) pinTarget(c *container, id string) (string, error) {
 	}
 	path := filepath.Join(c.dirs.memory, "target-pids")
 	return path, pinPIDs(target.process.Status(), path)
-}
-
-func (s *Service) removeContainerFiles(d dirs) error {
-	// This directory may hold a second mount of the root.
-	if err := volume.UnmountAndRemove(d.memory); err != nil {
-		return err
-	}
-	mounted, _ := os.ReadDir(filepath.Join(d.disk, imagesDir)) // One that was half made may have none.
-	for _, entry := range mounted {
-		if err := s.config.Images.Unmount(filepath.Join(d.disk, imagesDir, entry.Name())); err != nil {
-			return err
-		}
-	}
-	return d.remove()
-}
-
-// LayerDir returns the directory of a container's writable layer.
-func (s *Service) LayerDir(id string) string {
-	return images.UpperDir(filepath.Join(s.dirsOf(containersDir, id).disk, imagesDir, rootDir))
 }
 
 func stopSignal(wanted runtimeapi.Signal, ofImage string) (syscall.Signal, error) {

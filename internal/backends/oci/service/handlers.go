@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go/features"
@@ -30,50 +29,44 @@ import (
 // Name is the runtime's, in a node's status and in containers' IDs.
 const Name = "oci"
 
-// handler is an OCI runtime.
-type handler struct {
-	path string
-
-	mu    sync.Mutex
-	facts *handlerFacts
-}
-
-// handlerFacts is what a runtime says of itself.
+// handlerFacts is what an OCI runtime says of itself.
 type handlerFacts struct {
-	program, version string
-	features         features.Features
+	path, program, version string
+	features               features.Features
 }
 
-func newHandlers(config Config) map[string]*handler {
-	handlers, byPath := map[string]*handler{}, map[string]*handler{}
-	for name, path := range config.Handlers {
-		byPath[path] = cmp.Or(byPath[path], &handler{path: path})
-		handlers[name] = byPath[path]
+// describe asks each program until it has answered once.
+func (s *Service) describe(handler string) (*handlerFacts, error) {
+	program, known := s.config.Handlers[handler]
+	if !known {
+		return nil, status.Errorf(codes.Unknown, "no runtime for %q is configured", handler)
 	}
-	return handlers
-}
-
-// describe asks the runtime until it has answered once.
-func (h *handler) describe() (*handlerFacts, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.facts != nil {
-		return h.facts, nil
+	path, err := s.config.FindProgram(program)
+	if err != nil {
+		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	ctx, cancel := context.WithTimeout(s.lifetime, 30*time.Second)
 	defer cancel()
-	runtime := tasks.Runtime{Path: h.path}
+	unlock, err := s.busy.Lock(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if facts, ok := s.runtimes.Load(path); ok {
+		return facts.(*handlerFacts), nil
+	}
+	runtime := tasks.Runtime{Path: path}
 	output, err := runCommand(ctx, runtime, nil, "--version")
 	if err != nil {
 		return nil, err
 	}
-	facts := &handlerFacts{program: filepath.Base(h.path), version: "unknown"}
+	facts := &handlerFacts{path: path, program: filepath.Base(path), version: "unknown"}
 	_, _ = fmt.Sscanf(string(output), "%s version %s", &facts.program, &facts.version) // Both crun and runc begin so.
 	// crun has this command from 1.9 on.
 	if output, err := runCommand(ctx, runtime, nil, "features"); err == nil {
 		_ = json.Unmarshal(output, &facts.features)
 	}
-	h.facts = facts
+	s.runtimes.Store(path, facts)
 	return facts, nil
 }
 
@@ -92,15 +85,11 @@ func runCommand(ctx context.Context, runtime tasks.Runtime, input []byte, args .
 
 // runtimeOf returns the command line of a handler.
 func (s *Service) runtimeOf(name string) (tasks.Runtime, error) {
-	h := s.handlers[name]
-	if h == nil {
-		return tasks.Runtime{}, status.Errorf(codes.Unknown, "no runtime for %q is configured", name)
-	}
-	facts, err := h.describe()
+	facts, err := s.describe(name)
 	if err != nil {
 		return tasks.Runtime{}, err
 	}
-	flags := []string{"--root", filepath.Join(s.config.MemoryDir, "runtimes", filepath.Base(h.path))}
+	flags := []string{"--root", filepath.Join(s.config.MemoryDir, "runtimes", filepath.Base(facts.path))}
 	if s.config.Cgroups == SystemdScopes {
 		flags = append(flags, "--systemd-cgroup")
 	}
@@ -108,7 +97,7 @@ func (s *Service) runtimeOf(name string) (tasks.Runtime, error) {
 	if s.config.Cgroups == NoCgroups && facts.program == "crun" {
 		flags = append(flags, "--cgroup-manager=disabled")
 	}
-	return tasks.Runtime{Path: h.path, Flags: flags}, nil
+	return tasks.Runtime{Path: facts.path, Flags: flags}, nil
 }
 
 // cgroupOf returns an object's cgroup as a path, and as its runtime takes it.
@@ -127,7 +116,7 @@ func (s *Service) cgroupOf(parent, id string) (group, forRuntime string) {
 
 // Version implements CRI.
 func (s *Service) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
-	facts, err := s.handlers[""].describe()
+	facts, err := s.describe("")
 	if err != nil {
 		return nil, err
 	}
@@ -144,9 +133,9 @@ func (s *Service) Status(context.Context, *runtimeapi.StatusRequest) (*runtimeap
 		Status:   &runtimeapi.RuntimeStatus{Conditions: []*runtimeapi.RuntimeCondition{{Type: runtimeapi.RuntimeReady, Status: true}, network}},
 		Features: &runtimeapi.RuntimeFeatures{SupplementalGroupsPolicy: true, MountOptions: true},
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.handlers)) {
+	for _, name := range slices.Sorted(maps.Keys(s.config.Handlers)) {
 		// A pod that asks for a handler which does not answer is told why.
-		if facts, err := s.handlers[name].describe(); err == nil {
+		if facts, err := s.describe(name); err == nil {
 			reply.RuntimeHandlers = append(reply.RuntimeHandlers, &runtimeapi.RuntimeHandler{Name: name, Features: s.featuresOf(facts)})
 		}
 	}

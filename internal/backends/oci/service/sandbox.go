@@ -210,9 +210,7 @@ func (s *Service) startPause(ctx context.Context, box *sandbox) error {
 	if box.pause, err = s.launcher.Follow(s.lifetime, *box.Pause, s.onPauseChange(box.ID)); err != nil {
 		return err
 	}
-	if err := box.pause.Launch(); err != nil {
-		return err
-	}
+	box.pause.Launch()
 	if err := box.pause.AwaitStart(ctx); err != nil {
 		return err
 	}

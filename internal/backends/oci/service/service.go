@@ -48,11 +48,13 @@ type Config struct {
 	Dir, MemoryDir string
 	// Handlers holds the program of each runtime handler. The default has the empty name.
 	Handlers map[string]string
-	Cgroups  Cgroups
-	Images   *images.Store
-	Network  podnet.Network
+	// FindProgram returns the absolute path of one of those.
+	FindProgram func(string) (string, error)
+	Cgroups     Cgroups
+	Images      *images.Store
+	Network     podnet.Network
 	// DetachSupervisor, if set, takes a new supervisor out of the agent's cgroup.
-	DetachSupervisor func(pid int) error
+	DetachSupervisor func(ctx context.Context, pid int) error
 	// Pulling, if set, is told how each pull is getting on.
 	Pulling func(image string, progress images.Progress)
 	Log     *slog.Logger
@@ -61,17 +63,18 @@ type Config struct {
 // Service holds the sandboxes and containers of one directory. Only one may be open on it at a time.
 type Service struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
-	config   Config
-	host     bundle.Host
-	cgroups  *cgroup.FS
-	boot     string
-	handlers map[string]*handler
+	config  Config
+	host    bundle.Host
+	cgroups *cgroup.FS
+	boot    string
+	// runtimes holds the *handlerFacts of each program, by path.
+	runtimes sync.Map
 	launcher *tasks.Launcher
 	events   events
 	// lifetime ends at Close.
 	lifetime context.Context
 	cancel   context.CancelFunc
-	// busy is held, by ID, while an object is being stopped or removed.
+	// busy is held, by ID, while an object is being changed, and by path while a runtime is asked about itself.
 	busy wait.Locks[string]
 
 	mu         sync.Mutex
@@ -91,10 +94,9 @@ type objectName struct {
 func Open(config Config) (*Service, error) {
 	s := &Service{
 		config: config, cgroups: cgroup.OpenFS("/sys/fs/cgroup"), boot: bootID(),
-		launcher:  &tasks.Launcher{Name: config.Dir, Detach: config.DetachSupervisor},
+		launcher:  &tasks.Launcher{Name: config.Dir},
 		sandboxes: map[string]*sandbox{}, containers: map[string]*container{}, names: map[objectName]bool{},
 	}
-	s.handlers = newHandlers(config)
 	var err error
 	if s.host, err = bundle.ThisHost(s.cgroups.Unified()); err != nil {
 		return nil, err
@@ -103,6 +105,9 @@ func Open(config Config) (*Service, error) {
 		return nil, err
 	}
 	s.lifetime, s.cancel = context.WithCancel(context.Background())
+	if detach := config.DetachSupervisor; detach != nil {
+		s.launcher.Detach = func(pid int) error { return detach(s.lifetime, pid) }
+	}
 	if err := s.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("reading the containers in %s: %w", config.Dir, err), s.Close())
 	}

@@ -7,12 +7,13 @@ import (
 	"errors"
 	"net"
 	"path"
-	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/sys/cgroup"
+	"github.com/keelet/keelet/internal/sys/jsonfile"
 	"github.com/keelet/keelet/internal/sys/process"
 	"github.com/keelet/keelet/internal/sys/supervisor"
 )
@@ -37,7 +38,8 @@ type container struct {
 	exited chan struct{}
 	final  Status
 
-	signalOnce sync.Once
+	// startingCommands counts those that the runtime has yet to start.
+	startingCommands atomic.Int32
 }
 
 // firstProcess is a child, or a process that an earlier supervisor has left.
@@ -93,7 +95,9 @@ func (c *container) run(start bool) Status {
 	}
 	close(c.settled)
 	if status.IsRunning() {
-		status.Exit = c.awaitExit()
+		status.Reaped = c.awaitExit()
+		_ = jsonfile.Write(c.path(statusFile), status) // Only a supervisor that takes over needs it.
+		status.Exit, status.Reaped = status.Reaped, nil
 	}
 
 	mounts.killAll()
@@ -139,8 +143,12 @@ func (c *container) takeOver() (Status, error) {
 	if !status.IsRunning() {
 		return status, nil
 	}
-	c.first = adopt(status)
 	c.streams.reconnect()
+	if status.Reaped != nil {
+		status.Exit, status.Reaped = status.Reaped, nil
+		return status, nil
+	}
+	c.first = adopt(status)
 	// That supervisor may have died just before this call. A runtime refuses a second one.
 	_ = c.children.run(c.killed, c.Runtime, c.Bundle, nil, "start", c.ID)
 	return status, nil

@@ -30,7 +30,10 @@ type Process struct {
 
 	mu     sync.Mutex
 	status Status
-	// watch is nil unless a supervisor has the task, or is being found for it.
+	// supervised is set while a supervisor has the task, or is being found for it.
+	supervised    bool
+	launchFailure error
+	// watch is the latest connection to that supervisor, if there has been one.
 	watch *net.UnixConn
 	// orders are the requests that a new supervisor must get too.
 	orders []request
@@ -49,7 +52,7 @@ func (l *Launcher) Follow(ctx context.Context, task Task, onChange func(Status))
 	if err != nil {
 		return nil, err
 	}
-	p.watch = watch
+	p.supervised = true
 	go p.follow(watch)
 	return p, nil
 }
@@ -93,28 +96,40 @@ func (p *Process) Status() Status {
 }
 
 // ErrNotStarted says that a task was never launched, or that its supervisor ended before anything ran.
-var ErrNotStarted = errors.New("the container was not started, because its supervisor ended")
+var ErrNotStarted = errors.New("the container was not started, for lack of a supervisor")
 
 // AwaitStart waits until the container runs, or has exited.
 func (p *Process) AwaitStart(ctx context.Context) error {
-	status, err := p.await(ctx, func() bool { return p.watch == nil || p.status.PID != 0 })
+	var failure error
+	status, err := p.await(ctx, func() bool {
+		failure = p.launchFailure
+		return !p.supervised || p.status.PID != 0
+	})
 	if err == nil && status == (Status{}) {
-		return ErrNotStarted
+		return errors.Join(ErrNotStarted, failure)
 	}
 	return err
 }
 
-// Launch has the container started, unless that was done or is under way.
-func (p *Process) Launch() (err error) {
+// Launch has the container started, unless that was done or is under way. It does not wait.
+func (p *Process) Launch() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.watch != nil || p.status != (Status{}) {
-		return nil
+	if p.supervised || p.status != (Status{}) {
+		return
 	}
-	if p.watch, err = p.launcher.assign(assignment{Task: p.Task, Start: true}); err == nil {
-		go p.follow(p.watch)
-	}
-	return err
+	p.supervised, p.launchFailure = true, nil
+	go func() {
+		watch, err := p.launcher.assign(assignment{Task: p.Task, Start: true})
+		if err == nil {
+			p.follow(watch)
+			return
+		}
+		p.mu.Lock()
+		p.launchFailure = err
+		p.mu.Unlock()
+		p.update(Status{})
+	}()
 }
 
 // Signal sends a signal to the first process, unless any agent has sent one.
@@ -126,15 +141,18 @@ func (p *Process) Kill() { p.order(request{Verb: verbKill}) }
 func (p *Process) order(req request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.watch != nil && !slices.Contains(p.orders, req) {
-		p.orders = append(p.orders, req)
+	if !p.supervised || slices.Contains(p.orders, req) {
+		return
+	}
+	p.orders = append(p.orders, req)
+	if p.watch != nil {
 		send(p.watch, req)
 	}
 }
 
 // Wait returns once nothing of the container runs or is being started.
 func (p *Process) Wait(ctx context.Context) error {
-	_, err := p.await(ctx, func() bool { return p.watch == nil })
+	_, err := p.await(ctx, func() bool { return !p.supervised })
 	return err
 }
 
@@ -157,7 +175,10 @@ func (p *Process) await(ctx context.Context, done func() bool) (Status, error) {
 // follow returns after the last status, or when the agent stops.
 func (p *Process) follow(watch *net.UnixConn) {
 	delays := backoff.Sequence{First: 10 * time.Millisecond, Max: 5 * time.Second}
-	for !p.relay(watch) {
+	for {
+		if finished := p.relay(watch); finished {
+			return
+		}
 		// The supervisor has died, or has finished before it read the request.
 		if status := p.ReadStatus(); status.Exit != nil {
 			p.update(status)
@@ -169,12 +190,6 @@ func (p *Process) follow(watch *net.UnixConn) {
 			}
 			watch, _ = p.findSupervisor()
 		}
-		p.mu.Lock()
-		p.watch = watch
-		for _, req := range p.orders {
-			send(watch, req)
-		}
-		p.mu.Unlock()
 	}
 }
 
@@ -182,6 +197,12 @@ func (p *Process) follow(watch *net.UnixConn) {
 func (p *Process) relay(watch *net.UnixConn) bool {
 	defer watch.Close()
 	defer context.AfterFunc(p.lifetime, func() { _ = watch.Close() })()
+	p.mu.Lock()
+	p.watch = watch
+	for _, req := range p.orders {
+		send(watch, req)
+	}
+	p.mu.Unlock()
 	for reports := json.NewDecoder(watch); ; {
 		var status Status
 		if err := reports.Decode(&status); err != nil {
@@ -199,7 +220,7 @@ func (p *Process) update(status Status) {
 	isNews := status.PID != p.status.PID || status.Exit != nil
 	p.status = status
 	if !status.IsRunning() {
-		p.watch, p.orders = nil, nil
+		p.supervised, p.watch, p.orders = false, nil, nil
 	}
 	close(p.changed)
 	p.changed = make(chan struct{})

@@ -6,10 +6,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/keelet/keelet/internal/sys/stdio"
@@ -87,16 +89,21 @@ func (c *container) steer(req request) {
 	case verbKill:
 		c.kill()
 	case verbSignal:
-		// Many programs take a second signal as an order to quit at once.
-		go c.signalOnce.Do(func() {
-			if c.awaitRunning() {
-				c.first.signal(req.Signal)
-			}
-		})
+		go c.signalOnce(req.Signal)
 	case verbResize:
 		if c.awaitRunning() {
 			c.streams.resize(req.Size)
 		}
+	}
+}
+
+// signalOnce holds across supervisors. Many programs take a second signal as an order to quit at once.
+func (c *container) signalOnce(signal syscall.Signal) {
+	if running := c.awaitRunning(); !running {
+		return
+	}
+	if err := os.Mkdir(c.path(signalledFile), 0o700); !errors.Is(err, os.ErrExist) {
+		c.first.signal(signal)
 	}
 }
 
@@ -133,8 +140,7 @@ func (c *container) exec(connected context.Context, req request, files []*os.Fil
 	if req.TTY {
 		args = append(args, "--tty", "--console-socket", consoleFile)
 	}
-	// A runtime that was cut off could leave the command running, with its PID untold.
-	command, err := c.children.detach(c.killed, c.Runtime, req.Dir, files, append(args, c.ID)...)
+	command, err := c.startCommand(connected, req.Dir, files, append(args, c.ID))
 	stdio.Close(files...)
 	if err != nil {
 		return resultOf(err)
@@ -143,4 +149,24 @@ func (c *container) exec(connected context.Context, req request, files []*os.Fil
 	defer context.AfterFunc(connected, func() { c.children.killGroup(command) })()
 	<-command.exited
 	return result{Code: command.code}
+}
+
+// A container can make its runtime hang, as by a FIFO in place of /etc/passwd. These keep its
+// probes from using up the supervisor that all containers share.
+const (
+	maxStartingCommands = 64
+	// commandStartTime is how long a runtime may go on after its client has left. One that is cut
+	// off could leave the command running, with its PID untold.
+	commandStartTime = 5 * time.Second
+)
+
+func (c *container) startCommand(connected context.Context, dir string, files []*os.File, args []string) (*child, error) {
+	defer c.startingCommands.Add(-1)
+	if starting := c.startingCommands.Add(1); starting > maxStartingCommands {
+		return nil, fmt.Errorf("%d earlier commands are still being started in the container", maxStartingCommands)
+	}
+	ctx, cancel := context.WithCancel(c.killed)
+	defer cancel()
+	defer context.AfterFunc(connected, func() { time.AfterFunc(commandStartTime, cancel) })()
+	return c.children.detach(ctx, c.Runtime, dir, files, args...)
 }

@@ -105,10 +105,8 @@ func (s *streams) openLog() error {
 	if s.task.Log == "" {
 		return nil
 	}
-	log, err := crilog.NewPlainWriter(s.task.Log)
-	if err == nil {
-		s.log = log
-	}
+	var err error
+	s.log, err = crilog.NewPlainWriter(s.task.Log)
 	return err
 }
 
@@ -137,7 +135,7 @@ func (s *streams) reconnect() {
 	if s.task.Log == "" || s.task.TTY {
 		return
 	}
-	// Without a log the output is still read, so that the container goes on.
+	// If the log cannot be opened yet, the output is still read, so that the container goes on.
 	_, _ = s.openLog(), s.openFIFOs()
 	s.copyOutputs()
 }

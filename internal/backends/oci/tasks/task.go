@@ -15,15 +15,16 @@ import (
 // The entries of a bundle, and of the directory of a command that is run in its container.
 const (
 	// SpecFile is the OCI spec, which the caller writes.
-	SpecFile    = "config.json"
-	socketFile  = "control.sock"
-	statusFile  = "status.json"
-	stdoutFile  = "stdout"
-	stderrFile  = "stderr"
-	consoleFile = "console.sock"
-	processFile = "process.json"
-	pidFile     = "pid"
-	messageFile = "runtime.log"
+	SpecFile      = "config.json"
+	socketFile    = "control.sock"
+	statusFile    = "status.json"
+	stdoutFile    = "stdout"
+	stderrFile    = "stderr"
+	consoleFile   = "console.sock"
+	processFile   = "process.json"
+	signalledFile = "signalled"
+	pidFile       = "pid"
+	messageFile   = "runtime.log"
 )
 
 // Task describes a container to a supervisor. It holds no secret.
@@ -52,6 +53,8 @@ type Status struct {
 	Ticks     uint64
 	StartedAt time.Time
 	Exit      *backend.Exit
+	// Reaped is the exit, from when it is known until the rest of the container has gone.
+	Reaped *backend.Exit `json:",omitzero"`
 	// OOMKillsBefore is the count of the pod's cgroup at the start.
 	OOMKillsBefore uint64 `json:",omitzero"`
 }
