@@ -4,18 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
-	"syscall"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/keelet/keelet/internal/sys/namespaces"
 )
 
 // mountMapped shows the layers in dir with their owners shifted, and gives the writable
 // layer to the namespace's root.
 func mountMapped(layers, dir string, opts MountOptions) error {
-	uids, uid := convertMap(opts.UIDMap)
-	gids, gid := convertMap(opts.GIDMap)
+	uid, gid := rootOf(opts.UIDMap), rootOf(opts.GIDMap)
 	if uid < 0 || gid < 0 {
 		return errors.New("the user namespace has no root")
 	}
@@ -25,9 +24,13 @@ func mountMapped(layers, dir string, opts MountOptions) error {
 	if err := os.Mkdir(mappedDir(dir), 0o700); err != nil {
 		return err
 	}
-	namespace, err := newUserNamespace(uids, gids)
+	var namespace *os.File
+	err := namespaces.WithUsers(opts.UIDMap, opts.GIDMap, 0, func(process string) (err error) {
+		namespace, err = os.Open(process + "/ns/user")
+		return err
+	})
 	if err != nil {
-		return fmt.Errorf("making a user namespace: %w", err)
+		return err
 	}
 	defer namespace.Close()
 	tree, err := unix.OpenTree(unix.AT_FDCWD, layers, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
@@ -42,38 +45,12 @@ func mountMapped(layers, dir string, opts MountOptions) error {
 	return os.NewSyscallError("move_mount", unix.MoveMount(tree, "", unix.AT_FDCWD, mappedDir(dir), unix.MOVE_MOUNT_F_EMPTY_PATH))
 }
 
-// convertMap also returns the host's ID for root, or -1.
-func convertMap(mappings []specs.LinuxIDMapping) (converted []syscall.SysProcIDMap, root int) {
-	root = -1
+// rootOf returns the host's ID for a namespace's root, or -1.
+func rootOf(mappings []specs.LinuxIDMapping) int {
 	for _, m := range mappings {
-		converted = append(converted, syscall.SysProcIDMap{ContainerID: int(m.ContainerID), HostID: int(m.HostID), Size: int(m.Size)})
 		if m.ContainerID == 0 {
-			root = int(m.HostID)
+			return int(m.HostID)
 		}
 	}
-	return converted, root
-}
-
-// newUserNamespace needs a process to make one. Being traced, that stops before it runs any code.
-func newUserNamespace(uids, gids []syscall.SysProcIDMap) (*os.File, error) {
-	runtime.LockOSThread() // The tracer is a thread.
-	defer runtime.UnlockOSThread()
-	process, err := os.StartProcess("/proc/self/exe", []string{"keelet-userns"}, &os.ProcAttr{Sys: &syscall.SysProcAttr{
-		Cloneflags: unix.CLONE_NEWUSER, UidMappings: uids, GidMappings: gids, Ptrace: true, Pdeathsig: unix.SIGKILL,
-	}})
-	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		_ = process.Kill() // It fails only if the process has gone.
-		// A tracer is told of the stop too.
-		for {
-			var status unix.WaitStatus
-			if _, err := unix.Wait4(process.Pid, &status, 0, nil); !errors.Is(err, unix.EINTR) && (err != nil || !status.Stopped()) {
-				break
-			}
-		}
-		_ = process.Release()
-	}()
-	return os.Open(fmt.Sprintf("/proc/%d/ns/user", process.Pid))
+	return -1
 }

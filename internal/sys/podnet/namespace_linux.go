@@ -6,6 +6,8 @@ import (
 	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/keelet/keelet/internal/sys/namespaces"
 )
 
 // ThreadNamespace is the network namespace of the thread that opens it.
@@ -49,11 +51,7 @@ func visit(namespace *os.File, do func() error) error {
 	return err
 }
 
-// isNamespace tells a pinned namespace from the empty file that a reboot leaves of it.
-func isNamespace(path string) bool {
-	var fs unix.Statfs_t
-	return unix.Statfs(path, &fs) == nil && fs.Type == unix.NSFS_MAGIC
-}
+func isNamespace(path string) bool { return namespaces.IsPinned(path) }
 
 func raiseLoopback(path string) error {
 	namespace, err := os.Open(path)

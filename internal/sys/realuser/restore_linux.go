@@ -2,11 +2,16 @@ package realuser
 
 import "syscall"
 
-// Restore gives a child the IDs that were set, in a user namespace of its own.
+// Restore gives a child the IDs that were set.
 func Restore(child *syscall.SysProcAttr) {
 	if user := outside.Load(); user != nil {
-		child.Cloneflags |= syscall.CLONE_NEWUSER
-		child.UidMappings = []syscall.SysProcIDMap{{ContainerID: user.uid, Size: 1}}
-		child.GidMappings = []syscall.SysProcIDMap{{ContainerID: user.gid, Size: 1}}
+		Become(child, user.uid, user.gid)
 	}
+}
+
+// Become has a child of a namespace's root see itself under other IDs, in a user namespace of its own.
+func Become(child *syscall.SysProcAttr, uid, gid int) {
+	child.Cloneflags |= syscall.CLONE_NEWUSER
+	child.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, Size: 1}}
+	child.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, Size: 1}}
 }

@@ -3,6 +3,8 @@ package rootless
 import (
 	"os/exec"
 	"syscall"
+
+	"github.com/keelet/keelet/internal/sys/realuser"
 )
 
 // AsUser makes a command see itself as the ordinary user, and not as the namespace's root.
@@ -12,9 +14,6 @@ func AsUser(cmd *exec.Cmd) {
 		return
 	}
 	uid, gid := HostIDs()
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, Size: 1}},
-	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{}
+	realuser.Become(cmd.SysProcAttr, uid, gid)
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/sys/unixsock"
 )
 
 // The entries of a [directory].
@@ -44,21 +45,8 @@ func makeDirectory(path string) (directory, error) {
 
 func (d directory) path(entry string) string { return filepath.Join(string(d), entry) }
 
-// withSocket gives a path to the socket that fits in the 108 bytes of an address.
-func (d directory) withSocket(use func(*net.UnixAddr) error) error {
-	open, err := os.Open(string(d))
-	if err != nil {
-		return err
-	}
-	defer open.Close()
-	return use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", open.Fd(), socketFile)})
-}
-
-func (d directory) dial() (conn *net.UnixConn, err error) {
-	err = d.withSocket(func(address *net.UnixAddr) error {
-		conn, err = net.DialUnix("unix", nil, address)
-		return err
-	})
+func (d directory) dial() (*net.UnixConn, error) {
+	conn, err := unixsock.Dial(d.path(socketFile))
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return nil, errGone
@@ -69,24 +57,15 @@ func (d directory) dial() (conn *net.UnixConn, err error) {
 }
 
 // listen replaces the socket of a holder that has gone.
-func (d directory) listen() (socket *os.File, err error) {
-	if err := os.Remove(d.path(socketFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+func (d directory) listen() (*os.File, error) {
+	socket, err := unixsock.ListenFor(d.path(socketFile))
+	if err != nil {
+		return nil, fmt.Errorf("making %s: %w", d.path(socketFile), err)
 	}
-	err = d.withSocket(func(address *net.UnixAddr) error {
-		listener, err := net.ListenUnix("unix", address)
-		if err != nil {
-			return fmt.Errorf("making %s: %w", d.path(socketFile), err)
-		}
-		defer listener.Close()
-		listener.SetUnlinkOnClose(false)
-		if err := os.Chmod(address.Name, 0o600); err != nil {
-			return err
-		}
-		socket, err = listener.File()
-		return err
-	})
-	return socket, err
+	if err := os.Chmod(d.path(socketFile), 0o600); err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	return socket, nil
 }
 
 // lock keeps two agents from starting a holder each. Closing the file releases it.
