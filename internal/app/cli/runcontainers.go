@@ -206,7 +206,7 @@ func (c *runContainers) openOCI(ctx context.Context, run *standalone.Config) (cl
 	pulls := newPullReports()
 	containers, err := oci.New(oci.Options{
 		Pods: c.podOptions(config.OCI), Dir: dir, Runtime: c.ociRuntime, Images: store,
-		Network: network, DelegatedCgroup: network.Cgroup(), Pulling: pulls.note,
+		Network: network, DelegatedCgroup: network.Cgroup(), Pulling: pulls.note, Pulled: pulls.finish,
 	})
 	if err != nil {
 		return nil, errors.Join(err, network.Close())

@@ -67,7 +67,7 @@ func New(opts Options) (*Backend, error) {
 	}
 	config := service.Config{
 		Dir: opts.Dir, MemoryDir: memoryDir(opts.Dir), Handlers: handlers, FindProgram: findProgram, Cgroups: chooseCgroups(&opts),
-		Images: opts.Images, Network: opts.Network, Pulling: opts.Pulling, DetachSupervisor: detacher(opts),
+		Images: opts.Images, Network: opts.Network, Pulling: opts.Pulling, Pulled: opts.Pulled, DetachSupervisor: detacher(opts),
 		Log: cmp.Or(opts.Pods.Log, slog.New(slog.DiscardHandler)),
 	}
 	b := &Backend{network: opts.Network, hasCgroups: config.Cgroups != service.NoCgroups}

@@ -36,6 +36,8 @@ type Options struct {
 	Socket string
 	// Pulling, if set, is told how each pull is getting on. It must not block.
 	Pulling func(image string, progress images.Progress)
+	// Pulled, if set, is given each image that a pull has brought.
+	Pulled func(name string, image images.Image)
 }
 
 // memoryDir is where the tmpfs for a Dir is mounted. Root's is outside, because the root of a

@@ -79,6 +79,9 @@ func (s imageService) PullImage(ctx context.Context, request *runtimeapi.PullIma
 		report = func(progress images.Progress) { s.config.Pulling(name, progress) }
 	}
 	image, err := s.config.Images.Pull(ctx, name, auth, report)
+	if err == nil && s.config.Pulled != nil {
+		s.config.Pulled(name, image)
+	}
 	return &runtimeapi.PullImageResponse{ImageRef: image.ID}, err
 }
 

@@ -57,7 +57,9 @@ type Config struct {
 	DetachSupervisor func(ctx context.Context, pid int) error
 	// Pulling, if set, is told how each pull is getting on.
 	Pulling func(image string, progress images.Progress)
-	Log     *slog.Logger
+	// Pulled, if set, is given each image that a pull has brought.
+	Pulled func(name string, image images.Image)
+	Log    *slog.Logger
 }
 
 // Service holds the sandboxes and containers of one directory. Only one may be open on it at a time.
