@@ -89,9 +89,11 @@ func (s *scanner) scanBuild(t *tool, dir string) {
 	inputs, _ := t.inputs(s.loader, dir)
 	sum, saving := s.sumInputs(inputs)
 	parsed := s.loader.parsed[absolute(name)]
-	if !saving && (parsed == nil || parsed.sum != sum) {
+	// The cause of a failure may lie elsewhere, as with a remote base, so any save tries again.
+	saved := lastSave(inputs)
+	if !saving && (parsed == nil || parsed.sum != sum || parsed.incomplete && !parsed.saved.Equal(saved)) {
 		parsed = s.build(name, argv)
-		parsed.sum = sum
+		parsed.sum, parsed.saved = sum, saved
 	}
 	// This also covers the files that were read before the directory had a tool.
 	if saving || parsed.incomplete {
@@ -114,6 +116,15 @@ func (s *scanner) sumInputs(paths []string) (sum [sha256.Size]byte, saving bool)
 		fmt.Fprintf(all, "%q %v %x\n", path, err, sha256.Sum256(content))
 	}
 	return [sha256.Size]byte(all.Sum(nil)), saving
+}
+
+func lastSave(paths []string) (last time.Time) {
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && info.ModTime().After(last) {
+			last = info.ModTime()
+		}
+	}
+	return last
 }
 
 func (s *scanner) build(name string, argv []string) *parsedFile {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keelet/keelet/internal/manifest"
 )
@@ -92,12 +93,17 @@ func TestABuildRunsOnlyAtAChangeAndAFailedOneKeepsTheObjects(t *testing.T) {
 			expect(1, "a", "")
 			input(prints("half") + "echo 'a warning' >&2; echo 'Error: the cause' >&2; exit 1")
 			expect(2, "a", program+" failed: the cause")
+			expect(2, "a", program+" failed: the cause")
+			if err := os.Chtimes(filepath.Join(root, "app/input"), time.Time{}, time.Now().Add(time.Hour)); err != nil {
+				t.Fatal(err)
+			}
+			expect(3, "a", program+" failed: the cause")
 			input(prints("b"))
-			expect(3, "b", "")
+			expect(4, "b", "")
 			if err := os.Remove(filepath.Join(root, "app", marker)); err != nil {
 				t.Fatal(err)
 			}
-			expect(3, "b", marker+" has gone")
+			expect(4, "b", marker+" has gone")
 		})
 	}
 }

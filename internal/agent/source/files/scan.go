@@ -24,6 +24,8 @@ type parsedFile struct {
 	problems manifest.Problems
 	// incomplete means that the objects may be fewer than the author meant.
 	incomplete bool
+	// saved is when the newest input of a build was written.
+	saved time.Time
 	// replaced has the keys of [Loader.Images] that applied.
 	replaced []string
 }

@@ -144,7 +144,7 @@ func heading(entries []entry, hidden, width int) []span {
 		text += fmt.Sprintf("· %d failing ", counts[bad])
 	}
 	if hidden > 0 {
-		text += fmt.Sprintf("· %d more in `keelet get` ", hidden)
+		text += fmt.Sprintf("· %d not shown ", hidden)
 	}
 	return []span{{text + strings.Repeat("─", max(0, width-len([]rune(text)))), faint}}
 }

@@ -44,7 +44,7 @@ func TestTwelveWorkloadsFitAnOrdinaryTerminal(t *testing.T) {
 
 func TestASmallTerminalKeepsFailuresAndWholeURLs(t *testing.T) {
 	want := []string{
-		"── 11 of 12 ready · 1 failing · 10 more in `keelet get`",
+		"── 11 of 12 ready · 1 failing · 10 not shown",
 		"service-11 0/1 Failed",
 		"service-0  1/1 Ready",
 		"  http://127.0.0.1:30080",
