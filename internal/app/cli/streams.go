@@ -37,9 +37,13 @@ func passOnStreams(streams map[string][]byte) error {
 // inheritStreams returns what [passOnStreams] was given, or an empty map.
 func inheritStreams() (map[string][]byte, error) {
 	streams := map[string][]byte{}
-	fd, err := strconv.Atoi(os.Getenv(streamsVariable))
+	number := os.Getenv(streamsVariable)
+	if number == "" {
+		return streams, nil
+	}
+	fd, err := strconv.Atoi(number)
 	if err != nil {
-		return streams, nil //nolint:nilerr // The variable is not set.
+		return nil, fmt.Errorf("$%s: %w", streamsVariable, err)
 	}
 	_ = os.Unsetenv(streamsVariable) // It cannot fail on Unix.
 	file := os.NewFile(uintptr(fd), "manifests")

@@ -56,7 +56,7 @@ func isEmpty(text string) bool { return text == "" }
 func listWorkloads(all []workloads.Status, state string) string {
 	lines := make([]string, len(all))
 	for i, w := range all {
-		lines[i] = strings.Join(slices.DeleteFunc([]string{w.Key.String() + " " + state, w.Reason, w.Message}, isEmpty), ": ")
+		lines[i] = strings.Join(slices.DeleteFunc([]string{fmt.Sprint(w.Key, " ", state), w.Reason, w.Message}, isEmpty), ": ")
 	}
 	return strings.Join(lines, "\n")
 }

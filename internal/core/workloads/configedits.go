@@ -113,11 +113,12 @@ func (e *ConfigEdit) addPod(pod *v1.Pod, status *v1.PodStatus, changed map[strin
 			if i < 0 || !reads(&v1.PodSpec{Volumes: pod.Spec.Volumes[i : i+1]}, changed) {
 				continue
 			}
-			if isRunOnce(pod, c) {
+			switch {
+			case isRunOnce(pod, c):
 				stale = true
-			} else if mount.SubPath == "" && mount.SubPathExpr == "" {
+			case mount.SubPath == "" && mount.SubPathExpr == "":
 				updated = true
-			} else {
+			default:
 				stale = stale || subPathMayChange(&pod.Spec.Volumes[i], mount.SubPath, changed)
 			}
 		}

@@ -72,13 +72,14 @@ func (s *session) sendApplication(ctx context.Context) error {
 		if err := s.wire.sendJSON(frameWorkloads, application); err != nil || !s.request.Watch {
 			return err
 		}
-		wait.For(ctx, watchPace)
+		// A watch is complete when the agent stops.
+		if !wait.For(ctx, watchPace) {
+			return nil
+		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
-			return nil // A watch is complete when the agent stops.
+			return nil
 		}
 	}
 }
