@@ -51,9 +51,12 @@ func devicesAt(hostPath, containerPath string) (devices []specs.LinuxDevice) {
 		if hostPath == "/dev" && slices.Contains([]string{"/dev/pts", "/dev/shm", "/dev/mqueue", "/dev/console", "/dev/ptmx"}, path) {
 			return skip(entry)
 		}
-		var stat unix.Stat_t
-		if entry == nil || entry.Type()&fs.ModeDevice == 0 || unix.Lstat(path, &stat) != nil {
+		if entry == nil || entry.Type()&fs.ModeDevice == 0 {
 			return nil
+		}
+		var stat unix.Stat_t
+		if err := unix.Lstat(path, &stat); err != nil {
+			return nil //nolint:nilerr // It has just gone.
 		}
 		device := specs.LinuxDevice{
 			Path: containerPath + strings.TrimPrefix(path, hostPath), Type: "b",

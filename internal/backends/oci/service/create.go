@@ -125,7 +125,7 @@ func (s *Service) makeBundle(box *sandbox, c *container, config *runtimeapi.Cont
 func (s *Service) pinTarget(c *container, id string) (string, error) {
 	target, err := s.runningContainer(id)
 	if err != nil {
-		return "", errors.New(err.Error()) //nolint:errorlint // It must not read as if the new container's sandbox had gone.
+		return "", errors.New(err.Error()) // It must not read as if the new container's sandbox had gone.
 	}
 	path := filepath.Join(c.dirs.memory, "target-pids")
 	return path, pinPIDs(target.process.Status(), path)

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os/exec"
@@ -144,7 +145,7 @@ func (s *Service) Status(context.Context, *runtimeapi.StatusRequest) (*runtimeap
 
 func (s *Service) featuresOf(facts *handlerFacts) *runtimeapi.RuntimeHandlerFeatures {
 	// Both need mount_setattr, which came with Linux 5.12. A kernel that has it refuses these arguments.
-	if err := unix.MountSetattr(-1, "", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err == unix.ENOSYS { //nolint:errorlint // It is an Errno.
+	if err := unix.MountSetattr(-1, "", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); errors.Is(err, unix.ENOSYS) {
 		return &runtimeapi.RuntimeHandlerFeatures{}
 	}
 	extensions := ptr.Deref(ptr.Deref(facts.features.Linux, features.Linux{}).MountExtensions, features.MountExtensions{})

@@ -80,7 +80,7 @@ func (s *Service) loadContainer(id string) error {
 	if c.process, err = s.follow(c.common, c.Task, func(tasks.Status) { s.announceContainer(id) }); err != nil {
 		return err
 	}
-	if _, err := s.sandbox(c.Sandbox); err != nil && c.process.Status().Exit != nil {
+	if box, _ := s.sandbox(c.Sandbox); box == nil && c.process.Status().Exit != nil {
 		s.reportLeftover(d, s.removeContainerFiles(d))
 		return nil
 	}

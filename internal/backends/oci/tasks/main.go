@@ -64,8 +64,8 @@ func supervise() error {
 	var containers sync.WaitGroup
 	cgroups, packet := cgroup.OpenFS("/sys/fs/cgroup"), make([]byte, maxAssignment)
 	for {
-		n, files, err := unixsock.Receive(agent, packet)
-		if err != nil || n == 0 {
+		n, files, _ := unixsock.Receive(agent, packet) // However the agent ends, nothing is read.
+		if n == 0 {
 			break
 		}
 		var a assignment

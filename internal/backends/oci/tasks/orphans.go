@@ -4,6 +4,7 @@ package tasks
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -69,7 +70,7 @@ func recordedExit(fd int) (code int32, known bool) {
 
 func poll(fd int, event int16, milliseconds int) {
 	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: event}}, milliseconds); err != unix.EINTR { //nolint:errorlint // It is an Errno.
+		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: event}}, milliseconds); !errors.Is(err, unix.EINTR) {
 			return
 		}
 	}
