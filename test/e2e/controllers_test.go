@@ -25,7 +25,7 @@ import (
 )
 
 var (
-	controllersSeeds  = flag.String("controllers-seeds", "1", "the seeds, with commas, of the workloads that keelet run and the controller manager both get")
+	controllersSeeds  = flag.String("controllers-seeds", "9", "the seeds, with commas, of the workloads that keelet run and the controller manager both get")
 	controllersRounds = flag.Int("controllers-rounds", 4, "how many versions of them are applied")
 )
 
