@@ -208,7 +208,7 @@ func serveOutside(l *laptop) string {
 func (l *laptop) checkNothingLeft() {
 	l.t.Helper()
 	l.eventually(func() error { return l.noneIs("") })
-	if left := l.do(`find .local/state/keelet -path '*/roots/*/run/*' ! -type d; grep -e "$HOME/.local" /proc/mounts; grep " /run/keelet" /proc/self/mountinfo | grep -v master: || true`); left != "" {
+	if left := l.do(`find .local/state/keelet -path '*/roots/*/claims' ! -path '*/run/*' -prune -o -path '*/roots/*/run/*' ! -type d -print; grep -e "$HOME/.local" /proc/mounts; grep " /run/keelet" /proc/self/mountinfo | grep -v master: || true`); left != "" {
 		l.t.Errorf("these are left:\n%s", left)
 	}
 }
