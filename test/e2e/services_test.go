@@ -209,7 +209,7 @@ func TestTheExampleApplicationRollsWithoutAFailureAndKeepsItsData(t *testing.T) 
 	l.until("keelet get --no-headers | grep -c ^site", "^3$")
 	t.Logf("%d requests were answered during the rollout", stop())
 
-	run.Signal(syscall.SIGTERM)
+	l.do("keelet down")
 	_, err = run.Wait(patience)
 	l.must(err)
 	l.checkNothingLeft()
