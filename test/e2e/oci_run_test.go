@@ -97,8 +97,8 @@ spec:
 	})
 }
 
-// counting prints rising numbers until a file appears, and then exits with 7.
-const counting = `i=0; until [ -e /tmp/end ]; do i=$((i+1)); echo "line $i"; sleep 0.05; done; exit 7`
+// counting prints rising numbers until SIGUSR1, and then exits with 7.
+const counting = `i=0; trap 'exit 7' USR1; while :; do i=$((i+1)); echo "line $i"; sleep 0.05; done`
 
 // checkCounted fails unless a pod's log is that of one run of counting, with no line missing.
 func (l *laptop) checkCounted(pod string) (lines int) {
@@ -134,7 +134,7 @@ func TestOCIContainersOutliveTheAgentAndTheSupervisor(t *testing.T) {
 			l.until("keelet logs counter", fmt.Sprintf("^line %d$", before+20))
 			l.do("keelet exec idle -- echo answered", "^answered")
 		}
-		l.do("keelet exec counter -- touch /tmp/end")
+		l.signal("sh -c i=0", syscall.SIGUSR1)
 		l.shows(run, `^counter/app +\* exited with code 7`)
 		l.checkCounted("counter")
 		l.do("keelet get", `^idle +1/1 +Running +0 `)
