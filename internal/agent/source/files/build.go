@@ -164,7 +164,8 @@ func (s *scanner) build(name string, argv []string) *parsedFile {
 	return parsed
 }
 
-var errorPrefix = regexp.MustCompile(`^[Ee]rror: `)
+// errorPrefix also knows the line that some builds of kubectl log in place of the usual one.
+var errorPrefix = regexp.MustCompile(`^([Ee]rror: |E\d{4} .*\] "command failed" err=)`)
 
 // head keeps the start of what is written to it.
 type head struct {
