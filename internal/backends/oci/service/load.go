@@ -4,6 +4,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -80,18 +81,18 @@ func (s *Service) loadContainer(id string) error {
 	if c.process, err = s.follow(c.common, c.Task, func(tasks.Status) { s.announceContainer(id) }); err != nil {
 		return err
 	}
-	if box, _ := s.sandbox(c.Sandbox); box == nil && c.process.Status().Exit != nil {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sandboxes[c.Sandbox] == nil && c.process.Status().Exit != nil {
 		s.reportLeftover(d, s.removeContainerFiles(d))
 		return nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.containers[id], s.names[c.name()] = c, true
 	return nil
 }
 
 func (s *Service) follow(of common, task tasks.Task, onChange func(tasks.Status)) (*tasks.Process, error) {
-	if _, err := os.Lstat(task.Bundle); err != nil {
+	if _, err := os.Lstat(task.Bundle); errors.Is(err, os.ErrNotExist) {
 		return tasks.Lost(task, of.Boot == s.boot), nil
 	}
 	return s.launcher.Follow(s.lifetime, task, onChange)
