@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -56,6 +57,10 @@ func (f *getFlags) get(cmd *cobra.Command, args []string) error {
 	if f.output != "" && !slices.Contains(outputFormats, f.output) {
 		return fmt.Errorf("unknown output format %q: use wide, json, yaml or name", f.output)
 	}
+	// A pod may be called like a kind.
+	if len(args) == 1 && f.labels == "" && kindsOf(args[0]) != nil && f.hasPod(cmd.Context(), args[0]) {
+		args = []string{kindPod, args[0]}
+	}
 	kinds, args := f.splitKinds(args)
 	switch {
 	case len(args) > 1 || len(args) == 1 && len(kinds) > 1:
@@ -88,6 +93,11 @@ func (f *getFlags) get(cmd *cobra.Command, args []string) error {
 		cmd.PrintErrln("No pods.")
 	}
 	return p.print(pods)
+}
+
+func (f *getFlags) hasPod(ctx context.Context, name string) bool {
+	pods, _ := f.pods(ctx, "") // The listing that follows fails in the same way.
+	return slices.ContainsFunc(pods, func(p local.Pod) bool { return p.Pod.Name == name })
 }
 
 // splitKinds returns the kinds that are asked for, and the names. Output for programs has only pods
