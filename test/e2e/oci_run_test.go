@@ -86,7 +86,7 @@ spec:
   restartPolicy: Never
   volumes: [{name: linked, emptyDir: {}}, {name: empty, emptyDir: {}}]
   initContainers:
-  - {name: link, image: BUSYBOX, command: [ln, -s, /var, /outer/inner], volumeMounts: [{name: linked, mountPath: /outer}]}
+  - {name: link, image: BUSYBOX, command: [ln, -s, /tmp, /outer/inner], volumeMounts: [{name: linked, mountPath: /outer}]}
   containers:
   - {name: linked, image: %[1]s, command: [ls, /outer/inner/], volumeMounts: [{name: linked, mountPath: /outer}]}
   - {name: empty, image: %[1]s, command: [ls, /outer/inner/], volumeMounts: [{name: empty, mountPath: /outer}]}
@@ -192,7 +192,10 @@ func TestOCISessions(t *testing.T) {
 		run := l.background("keelet run pod.yaml")
 		l.shows(run, `^idle +\* Ready`)
 		l.do("echo piped | keelet exec -i idle -- cat", "^piped$")
-		l.do(`script -qec 'stty cols 91 rows 17; keelet exec -it idle -- sh -c "tty; stty size"' /dev/null`, "/dev/pts/0", "17 91")
+		// The size must be in place before the command runs, each time.
+		for range 10 {
+			l.do(`script -qec 'stty cols 91 rows 17; keelet exec -it idle -- sh -c "tty; stty size"' /dev/null`, "/dev/pts/", "17 91")
+		}
 		l.ends(1, "keelet exec idle -- missing", "missing.* not found")
 		// A runtime that detaches has lost the codes of quick exits.
 		l.do(`for i in $(seq 40); do keelet exec idle -- sh -c "exit $i"; [ $? = $i ] || exit; done`)

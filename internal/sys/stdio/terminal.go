@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
@@ -32,7 +33,7 @@ func Terminal(ctx context.Context, master *os.File, streams backend.Streams) (*E
 		return nil, err
 	}
 	// A size that is known already must be in place before the command starts.
-	if size, ok := KnownSize(streams); ok {
+	if size, ok := FirstSize(streams, 0); ok {
 		Resize(master, size)
 	}
 	e := &Ends{input: master}
@@ -45,11 +46,19 @@ func Terminal(ctx context.Context, master *os.File, streams backend.Streams) (*E
 	return e, nil
 }
 
-// KnownSize takes a size that is waiting in the streams.
-func KnownSize(streams backend.Streams) (size backend.TerminalSize, ok bool) {
+// FirstSize takes the size that is waiting in the streams of a terminal, or one that comes in time.
+func FirstSize(streams backend.Streams, patience time.Duration) (size backend.TerminalSize, ok bool) {
+	if !streams.TTY || streams.Resize == nil {
+		return size, false
+	}
 	select {
 	case size, ok = <-streams.Resize:
+		return size, ok
 	default:
+	}
+	select {
+	case size, ok = <-streams.Resize:
+	case <-time.After(patience):
 	}
 	return size, ok
 }

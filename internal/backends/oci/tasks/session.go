@@ -25,6 +25,9 @@ import (
 // that it left in the background can hold that for ever.
 const outputPatience = 200 * time.Millisecond
 
+// firstSizeTime is how long a command waits for the size of its terminal, which clients send just after their request.
+const firstSizeTime = 250 * time.Millisecond
+
 // ErrNotRunning says that a container has not started, or has exited.
 var ErrNotRunning = errors.New("the container is not running")
 
@@ -110,7 +113,7 @@ func (t Task) Exec(ctx context.Context, process specs.Process, streams backend.S
 	}
 	defer os.RemoveAll(dir)
 	process.Terminal = streams.TTY
-	if size, ok := stdio.KnownSize(streams); ok && streams.TTY {
+	if size, ok := stdio.FirstSize(streams, firstSizeTime); ok {
 		process.ConsoleSize = &specs.Box{Width: uint(size.Width), Height: uint(size.Height)}
 	}
 	if err := jsonfile.Write(filepath.Join(dir, processFile), process); err != nil {
