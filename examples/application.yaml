@@ -27,6 +27,8 @@ spec:
     metadata:
       labels: {app: site}
     spec:
+      # A shell that is stopped before it has set its trap ignores the signal.
+      terminationGracePeriodSeconds: 5
       initContainers:
         - name: query
           image: postgres:15

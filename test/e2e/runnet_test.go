@@ -442,7 +442,7 @@ func TestRunNetworkRefusesWhatItDoesNotUnderstand(t *testing.T) {
 	agent := h.start("run", "state")
 	socket := filepath.Join(h.Home, "state", "holder.sock")
 	for request, want := range map[string]string{
-		`{"version":1,"verb":"hello","later":true}`: `"verbs":["hello","attach","detach","socket","warnings","shutdown"]`,
+		`{"version":1,"verb":"hello","later":true}`: `"verbs":["hello","attach","detach","socket","warnings","shutdown","services"]`,
 		`{"version":1,"verb":"later"}`:              "held by an older keelet",
 		`{"version":2,"verb":"shutdown"}`:           "protocol 1, not 2",
 		`{"version":1,"verb":"attach","id":"p"}`:    "namespace did not arrive",
