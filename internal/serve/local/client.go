@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/keelet/keelet/backend"
 )
@@ -149,6 +150,14 @@ func (c Client) Exec(ctx context.Context, target Target, command []string, strea
 	}
 	// A failure to send shows as a failure to receive.
 	talk := func(ctx context.Context, w *wire) {
+		// Input that was typed ahead would hold the size back until the command has started.
+		if streams.Resize != nil {
+			select {
+			case size := <-streams.Resize:
+				_ = w.sendJSON(frameResize, size)
+			case <-time.After(time.Second):
+			}
+		}
 		if streams.Stdin != nil {
 			go func() {
 				_, _ = io.Copy(stream{w, frameStdin}, streams.Stdin)
