@@ -112,7 +112,7 @@ bench:
 PODMAN ?= $(shell command -v podman)
 comma := ,
 bench-oci:
-	$(LAB) bench -runtime oci -idle-pods 110 -measures pod,burst,idle$(if $(PODMAN),$(comma)run -podman $(PODMAN)) $(BENCH)
+	$(LAB) bench -runtime oci -idle-pods 110 -measures pod,burst,idle$(if $(PODMAN),$(comma)run$(comma)application -podman $(PODMAN)) $(BENCH)
 
 bench-hollow:
 	$(LAB) hollow $(BENCH)

@@ -77,7 +77,7 @@ func Main(args []string) int {
 	program := flags.String("agent", keeletName, "keelet, or the path of another build of it")
 	runtime := flags.String("runtime", string(lab.Containerd24), lab.RuntimeNames+"; with oci, the others are on containerd-2.4")
 	podman := flags.String("podman", podmanName, "the `program` that the measure run compares keelet with")
-	chosen := flags.String("measures", "pod,exit,init,volume,device,pull,burst", "all, or a `list` from pod, exit, init, volume, device, pull, burst, run, idle-volumes and idle")
+	chosen := flags.String("measures", "pod,exit,init,volume,device,pull,burst", "all, or a `list` from pod, exit, init, volume, device, pull, burst, run, application, idle-volumes and idle")
 	idlePods := flags.String("idle-pods", "110,400", "a rising `list` of the numbers of pods on an idle node")
 	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
@@ -89,7 +89,7 @@ func Main(args []string) int {
 	stages, stagesErr := r.stages(*chosen, kind)
 	var podmanErr error
 	packages := csidriver.Packages()
-	if slices.ContainsFunc(stages, func(s stage) bool { return s.name == "run" }) {
+	if slices.ContainsFunc(stages, stage.needsPodman) {
 		r.podman, podmanErr = findPodman(*podman)
 		packages = slices.Concat(packages, lab.RootlessPackages(), podmanPackages())
 	}
@@ -140,15 +140,18 @@ type stage struct {
 	measure func(context.Context) error
 }
 
+// needsPodman reports whether a stage compares keelet run, which it does on the backend oci.
+func (s stage) needsPodman() bool { return s.name == "run" || s.name == "application" }
+
 // stages returns the chosen measures. Idle is always last, because it uses up the nodes.
 func (r *run) stages(list string, runtime lab.Runtime) ([]stage, error) {
 	stages := []stage{
 		{"pod", r.measurePod}, {"exit", r.measureExit}, {"init", r.measureInit}, {"volume", r.withDrivers(r.measureVolume)},
-		{"device", r.measureDevices}, {"pull", r.measurePull}, {"burst", r.measureBurst}, {"run", r.measureCommands},
+		{"device", r.measureDevices}, {"pull", r.measurePull}, {"burst", r.measureBurst}, {"run", r.measureCommands}, {"application", r.measureApplication},
 		{"idle-volumes", r.withDrivers(r.measureIdleVolumes)}, {"idle", r.measureIdle},
 	}
 	if runtime != lab.OCI {
-		stages = slices.DeleteFunc(stages, func(s stage) bool { return s.name == "run" })
+		stages = slices.DeleteFunc(stages, stage.needsPodman)
 	}
 	if list == "all" {
 		return stages, nil
