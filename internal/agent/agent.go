@@ -30,8 +30,8 @@ type Agent struct {
 	mu      sync.Mutex
 	ledger  *ledger.Ledger
 	workers map[types.UID]*worker.Worker
-	// launch runs a task. It is nil outside Run, when workers only queue their inputs.
-	launch func(task func(context.Context))
+	// running is the context of Run. It is nil outside Run, when workers only queue their inputs.
+	running context.Context
 	// endMemoryWatch is nil until the first watch of memory.
 	endMemoryWatch context.CancelFunc
 }
@@ -99,18 +99,18 @@ func (a *Agent) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a.mu.Lock()
-	a.launch = func(task func(context.Context)) { a.wg.Go(func() { task(ctx) }) }
+	a.running = ctx
 	for _, w := range a.workers {
-		a.launch(w.Run)
+		w.Start(ctx, &a.wg)
 	}
 	for _, p := range a.plegs {
-		a.launch(p.Run)
+		p.Start(ctx, &a.wg)
 	}
 	if a.config.Protection.Enabled() {
-		a.launch(a.watchPressure)
+		a.background(a.watchPressure)
 	}
 	if a.config.Protection.ReportOOMs {
-		a.launch(a.reportSystemOOMs)
+		a.background(a.reportSystemOOMs)
 	}
 	a.mu.Unlock()
 
@@ -130,7 +130,7 @@ func (a *Agent) Run(ctx context.Context) error {
 
 	<-ctx.Done()
 	a.mu.Lock()
-	a.launch = nil
+	a.running = nil
 	a.mu.Unlock()
 	a.wg.Wait()
 	return err
@@ -151,8 +151,8 @@ func (a *Agent) updateLedger(input func(*ledger.Ledger) []ledger.Order) {
 
 // background runs a task if the agent is running. The caller holds mu.
 func (a *Agent) background(task func(context.Context)) {
-	if a.launch != nil {
-		a.launch(task)
+	if ctx := a.running; ctx != nil {
+		a.wg.Go(func() { task(ctx) })
 	}
 }
 

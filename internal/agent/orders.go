@@ -57,8 +57,10 @@ func (a *Agent) execute(orders []ledger.Order) {
 			a.config.NodeEvent(v1.EventTypeWarning, o.Reason, o.Message)
 		}
 	}
-	for _, w := range spawned {
-		a.background(w.Run)
+	if a.running != nil {
+		for _, w := range spawned {
+			w.Start(a.running, &a.wg)
+		}
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/wait"
 )
 
 const (
@@ -42,18 +43,21 @@ type PLEG struct {
 	sink    Sink
 	log     *slog.Logger
 
-	streaming atomic.Bool
-	listedAt  atomic.Pointer[time.Time]
-	// relist, started and redial each hold at most one pending request.
-	relist, started, redial chan struct{}
+	streaming, relistDue atomic.Bool
+	listedAt, lastStart  atomic.Pointer[time.Time]
+	// redial holds at most one pending request.
+	redial chan struct{}
+
+	lister wait.Job
+	// tried is when the last listing ended, and down whether it failed. Both belong to the lister.
+	tried time.Time
+	down  bool
 }
 
-// New returns a PLEG that does nothing until it is run.
+// New returns a PLEG that does nothing until it is started.
 func New(b backend.Backend, sink Sink, log *slog.Logger) *PLEG {
-	p := &PLEG{
-		backend: b, sink: sink, log: log,
-		relist: make(chan struct{}, 1), started: make(chan struct{}, 1), redial: make(chan struct{}, 1),
-	}
+	p := &PLEG{backend: b, sink: sink, log: log, redial: make(chan struct{}, 1)}
+	p.lastStart.Store(&time.Time{})
 	p.listedAt.Store(new(time.Now()))
 	return p
 }
@@ -65,54 +69,45 @@ func (p *PLEG) LastListed() time.Time { return *p.listedAt.Load() }
 // stream the polls then come faster for a while.
 func (p *PLEG) Hurry() {
 	if !p.streaming.Load() {
-		request(p.started)
+		p.lastStart.Store(new(time.Now()))
+		p.lister.Wake()
 	}
 }
 
-func request(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+func (p *PLEG) requestRelist() {
+	p.relistDue.Store(true)
+	p.lister.Wake()
 }
 
-// Run feeds the sink until the context ends.
-func (p *PLEG) Run(ctx context.Context) {
-	var wg sync.WaitGroup
-	defer wg.Wait()
+// Start feeds the sink until the context ends.
+func (p *PLEG) Start(ctx context.Context, group *sync.WaitGroup) {
 	if watcher, ok := backend.As[backend.Watcher](p.backend); ok {
-		wg.Go(func() { p.watch(ctx, watcher) })
+		group.Go(func() { p.watch(ctx, watcher) })
 	}
-
-	var listed, lastStart time.Time
-	down := false
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-p.started:
-			lastStart = time.Now()
-			timer.Reset(time.Until(listed.Add(p.period(down, lastStart))))
-			continue
-		case <-p.relist:
-		case <-timer.C:
-		}
-		down = p.list(ctx, down)
-		listed = time.Now()
-		timer.Reset(p.period(down, lastStart))
-	}
+	p.relistDue.Store(true)
+	p.lister.Start(ctx, group, p.listIfDue)
 }
 
-func (p *PLEG) period(down bool, lastStart time.Time) time.Duration {
-	switch {
-	case down:
-		return pollPeriod
-	case p.streaming.Load():
-		return relistPeriod
+// listIfDue returns the time until the next listing.
+func (p *PLEG) listIfDue(ctx context.Context) time.Duration {
+	if ctx.Err() != nil {
+		return wait.Finished
 	}
-	return min(max(time.Since(lastStart)/10, fastPollPeriod), pollPeriod)
+	if requested := p.relistDue.Swap(false); requested || !time.Now().Before(p.nextList()) {
+		p.down = p.list(ctx, p.down)
+		p.tried = time.Now()
+	}
+	return time.Until(p.nextList())
+}
+
+func (p *PLEG) nextList() time.Time {
+	switch {
+	case p.down:
+		return p.tried.Add(pollPeriod)
+	case p.streaming.Load():
+		return p.tried.Add(relistPeriod)
+	}
+	return p.tried.Add(min(max(p.tried.Sub(*p.lastStart.Load())/10, fastPollPeriod), pollPeriod))
 }
 
 // list lists the backend once, and reports whether it is down.
@@ -131,7 +126,10 @@ func (p *PLEG) list(ctx context.Context, wasDown bool) bool {
 	if wasDown {
 		p.log.Info("The container runtime answers again")
 		p.sink.Recovered()
-		request(p.redial)
+		select {
+		case p.redial <- struct{}{}:
+		default:
+		}
 	}
 	p.listedAt.Store(new(time.Now()))
 	p.sink.Listed(pods, time.Since(began))
@@ -145,10 +143,10 @@ func (p *PLEG) watch(ctx context.Context, watcher backend.Watcher) {
 	for {
 		err := watcher.Watch(ctx, func() {
 			p.streaming.Store(true)
-			request(p.relist)
+			p.requestRelist()
 		}, p.sink.Changed)
 		if wasStreaming := p.streaming.Swap(false); wasStreaming {
-			request(p.relist)
+			p.requestRelist()
 		}
 		if ctx.Err() != nil {
 			return

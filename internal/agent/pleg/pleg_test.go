@@ -98,7 +98,7 @@ func run(t *testing.T, noStream bool, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{noStream: noStream, events: make(chan backend.Change), cut: make(chan struct{})}
 		r.pleg = pleg.New(r, r, slog.New(slog.NewTextHandler(r, nil)))
-		go r.pleg.Run(t.Context())
+		r.pleg.Start(t.Context(), new(sync.WaitGroup))
 		synctest.Wait()
 		if r.lists == 0 {
 			t.Fatal("no listing at the start")

@@ -65,14 +65,13 @@ type Worker struct {
 
 	inputsMu sync.Mutex
 	inputs   []lifecycle.Input
-	// hasInputs holds a token while inputs may be waiting.
-	hasInputs chan struct{}
+	job      wait.Job
 
 	// podMu is held for one step or one reading at a time, and never during I/O.
 	podMu sync.Mutex
 	pod   *lifecycle.Pod
 
-	// The rest belongs to Run.
+	// The rest belongs to the job.
 	env       *podenv.Pod
 	spec      *v1.Pod
 	calls     map[lifecycle.CallID]inFlight
@@ -86,12 +85,9 @@ type inFlight struct {
 	cancel context.CancelFunc
 }
 
-// New returns a worker that queues inputs at once, and handles them when it is run.
+// New returns a worker that queues inputs at once, and handles them once it is started.
 func New(config Config, pod *lifecycle.Pod) *Worker {
-	return &Worker{
-		config: config, id: pod.Identity(), pod: pod,
-		hasInputs: make(chan struct{}, 1), calls: map[lifecycle.CallID]inFlight{},
-	}
+	return &Worker{config: config, id: pod.Identity(), pod: pod, calls: map[lifecycle.CallID]inFlight{}}
 }
 
 // Send gives the pod an input. It never blocks.
@@ -99,10 +95,7 @@ func (w *Worker) Send(in lifecycle.Input) {
 	w.inputsMu.Lock()
 	w.inputs = append(w.inputs, in)
 	w.inputsMu.Unlock()
-	select {
-	case w.hasInputs <- struct{}{}:
-	default:
-	}
+	w.job.Wake()
 }
 
 func (w *Worker) retry() { w.Send(lifecycle.Retry{}) }
@@ -114,53 +107,48 @@ func (w *Worker) Read(f func(*lifecycle.Pod)) {
 	f(w.pod)
 }
 
-// Run works until the pod is forgotten or the context ends, which leaves the pod
-// running. When it returns, no call is in flight but one that ignores its context.
-func (w *Worker) Run(ctx context.Context) {
-	forgotten := w.loop(ctx)
-	w.drain()
-	if forgotten {
+// Start works until the pod is forgotten or the context ends, which leaves the pod
+// running. When the group is done, no call is in flight but one that ignores its context.
+func (w *Worker) Start(ctx context.Context, group *sync.WaitGroup) { w.job.Start(ctx, group, w.work) }
+
+// work gives the pod the inputs that have come, and returns how long it may then wait.
+func (w *Worker) work(ctx context.Context) time.Duration {
+	if ctx.Err() != nil {
+		w.drain()
+		w.saveOnExit()
+		return wait.Finished
+	}
+	inputs := w.takeInputs()
+	// Only this job changes the pod, so it needs no lock to read it.
+	if wake, ok := w.pod.Wake(); ok && wake <= w.config.Clock.Now().Mono {
+		inputs = append(inputs, lifecycle.Tick{})
+	}
+	for _, in := range inputs {
+		w.step(ctx, in)
+	}
+	w.publishView()
+	w.timeOperation()
+
+	if w.pod.State() == lifecycle.StateForgotten {
+		w.drain()
 		w.config.Reporter.Notice(lifecycle.Forgotten)
-		return
+		return wait.Finished
 	}
-	var unsaved *lifecycle.Record
-	w.Read(func(p *lifecycle.Pod) { unsaved = p.Unsaved() })
-	if unsaved != nil {
-		if err := w.config.Store.Save(unsaved); err != nil {
-			w.config.Log.Warn("The pod's record could not be written on exit", "error", err)
-		}
+	if wake, ok := w.pod.Wake(); ok {
+		return time.Until(w.config.Clock.timeOf(wake))
 	}
+	return wait.UntilWoken
 }
 
-func (w *Worker) loop(ctx context.Context) (forgotten bool) {
-	timer := time.NewTimer(time.Hour)
-	timer.Stop()
-	defer timer.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-timer.C:
-			w.Send(lifecycle.Tick{})
-		case <-w.hasInputs:
-		}
-		for _, in := range w.takeInputs() {
-			w.step(ctx, in)
-		}
-		w.publishView()
-		w.timeOperation()
-
-		// Only this goroutine changes the pod, so it needs no lock to read it.
-		if w.pod.State() == lifecycle.StateForgotten {
-			return true
-		}
-		if wake, ok := w.pod.Wake(); ok {
-			timer.Reset(time.Until(w.config.Clock.timeOf(wake)))
-		} else {
-			timer.Stop()
-		}
+func (w *Worker) saveOnExit() {
+	var unsaved *lifecycle.Record
+	w.Read(func(p *lifecycle.Pod) { unsaved = p.Unsaved() })
+	if unsaved == nil {
+		return
 	}
-	return false
+	if err := w.config.Store.Save(unsaved); err != nil {
+		w.config.Log.Warn("The pod's record could not be written on exit", "error", err)
+	}
 }
 
 func (w *Worker) takeInputs() []lifecycle.Input {
@@ -194,7 +182,7 @@ func (w *Worker) step(ctx context.Context, in lifecycle.Input) {
 		case lifecycle.Log:
 			w.log(e)
 		case lifecycle.Notice:
-			// Run sends Forgotten itself, once the pod's environment is closed.
+			// Forgotten is sent later, once the pod's environment is closed.
 			if e != lifecycle.Forgotten {
 				w.config.Reporter.Notice(e)
 			}

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/internal/app/assembly"
-	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/kube"
 	"github.com/keelet/keelet/internal/kube/events"
 	"github.com/keelet/keelet/internal/kube/node"
@@ -97,11 +97,14 @@ func (n *Node) completeNodeConfig(c Config) node.Config {
 
 // Run runs the parts until the context ends, or until a source of pods fails.
 func (n *Node) Run(ctx context.Context) error {
-	loops := wait.Loops{n.runPods}
-	loops.Add(n.Events.Run)
-	loops.Add(n.Publisher.Run)
-	loops.Add(n.Updater.Run)
-	return loops.Run(ctx)
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	n.Events.Start(ctx, &parts)
+	n.Publisher.Start(ctx, &parts)
+	n.Updater.Start(ctx, &parts)
+	return n.runPods(ctx)
 }
 
 // Close ends the watches of the objects that pods read.

@@ -20,14 +20,20 @@ func (l *Loops) Add(loop func(context.Context)) {
 // Run runs them all and waits for them. The first to fail ends the rest, and its error is
 // returned. An error that comes after the context has ended is no failure.
 func (l *Loops) Run(ctx context.Context) error {
+	if len(*l) == 1 {
+		// A goroutine would only cost its stack, in each of a process's many nodes.
+		return failureOf(ctx, (*l)[0])
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, loop := range *l {
-		group.Go(func() error {
-			if err := loop(ctx); err != nil && ctx.Err() == nil {
-				return err
-			}
-			return nil
-		})
+		group.Go(func() error { return failureOf(ctx, loop) })
 	}
 	return group.Wait()
+}
+
+func failureOf(ctx context.Context, loop func(context.Context) error) error {
+	if err := loop(ctx); err != nil && ctx.Err() == nil {
+		return err
+	}
+	return nil
 }

@@ -1,5 +1,5 @@
 // Package wait has the ways to wait that a context can cut short: a pause, a retry loop,
-// a group of loops, a lock for each key, and a wait for a call that cannot be interrupted.
+// a group of loops, a job, a lock for each key, and a wait for a call that cannot be interrupted.
 package wait
 
 import (

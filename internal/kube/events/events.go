@@ -50,17 +50,18 @@ type Config struct {
 	Log        *slog.Logger
 }
 
-// Recorder records events, and sends them while Run runs.
+// Recorder records events, and sends them once it is started.
 type Recorder struct {
-	cfg   Config
-	queue chan *series
+	cfg    Config
+	sender wait.Job
 
-	mu         sync.Mutex
-	series     recent[key, *series]
-	limits     recent[topic, *rate.Limiter]
-	lastName   int64
-	lastQueued time.Time
-	nodeUID    types.UID
+	mu                      sync.Mutex
+	queue                   []*series
+	series                  recent[key, *series]
+	limits                  recent[topic, *rate.Limiter]
+	lastName                int64
+	firstQueued, lastQueued time.Time
+	nodeUID                 types.UID
 }
 
 // topic is the unit of rate limiting: one reason, about one container or object.
@@ -81,7 +82,7 @@ type series struct {
 	id          int64
 	first       time.Time
 	annotations map[string]string
-	// Only Run uses stored. The other fields are guarded by Recorder.mu.
+	// Only the sender uses stored. The other fields are guarded by Recorder.mu.
 	stored bool
 	last   time.Time
 	count  int32
@@ -89,7 +90,7 @@ type series struct {
 }
 
 // New returns a Recorder.
-func New(cfg Config) *Recorder { return &Recorder{cfg: cfg, queue: make(chan *series, maxQueued)} }
+func New(cfg Config) *Recorder { return &Recorder{cfg: cfg} }
 
 // Pod records an event of a pod, or of the container at fieldPath.
 func (r *Recorder) Pod(pod *v1.Pod, fieldPath, eventType, reason, message string) {
@@ -145,61 +146,72 @@ func (r *Recorder) record(k key, annotations map[string]string) {
 	s.count++
 	s.last = now
 	limit := r.limits.get(k.topic, func() *rate.Limiter { return rate.NewLimiter(rate.Every(topicRefill), topicBurst) })
-	if s.queued || !limit.AllowN(now, 1) {
+	if s.queued || !limit.AllowN(now, 1) || len(r.queue) == maxQueued {
 		return
 	}
-	select {
-	case r.queue <- s:
-		s.queued, r.lastQueued = true, now
-	default:
+	if len(r.queue) == 0 {
+		r.firstQueued = now
+		r.sender.Wake()
 	}
+	r.queue, s.queued, r.lastQueued = append(r.queue, s), true, now
 }
 
-// Run sends events, in order, until the context ends. It then tries once, briefly, to
+// Start sends events, in order, until the context ends. It then tries once, briefly, to
 // send those that are still queued.
-func (r *Recorder) Run(ctx context.Context) {
+func (r *Recorder) Start(ctx context.Context, group *sync.WaitGroup) {
+	limit := rate.NewLimiter(rate.Inf, 0)
+	if r.cfg.QPS > 0 {
+		limit = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
+	}
+	errorLog := kube.ErrorLog{Log: r.cfg.Log, Task: "send events"}
+	r.sender.Start(ctx, group, func(ctx context.Context) time.Duration {
+		if left := r.untilDue(); left > 0 && ctx.Err() == nil {
+			return left
+		}
+		return r.sendQueued(ctx, limit, &errorLog)
+	})
+}
+
+func (r *Recorder) untilDue() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.queue) == 0 {
+		return wait.UntilWoken
+	}
+	return min(time.Until(r.lastQueued.Add(quietPeriod)), time.Until(r.firstQueued.Add(maxDelay)))
+}
+
+func (r *Recorder) sendQueued(ctx context.Context, limit *rate.Limiter, errorLog *kube.ErrorLog) time.Duration {
 	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopSending()
 	defer context.AfterFunc(ctx, func() {
 		wait.For(sending, flushTimeout)
 		stopSending()
 	})()
-
-	limit := rate.NewLimiter(rate.Inf, 0)
-	if r.cfg.QPS > 0 {
-		limit = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
-	}
-	errorLog := kube.ErrorLog{Log: r.cfg.Log, Task: "send events"}
-	for backlog := false; ; backlog = len(r.queue) > 0 {
-		var s *series
-		select {
-		case s = <-r.queue:
-		case <-ctx.Done():
-			if len(r.queue) == 0 {
-				return
-			}
-			s = <-r.queue
-		}
-		if !backlog {
-			r.awaitQuiet(ctx)
-		}
+	for s, more := r.dequeue(); s != nil; s, more = r.dequeue() {
 		if limit.Wait(sending) != nil {
-			return
+			return wait.Finished
 		}
-		r.deliver(ctx, sending, s, &errorLog)
+		r.deliver(ctx, sending, s, errorLog)
+		// An event that came meanwhile begins a new batch, and has woken the sender.
+		if !more {
+			break
+		}
 	}
+	return wait.UntilWoken
 }
 
-func (r *Recorder) awaitQuiet(ctx context.Context) {
-	giveUp := time.Now().Add(maxDelay)
-	for {
-		r.mu.Lock()
-		left := min(time.Until(r.lastQueued.Add(quietPeriod)), time.Until(giveUp))
-		r.mu.Unlock()
-		if left <= 0 || !wait.For(ctx, left) {
-			return
-		}
+// dequeue returns nil if nothing is queued.
+func (r *Recorder) dequeue() (s *series, more bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.queue) == 0 {
+		return nil, false
 	}
+	if s, r.queue = r.queue[0], r.queue[1:]; len(r.queue) == 0 {
+		r.queue = nil
+	}
+	return s, r.queue != nil
 }
 
 // deliver retries until ctx ends. The context sending bounds each request.

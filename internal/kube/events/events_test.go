@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,7 +33,7 @@ func withRecorder(t *testing.T, qps int, test func(*testing.T, rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := kubetest.New(t)
 		r := events.New(events.Config{Client: s.Client, Node: "node", QPS: qps, Burst: qps, Log: s.Log})
-		go r.Run(t.Context())
+		r.Start(t.Context(), new(sync.WaitGroup))
 		test(t, rig{s, r})
 	})
 }
@@ -174,7 +175,9 @@ func TestQueuedEventsAreSentWhenTheAgentStops(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 			defer cancel()
 			began := time.Now()
-			r.Run(ctx)
+			var sending sync.WaitGroup
+			r.Start(ctx, &sending)
+			sending.Wait()
 			if took, got := time.Since(began), r.after(0); len(got) != want || took > 2*time.Second {
 				t.Errorf("with a server that hangs (%t): %d events after %v", hangs, len(got), took)
 			}

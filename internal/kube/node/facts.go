@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/kube"
 )
 
@@ -48,13 +49,17 @@ type gatherer struct {
 	toldEnforced        bool
 }
 
-func (u *Updater) gather(ctx context.Context) {
+// gathering returns the step that reads the facts.
+func (u *Updater) gathering() func(context.Context) time.Duration {
 	g := gatherer{cfg: &u.cfg, answered: time.Now()}
 	// A node that is not ready is checked often, so that it becomes ready soon.
 	retry := kube.Backoff{Max: min(time.Second, u.cfg.CheckEvery)}
-	for published := false; ; published = true {
+	return func(ctx context.Context) time.Duration {
+		if ctx.Err() != nil {
+			return wait.Finished
+		}
 		u.mu.Lock()
-		stored := u.stored
+		stored, published := u.stored, u.facts != nil
 		u.mu.Unlock()
 		// The runtime may take long to answer, and a shutdown must show at once.
 		g.readOwn()
@@ -63,23 +68,14 @@ func (u *Updater) gather(ctx context.Context) {
 		}
 		g.read(ctx, stored)
 		if ctx.Err() != nil {
-			return
+			return wait.Finished
 		}
-
 		u.setFacts(g.facts)
-
-		wait := u.cfg.CheckEvery
 		if g.facts.Unreachable != "" || g.facts.notReady() != "" {
-			wait = retry.Next()
-		} else {
-			retry.Reset()
+			return retry.Next()
 		}
-		select {
-		case <-time.After(wait):
-		case <-u.factsDue:
-		case <-ctx.Done():
-			return
-		}
+		retry.Reset()
+		return u.cfg.CheckEvery
 	}
 }
 
@@ -88,7 +84,7 @@ func (u *Updater) setFacts(found facts) {
 	defer u.mu.Unlock()
 	if !equality.Semantic.DeepEqual(u.facts, &found) {
 		u.facts = &found
-		wake(u.statusDue)
+		u.reporter.Wake()
 	}
 }
 

@@ -10,64 +10,47 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/kube"
 )
 
-// heartbeat renews the lease four times in its duration.
-func (u *Updater) heartbeat(ctx context.Context) {
-	select {
-	case <-u.read:
-	case <-ctx.Done():
-		return
-	}
+// renewing returns the step that renews the lease, four times in its duration.
+func (u *Updater) renewing() func(context.Context) time.Duration {
 	interval := u.cfg.LeaseDuration / 4
-	retry := kube.Backoff{Max: min(maxRetry, interval)}
 	errorLog := kube.ErrorLog{Log: u.cfg.Log, Task: "renew the lease"}
 	var lease *coordinationv1.Lease
-	timeouts := 0
-	for wait := time.Duration(0); u.cfg.Client.Pause(ctx, wait); {
-		u.awaitNode(ctx)
-		if ctx.Err() != nil {
-			return
+	return func(ctx context.Context) time.Duration {
+		retry := kube.Backoff{Max: min(maxRetry, interval)}
+		for timeouts := 0; ctx.Err() == nil && u.hasNode(); u.cfg.Client.Pause(ctx, retry.Next()) {
+			began := time.Now()
+			var err error
+			lease, err = u.renew(ctx, lease, interval)
+			if !apierrors.IsConflict(err) {
+				errorLog.Note(err)
+			}
+			if err == nil {
+				return interval - time.Since(began)
+			}
+			timeouts++
+			if !errors.Is(err, context.DeadlineExceeded) {
+				timeouts = 0
+			}
+			// A peer that vanished sends no reset, so the watches would hang too. But after each
+			// disconnect they all list again, which loads a server that is only slow: hence ever more rarely.
+			if isPowerOfTwo := bits.OnesCount(uint(timeouts)) == 1; isPowerOfTwo {
+				u.cfg.Client.Disconnect()
+			}
 		}
-		began := time.Now()
-		var err error
-		if lease, err = u.renew(ctx, lease, interval); err == nil {
-			retry.Reset()
-			wait = interval - time.Since(began)
-		} else {
-			wait = retry.Next()
-		}
-		timeouts++
-		if !errors.Is(err, context.DeadlineExceeded) {
-			timeouts = 0
-		}
-		// A peer that vanished sends no reset, so the watches would hang too. But after each
-		// disconnect they all list again, which loads a server that is only slow: hence ever more rarely.
-		if isPowerOfTwo := bits.OnesCount(uint(timeouts)) == 1; isPowerOfTwo {
-			u.cfg.Client.Disconnect()
-		}
-		if !apierrors.IsConflict(err) {
-			errorLog.Note(err)
-		}
+		return wait.UntilWoken
 	}
 }
 
-// awaitNode waits while the Node is deleted. A lease that names it as its owner would
-// be collected as garbage after each renewal.
-func (u *Updater) awaitNode(ctx context.Context) {
-	for ctx.Err() == nil {
-		u.mu.Lock()
-		deleted := u.deleted
-		u.mu.Unlock()
-		if !deleted {
-			return
-		}
-		select {
-		case <-u.leaseDue:
-		case <-ctx.Done():
-		}
-	}
+// hasNode is false until the Node is read, and while it is deleted. A lease that names a
+// deleted Node as its owner would be collected as garbage after each renewal.
+func (u *Updater) hasNode() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.told != nil && u.told.UID != "" && !u.deleted
 }
 
 // renew reads the lease first only if the last renewal did not return it.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/core/plugins"
 	"github.com/keelet/keelet/internal/core/volumes"
 	"github.com/keelet/keelet/internal/kube"
@@ -85,8 +86,8 @@ type Config struct {
 type Updater struct {
 	cfg  Config
 	read chan struct{}
-	// Each has room for one wake-up.
-	statusDue, factsDue, leaseDue chan struct{}
+	// These are apart so that neither the runtime nor a status write can delay the lease.
+	reporter, gatherer, heartbeat wait.Job
 	// pressure is nil until the pressure conditions are known.
 	pressure atomic.Pointer[shortages]
 	storage  atomic.Pointer[storage]
@@ -110,10 +111,8 @@ type Updater struct {
 
 // New returns an Updater. It starts nothing.
 func New(cfg Config) *Updater {
-	u := &Updater{
-		cfg: cfg, self: &cfg.Description, registering: cfg.Register, read: make(chan struct{}),
-		statusDue: make(chan struct{}, 1), factsDue: make(chan struct{}, 1), leaseDue: make(chan struct{}, 1),
-	}
+	u := &Updater{cfg: cfg, registering: cfg.Register, read: make(chan struct{})}
+	u.self = &u.cfg.Description
 	u.storage.Store(&storage{})
 	if !cfg.AwaitPressure {
 		u.pressure.Store(new(shortages))
@@ -125,7 +124,7 @@ func New(cfg Config) *Updater {
 // calls it, the next write of that Node already has them.
 func (u *Updater) SetPressure(conditions []v1.NodeConditionType) {
 	u.pressure.Store(new(shortages(conditions)))
-	wake(u.statusDue)
+	u.reporter.Wake()
 }
 
 // SetIPs gives the node's addresses, in place of those of the description.
@@ -133,7 +132,7 @@ func (u *Updater) SetIPs(ips []netip.Addr) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.self = u.self.WithIPs(ips)
-	wake(u.statusDue)
+	u.reporter.Wake()
 	if u.stored != nil {
 		u.notifyLocked(u.stored, false)
 	} else if u.told != nil && !u.deleted {
@@ -148,29 +147,28 @@ func (u *Updater) SetDevices(counts plugins.DeviceCounts) {
 	if !maps.Equal(u.self.Devices, counts) {
 		changed := *u.self
 		changed.Devices, u.self = counts, &changed
-		wake(u.statusDue)
+		u.reporter.Wake()
 	}
 }
 
 // Read is closed once Changed has been given the Node that the server holds.
 func (u *Updater) Read() <-chan struct{} { return u.read }
 
-// Run maintains the Node until the context ends. It has separate loops so that neither
-// the runtime nor a status write can delay the lease.
-func (u *Updater) Run(ctx context.Context) {
+// Start maintains the Node until the context ends.
+func (u *Updater) Start(ctx context.Context, group *sync.WaitGroup) {
 	u.cfg.Events.Node(v1.EventTypeNormal, "Starting", "Starting keelet.")
-	var loops sync.WaitGroup
-	loops.Go(func() { u.watch(ctx) })
-	loops.Go(func() { u.gather(ctx) })
-	loops.Go(func() { u.report(ctx) })
-	loops.Go(func() { u.heartbeat(ctx) })
-	select {
-	case <-time.After(firstListTimeout):
-		u.useLocalNode()
-	case <-u.read:
-	case <-ctx.Done():
-	}
-	loops.Wait()
+	group.Go(func() { u.watch(ctx) })
+	u.gatherer.Start(ctx, group, u.gathering())
+	u.reporter.Start(ctx, group, u.reporting())
+	u.heartbeat.Start(ctx, group, u.renewing())
+	group.Go(func() {
+		select {
+		case <-time.After(firstListTimeout):
+			u.useLocalNode()
+		case <-u.read:
+		case <-ctx.Done():
+		}
+	})
 }
 
 func (u *Updater) watch(ctx context.Context) {
@@ -236,7 +234,7 @@ func (u *Updater) observeDeletion(node *v1.Node) {
 
 // dropLocked notes that the server has no such Node.
 func (u *Updater) dropLocked() {
-	wake(u.statusDue)
+	u.reporter.Wake()
 	if u.stored == nil {
 		return
 	}
@@ -250,12 +248,12 @@ func (u *Updater) dropLocked() {
 func (u *Updater) storeLocked(node *v1.Node) {
 	old, returned := u.stored, u.deleted
 	u.stored, u.lastUID, u.deleted = node, node.UID, false
-	wake(u.statusDue)
+	u.reporter.Wake()
 	if returned {
-		wake(u.leaseDue)
+		u.heartbeat.Wake()
 	}
 	if old == nil || !equality.Semantic.DeepEqual(old.Spec.PodCIDRs, node.Spec.PodCIDRs) {
-		wake(u.factsDue)
+		u.gatherer.Wake()
 	}
 	if was, cordoned := old != nil && old.Spec.Unschedulable, node.Spec.Unschedulable; was != cordoned {
 		u.announce(map[bool]string{true: "NodeNotSchedulable", false: "NodeSchedulable"}[cordoned])
@@ -287,6 +285,7 @@ func (u *Updater) notifyLocked(node *v1.Node, always bool) {
 		u.cfg.Changed(view)
 		if first {
 			close(u.read)
+			u.heartbeat.Wake()
 		}
 	}
 }
@@ -299,11 +298,4 @@ func differsForPods(a, b *v1.Node) bool {
 
 func (u *Updater) announce(reason string) {
 	u.cfg.Events.Node(v1.EventTypeNormal, reason, "Node "+u.cfg.Name+" status is now: "+reason)
-}
-
-func wake(due chan<- struct{}) {
-	select {
-	case due <- struct{}{}:
-	default:
-	}
 }

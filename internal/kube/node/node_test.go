@@ -90,7 +90,7 @@ func (r *rig) start(t *testing.T, change func(*node.Config)) {
 	r.updater = node.New(cfg)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { r.updater.Run(ctx) })
+	r.updater.Start(ctx, &running)
 	r.stop = func() { cancel(); running.Wait() }
 	t.Cleanup(r.stop)
 	synctest.Wait()

@@ -8,40 +8,34 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/kube"
 )
 
-// report writes the Node whenever it differs from the facts.
-func (u *Updater) report(ctx context.Context) {
-	retry := kube.Backoff{Max: maxRetry}
+// reporting returns the step that writes the Node if it differs from the facts, or is overdue.
+func (u *Updater) reporting() func(context.Context) time.Duration {
 	errorLog := kube.ErrorLog{Log: u.cfg.Log, Task: "write the Node"}
-	periodic := time.NewTimer(u.cfg.ReportEvery)
-	defer periodic.Stop()
+	due := time.Now().Add(u.cfg.ReportEvery)
 	var last exchange
-	for overdue := false; ; {
-		wrote, err := u.write(ctx, &last, overdue)
-		if wrote {
-			overdue = false
-			periodic.Reset(u.cfg.ReportEvery)
-		}
-		// After a conflict, the watch is about to bring the newer copy.
-		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
-			errorLog.Note(err)
-		}
-		if err != nil {
-			if !u.cfg.Client.Pause(ctx, retry.Next()) {
-				return
+	return func(ctx context.Context) time.Duration {
+		for retry := (kube.Backoff{Max: maxRetry}); ctx.Err() == nil; u.cfg.Client.Pause(ctx, retry.Next()) {
+			overdue := !time.Now().Before(due)
+			wrote, err := u.write(ctx, &last, overdue)
+			// After a conflict, the watch is about to bring the newer copy.
+			if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+				errorLog.Note(err)
 			}
-			continue
+			switch {
+			case wrote:
+				due = time.Now().Add(u.cfg.ReportEvery)
+			case err != nil:
+				continue
+			case overdue:
+				return wait.UntilWoken // There is no Node to write.
+			}
+			return time.Until(due)
 		}
-		retry.Reset()
-		select {
-		case <-u.statusDue:
-		case <-periodic.C:
-			overdue = true
-		case <-ctx.Done():
-			return
-		}
+		return wait.Finished
 	}
 }
 

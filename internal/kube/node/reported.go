@@ -20,7 +20,7 @@ const (
 )
 
 // Refresh has the facts read again at once.
-func (u *Updater) Refresh() { wake(u.factsDue) }
+func (u *Updater) Refresh() { u.gatherer.Wake() }
 
 // applyReported returns a copy of a Node with what its provider reports. The agent adds
 // only the port, and that the provider is down.

@@ -34,7 +34,7 @@ func (u *Updater) changeStorage(apply func(*storage)) {
 		changed := *old
 		apply(&changed)
 		if u.storage.CompareAndSwap(old, &changed) {
-			wake(u.statusDue)
+			u.reporter.Wake()
 			return
 		}
 	}

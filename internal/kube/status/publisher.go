@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/core/statussync"
 	"github.com/keelet/keelet/internal/kube"
 )
@@ -29,13 +30,13 @@ type Events interface {
 	Forget(uid types.UID)
 }
 
-// Publisher is the shell around a [statussync.Machine]. No method but Run blocks.
+// Publisher is the shell around a [statussync.Machine]. No method but Drain blocks.
 type Publisher struct {
 	client *kube.Client
 	events Events
 	log    *slog.Logger
 	epoch  time.Time
-	wake   chan struct{}
+	job    wait.Job
 
 	mu      sync.Mutex
 	machine *statussync.Machine
@@ -48,7 +49,7 @@ type Publisher struct {
 // New returns a publisher for the named node.
 func New(client *kube.Client, node string, events Events, log *slog.Logger) *Publisher {
 	return &Publisher{
-		client: client, events: events, log: log, epoch: time.Now(), wake: make(chan struct{}, 1),
+		client: client, events: events, log: log, epoch: time.Now(),
 		machine: statussync.New(node, parallel), refusals: map[types.UID]string{},
 	}
 }
@@ -57,10 +58,7 @@ func (p *Publisher) input(give func()) {
 	p.mu.Lock()
 	give()
 	p.mu.Unlock()
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	p.job.Wake()
 }
 
 // Publish is [statussync.Machine.Publish].
@@ -108,38 +106,36 @@ func (p *Publisher) Drain(ctx context.Context) {
 	}
 }
 
-// Run makes the requests until the context ends, and waits for those in flight.
-func (p *Publisher) Run(ctx context.Context) {
-	var requests sync.WaitGroup
-	defer requests.Wait()
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
-		select {
-		case <-p.wake:
-		case <-timer.C:
-		case <-ctx.Done():
-			return
+// Start makes the requests until the context ends. The group includes those in flight.
+func (p *Publisher) Start(ctx context.Context, group *sync.WaitGroup) {
+	p.job.Start(ctx, group, func(ctx context.Context) time.Duration {
+		if ctx.Err() != nil {
+			return wait.Finished
 		}
-		p.mu.Lock()
-		now := time.Since(p.epoch)
-		ops, wake := p.machine.Next(now)
-		if len(p.drains) > 0 && p.machine.Drained() {
-			for _, drained := range p.drains {
-				close(drained)
-			}
-			p.drains = nil
-		}
-		p.mu.Unlock()
+		ops, delay := p.next()
 		for _, op := range ops {
-			requests.Go(func() { p.perform(ctx, op) })
+			group.Go(func() { p.perform(ctx, op) })
 		}
-		if wake == statussync.Never {
-			timer.Stop()
-		} else {
-			timer.Reset(wake - now)
+		return delay
+	})
+}
+
+// next returns the requests that are due, and the time until more may be.
+func (p *Publisher) next() ([]statussync.Op, time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Since(p.epoch)
+	ops, wake := p.machine.Next(now)
+	if len(p.drains) > 0 && p.machine.Drained() {
+		for _, drained := range p.drains {
+			close(drained)
 		}
+		p.drains = nil
 	}
+	if wake == statussync.Never {
+		return ops, wait.UntilWoken
+	}
+	return ops, wake - now
 }
 
 func (p *Publisher) perform(ctx context.Context, op statussync.Op) {

@@ -50,7 +50,7 @@ func withPublisher(t *testing.T, test func(*testing.T, *rig)) {
 		r.Publisher = status.New(r.Client, "node", &r.events, r.Log)
 		var loops sync.WaitGroup
 		t.Cleanup(loops.Wait)
-		loops.Go(func() { r.Run(t.Context()) })
+		r.Start(t.Context(), &loops)
 		loops.Go(func() {
 			r.Client.Pods("").Follow(t.Context(), kube.Follower[*v1.Pod]{
 				Selector: fields.Everything(), MaxRetry: time.Second,
