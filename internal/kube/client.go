@@ -125,7 +125,11 @@ func useCertificate(config *rest.Config, certificate func() (*tls.Certificate, e
 }
 
 // Codecs encodes and decodes every type that a Client sends or receives.
-func Codecs() apiruntime.NegotiatedSerializer {
+func Codecs() apiruntime.NegotiatedSerializer { return codecs() }
+
+var codecs = sync.OnceValue(newCodecs)
+
+func newCodecs() apiruntime.NegotiatedSerializer {
 	s := apiruntime.NewScheme()
 	s.AddKnownTypes(v1.SchemeGroupVersion, &v1.Pod{}, &v1.PodList{}, &v1.Node{}, &v1.NodeList{}, &v1.Event{},
 		&v1.ConfigMap{}, &v1.ConfigMapList{}, &v1.Secret{}, &v1.SecretList{}, &v1.Service{}, &v1.ServiceList{},

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+	restwatch "k8s.io/client-go/rest/watch"
 
 	"github.com/keelet/keelet/internal/base/wait"
 )
@@ -76,7 +77,7 @@ func (r Resource[T]) Follow(ctx context.Context, f Follower[T]) {
 			if time.Since(began) > maxFollowWait {
 				slow.Reset()
 			}
-			watchRefused = Refused(err) && !isOutdated(err) && !isCutOff(err)
+			watchRefused = Refused(err) && !isOutdated(err)
 			if watchRefused {
 				f.Listed(err)
 			}
@@ -101,9 +102,6 @@ func isServerError(err error) bool {
 func isOutdated(err error) bool {
 	return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
 }
-
-// isCutOff recognizes a broken connection, which client-go reports as an error of the server.
-func isCutOff(err error) bool { return apierrors.HasStatusCause(err, "ClientWatchDecoding") }
 
 func (r Resource[T]) selecting(selector fields.Selector) *rest.Request {
 	req := r.request("GET")
@@ -178,39 +176,46 @@ func (r Resource[T]) watch(ctx context.Context, f Follower[T], version string) (
 	req := r.selecting(f.Selector).Param("watch", "true").Param("allowWatchBookmarks", "true").
 		Param("resourceVersion", version).Param("timeoutSeconds", strconv.Itoa(int(life.Seconds())))
 	var (
-		stream watch.Interface
+		stream *restwatch.Decoder
 		// overdue is for a server that never ends the watch.
 		overdue *time.Timer
 	)
 	err := r.client.send(ctx, requestKind{r.name, watching}, func(ctx context.Context) (err error) {
 		overdue = time.AfterFunc(life+requestTimeout, cancel)
-		if stream, err = req.Watch(ctx); err != nil {
+		if stream, err = openStream(ctx, req); err != nil {
 			overdue.Stop()
 		}
 		return err
 	})
-	if err != nil {
+	if isEndOfStream(err) {
+		return version, nil
+	} else if err != nil {
 		return version, err
 	}
 	defer overdue.Stop()
-	defer stream.Stop()
-	for event := range stream.ResultChan() {
-		if event.Type == watch.Error {
-			return version, apierrors.FromObject(event.Object)
+	defer stream.Close()
+	for {
+		change, object, err := stream.Decode()
+		switch {
+		case ctx.Err() != nil || isEndOfStream(err):
+			return version, ctx.Err()
+		case err != nil:
+			return version, err
+		case change == watch.Error:
+			return version, apierrors.FromObject(object)
 		}
-		obj, err := as[T](event.Object)
+		obj, err := as[T](object)
 		if err != nil {
 			return "", err
 		}
 		version = obj.GetResourceVersion()
-		switch event.Type {
+		switch change {
 		case watch.Added, watch.Modified:
 			f.Put(obj)
 		case watch.Deleted:
 			f.Delete(obj)
 		}
 	}
-	return version, ctx.Err()
 }
 
 // Named selects one object.

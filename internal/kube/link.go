@@ -129,7 +129,7 @@ func (o observed) RoundTrip(req *http.Request) (*http.Response, error) {
 		o.link.set(unauthorized, nil)
 	default:
 		o.link.set(up, nil)
-		noteRetryAfter(req, resp)
+		headersOf(req.Context()).note(resp)
 	}
 	return resp, err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -71,8 +70,9 @@ func (c *Client) send(ctx context.Context, kind requestKind, try func(context.Co
 				return fmt.Errorf("waiting for the client's rate limit: %w", err)
 			}
 		}
-		var retryAfter time.Duration
-		err = try(context.WithValue(ctx, retryAfterKey{}, &retryAfter))
+		var answer headers
+		err = try(context.WithValue(ctx, headersKey{}, &answer))
+		retryAfter := answer.retryAfter
 		if !isOverload(err, retryAfter) {
 			if trial && ctx.Err() == nil {
 				throttle.release()
@@ -102,23 +102,6 @@ func isOverload(err error, retryAfter time.Duration) bool {
 		return true
 	default:
 		return code >= http.StatusInternalServerError && (retryAfter > 0 || strings.Contains(status.ErrStatus.Message, "etcdserver: "))
-	}
-}
-
-// retryAfterKey marks where in a request's context its Retry-After goes. client-go's
-// errors do not always carry it.
-type retryAfterKey struct{}
-
-func noteRetryAfter(req *http.Request, resp *http.Response) {
-	retryAfter, wanted := req.Context().Value(retryAfterKey{}).(*time.Duration)
-	header := resp.Header.Get("Retry-After")
-	if !wanted || header == "" {
-		return
-	}
-	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
-		*retryAfter = time.Duration(seconds) * time.Second
-	} else if at, err := http.ParseTime(header); err == nil {
-		*retryAfter = max(time.Until(at), 0)
 	}
 }
 
