@@ -86,6 +86,8 @@ var faults = map[string][]fault{
 	"Assigner":               {"kills to move", "moves any attempt", "only pretends to resize", "kills to resize"},
 	"ImageCollector":         {"counts only running containers as use", "calls every image used", "only pretends to remove an image", "fails to remove an absent image"},
 	"NodeDescriber":          {"puts tags first", "omits an image", "repeats a handler", "renames its handlers"},
+	"NodeReporter":           {"never reports the Node", "reports an invalid label", "changes its provider ID", "reports on when cancelled"},
+	"EventSource":            {"raises a sentence as a reason", "names a container that the pod lacks", "makes a channel at each call", "waits for its events to be read"},
 	"PodCIDRSetter":          {"ignores the ranges", "starts afresh with each range"},
 	"LossWriter":             {"calls the lines before a tail lost"},
 	"Checkpointer":           {"writes no archive", "kills to checkpoint", "checkpoints any attempt"},

@@ -74,6 +74,9 @@ func (b broken) CreateContainer(ctx context.Context, spec backend.ContainerSpec)
 	case "creates again":
 		b.Vanish(spec.Key)
 	}
+	if err := b.announce(ctx, spec.Key); err != nil {
+		return backend.Container{}, err
+	}
 	return b.simulated.CreateContainer(ctx, spec)
 }
 

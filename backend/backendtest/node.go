@@ -17,6 +17,8 @@ func nodeCases() []testCase {
 	return []testCase{
 		{"ImageCollector", imageCollector},
 		{"NodeDescriber", nodeDescriber},
+		{"NodeReporter", nodeReporter},
+		{"EventSource", eventSource},
 		{"PodCIDRSetter", podCIDRSetter},
 	}
 }

@@ -32,6 +32,7 @@ type simulated struct {
 	cidrs      []string
 	archiveDir string
 	claimsSeen atomic.Int32
+	events     backend.EventQueue
 
 	mu sync.Mutex
 	// specs holds each pod as it was created or last resized, and images each name by ID.

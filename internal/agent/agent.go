@@ -106,6 +106,11 @@ func (a *Agent) Run(ctx context.Context) error {
 	for _, p := range a.plegs {
 		p.Start(ctx, &a.wg)
 	}
+	for _, b := range a.config.Backends {
+		if source, ok := backend.As[backend.EventSource](b); ok {
+			a.background(func(ctx context.Context) { a.relayEvents(ctx, source) })
+		}
+	}
 	if a.config.Protection.Enabled() {
 		a.background(a.watchPressure)
 	}

@@ -24,7 +24,8 @@ const (
 	// longOutput is less than any length at which output is cut.
 	longOutput = 4 << 10
 
-	withheld = "[withheld: it may hold a Secret that the agent cannot check for]"
+	// Withheld stands for a whole text.
+	Withheld = "[withheld: it may hold a Secret that the agent cannot check for]"
 )
 
 // secrets is what a pod knows of the secret values that its containers may hold, old
@@ -79,18 +80,26 @@ func (p *Pod) Redact(text string) string {
 // it was ever given. If those cannot all be known, nothing of the text is shown. It waits
 // only for a container that an earlier agent process made.
 func (p *Pod) RedactOutput(ctx context.Context, key backend.ContainerKey, text string) string {
+	return p.RedactOutputs(ctx, []backend.ContainerKey{key}, text)
+}
+
+// RedactOutputs is [Pod.RedactOutput] for a text that may come from any of several containers.
+func (p *Pod) RedactOutputs(ctx context.Context, keys []backend.ContainerKey, text string) string {
 	if text == "" {
 		return ""
 	}
-	if !p.secrets.knows(key) {
+	for _, key := range keys {
+		if p.secrets.knows(key) {
+			continue
+		}
 		if err := p.recall(ctx, key); err != nil {
-			return withheld
+			return Withheld
 		}
 	}
 	p.secrets.mu.Lock()
 	defer p.secrets.mu.Unlock()
 	if p.secrets.overflowed {
-		return withheld
+		return Withheld
 	}
 	redacted := p.secrets.redactor.Replace(text)
 	if len(text) < longOutput {

@@ -3,9 +3,13 @@ package worker
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/base/backoff"
+	"github.com/keelet/keelet/internal/base/podspec"
+	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
@@ -41,6 +45,31 @@ func (w *Worker) RedactOutput(ctx context.Context, key backend.ContainerKey, out
 		return env.RedactOutput(ctx, key, output)
 	}
 	return ""
+}
+
+// RedactAll hides the Secrets of all the pod's containers in a text. An orphan has none that are known.
+func (w *Worker) RedactAll(ctx context.Context, text string) string {
+	var keys []backend.ContainerKey
+	w.Read(func(p *lifecycle.Pod) {
+		if p.Spec() == nil {
+			return
+		}
+		latest := p.Keys().Current
+		for _, c := range podspec.Containers(p.Spec()) {
+			keys = append(keys, backend.ContainerKey{Pod: w.id.Ref(), Name: c.Name, Attempt: latest[c.Name].Attempt})
+		}
+	})
+	if len(keys) == 0 {
+		return text
+	}
+	// A pod that was read from its record has no environment until its first step.
+	opening, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	isOpen := func() (bool, error) { return w.sharedEnv.Load() != nil, nil }
+	if opened, _ := wait.Retry(opening, backoff.Sequence{First: time.Millisecond, Max: 100 * time.Millisecond}, isOpen); !opened {
+		return podenv.Withheld
+	}
+	return w.sharedEnv.Load().RedactOutputs(ctx, keys, text)
 }
 
 // redactEvent hides Secrets in an event from the runtime. It runs between the pod's steps, so

@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/core/nodereport"
 )
 
 // conditions is the state of the node's pressure conditions.
@@ -35,7 +36,7 @@ func (m *Manager) InheritConditions(node *v1.Node) []Action {
 	}
 	c.nodeSeen = true
 	for _, found := range node.Status.Conditions {
-		if found.Status == v1.ConditionTrue && m.canCause(found.Type) {
+		if found.Status == v1.ConditionTrue && m.canCause(found.Type) && !nodereport.OwnsCondition(node, found.Type) {
 			c.inherited = append(c.inherited, found.Type)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/core/nodereport"
 	"github.com/keelet/keelet/internal/kube"
 )
 
@@ -211,6 +212,9 @@ func (f *facts) apply(node *v1.Node, short *shortages, now time.Time) *v1.Node {
 		status.DeclaredFeatures = withFeature(status.DeclaredFeatures, bindMountOptions, f.Offers.BindMountOptions)
 	}
 	set := func(kind v1.NodeConditionType, value v1.ConditionStatus, reason, message string) {
+		if nodereport.OwnsCondition(node, kind) {
+			return // The backend reports a problem.
+		}
 		putCondition(status, v1.NodeCondition{Type: kind, Status: value, Reason: "Kubelet" + reason, Message: message}, now)
 	}
 	for _, p := range pressures() {
@@ -244,14 +248,14 @@ func putCondition(status *v1.NodeStatus, want v1.NodeCondition, now time.Time) {
 	c.Status, c.Reason, c.Message = want.Status, want.Reason, want.Message
 }
 
-// stampHeartbeat sets the heartbeat time of the agent's or the provider's conditions, in place.
+// stampHeartbeat sets the heartbeat time of the agent's, the backend's or the provider's conditions, in place.
 func (f *facts) stampHeartbeat(node *v1.Node, now time.Time) *v1.Node {
 	for i, c := range node.Status.Conditions {
 		own := slices.ContainsFunc(pressures(), func(p pressure) bool { return p.kind == c.Type })
 		if f.Reported != nil {
 			own = condition(f.Reported, c.Type).Type != ""
 		}
-		if own || c.Type == v1.NodeReady {
+		if own || c.Type == v1.NodeReady || nodereport.OwnsCondition(node, c.Type) {
 			node.Status.Conditions[i].LastHeartbeatTime = metav1.NewTime(now)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/core/nodereport"
 	"github.com/keelet/keelet/internal/core/plugins"
 	"github.com/keelet/keelet/internal/core/volumes"
 	"github.com/keelet/keelet/internal/kube"
@@ -34,8 +35,8 @@ type Events interface {
 	Node(eventType, reason, message string)
 }
 
-// Runtime is what runs the node's pods. It may also be a [backend.NodeDescriber]
-// and a [backend.PodCIDRSetter].
+// Runtime is what runs the node's pods. It may also be a [backend.NodeDescriber],
+// a [backend.NodeReporter] and a [backend.PodCIDRSetter].
 type Runtime interface {
 	Info(ctx context.Context) (backend.Info, error)
 }
@@ -107,6 +108,9 @@ type Updater struct {
 	// writtenInUse is the newest generation of volumesInUse that the server has had. toldVolumes may be nil.
 	writtenInUse uint64
 	toldVolumes  *volumes.NodeStatus
+	// reports follows the backend's, and sending is the part of them that is being written.
+	reports nodereport.Tracker
+	sending nodereport.Fields
 }
 
 // New returns an Updater. It starts nothing.
@@ -157,6 +161,7 @@ func (u *Updater) Read() <-chan struct{} { return u.read }
 // Start maintains the Node until the context ends.
 func (u *Updater) Start(ctx context.Context, group *sync.WaitGroup) {
 	u.cfg.Events.Node(v1.EventTypeNormal, "Starting", "Starting keelet.")
+	u.followReports(ctx, group)
 	group.Go(func() { u.watch(ctx) })
 	u.gatherer.Start(ctx, group, u.gathering())
 	u.reporter.Start(ctx, group, u.reporting())
@@ -204,7 +209,7 @@ func (u *Updater) useLocalNode() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.told == nil {
-		u.told = u.self.Node()
+		u.told = u.withFieldsLocked(u.self.Node(), u.reports.Expected(nil))
 		u.cfg.Changed(u.told)
 	}
 }
@@ -274,7 +279,7 @@ func (u *Updater) describedLocked(node *v1.Node) *v1.Node {
 // to pods.
 func (u *Updater) notifyLocked(node *v1.Node, always bool) {
 	// The server's status may be a previous run's, or missing.
-	view := u.describedLocked(node)
+	view := u.withFieldsLocked(u.describedLocked(node), u.reports.Expected(node))
 	view.Status.Images = nil
 	if node.Status.NodeInfo.BootID != u.cfg.System.BootID {
 		view.Status.Conditions = nil // They are about another boot.

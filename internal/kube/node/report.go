@@ -20,7 +20,7 @@ func (u *Updater) reporting() func(context.Context) time.Duration {
 	return func(ctx context.Context) time.Duration {
 		for retry := (kube.Backoff{Max: maxRetry}); ctx.Err() == nil; u.cfg.Client.Pause(ctx, retry.Next()) {
 			overdue := !time.Now().Before(due)
-			wrote, err := u.write(ctx, &last, overdue)
+			wrote, err := u.writeWithReport(ctx, &last, overdue)
 			// After a conflict, the watch is about to bring the newer copy.
 			if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 				errorLog.Note(err)
@@ -109,9 +109,9 @@ func (u *Updater) desiredLocked(short *shortages, now time.Time) *v1.Node {
 	case u.cfg.Template != nil:
 		return u.facts.applyReported(u.stored, u.self.Port, now)
 	case u.stored == nil:
-		return u.facts.apply(u.self.Node(), short, now)
+		return u.facts.apply(u.withFieldsLocked(u.self.Node(), u.sending), short, now)
 	}
-	return u.facts.apply(u.describedLocked(u.stored), short, now)
+	return u.facts.apply(u.withFieldsLocked(u.describedLocked(u.stored), u.sending), short, now)
 }
 
 func (u *Updater) finishRegistration() {

@@ -36,6 +36,7 @@ type Server struct {
 	open      []net.Conn
 	down      bool
 	intercept func(Request) error
+	admit     func(old, sent kube.Object, subresource string) error
 	requests  []Request
 	objects   map[string]map[string]kube.Object
 	history   []change
@@ -150,6 +151,14 @@ func (s *Server) Intercept(intercept func(Request) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.intercept = intercept
+}
+
+// Admit shows each later write to a function, which may refuse it or change what is stored.
+// For a new object old is nil. The function must not call the server.
+func (s *Server) Admit(admit func(old, sent kube.Object, subresource string) error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.admit = admit
 }
 
 // Count counts the requests so far for a resource, with any of the verbs.

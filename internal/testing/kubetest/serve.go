@@ -139,6 +139,11 @@ func (s *Server) answer(x *exchange) (runtime.Object, error) {
 	if old != nil && (obj.GetUID() != old.GetUID() || obj.GetResourceVersion() != old.GetResourceVersion()) {
 		return nil, conflict
 	}
+	if s.admit != nil {
+		if err := s.admit(old, obj, x.subresource); err != nil {
+			return nil, err
+		}
+	}
 	return s.storeLocked(x.Resource, obj), nil
 }
 

@@ -1,0 +1,116 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/agent/podenv"
+	"github.com/keelet/keelet/internal/base/backoff"
+	"github.com/keelet/keelet/internal/base/wait"
+	"github.com/keelet/keelet/internal/core/lifecycle"
+)
+
+// backendEvents are [Events] that tell a backend's from the agent's own. The pod is nil for the node.
+type backendEvents interface {
+	BackendEvent(pod *v1.Pod, event backend.Event)
+}
+
+// relayEvents raises a backend's events, with Secrets hidden.
+func (a *Agent) relayEvents(ctx context.Context, source backend.EventSource) {
+	a.awaitSources(ctx)
+	var lastProblem string
+	for events := source.Events(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case event, open := <-events:
+			if !open {
+				return
+			}
+			if err := a.raise(ctx, event); err != nil && err.Error() != lastProblem {
+				lastProblem = err.Error()
+				a.config.Log.Warn("An event of the backend is dropped", "error", err)
+			}
+		}
+	}
+}
+
+// awaitSources waits, for a while, until the pods that an earlier agent left are known. The
+// backend's first events may be about them, or quote their Secrets.
+func (a *Agent) awaitSources(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	_, _ = wait.Retry(ctx, backoff.Sequence{First: time.Millisecond, Max: 100 * time.Millisecond}, func() (bool, error) { return a.Listed(), nil })
+}
+
+func (a *Agent) raise(ctx context.Context, event backend.Event) error {
+	if err := event.Validate(); err != nil {
+		return err
+	}
+	eventType := v1.EventTypeNormal
+	if event.Warning {
+		eventType = v1.EventTypeWarning
+	}
+	own, hasOwn := a.config.Events.(backendEvents)
+	if event.Pod.UID == "" {
+		event.Message = a.redactForNode(ctx, event.Message)
+		if hasOwn {
+			own.BackendEvent(nil, event)
+		} else {
+			a.config.NodeEvent(eventType, event.Reason, event.Message)
+		}
+		return nil
+	}
+
+	a.mu.Lock()
+	w := a.workers[event.Pod.UID]
+	a.mu.Unlock()
+	var pod *v1.Pod
+	if w != nil {
+		w.Read(func(p *lifecycle.Pod) { pod = p.Spec() })
+	}
+	if pod == nil { // Its Secrets are not known, so they could not be hidden.
+		a.config.Log.Debug("An event of the backend is about a pod that is not on the node", "uid", event.Pod.UID, "reason", event.Reason)
+		return nil
+	}
+	fieldPath, found := fieldPathOf(pod, event.Container)
+	if !found {
+		return fmt.Errorf("pod %s has no container %q", backend.RefOf(pod), event.Container)
+	}
+	event.Message = w.RedactAll(ctx, event.Message)
+	if hasOwn {
+		own.BackendEvent(pod, event)
+	} else {
+		a.config.Events.Pod(pod, fieldPath, eventType, event.Reason, event.Message)
+	}
+	return nil
+}
+
+// redactForNode hides the Secrets of every pod.
+func (a *Agent) redactForNode(ctx context.Context, text string) string {
+	for _, w := range a.allWorkers() {
+		if text = w.RedactAll(ctx, text); text == podenv.Withheld {
+			break
+		}
+	}
+	return text
+}
+
+// fieldPathOf returns the field path of a container, or "" for none.
+func fieldPathOf(pod *v1.Pod, container string) (_ string, found bool) {
+	named := func(c v1.Container) bool { return c.Name == container }
+	switch {
+	case slices.ContainsFunc(pod.Spec.Containers, named):
+		return "spec.containers{" + container + "}", true
+	case slices.ContainsFunc(pod.Spec.InitContainers, named):
+		return "spec.initContainers{" + container + "}", true
+	case slices.ContainsFunc(pod.Spec.EphemeralContainers, func(c v1.EphemeralContainer) bool { return c.Name == container }):
+		return "spec.ephemeralContainers{" + container + "}", true
+	}
+	return "", container == ""
+}
