@@ -126,6 +126,8 @@ func (w *world) checkStart(p *agentPod) {
 	if p.DeletionTimestamp != nil { // The agent does not run it.
 		return
 	}
+	hasHostPort := slices.ContainsFunc(p.Spec.Containers[0].Ports, func(p v1.ContainerPort) bool { return p.HostPort != 0 })
+	w.require(!hasHostPort || len(others) == 0, "host-port", "%s starts beside a pod that has its port", p.Name)
 	switch o := w.manifestOf(key).(type) {
 	case *appsv1.Deployment:
 		mixed := slices.ContainsFunc(others, func(other *agentPod) bool { return other.version() != p.version() })

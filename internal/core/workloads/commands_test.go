@@ -32,7 +32,7 @@ func (w *world) run(line string) {
 			w.objects = slices.Delete(w.objects, i, i+1)
 		}
 		w.apply()
-	case "ready", "unready", "exit", "evict", "reject", "restarts", "end", "report":
+	case "ready", "unready", "exit", "evict", "reject", "restarts", "waiting", "end", "report":
 		for _, p := range w.choose(command, args[1]) {
 			w.change(p, command, args[len(args)-1])
 		}
@@ -100,14 +100,20 @@ func document(kind, name string, words []string, spec string) string {
 	if kind == "Service" {
 		return fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {app: %s}, %s}}", name, words[0], spec)
 	}
+	if kind == "ConfigMap" {
+		return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}}", name)
+	}
 	var annotations []string
-	port, podSpec, policy := "{name: http, containerPort: 8080}", "", "Never"
+	port, podSpec, container, policy := "{name: http, containerPort: 8080}", "", "", "Never"
 	for _, word := range words[1:] {
 		switch word {
 		case "hostPort":
 			port = "{containerPort: 80, hostPort: 80}"
-		case "claim":
+		case "claim", "readOnlyClaim":
 			podSpec = "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}], "
+			container += fmt.Sprintf(", volumeMounts: [{name: data, mountPath: /data, readOnly: %t}]", word != "claim")
+		case "config":
+			container += fmt.Sprintf(", envFrom: [{configMapRef: {name: %s}}]", words[0])
 		case "OnFailure":
 			policy = word
 		default:
@@ -115,7 +121,7 @@ func document(kind, name string, words []string, spec string) string {
 			annotations = append(annotations, fmt.Sprintf("%s: %q", strings.Replace(key, "argo/", "argocd.argoproj.io/", 1), value))
 		}
 	}
-	podSpec += fmt.Sprintf("containers: [{name: app, image: %s, ports: [%s]}]", words[0], port)
+	podSpec += fmt.Sprintf("containers: [{name: app, image: %s, ports: [%s]%s}]", words[0], port, container)
 	apiVersion, labels := "apps/v1", "{app: "+name+"}"
 	switch kind {
 	case "Pod":
@@ -194,6 +200,12 @@ func (w *world) change(p *agentPod, command, value string) {
 		status = &v1.PodStatus{Phase: v1.PodFailed, Reason: "Unsupported", Message: "Pod was rejected"}
 	case "restarts":
 		status.ContainerStatuses = []v1.ContainerStatus{{Name: "app", RestartCount: number(value)}}
+	case "waiting":
+		setReady(v1.ConditionFalse)
+		if len(status.ContainerStatuses) == 0 {
+			status.ContainerStatuses = []v1.ContainerStatus{{Name: "app"}}
+		}
+		status.ContainerStatuses[0].State.Waiting = &v1.ContainerStateWaiting{Reason: value}
 	}
 	hadEnded := p.ended()
 	p.status, p.unreported = status, false

@@ -251,7 +251,7 @@ func (c *Controller) accept(w *workload) {
 }
 
 func (w *workload) beginRevision(now time.Time) {
-	w.Serial, w.Progress, w.Due, w.rolledOut, w.backoff = 0, now, false, false, 0
+	w.Serial, w.Progress, w.Due, w.RolledBack, w.rolledOut, w.backoff = 0, now, false, "", false, 0
 }
 
 func (w *workload) effectOfEdit() string {
@@ -271,7 +271,7 @@ func (c *Controller) dropTemplates(w *workload) {
 	if len(w.Templates) < 2 {
 		return
 	}
-	used := map[string]bool{w.Latest: true, w.Revision.Hash: true, w.Stable.Hash: true}
+	used := map[string]bool{w.Latest: true, w.Revision.Hash: true, w.Stable.Hash: true, w.Fallback.Hash: true}
 	for _, p := range w.Pods {
 		used[p.Revision.Hash] = true
 	}

@@ -18,7 +18,7 @@
 //
 //  1. lets go of its deleted pods that have ended;
 //  2. takes up its latest manifest, unless something earlier holds that back;
-//  3. creates and deletes pods, by the rules in replicas.go, statefulset.go, job.go or cronjob.go.
+//  3. creates and deletes pods, by the rules in replicas.go, rollback.go, statefulset.go, job.go or cronjob.go.
 //
 // There are no ReplicaSets or ControllerRevisions. Each pod knows its revision, and the pods of
 // one revision are what a ReplicaSet would own.

@@ -54,6 +54,10 @@ type workload struct {
 	Due      bool     `json:"due,omitzero"`
 	// Stable is the revision that a StatefulSet last had throughout, which the pods below its partition keep.
 	Stable revision `json:"stable,omitzero"`
+	// Fallback is the revision whose available pod was stopped for a new one that is not available yet.
+	// RolledBack says why it runs again in place of Revision, if it does.
+	Fallback   revision `json:"fallback,omitzero"`
+	RolledBack string   `json:"rolledBack,omitzero"`
 	// Templates are by fingerprint. That of a pod which was adopted without a record may be missing.
 	Templates map[string]*v1.Pod `json:"templates,omitzero"`
 	// Pods are oldest first. Of a Job or a CronJob they are only those whose Job has been replaced.

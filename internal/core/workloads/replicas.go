@@ -20,6 +20,9 @@ func (c *Controller) reconcileReplicas(w *workload) {
 	if w.Revision.Hash == "" { // It has been paused from the start.
 		return
 	}
+	if !w.spec.strategy.rollsBack {
+		c.forgetFallback(w)
+	}
 	if w.spec.strategy.recreate && !w.spec.strategy.paused {
 		c.recreate(w)
 		return
@@ -70,7 +73,12 @@ func (c *Controller) availableIn(w *workload) func(*pod) bool {
 }
 
 func (c *Controller) recreate(w *workload) {
-	for _, p := range filter(w.replicas(), w.isOutdated) {
+	wanted, isUnwanted := w.Revision, w.isOutdated
+	if w.spec.strategy.rollsBack {
+		wanted = c.chooseRevision(w)
+		isUnwanted = func(p *pod) bool { return p.Revision != wanted }
+	}
+	for _, p := range filter(w.replicas(), isUnwanted) {
 		c.deleteReplica(w, p)
 	}
 	if w.Key.Kind != kindPod {
@@ -83,7 +91,7 @@ func (c *Controller) recreate(w *workload) {
 		c.deleteWorst(w, w.replicas(), -missing)
 	}
 	if !slices.ContainsFunc(w.Pods, (*pod).isTerminating) {
-		c.addReplicas(w, w.Revision, missing)
+		c.addReplicas(w, wanted, missing)
 	}
 }
 

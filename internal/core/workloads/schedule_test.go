@@ -44,12 +44,13 @@ func schedule(seed uint64) (commands []string) {
 	batch := pick("completions: 3, parallelism: 2", "parallelism: 2", "completions: 2, activeDeadlineSeconds: 30", "backoffLimit: 1",
 		"completions: 4, parallelism: 2, completionMode: Indexed", "completions: 3, parallelism: 3, completionMode: Indexed, backoffLimitPerIndex: 1")
 	policy, replicas, jobs := pick("Allow", "Forbid", "Replace"), pick("1", "3", "4"), 0
+	trait := pick("", "", "", "", "hostPort", "claim")
 	edits := []func() string{
 		func() string {
 			if random.IntN(4) == 0 {
 				replicas = pick("0", "1", "3", "4")
 			}
-			return fmt.Sprintf("Deployment web %s | replicas: %s, %s", pick("v1", "v2", "v3"), replicas, rolling)
+			return fmt.Sprintf("Deployment web %s %s | replicas: %s, %s", pick("v1", "v2", "v3"), trait, replicas, rolling)
 		},
 		func() string {
 			return fmt.Sprintf("StatefulSet db %s | replicas: %s, %s", pick("v1", "v2", "v3"), pick("1", "3", "3"), ordered)
@@ -77,7 +78,7 @@ func schedule(seed uint64) (commands []string) {
 		case 9, 10:
 			commands = append(commands, "end "+pod)
 		case 11:
-			commands = append(commands, pick("unready ", "unready ", "evict ", "report ")+pod)
+			commands = append(commands, pick("unready "+pod, "waiting "+pod+" ErrImagePull", "evict "+pod, "report "+pod))
 		case 12:
 			commands = append(commands, "wait "+pick("1s", "10s", "70s"))
 		case 13, 14:
@@ -112,6 +113,9 @@ func play(commands []string) *world {
 		}
 		if slices.ContainsFunc(w.last.State.Failures(), func(s workloads.Status) bool { return s.Name == "pre" }) {
 			run("run-again Job pre")
+		}
+		if slices.ContainsFunc(w.last.State.Failures(), func(s workloads.Status) bool { return s.Reason == "RolledBack" }) {
+			run("restart Deployment web")
 		}
 		run("end all", "ready all", "exit all 0", "wait 6m")
 	}

@@ -137,31 +137,37 @@ func (c *Controller) describeReplicas(w *workload) {
 	switch {
 	case w.spec != nil && w.spec.strategy.paused:
 		s.Condition, s.Reason = Suspended, "DeploymentPaused"
+	case w.RolledBack != "":
+		s.Condition, s.Reason = Failed, "RolledBack"
+		s.Message = w.RolledBack + ", so the last good template runs until an edit or a restart"
 	case outdated == 0 && s.Available == s.Wanted && len(replicas) == int(s.Wanted):
 		s.Condition, w.rolledOut = Ready, true
-	case w.spec != nil && w.spec.strategy.progressDeadline > 0 && !w.rolledOut:
-		c.checkProgress(w)
+	case c.isPastProgressDeadline(w): // It goes on all the same.
+		s.Condition, s.Reason, s.Message = Failed, "ProgressDeadlineExceeded", w.noProgress()
 	}
 }
 
-// checkProgress fails a rollout that has stood still for too long. It goes on all the same.
-func (c *Controller) checkProgress(w *workload) {
+func (w *workload) noProgress() string {
+	return fmt.Sprintf("its rollout has made no progress for %v", w.spec.strategy.progressDeadline)
+}
+
+// isPastProgressDeadline reports whether a rollout has stood still for too long, and asks for a step when it will have.
+func (c *Controller) isPastProgressDeadline(w *workload) bool {
+	if w.spec == nil || w.spec.strategy.progressDeadline == 0 || w.rolledOut {
+		return false
+	}
 	last := w.Progress
 	for _, p := range w.Pods {
 		if p.awaited {
-			return
+			return false
 		}
 		if changed := readyCondition(p.status).LastTransitionTime.Time; w.isUpdated(p) && changed.After(last) {
 			last = changed
 		}
 	}
 	deadline := last.Add(w.spec.strategy.progressDeadline)
-	if c.now.Before(deadline) {
-		c.wakeAt(deadline)
-		return
-	}
-	w.status.Condition, w.status.Reason = Failed, "ProgressDeadlineExceeded"
-	w.status.Message = fmt.Sprintf("its rollout has made no progress for %v", w.spec.strategy.progressDeadline)
+	c.wakeAt(deadline)
+	return !c.now.Before(deadline)
 }
 
 // result returns Complete or Failed for a Job or a Pod that has ended, and otherwise "".

@@ -38,12 +38,16 @@ type Workload struct {
 
 	strategy strategy
 	order    order
+	// lacksObjects is set if its pods would wait for a ConfigMap, a Secret or a key.
+	lacksObjects bool
 }
 
 // strategy is how a workload's pods are started and replaced.
 type strategy struct {
 	// recreate ends the old pods before a new one starts.
 	recreate bool
+	// rollsBack is set if it does so although the manifest wants an old pod until a new one is available.
+	rollsBack bool
 	// onDelete leaves the pods of an earlier template running.
 	onDelete           bool
 	paused             bool
@@ -150,10 +154,21 @@ func (s *Set) claimHasMode(w *Workload, name string, mode v1.PersistentVolumeAcc
 // writesUnsharedClaim reports whether a workload's one pod may expect to be a claim's only writer.
 // Two databases in one directory can destroy its data.
 func (s *Set) writesUnsharedClaim(w *Workload) bool {
-	return w.Replicas == 1 && slices.ContainsFunc(w.Template.Spec.Volumes, func(v v1.Volume) bool {
+	_, asked := askedFor(w.From)
+	return asked == 1 && slices.ContainsFunc(w.Template.Spec.Volumes, func(v v1.Volume) bool {
 		claim := v.PersistentVolumeClaim
-		return claim != nil && !claim.ReadOnly && !s.claimHasMode(w, claim.ClaimName, v1.ReadWriteMany)
+		return claim != nil && !claim.ReadOnly && mayWrite(&w.Template.Spec, v.Name) && !s.claimHasMode(w, claim.ClaimName, v1.ReadWriteMany)
 	})
+}
+
+func mayWrite(spec *v1.PodSpec, volume string) bool {
+	for _, c := range manifest.Containers(spec) {
+		if slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume && !m.ReadOnly }) ||
+			slices.ContainsFunc(c.VolumeDevices, func(d v1.VolumeDevice) bool { return d.Name == volume }) {
+			return true
+		}
+	}
+	return false
 }
 
 // setStrategy reads a workload's strategy, once its replicas are known.
@@ -180,6 +195,7 @@ func (s *Set) setStrategy(w *Workload) {
 		return
 	}
 	if s.whyExclusive(w) != "" || s.writesUnsharedClaim(w) {
+		w.strategy.rollsBack = !w.strategy.recreate && !w.strategy.onDelete && w.strategy.surge > 0 && w.strategy.unavailable == 0
 		w.strategy.recreate = true
 	}
 }

@@ -195,7 +195,7 @@ func (s *Set) addFirstPod(w *Workload) {
 	if len(ignored) > 0 {
 		s.notef(w.From, "", "without a cluster these have no effect: %s", strings.Join(ignored, ", "))
 	}
-	s.checkReferences(template)
+	w.lacksObjects = s.checkReferences(template)
 	s.Pods = append(s.Pods, Pod{w.FirstPod(), w.From, w.Replicas})
 }
 
@@ -227,8 +227,8 @@ func (s *Set) assignNames() {
 	s.Workloads = slices.DeleteFunc(s.Workloads, func(w *Workload) bool { return clashing[w] })
 }
 
-// checkReferences warns of ConfigMaps, Secrets and keys that the manifests lack.
-func (s *Set) checkReferences(pod Pod) {
+// checkReferences warns of ConfigMaps, Secrets and keys that the manifests lack, and reports whether there are any.
+func (s *Set) checkReferences(pod Pod) bool {
 	warned := map[string]bool{}
 	for _, ref := range manifest.References(&pod.Spec) {
 		if ref.Optional || ClusterProvided(ref.Kind, ref.Name) {
@@ -251,6 +251,7 @@ func (s *Set) checkReferences(pod Pod) {
 			warned[what] = true
 		}
 	}
+	return len(warned) > 0
 }
 
 // elsewhere mentions an object of the same name in another namespace, if there is one.
