@@ -44,7 +44,7 @@ func (c *Controller) RunAgain(now time.Time, key manifest.Key) error {
 }
 
 func (c *Controller) restart(w *workload, now time.Time) {
-	w.Revision.Restarts++
+	w.Revision = revision{w.spec.Revision, w.Revision.Restarts + 1}
 	w.beginRevision(now)
 	c.out.Save = true
 }

@@ -198,7 +198,7 @@ func (c *Controller) Step(now time.Time) Output {
 func (c *Controller) stepWorkload(w *workload, blocker *workload) {
 	if !c.record.Stopping {
 		c.dropDeleted(w)
-		if w.next != nil && !c.awaitsUpgrade(w) && (blocker == nil || w.next.Revision == w.Revision.Hash) {
+		if w.next != nil && c.mayAccept(w, blocker) {
 			c.accept(w)
 		}
 		c.reconcile(w)
@@ -227,9 +227,23 @@ func (c *Controller) reconcile(w *workload) {
 	}
 }
 
+func (c *Controller) mayAccept(w *workload, blocker *workload) bool {
+	switch {
+	case c.awaitsUpgrade(w):
+		return false
+	case w.next.Revision == w.Revision.Hash || c.isSpent(w):
+		return true
+	}
+	// Only its status says whether a hook that is a Pod has succeeded.
+	return blocker == nil && (!w.isOnlyForInstall() || !slices.ContainsFunc(w.Pods, (*pod).isAwaited))
+}
+
 // accept makes a workload's latest manifest the one that it runs.
 func (c *Controller) accept(w *workload) {
-	spec, old := w.next, w.Revision
+	spec, old, isSpent := w.next, w.Revision, c.isSpent(w)
+	if isSpent && spec.Revision != old.Hash && w.Templates[spec.Revision] == nil {
+		c.report(w, "has changed, but is a hook of an install: it runs again only if it is restarted")
+	}
 	if w.spec != nil && (w.spec.Replicas != spec.Replicas || w.spec.strategy.paused != spec.strategy.paused) {
 		w.Progress, w.rolledOut = c.now, false
 	}
@@ -238,7 +252,7 @@ func (c *Controller) accept(w *workload) {
 		w.Templates = map[string]*v1.Pod{}
 	}
 	w.Templates[spec.Revision] = spec.Template
-	if spec.strategy.paused {
+	if spec.strategy.paused || isSpent {
 		return
 	}
 	w.Revision.Hash = spec.Revision

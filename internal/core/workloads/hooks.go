@@ -135,6 +135,14 @@ func (c *Controller) awaitsUpgrade(w *workload) bool {
 	return w.Order.Hook && w.Order.Install == noPhase && !c.record.Upgrading && w.Revision.Hash == ""
 }
 
+func (w *workload) isOnlyForInstall() bool { return w.runsToCompletion() && w.Order.Upgrade == noPhase }
+
+// isSpent reports whether a workload is a hook that has succeeded, and that an upgrade does not run.
+// It often has the application's image, and would otherwise seed a database again at each edit of that.
+func (c *Controller) isSpent(w *workload) bool {
+	return c.record.Installed && w.isOnlyForInstall() && w.result() == Complete
+}
+
 // markHooksDue has the hooks of an upgrade run again for an edit, and those that have failed.
 func (c *Controller) markHooksDue() {
 	c.record.Upgrading = c.record.Installed

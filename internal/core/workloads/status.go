@@ -140,6 +140,7 @@ func (c *Controller) describeReplicas(w *workload) {
 	case w.RolledBack != "":
 		s.Condition, s.Reason = Failed, "RolledBack"
 		s.Message = w.RolledBack + ", so the last good template runs until an edit or a restart"
+	case w.runsToCompletion(): // It may yet fail, however ready it is.
 	case outdated == 0 && s.Available == s.Wanted && len(replicas) == int(s.Wanted):
 		s.Condition, w.rolledOut = Ready, true
 	case c.isPastProgressDeadline(w): // It goes on all the same.
