@@ -70,6 +70,9 @@ func (r *runClaims) bind(set *workloads.Set, complete bool) manifest.Problems {
 	r.bindings, r.unread = bindings, map[types.NamespacedName]string{}
 	next := maps.Clone(earlier)
 	for claim, volume := range bindings {
+		if earlier[claim] != volume.Name { // It may have taken the volume over.
+			maps.DeleteFunc(next, func(_ types.NamespacedName, name string) bool { return name == volume.Name })
+		}
 		next[claim] = volume.Name
 	}
 	if !complete {

@@ -64,7 +64,16 @@ func (s *Set) Bind(earlier map[types.NamespacedName]string, isDirectory map[type
 	hadIt := func(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) bool {
 		return earlier[claimName(claim)] == volume.Name && mayBind(claim, volume)
 	}
-	for _, fits := range []func(*v1.PersistentVolumeClaim, *v1.PersistentVolume) bool{isReservedFor, hadIt, satisfies} {
+	// A claim may be absent for a while, as when a StatefulSet is scaled down, and its data is not another's.
+	users := map[string]types.NamespacedName{}
+	for claim, volume := range earlier {
+		users[volume] = claim
+	}
+	isNewAndSatisfies := func(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) bool {
+		_, isUsed := users[volume.Name]
+		return !isUsed && satisfies(claim, volume)
+	}
+	for _, fits := range []func(*v1.PersistentVolumeClaim, *v1.PersistentVolume) bool{isReservedFor, hadIt, isNewAndSatisfies} {
 		for _, claim := range claims {
 			name := claimName(claim)
 			if settled[name] {
@@ -90,7 +99,11 @@ func (s *Set) Bind(earlier map[types.NamespacedName]string, isDirectory map[type
 		}
 	}
 	for _, object := range free {
-		problems = append(problems, object.Problemf(manifest.Note, "", "no claim binds to it"))
+		if user, isUsed := users[object.Name]; isUsed {
+			problems = append(problems, object.Problemf(manifest.Note, "", "has the data of claim %s, so another claim binds to it only by volumeName", user))
+		} else {
+			problems = append(problems, object.Problemf(manifest.Note, "", "no claim binds to it"))
+		}
 	}
 	return bindings, problems
 }

@@ -53,3 +53,15 @@ func TestWhichVolumeAClaimBindsTo(t *testing.T) {
 		}
 	}
 }
+
+// A StatefulSet that is scaled down, or capped by --replicas, still has the data of its other claims.
+func TestAVolumeIsKeptForAClaimThatIsAbsent(t *testing.T) {
+	const volume = `{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, spec: {hostPath: {path: /d}, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce]}}`
+	earlier := map[types.NamespacedName]string{{Namespace: "default", Name: "data-db-1"}: "disk"}
+	for spec, binds := range map[string]bool{"": false, "volumeName: disk": true} {
+		bindings, problems := setOf(t, volume, `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: other}, spec: {`+spec+`}}`).Bind(earlier, nil)
+		if said := strings.Contains(fmt.Sprint(problems), "has the data of claim default/data-db-1"); (len(bindings) == 1) != binds || said == binds {
+			t.Errorf("with %q: %d bindings, %v", spec, len(bindings), problems)
+		}
+	}
+}
