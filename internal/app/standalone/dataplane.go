@@ -24,18 +24,19 @@ type DataPlane interface {
 }
 
 // useDataPlane gives pods the cluster's DNS and the Services' variables, in place of entries
-// in /etc/hosts. Those on the host's network reach no ClusterIP, so they keep the entries.
+// in /etc/hosts. Those on the host's network reach no ClusterIP, so they keep the entries of
+// their own kind. The host would send a packet for any other pod to its default route.
 func (s *session) useDataPlane(env podenv.Config) podenv.Config {
 	if s.config.DataPlane == nil {
 		return env
 	}
 	s.links = &serviceLinks{Objects: env.Objects, loaded: make(chan struct{})}
-	env.Objects, env.ClusterDNS, env.ReachesNoService, env.AwaitHosts = s.links, []string{s.config.Nameserver}, sharesHostNetwork, nil
+	env.Objects, env.ClusterDNS, env.ReachesNoService, env.AwaitHosts = s.links, []string{s.config.Nameserver}, workloads.SharesHostNetwork, nil
 	env.ExtraHosts = func(pod *v1.Pod) []v1.HostAlias {
-		if !sharesHostNetwork(pod) {
+		if !workloads.SharesHostNetwork(pod) {
 			return nil
 		}
-		return s.names.hostsFor(pod)
+		return slices.DeleteFunc(s.names.hostsFor(pod), func(alias v1.HostAlias) bool { return alias.IP != hostIP })
 	}
 	return env
 }

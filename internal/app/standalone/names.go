@@ -75,7 +75,7 @@ func (n *names) update(services []*v1.Service, pods []*v1.Pod) (changed bool) {
 	n.endpoints, n.selected, n.pending = endpoints, map[types.UID]bool{}, map[string]*pendingAddresses{}
 	for _, e := range endpoints {
 		n.selected[e.pod.UID] = true
-		if _, known := n.addresses[e.pod.UID]; !known && !sharesHostNetwork(e.pod) {
+		if _, known := n.addresses[e.pod.UID]; !known && !workloads.SharesHostNetwork(e.pod) {
 			n.expectLocked(e.pod)
 		}
 	}
@@ -107,7 +107,7 @@ func (n *names) observe(pod *v1.Pod, status *v1.PodStatus) (changed bool) {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	changed = n.selected[pod.UID] && !sharesHostNetwork(pod) && !slices.Equal(ips, n.addresses[pod.UID])
+	changed = n.selected[pod.UID] && !workloads.SharesHostNetwork(pod) && !slices.Equal(ips, n.addresses[pod.UID])
 	n.addresses[pod.UID] = ips
 	if p := n.pending[pod.Namespace]; p != nil {
 		delete(p.pods, pod.UID)
@@ -138,8 +138,6 @@ func (n *names) copyReaders() map[types.UID]bool {
 	defer n.mu.Unlock()
 	return maps.Clone(n.readers)
 }
-
-func sharesHostNetwork(pod *v1.Pod) bool { return pod.Spec.HostNetwork || workloads.OnHost(pod) }
 
 // await returns once the namespace's Services resolve, or are overdue.
 func (n *names) await(ctx context.Context, namespace string) {
@@ -184,9 +182,9 @@ func (n *names) hostsFor(client *v1.Pod) []v1.HostAlias {
 
 func (n *names) addressesLocked(pod, client *v1.Pod) []string {
 	switch {
-	case !sharesHostNetwork(pod):
+	case !workloads.SharesHostNetwork(pod):
 		return n.addresses[pod.UID]
-	case sharesHostNetwork(client):
+	case workloads.SharesHostNetwork(client):
 		return []string{hostIP}
 	}
 	return []string{n.machineIP()}

@@ -23,7 +23,7 @@ const (
 // address is what a Service has been given.
 type address struct {
 	ClusterIP string `json:"clusterIP,omitzero"`
-	// NodePorts is by the Service's port, so TCP and UDP on one port share a node port.
+	// NodePorts is by the Service's port, so TCP and UDP on one port share a node port unless they name their own.
 	NodePorts map[int32]int32 `json:"nodePorts,omitzero"`
 }
 
@@ -46,6 +46,11 @@ func isAssignable(ip string) bool { return strings.HasPrefix(ip, servicePrefix) 
 func assignAddresses(services []*v1.Service, earlier map[string]address, salt string) map[string]address {
 	ips, ports := map[string]bool{}, map[int32]bool{}
 	assigned := make(map[string]address, len(services))
+	for _, service := range services {
+		for _, port := range service.Spec.Ports {
+			ports[port.NodePort] = true
+		}
+	}
 	assign := func(ipOf func(*v1.Service) string, portOf func(*v1.Service, v1.ServicePort) int32) {
 		for _, service := range services {
 			a := assigned[serviceName(service)]
@@ -61,7 +66,7 @@ func assignAddresses(services []*v1.Service, earlier map[string]address, salt st
 				if a.NodePorts == nil {
 					a.NodePorts = map[int32]int32{}
 				}
-				if number := portOf(service, port); number != 0 && !ports[number] {
+				if number := portOf(service, port); number != 0 && (!ports[number] || number == port.NodePort) {
 					a.NodePorts[port.Port], ports[number] = number, true
 				}
 			}

@@ -150,7 +150,11 @@ func describeService(service *v1.Service, assigned address) Service {
 		s.ExternalName, s.Headless = service.Spec.ExternalName, false
 	}
 	for _, port := range service.Spec.Ports {
-		s.Ports = append(s.Ports, ServicePort{port.Name, port.Protocol, port.Port, assigned.NodePorts[port.Port]})
+		nodePort := assigned.NodePorts[port.Port]
+		if nodePort != 0 {
+			nodePort = cmp.Or(port.NodePort, nodePort)
+		}
+		s.Ports = append(s.Ports, ServicePort{port.Name, port.Protocol, port.Port, nodePort})
 	}
 	if service.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
 		config := ptr.Deref(ptr.Deref(service.Spec.SessionAffinityConfig, v1.SessionAffinityConfig{}).ClientIP, v1.ClientIPConfig{})
@@ -165,7 +169,7 @@ func endpointOf(service *v1.Service, pod *v1.Pod, status *v1.PodStatus, terminat
 		return Endpoint{}, false
 	}
 	e := Endpoint{
-		Pod: pod.Name, UID: pod.UID, IP: status.PodIP, HostNetwork: pod.Spec.HostNetwork || OnHost(pod),
+		Pod: pod.Name, UID: pod.UID, IP: status.PodIP, HostNetwork: SharesHostNetwork(pod),
 		Serving: readyCondition(status).Status == v1.ConditionTrue, Terminating: terminating,
 	}
 	e.Ready = service.Spec.PublishNotReadyAddresses || e.Serving && !terminating
@@ -192,4 +196,13 @@ func readyCondition(status *v1.PodStatus) v1.PodCondition {
 		}
 	}
 	return v1.PodCondition{}
+}
+
+// DescribeServices returns the Services as a new run with a [Config.Salt] would have them, before any pod starts.
+func (s *Set) DescribeServices(salt string) (described []Service) {
+	addresses := assignAddresses(s.Services, nil, salt)
+	for _, service := range s.Services {
+		described = append(described, describeService(service, addresses[serviceName(service)]))
+	}
+	return described
 }

@@ -3,8 +3,10 @@ package workloads
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -53,9 +55,9 @@ func (s *Set) addServices(objects []*manifest.Object, machine Machine) {
 		pods[i] = pod.Pod
 	}
 	index, anyOnHost := NewPodIndex(pods), slices.ContainsFunc(pods, OnHost)
-	anyHostNetwork := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.HostNetwork && !OnHost(pod) })
 	// Host processes alone get no data plane.
 	hasDataPlane := machine.HasDataPlane && slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return !OnHost(pod) })
+	var apart []*v1.Service // These are out of reach of the host's network.
 	for _, object := range objects {
 		service, ok := object.Value.(*v1.Service)
 		if !ok {
@@ -63,25 +65,55 @@ func (s *Set) addServices(objects []*manifest.Object, machine Machine) {
 		}
 		s.Services = append(s.Services, service)
 		selected := index.SelectedBy(service)
-		s.noteService(object, service, selected, anyOnHost)
+		if hasDataPlane && slices.ContainsFunc(selected, func(pod *v1.Pod) bool { return !SharesHostNetwork(pod) }) {
+			apart = append(apart, service)
+		} else if anyOnHost && len(selected) > 0 {
+			s.notef(object, "", "host processes cannot resolve its name; they can use a port that is open on this machine")
+		}
+		s.noteService(object, service, selected)
 		if hasDataPlane {
-			s.noteDataPlane(object, service, selected, anyHostNetwork)
+			s.noteDataPlane(object, service, selected)
 		} else {
 			s.noteHostsFile(object, service, selected)
 		}
 	}
+	for _, pod := range s.Pods {
+		if len(apart) > 0 && SharesHostNetwork(pod.Pod) {
+			s.warnOfHostNetwork(pod, apart)
+		}
+	}
+}
+
+// warnOfHostNetwork names the Services that a pod would reach in a cluster, and cannot here.
+func (s *Set) warnOfHostNetwork(pod Pod, services []*v1.Service) {
+	field, first := "hostNetwork", services[0]
+	if OnHost(pod.Pod) {
+		field = "runtimeClassName"
+	}
+	name := strings.TrimPrefix(serviceName(first), metav1.NamespaceDefault+"/")
+	which, flag := "the Service "+name, "--publish"
+	if len(services) > 1 {
+		which += fmt.Sprintf(", or %d more,", len(services)-1)
+	}
+	if len(first.Spec.Ports) > 0 {
+		port := first.Spec.Ports[0].Port
+		hostPort := port
+		if port < 1024 { // It would need root.
+			hostPort += 8000
+		}
+		flag += fmt.Sprintf(" %d:%s:%d", hostPort, name, port)
+	}
+	s.Problems = append(s.Problems, pod.From.Problemf(manifest.Warning, pod.specField(field),
+		"on the host's network it cannot reach %s by name or ClusterIP; open a port, as with %s, and connect to 127.0.0.1", which, flag))
 }
 
 // noteService notes what holds on every backend.
-func (s *Set) noteService(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyOnHost bool) {
+func (s *Set) noteService(object *manifest.Object, service *v1.Service, selected []*v1.Pod) {
 	if ip := service.Spec.ClusterIP; ip != "" && needsClusterIP(service) && !isAssignable(ip) {
 		s.notef(object, "spec.clusterIP", "gets another address, since %s is not free in %s", ip, ServiceCIDR)
 	}
 	if len(selected) == 0 {
 		return
-	}
-	if anyOnHost {
-		s.notef(object, "", "host processes cannot resolve its name; they can use a port that is open on this machine")
 	}
 	for i, port := range service.Spec.Ports {
 		if targetPort(port, selected[0]) == 0 {
@@ -91,17 +123,15 @@ func (s *Set) noteService(object *manifest.Object, service *v1.Service, selected
 }
 
 // noteDataPlane notes each way in which the data plane does less than a cluster's.
-func (s *Set) noteDataPlane(object *manifest.Object, service *v1.Service, selected []*v1.Pod, anyHostNetwork bool) {
+func (s *Set) noteDataPlane(object *manifest.Object, service *v1.Service, selected []*v1.Pod) {
 	if service.Spec.Type == v1.ServiceTypeExternalName {
 		return
 	}
 	if len(selected) == 0 {
 		s.notef(object, "spec.selector", "selects no pod, so nothing answers for it")
 	}
-	if slices.ContainsFunc(selected, func(pod *v1.Pod) bool { return pod.Spec.HostNetwork || OnHost(pod) }) {
+	if slices.ContainsFunc(selected, SharesHostNetwork) {
 		s.notef(object, "spec.selector", "selects a pod on the host's network, which it reaches only if that listens on more than 127.0.0.1")
-	} else if anyHostNetwork {
-		s.notef(object, "", "pods with hostNetwork reach it only by a node port or --publish")
 	}
 	if len(service.Spec.ExternalIPs) > 0 {
 		s.notef(object, "spec.externalIPs", "has no effect: use --publish")
@@ -146,7 +176,10 @@ func targetPort(of v1.ServicePort, pod *v1.Pod) int32 {
 	if target.Type == intstr.Int {
 		return target.IntVal
 	}
-	for _, c := range manifest.Containers(&pod.Spec) {
+	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		if isRunOnce(pod, &c) {
+			continue
+		}
 		for _, port := range c.Ports {
 			if port.Name == target.StrVal && port.Protocol == of.Protocol {
 				return port.ContainerPort

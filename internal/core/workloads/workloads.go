@@ -86,6 +86,9 @@ func OnHost(pod *v1.Pod) bool {
 	return pod.Spec.RuntimeClassName != nil && *pod.Spec.RuntimeClassName == HostClass
 }
 
+// SharesHostNetwork reports whether a pod has no network of its own.
+func SharesHostNetwork(pod *v1.Pod) bool { return pod.Spec.HostNetwork || OnHost(pod) }
+
 // New works out the set for some objects, whose keys are distinct.
 func New(objects []*manifest.Object, machine Machine) *Set {
 	s := &Set{Objects: make(map[manifest.Key]*manifest.Object, len(objects)), namespaces: map[manifest.Key]string{}, Refused: map[manifest.Key]bool{}}
