@@ -109,8 +109,17 @@ func (c Client) Watch(ctx context.Context, name string, changed func([]Pod) erro
 // Logs writes the output of a container, or of its previous run. A [backend.LossWriter]
 // is told of gaps.
 func (c Client) Logs(ctx context.Context, target Target, previous bool, options backend.LogOptions, out io.Writer) error {
+	return c.logs(ctx, request{Verb: verbLogs, Target: target, Previous: previous, Log: options}, out)
+}
+
+// LogsOfRun is Logs for the run that has a restart count, which need not be the newest.
+func (c Client) LogsOfRun(ctx context.Context, target Target, attempt uint32, options backend.LogOptions, out io.Writer) error {
+	return c.logs(ctx, request{Verb: verbLogs, Target: target, Attempt: attempt, ByAttempt: true, Log: options}, out)
+}
+
+func (c Client) logs(ctx context.Context, req request, out io.Writer) error {
 	gaps, wantsGaps := out.(backend.LossWriter)
-	req := request{Verb: verbLogs, Target: target, Previous: previous, Log: options, Gaps: wantsGaps}
+	req.Gaps = wantsGaps
 	_, err := c.call(ctx, req, nil, func(kind frameKind, payload []byte) error {
 		var lines int64
 		if kind == frameGap && wantsGaps && json.Unmarshal(payload, &lines) == nil {

@@ -206,6 +206,9 @@ func (s *session) logs(ctx context.Context, pod agent.Pod) error {
 	if err != nil {
 		return err
 	}
+	if s.request.ByAttempt {
+		key.Attempt = s.request.Attempt
+	}
 	// As with kubectl, both streams are one.
 	var out io.Writer = stream{s.wire, frameStdout}
 	if s.request.Gaps {

@@ -73,8 +73,9 @@ type request struct {
 	Log      backend.LogOptions `json:"log,omitzero"`
 	// Gaps asks for a frameGap at each gap in the log.
 	Gaps bool `json:"gaps,omitzero"`
-	// Attempt chooses the run whose last output is wanted.
-	Attempt uint32 `json:"attempt,omitzero"`
+	// Attempt chooses the run whose last output is wanted, or with ByAttempt its log.
+	Attempt   uint32 `json:"attempt,omitzero"`
+	ByAttempt bool   `json:"byAttempt,omitzero"`
 
 	Port int32 `json:"port,omitzero"`
 
