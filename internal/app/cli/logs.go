@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,7 +42,7 @@ func logsCommand() *cobra.Command {
 	flags.registerContainer(cmd)
 	flags.registerSelector(cmd)
 	cmd.Flags().BoolVar(&flags.allPods, "all-pods", false, "print the output of every pod of a workload or a Service")
-	cmd.Flags().BoolVarP(&flags.options.Follow, "follow", "f", false, "go on until the container exits")
+	cmd.Flags().BoolVarP(&flags.options.Follow, "follow", "f", false, "go on until the container exits, or for several pods with those that start later")
 	cmd.Flags().BoolVarP(&flags.previous, "previous", "p", false, "print the output of the container's previous run")
 	cmd.Flags().BoolVar(&flags.options.Timestamps, "timestamps", false, "start each line with its time")
 	cmd.Flags().Int64Var(&flags.tail, "tail", -1, "print only this many of the last lines")
@@ -65,6 +64,8 @@ func (f *logsFlags) logs(cmd *cobra.Command, args []string) error {
 	switch {
 	case len(args) == 0 && f.labels == "":
 		return f.runOutput(cmd)
+	case f.isGroup(arg) && (f.allPods || arg == "") && f.options.Follow && !f.previous:
+		return f.followGroup(cmd, arg)
 	case f.isGroup(arg) && (f.allPods || arg == ""):
 		return f.groupLogs(cmd, arg)
 	}
@@ -94,32 +95,30 @@ func printLines(out io.Writer, prefix string) io.WriteCloser {
 	})
 }
 
-// groupLogs prints one pod's log after another, or follows all at once.
+func linePrefix(pod string, target local.Target) string {
+	return fmt.Sprintf("[pod/%s/%s] ", pod, target.Container)
+}
+
+// groupLogs prints one pod's log after another.
 func (f *logsFlags) groupLogs(cmd *cobra.Command, arg string) error {
 	pods, err := f.group(cmd.Context(), arg)
 	if err != nil {
 		return err
 	}
 	slices.SortStableFunc(pods, func(a, b local.Pod) int { return cmp.Compare(a.Pod.Name, b.Pod.Name) })
-	errs := make([]error, len(pods))
-	var reading sync.WaitGroup
-	for i, pod := range pods {
+	var errs []error
+	for _, pod := range pods {
 		target, err := f.targetIn(cmd, pod, blockingInitContainer)
-		if errs[i] = err; err != nil {
+		if err != nil {
+			errs = append(errs, err)
 			continue
 		}
-		reading.Go(func() {
-			lines := printLines(cmd.OutOrStdout(), fmt.Sprintf("[pod/%s/%s] ", pod.Pod.Name, target.Container))
-			defer lines.Close()
-			if err := f.client().Logs(cmd.Context(), target, f.previous, f.options, logOutput{lines, cmd.ErrOrStderr()}); err != nil {
-				errs[i] = fmt.Errorf("pod %s: %w", pod.Pod.Name, err)
-			}
-		})
-		if !f.options.Follow {
-			reading.Wait()
+		lines := printLines(cmd.OutOrStdout(), linePrefix(pod.Pod.Name, target))
+		err = f.client().Logs(cmd.Context(), target, f.previous, f.options, logOutput{lines, cmd.ErrOrStderr()})
+		if err := errors.Join(err, lines.Close()); err != nil {
+			errs = append(errs, fmt.Errorf("pod %s: %w", pod.Pod.Name, err))
 		}
 	}
-	reading.Wait()
 	return errors.Join(errs...)
 }
 

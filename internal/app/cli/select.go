@@ -225,20 +225,27 @@ func (s *selection) targetOr(cmd *cobra.Command, arg string, instead func(pod *v
 	return s.targetIn(cmd, found, instead)
 }
 
+// containerIn returns the container of -c, else the default one, and whether the user or the pod has named it.
+func (s *selection) containerIn(pod *v1.Pod) (name string, isNamed bool, err error) {
+	names := containerNames(pod)
+	switch annotated := pod.Annotations[defaultContainerAnnotation]; {
+	case slices.Contains(names, s.container):
+		return s.container, true, nil
+	case s.container != "" || len(names) == 0:
+		return "", false, fmt.Errorf("pod %s has no container %q; it has: %s", pod.Name, s.container, strings.Join(names, ", "))
+	case slices.Contains(names, annotated):
+		return annotated, true, nil
+	}
+	return names[0], false, nil
+}
+
 // targetIn chooses a container of a pod. Instead may be nil.
 func (s *selection) targetIn(cmd *cobra.Command, found local.Pod, instead func(pod *v1.Pod, container string) string) (local.Target, error) {
-	pod, target := found.Pod, local.Target{Pod: found.Pod.UID, Container: s.container}
-	names := containerNames(pod)
-	if slices.Contains(names, s.container) {
-		return target, nil
-	}
-	if s.container != "" || len(names) == 0 {
-		return target, fmt.Errorf("pod %s has no container %q; it has: %s", pod.Name, s.container, strings.Join(names, ", "))
-	}
-	target.Container = names[0]
-	annotated := slices.Contains(names, pod.Annotations[defaultContainerAnnotation])
-	if annotated {
-		target.Container = pod.Annotations[defaultContainerAnnotation]
+	pod, names := found.Pod, containerNames(found.Pod)
+	container, isNamed, err := s.containerIn(pod)
+	target := local.Target{Pod: pod.UID, Container: container}
+	if err != nil || s.container != "" {
+		return target, err
 	}
 	other := ""
 	if instead != nil {
@@ -247,7 +254,7 @@ func (s *selection) targetIn(cmd *cobra.Command, found local.Pod, instead func(p
 	if other != "" {
 		cmd.PrintErrf("Defaulted to init container %q, since %q has not started\n", other, target.Container)
 		target.Container = other
-	} else if !annotated && len(names) > 1 {
+	} else if !isNamed && len(names) > 1 {
 		cmd.PrintErrf("Defaulted container %q out of: %s\n", names[0], strings.Join(names, ", "))
 	}
 	return target, nil
