@@ -63,7 +63,7 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	s.warnOfLimits(users)
 	s.reportConfigEdits(set, out.State)
 	s.set, s.problems = set, problems
-	s.objects.update(set.Objects, complete)
+	s.objects.update(s.controller.ObjectsInUse(set, s.objects.all()), complete)
 	s.carryOut(ctx, out, true)
 	if s.config.Down {
 		return s.stop(s.config.Kill)

@@ -49,6 +49,13 @@ func (o *objects) update(current map[manifest.Key]*manifest.Object, complete boo
 	o.current, o.complete = current, complete
 }
 
+// all returns the last update's map, which is never modified.
+func (o *objects) all() map[manifest.Key]*manifest.Object {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.current
+}
+
 func (o *objects) Watch(ref podenv.Ref, changed func()) func() {
 	w := &watcher{manifest.Key{Kind: string(ref.Kind), Namespace: ref.Namespace, Name: ref.Name}, changed}
 	o.mu.Lock()

@@ -143,3 +143,33 @@ func subPathMayChange(volume *v1.Volume, subPath string, changed map[string]bool
 	byKey := volume.ConfigMap != nil && len(volume.ConfigMap.Items) == 0 || volume.Secret != nil && len(volume.Secret.Items) == 0
 	return !byKey || subPath == "" || strings.Contains(subPath, "/") || changed[subPath]
 }
+
+// ObjectsInUse returns a set's objects, and those earlier ConfigMaps and Secrets that only an older
+// template names. kustomize renames one at each edit, and a cluster keeps the old one, without which
+// no container of the old pods could start again.
+func (c *Controller) ObjectsInUse(set *Set, earlier map[manifest.Key]*manifest.Object) map[manifest.Key]*manifest.Object {
+	dropped := func(template *v1.Pod) (keys []manifest.Key) {
+		for _, ref := range manifest.References(&template.Spec) {
+			if key := (manifest.Key{Kind: ref.Kind, Namespace: template.Namespace, Name: ref.Name}); earlier[key] != nil && set.Objects[key] == nil {
+				keys = append(keys, key)
+			}
+		}
+		return keys
+	}
+	objects := maps.Clone(set.Objects)
+	for _, w := range c.record.Workloads {
+		for _, template := range w.Templates {
+			for _, key := range dropped(template) {
+				objects[key] = earlier[key]
+			}
+		}
+	}
+	if len(objects) > len(set.Objects) {
+		for _, w := range set.Workloads {
+			for _, key := range dropped(w.Template) {
+				delete(objects, key)
+			}
+		}
+	}
+	return objects
+}
