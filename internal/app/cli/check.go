@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/keelet/keelet/internal/agent/source/files"
+	"github.com/keelet/keelet/internal/app/dataplane"
 	"github.com/keelet/keelet/internal/app/standalone"
 	"github.com/keelet/keelet/internal/backends/oci"
 	"github.com/keelet/keelet/internal/base/termtext"
@@ -25,8 +26,9 @@ import (
 
 type checkFlags struct {
 	place
-	input  inputFlags
-	static bool
+	input      inputFlags
+	containers containerFlags
+	static     bool
 }
 
 func checkCommand() *cobra.Command {
@@ -82,11 +84,15 @@ With --host, list what this machine lacks for containers, and how to supply it.`
 	}
 	cmd.Flags().BoolVar(&flags.static, "static", false, "apply the rules for static pods")
 	flags.input.register(cmd)
+	flags.containers.registerChoices(cmd)
 	flags.registerForRun(cmd)
 	return cmd
 }
 
 func (f *checkFlags) check(cmd *cobra.Command, paths []string) error {
+	if err := f.containers.check(f.input.namespace); err != nil {
+		return err
+	}
 	loader, err := f.input.loader(cmd, paths)
 	if err != nil {
 		return err
@@ -105,17 +111,12 @@ func (f *checkFlags) check(cmd *cobra.Command, paths []string) error {
 			names = append(names, object.Name)
 		}
 	} else {
-		machine := standalone.ThisMachine()
-		machine.MaxReplicas = f.input.replicas
-		set := workloads.New(snapshot.Objects, machine)
-		printNeeds(cmd.OutOrStdout(), set.Needs())
-		problems = append(problems, set.Problems...)
-		problems = append(problems, backendChecks.Refusals(set)...)
-		here, err := f.checkHere(cmd, loader, set)
+		set, here, err := f.checkHere(cmd, loader, snapshot.Objects)
 		if err != nil {
 			return err
 		}
-		problems = append(problems, here...)
+		printNeeds(cmd.OutOrStdout(), set.Needs())
+		problems = slices.Concat(problems, set.Problems, backendChecks.Refusals(set), here)
 		for _, pod := range set.Pods {
 			if further += int(pod.Replicas) - 1; pod.Replicas > 1 {
 				names = append(names, fmt.Sprintf("%d of %s", pod.Replicas, pod.From.Name))
@@ -138,22 +139,43 @@ func (f *checkFlags) check(cmd *cobra.Command, paths []string) error {
 	return nil
 }
 
-// checkHere returns what would stop a run on this machine, though the manifests are right.
-func (f *checkFlags) checkHere(cmd *cobra.Command, loader *files.Loader, set *workloads.Set) (problems manifest.Problems, err error) {
+// checkHere returns the workloads as a run on this machine would have them, and what would stop
+// that run though the manifests are right.
+func (f *checkFlags) checkHere(cmd *cobra.Command, loader *files.Loader, objects []*manifest.Object) (set *workloads.Set, problems manifest.Problems, err error) {
+	machine := standalone.ThisMachine()
+	machine.MaxReplicas = f.input.replicas
+	set = workloads.New(objects, machine)
 	root, named, err := f.forRun(cmd, loader)
 	if errors.Is(err, errNoHome) {
-		return manifest.Problems{{Severity: manifest.Warning, Cause: err.Error()}}, nil
+		return set, manifest.Problems{{Severity: manifest.Warning, Cause: err.Error()}}, nil
 	} else if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	problems = standalone.CheckClaims(root.Dir, named, loader, set)
-	containers := runContainers{root: root.Dir, log: slog.New(slog.DiscardHandler)}
-	if slices.ContainsFunc(set.Pods, func(p workloads.Pod) bool { return !workloads.OnHost(p.Pod) }) &&
-		containers.checkOCI() != nil && containers.choose(cmd.Context()) == config.OCI {
+	needs := standalone.NeedsOfSet(set)
+	if !needs.Containers {
+		return set, problems, nil
+	}
+	containers := runContainers{containerFlags: f.containers, root: root.Dir, log: slog.New(slog.DiscardHandler), onlyHostNetwork: !needs.PodNetwork}
+	backend, err := containers.inUse()
+	if err != nil {
+		return set, append(problems, manifest.Problem{Severity: manifest.Error, Cause: err.Error()}), nil
+	}
+	if backend == "" {
+		backend = containers.choose(cmd.Context())
+	}
+	if backend != config.OCI {
+		machine.HasDataPlane = false
+		return workloads.New(objects, machine), problems, nil
+	}
+	if containers.checkOCI() != nil {
 		// It is no error, since manifests are often checked where they will not run.
 		problems = append(problems, manifest.Problem{Severity: manifest.Warning, Cause: "no container can run on this machine; `keelet check --host` says what it lacks"})
 	}
-	return problems, nil
+	for _, cause := range dataplane.Check(cmd.Context(), containers.planner(), f.input.namespace, set.DescribeServices(root.Dir), standalone.HasRun(root.Dir)) {
+		problems = append(problems, manifest.Problem{Severity: manifest.Error, Cause: cause})
+	}
+	return set, problems, nil
 }
 
 // printNeeds comes before the details, since no edit of a line will make such an application work here.

@@ -18,12 +18,10 @@ import (
 
 	"github.com/keelet/keelet/backend/host"
 	"github.com/keelet/keelet/internal/agent/source/files"
-	"github.com/keelet/keelet/internal/app/dataplane"
 	"github.com/keelet/keelet/internal/app/standalone"
 	"github.com/keelet/keelet/internal/app/standalone/display"
 	"github.com/keelet/keelet/internal/app/standalone/spool"
 	"github.com/keelet/keelet/internal/backends/cri"
-	"github.com/keelet/keelet/internal/config"
 	"github.com/keelet/keelet/internal/serve/local"
 )
 
@@ -74,19 +72,17 @@ when every pod has finished, with status 0 only if all succeeded.`,
 	}
 	flags.root.register(cmd, projectRootHelp)
 	flags.input.register(cmd)
+	flags.containers.registerChoices(cmd)
 	flags.registerForRun(cmd)
 	cmd.Flags().BoolVarP(&flags.background, "detach", "d", false, "go on in the background, until keelet down")
 	cmd.Flags().BoolVar(&flags.wait, "wait", false, "like --detach, but return once every workload is ready, or one has failed")
 	cmd.Flags().DurationVar(&flags.timeout, "timeout", 10*time.Minute, "how long --wait waits, or 0 for no limit")
 	cmd.Flags().BoolVar(&flags.noSummary, "no-summary", false, "show no summary under the output on a terminal")
-	cmd.Flags().StringVar(&flags.containers.backend, "backend", "", "what runs containers: cri, or oci with no daemon (default cri if containerd or CRI-O can be used, else oci)")
 	cmd.Flags().StringVar(&flags.containers.ociRuntime, "oci-runtime", "", "the program with which oci runs containers (default crun, else runc)")
 	cmd.Flags().StringVar(&flags.pull, "pull", "", "never, missing or always, in place of every imagePullPolicy")
 	cmd.Flags().StringVar(&flags.containers.endpoint, "container-runtime-endpoint", "", "the socket of containerd or CRI-O (default $"+endpointVariable+", else the usual sockets)")
 	cmd.Flags().StringVar(&flags.containers.cgroupDriver, "cgroup-driver", "", "cgroupfs or systemd, for a runtime that does not name its own (default as in containerd's configuration, else cgroupfs)")
-	cmd.Flags().StringArrayVar(&flags.containers.publish, "publish", nil, "open a port of this machine for a Service, as "+dataplane.PublicationSyntax)
 	cmd.Flags().BoolVar(&flags.verbose, "verbose", false, "write the agent's own log to standard error")
-	fixedCompletions(cmd, "backend", config.CRI, config.OCI)
 	fixedCompletions(cmd, "pull", "never", "missing", "always")
 	fixedCompletions(cmd, "cgroup-driver", "cgroupfs", "systemd")
 	return cmd
@@ -124,17 +120,7 @@ func (f *runFlags) check() error {
 	if _, known := pullPolicies[f.pull]; !known {
 		return fmt.Errorf("--pull: want never, missing or always, not %q", f.pull)
 	}
-	switch c := f.containers; {
-	case c.backend != "" && c.backend != config.CRI && c.backend != config.OCI:
-		return fmt.Errorf("--backend: want cri or oci, not %q", c.backend)
-	case c.endpoint != "" && (c.backend == config.OCI || c.ociRuntime != ""):
-		return errors.New("--container-runtime-endpoint is for the backend cri, and not for oci")
-	case c.backend == config.CRI && c.ociRuntime != "":
-		return errors.New("--oci-runtime is for the backend oci, and not for cri")
-	}
-	var err error
-	f.containers.publications, err = dataplane.ParsePublications(f.containers.publish, f.input.namespace)
-	return err
+	return f.containers.check(f.input.namespace)
 }
 
 // lockRoot takes a run's root, and notes whose it is.

@@ -13,6 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spf13/cobra"
+
+	"github.com/keelet/keelet/internal/app/dataplane"
 	"github.com/keelet/keelet/internal/app/standalone"
 	"github.com/keelet/keelet/internal/backends/cri"
 	"github.com/keelet/keelet/internal/backends/oci"
@@ -37,6 +40,28 @@ type containerFlags struct {
 	// publications are what publish means.
 	publish      []string
 	publications []services.Publication
+}
+
+// registerChoices adds the flags that `check` takes too.
+func (c *containerFlags) registerChoices(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&c.backend, "backend", "", "what runs containers: cri, or oci with no daemon (default cri if containerd or CRI-O can be used, else oci)")
+	cmd.Flags().StringArrayVar(&c.publish, "publish", nil, "open a port of this machine for a Service, as "+dataplane.PublicationSyntax)
+	fixedCompletions(cmd, "backend", config.CRI, config.OCI)
+}
+
+// check also reads the publications, for Services in a namespace unless they name another.
+func (c *containerFlags) check(namespace string) error {
+	switch {
+	case c.backend != "" && c.backend != config.CRI && c.backend != config.OCI:
+		return fmt.Errorf("--backend: want cri or oci, not %q", c.backend)
+	case c.endpoint != "" && (c.backend == config.OCI || c.ociRuntime != ""):
+		return errors.New("--container-runtime-endpoint is for the backend cri, and not for oci")
+	case c.backend == config.CRI && c.ociRuntime != "":
+		return errors.New("--oci-runtime is for the backend oci, and not for cri")
+	}
+	var err error
+	c.publications, err = dataplane.ParsePublications(c.publish, namespace)
+	return err
 }
 
 // runContainers opens the container backend of one run.

@@ -8,13 +8,17 @@ import (
 	"github.com/keelet/keelet/internal/core/services"
 )
 
+func (c *runContainers) planner() services.Planner {
+	return services.Planner{Domain: standalone.ClusterDomain, MachineIP: standalone.MachineIP(), Publications: c.publications}
+}
+
 // newDataPlane gives a run Services with addresses of their own.
 func (c *runContainers) newDataPlane(run *standalone.Config, update dataplane.UpdateFunc) *dataplane.Plane {
 	if run.Control == nil {
 		run.Control = standalone.NewControl()
 	}
 	plane := dataplane.New(dataplane.Config{
-		Planner:   services.Planner{Domain: standalone.ClusterDomain, MachineIP: standalone.MachineIP(), Publications: c.publications},
+		Planner:   c.planner(),
 		Namespace: run.Manifests.Options.Namespace, Update: update, SetURLs: run.Control.SetURLs,
 	})
 	run.DataPlane = plane

@@ -23,8 +23,13 @@ func isContained(pod *v1.Pod) bool { return !workloads.OnHost(pod) }
 type Needs struct{ Processes, Containers, PodNetwork bool }
 
 // NeedsOf reads the manifests.
-func NeedsOf(manifests *files.Loader) (needs Needs) {
-	for _, p := range workloads.New(manifests.Load().Objects, ThisMachine()).Pods {
+func NeedsOf(manifests *files.Loader) Needs {
+	return NeedsOfSet(workloads.New(manifests.Load().Objects, ThisMachine()))
+}
+
+// NeedsOfSet is NeedsOf for manifests that have been read.
+func NeedsOfSet(set *workloads.Set) (needs Needs) {
+	for _, p := range set.Pods {
 		contained := isContained(p.Pod)
 		needs = Needs{needs.Processes || !contained, needs.Containers || contained, needs.PodNetwork || contained && !p.Spec.HostNetwork}
 	}

@@ -24,6 +24,9 @@ func Check() []rootless.Problem {
 	return []rootless.Problem{{What: errNeedsLinux.Error(), Fatal: true}}
 }
 
+// TryListeners has no failure to report, since no port is opened here.
+func TryListeners([]Service, bool) []ListenerFailure { return nil }
+
 func launch(context.Context, directory) (int, error) { return 0, errNeedsLinux }
 func (directory) clear()                             {}
 
