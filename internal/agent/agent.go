@@ -23,6 +23,7 @@ import (
 type Agent struct {
 	config  Config
 	plegs   map[string]*pleg.PLEG
+	relays  map[string]*eventRelay
 	changes changes
 	wg      sync.WaitGroup
 
@@ -62,6 +63,7 @@ func New(config Config) (*Agent, error) {
 	}
 
 	a := &Agent{config: config, plegs: map[string]*pleg.PLEG{}, workers: map[types.UID]*worker.Worker{}}
+	a.relays = a.newEventRelays()
 	ledgerConfig := ledger.Config{
 		Backends: map[string]ledger.Backend{}, Protection: config.Protection, TurnedOff: config.Options.TurnedOff,
 		ListsAllResources: config.Options.ListsAllResources, RereadsNode: config.RereadNode != nil,
@@ -106,10 +108,8 @@ func (a *Agent) Run(ctx context.Context) error {
 	for _, p := range a.plegs {
 		p.Start(ctx, &a.wg)
 	}
-	for _, b := range a.config.Backends {
-		if source, ok := backend.As[backend.EventSource](b); ok {
-			a.background(func(ctx context.Context) { a.relayEvents(ctx, source) })
-		}
+	for _, relay := range a.relays {
+		a.background(relay.run)
 	}
 	if a.config.Protection.Enabled() {
 		a.background(a.watchPressure)

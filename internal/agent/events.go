@@ -20,23 +20,82 @@ type backendEvents interface {
 	BackendEvent(pod *v1.Pod, event backend.Event)
 }
 
-// relayEvents raises a backend's events, with Secrets hidden.
-func (a *Agent) relayEvents(ctx context.Context, source backend.EventSource) {
-	a.awaitSources(ctx)
-	var lastProblem string
-	for events := source.Events(); ; {
+// flushTimeout bounds how long a pod that has gone waits for its events to be raised.
+const flushTimeout = 2 * time.Second
+
+// eventRelay raises one backend's events, with Secrets hidden.
+type eventRelay struct {
+	agent  *Agent
+	events <-chan backend.Event
+	// flushes takes channels, and closes each once the events that were waiting have been raised.
+	flushes     chan chan struct{}
+	ended       chan struct{}
+	lastProblem string
+}
+
+// newEventRelays returns the relays by the name of their backend. It is nil if none raises events.
+func (a *Agent) newEventRelays() (relays map[string]*eventRelay) {
+	for name, b := range a.config.Backends {
+		if source, ok := backend.As[backend.EventSource](b); ok {
+			if relays == nil {
+				relays = map[string]*eventRelay{}
+			}
+			relays[name] = &eventRelay{agent: a, events: source.Events(), flushes: make(chan chan struct{}), ended: make(chan struct{})}
+		}
+	}
+	return relays
+}
+
+func (r *eventRelay) run(ctx context.Context) {
+	defer close(r.ended)
+	r.agent.awaitSources(ctx)
+	for {
 		select {
-		case <-ctx.Done():
-			return
-		case event, open := <-events:
+		case event, open := <-r.events:
 			if !open {
 				return
 			}
-			if err := a.raise(ctx, event); err != nil && err.Error() != lastProblem {
-				lastProblem = err.Error()
-				a.config.Log.Warn("An event of the backend is dropped", "error", err)
-			}
+			r.raise(ctx, event)
+		case done := <-r.flushes:
+			r.raiseWaiting(ctx)
+			close(done)
+		case <-ctx.Done():
+			r.raiseWaiting(ctx)
+			return
 		}
+	}
+}
+
+func (r *eventRelay) raiseWaiting(ctx context.Context) {
+	for range len(r.events) {
+		select {
+		case event := <-r.events:
+			r.raise(ctx, event)
+		default:
+		}
+	}
+}
+
+func (r *eventRelay) raise(ctx context.Context, event backend.Event) {
+	if err := r.agent.raise(ctx, event); err != nil && err.Error() != r.lastProblem {
+		r.lastProblem = err.Error()
+		r.agent.config.Log.Warn("An event of the backend is dropped", "error", err)
+	}
+}
+
+// flush comes before a pod is forgotten. The events of its last calls would be dropped after that.
+func (r *eventRelay) flush() {
+	done, overdue := make(chan struct{}), time.After(flushTimeout)
+	select {
+	case r.flushes <- done:
+	case <-r.ended:
+		return
+	case <-overdue:
+		return
+	}
+	select {
+	case <-done:
+	case <-overdue:
 	}
 }
 

@@ -68,6 +68,9 @@ type podReporter struct {
 
 func (o *podReporter) Notice(notice lifecycle.Notice) {
 	o.log.Debug("Pod is " + string(notice))
+	if relay := o.agent.relays[o.id.Backend]; relay != nil && notice == lifecycle.Forgotten {
+		relay.flush()
+	}
 	o.agent.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Notice(o.id.UID, notice) })
 	o.agent.changes.signal()
 }

@@ -37,7 +37,8 @@ type Config struct {
 	Log    *slog.Logger
 }
 
-// Reporter takes what a pod tells the rest of the agent. No method may block.
+// Reporter takes what a pod tells the rest of the agent. No method may block, except
+// briefly for the notice that the pod is forgotten.
 type Reporter interface {
 	Notice(notice lifecycle.Notice)
 	Event(pod *v1.Pod, event lifecycle.Event)

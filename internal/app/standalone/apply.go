@@ -53,7 +53,7 @@ func (s *session) apply(ctx context.Context, snapshot *files.Snapshot) error {
 	if !s.delivered {
 		if err := errors.Join(refusal, s.claims.check(claims), s.checkStart(set, out.Pods, problems, snapshot)); err != nil {
 			s.display.Problems(problems)
-			return err
+			return &StartError{err, problems}
 		}
 		if err := s.openServices(ctx, out.State.Services); err != nil {
 			return err

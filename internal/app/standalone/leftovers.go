@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"maps"
@@ -59,7 +60,7 @@ func (s *session) findLeftovers(ctx context.Context, set *workloads.Set) ([]work
 	for uid, changed := range dirs {
 		found[uid] = workloads.Leftover{UID: uid, Created: changed}
 	}
-	backends := []backend.Backend{s.config.Host}
+	backends := []backend.Backend{cmp.Or(s.config.Host, s.config.Containers)}
 	if slices.ContainsFunc(set.Pods, func(p workloads.Pod) bool { return !workloads.OnHost(p.Pod) }) {
 		backends = append(backends, s.config.Containers)
 	}

@@ -253,11 +253,11 @@ func (s *session) interrupt(signal os.Signal) error {
 	}
 	switch len(s.interrupts) {
 	case 1:
-		s.display.Sayf("stopping; interrupt again to kill the pods at once")
+		s.sayEnding("stopping", "interrupt again to kill the pods at once")
 		s.controller.Stop()
 	case 2:
 		s.display.SkipBacklog()
-		s.display.Sayf("killing the pods; interrupt again not to wait for that")
+		s.sayEnding("killing the pods", "interrupt again not to wait for that")
 		s.controller.Kill()
 	default:
 		return errAbandoned

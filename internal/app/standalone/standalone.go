@@ -46,7 +46,7 @@ type Config struct {
 	// Down makes the run end at once, which removes the pods of an earlier one. With Kill they get no grace period.
 	Down, Kill bool
 
-	// Host runs the pods of the runtime class "host", and Containers all others.
+	// Host runs the pods of the runtime class "host", and Containers all others. Without a Host it runs all.
 	Host, Containers backend.Backend
 	Checks           Checks
 	// CheckContainers says why Containers must not be used, if there is a reason.
@@ -65,6 +65,8 @@ type Config struct {
 	DataPlane DataPlane
 	// Control, if set, lets other goroutines follow and steer the workloads.
 	Control *Control
+	// Observer, if set, is told of the node and the pods.
+	Observer Observer
 
 	Out      io.Writer
 	Terminal display.Terminal
@@ -78,7 +80,7 @@ type Config struct {
 }
 
 func (c *Config) backendOf(pod *v1.Pod) backend.Backend {
-	if workloads.OnHost(pod) {
+	if c.Host != nil && workloads.OnHost(pod) {
 		return c.Host
 	}
 	return c.Containers
@@ -132,9 +134,9 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 	s.objects, s.names, s.statuses = objects, names, newStatuses(screen, names, hostsChanged)
 	assembled, err := assembly.New(assembly.Config{
 		Agent: agent.Config{
-			Backends: map[string]backend.Backend{"": config.Containers, workloads.HostClass: config.Host},
+			Backends: config.backends(),
 			Sources:  []source.Source{s.sinks},
-			Store:    store, Publisher: s.statuses, Events: screen, Log: config.Log,
+			Store:    store, Publisher: config.observed(s.statuses), Events: screen, Log: config.Log,
 		},
 		Env: s.useDataPlane(podenv.Config{
 			Objects: objects, ClusterDomain: ClusterDomain, ResolvConf: resolvConf(), Forwarder: config.Nameserver,
@@ -147,8 +149,6 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 		return Outcome{}, err
 	}
 	s.agent, env = assembled.Agent, assembled.Env
-	s.agent.SetNode(withoutLimits(node))
-	env.SetNode(node) // A container without limits is told what the machine really has.
 	server, err := config.Root.Listen(s.agent, objects)
 	if err != nil {
 		return Outcome{}, err
@@ -161,6 +161,7 @@ func Run(ctx context.Context, config Config) (_ Outcome, err error) {
 		stop()
 		_ = background.Wait() // A failure that ended the run is the context's cause.
 	}()
+	s.followNode(ctx, background, assembled)
 	background.Go(func() error { return assembled.Run(ctx) })
 	background.Go(func() error { return server.Run(ctx) })
 	if config.Summary && config.Terminal.Size != nil {

@@ -53,6 +53,11 @@ var rules = []rule{
 		why:    "the library links no CRI or cgroup code",
 	},
 	{
+		from: []string{"standalone"}, deep: true,
+		banned: []string{"internal/sys/cgroup", "internal/sys/images", "internal/sys/runnet", "internal/backends", "internal/kube", "k8s.io/cri-api", "k8s.io/cri-client"},
+		why:    "a run on the program's own backend links no other, and no API client",
+	},
+	{
 		except: []string{"backend", "internal/backends", "internal/sys"},
 		banned: []string{"internal/sys/cgroup", "internal/sys/crilog", "internal/sys/diskusage", "internal/sys/poddir", "internal/sys/process", "internal/sys/supervisor", "k8s.io/cri-api"},
 		why:    "only a backend may assume that pods run on this machine",
@@ -121,7 +126,7 @@ func TestRulesNameOnlyPackagesThatExist(t *testing.T) {
 	for _, r := range rules {
 		for _, name := range slices.Concat(r.from, r.except, r.banned) {
 			top, _, _ := strings.Cut(name, "/")
-			if !slices.Contains([]string{".", "backend", "cmd", "internal"}, top) {
+			if !slices.Contains([]string{".", "backend", "cmd", "internal", "standalone"}, top) {
 				continue
 			}
 			if !slices.ContainsFunc(slices.Collect(maps.Keys(packages)), func(p string) bool { return under(p, []string{name}) }) {

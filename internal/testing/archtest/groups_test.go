@@ -30,7 +30,7 @@ var groups = []group{
 	{"serve", []string{"internal/serve"}, []string{"base", "contract", "manifest", "core", "agent"}},
 	{"config", []string{"internal/config"}, []string{"base", "contract", "manifest", "core", "sys", "agent", "kube", "serve"}},
 	{"app", []string{"internal/app"}, belowApp},
-	{"library", []string{"."}, append([]string{"app"}, belowApp...)},
+	{"library", []string{".", "standalone"}, append([]string{"app"}, belowApp...)},
 	{"commands", []string{"internal/app/cli", "internal/app/fleet", "cmd"}, append([]string{"backends", "app", "library"}, belowApp...)},
 	{"testing", []string{"internal/testing"}, append([]string{"backends", "app", "library", "commands"}, belowApp...)},
 }
