@@ -217,3 +217,11 @@ func TestSharedContainersLeaveAPinnedCPUAndAChangedPolicyNeedsNoHands(t *testing
 	n.run(n.server("later", pinned(polite("app"))))
 	n.expectIn("later", allowedCPUs, all)
 }
+
+func TestClaimantWaitsOnARuntimeWithoutCDI(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, lab.NodeOptions{Runtime: lab.Containerd16})
+	n.create(n.claimant(n.addDRADriver(), "p"))
+	n.contains("the message", statusOf(n.await("p", waiting("app", "CreateContainerConfigError")), "app").State.Waiting.Message, "CDI device", "containerd 1.7 or later")
+	n.journalIs("p")
+}

@@ -104,3 +104,24 @@ func TestPinsAreThoseOfTheLastAttemptThatMatchItsWeight(t *testing.T) {
 		equal(t, "pins", pins, map[types.UID]map[string]backend.Assigned{own.UID: {"app": {CPUs: "2-3", MemoryNodes: "1"}}, shared.UID: {"app": {}}})
 	})
 }
+
+func TestNoContainerStartsWithoutItsCDIDevices(t *testing.T) {
+	onlyCDI := backend.Assigned{CDIDevices: []string{"example.com/gpu=0"}}
+	withFiles := backend.Assigned{CDIDevices: onlyCDI.CDIDevices, Devices: []backend.Device{{HostPath: "/dev/gpu0"}}}
+	for _, c := range []struct{ version, config, cure string }{
+		{"1.6.20", `{}`, "containerd 1.7 or later"},
+		{"v1.7.27", `{"enableCDI":false}`, "enable_cdi = true"},
+		{"v1.7.27", `{"enableCDI":true}`, ""},
+		{"v2.4.2", `{}`, ""},
+	} {
+		inBubble(t, Options{}, func(t *testing.T, r *rig) {
+			r.fake.change(func() { r.fake.version, r.fake.health.Info = c.version, map[string]string{"config": c.config} })
+			check(t, r.requireCDI(t.Context(), withFiles))
+			if err := r.requireCDI(t.Context(), onlyCDI); c.cure == "" {
+				check(t, err)
+			} else {
+				fails(t, err, backend.ErrUnsupported, "example.com/gpu=0", c.cure)
+			}
+		})
+	}
+}

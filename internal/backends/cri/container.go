@@ -90,6 +90,9 @@ func (b *Backend) prepareContainer(ctx context.Context, spec backend.ContainerSp
 	if err := checkText(c); err != nil {
 		return nil, err
 	}
+	if err := b.requireCDI(ctx, spec.Assigned); err != nil {
+		return nil, err
+	}
 	security, err := b.containerSecurity(spec, users)
 	if err != nil {
 		return nil, err

@@ -53,22 +53,44 @@ func handlerFeatures(health *runtimeapi.StatusResponse, handler string) *runtime
 	return nil
 }
 
-// requireImageVolumes goes by version, since runtimes do not announce them.
-func (b *Backend) requireImageVolumes(ctx context.Context, field string, subPath bool) error {
+// requireVersion is for a feature that runtimes do not announce. since has the first release with it, by runtime.
+func (b *Backend) requireVersion(ctx context.Context, field, feature string, since map[string]string) error {
 	identity, err := b.version(ctx)
 	if err != nil {
 		return err
 	}
+	needed, known := since[identity.RuntimeName]
+	have, err := version.ParseGeneric(identity.RuntimeVersion)
+	if known && err == nil && have.LessThan(version.MustParseGeneric(needed)) {
+		return unsupported(field, "%s needs %s %s or later, not %s", feature, identity.RuntimeName, needed, have)
+	}
+	return nil
+}
+
+func (b *Backend) requireImageVolumes(ctx context.Context, field string, subPath bool) error {
 	since := map[string]string{"containerd": "2.1", "cri-o": "1.31"}
 	if subPath {
 		since = map[string]string{"containerd": "2.2", "cri-o": "1.33"}
 	}
-	needed, known := since[identity.RuntimeName]
-	have, err := version.ParseGeneric(identity.RuntimeVersion)
-	if known && err == nil && have.LessThan(version.MustParseGeneric(needed)) {
-		return unsupported(field, "this image volume needs %s %s or later, not %s", identity.RuntimeName, needed, have)
+	return b.requireVersion(ctx, field, "this image volume", since)
+}
+
+// requireCDI fails if the runtime would start a container without its devices. A plugin that
+// names device files too offers CDI only to the runtimes that have it.
+func (b *Backend) requireCDI(ctx context.Context, assigned backend.Assigned) error {
+	if len(assigned.CDIDevices) == 0 || len(assigned.Devices) > 0 {
+		return nil
 	}
-	return nil
+	const field = "resources"
+	device := fmt.Sprintf("the CDI device %q", assigned.CDIDevices[0])
+	if err := b.requireVersion(ctx, field, device, map[string]string{"containerd": "1.7"}); err != nil {
+		return err
+	}
+	dump, err := b.dumpConfig(ctx)
+	if dump.EnableCDI != nil && !*dump.EnableCDI {
+		return unsupported(field, "%s needs enable_cdi = true in containerd's configuration", device)
+	}
+	return withClass(backend.ErrRetry, err)
 }
 
 // conditionProblem says why a condition does not hold, or nothing if it does.

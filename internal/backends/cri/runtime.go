@@ -79,10 +79,12 @@ func (b *Backend) CgroupDriver(ctx context.Context) (string, error) {
 	return driverCgroupfs, err
 }
 
-// configDump is what containerd 1 tells only through the dump of its configuration.
+// configDump is what containerd tells only through the dump of its configuration.
 type configDump struct {
 	SandboxImage string
-	Containerd   struct {
+	// EnableCDI is nil before 1.7, and since 2.4.
+	EnableCDI  *bool
+	Containerd struct {
 		DefaultRuntimeName string
 		Runtimes           map[string]struct{ Options struct{ SystemdCgroup bool } }
 	}
