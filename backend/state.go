@@ -106,7 +106,7 @@ type Container struct {
 type Exit struct {
 	Code int32
 	// Reason is "Completed", "Error", "OOMKilled" or "StartError", or a word of
-	// the runtime's own.
+	// the runtime's own. With [ReasonLost] or [ReasonUnknown], Code is not the container's.
 	Reason string
 	// Message is the runtime's, followed by the container's termination message.
 	Message string
@@ -119,6 +119,15 @@ type Exit struct {
 	NeverRan   bool `json:",omitzero"`
 	FinishedAt time.Time
 }
+
+// An exit whose code nobody knows.
+const (
+	// CodeLost and ReasonLost are what Kubernetes shows for one.
+	CodeLost   = 137
+	ReasonLost = "ContainerStatusUnknown"
+	// ReasonUnknown, with the code 255, is what runtimes report, as after a reboot.
+	ReasonUnknown = "Unknown"
+)
 
 // ReasonFor returns the reason for an exit of which only the code is known.
 func ReasonFor(code int32) string {

@@ -62,7 +62,7 @@ func (b *Backend) endUnsupervised(c *container, justDied bool) error {
 		return err
 	}
 	last.Exit = &backend.Exit{
-		Code: lostCode, Reason: "Unknown", FinishedAt: time.Now(),
+		Code: lostCode, Reason: backend.ReasonUnknown, FinishedAt: time.Now(),
 		Message: "the container's supervisor was killed, or the host restarted",
 	}
 	b.recordExit(c, last)

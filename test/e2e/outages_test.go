@@ -40,9 +40,8 @@ func TestRuntimeRestartTouchesNoPodAndHidesNoExit(t *testing.T) {
 		n.must(n.StartRuntime(n.ctx))
 		back := time.Now()
 
-		// containerd 2.4 takes a task that has no processes for a leak, and drops its exit code.
-		code := map[lab.Runtime]int32{lab.Containerd16: 3, lab.Containerd24: 255}[opts.Runtime]
-		n.within(5*time.Second, "runtime back to exit reported", back, n.await("ends", phase(v1.PodFailed), exited("app", code)).At)
+		// containerd 2.4 takes a task that has no processes for a leak, and drops its exit code. The shim has told the agent.
+		n.within(5*time.Second, "runtime back to exit reported", back, n.await("ends", phase(v1.PodFailed), exited("app", 3)).At)
 		n.await("late", ready)
 		n.untouched(steady)
 		n.untouched(checked)

@@ -49,13 +49,19 @@ fi
 exec runc "$@"
 `
 
+// wrapRunc has containerd call a script in place of runc.
+func (n *node) wrapRunc(script string) {
+	n.t.Helper()
+	wrapper := filepath.Join(n.Dir, "wrapped-runc")
+	n.writeFile(wrapper, script, 0o755)
+	n.reconfigureRuntime("containerd.toml", `BinaryName = "[^"]*"`, fmt.Sprintf("BinaryName = %q", wrapper))
+}
+
 func TestStartThatTheAgentsDeathInterruptsRunsOnce(t *testing.T) {
 	t.Parallel()
 	onBothContainerds(t, func(t *testing.T, opts lab.NodeOptions) {
 		n := startNode(t, opts)
-		wrapper := filepath.Join(n.Dir, "slow-runc")
-		n.writeFile(wrapper, fmt.Sprintf(slowRunc, n.journalDir()), 0o755)
-		n.reconfigureRuntime("containerd.toml", `BinaryName = "[^"]*"`, fmt.Sprintf("BinaryName = %q", wrapper))
+		n.wrapRunc(fmt.Sprintf(slowRunc, n.journalDir()))
 		n.create(n.pod("p", v1.RestartPolicyNever, exits("app", 0)))
 		n.eventually(func() error {
 			_, err := os.Stat(filepath.Join(n.journalDir(), "held"))

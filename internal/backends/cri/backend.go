@@ -43,6 +43,7 @@ type Backend struct {
 	index   index
 	locks   wait.Locks[key]
 	rotator *crilog.Rotator
+	missed  missedExits
 
 	// lifetime ends at Close, which then waits for the goroutines in background.
 	lifetime   context.Context

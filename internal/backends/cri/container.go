@@ -170,10 +170,14 @@ func (b *Backend) StartContainer(ctx context.Context, key backend.ContainerKey) 
 
 // startContainer relies on the runtime to refuse a second start.
 func (b *Backend) startContainer(ctx context.Context, o object) (backend.Container, error) {
+	if b.missed.of(o.id) != nil {
+		return b.containerStatus(ctx, o) // It has run, though containerd may take it for new.
+	}
 	_, startErr := b.runtime.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: o.id})
 	if startErr != nil && !isRefusal(startErr) {
 		return backend.Container{}, startErr
 	}
+	b.noteFailedStart(o.id, startErr)
 	c, err := b.containerStatus(ctx, o)
 	switch {
 	case err == nil && (c.State == backend.Running || c.State == backend.Exited):

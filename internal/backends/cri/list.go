@@ -113,8 +113,12 @@ func (b *Backend) find(ctx context.Context, k key) (object, error) {
 func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
 	l, err := b.list(ctx, "")
 	if err != nil {
+		if ctx.Err() == nil {
+			b.waitAtShims()
+		}
 		return nil, err
 	}
+	b.missed.prune(l.containers)
 	onHost, err := b.podsOnHost(l.info)
 	if err != nil {
 		return nil, retryable(err)

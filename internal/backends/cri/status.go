@@ -100,6 +100,10 @@ func (b *Backend) forgetIfAbsent(o object, err error) error {
 // returns its summary. Every report of a container passes through here.
 func (b *Backend) trackContainer(o object, c containerFacts) backend.Container {
 	container := summarize(b.discovered.Load(), o, c)
+	// containerd forgets a start if it dies, or the disk is full, before it has recorded that.
+	if container.State == backend.Created && b.missed.of(o.id) != nil {
+		container.State = backend.Exited
+	}
 	if container.State == backend.Running {
 		b.rotator.Track(o.id, func() string { return b.logs.File(o.containerKey()) })
 	}
@@ -142,20 +146,14 @@ func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus
 		c.User = &v1.ContainerUser{Linux: &v1.LinuxContainerUser{UID: user.Uid, GID: user.Gid, SupplementalGroups: user.SupplementalGroups}}
 	}
 	if c.State == backend.Exited {
-		c.Exit = &backend.Exit{
-			Code:       status.ExitCode,
-			Reason:     cmp.Or(status.Reason, backend.ReasonFor(status.ExitCode)),
-			Message:    status.Message,
-			FinishedAt: timeOf(status.FinishedAt),
-			NeverRan:   neverRan(status),
-		}
-		own, err := b.terminationMessage(o, status)
+		c.Exit = b.exitOf(o.id, status)
+		own, err := b.terminationMessage(o, status, c.Exit.Code)
 		if err != nil {
 			c.Exit.MessageUnread = true
 			own = "The termination message could not be read yet: " + err.Error()
 		}
 		own = strings.ToValidUTF8(own, "\uFFFD")
-		if own != "" && status.Message != "" {
+		if own != "" && c.Exit.Message != "" {
 			c.Exit.Message += ": " + own
 		} else {
 			c.Exit.Message += own
@@ -166,7 +164,7 @@ func (b *Backend) detailedContainer(o object, status *runtimeapi.ContainerStatus
 
 const messageTimeout = 2 * time.Second
 
-func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatus) (string, error) {
+func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatus, code int32) (string, error) {
 	// The mount says where the file is, because the kubelet names its own at random.
 	// It is the last one at its path; a volume may have been mounted there too.
 	var file string
@@ -178,7 +176,7 @@ func (b *Backend) terminationMessage(o object, status *runtimeapi.ContainerStatu
 		}
 	}
 	var log string
-	if status.ExitCode != 0 && status.Annotations[annotationMessagePolicy] == string(v1.TerminationMessageFallbackToLogsOnError) {
+	if code != 0 && status.Annotations[annotationMessagePolicy] == string(v1.TerminationMessageFallbackToLogsOnError) {
 		log = b.logs.File(o.containerKey())
 	}
 	// Events and stats pass through here, so a read that hangs is left behind. It keeps
@@ -206,12 +204,16 @@ func neverRan(status *runtimeapi.ContainerStatus) bool {
 		return true
 	}
 	earlySteps := []string{"failed to create containerd task", "failed to wait for containerd task", "failed to update container IO owner", "NRI container start failed"}
-	interruptions := []string{": context canceled", ": context deadline exceeded", ": ttrpc: closed", "= context canceled", "= context deadline exceeded"}
 	message := strings.TrimSuffix(status.Message, ": unknown")
 	// containerd kills the program that starts the shim when the call ends.
 	shimKilled := strings.Contains(message, "failed to start shim") && strings.HasSuffix(message, ": signal: killed")
 	return slices.ContainsFunc(earlySteps, func(step string) bool { return strings.HasPrefix(message, step) }) &&
-		(shimKilled || slices.ContainsFunc(interruptions, func(cause string) bool { return strings.HasSuffix(message, cause) }))
+		(shimKilled || namesInterruption(message))
+}
+
+func namesInterruption(message string) bool {
+	causes := []string{": context canceled", ": context deadline exceeded", ": ttrpc: closed", "= context canceled", "= context deadline exceeded"}
+	return slices.ContainsFunc(causes, func(cause string) bool { return strings.HasSuffix(strings.TrimSuffix(message, ": unknown"), cause) })
 }
 
 // preStopOf reads back the hook that keelet or the kubelet stored. One that cannot be

@@ -4,6 +4,7 @@ package cri
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -91,6 +92,36 @@ func TestTimeoutSaysHowLongTheRuntimeStalled(t *testing.T) {
 			result, err := r.Command(t.Context(), firstKey(pod), []string{"probe"}, time.Second)
 			check(t, err)
 			equal(t, name, result, backend.CommandResult{Code: -1, TimedOut: true, Stalled: c.want})
+		})
+	}
+}
+
+func TestCodeThatContainerdMadeUpIsNotTheContainers(t *testing.T) {
+	const booted = 1000
+	after, before := int64((booted+1)*time.Second), int64((booted-1)*time.Second)
+	for name, c := range map[string]struct {
+		status *runtimeapi.ContainerStatus
+		code   int32
+		reason string
+	}{
+		"its own 255":     {&runtimeapi.ContainerStatus{StartedAt: after, ExitCode: 255, Reason: "Error"}, 255, "Error"},
+		"while it's down": {&runtimeapi.ContainerStatus{StartedAt: after, ExitCode: 255, Reason: "Unknown"}, 137, "ContainerStatusUnknown"},
+		"a reboot":        {&runtimeapi.ContainerStatus{StartedAt: before, ExitCode: 255, Reason: "Unknown"}, 255, "Unknown"},
+		"a start cut off": {
+			&runtimeapi.ContainerStatus{ExitCode: 128, Reason: "StartError", Message: `failed to start containerd task "c1": context canceled`},
+			137, "ContainerStatusUnknown",
+		},
+		"a start that failed": {
+			&runtimeapi.ContainerStatus{ExitCode: 128, Reason: "StartError", Message: `failed to start containerd task "c1": OCI runtime start failed`},
+			128, "StartError",
+		},
+	} {
+		inBubble(t, Options{}, func(t *testing.T, r *rig) {
+			r.write("proc/stat", fmt.Sprintf("cpu 1 2 3\nbtime %d\nprocesses 9\n", booted))
+			c.status.State = runtimeapi.ContainerState_CONTAINER_EXITED
+			exit := r.exitOf("c1", c.status)
+			equal(t, name, fmt.Sprint(exit.Code, exit.Reason), fmt.Sprint(c.code, c.reason))
+			equal(t, name+" is explained", exit.Message != "", c.reason != "Error")
 		})
 	}
 }

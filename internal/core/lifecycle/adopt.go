@@ -230,11 +230,16 @@ func (p *Pod) adoptContainerStatus(c *container, entry *v1.ContainerStatus) {
 	}
 }
 
-// adoptExit takes an exit from the API server only for a run that the runtime no
-// longer has and whose exit was not observed. Controllers write to a pod's status too.
+// adoptExit takes an exit from the API server only for a run whose exit was not observed, and
+// of which the runtime has lost the container or the code. Controllers write to a pod's status too.
 func (p *Pod) adoptExit(c *container, attempt uint32, entry *v1.ContainerStatus, exit *v1.ContainerStateTerminated) {
 	r := p.ensureRunOfStatus(c, attempt, exit.ContainerID, entry)
-	if r == nil || !r.removed || r.Outcome.Basis == Observed {
+	if r == nil || r.Outcome.Basis == Observed {
+		return
+	}
+	// A record would have any true code that was published. A kubelet shows a lost one in other words.
+	onlyStatusHasCode := r.Outcome.Reason == backend.ReasonLost && (!p.restored || isLost(exit.Reason))
+	if !r.removed && !onlyStatusHasCode {
 		return
 	}
 	r.StartedAt = exit.StartedAt.Time

@@ -23,7 +23,7 @@ const (
 	reasonCompleted = "Completed"
 	reasonError     = "Error"
 	reasonOOM       = "OOMKilled"
-	reasonUnknown   = "ContainerStatusUnknown"
+	reasonUnknown   = backend.ReasonLost
 
 	// maxDetail bounds the text of an event, an error or a probe's output.
 	maxDetail = 1024
@@ -102,10 +102,14 @@ func (p *Pod) observeExit(c *container, r *run, exit *backend.Exit) {
 		p.reviseExit(c, r, exit, message)
 		return
 	}
-	p.endRun(r, Outcome{
+	outcome := Outcome{
 		Basis: Observed, Code: exit.Code, Reason: clip(exit.Reason, maxDetail), FinishedAt: storable(exit.FinishedAt),
 		Message: message, MessageUnread: exit.MessageUnread,
-	})
+	}
+	if isLost(exit.Reason) {
+		outcome.Basis = Presumed
+	}
+	p.endRun(r, outcome)
 	// A runtime may learn of an OOM kill only after it has reported the exit, and sends no event for it.
 	mayBeOOMKill := exit.Code == codeKilled && exit.Reason == reasonError
 	if mayBeOOMKill && !p.deleted() && c.role != roleNotInSpec {
@@ -114,10 +118,15 @@ func (p *Pod) observeExit(c *container, r *run, exit *backend.Exit) {
 	}
 }
 
+// isLost reports whether an exit's reason says that its code is not the container's own.
+func isLost(reason string) bool {
+	return reason == backend.ReasonLost || reason == backend.ReasonUnknown
+}
+
 // reviseExit adds what the runtime could not say when it first reported an exit.
 func (p *Pod) reviseExit(c *container, r *run, exit *backend.Exit, message string) {
 	known := &r.Outcome
-	if known.Basis != Observed || known.Code != exit.Code {
+	if known.Basis == NeverRan || known.Code != exit.Code {
 		return
 	}
 	genericReason := known.Reason == reasonError || known.Reason == reasonCompleted

@@ -130,8 +130,8 @@ func (r *run) explanation() string {
 		return "the kernel killed it for lack of memory" + r.memoryLimit()
 	case r.stopRequested():
 		return "keelet stopped it because " + r.Stop.Cause.String()
-	case r.Outcome.Basis == Presumed:
-		return "something else removed it, so its exit is not known"
+	case r.Outcome.Basis == Presumed || isLost(r.Outcome.Reason):
+		return "its own exit code is not known"
 	case r.Outcome.Reason == "StartError":
 		return "its command could not be started"
 	}

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 	"github.com/keelet/keelet/internal/manifest"
@@ -18,12 +19,8 @@ import (
 // outputLag is how long the notice of an exit waits for more of the container's output.
 const outputLag = time.Second
 
-// The reasons of exits whose code was made up by the agent or the runtime.
-const (
-	reasonStartError = "StartError"
-	reasonUnknown    = "ContainerStatusUnknown"
-	reasonLost       = "Unknown"
-)
+// reasonStartError is that of an exit whose code the runtime made up, since no command ran.
+const reasonStartError = "StartError"
 
 // podView is what has been shown of one pod. Only the tasks of its queue touch it.
 type podView struct {
@@ -66,7 +63,7 @@ func hidesAnExit(s v1.ContainerStatus) bool { return s.State.Waiting != nil && s
 
 // mayNotHaveRun reports whether a status may be that of a container whose pod ended first.
 func mayNotHaveRun(s v1.ContainerStatus) bool {
-	return s.State.Terminated != nil && s.State.Terminated.Reason == reasonUnknown && s.ContainerID == ""
+	return s.State.Terminated != nil && s.State.Terminated.Reason == backend.ReasonLost && s.ContainerID == ""
 }
 
 func (v *podView) show(status *v1.PodStatus, exits []lifecycle.Exit) {
@@ -211,7 +208,7 @@ func (v *podView) ended(c *containerView, exit *v1.ContainerStateTerminated) {
 	switch exit.Reason {
 	case reasonStartError:
 		v.say(c.label, bad, "%s", join("could not start", exit.Message))
-	case reasonUnknown, reasonLost:
+	case backend.ReasonLost, backend.ReasonUnknown:
 		v.say(c.label, bad, "%s", join("ended, and its exit code is not known", exit.Message))
 	case "", "Completed", "Error":
 		s := bad
