@@ -64,8 +64,15 @@ func (w *Writer) Reopen() error {
 
 // Stream returns the writer for one of the container's outputs. Each may be used
 // from its own goroutine. It holds back an unfinished line until it is closed.
-func (w *Writer) Stream(stream Stream) io.WriteCloser {
-	return &streamWriter{log: w, stream: stream}
+func (w *Writer) Stream(stream Stream) *StreamWriter {
+	return &StreamWriter{log: w, stream: stream}
+}
+
+// Size returns that of the current file.
+func (w *Writer) Size() int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.size
 }
 
 // Close closes the file. Close the streams first. It fails if output was lost, and
@@ -148,14 +155,29 @@ func (w *Writer) appendRecords(records []byte) error {
 	return err
 }
 
-type streamWriter struct {
+// StreamWriter turns one of a container's outputs into records.
+type StreamWriter struct {
 	log    *Writer
 	stream Stream
 	// unfinished is the start of a line; records is a buffer kept between writes.
 	unfinished, records []byte
+	skip                int64
 }
 
-func (s *streamWriter) Write(output []byte) (int, error) {
+// Unfinished returns how many of the bytes that were given are held back.
+func (s *StreamWriter) Unfinished() int { return len(s.unfinished) }
+
+// Skip leaves out the start of the next records. It is for output that is given again, after a
+// writer died with that much of its records in the file. Their length does not depend on the time.
+func (s *StreamWriter) Skip(bytes int64) { s.skip = max(bytes, 0) }
+
+func (s *StreamWriter) write(records []byte, lines int64) error {
+	skipped := min(s.skip, int64(len(records)))
+	s.skip -= skipped
+	return s.log.write(records[skipped:], lines)
+}
+
+func (s *StreamWriter) Write(output []byte) (int, error) {
 	record := Record{Time: time.Now(), Stream: s.stream}
 	s.records = s.records[:0]
 	s.unfinished = append(s.unfinished, output...)
@@ -175,17 +197,18 @@ func (s *streamWriter) Write(output []byte) (int, error) {
 		s.records = record.appendTo(s.records)
 	}
 	s.unfinished = append(s.unfinished[:0], rest...)
-	if err := s.log.write(s.records, lines); err != nil {
+	if err := s.write(s.records, lines); err != nil {
 		return 0, err
 	}
 	return len(output), nil
 }
 
-func (s *streamWriter) Close() error {
+// Close logs the unfinished line.
+func (s *StreamWriter) Close() error {
 	if len(s.unfinished) == 0 {
 		return nil
 	}
 	last := Record{Time: time.Now(), Stream: s.stream, Text: s.unfinished, Partial: true}
 	s.unfinished = nil
-	return s.log.write(last.appendTo(nil), 0)
+	return s.write(last.appendTo(nil), 0)
 }

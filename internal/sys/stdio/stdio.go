@@ -59,31 +59,35 @@ func (e *Ends) copyIn(from io.Reader, atEnd func()) {
 
 // CopyOut copies a file that does not block, and closes it at [Ends.Finish]. It reads on even
 // if writing fails, so that a full disk blocks no process.
-func (e *Ends) CopyOut(to io.Writer, from *os.File) {
+func (e *Ends) CopyOut(to io.Writer, from *os.File) { e.CopyOutWith(to, from, unix.Read) }
+
+// CopyOutWith is [Ends.CopyOut] with a function in the place of read(2).
+func (e *Ends) CopyOutWith(to io.Writer, from *os.File, read func(fd int, buffer []byte) (int, error)) {
 	to = cmp.Or(to, io.Discard)
 	e.outputs = append(e.outputs, from)
+	raw, err := from.SyscallConn()
+	if err != nil {
+		return
+	}
 	e.copying.Go(func() {
 		buffer := make([]byte, 32<<10)
-		for {
-			n, err := from.Read(buffer)
-			if err != nil {
-				break
+		var n int
+		try := func(fd uintptr) (done bool) {
+			var err error
+			for n, err = read(int(fd), buffer); errors.Is(err, unix.EINTR); {
+				n, err = read(int(fd), buffer)
 			}
+			return !errors.Is(err, unix.EAGAIN)
+		}
+		for raw.Read(try) == nil && n > 0 {
 			_, _ = to.Write(buffer[:n])
 		}
 		// After Finish, take what is buffered and wait for no more.
-		if raw, err := from.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) {
-				for room := maxBuffered; room > 0; {
-					n, _ := unix.Read(int(fd), buffer)
-					if n <= 0 {
-						return
-					}
-					_, _ = to.Write(buffer[:n])
-					room -= n
-				}
-			})
-		}
+		_ = raw.Control(func(fd uintptr) {
+			for room := maxBuffered; room > 0 && try(fd) && n > 0; room -= n {
+				_, _ = to.Write(buffer[:n])
+			}
+		})
 	})
 }
 

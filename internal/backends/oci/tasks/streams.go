@@ -4,11 +4,13 @@ package tasks
 
 import (
 	"errors"
-	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/sys/crilog"
@@ -26,9 +28,11 @@ type streams struct {
 	// input is a pipe, a terminal's master, or nil.
 	input *os.File
 
-	copying  stdio.Ends
-	log      *crilog.Writer
-	writers  []io.Closer
+	copying stdio.Ends
+	log     *crilog.Writer
+	spools  []*spool
+	// logging is held for each change of the log.
+	logging  sync.Mutex
 	attached attachments
 }
 
@@ -141,25 +145,54 @@ func (s *streams) reconnect() {
 }
 
 func (s *streams) copyOutputs() {
+	s.openSpools()
 	for i, from := range s.outputs {
-		to := output{log: io.Discard, attached: &s.attached, index: i}
+		to, read := output{attached: &s.attached, index: i}, unix.Read
 		if s.log != nil {
-			writer := s.log.Stream([]crilog.Stream{crilog.Stdout, crilog.Stderr}[i])
-			s.writers, to.log = append(s.writers, writer), writer
+			to.log, read = s.spools[i], s.spools[i].read
 		}
-		s.copying.CopyOut(to, from)
+		s.copying.CopyOutWith(to, from, read)
+	}
+}
+
+// openSpools also logs what an earlier supervisor has left in them.
+func (s *streams) openSpools() {
+	if s.log == nil {
+		return
+	}
+	var unlogged []func()
+	for i := range s.outputs {
+		stream := []crilog.Stream{crilog.Stdout, crilog.Stderr}[i]
+		spool := &spool{log: s.log, stream: s.log.Stream(stream), logging: &s.logging}
+		s.spools = append(s.spools, spool)
+		if s.task.TTY {
+			continue
+		}
+		// The write that was cut off comes first, since the log's size says how far it got.
+		if left := spool.open(s.task.path(string(stream) + spoolSuffix)); left.LogSize != notWriting {
+			spool.resume(left)
+		} else {
+			unlogged = append(unlogged, func() { spool.resume(left) })
+		}
+	}
+	for _, resume := range unlogged {
+		resume()
 	}
 }
 
 // output is one of a container's two.
 type output struct {
-	log      io.Writer
+	// log is nil if the container has none.
+	log      *spool
 	attached *attachments
 	index    int
 }
 
 func (o output) Write(data []byte) (int, error) {
 	o.attached.write(o.index, data)
+	if o.log == nil {
+		return len(data), nil
+	}
 	return o.log.Write(data)
 }
 
@@ -186,6 +219,8 @@ func (s *streams) reopenLog() error {
 	if s.log == nil {
 		return errors.New("the container has no log")
 	}
+	s.logging.Lock()
+	defer s.logging.Unlock()
 	return s.log.Reopen()
 }
 
@@ -208,8 +243,8 @@ func (s *streams) finish() error {
 	if s.log == nil {
 		return nil
 	}
-	for _, writer := range s.writers {
-		_ = writer.Close() // The log counts what it loses.
+	for _, spool := range s.spools {
+		spool.close()
 	}
 	return s.log.Close()
 }

@@ -15,11 +15,13 @@ import (
 // The entries of a bundle, and of the directory of a command that is run in its container.
 const (
 	// SpecFile is the OCI spec, which the caller writes.
-	SpecFile      = "config.json"
-	socketFile    = "control.sock"
-	statusFile    = "status.json"
-	stdoutFile    = "stdout"
-	stderrFile    = "stderr"
+	SpecFile   = "config.json"
+	socketFile = "control.sock"
+	statusFile = "status.json"
+	stdoutFile = "stdout"
+	stderrFile = "stderr"
+	// spoolSuffix follows the name of each output.
+	spoolSuffix   = ".spool"
 	consoleFile   = "console.sock"
 	processFile   = "process.json"
 	signalledFile = "signalled"
@@ -84,5 +86,5 @@ func (t Task) writeStatus(status Status) error {
 
 // unknownExit is containerd's for a container that it has lost.
 func unknownExit(message string) *backend.Exit {
-	return &backend.Exit{Code: 255, Reason: "Unknown", Message: message, FinishedAt: time.Now()}
+	return &backend.Exit{Code: 255, Reason: backend.ReasonUnknown, Message: message, FinishedAt: time.Now()}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -92,12 +93,16 @@ func (r *rig) until(what string, holds func() bool) {
 
 func (r *rig) killSupervisor() {
 	r.t.Helper()
-	first, _ := process.Describe(r.Status().PID)
-	if argv, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", first.Parent)); !strings.Contains(string(argv), r.Bundle) {
-		r.t.Fatalf("the container's parent is %q", argv)
+	all := process.All()
+	i := slices.IndexFunc(all, func(p process.Process) bool {
+		argv, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.PID))
+		return p.Parent == os.Getpid() && strings.Contains(string(argv), "\x00"+r.Bundle+"\x00")
+	})
+	if i < 0 {
+		r.t.Fatal("there is no supervisor")
 	}
-	r.must(syscall.Kill(first.Parent, syscall.SIGKILL))
-	r.until("another supervisor answers", func() bool { return !isAlive(first.Parent) && r.Ping(r.ctx) == nil })
+	r.must(syscall.Kill(all[i].PID, syscall.SIGKILL))
+	r.until("another supervisor answers", func() bool { return !isAlive(all[i].PID) && r.Ping(r.ctx) == nil })
 }
 
 func isAlive(pid int) bool {
@@ -141,6 +146,37 @@ func TestContainerThatDiesWithItsSupervisorHasExited(t *testing.T) {
 	r.must(r.Wait(r.ctx))
 	if exit := r.Status().Exit; exit == nil || exit.Code != 137 && exit.Code != 255 {
 		t.Errorf("the exit is %+v", exit)
+	}
+}
+
+func TestOutputIsLoggedOnceWheneverItsSupervisorDies(t *testing.T) {
+	// One output has an unfinished line throughout, and the other is mostly in the middle of a write.
+	const flood = `printf 'half a ' >&2; n=0; until [ -e end ]; do seq $((n+1)) $((n+5000)); n=$((n+5000)); done; echo line >&2; echo $n >last`
+	r := newRig(t, flood, "")
+	r.must(r.AwaitStart(r.ctx))
+	size := func() int64 {
+		info, _ := os.Stat(r.Log)
+		return info.Size()
+	}
+	for range 8 {
+		before := size()
+		r.until("the log grows", func() bool { return size() > before })
+		r.killSupervisor()
+	}
+	r.must(os.WriteFile(r.path("end"), nil, 0o600))
+	r.must(r.Wait(r.ctx))
+
+	count, others := 0, ""
+	for line := range strings.Lines(r.read("log")) {
+		_, record, _ := strings.Cut(line, " ")
+		if !strings.HasPrefix(record, "stdout") {
+			others += record
+		} else if count++; record != fmt.Sprintln("stdout F", count) {
+			t.Fatalf("line %d is %q", count, line)
+		}
+	}
+	if last := r.read("last"); fmt.Sprintln(count) != last || others != "stderr F half a line\n" {
+		t.Errorf("the log has %d of %q lines, and %q", count, last, others)
 	}
 }
 
