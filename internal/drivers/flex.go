@@ -127,7 +127,7 @@ func (d flexDriver) mount(ctx context.Context, driver, command, dir string, args
 	if err == nil {
 		return nil
 	}
-	if mounted, _ := d.IsMountPoint(dir); mounted { // The next try reads the same table.
+	if mounted, _ := d.IsMountPoint(dir); mounted { // The next try fails with the same error.
 		return errors.Join(err, d.undo(context.WithoutCancel(ctx), driver, "un"+command, dir))
 	}
 	return err

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/moby/sys/mountinfo"
 	v1 "k8s.io/api/core/v1"
 	mountutils "k8s.io/mount-utils"
 	"k8s.io/utils/exec"
@@ -106,16 +105,16 @@ func (h *Host) Stage(ctx context.Context, a volumes.Stage, secrets map[string]st
 		return volumes.Target{}, err
 	}
 	path := d.stagingPath(a.Volume)
-	mount, err := h.mountAfterSetUp(path, a.MustMount)
-	return volumes.Target{Path: path, MountPoint: mount != nil}, err
+	mounted, err := h.mountAfterSetUp(path, a.MustMount)
+	return volumes.Target{Path: path, MountPoint: mounted}, err
 }
 
-func (h *Host) mountAfterSetUp(path string, must bool) (*mountinfo.Info, error) {
-	mount, err := h.mountAt(path)
-	if err == nil && mount == nil && must {
+func (h *Host) mountAfterSetUp(path string, must bool) (mounted bool, _ error) {
+	mounted, err := h.IsMountPoint(path)
+	if err == nil && !mounted && must {
 		err = fmt.Errorf("%s has been unmounted, and the driver has not mounted it again", path)
 	}
-	return mount, err
+	return mounted, err
 }
 
 // Publish carries out a [volumes.Publish].
@@ -140,10 +139,11 @@ func (h *Host) Publish(ctx context.Context, a volumes.Publish, secrets map[strin
 	if a.Block {
 		return volumes.Target{Path: h.deviceLink(a.Pod, a.Volume)}, nil
 	}
-	mount, err := h.mountAfterSetUp(target.Path, a.MustMount)
-	if mount != nil {
-		target.MountPoint = true
-		target.Relabel = h.selinux && a.Label == "" && !a.ReadOnly && a.Plugin != volumes.NFS && !a.Capabilities.NoRelabel && hasOption(mount, "seclabel")
+	var err error
+	target.MountPoint, err = h.mountAfterSetUp(target.Path, a.MustMount)
+	mayRelabel := h.selinux && a.Label == "" && !a.ReadOnly && a.Plugin != volumes.NFS && !a.Capabilities.NoRelabel
+	if target.MountPoint && mayRelabel {
+		target.Relabel, err = h.hasMountOption(target.Path, "seclabel")
 	}
 	return target, err
 }
@@ -185,10 +185,7 @@ func (h *Host) GiveToGroup(ctx context.Context, a volumes.GiveToGroup) error {
 }
 
 // IsMountPoint reports whether something is mounted on a path below the root directory.
-func (h *Host) IsMountPoint(path string) (bool, error) {
-	mount, err := h.mountAt(path)
-	return mount != nil, err
-}
+func (h *Host) IsMountPoint(path string) (bool, error) { return volume.IsMountPoint(h.resolved(path)) }
 
 // isDevice reports whether a path leads to a block device.
 func isDevice(path string) bool {

@@ -78,15 +78,12 @@ func (l layout) resolved(path string) string {
 	return filepath.Join(l.resolvedRoot, strings.TrimPrefix(path, l.root))
 }
 
-// mountAt returns the topmost mount on a path below the root, or nil. It reads the mount table,
-// since a look at the path itself would hang with the volume's server.
-func (l layout) mountAt(path string) (*mountinfo.Info, error) {
+// hasMountOption reports whether the topmost mount on a path below the root has an option of its
+// file system. It reads the mount table, since a look at the path would hang with the volume's server.
+func (l layout) hasMountOption(path, option string) (bool, error) {
 	path = l.resolved(path)
 	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != path, false })
-	if len(mounts) == 0 {
-		return nil, err
-	}
-	return mounts[len(mounts)-1], nil
+	return len(mounts) > 0 && slices.Contains(strings.Split(mounts[len(mounts)-1].VFSOptions, ","), option), err
 }
 
 // source is what a mount shows: a directory of a file system.
@@ -104,10 +101,6 @@ func (l layout) sourceOf(table []*mountinfo.Info, path string) (found source) {
 		}
 	}
 	return found
-}
-
-func hasOption(mount *mountinfo.Info, option string) bool {
-	return slices.Contains(strings.Split(mount.VFSOptions, ","), option)
 }
 
 // names lists a directory, which may be missing, without a look at any entry.

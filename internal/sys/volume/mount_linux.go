@@ -208,6 +208,29 @@ func chmodAt(parent *os.File, name string, mode uint32) error {
 // pathOf returns a path that names the open file itself, wherever it now is.
 func pathOf(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
 
+// IsMountPoint reports whether something is mounted on a path whose directories have no links. It
+// does not enter the mount, which would hang with its server, and its cost does not grow with the mounts.
+func IsMountPoint(path string) (bool, error) {
+	parent, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(parent)
+		var entry int
+		how := unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_XDEV}
+		if entry, err = unix.Openat2(parent, filepath.Base(path), &how); err == nil {
+			return false, unix.Close(entry)
+		}
+	}
+	switch {
+	case errors.Is(err, unix.EXDEV):
+		return true, nil
+	case errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR):
+		return false, nil
+	}
+	// Linux has that call from 5.6 on.
+	nearest, err := MountOf(path)
+	return err == nil && nearest.Mountpoint == path, err
+}
+
 // MountOf returns the mount that holds a path without links.
 func MountOf(dir string) (*mountinfo.Info, error) {
 	above, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {

@@ -27,6 +27,9 @@ func BindSubPath(_, _, _ string) error { return errNoMounts }
 // Share needs Linux.
 func Share(string) error { return errNoMounts }
 
+// IsMountPoint needs Linux.
+func IsMountPoint(string) (bool, error) { return false, errNoMounts }
+
 func exchange(*os.Root, string, string) error { return errNoMounts }
 
 func unmountAt(*os.File, string) error { return ErrMounted }
