@@ -17,6 +17,9 @@ import (
 // adopt reads what earlier instances left. It finds every process even if records are damaged,
 // because the names of the directories are enough to stop one.
 func (b *Backend) adopt() error {
+	if err := supervisor.StopAbandoned(b.podsDir()); err != nil {
+		return err
+	}
 	entries, err := os.ReadDir(b.podsDir())
 	if err != nil {
 		return err

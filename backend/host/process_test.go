@@ -203,6 +203,18 @@ func TestAPodWhoseFilesAreGoneStillStops(t *testing.T) {
 	}
 }
 
+func TestProcessesOfADeletedDirectoryAreStoppedBeforeAnyStarts(t *testing.T) {
+	stopped := filepath.Join(t.TempDir(), "stopped")
+	r := running(t, "trap 'touch "+stopped+"; exit' TERM; sleep 600 & echo $$ $!; wait")
+	other := newRig(t, Options{}, specOf("echo $$; exec sleep 600"))
+	must(t, launchOn(other.Backend, other.spec))
+	pids, neighbour := r.printedPIDs(), other.printedPIDs()[0]
+	r.restart(func() { must(t, os.RemoveAll(r.opts.RootDir)) })
+	if _, err := os.Stat(stopped); err != nil || isAlive(pids[0]) || isAlive(pids[1]) || !isAlive(neighbour) {
+		t.Errorf("alive: %t and %t, the neighbour: %t; the stop signal: %v", isAlive(pids[0]), isAlive(pids[1]), isAlive(neighbour), err)
+	}
+}
+
 func TestDamagedRecordsHideNoProcess(t *testing.T) {
 	r := running(t, "echo $$; exec sleep 600")
 	pid, c := r.printedPIDs()[0], r.container()

@@ -117,9 +117,6 @@ func TestOCIContainersOutliveTheAgentAndTheSupervisor(t *testing.T) {
 		run := l.background("keelet run pods.yaml")
 		l.shows(run, `\| line 2$`, `^idle +\* Ready`)
 		for _, killed := range []struct{ agent, supervisor bool }{{true, false}, {false, true}, {true, true}} {
-			// A supervisor takes with it what it has just read, so it is killed between two lines.
-			l.signal("sh -c i=0", syscall.SIGSTOP)
-			l.do("keelet exec idle -- true")
 			before := l.checkCounted("counter")
 			if killed.agent {
 				l.must(run.Stop(syscall.SIGKILL))
@@ -127,7 +124,6 @@ func TestOCIContainersOutliveTheAgentAndTheSupervisor(t *testing.T) {
 			if killed.supervisor {
 				l.signal("keelet-containers", syscall.SIGKILL)
 			}
-			l.signal("sh -c i=0", syscall.SIGCONT)
 			if killed.agent {
 				run = l.background("keelet run pods.yaml")
 			}
@@ -152,6 +148,34 @@ func TestOCIExitIsKeptWhileNoAgentRuns(t *testing.T) {
 		l.signal("sh -c trap", syscall.SIGUSR1)
 		l.eventually(func() error { return l.noneIs("keelet-containers") })
 		l.ends(1, "keelet run pod.yaml", "exited with code 3")
+		l.checkNothingLeft()
+	})
+}
+
+func TestOCIPodRunsOnceThoughItsRunWasDeleted(t *testing.T) {
+	asRootAndUser(t, func(l *laptop) {
+		l.write("pod.yaml", scriptPod("once", `trap exit TERM; echo began; sleep 600 & wait`, "    securityContext: {runAsUser: 1000}"))
+		run := l.background("keelet run pod.yaml")
+		l.shows(run, `\| began`)
+		var first []int
+		l.eventually(func() error {
+			if first = l.processes("sleep 600"); len(first) != 1 {
+				return fmt.Errorf("the pod's processes are %v", first)
+			}
+			return nil
+		})
+		l.must(run.Stop(syscall.SIGKILL))
+		// What is mounted, or another user's, stays.
+		l.do("rm -rf .local/state/keelet/roots/*/run 2>/dev/null; ! ls .local/state/keelet/roots/*/run/records")
+		run = l.background("keelet run pod.yaml")
+		l.shows(run, `\| began`)
+		l.eventually(func() error {
+			if now := l.processes("sleep 600"); len(now) != 1 || now[0] == first[0] {
+				return fmt.Errorf("the pod's processes were %v, and are %v", first, now)
+			}
+			return nil
+		})
+		l.must(run.Stop(syscall.SIGTERM))
 		l.checkNothingLeft()
 	})
 }

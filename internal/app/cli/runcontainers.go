@@ -155,6 +155,9 @@ func (c *runContainers) checkOCI() error { return rootless.Fatal(oci.CheckHost(c
 // open fills in a run's containers, and returns what closes them. As long as no pod needs a
 // container, nothing is asked of the host.
 func (c *runContainers) open(ctx context.Context, run *standalone.Config) (closeAll func() error, err error) {
+	if err := oci.StopAbandoned(c.dirOf(config.OCI)); err != nil {
+		return nil, err
+	}
 	backend, err := c.inUse()
 	if err != nil {
 		return nil, err

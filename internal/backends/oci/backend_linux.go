@@ -51,6 +51,10 @@ func Supervise() { tasks.Main() }
 // Running counts the containers in a Dir that run. It changes nothing, and a Backend may be open.
 func Running(dir string) int { return service.Running(dir) }
 
+// StopAbandoned stops the containers of a Dir that was deleted while they ran. New does so too,
+// but in a new user namespace it lacks the right.
+func StopAbandoned(dir string) error { return service.StopAbandoned(dir) }
+
 // New takes up the containers in a directory, on which no other Backend may be open.
 func New(opts Options) (*Backend, error) {
 	runtime, err := findRuntime(opts.Runtime)

@@ -23,6 +23,9 @@ func New(Options) (*Backend, error) {
 // Running is always zero.
 func Running(string) int { return 0 }
 
+// StopAbandoned does nothing.
+func StopAbandoned(string) error { return nil }
+
 // DropSandboxes does nothing.
 func (*Backend) DropSandboxes(func(podnet.Pod) bool) {}
 

@@ -1,6 +1,10 @@
 package process
 
-import "golang.org/x/sys/unix"
+import (
+	"bytes"
+
+	"golang.org/x/sys/unix"
+)
 
 // All returns the process table.
 func All() []Process {
@@ -33,3 +37,13 @@ func environmentOf(pid int) []byte {
 	env, _ := unix.SysctlRaw("kern.procargs2", pid)
 	return env
 }
+
+// commandLineOf skips the count of arguments, the program's path and its padding.
+func commandLineOf(pid int) []byte {
+	all := environmentOf(pid)
+	_, rest, _ := bytes.Cut(all[min(4, len(all)):], []byte{0})
+	return bytes.TrimLeft(rest, "\x00")
+}
+
+// Path returns the way to a file as the process sees it.
+func (Process) Path(path string) string { return path }

@@ -46,3 +46,11 @@ func environmentOf(pid int) []byte {
 	env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
 	return env
 }
+
+func commandLineOf(pid int) []byte {
+	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	return line
+}
+
+// Path returns the way to a file as the process sees it, which may be in another mount namespace.
+func (p Process) Path(path string) string { return fmt.Sprintf("/proc/%d/root%s", p.PID, path) }

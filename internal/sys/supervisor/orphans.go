@@ -2,7 +2,13 @@ package supervisor
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"slices"
+	"strings"
+	"syscall"
 
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/sys/process"
@@ -27,6 +33,26 @@ func KillOrphans(ctx context.Context, marker string, session int, justDied bool)
 	})
 	if !done {
 		return ctx.Err()
+	}
+	return nil
+}
+
+// StopAbandoned stops the containers below a directory whose own directories have been deleted.
+// Nothing could reach them again, and their pods would run twice.
+func StopAbandoned(below string) error {
+	var abandoned []process.Process
+	for _, p := range process.All() {
+		dir, ok := p.Argument(programName)
+		if !ok || !strings.HasPrefix(dir, below+"/") {
+			continue
+		}
+		// A supervisor passes the signal on as its container's own. Another user's refuses it.
+		if _, err := os.Lstat(p.Path(Dir(dir).SocketFile())); errors.Is(err, fs.ErrNotExist) && p.Signal(syscall.SIGTERM) == nil {
+			abandoned = append(abandoned, p)
+		}
+	}
+	if !process.AwaitSupervisors(abandoned) {
+		return fmt.Errorf("%s was deleted while it had containers, and that of process %d cannot be stopped", below, abandoned[0].PID)
 	}
 	return nil
 }

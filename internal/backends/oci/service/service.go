@@ -99,7 +99,10 @@ func Open(config Config) (*Service, error) {
 		launcher:  &tasks.Launcher{Name: config.Dir},
 		sandboxes: map[string]*sandbox{}, containers: map[string]*container{}, names: map[objectName]bool{},
 	}
-	var err error
+	err := StopAbandoned(config.Dir)
+	if err != nil {
+		return nil, err
+	}
 	if s.host, err = bundle.ThisHost(s.cgroups.Unified()); err != nil {
 		return nil, err
 	}
