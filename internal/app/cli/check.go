@@ -116,7 +116,7 @@ func (f *checkFlags) check(cmd *cobra.Command, paths []string) error {
 			return err
 		}
 		printNeeds(cmd.OutOrStdout(), set.Needs())
-		problems = slices.Concat(problems, set.Problems, backendChecks.Refusals(set), here)
+		problems = slices.Concat(problems, set.Problems, backendChecks.Refusals(set), set.UnsetSubPaths(), standalone.CheckHostPaths(set), here)
 		for _, pod := range set.Pods {
 			if further += int(pod.Replicas) - 1; pod.Replicas > 1 {
 				names = append(names, fmt.Sprintf("%d of %s", pod.Replicas, pod.From.Name))

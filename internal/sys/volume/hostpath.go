@@ -15,7 +15,12 @@ import (
 
 // PrepareHostPath checks that a hostPath is of the type that it names, and
 // creates it if the type says so.
-func PrepareHostPath(source *v1.HostPathVolumeSource) error {
+func PrepareHostPath(source *v1.HostPathVolumeSource) error { return checkHostPath(source, true) }
+
+// CheckHostPath is [PrepareHostPath], but takes a path that would be created for present.
+func CheckHostPath(source *v1.HostPathVolumeSource) error { return checkHostPath(source, false) }
+
+func checkHostPath(source *v1.HostPathVolumeSource, mayCreate bool) error {
 	path := source.Path
 	if !filepath.IsAbs(path) || !staysBelow(strings.TrimLeft(path, "/")) {
 		return backend.Errorf(backend.ErrPermanent, "hostPath %q must be an absolute path without \"..\"", path)
@@ -52,6 +57,9 @@ func PrepareHostPath(source *v1.HostPathVolumeSource) error {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && create != nil:
+		if !mayCreate {
+			return nil
+		}
 		return create()
 	case err != nil:
 		return fmt.Errorf("hostPath type check failed: %s is not a %s: %w", path, noun, errors.Unwrap(err))
