@@ -43,13 +43,15 @@ func New(node *lab.Node, ids ...string) *Plugin {
 	return &Plugin{dir: node.DevicePluginDir, ids: ids, sick: map[string]bool{}, changed: make(chan struct{})}
 }
 
+// Socket returns the path that the plugin serves. An agent that starts removes it.
+func (p *Plugin) Socket() string { return filepath.Join(p.dir, "lab.sock") }
+
 // Serve registers with the agent that runs now, or is about to.
 func (p *Plugin) Serve(ctx context.Context) error {
 	return lab.Poll(ctx, time.Minute, func(ctx context.Context) error {
 		p.Stop()
-		const name = "lab.sock"
-		_ = os.Remove(filepath.Join(p.dir, name)) // Listen fails if it stays.
-		listener, err := net.Listen("unix", filepath.Join(p.dir, name))
+		_ = os.Remove(p.Socket()) // Listen fails if it stays.
+		listener, err := net.Listen("unix", p.Socket())
 		if err != nil {
 			return err
 		}
@@ -62,7 +64,7 @@ func (p *Plugin) Serve(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		_, err = pluginapi.NewRegistrationClient(agent).Register(ctx, &pluginapi.RegisterRequest{Version: pluginapi.Version, Endpoint: name, ResourceName: Resource})
+		_, err = pluginapi.NewRegistrationClient(agent).Register(ctx, &pluginapi.RegisterRequest{Version: pluginapi.Version, Endpoint: filepath.Base(p.Socket()), ResourceName: Resource})
 		return errors.Join(err, agent.Close())
 	})
 }

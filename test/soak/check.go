@@ -30,6 +30,7 @@ func checkAll(observations []observation, notes []note) []error {
 	k.historyOnlyGrows()
 	k.outcomesAreTrue()
 	k.dataIsKept()
+	k.devicesHaveOneOwner()
 	k.steadyPodsStayReady(observations)
 	return k.faults
 }

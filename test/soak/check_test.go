@@ -55,7 +55,10 @@ func TestEachBrokenRuleIsSeen(t *testing.T) {
 		{webKind, always, begun + "Running 0 137; app b start; Running 1 ready; Pending 0 forged; Running 1 ready", ""},
 		{steadyKind, always, begun + "Running 0 ready; Running 0 forged; Running 0 running; Running 0 ready", ""},
 		{databaseKind, always, begun + "app a read:; app a wrote; app b read:a; app c read:b; app d read:b", ""},
+		{deviceKind, always, begun + "app a has:x; app a beat; app b has:x; app b beat", ""},
 
+		{deviceKind, always, begun + "app a has:", "without its device"},
+		{deviceKind, always, begun + "app a has:x; other b has:x; app a beat", "two owners"},
 		{webKind, always, begun + "app b start; app a beat", "two instances"},
 		{staticKind, always, begun + "init j start; app a beat", "two instances"},
 		{databaseKind, always, begun + "app a read:; app a wrote; app b read:", "lost its data"},

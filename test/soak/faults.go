@@ -26,15 +26,18 @@ const forgedMessage = "forged"
 // soak itself failed, so a target that has gone meanwhile is not one.
 type fault func(context.Context, *rand.Rand) error
 
-// abuse injects faults until the end, and kills the agent only until spareAgent.
-func (r *run) abuse(ctx context.Context, rng *rand.Rand, spareAgent, end time.Time) error {
-	for ; time.Now().Before(end); pause(ctx, rng, 8*time.Second) {
+// abuse injects faults until the end. Each kind comes once before any is drawn by its weight, so
+// that a short soak has them all.
+func (r *run) abuse(ctx context.Context, rng *rand.Rand, end time.Time) error {
+	first := r.allFaults()
+	rng.Shuffle(len(first), func(i, j int) { first[i], first[j] = first[j], first[i] })
+	for ; len(first) > 0 || time.Now().Before(end); pause(ctx, rng, 8*time.Second) {
 		if !r.node.Agent.Running() {
 			return fmt.Errorf("the agent has exited by itself:\n%s", r.node.Agent.Tail(40))
 		}
-		faults := r.faultsBehindItsBack()
-		if time.Now().Before(spareAgent) {
-			faults = append(faults, choice[fault]{"kill the agent", 9, r.killAgent})
+		faults := r.allFaults()
+		if len(first) > 0 {
+			faults, first = first[:1], first[1:]
 		}
 		if err := r.inject(ctx, rng, faults); err != nil {
 			return err
@@ -43,22 +46,46 @@ func (r *run) abuse(ctx context.Context, rng *rand.Rand, spareAgent, end time.Ti
 	return nil
 }
 
-func (r *run) faultsBehindItsBack() []choice[fault] {
-	ofRuntime := choice[fault]{"restart containerd", 2, r.restartRuntime}
-	if r.node.Kind == lab.OCI {
-		ofRuntime = choice[fault]{"kill a supervisor", 2, r.killSupervisor}
-	}
-	return []choice[fault]{
-		ofRuntime,
+func (r *run) allFaults() []choice[fault] {
+	return slices.Concat(r.briefFaults(), r.faultsOfTheAgent(), []choice[fault]{
+		// The node controller would step in if this prolonged the agent's absence.
 		{"restart the API server", 1, r.restartAPIServer},
-		{"restart the driver", 2, r.restartDriver},
-		{"fail the driver's calls", 2, r.failDriver},
+		// Each of these lasts through others.
+		{"fill a disk", 3, r.fillDisks},
+		{"hang the CSI driver", 1, r.hangDriver},
+		{"hang the device plugin", 1, r.hangPlugin},
+		{"hang the DRA driver", 1, r.hangDRADriver},
+	})
+}
+
+func (r *run) faultsOfTheAgent() []choice[fault] {
+	if !time.Now().Before(r.spareAgent) {
+		return nil
+	}
+	return []choice[fault]{{"kill the agent", 10, r.killAgent}}
+}
+
+// briefFaults are those that may come during another.
+func (r *run) briefFaults() []choice[fault] {
+	faults := []choice[fault]{
+		{"restart the CSI driver", 2, r.restartDriver},
+		{"fail the CSI driver's calls", 2, r.failDriver},
+		{"restart the device plugin", 2, r.restartPlugin},
+		{"fail a device", 1, r.failDevice},
+		{"restart the DRA driver", 2, r.restartDRADriver},
 		{"freeze a shim or supervisor", 2, r.freezeShim},
 		{"remove a container", 4, r.removeContainer},
 		{"stop a sandbox", 1, r.stopSandbox},
 		{"overwrite a status", 3, r.forgeStatus},
 		{"damage a record", 3, r.damageRecord},
 	}
+	switch {
+	case r.node.Kind == lab.OCI:
+		return append(faults, choice[fault]{"kill a supervisor", 2, r.killSupervisor})
+	case r.diskFull: // containerd would not start.
+		return faults
+	}
+	return append(faults, choice[fault]{"restart containerd", 2, r.restartRuntime})
 }
 
 func (r *run) inject(ctx context.Context, rng *rand.Rand, faults []choice[fault]) error {
@@ -70,15 +97,26 @@ func (r *run) inject(ctx context.Context, rng *rand.Rand, faults []choice[fault]
 	return nil
 }
 
+// meanwhile takes the time that a fault lasts, and may inject another halfway.
+func (r *run) meanwhile(ctx context.Context, rng *rand.Rand) error {
+	defer r.say("    that has ended")
+	pause(ctx, rng, 6*time.Second)
+	if rng.IntN(2) == 0 {
+		if err := r.inject(ctx, rng, slices.Concat(r.briefFaults(), r.faultsOfTheAgent())); err != nil {
+			return err
+		}
+	}
+	pause(ctx, rng, 6*time.Second)
+	return nil
+}
+
 // killAgent lets up to two more faults happen while the agent is dead.
 func (r *run) killAgent(ctx context.Context, rng *rand.Rand) error {
 	if err := r.node.Agent.Stop(syscall.SIGKILL); err != nil {
 		return err
 	}
-	// The node controller would step in during a longer absence.
-	brief := slices.DeleteFunc(r.faultsBehindItsBack(), func(c choice[fault]) bool { return strings.Contains(c.name, "API server") })
 	for range rng.IntN(3) {
-		if err := r.inject(ctx, rng, brief); err != nil {
+		if err := r.inject(ctx, rng, r.briefFaults()); err != nil {
 			return err
 		}
 	}

@@ -25,6 +25,9 @@ const (
 	jobKind    = "job"
 	// Each database has a volume that only one pod may have at a time.
 	databaseKind = "db"
+	// These have a device each, of the device plugin and of the DRA driver.
+	deviceKind = "device"
+	claimKind  = "claim"
 )
 
 // prelude defines "note EVENT", which adds a line to the journal, and "beat N",

@@ -30,12 +30,14 @@ func (r *run) settle(ctx context.Context) error {
 }
 
 func (r *run) controllersAreDone(ctx context.Context) error {
-	d, err := r.lab.Client.AppsV1().Deployments(namespace).Get(ctx, webKind, metav1.GetOptions{})
+	deployments, err := r.lab.Client.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	if s, want := d.Status, *d.Spec.Replicas; s.ObservedGeneration != d.Generation || s.Replicas != want || s.UpdatedReplicas != want || s.ReadyReplicas != want {
-		return fmt.Errorf("the Deployment wants %d pods, and has %d: %d updated and %d ready", want, s.Replicas, s.UpdatedReplicas, s.ReadyReplicas)
+	for _, d := range deployments.Items {
+		if s, want := d.Status, *d.Spec.Replicas; s.ObservedGeneration != d.Generation || s.Replicas != want || s.UpdatedReplicas != want || s.ReadyReplicas != want {
+			return fmt.Errorf("the Deployment %s wants %d pods, and has %d: %d updated and %d ready", d.Name, want, s.Replicas, s.UpdatedReplicas, s.ReadyReplicas)
+		}
 	}
 	jobs, err := r.lab.Client.BatchV1().Jobs(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -65,7 +67,7 @@ func (r *run) podsAreTrue(pods []v1.Pod, since int64) error {
 	var errs []error
 	for _, pod := range pods {
 		s := observation{Version: lab.Version{Pod: &pod}}
-		settled := s.Terminal() && pod.Labels[kindLabel] == jobKind || s.Ready() && alive[pod.Name]
+		settled := s.Terminal() && pod.Labels[kindLabel] == jobKind || s.refusedForItsDevice() || s.Ready() && alive[pod.Name]
 		wanted := pod.Labels[kindLabel] != staticKind || statics[pod.Name] == pod.Labels[revisionLabel]
 		if !settled || !wanted || s.forged() || pod.DeletionTimestamp != nil {
 			errs = append(errs, fmt.Errorf("not settled (alive: %t): %v", alive[pod.Name], s))
@@ -112,7 +114,8 @@ func (r *run) drain(ctx context.Context) error {
 		left, err := r.node.Leftovers(ctx)
 		links, _ := filepath.Glob("/var/log/containers/*")
 		volumes, volumesErr := r.volumeLeftovers(ctx)
-		left, err = slices.Concat(left, links, volumes, r.records()), errors.Join(err, volumesErr)
+		records, _ := filepath.Glob(filepath.Join(r.node.RootDir, "records", "*"))
+		left, err = slices.Concat(left, links, volumes, records, r.deviceLeftovers()), errors.Join(err, volumesErr)
 		for _, pod := range list.Items {
 			left = append(left, observation{Version: lab.Version{Pod: &pod}}.String())
 		}

@@ -1,8 +1,8 @@
 // Package soak injects faults into one node for a long time, and checks it from outside.
 //
-// Jobs, Deployments, StatefulSets and static pods come and go while the agent, the runtime, a CSI
-// driver and the API server are killed and their state is damaged. The checks see only the
-// pods' versions in the API server, and a journal that the containers write.
+// Jobs, Deployments, StatefulSets and static pods come and go while the agent, the runtime, the drivers, a
+// device plugin and the API server are killed or hang, their state is damaged and the disks fill.
+// The checks see only the pods' versions in the API server, and a journal that the containers write.
 //
 // A seed fixes the order and timing of the changes and the faults. What each one
 // hits depends on the machine's timing too.
@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/test/csidriver"
+	"github.com/keelet/keelet/test/deviceplugin"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -32,11 +33,18 @@ const (
 
 // run is one soak.
 type run struct {
-	lab      *lab.Lab
-	node     *lab.Node
-	driver   *csidriver.Driver
-	recorder *recorder
-	work     *workloads
+	lab    *lab.Lab
+	node   *lab.Node
+	driver *csidriver.Driver
+	dra    lab.DRADriver
+	plugin *deviceplugin.Plugin
+	// pluginOutages stops the plugin for so long.
+	pluginOutages chan time.Duration
+	recorder      *recorder
+	work          *workloads
+	// spareAgent is when the agent is no longer killed.
+	spareAgent time.Time
+	diskFull   bool
 }
 
 // Main is the command "lab soak". It returns an exit code.
@@ -56,14 +64,14 @@ func Main(args []string) int {
 	}
 
 	agent := lab.Agent(*program)
-	opts := lab.NodeOptions{Agent: agent.Name, Runtime: kind, Standard: true, Config: map[string]any{
+	opts := lab.NodeOptions{Agent: agent.Name, Runtime: kind, Standard: true, ImageDisk: diskSize, Config: map[string]any{
 		// Without this, waiting out the last back-off could take five minutes.
 		"crashLoopBackOff": map[string]string{"maxContainerRestartPeriod": "10s"},
 	}}
 	if *verbose {
 		opts.Flags = []string{"-v=4"}
 	}
-	return lab.Main(lab.Options{Tools: []lab.Tool{agent}, Runtimes: []lab.Runtime{kind}, Packages: csidriver.Packages(), Logs: *logs}, func(ctx context.Context, l *lab.Lab) error {
+	return lab.Main(lab.Options{Tools: []lab.Tool{agent, lab.DRATestDriver()}, Runtimes: []lab.Runtime{kind}, Packages: csidriver.Packages(), Logs: *logs}, func(ctx context.Context, l *lab.Lab) error {
 		if *seed == 0 {
 			*seed = uint64(rand.Uint32())
 		}
@@ -89,12 +97,12 @@ func (r *run) setUp(ctx context.Context, opts lab.NodeOptions) (err error) {
 		return err
 	}
 	journalDir := filepath.Join(r.node.Dir, "journal")
-	if err := errors.Join(os.Mkdir(journalDir, 0o755), r.lab.AddNamespace(ctx, namespace), r.node.StartAgent(ctx)); err != nil {
+	if err := errors.Join(os.Mkdir(journalDir, 0o755), r.mountDisks(), r.lab.AddNamespace(ctx, namespace), r.node.StartAgent(ctx)); err != nil {
 		return err
 	}
 	r.work = &workloads{client: r.lab.Client, manifests: r.node.Manifests, journalDir: journalDir}
 	r.recorder = watch(ctx, r.lab.Client, filepath.Join(journalDir, journalName))
-	return r.addDisks(ctx)
+	return errors.Join(r.addVolumes(ctx), r.addDevices(ctx))
 }
 
 func (r *run) soak(ctx context.Context, seed uint64, duration time.Duration) error {
@@ -122,7 +130,8 @@ func (r *run) soak(ctx context.Context, seed uint64, duration time.Duration) err
 	var churn sync.WaitGroup
 	churn.Go(func() { r.work.churn(churning, rand.New(rand.NewPCG(seed, 1))) })
 	// A leak dies with its process, so the last agent lives for a third of the time.
-	err = r.abuse(ctx, rand.New(rand.NewPCG(seed, 2)), end.Add(-duration/3), end)
+	r.spareAgent = end.Add(-duration / 3)
+	err = r.abuse(ctx, rand.New(rand.NewPCG(seed, 2)), end)
 	stopChurn()
 	churn.Wait()
 	if err != nil {
@@ -152,7 +161,7 @@ func (r *run) soak(ctx context.Context, seed uint64, duration time.Duration) err
 // checkEvidence checks all that was seen, and keeps the evidence with the logs.
 func (r *run) checkEvidence() error {
 	observations, journal := r.recorder.all(), r.recorder.journal()
-	pods, starts, reads := map[string]bool{}, 0, 0
+	pods, starts, reads, devices := map[string]bool{}, 0, 0, 0
 	var versions []byte
 	for _, s := range observations {
 		pods[string(s.UID)] = true
@@ -160,13 +169,16 @@ func (r *run) checkEvidence() error {
 	}
 	notes := parseJournal(journal)
 	for _, n := range notes {
-		if n.event == "start" {
+		switch kind, _, _ := strings.Cut(n.event, ":"); kind {
+		case "start":
 			starts++
-		} else if strings.HasPrefix(n.event, "read:") {
+		case "read":
 			reads++
+		case "has":
+			devices++
 		}
 	}
-	r.say("checked %d versions of %d pods, %d runs of containers, and %d readings of a volume", len(observations), len(pods), starts, reads)
+	r.say("checked %d versions of %d pods, %d runs of containers, %d readings of a volume and %d uses of a device", len(observations), len(pods), starts, reads, devices)
 	if faults := r.driver.Faults(); len(faults) > 0 {
 		return fmt.Errorf("calls to the driver came out of order: %q", faults)
 	}

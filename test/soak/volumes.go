@@ -21,8 +21,8 @@ import (
 
 const databases = 2
 
-// addDisks starts the driver, and binds a claim for each pod of the StatefulSet.
-func (r *run) addDisks(ctx context.Context) (err error) {
+// addVolumes starts the driver, and binds a claim for each pod of the StatefulSet.
+func (r *run) addVolumes(ctx context.Context) (err error) {
 	if r.driver, err = csidriver.Start(ctx, r.lab.Client, r.node, csidriver.Options{}); err != nil {
 		return err
 	}
@@ -77,6 +77,18 @@ func (r *run) failDriver(ctx context.Context, rng *rand.Rand) error {
 	pause(ctx, rng, 5*time.Second)
 	r.driver.Intercept(nil)
 	return nil
+}
+
+// hangDriver holds the driver's calls for a while, and then carries them out.
+func (r *run) hangDriver(ctx context.Context, rng *rand.Rand) error {
+	released := make(chan struct{})
+	defer close(released)
+	r.driver.Intercept(func(_ csidriver.Call, next func() error) error {
+		<-released
+		return next()
+	})
+	defer r.driver.Intercept(nil)
+	return r.meanwhile(ctx, rng)
 }
 
 func (r *run) volumeLeftovers(ctx context.Context) ([]string, error) {

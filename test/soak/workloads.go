@@ -44,7 +44,7 @@ func (w *workloads) create(ctx context.Context) error {
 		Selector: &metav1.LabelSelector{MatchLabels: map[string]string{kindLabel: webKind}},
 	}}
 	_, err := w.client.AppsV1().Deployments(namespace).Create(ctx, deployment, metav1.CreateOptions{})
-	errs := []error{err, w.createJob(ctx, v1.RestartPolicyNever, 0, 0), w.writeStatic(0, new(0)), w.createDatabases(ctx)}
+	errs := []error{err, w.createJob(ctx, v1.RestartPolicyNever, 0, 0), w.writeStatic(0, new(0)), w.createDatabases(ctx), w.createDeviceUsers(ctx)}
 	for i := range steadyPods {
 		_, err := w.client.CoreV1().Pods(namespace).Create(ctx, podOf(fmt.Sprint(steadyKind, i), w.steady()), metav1.CreateOptions{})
 		errs = append(errs, err)
@@ -79,8 +79,9 @@ func (w *workloads) churn(ctx context.Context, rng *rand.Rand) {
 		{"job", 6, w.turnOverJobs},
 		{"deployment", 2, w.changeDeployment},
 		{"databases", 3, w.scaleDatabases},
+		{"devices", 3, w.scaleDeviceUsers},
 		{"manifest", 2, w.changeStatic},
-		{"deletion", 2, w.deletePod},
+		{"deletion", 3, w.deletePod},
 	}
 	for ; ctx.Err() == nil; pause(ctx, rng, 3*time.Second) {
 		// A change fails while the API server is down. It has a generator of its own,
