@@ -92,7 +92,11 @@ func (s *scanner) scanBuild(t *tool, dir string) {
 	// The cause of a failure may lie elsewhere, as with a remote base, so any save tries again.
 	saved := lastSave(inputs)
 	if !saving && (parsed == nil || parsed.sum != sum || parsed.incomplete && !parsed.saved.Equal(saved)) {
+		isFirst := parsed == nil
 		parsed = s.build(name, argv)
+		if isFirst && t == helm && !parsed.incomplete {
+			parsed.problems = append(parsed.problems, randomObjects(parsed, s.build(name, argv))...)
+		}
 		parsed.sum, parsed.saved = sum, saved
 	}
 	// This also covers the files that were read before the directory had a tool.

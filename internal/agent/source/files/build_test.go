@@ -74,6 +74,9 @@ func TestABuildRunsOnlyAtAChangeAndAFailedOneKeepsTheObjects(t *testing.T) {
 				t.Helper()
 				s := loader.Load()
 				runs, _ := os.ReadFile(filepath.Join(root, "runs"))
+				if program == "helm" {
+					wantRuns++ // The first rendering is compared with a second.
+				}
 				if len(runs) != wantRuns || len(s.Objects) != 1 || s.Objects[0].Name != wantObject {
 					t.Fatalf("after %d runs there are %v, with %v", len(runs), s.Objects, s.Problems)
 				}
@@ -105,5 +108,28 @@ func TestABuildRunsOnlyAtAChangeAndAFailedOneKeepsTheObjects(t *testing.T) {
 			}
 			expect(4, "b", marker+" has gone")
 		})
+	}
+}
+
+func TestAChartThatMakesValuesAtRandomIsWarnedOf(t *testing.T) {
+	root := t.TempDir()
+	t.Setenv("PATH", filepath.Join(root, "bin"))
+	writeTree(t, root, map[string]string{
+		"bin/helm": `#!/bin/sh
+echo "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: hidden$$}}"
+echo "---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: same}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: named$$}}
+---
+{apiVersion: example.test/v1, kind: Skipped, metadata: {name: other$$}}"`,
+		"app/" + chartFile: "",
+	})
+	problems := (&Loader{Paths: []string{filepath.Join(root, "app")}}).Load().Problems
+	if len(problems) != 2 || problems[0].Object != "Secret db" || !strings.HasPrefix(problems[1].Object, "ConfigMap named") {
+		t.Fatalf("got %v", problems)
+	}
+	if said := problems[0].String(); !strings.Contains(said, "warning") || !strings.Contains(said, "differs at each rendering") || strings.Contains(said, "hidden") {
+		t.Error(said)
 	}
 }

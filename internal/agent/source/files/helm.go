@@ -7,11 +7,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/internal/base/version"
+	"github.com/keelet/keelet/internal/manifest"
 )
 
 const chartFile = "Chart.yaml"
@@ -56,6 +58,22 @@ func helmCommand(l *Loader, dir string) ([]string, error) {
 		argv = append(argv, l.Helm.Release)
 	}
 	return append(argv, absolute(dir)), nil
+}
+
+// randomObjects warns of what differs between two renderings. In a cluster a chart can look its
+// earlier password up, and `helm template` cannot.
+func randomObjects(first, second *parsedFile) (problems manifest.Problems) {
+	again := map[manifest.Key]metav1.Object{}
+	for _, object := range second.objects {
+		again[object.Key] = object.Value
+	}
+	for _, object := range first.objects {
+		if object.Value != nil && !second.incomplete && !reflect.DeepEqual(object.Value, again[object.Key]) {
+			problems = append(problems, object.Problemf(manifest.Warning, "",
+				"differs at each rendering, so any edit and the next run change it; give a password that a database keeps with --set or --values"))
+		}
+	}
+	return problems
 }
 
 var errNotRegular = errors.New("not a regular file")
