@@ -49,6 +49,8 @@ type item struct {
 	Ready  int32    `json:"ready"`
 	Wanted int32    `json:"wanted"`
 	Pods   []string `json:"pods"`
+	// Failed counts a Job's pods that have.
+	Failed int32 `json:"failed,omitzero"`
 
 	// cells follow the name in a table.
 	cells []string
@@ -73,7 +75,7 @@ func workloadItem(w workloads.Status, now time.Time) item {
 		details = append(details, cmp.Or(w.Message, w.Reason))
 	}
 	if w.Job != nil {
-		i.Ready, i.Wanted = w.Job.Succeeded, w.Job.Completions
+		i.Ready, i.Wanted, i.Failed = w.Job.Succeeded, w.Job.Completions, w.Job.Failed
 		if w.Job.Failed > 0 {
 			details = append(details, count(int(w.Job.Failed), "pod")+" failed")
 		}
