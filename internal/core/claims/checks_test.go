@@ -24,12 +24,12 @@ func (w *world) usable(p *pod) bool {
 func (w *world) check() {
 	for _, uid := range w.sortedPods() {
 		p := w.pods[uid]
-		w.require(!p.running || w.usable(p), "kept-during-use", "%s has lost a device under its processes", uid)
+		w.Require(!p.running || w.usable(p), "kept-during-use", "%s has lost a device under its processes", uid)
 	}
 	owners := map[claims.Allocated]types.UID{}
 	for _, at := range sortedParts(w.prepared) {
 		for _, d := range w.prepared[at] {
-			w.require(owners[d] == "", "one-owner", "%s is prepared for %s and for %s", d.Device, owners[d], at.claim)
+			w.Require(owners[d] == "", "one-owner", "%s is prepared for %s and for %s", d.Device, owners[d], at.claim)
 			owners[d] = at.claim
 		}
 	}
@@ -38,7 +38,7 @@ func (w *world) check() {
 			_, hasDriver := s.Drivers[at.driver]
 			return s.UID == at.claim && hasDriver
 		})
-		w.require(stored, "undone-in-order", "the checkpoint does not say that %s may be prepared", at)
+		w.Require(stored, "undone-in-order", "the checkpoint does not say that %s may be prepared", at)
 	}
 }
 
@@ -55,7 +55,7 @@ func (w *world) checkReleased(uid types.UID, p *pod) {
 			held = held || slices.ContainsFunc(other.claims, func(o *claims.Object) bool { return o.UID == c.UID })
 		}
 		for _, driver := range c.Drivers {
-			w.require(held || !w.owed[part{c.UID, driver}], "undone-in-order", "%s is released, and %s has not unprepared %s", uid, driver, c.UID)
+			w.Require(held || !w.owed[part{c.UID, driver}], "undone-in-order", "%s is released, and %s has not unprepared %s", uid, driver, c.UID)
 		}
 	}
 }

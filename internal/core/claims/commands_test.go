@@ -12,7 +12,7 @@ import (
 
 // run carries out one command. testdata/README.md describes them.
 func (w *world) run(command string) {
-	w.out.WriteString("> " + command + "\n")
+	w.Out.WriteString("> " + command + "\n")
 	command, w.quiet = strings.CutPrefix(command, "quietly ")
 	verb, rest, _ := strings.Cut(command, " ")
 	args := append(strings.Fields(rest), "", "")

@@ -108,7 +108,7 @@ func (w *world) begin(issued claims.Call) {
 		for _, ref := range a.Claims {
 			at := part{ref.UID, c.driver}
 			undoing := slices.ContainsFunc(w.late, func(l work) bool { return l.part == at && l.devices == nil })
-			w.require(!undoing, "driver-order", "%s is prepared while an unprepare of it may still take effect", at)
+			w.Require(!undoing, "driver-order", "%s is prepared while an unprepare of it may still take effect", at)
 			c.work, w.owed[at] = append(c.work, work{at, w.allocation(at)}), true
 		}
 	case claims.Unprepare:
@@ -119,7 +119,7 @@ func (w *world) begin(issued claims.Call) {
 	}
 	for _, other := range w.pending {
 		for _, job := range c.work {
-			w.require(!slices.ContainsFunc(other.work, func(o work) bool { return o.part == job.part }), "driver-order", "%s has two calls at once", job.part)
+			w.Require(!slices.ContainsFunc(other.work, func(o work) bool { return o.part == job.part }), "driver-order", "%s has two calls at once", job.part)
 		}
 	}
 	w.pending = append(w.pending, c)
@@ -136,7 +136,7 @@ func (w *world) allocation(at part) []claims.Allocated {
 			return slices.DeleteFunc(slices.Clone(devicesOf(p.claims[i])), func(d claims.Allocated) bool { return d.Driver != at.driver })
 		}
 	}
-	w.require(false, "undone-in-order", "%s is prepared, and the checkpoint names no pod that wants it", at)
+	w.Require(false, "undone-in-order", "%s is prepared, and the checkpoint names no pod that wants it", at)
 	return nil
 }
 

@@ -1,35 +1,15 @@
 package claims_test
 
 import (
-	"flag"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"testing"
+
+	"github.com/keelet/keelet/internal/testing/transcript"
 )
 
-var (
-	schedules = flag.Uint64("schedules", 2000, "how many schedules to run")
-	from      = flag.Uint64("from", 1, "the first seed")
-	only      = flag.String("check", "", "pass over the failures of every other check")
-)
-
-// TestSchedules plays random commands. A failure is shrunk, and printed as a transcript.
 func TestSchedules(t *testing.T) {
-	for seed := *from; seed < *from+*schedules; seed++ {
-		commands := schedule(seed)
-		check := play(commands).broken
-		if check == "" || *only != "" && check != *only {
-			continue
-		}
-		for i := range slices.Backward(commands) {
-			if fewer := slices.Delete(slices.Clone(commands), i, i+1); play(fewer).broken == check {
-				commands = fewer
-			}
-		}
-		w := play(commands)
-		t.Fatalf("seed %d breaks %s: %s\n%s", seed, check, w.why, &w.out)
-	}
+	transcript.Schedules{Count: 2000, Generate: schedule, Play: play}.Run(t)
 }
 
 func schedule(seed uint64) (commands []string) {
@@ -63,15 +43,9 @@ func schedule(seed uint64) (commands []string) {
 }
 
 // play runs commands, and then ends the faults one by one, to see that all comes right.
-func play(commands []string) *world {
+func play(commands []string) *transcript.Log {
 	w := newWorld()
-	run := func(commands ...string) {
-		for _, command := range commands {
-			if w.broken == "" {
-				w.run(command)
-			}
-		}
-	}
+	run := w.UntilBroken(w.run)
 	run(commands...)
 	if w.machine == nil {
 		run("restart-agent")
@@ -83,19 +57,19 @@ func play(commands []string) *world {
 		}
 	}
 	run("pod last last=other-last", "wait 10s")
-	if w.broken == "" {
-		w.require(w.pods["last"].running, "plugin-only-delays", "a pod waits for a driver that it does not need")
+	if w.Broken == "" {
+		w.Require(w.pods["last"].running, "plugin-only-delays", "a pod waits for a driver that it does not need")
 	}
 
 	clear(w.answers)
 	run("land", "driver up", "wait 1m")
 	for _, uid := range w.sortedPods() {
-		w.require(w.pods[uid].told == "ready", "converges", "%s still waits: %s", uid, w.pods[uid].told)
+		w.Require(w.pods[uid].told == "ready", "converges", "%s still waits: %s", uid, w.pods[uid].told)
 	}
 	for _, uid := range w.sortedPods() {
 		run("stop " + string(uid))
 	}
 	run("wait 1m", "show")
-	w.require(len(w.pods)+len(w.prepared)+len(w.owed)+len(w.checkpoint) == 0, "undone-in-order", "something is left of pods that have gone")
-	return w
+	w.Require(len(w.pods)+len(w.prepared)+len(w.owed)+len(w.checkpoint) == 0, "undone-in-order", "something is left of pods that have gone")
+	return &w.Log
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/keelet/keelet/internal/core/claims"
 	"github.com/keelet/keelet/internal/core/lifecycle"
+	"github.com/keelet/keelet/internal/testing/transcript"
 )
 
 const start = lifecycle.Instant(time.Hour)
@@ -24,10 +25,8 @@ type world struct {
 	now lifecycle.Instant
 	// machine is nil while the agent is down.
 	machine *claims.Machine
-	out     strings.Builder
 	quiet   bool
-	// broken is the first check that has failed, and why.
-	broken, why string
+	transcript.Log
 
 	pods       map[types.UID]*pod
 	checkpoint []claims.Stored
@@ -59,14 +58,7 @@ func newWorld() *world {
 
 func (w *world) print(format string, args ...any) {
 	if !w.quiet {
-		fmt.Fprintf(&w.out, "  %7.2f %s\n", w.now.Sub(start).Seconds(), fmt.Sprintf(format, args...))
-	}
-}
-
-// require notes the first check that fails.
-func (w *world) require(holds bool, check, format string, args ...any) {
-	if !holds && w.broken == "" {
-		w.broken, w.why = check, fmt.Sprintf(format, args...)
+		fmt.Fprintf(&w.Out, "  %7.2f %s\n", w.now.Sub(start).Seconds(), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -178,9 +170,9 @@ func (w *world) printHealth(e claims.HealthChanged) {
 
 // settle lets each part of the world act until none can.
 func (w *world) settle() {
-	for steps := 0; w.broken == "" && (w.stepPods() || w.stepCalls()); steps++ {
+	for steps := 0; w.Broken == "" && (w.stepPods() || w.stepCalls()); steps++ {
 		w.check()
-		w.require(steps < 1000, "converges", "the calls never end, though no time passes")
+		w.Require(steps < 1000, "converges", "the calls never end, though no time passes")
 	}
 	w.check()
 	w.showWaits()
@@ -231,7 +223,7 @@ func (w *world) startPod(uid types.UID, p *pod) {
 	}
 	slices.Sort(got)
 	slices.Sort(want)
-	w.require(w.usable(p) && slices.Equal(got, want), "ready-before-use", "%s starts with %v, and needs %v to be prepared", uid, got, want)
+	w.Require(w.usable(p) && slices.Equal(got, want), "ready-before-use", "%s starts with %v, and needs %v to be prepared", uid, got, want)
 	p.running, p.told, p.recorded = true, "ready", new(w.machine.Claims(uid))
 }
 
@@ -244,7 +236,7 @@ func (w *world) showWaits() {
 		}
 		if p.told == "ready" {
 			_, ready := w.machine.CDIDevices(p.spec, &p.spec.Spec.Containers[0])
-			w.require(ready, "plugin-only-delays", "%s can no longer restart a container", uid)
+			w.Require(ready, "plugin-only-delays", "%s can no longer restart a container", uid)
 		} else if text := cmp.Or(w.machine.Status(uid).Problem, "a call is under way"); text != p.told {
 			p.told = text
 			w.print("%s: waits: %s", uid, text)
@@ -254,7 +246,7 @@ func (w *world) showWaits() {
 
 // wait passes time, and stops at each of the machine's timers.
 func (w *world) wait(d time.Duration) {
-	for end := w.now.Add(d); w.now < end && w.broken == ""; {
+	for end := w.now.Add(d); w.now < end && w.Broken == ""; {
 		next := end
 		if w.machine != nil {
 			if at, ok := w.machine.Wake(); ok {

@@ -17,7 +17,7 @@ import (
 
 // run carries out one command. testdata/README.md describes them.
 func (w *world) run(command string) {
-	w.out.WriteString("> " + command + "\n")
+	w.Out.WriteString("> " + command + "\n")
 	command, w.quiet = strings.CutPrefix(command, "quietly ")
 	verb, rest, _ := strings.Cut(command, " ")
 	args := append(strings.Fields(rest), "", "")
@@ -109,7 +109,7 @@ func (w *world) setDriver(state string) {
 	case "down":
 		w.registrations[mainDriver] = 0
 	case "up":
-		w.registrations[mainDriver] = uint64(w.out.Len())
+		w.registrations[mainDriver] = uint64(w.Out.Len())
 	case "locks":
 		w.locks = true
 	}

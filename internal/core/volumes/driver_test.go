@@ -87,10 +87,10 @@ func (w *world) begin(issued volumes.Call) {
 	case volumes.Discard:
 		c.verb, c.at = "discard", place{a.Pod, a.Name}
 	case volumes.InitFlex:
-		w.require(false, "driver-order", "the CSI driver %s is taken for a Flex driver", a.Driver)
+		w.Require(false, "driver-order", "the CSI driver %s is taken for a Flex driver", a.Driver)
 	}
 	busy := slices.ContainsFunc(w.pending, func(other *call) bool { return other.changesVolume() && other.at.volume == c.at.volume })
-	w.require(!busy || !c.changesVolume(), "driver-order", "%s %s joins another call for its volume", c.verb, c.at)
+	w.Require(!busy || !c.changesVolume(), "driver-order", "%s %s joins another call for its volume", c.verb, c.at)
 	if c.setsUp() {
 		w.files[c.at] = true
 	}
@@ -99,7 +99,7 @@ func (w *world) begin(issued volumes.Call) {
 
 func (w *world) cancel(id volumes.CallID) {
 	c := w.pending[slices.IndexFunc(w.pending, func(c *call) bool { return c.ID == id })]
-	w.require(!c.changesVolume(), "driver-order", "%s %s is cancelled", c.verb, c.at)
+	w.Require(!c.changesVolume(), "driver-order", "%s %s is cancelled", c.verb, c.at)
 	c.verb = "cancelled " + c.verb
 }
 
@@ -207,14 +207,14 @@ func (w *world) perform(c *call) {
 	attached := !w.needsAttaching(name) || slices.Contains(w.attached, w.nameInNode(name))
 	switch c.verb {
 	case "stage":
-		w.require(attached, "driver-order", "%s is staged, and not attached", name)
+		w.Require(attached, "driver-order", "%s is staged, and not attached", name)
 		w.mounted[c.at] = true
 	case "publish":
-		w.require(w.volume(name).inline || w.mounted[place{volume: name}], "driver-order", "%s is published, and not staged", c.at)
+		w.Require(w.volume(name).inline || w.mounted[place{volume: name}], "driver-order", "%s is published, and not staged", c.at)
 		w.mounted[c.at] = true
 	case "unstage":
 		for at := range w.mounted {
-			w.require(at.volume != name || at.pod == "", "driver-order", "%s is unstaged under %s", name, at)
+			w.Require(at.volume != name || at.pod == "", "driver-order", "%s is unstaged under %s", name, at)
 		}
 		delete(w.mounted, c.at)
 	case "unpublish":

@@ -1,36 +1,16 @@
 package volumes_test
 
 import (
-	"flag"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
+
+	"github.com/keelet/keelet/internal/testing/transcript"
 )
 
-var (
-	schedules = flag.Uint64("schedules", 2000, "how many schedules to run")
-	from      = flag.Uint64("from", 1, "the first seed")
-	only      = flag.String("check", "", "pass over the failures of every other check")
-)
-
-// TestSchedules plays random commands. A failure is shrunk, and printed as a transcript.
 func TestSchedules(t *testing.T) {
-	for seed := *from; seed < *from+*schedules; seed++ {
-		commands := schedule(seed)
-		check := play(commands).broken
-		if check == "" || *only != "" && check != *only {
-			continue
-		}
-		for i := range slices.Backward(commands) {
-			if fewer := slices.Delete(slices.Clone(commands), i, i+1); play(fewer).broken == check {
-				commands = fewer
-			}
-		}
-		w := play(commands)
-		t.Fatalf("seed %d breaks %s: %s\n%s", seed, check, w.why, &w.out)
-	}
+	transcript.Schedules{Count: 2000, Generate: schedule, Play: play}.Run(t)
 }
 
 func schedule(seed uint64) (commands []string) {
@@ -68,22 +48,16 @@ func schedule(seed uint64) (commands []string) {
 }
 
 // play runs commands, and then ends the faults one by one, to see that all comes right.
-func play(commands []string) *world {
+func play(commands []string) *transcript.Log {
 	w := newWorld()
-	run := func(commands ...string) {
-		for _, command := range commands {
-			if w.broken == "" {
-				w.run(command)
-			}
-		}
-	}
+	run := w.UntilBroken(w.run)
 	run(commands...)
 	if w.machine == nil {
 		run("restart-agent")
 	}
 	run("api up", "writes flow", "controller on", "pod last other-last")
-	if w.broken == "" {
-		w.require(w.pods["last"].running, "plugin-only-delays", "a pod waits for a driver that it does not need")
+	if w.Broken == "" {
+		w.Require(w.pods["last"].running, "plugin-only-delays", "a pod waits for a driver that it does not need")
 	}
 
 	clear(w.answers)
@@ -92,7 +66,7 @@ func play(commands []string) *world {
 		// A pod may have to wait for another, and the control plane attaches nothing for one that it has forgotten.
 		p := w.pods[uid]
 		mayWait := strings.Contains(p.told, "another pod") || strings.Contains(p.told, "SELinux") || !p.inAPI && !p.ended
-		w.require(p.told == "ready" || mayWait, "converges", "%s is still %s", uid, p.told)
+		w.Require(p.told == "ready" || mayWait, "converges", "%s is still %s", uid, p.told)
 	}
 	for _, uid := range w.sortedPods() {
 		run("delete " + string(uid))
@@ -100,6 +74,6 @@ func play(commands []string) *world {
 	run("wait 3m")
 	left := len(w.pods) + len(w.mounted) + len(w.files) + len(w.inUse) + len(w.attached)
 	run("show")
-	w.require(left == 0, "undone-in-order", "something is left of pods that have gone")
-	return w
+	w.Require(left == 0, "undone-in-order", "something is left of pods that have gone")
+	return &w.Log
 }

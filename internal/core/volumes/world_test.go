@@ -16,6 +16,7 @@ import (
 
 	"github.com/keelet/keelet/internal/core/lifecycle"
 	"github.com/keelet/keelet/internal/core/volumes"
+	"github.com/keelet/keelet/internal/testing/transcript"
 )
 
 // A volume's driver is the first, unless its name begins with that of the second.
@@ -27,10 +28,8 @@ type world struct {
 	now lifecycle.Time
 	// machine is nil while the agent is down.
 	machine *volumes.Machine
-	out     strings.Builder
 	quiet   bool
-	// broken is the first check that has failed, and why.
-	broken, why string
+	transcript.Log
 
 	pods    map[types.UID]*pod
 	volumes map[string]*volume
@@ -88,14 +87,7 @@ func newWorld() *world {
 
 func (w *world) print(format string, args ...any) {
 	if !w.quiet {
-		fmt.Fprintf(&w.out, "  %7.2f %s\n", (time.Duration(w.now.Mono) - time.Hour).Seconds(), fmt.Sprintf(format, args...))
-	}
-}
-
-// require notes the first check that fails.
-func (w *world) require(holds bool, check, format string, args ...any) {
-	if !holds && w.broken == "" {
-		w.broken, w.why = check, fmt.Sprintf(format, args...)
+		fmt.Fprintf(&w.Out, "  %7.2f %s\n", (time.Duration(w.now.Mono) - time.Hour).Seconds(), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -229,9 +221,9 @@ func (w *world) send(in volumes.Input) {
 
 // settle lets each part of the world act until none can.
 func (w *world) settle() {
-	for steps := 0; w.broken == "" && (w.stepPods() || w.stepCalls() || w.writeNode() || w.stepController()); steps++ {
+	for steps := 0; w.Broken == "" && (w.stepPods() || w.stepCalls() || w.writeNode() || w.stepController()); steps++ {
 		w.check()
-		w.require(steps < 1000, "converges", "the calls never end, though no time passes")
+		w.Require(steps < 1000, "converges", "the calls never end, though no time passes")
 	}
 	w.check()
 	w.showWaits()
@@ -256,11 +248,11 @@ func (w *world) stepPods() (acted bool) {
 			w.print("%s: gone", uid)
 			at := place{uid, p.volume}
 			_, hasFile := w.files[at]
-			w.require(!w.mounted[at] && !hasFile, "undone-in-order", "%s has gone, and left its publication", uid)
+			w.Require(!w.mounted[at] && !hasFile, "undone-in-order", "%s has gone, and left its publication", uid)
 			delete(w.pods, uid)
 		case p.asked && !p.ended && p.told != "ready" && w.machine.Status(w.now.Mono, p.request).Done:
 			w.print("%s: ready", uid)
-			w.require(w.usable(uid), "ready-before-use", "%s starts on a volume that is not there", uid)
+			w.Require(w.usable(uid), "ready-before-use", "%s starts on a volume that is not there", uid)
 			p.running, p.told = true, "ready"
 		default:
 			continue
@@ -281,7 +273,7 @@ func (w *world) showWaits() {
 		if p.ended {
 			status = w.machine.Released(uid, 0)
 		} else if p.told == "ready" {
-			w.require(status.Done, "plugin-only-delays", "%s has lost its volume: %s", uid, status.Message)
+			w.Require(status.Done, "plugin-only-delays", "%s has lost its volume: %s", uid, status.Message)
 		}
 		if text := strings.TrimSpace(cmp.Or(status.Reason, "Failure") + ": " + status.Message); !status.Done && text != p.told {
 			p.told = text
@@ -337,7 +329,7 @@ func (w *world) stepController() (acted bool) {
 
 // wait passes time, and stops at each of the machine's timers.
 func (w *world) wait(d time.Duration) {
-	for end := w.now.Mono.Add(d); w.now.Mono < end && w.broken == ""; {
+	for end := w.now.Mono.Add(d); w.now.Mono < end && w.Broken == ""; {
 		next := end
 		if w.machine != nil {
 			if at, ok := w.machine.Wake(); ok {
@@ -363,15 +355,15 @@ func (w *world) check() {
 		if !p.running {
 			continue
 		}
-		w.require(w.usable(uid), "kept-during-use", "%s has lost the volume under its processes", uid)
+		w.Require(w.usable(uid), "kept-during-use", "%s has lost the volume under its processes", uid)
 		if strings.Contains(p.volume, "single") {
-			w.require(owners[p.volume] == "", "one-owner", "%s and %s both have %s", owners[p.volume], uid, p.volume)
+			w.Require(owners[p.volume] == "", "one-owner", "%s and %s both have %s", owners[p.volume], uid, p.volume)
 			owners[p.volume] = uid
 		}
 	}
 	for at := range w.mounted {
 		_, recorded := w.files[at]
-		w.require(recorded, "undone-in-order", "no file says that %s is mounted", at)
-		w.require(!w.needsAttaching(at.volume) || slices.Contains(w.inUse, w.nameInNode(at.volume)), "in-use-covers-mounts", "%s is mounted, and not in use", at)
+		w.Require(recorded, "undone-in-order", "no file says that %s is mounted", at)
+		w.Require(!w.needsAttaching(at.volume) || slices.Contains(w.inUse, w.nameInNode(at.volume)), "in-use-covers-mounts", "%s is mounted, and not in use", at)
 	}
 }
