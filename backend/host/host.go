@@ -32,6 +32,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/bootid"
 	"github.com/keelet/keelet/internal/sys/supervisor"
 )
 
@@ -102,7 +103,7 @@ func New(opts Options) (*Backend, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 
 	b := &Backend{opts: opts, pods: map[types.UID]*pod{}, watchers: map[*func(backend.Change)]bool{}}
-	if b.bootID, err = bootID(); err != nil {
+	if b.bootID, err = bootid.Read(); err != nil {
 		return nil, err
 	}
 	if b.lock, err = lockDir(b.podsDir()); err != nil {

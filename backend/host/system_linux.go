@@ -1,16 +1,6 @@
 package host
 
-import (
-	"bytes"
-	"os"
-
-	"golang.org/x/sys/unix"
-)
-
-func bootID() (string, error) {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return string(bytes.TrimSpace(id)), err
-}
+import "golang.org/x/sys/unix"
 
 // isWritableMemory reports whether the user can make files in dir that are on no disk.
 func isWritableMemory(dir string) bool {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/bootid"
 )
 
 // These are the files of a running container as the first release wrote them.
@@ -55,7 +56,7 @@ func TestASupervisorOfTheFirstReleaseIsAdopted(t *testing.T) {
 	dir := filepath.Join(root, "pods/uid/containers/main/0")
 	must(t, os.MkdirAll(dir, 0o700))
 	t.Chdir(dir) // A socket's address is short.
-	boot, err := bootID()
+	boot, err := bootid.Read()
 	must(t, err)
 	for name, text := range map[string]string{
 		"../../../pod.json": strings.Replace(firstReleasePod, "BOOT", boot, 1),

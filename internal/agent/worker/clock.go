@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelet/keelet/internal/base/bootid"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
 
@@ -21,7 +22,7 @@ type Clock struct {
 
 // SystemClock returns this machine's clock.
 func SystemClock() (Clock, error) {
-	boot, err := bootID()
+	boot, err := bootid.Read()
 	if err != nil {
 		return Clock{}, fmt.Errorf("reading the boot ID: %w", err)
 	}

@@ -4,5 +4,3 @@ import "golang.org/x/sys/unix"
 
 // uptimeClock is the one behind Go's monotonic readings.
 const uptimeClock = unix.CLOCK_UPTIME_RAW
-
-func bootID() (string, error) { return unix.Sysctl("kern.bootsessionuuid") }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 
 	"github.com/keelet/keelet/internal/backends/oci/bundle"
 	"github.com/keelet/keelet/internal/backends/oci/tasks"
+	"github.com/keelet/keelet/internal/base/bootid"
 	"github.com/keelet/keelet/internal/sys/jsonfile"
 	"github.com/keelet/keelet/internal/sys/podnet"
 	"github.com/keelet/keelet/internal/sys/volume"
@@ -80,8 +80,8 @@ func (r *containerRecord) name() objectName {
 }
 
 func bootID() string {
-	text, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // Without it, a process's start time still tells it from others.
-	return strings.TrimSpace(string(text))
+	id, _ := bootid.Read() // Without it, a process's start time still tells it from others.
+	return id
 }
 
 // dirs are an object's two directories.
