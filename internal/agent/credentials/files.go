@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/google/renameio/v2"
+	"github.com/keelet/keelet/internal/base/durable"
 )
 
 // fileStore holds the files of [Grants]. It is safe for concurrent use, and a
@@ -26,7 +26,7 @@ func (diskFiles) read(path string) ([]byte, error) { return os.ReadFile(path) }
 func (diskFiles) remove(path string) error         { return os.Remove(path) }
 
 func (diskFiles) write(path string, data []byte) error {
-	return renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	return durable.WriteFile(path, data)
 }
 
 func (diskFiles) list(dir string) (names []string, _ error) {

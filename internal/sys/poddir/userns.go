@@ -10,8 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelet/keelet/internal/base/durable"
 )
 
 // IDUnit is the least number of IDs that a pod gets.
@@ -91,7 +92,7 @@ func (t *Tree) writeUserRange(uid types.UID, ids UserRange) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(t.path(uid, userRangeFile), text, 0o600, renameio.WithTempDir(t.Dir(uid)))
+	return durable.WriteFile(t.path(uid, userRangeFile), text)
 }
 
 // subordinateIDs returns the IDs that pods may have: those that /etc/subuid gives

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
-	"github.com/google/renameio/v2"
 
 	"github.com/keelet/keelet/internal/base/backoff"
+	"github.com/keelet/keelet/internal/base/durable"
 	"github.com/keelet/keelet/internal/base/wait"
 )
 
@@ -131,7 +131,7 @@ func (l *logind) allowDelay(ctx context.Context, delay time.Duration, dropInDir 
 		return err
 	}
 	setting := fmt.Sprintf("# Written by keelet, for the shutdown grace periods of its configuration.\n[Login]\nInhibitDelayMaxSec=%.0f\n", math.Ceil(delay.Seconds()))
-	if err := renameio.WriteFile(filepath.Join(dropInDir, dropInName), []byte(setting), 0o644); err != nil {
+	if err := durable.WriteFileMode(filepath.Join(dropInDir, dropInName), []byte(setting), 0o644); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
