@@ -91,10 +91,7 @@ func (s *supervisor) reap() (childless bool) {
 			continue
 		}
 		delete(s.children, pid)
-		c.reaped, c.code = true, int32(how.ExitStatus())
-		if how.Signaled() {
-			c.code = SignalBase + int32(how.Signal())
-		}
+		c.reaped, c.code = true, ExitCode(how)
 		if c.onExit != nil {
 			c.onExit()
 		}

@@ -43,6 +43,14 @@ const (
 	SignalBase = 128
 )
 
+// ExitCode returns the code of a process that has ended, as a shell shows it.
+func ExitCode(how syscall.WaitStatus) int32 {
+	if how.Signaled() {
+		return SignalBase + int32(how.Signal())
+	}
+	return int32(how.ExitStatus())
+}
+
 // StartError returns the exit of a container that could not start.
 func StartError(message string) *backend.Exit {
 	return &backend.Exit{Code: StartErrorCode, Reason: "StartError", Message: message, FinishedAt: time.Now()}

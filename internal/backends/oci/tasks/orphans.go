@@ -16,6 +16,7 @@ import (
 	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/sys/process"
+	"github.com/keelet/keelet/internal/sys/supervisor"
 )
 
 // orphan is a first process whose supervisor has died. Its handle is nil if it has gone too.
@@ -65,7 +66,7 @@ func recordedExit(fd int) (code int32, known bool) {
 		status int32
 	}{mask: wantExit}
 	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), getInfo, uintptr(unsafe.Pointer(&info)))
-	return exitCode(syscall.WaitStatus(info.status)), errno == 0 && info.mask&wantExit != 0
+	return supervisor.ExitCode(syscall.WaitStatus(info.status)), errno == 0 && info.mask&wantExit != 0
 }
 
 func poll(fd int, event int16, milliseconds int) {

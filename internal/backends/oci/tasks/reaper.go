@@ -61,19 +61,12 @@ func (r *reaper) reap() {
 		r.reaped++
 		if c := r.children[pid]; c != nil {
 			delete(r.children, pid)
-			c.code = exitCode(how)
+			c.code = supervisor.ExitCode(how)
 			close(c.exited)
 		} else if r.detaching > 0 {
-			r.unclaimed[pid] = unclaimedExit{exitCode(how), r.reaped}
+			r.unclaimed[pid] = unclaimedExit{supervisor.ExitCode(how), r.reaped}
 		}
 	}
-}
-
-func exitCode(how syscall.WaitStatus) int32 {
-	if how.Signaled() {
-		return supervisor.SignalBase + int32(how.Signal())
-	}
-	return int32(how.ExitStatus())
 }
 
 func (r *reaper) signal(c *child, signal syscall.Signal) {
