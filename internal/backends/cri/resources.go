@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/base/quantity"
 	"github.com/keelet/keelet/internal/sys/cgroup"
 )
@@ -162,7 +163,7 @@ func (b *Backend) oomScore(pod *v1.Pod, c *v1.Container) int64 {
 	}
 	request := quantity.Value(c.Resources.Requests.Memory())
 	isSidecar := func(init v1.Container) bool {
-		return init.Name == c.Name && ptr.Deref(init.RestartPolicy, "") == v1.ContainerRestartPolicyAlways
+		return init.Name == c.Name && podspec.IsSidecar(&init)
 	}
 	// A sidecar does not go before all that it serves.
 	if slices.ContainsFunc(pod.Spec.InitContainers, isSidecar) && len(pod.Spec.Containers) > 0 {

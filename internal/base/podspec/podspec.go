@@ -76,3 +76,18 @@ func IsEphemeralStorage(v *v1.Volume) bool {
 
 // Terminal reports whether a pod in this phase has ended for good.
 func Terminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
+
+// IsSidecar reports whether an init container runs on beside the pod's containers.
+func IsSidecar(init *v1.Container) bool {
+	return init.RestartPolicy != nil && *init.RestartPolicy == v1.ContainerRestartPolicyAlways
+}
+
+// MayRestartAll reports whether the exit of one of a pod's containers can restart them all.
+func MayRestartAll(spec *v1.PodSpec) bool {
+	restartsAll := func(c v1.Container) bool {
+		return slices.ContainsFunc(c.RestartPolicyRules, func(rule v1.ContainerRestartRule) bool {
+			return rule.Action == v1.ContainerRestartRuleActionRestartAllContainers
+		})
+	}
+	return slices.ContainsFunc(spec.InitContainers, restartsAll) || slices.ContainsFunc(spec.Containers, restartsAll)
+}

@@ -104,7 +104,7 @@ func overLimit(stats *backend.PodStats, pod *v1.Pod) (signal, message string) {
 	}
 	// As with the kubelet, an init container that is not a sidecar is held only to the pod's limit.
 	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c v1.Container) bool {
-		return c.RestartPolicy == nil || *c.RestartPolicy != v1.ContainerRestartPolicyAlways
+		return !podspec.IsSidecar(&c)
 	})
 	for _, c := range slices.Concat(sidecars, pod.Spec.Containers) {
 		if limit := c.Resources.Limits.StorageEphemeral(); !limit.IsZero() && containerUsage(stats, c.Name, v1.ResourceEphemeralStorage) > quantity.Value(limit) {

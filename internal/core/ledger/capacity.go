@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/base/quantity"
 	"github.com/keelet/keelet/internal/core/lifecycle"
 )
@@ -132,7 +133,7 @@ func hostPorts(pod *v1.Pod) []hostPort {
 		}
 	}
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
+		if c := &pod.Spec.InitContainers[i]; podspec.IsSidecar(c) {
 			add(c)
 		}
 	}

@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
@@ -19,14 +17,8 @@ func (off TurnedOff) problem(pod *v1.Pod) lifecycle.Problem {
 	switch {
 	case off.PodResources && resourcehelper.IsPodLevelResourcesSet(pod):
 		return lifecycle.Problem{Reason: "PodLevelResourcesNotSupported", Message: "spec.resources: the feature gate PodLevelResources is off"}
-	case off.RestartAll && slices.ContainsFunc(podspec.Containers(pod), restartsAll):
+	case off.RestartAll && podspec.MayRestartAll(&pod.Spec):
 		return lifecycle.Problem{Reason: "PodFeatureUnsupported", Message: "restartPolicyRules: the feature gate RestartAllContainersOnContainerExits is off"}
 	}
 	return lifecycle.Problem{}
-}
-
-func restartsAll(c *v1.Container) bool {
-	return slices.ContainsFunc(c.RestartPolicyRules, func(rule v1.ContainerRestartRule) bool {
-		return rule.Action == v1.ContainerRestartRuleActionRestartAllContainers
-	})
 }

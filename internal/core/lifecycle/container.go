@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/keelet/keelet/backend"
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // role is the part that a container plays in its pod.
@@ -83,7 +84,7 @@ func (p *Pod) syncContainers() {
 	pod := &p.spec.Spec
 	for i := range pod.InitContainers {
 		spec, role := &pod.InitContainers[i], roleInit
-		if spec.RestartPolicy != nil && *spec.RestartPolicy == v1.ContainerRestartPolicyAlways {
+		if podspec.IsSidecar(spec) {
 			role = roleSidecar
 		}
 		ordered = append(ordered, p.syncContainer(spec, role))

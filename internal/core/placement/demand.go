@@ -51,7 +51,7 @@ func demandsOf(pod *v1.Pod, managed func(v1.ResourceName) bool) (all []demand) {
 	}
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
-		add(c, c.RestartPolicy == nil || *c.RestartPolicy != v1.ContainerRestartPolicyAlways)
+		add(c, !podspec.IsSidecar(c))
 	}
 	for i := range pod.Spec.Containers {
 		add(&pod.Spec.Containers[i], false)

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/keelet/keelet/internal/base/podspec"
 )
 
 // carryTerminated keeps each terminated entry that the API server allows no write to
@@ -38,7 +40,7 @@ func mayRunAgain(pod *v1.PodSpec, among []v1.Container, name string, code int32)
 	if i < 0 {
 		return false
 	}
-	if slices.ContainsFunc(pod.InitContainers, restartsAll) || slices.ContainsFunc(pod.Containers, restartsAll) {
+	if podspec.MayRestartAll(pod) {
 		return true
 	}
 	policy := pod.RestartPolicy
@@ -51,10 +53,4 @@ func mayRunAgain(pod *v1.PodSpec, among []v1.Container, name string, code int32)
 		}
 	}
 	return policy != v1.RestartPolicyNever && (policy != v1.RestartPolicyOnFailure || code != 0)
-}
-
-func restartsAll(c v1.Container) bool {
-	return slices.ContainsFunc(c.RestartPolicyRules, func(rule v1.ContainerRestartRule) bool {
-		return rule.Action == v1.ContainerRestartRuleActionRestartAllContainers
-	})
 }

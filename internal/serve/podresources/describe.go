@@ -8,6 +8,7 @@ import (
 	apiv1 "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/core/claims"
 	"github.com/keelet/keelet/internal/core/ledger"
 	"github.com/keelet/keelet/internal/core/placement"
@@ -30,7 +31,7 @@ func (s Server) describe(h ledger.Holder) *apiv1.PodResources {
 		pod.Containers = append(pod.Containers, container)
 	}
 	for i := range h.Spec.Spec.InitContainers {
-		if c := &h.Spec.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
+		if c := &h.Spec.Spec.InitContainers[i]; podspec.IsSidecar(c) {
 			add(c)
 		}
 	}

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/backend"
 	"github.com/keelet/keelet/internal/agent"
+	"github.com/keelet/keelet/internal/base/podspec"
 	"github.com/keelet/keelet/internal/base/version"
 )
 
@@ -42,7 +42,7 @@ func (s series) addBuild() {
 }
 
 func hasEnded(pod agent.Pod) bool {
-	return pod.Pod.Status.Phase == v1.PodSucceeded || pod.Pod.Status.Phase == v1.PodFailed
+	return podspec.Terminal(pod.Pod.Status.Phase)
 }
 
 func (s series) addPods(pods []agent.Pod) {
