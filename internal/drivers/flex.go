@@ -2,11 +2,13 @@ package drivers
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
@@ -88,6 +90,9 @@ func (d flexDriver) stage(ctx context.Context, a volumes.Stage, _ map[string]str
 	case !errors.Is(err, errDeclined):
 		return err
 	}
+	if err := d.undoUnfinished(ctx, a.Driver, "unmountdevice", dir); err != nil {
+		return err
+	}
 	return d.mountOnce(dir, func() error {
 		err := d.mount(ctx, a.Driver, "mountdevice", dir, device, options)
 		switch {
@@ -105,6 +110,9 @@ func (d flexDriver) publish(ctx context.Context, a volumes.Publish, secrets map[
 	for key, value := range secrets {
 		facts["kubernetes.io/secret/"+key] = base64.StdEncoding.EncodeToString([]byte(value))
 	}
+	if err := d.undoUnfinished(ctx, a.Driver, "unmount", dir); err != nil {
+		return err
+	}
 	err := d.mountOnce(dir, func() error {
 		err := d.mount(ctx, a.Driver, "mount", dir, flexOptions(a.Options, facts))
 		switch {
@@ -121,16 +129,36 @@ func (d flexDriver) publish(ctx context.Context, a volumes.Publish, secrets map[
 	return err
 }
 
-// mount undoes what a call that fails has mounted, since the next try would take that for a success.
+// unfinishedMark is a file that exists from before a driver is asked to mount a directory, until
+// it has succeeded or its work is undone. Without it, half a mount would pass for a whole one.
+func (d flexDriver) unfinishedMark(dir string) string {
+	return d.pluginDir(volumes.Flex, ".unfinished", fmt.Sprintf("%x", sha256.Sum256([]byte(dir))))
+}
+
+// mount undoes what a call that fails has mounted.
 func (d flexDriver) mount(ctx context.Context, driver, command, dir string, args ...string) error {
-	_, err := d.callFlex(ctx, driver, append([]string{command, dir}, args...)...)
-	if err == nil {
+	mark := d.unfinishedMark(dir)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(mark), dirMode), os.WriteFile(mark, nil, 0o600)); err != nil {
+		return err
+	}
+	if _, err := d.callFlex(ctx, driver, append([]string{command, dir}, args...)...); err != nil {
+		return errors.Join(err, d.undoUnfinished(context.WithoutCancel(ctx), driver, "un"+command, dir))
+	}
+	return os.Remove(mark)
+}
+
+// undoUnfinished undoes a mount whose call failed, or was cut off by the agent's death.
+func (d flexDriver) undoUnfinished(ctx context.Context, driver, command, dir string) error {
+	if !exists(d.unfinishedMark(dir)) {
 		return nil
 	}
-	if mounted, _ := d.IsMountPoint(dir); mounted { // The next try fails with the same error.
-		return errors.Join(err, d.undo(context.WithoutCancel(ctx), driver, "un"+command, dir))
+	switch mounted, err := d.IsMountPoint(dir); {
+	case err != nil:
+		return err
+	case mounted:
+		return d.undo(ctx, driver, command, dir)
 	}
-	return err
+	return removeEmpty(d.unfinishedMark(dir))
 }
 
 // undo leaves the directory unless the driver has emptied it.
@@ -142,13 +170,16 @@ func (d flexDriver) undo(ctx context.Context, driver, command, dir string) error
 	if err != nil {
 		return err
 	}
-	return removeEmpty(dir)
+	return removeEmpty(dir, d.unfinishedMark(dir))
 }
 
 func (d flexDriver) unpublish(ctx context.Context, a volumes.Unpublish) error {
 	dir := d.target(a.Pod, a.Volume)
-	if mounted, err := d.IsMountPoint(dir); err != nil || !mounted && !exists(dir) {
+	switch mounted, err := d.IsMountPoint(dir); {
+	case err != nil:
 		return err
+	case !mounted && !exists(dir):
+		return removeEmpty(d.unfinishedMark(dir))
 	}
 	return d.undo(ctx, a.Driver, "unmount", dir)
 }
@@ -159,7 +190,7 @@ func (d flexDriver) unstage(ctx context.Context, a volumes.Unstage) error {
 	case err != nil:
 		return err
 	case !mounted:
-		return removeEmpty(dir)
+		return removeEmpty(dir, d.unfinishedMark(dir))
 	}
 	return d.undo(ctx, a.Driver, "unmountdevice", dir)
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,10 +16,12 @@ import (
 )
 
 // flexMounter mounts the directory $DATA, and notes the options of each mount there. While it is broken, it fails half way.
+// Once after it is made fatal, it kills the agent there.
 const flexMounter = `case $1 in
 init) echo '{"status":"Success","capabilities":{"attach":false}}' ;;
 mount)
 	[ -e $DATA/broken ] && mount -t tmpfs half "$2" && echo "{\"status\":\"Failure\",\"message\":\"got $(echo "$3" | tr -d '"')\"}" && exit 1
+	rm $DATA/fatal 2>/dev/null && mount -t tmpfs half "$2" && kill -9 $PPID && exit 1
 	echo "$3" >>$DATA/options; mount --bind $DATA "$2" && echo '{"status":"Success"}' ;;
 unmount) umount "$2" && echo '{"status":"Success"}' ;;
 *) echo '{"status":"Not supported"}'; exit 1 ;;
@@ -113,5 +116,20 @@ func TestFlexVolumeWaitsForItsDriverAndShowsNoSecret(t *testing.T) {
 	n.must(os.Remove(broken))
 	n.await("login", ready)
 	n.expectIn("login", "cat /data/precious", "kept")
+	n.drain()
+}
+
+func TestFlexMountThatTheAgentsDeathCutsOffIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	n := newFlexNode(t, lab.NodeOptions{})
+	driver := n.Name + "/mounter"
+	n.writeFile(filepath.Join(n.installFlex(driver, flexMounter), "fatal"), "", 0o644)
+	n.must(n.StartAgent(n.ctx))
+	n.create(mount(n.server("p", polite("app")), "data", v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: driver}}))
+	_, err := n.Agent.Wait(time.Minute)
+	n.must(err)
+	n.startAgent()
+	n.await("p", ready)
+	n.expectIn("p", "cat /data/precious", "kept")
 	n.drain()
 }
