@@ -48,6 +48,9 @@ type Client struct {
 	log    *slog.Logger
 	// limiter may be nil.
 	limiter *rate.Limiter
+	// These are nil unless nodes share the client.
+	podsByNode  *split[*v1.Pod]
+	nodesByName *split[*v1.Node]
 
 	mu        sync.Mutex
 	throttles map[requestKind]*throttle
@@ -153,9 +156,16 @@ func newCodecs() apiruntime.NegotiatedSerializer {
 	return serializer.NewCodecFactory(s).WithoutConversion()
 }
 
-// Disconnect closes every connection. Later requests make new ones, so this also
-// recovers from a connection that has gone silent.
+// Disconnect closes every connection. Later requests make new ones.
 func (c *Client) Disconnect() { c.dialer.CloseAll() }
+
+// RecoverFromSilence is called when a request that began at the given time got no answer. It
+// disconnects, unless the nodes that share the client have had answers since.
+func (c *Client) RecoverFromSilence(since time.Time) {
+	if c.nodesByName == nil || c.link.lastAnswer().Before(since) {
+		c.Disconnect()
+	}
+}
 
 // Pause waits for a retry: for d, or less if the server comes back first. It
 // reports whether the context is still live.

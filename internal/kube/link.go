@@ -42,8 +42,8 @@ type link struct {
 	back  chan struct{}
 	// causes holds those that were logged in this outage.
 	causes map[string]bool
-	// overloadLogged is when an overload was last logged.
-	overloadLogged time.Time
+	// overloadLogged is when an overload was last logged, and answered when the server last answered.
+	overloadLogged, answered time.Time
 }
 
 func newLink(host string, log *slog.Logger) *link {
@@ -57,6 +57,12 @@ func (l *link) recovery() <-chan struct{} {
 	return l.back
 }
 
+func (l *link) lastAnswer() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.answered
+}
+
 func (l *link) set(state linkState, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -65,6 +71,9 @@ func (l *link) set(state linkState, err error) {
 		cause = Cause(err)
 	}
 	l.state = state
+	if state != unreachable {
+		l.answered = time.Now()
+	}
 	if state == up && was == up || state != up && l.causes[cause] {
 		return
 	}

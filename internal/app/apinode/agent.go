@@ -59,7 +59,10 @@ func (n *Node) connectAgent(c assembly.Config, watch *podwatch.Source) error {
 	c.Agent.Publisher = n.Publisher
 	c.Agent.Events, c.Agent.NodeEvent = n.Events, n.Events.Node
 	c.Agent.PressureChanged, c.Agent.RereadNode = n.Updater.SetPressure, n.Updater.Reread
-	c.Env.Objects, c.Env.Identity = n.Objects, n.Objects
+	c.Env.Objects = n.Objects
+	if n.ownsObjects {
+		c.Env.Identity = n.Objects
+	}
 
 	pods, err := assembly.New(c)
 	if err != nil {

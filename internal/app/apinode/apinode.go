@@ -24,6 +24,10 @@ type Config struct {
 	Node node.Config
 	// EventLimit is nil for the kubelet's default.
 	EventLimit *EventLimit
+	NoEvents   bool
+	// SharedObjects, if set, serves many nodes, and stays the caller's to close. Their pods get
+	// no tokens or certificates, which only a node can ask for.
+	SharedObjects *kube.Objects
 
 	// Exactly one of Agent and Provider is set, and runs the node's pods.
 	Agent *AgentConfig
@@ -45,6 +49,7 @@ type Node struct {
 
 	// runPods runs the pod watch, and the agent if there is one.
 	runPods      func(context.Context) error
+	ownsObjects  bool
 	shuttingDown atomic.Bool
 }
 
@@ -57,8 +62,11 @@ func New(c Config) (*Node, error) {
 	client, name, log := c.Node.Client, c.Node.Name, c.Node.Log
 	limit := cmp.Or(c.EventLimit, &EventLimit{QPS: 50, Burst: 100})
 
-	n := &Node{Objects: kube.NewObjects(client, name)}
-	n.Events = events.New(events.Config{Client: client, Node: name, QPS: limit.QPS, Burst: limit.Burst, Log: log})
+	n := &Node{Objects: c.SharedObjects, ownsObjects: c.SharedObjects == nil}
+	if n.ownsObjects {
+		n.Objects = kube.NewObjects(client, name)
+	}
+	n.Events = events.New(events.Config{Client: client, Node: name, QPS: limit.QPS, Burst: limit.Burst, Off: c.NoEvents, Log: log})
 	n.Publisher = status.New(client, name, n.Events, log)
 	n.Updater = node.New(n.completeNodeConfig(c))
 	watch := &podwatch.Source{Client: client, Node: name, Log: log}
@@ -108,4 +116,8 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 // Close ends the watches of the objects that pods read.
-func (n *Node) Close() { n.Objects.Close() }
+func (n *Node) Close() {
+	if n.ownsObjects {
+		n.Objects.Close()
+	}
+}

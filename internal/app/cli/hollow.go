@@ -41,9 +41,9 @@ func hollowCommand() *cobra.Command {
 		Short: "Run many nodes whose pods exist only in memory",
 		Long: `Run many nodes whose pods exist only in memory, for scale tests.
 
-The nodes have keelet's whole pod lifecycle, and each has its own connection and
-lease. Annotations under hollow.keelet.io/ script a pod's run time, exit code and
-probe results. Ctrl-C removes the nodes.`,
+The nodes have keelet's whole pod lifecycle, and each loads the API server as a
+real one does, unless --light is given. Annotations under hollow.keelet.io/ script
+a pod's run time, exit code and probe results. Ctrl-C removes the nodes.`,
 		Example: `  keelet hollow --nodes 1000 --kubeconfig ~/.kube/config
   keelet hollow --nodes 40 --kubeconfig ~/.kube/config --faults lost-events,vanish --seed 7`,
 		Args: cobra.NoArgs,
@@ -58,6 +58,7 @@ probe results. Ctrl-C removes the nodes.`,
 	flags.StringSliceVar(&f.taints, "taints", []string{fleet.Mark + "=true:NoSchedule"}, "a list of `key=value:effect`; an empty one for none")
 	flags.TextVar(&c.NodeCIDR, "node-cidr", netip.MustParsePrefix("198.19.0.0/16"), "the `range` of the nodes' addresses")
 	flags.TextVar(&c.PodCIDR, "pod-cidr", netip.MustParsePrefix("198.18.0.0/16"), "the `range` of the pods' addresses")
+	flags.BoolVar(&c.Light, "light", false, "share connections and watches, send no events and ask for no tokens")
 	flags.DurationVar(&c.StartLatency, "start-latency", 0, "how long a pod's sandbox takes to start")
 	flags.StringSliceVar(&c.Faults.Kinds, "faults", nil, "faults to inject: all, or a `list` from "+strings.Join(fleet.FaultKinds(), ", "))
 	flags.DurationVar(&c.Faults.Interval, "fault-interval", 30*time.Second, "the mean time between two faults of one node")

@@ -1,5 +1,4 @@
-// Package fleet runs many hollow nodes in one process: the library's nodes, each
-// on a backend in memory.
+// Package fleet runs many hollow nodes in one process, each on a backend in memory.
 package fleet
 
 import (
@@ -10,13 +9,13 @@ import (
 	"maps"
 	"net/netip"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/keelet/keelet"
 	"github.com/keelet/keelet/internal/app/apinode"
 	"github.com/keelet/keelet/internal/backends/hollow"
 )
@@ -28,8 +27,8 @@ const Mark = "keelet.io/hollow"
 // parallel bounds the nodes that register, or are removed, at once.
 const parallel = 16
 
-// Config describes a fleet. All but Labels, Taints, Capacity, StartLatency and
-// Faults is required.
+// Config describes a fleet. All but Labels, Taints, Capacity, StartLatency,
+// Faults and Light is required.
 type Config struct {
 	API *rest.Config
 	// Nodes is their number. They are named Prefix-0, Prefix-1 and so on.
@@ -43,6 +42,8 @@ type Config struct {
 	NodeCIDR, PodCIDR netip.Prefix
 	StartLatency      time.Duration
 	Faults            Faults
+	// Light has the nodes share their connections and watches, send no event and ask for no token.
+	Light bool
 
 	// Progress is told how many nodes have been "registered" or "removed" so far,
 	// one call at a time.
@@ -87,6 +88,12 @@ func Run(ctx context.Context, c Config) error {
 
 	parts, running := errgroup.WithContext(ctx)
 	parts.Go(func() error { return registry.follow(running) })
+	var shared common
+	if c.Light {
+		var watches sync.WaitGroup
+		defer watches.Wait()
+		shared = c.share(running, &watches, client)
+	}
 	pods, address := hollow.NewAddressPool(c.PodCIDR), c.NodeCIDR.Masked().Addr()
 	started := 0
 	for ; started < c.Nodes && registry.awaitRoom(running, started); started++ {
@@ -94,13 +101,9 @@ func Run(ctx context.Context, c Config) error {
 		log := c.Log.With("node", name)
 		runtime := hollow.New(hollow.Options{StartLatency: c.StartLatency, Addresses: pods})
 		address = address.Next()
-		node := keelet.New(keelet.Config{
-			Name: name, API: c.API, Backend: runtime, Labels: self.Labels, Taints: c.Taints, Capacity: c.Capacity,
-			IPs: []netip.Addr{address}, Log: log,
-			// Pods on a node without these would each get a warning.
-			ClusterDNS: []netip.Addr{address}, ClusterDomain: "cluster.local",
-		})
-		parts.Go(func() error { return node.Run(running) })
+		node := self
+		node.Name, node.IPs, node.Log = name, []netip.Addr{address}, log
+		parts.Go(func() error { return runNode(running, &node, runtime, shared) })
 		if len(c.Faults.Kinds) > 0 {
 			parts.Go(func() error {
 				c.Faults.inject(running, runtime, index, log)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"strings"
 	"testing"
@@ -35,20 +36,29 @@ func runFor(t *testing.T, c Config, d time.Duration, inspect func()) error {
 	return Run(ctx, c)
 }
 
-func putPod(api *kubetest.Server, node string) {
+func putPod(api *kubetest.Server, node string, files ...v1.VolumeProjection) {
 	kubetest.Put(api, "pods", &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "on-" + node}, Spec: v1.PodSpec{
-		NodeName: node, RestartPolicy: v1.RestartPolicyAlways, Containers: []v1.Container{{Name: "app", Image: "app"}},
+		NodeName: node, RestartPolicy: v1.RestartPolicyAlways, ServiceAccountName: "default",
+		Containers: []v1.Container{{Name: "app", Image: "app", VolumeMounts: []v1.VolumeMount{{Name: "files", MountPath: "/files"}}}},
+		Volumes:    []v1.Volume{{Name: "files", VolumeSource: v1.VolumeSource{Projected: &v1.ProjectedVolumeSource{Sources: files}}}},
 	}})
 }
 
+// inBothModes runs a test with a fleet that is not light, and with one that is.
+func inBothModes(t *testing.T, test func(t *testing.T, light bool)) {
+	for name, light := range map[string]bool{"default": false, "light": true} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, light) }) })
+	}
+}
+
 func TestNodesRegisterRunPodsAndAreRemoved(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	inBothModes(t, func(t *testing.T, light bool) {
 		const nodes = parallel + 2
 		api := kubetest.New(t)
 		kubetest.Put(api, "nodes", &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "real"}})
 		kubetest.Put(api, "nodes", &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "h-3", Labels: map[string]string{Mark: "true"}}})
 		c, progress := configFor(api, nodes), map[string]int{}
-		c.Progress = func(what string, count int) { progress[what] = count }
+		c.Light, c.Progress = light, func(what string, count int) { progress[what] = count }
 		for i := range nodes {
 			putPod(api, c.name(i))
 		}
@@ -65,6 +75,89 @@ func TestNodesRegisterRunPodsAndAreRemoved(t *testing.T) {
 		left := kubetest.List[*v1.Node](api, "nodes")
 		if err != nil || len(left) != 1 || left[0].Name != "real" || progress["registered"] != nodes || progress["removed"] != nodes {
 			t.Errorf("ended with %v, %d nodes and the progress %v", err, len(left), progress)
+		}
+	})
+}
+
+func TestOnlyALightFleetSharesWatchesAndSparesEventsAndTokens(t *testing.T) {
+	inBothModes(t, func(t *testing.T, light bool) {
+		const nodes = 5
+		api := kubetest.New(t)
+		c := configFor(api, nodes)
+		c.Light = light
+		kubetest.Put(api, "configmaps", &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "settings"}})
+		for i := range nodes {
+			putPod(api, c.name(i), v1.VolumeProjection{ServiceAccountToken: &v1.ServiceAccountTokenProjection{Path: "token"}},
+				v1.VolumeProjection{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: v1.LocalObjectReference{Name: "settings"}}})
+		}
+		err := runFor(t, c, 5*time.Second, func() {
+			want := map[bool]int{false: nodes, true: 1}[light]
+			for _, resource := range []string{"pods", "services", "configmaps"} {
+				if got := api.Count(resource, "watch"); got != want {
+					t.Errorf("%d watches of %s, want %d", got, resource, want)
+				}
+			}
+			for _, resource := range []string{"events", "serviceaccounts"} {
+				if got := api.Count(resource, "create"); (got == 0) != light {
+					t.Errorf("%d requests to create %s", got, resource)
+				}
+			}
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestWhatChangedInAnOutageReachesEachNode(t *testing.T) {
+	inBothModes(t, func(t *testing.T, light bool) {
+		api := kubetest.New(t)
+		c := configFor(api, 2)
+		c.Light = light
+		// The range has one address, so the second pod runs only once the first has gone.
+		c.PodCIDR = netip.MustParsePrefix("198.51.100.0/31")
+		putPod(api, "h-0")
+		putPod(api, "real")
+		time.AfterFunc(5*time.Second, func() {
+			api.SetDown(true)
+			api.Delete("pods", "on-h-0")
+			putPod(api, "h-1")
+			time.Sleep(10 * time.Second)
+			api.SetDown(false)
+		})
+		err := runFor(t, c, time.Minute, func() {
+			phases := map[string]v1.PodPhase{}
+			for _, pod := range kubetest.List[*v1.Pod](api, "pods") {
+				phases[pod.Name] = pod.Status.Phase
+			}
+			if want := map[string]v1.PodPhase{"on-h-1": v1.PodRunning, "on-real": ""}; !maps.Equal(phases, want) {
+				t.Errorf("the phases are %v, want %v", phases, want)
+			}
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestALightFleetKeepsItsConnectionsWhileOneLeaseHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := kubetest.New(t)
+		api.Intercept(func(r kubetest.Request) error {
+			if r.Resource == "leases" && r.Name == "h-0" {
+				<-r.Context.Done()
+			}
+			return r.Context.Err()
+		})
+		c := configFor(api, 3)
+		c.Light = true
+		err := runFor(t, c, 2*time.Minute, func() {
+			if lists := api.Count("pods", "list"); lists != 1 {
+				t.Errorf("pods were listed %d times", lists)
+			}
+		})
+		if err != nil {
+			t.Error(err)
 		}
 	})
 }

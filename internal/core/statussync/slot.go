@@ -121,6 +121,17 @@ func (s *slot) store(pod *v1.Pod) {
 		s.changedByOthers = true
 	}
 	s.version = versionOf(pod)
+	s.shareStatuses()
+}
+
+// shareStatuses lets the stored status stand for those of the history that equal it, as
+// they mostly do. Each would keep a copy of the status, or of the whole pod, in memory.
+func (s *slot) shareStatuses() {
+	for _, status := range []**v1.PodStatus{&s.sent, &s.echo} {
+		if same(*status, &s.stored.Status) {
+			*status = &s.stored.Status
+		}
+	}
 }
 
 func (s *slot) drop(uid types.UID) {
@@ -179,8 +190,12 @@ func (s *slot) finishWrite(op WriteStatus, outcome Outcome, answer *v1.Pod) bool
 	s.refused = outcome == Refused
 	switch outcome {
 	case OK:
-		s.observe(answer)
+		// The watch's copy is the one to keep, since the watch holds it anyway.
+		if answer.ResourceVersion != s.stored.ResourceVersion {
+			s.observe(answer)
+		}
 		s.echo, s.pendingSince = &answer.Status, Never
+		s.shareStatuses()
 		s.changedByOthers = !same(s.echo, &s.stored.Status)
 		return true
 	case NotFound:

@@ -47,7 +47,9 @@ type Config struct {
 	Node   string
 	// QPS and Burst limit the whole node. A QPS of zero means no limit.
 	QPS, Burst int
-	Log        *slog.Logger
+	// Off drops every event.
+	Off bool
+	Log *slog.Logger
 }
 
 // Recorder records events, and sends them once it is started.
@@ -130,6 +132,9 @@ func (r *Recorder) Forget(uid types.UID) {
 }
 
 func (r *Recorder) record(k key, annotations map[string]string) {
+	if r.cfg.Off {
+		return
+	}
 	if len(k.message) > maxMessage {
 		k.message = k.message[:maxMessage] + "…"
 	}

@@ -38,7 +38,7 @@ func (u *Updater) renewing() func(context.Context) time.Duration {
 			// A peer that vanished sends no reset, so the watches would hang too. But after each
 			// disconnect they all list again, which loads a server that is only slow: hence ever more rarely.
 			if isPowerOfTwo := bits.OnesCount(uint(timeouts)) == 1; isPowerOfTwo {
-				u.cfg.Client.Disconnect()
+				u.cfg.Client.RecoverFromSilence(began)
 			}
 		}
 		return wait.UntilWoken

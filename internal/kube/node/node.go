@@ -178,9 +178,7 @@ func (u *Updater) Start(ctx context.Context, group *sync.WaitGroup) {
 
 func (u *Updater) watch(ctx context.Context) {
 	errorLog := kube.ErrorLog{Log: u.cfg.Log, Task: "watch the Node"}
-	u.cfg.Client.Nodes().Follow(ctx, kube.Follower[*v1.Node]{
-		Selector: kube.Named(u.cfg.Name),
-		MaxRetry: maxRetry,
+	u.cfg.Client.FollowNode(ctx, u.cfg.Name, kube.Follower[*v1.Node]{
 		Replace: func(all []*v1.Node) {
 			u.mu.Lock()
 			defer u.mu.Unlock()

@@ -5,10 +5,8 @@ package podwatch
 import (
 	"context"
 	"log/slog"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelet/keelet/internal/agent/source"
@@ -47,12 +45,7 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 	}
 	f := &feed{sink: sink, observer: s.Observer}
 	trouble := kube.ErrorLog{Log: s.Log, Task: "watch the node's pods"}
-	s.Client.Pods("").Follow(ctx, kube.Follower[*v1.Pod]{
-		Selector: fields.OneTermEqualSelector("spec.nodeName", s.Node),
-		MaxRetry: 2 * time.Second,
-		Replace:  f.replace, Put: f.put, Delete: f.delete,
-		Listed: trouble.Note,
-	})
+	s.Client.FollowPodsOf(ctx, s.Node, kube.Follower[*v1.Pod]{Replace: f.replace, Put: f.put, Delete: f.delete, Listed: trouble.Note})
 	return nil
 }
 
@@ -68,15 +61,17 @@ type versions struct {
 	given, seen *v1.Pod
 }
 
+// next takes a copy that nothing else has seen yet.
 func (v versions) next(pod *v1.Pod) versions {
 	if v.seen == nil || statussync.Matters(v.seen, pod) {
 		return versions{pod, pod}
 	}
+	// These are equal, so one copy of them is enough.
+	pod.Spec, pod.Labels, pod.Annotations = v.given.Spec, v.given.Labels, v.given.Annotations
 	return versions{v.given, pod}
 }
 
 func (f *feed) replace(all []*v1.Pod) {
-	f.observer.SawAll(all)
 	known := make(map[types.UID]versions, len(all))
 	given := make([]*v1.Pod, 0, len(all))
 	for _, pod := range all {
@@ -86,16 +81,18 @@ func (f *feed) replace(all []*v1.Pod) {
 		}
 	}
 	f.pods = known
+	f.observer.SawAll(all)
 	f.sink.Replace(given)
 }
 
 func (f *feed) put(pod *v1.Pod) {
-	f.observer.Saw(pod)
 	if statussync.IsMirror(pod) {
+		f.observer.Saw(pod)
 		return
 	}
 	v := f.pods[pod.UID].next(pod)
 	f.pods[pod.UID] = v
+	f.observer.Saw(pod)
 	if v.given == pod {
 		f.sink.Put(pod)
 	}
