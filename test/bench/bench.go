@@ -77,7 +77,7 @@ func Main(args []string) int {
 	program := flags.String("agent", keeletName, "keelet, or the path of another build of it")
 	runtime := flags.String("runtime", string(lab.Containerd24), lab.RuntimeNames+"; with oci, the others are on containerd-2.4")
 	podman := flags.String("podman", podmanName, "the `program` that the measure run compares keelet with")
-	chosen := flags.String("measures", "pod,exit,init,volume,device,pull,burst", "all, or a `list` from pod, exit, init, volume, device, pull, burst, run, application, idle-volumes and idle")
+	chosen := flags.String("measures", "pod,exit,init,volume,device,pull,burst", "all, or a `list` from pod, exit, init, volume, device, pull, burst, run, application, probed, idle-volumes and idle")
 	idlePods := flags.String("idle-pods", "110,400", "a rising `list` of the numbers of pods on an idle node")
 	chart := flags.String("chart", "", "an SVG `file` to draw the medians in, relative to the checkout")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
@@ -148,7 +148,7 @@ func (r *run) stages(list string, runtime lab.Runtime) ([]stage, error) {
 	stages := []stage{
 		{"pod", r.measurePod}, {"exit", r.measureExit}, {"init", r.measureInit}, {"volume", r.withDrivers(r.measureVolume)},
 		{"device", r.measureDevices}, {"pull", r.measurePull}, {"burst", r.measureBurst}, {"run", r.measureCommands}, {"application", r.measureApplication},
-		{"idle-volumes", r.withDrivers(r.measureIdleVolumes)}, {"idle", r.measureIdle},
+		{"probed", r.measureProbed}, {"idle-volumes", r.withDrivers(r.measureIdleVolumes)}, {"idle", r.measureIdle},
 	}
 	if runtime != lab.OCI {
 		stages = slices.DeleteFunc(stages, stage.needsPodman)

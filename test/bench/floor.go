@@ -107,8 +107,10 @@ func (f *floor) remove(ctx context.Context, name string) (time.Time, error) {
 		return time.Time{}, err
 	}
 	at = f.note("stop sandbox", at)
+	// As with the agents, the pod has gone now, and its sandbox is removed beside any others' stops.
 	_, err := f.host.CRI.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: pod.sandbox})
-	return f.note("remove sandbox", at), err
+	f.note("remove sandbox", at)
+	return at, err
 }
 
 // settle removes the cgroups that the runtime leaves. The kubelet's cAdvisor would watch each of them.

@@ -2,175 +2,128 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
-	"sync"
-	"syscall"
 	"time"
-
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
-	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/keelet/keelet/test/lab"
 )
 
 const (
-	podsPerHollowNode = 10
-	// hollowBudget is what a node and its pods may take: 1 GiB for a thousand.
-	hollowBudget = (1 << 30) / 1000
+	lightName = keeletName + " --light"
+	// hollowBudget is what a node and its pods may take: 400 MiB for a thousand.
+	hollowBudget = (400 << 20) / 1000
 )
 
-// Hollow is the command "lab hollow". It measures the memory of `keelet hollow` at a
-// load and at a tenth of it, and returns an exit code.
+// Hollow is the command "lab hollow". It gives one load to kwok and to `keelet hollow`,
+// then a larger one, and returns an exit code.
 func Hollow(args []string) int {
 	flags := flag.NewFlagSet("lab hollow", flag.ExitOnError)
 	program := flags.String("agent", keeletName, "keelet, or the path of another build of it")
-	nodes := flags.Int("nodes", 1000, "the nodes of the full load, each with ten pods")
-	hold := flags.Duration("hold", 30*time.Second, "how long to watch the memory once all pods run")
+	peer := flags.String("kwok", "", "the `path` of another build of kwok 0.8.0")
+	nodes := flags.Int("nodes", 200, "the nodes of the repeated load, each with ten pods")
+	rounds := flags.Int("rounds", 3, "how often each subject gets that load")
+	large := flags.Int("large", 1000, "the nodes of a load that each subject gets once, or 0 for none")
+	subjects := flags.String("subjects", "kwok,default,light", "which to run, of kwok, default and light")
+	hold := flags.Duration("hold", 10*time.Second, "how long to go on measuring once all pods run")
 	logs := flags.String("logs", "", "a `directory` to keep the logs in")
 	_ = flags.Parse(args) // It exits on an error.
-	if *nodes < 10 {
-		fmt.Fprintln(os.Stderr, "lab: -nodes must be at least 10")
+	simulators, err := simulatorsNamed(strings.Split(*subjects, ","))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
 		return 2
 	}
-	keelet := lab.Agent(*program)
-	keelet.Name = keeletName
-	return lab.Main(lab.Options{Tools: []lab.Tool{keelet}, Logs: *logs}, func(ctx context.Context, l *lab.Lab) error {
-		fmt.Println("| Hollow nodes | Running pods | Peak RSS, MiB | KiB for a node and its pods | Registered, s | Running, s |\n|---|---|---|---|---|---|")
-		var peaks []int
-		for _, size := range []int{*nodes / 10, *nodes} {
-			f := hollowFleet{lab: l, name: fmt.Sprint("of", size), nodes: size}
-			if err := f.measure(ctx, *hold); err != nil {
-				return fmt.Errorf("%d nodes: %w", size, err)
-			}
-			fmt.Printf("| %d | %d | %d | %d | %.0f | %.0f |\n", size, size*podsPerHollowNode, f.peak>>20, f.peak/size>>10, f.registered.Seconds(), f.running.Seconds())
-			peaks = append(peaks, f.peak)
+	keelet, kwok := lab.Agent(*program), kwokTool()
+	keelet.Name, kwok.Path = keeletName, *peer
+	options := lab.Options{Tools: []lab.Tool{keelet, kwok}, Prepare: gatherKwokStages, Logs: *logs}
+	return lab.Main(options, func(ctx context.Context, l *lab.Lab) error {
+		if _, err := compareHollow(ctx, hollowLoad{l, *nodes, *hold}, simulators, *rounds); err != nil || *large == 0 {
+			return err
 		}
-		// The smaller load also pays for the program itself.
-		each := (peaks[1] - peaks[0]) / (*nodes - *nodes/10)
-		fmt.Printf("\nTen times the load takes %.1f times the memory. Each further node takes %d KiB, of a budget of %d.\n", float64(peaks[1])/float64(peaks[0]), each>>10, hollowBudget>>10)
-		return checkHollow(*nodes, peaks[0], peaks[1])
+		costs, err := compareHollow(ctx, hollowLoad{l, *large, *hold}, simulators, 1)
+		if err != nil || len(costs[keeletName]) == 0 {
+			return err
+		}
+		return checkHollow(*large, costs[keeletName][0].peak)
 	})
 }
 
-// checkHollow takes the peaks at a tenth of the load and at all of it.
-func checkHollow(nodes, tenth, full int) error {
-	switch allowed := max(nodes, 1000) * hollowBudget; {
-	case full > allowed:
-		return fmt.Errorf("%d MiB is over the budget of %d", full>>20, allowed>>20)
-	case full > 10*tenth:
-		return errors.New("memory grows faster than the load")
+func simulatorsNamed(names []string) (simulators []simulator, _ error) {
+	hollow := func(name string, flags ...string) simulator {
+		return simulator{name: name, command: func(l *lab.Lab, nodes int) []string {
+			return append([]string{keeletName, "hollow", "--kubeconfig=" + l.Kubeconfig, fmt.Sprint("--nodes=", nodes)}, flags...)
+		}}
+	}
+	known := map[string]simulator{kwokName: kwok(), "default": hollow(keeletName), "light": hollow(lightName, "--light")}
+	for _, name := range names {
+		s, ok := known[name]
+		if !ok {
+			return nil, fmt.Errorf("-subjects: %q is not kwok, default or light", name)
+		}
+		simulators = append(simulators, s)
+	}
+	return simulators, nil
+}
+
+// compareHollow has the simulators take turns in a random order, and prints their medians.
+func compareHollow(ctx context.Context, load hollowLoad, simulators []simulator, rounds int) (map[string][]hollowCost, error) {
+	costs := map[string][]hollowCost{}
+	for range rounds {
+		for _, i := range rand.Perm(len(simulators)) {
+			s := simulators[i]
+			cost, err := load.measure(ctx, s)
+			if err != nil {
+				return nil, fmt.Errorf("%s with %d nodes: %w", s.name, load.nodes, err)
+			}
+			costs[s.name] = append(costs[s.name], cost)
+		}
+	}
+	if rounds == 0 {
+		return costs, nil
+	}
+	head := []string{fmt.Sprintf("%d nodes, %d pods: median of %d (times kwok's)", load.nodes, load.nodes*podsPerHollowNode, rounds)}
+	for _, s := range simulators {
+		head = append(head, s.name)
+	}
+	rows := [][]string{head}
+	addRow := func(name string, of func(hollowCost) float64) {
+		rows = append(rows, slices.Concat([]string{name}, hollowCells(simulators, costs, of)))
+	}
+	addRow("Peak RSS, MiB", func(c hollowCost) float64 { return float64(c.peak) / (1 << 20) })
+	addRow("CPU, s", func(c hollowCost) float64 { return c.cpu.Seconds() })
+	addRow("Time until all pods run, s", func(c hollowCost) float64 { return c.running.Seconds() })
+	addRow("  of which until all nodes are Ready", func(c hollowCost) float64 { return c.registered.Seconds() })
+	addRow("The control plane's CPU, s", func(c hollowCost) float64 { return c.controlPlane.Seconds() })
+	defer fmt.Println()
+	return costs, printTable(os.Stdout, rows)
+}
+
+func hollowCells(simulators []simulator, costs map[string][]hollowCost, of func(hollowCost) float64) (cells []string) {
+	median := func(name string) float64 {
+		var samples []float64
+		for _, cost := range costs[name] {
+			samples = append(samples, of(cost))
+		}
+		return quantile(samples, 0.5)
+	}
+	for _, s := range simulators {
+		cell := figure(median(s.name))
+		if s.name != kwokName && len(costs[kwokName]) > 0 {
+			cell += fmt.Sprintf(" (%.2f)", median(s.name)/median(kwokName))
+		}
+		cells = append(cells, cell)
+	}
+	return cells
+}
+
+// checkHollow holds the default mode to its budget. A smaller load has the same, since it also pays for the program itself.
+func checkHollow(nodes, peak int) error {
+	if allowed := max(nodes, 1000) * hollowBudget; peak > allowed {
+		return fmt.Errorf("%d MiB is over the budget of %d", peak>>20, (allowed+1<<19)>>20)
 	}
 	return nil
-}
-
-// hollowFleet is one run of `keelet hollow`. Its name is that of its namespace and
-// the prefix of its nodes.
-type hollowFleet struct {
-	lab   *lab.Lab
-	name  string
-	nodes int
-
-	peak                int
-	registered, running time.Duration
-}
-
-func (f *hollowFleet) measure(ctx context.Context, hold time.Duration) (err error) {
-	if err := f.lab.AddNamespace(ctx, f.name); err != nil {
-		return err
-	}
-	process := f.lab.Process(f.name, keeletName, "hollow", "--kubeconfig="+f.lab.Kubeconfig, fmt.Sprint("--nodes=", f.nodes), "--name-prefix="+f.name)
-	began := time.Now()
-	if err := process.Start(); err != nil {
-		return err
-	}
-	// Its nodes stay, or the removal of their pods would load the next run.
-	defer func() { err = errors.Join(err, process.Stop(syscall.SIGKILL)) }()
-	if err := lab.Poll(ctx, 10*time.Minute, func(context.Context) error {
-		if process.Running() && !strings.Contains(process.Output(), fmt.Sprintf("registered %d of", f.nodes)) {
-			return errors.New(process.Tail(5))
-		}
-		return nil
-	}); err != nil || !process.Running() {
-		return fmt.Errorf("the nodes did not register:\n%s", process.Tail(5))
-	}
-	f.registered = time.Since(began)
-	if err := f.fill(ctx); err != nil {
-		return err
-	}
-	f.running = time.Since(began) - f.registered
-	time.Sleep(hold)
-	f.peak, err = peakResident(process.PID())
-	return err
-}
-
-// fill runs ordinary pods, a bounded number at a time as a scheduler would.
-func (f *hollowFleet) fill(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
-	defer cancel()
-	pods := f.lab.Client.CoreV1().Pods(f.name)
-	list, err := pods.List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	// A busy server drops a watch that falls behind.
-	watch, err := watchtools.NewRetryWatcherWithContext(ctx, list.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: pods.Watch})
-	if err != nil {
-		return err
-	}
-	defer watch.Stop()
-	total, room := f.nodes*podsPerHollowNode, make(chan struct{}, 64)
-	ctx, fail := context.WithCancelCause(ctx)
-	var creates sync.WaitGroup
-	defer creates.Wait()
-	defer fail(nil)
-
-	running := map[types.UID]bool{}
-	for made := 0; len(running) < total; {
-		next := room
-		if made == total {
-			next = nil
-		}
-		select {
-		case next <- struct{}{}:
-			pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("pod", made)}, Spec: v1.PodSpec{
-				NodeName: fmt.Sprint(f.name, "-", made%f.nodes), Containers: []v1.Container{{Name: "app", Image: lab.BusyboxImage, Command: workload()}},
-			}}
-			made++
-			creates.Go(func() {
-				if _, err := pods.Create(ctx, pod, metav1.CreateOptions{}); err != nil {
-					fail(err)
-				}
-			})
-		case event := <-watch.ResultChan():
-			pod, ok := event.Object.(*v1.Pod)
-			if !ok {
-				return fmt.Errorf("the watch ended with %d pods running: %v", len(running), event.Object)
-			}
-			if pod.Status.Phase == v1.PodRunning && !running[pod.UID] {
-				running[pod.UID] = true
-				<-room
-			}
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	return nil
-}
-
-// peakResident returns the most memory that a process has ever had resident.
-func peakResident(pid int) (bytes int, _ error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		return 0, err
-	}
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	_, err = fmt.Sscan(rest, &bytes)
-	return bytes << 10, err
 }

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"syscall"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,6 +19,7 @@ import (
 
 const (
 	apiAddress = "127.0.0.1:6443"
+	etcdDir    = "/run/etcd"
 	// startTimeout bounds each wait for a part of the lab to come up.
 	startTimeout = 2 * time.Minute
 )
@@ -48,7 +51,7 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 		return err
 	}
 
-	etcd := l.Process("etcd", "etcd", "--data-dir=/run/etcd", "--unsafe-no-fsync")
+	etcd := l.Process("etcd", "etcd", "--data-dir="+etcdDir, "--unsafe-no-fsync")
 	l.APIServer = l.Process("kube-apiserver", "kube-apiserver",
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+HostIP, "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file="+server.Cert, "--tls-private-key-file="+server.Key, "--client-ca-file="+l.CAFile(),
@@ -62,10 +65,6 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 		"--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group",
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--audit-policy-file="+l.path("audit.yaml"), "--audit-log-path="+l.auditLog())
-	if err := errors.Join(etcd.Start(), l.StartAPIServer(ctx)); err != nil {
-		return err
-	}
-
 	common := []string{"--kubeconfig=" + l.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"}
 	scheduler := l.Process("kube-scheduler", "kube-scheduler", common...)
 	controllers := l.Process("kube-controller-manager", "kube-controller-manager", append([]string{
@@ -73,10 +72,31 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 		"--flex-volume-plugin-dir=" + l.path("flex"),
 	}, common...)...)
 	l.ControlPlane = []*Process{etcd, l.APIServer, scheduler, controllers}
+	return l.runControlPlane(ctx)
+}
+
+func (l *Lab) runControlPlane(ctx context.Context) error {
+	etcd, scheduler, controllers := l.ControlPlane[0], l.ControlPlane[2], l.ControlPlane[3]
+	if err := errors.Join(etcd.Start(), l.StartAPIServer(ctx)); err != nil {
+		return err
+	}
 	if err := errors.Join(scheduler.Start(), controllers.Start()); err != nil {
 		return err
 	}
 	return controllers.Await(ctx, func(ctx context.Context) error { return l.namespaceReady(ctx, metav1.NamespaceDefault) })
+}
+
+// ResetCluster starts the control plane again with no object in it. Credentials stay valid.
+func (l *Lab) ResetCluster(ctx context.Context) error {
+	for _, process := range l.ControlPlane {
+		if err := process.Stop(syscall.SIGKILL); err != nil {
+			return err
+		}
+	}
+	if err := os.RemoveAll(etcdDir); err != nil {
+		return err
+	}
+	return l.runControlPlane(ctx)
 }
 
 // StartAPIServer starts the API server and waits until it is ready.
