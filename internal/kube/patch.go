@@ -5,17 +5,12 @@ import (
 	"encoding/json"
 )
 
+// members are those of a JSON object.
+type members map[string]json.RawMessage
+
 // mergePatch returns the JSON merge patch (RFC 7386) from old to changed, with
 // old's UID and resource version as its preconditions.
 func mergePatch(old, changed Object) ([]byte, error) {
-	// A field that only the second has is always sent, so the preconditions are put there alone.
-	uid, version := old.GetUID(), old.GetResourceVersion()
-	old, changed = old.DeepCopyObject().(Object), changed.DeepCopyObject().(Object)
-	old.SetUID("")
-	old.SetResourceVersion("")
-	changed.SetUID(uid)
-	changed.SetResourceVersion(version)
-
 	before, err := json.Marshal(old)
 	if err != nil {
 		return nil, err
@@ -24,14 +19,31 @@ func mergePatch(old, changed Object) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return difference(before, after)
+	patch, err := difference(before, after)
+	if err != nil {
+		return nil, err
+	}
+
+	metadata := members{}
+	if changes, ok := patch["metadata"]; ok {
+		if err := json.Unmarshal(changes, &metadata); err != nil {
+			return nil, err
+		}
+	}
+	for name, value := range map[string]string{"uid": string(old.GetUID()), "resourceVersion": old.GetResourceVersion()} {
+		if value != "" {
+			metadata[name], _ = json.Marshal(value) // A string always encodes.
+		}
+	}
+	if patch["metadata"], err = json.Marshal(metadata); err != nil {
+		return nil, err
+	}
+	return json.Marshal(patch)
 }
 
-func difference(before, after json.RawMessage) (json.RawMessage, error) {
-	if !bytes.HasPrefix(before, []byte("{")) || !bytes.HasPrefix(after, []byte("{")) {
-		return after, nil
-	}
-	var old, patch map[string]json.RawMessage
+// difference takes two objects.
+func difference(before, after json.RawMessage) (patch members, _ error) {
+	var old members
 	if err := json.Unmarshal(before, &old); err != nil {
 		return nil, err
 	}
@@ -45,12 +57,15 @@ func difference(before, after json.RawMessage) (json.RawMessage, error) {
 			patch[name] = json.RawMessage("null")
 		case bytes.Equal(was, is):
 			delete(patch, name)
-		default:
-			var err error
-			if patch[name], err = difference(was, is); err != nil {
+		case was[0] == '{' && is[0] == '{':
+			inner, err := difference(was, is)
+			if err != nil {
+				return nil, err
+			}
+			if patch[name], err = json.Marshal(inner); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return json.Marshal(patch)
+	return patch, nil
 }

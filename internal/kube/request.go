@@ -174,6 +174,12 @@ func (r Resource[T]) Create(ctx context.Context, obj T) (T, error) {
 	return do[T](ctx, r, r.request("POST").Body(obj.DeepCopyObject()))
 }
 
+// Submit is [Resource.Create] for an object that nothing else uses, with no use for the answer.
+func (r Resource[T]) Submit(ctx context.Context, obj T) error {
+	_, err := r.exchange(ctx, single, requestTimeout, r.request("POST").Body(obj))
+	return err
+}
+
 // Update replaces an object.
 func (r Resource[T]) Update(ctx context.Context, obj T) (T, error) {
 	return do[T](ctx, r, r.request("PUT").Name(obj.GetName()).Body(obj.DeepCopyObject()))

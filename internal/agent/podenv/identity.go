@@ -43,24 +43,23 @@ type token struct {
 // that the other files of its volume still follow their sources.
 func (p *Pod) token(ctx context.Context, key tokenKey) (token, error) {
 	p.mu.Lock()
-	t, known := p.tokens[key]
+	known := p.tokens[key]
 	p.mu.Unlock()
-	if known && time.Now().Before(t.renew) {
-		return t, nil
+	if known != nil && time.Now().Before(known.renew) {
+		return *known, nil
 	}
-	fresh, err := p.requestToken(ctx, key)
+	t, err := p.requestToken(ctx, key)
 	switch {
 	case err == nil:
-		t = fresh
-	case known:
+	case known != nil:
 		p.env.cfg.Log.Debug("Cannot renew a token", "pod", backend.RefOf(p.spec.Load()), "err", err)
-		t.renew = time.Now().Add(tokenRetry)
+		t = token{known.value, time.Now().Add(tokenRetry), known.expires}
 	default:
 		return token{}, backend.Errorf(backend.ErrRetry, "failed to fetch token: %w", err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.tokens[key] = t
+	p.tokens[key] = &t
 	return t, nil
 }
 

@@ -41,7 +41,7 @@ type Pod struct {
 	firstReads chan struct{}
 
 	mu     sync.Mutex
-	tokens map[tokenKey]token
+	tokens map[tokenKey]*token
 	// envCosts holds what each container has taken of envAllowance.
 	envCosts map[string]int64
 	// changes counts the changes to watched objects.
@@ -66,7 +66,7 @@ type Listener struct {
 func (e *Env) Open(pod *v1.Pod, origin podspec.Source, b backend.Backend, listener Listener) *Pod {
 	p := &Pod{
 		env: e, origin: origin, backend: b, listener: listener,
-		volumes: map[string]*volume{}, watches: map[Ref]*watched{}, firstReads: make(chan struct{}, maxUnmeasured), tokens: map[tokenKey]token{},
+		volumes: map[string]*volume{}, watches: map[Ref]*watched{}, firstReads: make(chan struct{}, maxUnmeasured), tokens: map[tokenKey]*token{},
 		subPaths: map[string][]*v1.VolumeMount{}, envCosts: map[string]int64{},
 		envAllowance: allowance{limit: podEnvLimit}, filesAllowance: allowance{limit: podFilesLimit},
 	}

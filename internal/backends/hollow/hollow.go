@@ -65,7 +65,6 @@ type pod struct {
 	ref        backend.PodRef
 	sandboxes  []*sandbox
 	containers []*container
-	volumes    map[string][]backend.File
 	// vanished holds the highest attempt, by name, whose log outlived it.
 	vanished map[string]uint32
 }
@@ -124,39 +123,22 @@ func (b *Backend) Inspect(ctx context.Context, ref backend.PodRef) (backend.Pod,
 	return full, nil
 }
 
-// SetVolume implements [backend.Backend].
+// SetVolume implements [backend.Backend]. It keeps no file, since no container could read one.
 func (b *Backend) SetVolume(ctx context.Context, spec backend.VolumeSpec) error {
 	if err := b.lock(ctx); err != nil {
 		return err
 	}
 	defer b.mu.Unlock()
-	p := b.ensurePod(backend.RefOf(spec.Pod))
-	if p.volumes == nil {
-		p.volumes = map[string][]backend.File{}
-	}
-	p.volumes[spec.Volume.Name] = spec.Files
+	b.ensurePod(backend.RefOf(spec.Pod))
 	return nil
 }
 
-// Volume returns the files that a volume was last given, and whether it is in place.
-func (b *Backend) Volume(ref backend.PodRef, name string) (files []backend.File, ok bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if p := b.pods[ref.UID]; p != nil {
-		files, ok = p.volumes[name]
-	}
-	return files, ok
-}
-
 // ReleasePod implements [backend.Backend].
-func (b *Backend) ReleasePod(ctx context.Context, ref backend.PodRef) error {
+func (b *Backend) ReleasePod(ctx context.Context, _ backend.PodRef) error {
 	if err := b.lock(ctx); err != nil {
 		return err
 	}
-	defer b.mu.Unlock()
-	if p := b.pods[ref.UID]; p != nil {
-		p.volumes = nil
-	}
+	b.mu.Unlock()
 	return nil
 }
 

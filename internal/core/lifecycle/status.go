@@ -102,7 +102,10 @@ func (p *Pod) readinessUnknown(r *run) bool {
 }
 
 func (p *Pod) buildStatus() *v1.PodStatus {
-	s := &v1.PodStatus{Phase: p.phase(), QOSClass: cmp.Or(p.spec.Status.QOSClass, backend.QOSClass(p.spec))}
+	s := &v1.PodStatus{Phase: p.phase(), QOSClass: p.spec.Status.QOSClass}
+	if s.QOSClass == "" {
+		s.QOSClass = backend.QOSClass(p.spec)
+	}
 	if p.fromAPI() {
 		s.ObservedGeneration = p.spec.Generation
 	}

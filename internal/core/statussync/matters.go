@@ -40,7 +40,7 @@ func gateChanged(old, pod *v1.Pod) bool {
 
 func edited(old, pod *v1.Pod) bool {
 	return !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) ||
-		old.Generation != pod.Generation || !equality.Semantic.DeepEqual(&old.Spec, &pod.Spec)
+		old.Generation != pod.Generation || !same(&old.Spec, &pod.Spec)
 }
 
 func condition(pod *v1.Pod, kind v1.PodConditionType) v1.ConditionStatus {

@@ -71,6 +71,7 @@ func mergeConditions(ours []v1.PodCondition, stored *v1.Pod) (merged []v1.PodCon
 	index := func(list []v1.PodCondition, kind v1.PodConditionType) int {
 		return slices.IndexFunc(list, func(c v1.PodCondition) bool { return c.Type == kind })
 	}
+	merged = slices.Grow(merged, max(len(ours), len(stored.Status.Conditions)))
 	for _, old := range stored.Status.Conditions {
 		switch i := index(ours, old.Type); {
 		case i < 0 && !AgentOwnsCondition(old.Type):

@@ -239,8 +239,15 @@ func (s *slot) writeEssentials(status *v1.PodStatus) Op {
 	return WriteStatus{request{s}, s.stored, s.sent}
 }
 
+// message is a pointer to an API type.
+type message[T any] interface {
+	*T
+	Size() int
+	MarshalToSizedBuffer(buffer []byte) (int, error)
+}
+
 // same compares the wire forms, which is many times faster than reflection.
-func same(a, b *v1.PodStatus) bool {
+func same[T any, M message[T]](a, b M) bool {
 	if a == nil || b == nil || a == b {
 		return a != nil && a == b
 	}

@@ -60,7 +60,7 @@ type Recorder struct {
 	mu                      sync.Mutex
 	queue                   []*series
 	series                  recent[key, *series]
-	limits                  recent[topic, *rate.Limiter]
+	limits                  recent[topic, *limit]
 	lastName                int64
 	firstQueued, lastQueued time.Time
 	nodeUID                 types.UID
@@ -71,6 +71,12 @@ type topic struct {
 	kind, namespace, name, fieldPath string
 	uid                              types.UID
 	reason                           string
+}
+
+// limit is that of one topic, of the object that has the UID.
+type limit struct {
+	uid types.UID
+	rate.Limiter
 }
 
 type key struct {
@@ -127,8 +133,8 @@ func (r *Recorder) SetNodeUID(uid types.UID) {
 func (r *Recorder) Forget(uid types.UID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.series.forget(func(k key) bool { return k.uid == uid })
-	r.limits.forget(func(t topic) bool { return t.uid == uid })
+	r.series.forget(func(s *series) bool { return s.uid == uid })
+	r.limits.forget(func(l *limit) bool { return l.uid == uid })
 }
 
 func (r *Recorder) record(k key, annotations map[string]string) {
@@ -150,8 +156,8 @@ func (r *Recorder) record(k key, annotations map[string]string) {
 	// A repeat that is not sent still counts, and shows in the next that is.
 	s.count++
 	s.last = now
-	limit := r.limits.get(k.topic, func() *rate.Limiter { return rate.NewLimiter(rate.Every(topicRefill), topicBurst) })
-	if s.queued || !limit.AllowN(now, 1) || len(r.queue) == maxQueued {
+	allowance := r.limits.get(k.topic, func() *limit { return &limit{k.uid, *rate.NewLimiter(rate.Every(topicRefill), topicBurst)} })
+	if s.queued || !allowance.AllowN(now, 1) || len(r.queue) == maxQueued {
 		return
 	}
 	if len(r.queue) == 0 {
@@ -164,16 +170,16 @@ func (r *Recorder) record(k key, annotations map[string]string) {
 // Start sends events, in order, until the context ends. It then tries once, briefly, to
 // send those that are still queued.
 func (r *Recorder) Start(ctx context.Context, group *sync.WaitGroup) {
-	limit := rate.NewLimiter(rate.Inf, 0)
+	pace := rate.NewLimiter(rate.Inf, 0)
 	if r.cfg.QPS > 0 {
-		limit = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
+		pace = rate.NewLimiter(rate.Limit(r.cfg.QPS), max(r.cfg.Burst, 1))
 	}
 	errorLog := kube.ErrorLog{Log: r.cfg.Log, Task: "send events"}
 	r.sender.Start(ctx, group, func(ctx context.Context) time.Duration {
 		if left := r.untilDue(); left > 0 && ctx.Err() == nil {
 			return left
 		}
-		return r.sendQueued(ctx, limit, &errorLog)
+		return r.sendQueued(ctx, pace, &errorLog)
 	})
 }
 
@@ -186,7 +192,7 @@ func (r *Recorder) untilDue() time.Duration {
 	return min(time.Until(r.lastQueued.Add(quietPeriod)), time.Until(r.firstQueued.Add(maxDelay)))
 }
 
-func (r *Recorder) sendQueued(ctx context.Context, limit *rate.Limiter, errorLog *kube.ErrorLog) time.Duration {
+func (r *Recorder) sendQueued(ctx context.Context, pace *rate.Limiter, errorLog *kube.ErrorLog) time.Duration {
 	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopSending()
 	defer context.AfterFunc(ctx, func() {
@@ -194,7 +200,7 @@ func (r *Recorder) sendQueued(ctx context.Context, limit *rate.Limiter, errorLog
 		stopSending()
 	})()
 	for s, more := r.dequeue(); s != nil; s, more = r.dequeue() {
-		if limit.Wait(sending) != nil {
+		if pace.Wait(sending) != nil {
 			return wait.Finished
 		}
 		r.deliver(ctx, sending, s, errorLog)
@@ -251,7 +257,7 @@ func (r *Recorder) send(ctx context.Context, s *series, event *v1.Event) error {
 			return err
 		}
 	}
-	_, err := events.Create(ctx, event)
+	err := events.Submit(ctx, event)
 	if apierrors.IsAlreadyExists(err) {
 		err = nil // An earlier try landed after all.
 	}
