@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -23,14 +22,8 @@ func (s *session) portForward(ctx context.Context, pod agent.Pod) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	defer cancel()
-	watching.Go(func() {
-		defer cancel()
-		s.awaitHangUp(ctx)
-	})
+	ctx, stop := s.untilHangUp(ctx)
+	defer stop()
 	// The session's end closes both directions.
 	return forwarder.PortForward(ctx, key, s.request.Port, struct {
 		io.ReadCloser

@@ -250,19 +250,27 @@ func (s *session) exec(ctx context.Context, pod agent.Pod) (int32, error) {
 	} else {
 		streams.Stderr = stream{s.wire, frameStderr}
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	defer cancel()
-	watching.Go(func() {
-		defer cancel()
-		s.awaitHangUp(ctx)
-	})
+	ctx, stop := s.untilHangUp(ctx)
+	defer stop()
 	argv := s.request.Command
 	for i := range min(len(argv), len(s.request.ExactCommand)) {
 		argv[i] = string(s.request.ExactCommand[i])
 	}
 	return execer.Exec(ctx, key, argv, streams)
+}
+
+// untilHangUp returns a context that ends when the client leaves. After stop, it writes nothing more.
+func (s *session) untilHangUp(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		defer cancel()
+		s.awaitHangUp(ctx)
+	})
+	return ctx, func() {
+		cancel()
+		watching.Wait()
+	}
 }
 
 // awaitHangUp detects that the client has left by writing to it. Reading cannot detect
