@@ -96,7 +96,7 @@ func (s *spool) read(fifo int, buffer []byte) (int, error) {
 		return unix.Read(fifo, buffer)
 	}
 	n, err := s.file.ReadAt(buffer[:moved], s.end)
-	s.end += int64(moved)
+	s.end = offset
 	return n, err
 }
 
