@@ -16,6 +16,8 @@ import (
 
 // Backend runs Go functions as containers. A container's image names its function.
 type Backend struct {
+	// EventQueue makes it a [backend.EventSource].
+	backend.EventQueue
 	functions map[string]Function
 
 	mu     sync.Mutex
@@ -152,6 +154,7 @@ func (b *Backend) StartContainer(_ context.Context, key backend.ContainerKey) (b
 	case b.functions[c.Image] == nil:
 		c.failToStart("there is no function " + c.Image)
 	default:
+		b.Raise(backend.Event{Pod: key.Pod, Container: key.Name, Reason: "Called", Message: "the function " + c.Image})
 		b.start(c, b.functions[c.Image])
 	}
 	return c.Container, nil

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -31,6 +32,8 @@ func TestContract(t *testing.T) {
 
 func emulate(program backendtest.Program) Function {
 	return func(ctx context.Context, p *Process) (int32, error) {
+		fmt.Fprint(p.Stdout, program.Stdout)
+		fmt.Fprint(p.Stderr, program.Stderr)
 		var finished <-chan time.Time
 		if program.Exits {
 			finished = time.After(program.RunFor)

@@ -14,16 +14,20 @@ type container struct {
 	// These are set by the start.
 	stop, kill context.CancelFunc
 	exited     chan struct{}
+	// log only grows. printed is closed, and replaced, whenever it has.
+	log     []line
+	printed chan struct{}
 }
 
 func (b *Backend) start(c *container, function Function) {
 	// A container outlives the call that starts it.
 	killed, kill := context.WithCancel(context.Background())
 	stopped, stop := context.WithCancel(killed)
-	c.stop, c.kill, c.exited = stop, kill, make(chan struct{})
+	c.stop, c.kill, c.exited, c.printed = stop, kill, make(chan struct{}), make(chan struct{})
 	c.State, c.StartedAt = backend.Running, time.Now()
+	process := &Process{Stop: stopped.Done(), Stdout: output{b, c, false}, Stderr: output{b, c, true}, backend: b, spec: c.spec}
 	go func() {
-		exit := (&Process{Stop: stopped.Done(), backend: b, spec: c.spec}).run(killed, function)
+		exit := process.run(killed, function)
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		c.exit(exit)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"path"
@@ -16,6 +17,7 @@ func waitFor(_ context.Context, p *Process) (int32, error) {
 	}
 	for {
 		if _, err := p.ReadFile(p.Args()[0]); err == nil {
+			fmt.Fprintln(p.Stdout, "found", p.Args()[0])
 			return 0, nil
 		}
 		select {
@@ -41,9 +43,15 @@ func serve(ctx context.Context, p *Process) (int32, error) {
 			}
 		}),
 	}
+	listener, err := net.Listen("tcp", server.Addr)
+	if err != nil {
+		return 1, err
+	}
+	defer listener.Close()
 	defer server.Close()
+	fmt.Fprintf(p.Stdout, "serving %s at http://%s\n", p.Args()[1], server.Addr)
 	failed := make(chan error, 1)
-	go func() { failed <- server.ListenAndServe() }()
+	go func() { failed <- server.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return 1, err

@@ -1,18 +1,14 @@
-# A site that comes up once its ConfigMap exists:
-#   kubectl create configmap site --from-literal=index.html=hello
+# A site, which comes up once its ConfigMap has a page. With no cluster: go run . pod.yaml
 apiVersion: v1
 kind: Pod
 metadata:
   name: site
 spec:
   nodeSelector:
-    kubernetes.io/hostname: functions
+    functions.example.com/serve: "true"
   tolerations:
     - {key: example.com/functions, operator: Exists}
   initContainers:
-    - name: token
-      image: wait-for
-      args: [/var/run/secrets/kubernetes.io/serviceaccount/token]
     - name: content
       image: wait-for
       args: [/site/index.html]
@@ -34,3 +30,11 @@ spec:
   volumes:
     - name: site
       configMap: {name: site, optional: true}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: site
+data:
+  index.html: |
+    hello

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"strings"
@@ -17,7 +18,8 @@ type Function func(ctx context.Context, p *Process) (code int32, err error)
 
 // Process is what a function is given.
 type Process struct {
-	Stop <-chan struct{}
+	Stop           <-chan struct{}
+	Stdout, Stderr io.Writer
 
 	backend *Backend
 	spec    backend.ContainerSpec
