@@ -1,11 +1,13 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -27,6 +29,9 @@ func libraryTools() (tools []lab.Tool) {
 		if willRun(test) {
 			tools = append(tools, tool)
 		}
+	}
+	if slices.ContainsFunc([]string{"TestBackendReportsItsNode", "TestBackendReportThatIsPartlyRefused", "TestBackendRaisesEvents"}, willRun) {
+		tools = append(tools, lab.Tool{Name: "reporting-node", Module: ".", Package: "./internal/testing/reportingnode", Fresh: true})
 	}
 	return tools
 }
@@ -81,11 +86,15 @@ func TestExampleBackend(t *testing.T) {
 	n.must(err)
 	n.runProgram("example-backend", "-kubeconfig", kubeconfig)
 
-	// This is the example's own pod, with one more container that shows its token.
+	// This is the example's own pod, without its ConfigMap, and with containers that await and show its token.
 	text, err := os.ReadFile(filepath.Join(cluster.Checkout, "examples/backend/pod.yaml"))
 	n.must(err)
 	var pod v1.Pod
+	text, _, _ = bytes.Cut(text, []byte("\n---\n"))
 	n.must(yaml.UnmarshalStrict(text, &pod))
+	pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, v1.Container{
+		Name: "token", Image: "wait-for", Args: []string{"/var/run/secrets/kubernetes.io/serviceaccount/token"},
+	})
 	pod.Spec.Containers = append(pod.Spec.Containers, v1.Container{
 		Name: "identity", Image: "serve", Args: []string{"8081", "/var/run/secrets/kubernetes.io/serviceaccount"}, Env: pod.Spec.Containers[0].Env,
 	})
@@ -103,6 +112,7 @@ func TestExampleBackend(t *testing.T) {
 	n.must(cluster.Client.CoreV1().ConfigMaps(n.Name).Delete(n.ctx, "site", metav1.DeleteOptions{}))
 	n.await("site", newerThan(up.Pod), not(ready), restarted("web", 0))
 	n.awaitEvent("site", "Unhealthy", "404")
+	n.awaitEvent("site", "Called", "spec.containers{web} the function serve")
 	n.delete("site", 300)
 	n.await("site", gone, exited("web", 0))
 	n.checkHistory()
