@@ -12,11 +12,13 @@ AGENT ?= keelet
 RUN ?= .
 # The part of the conformance specs to run: quick, standard, resize, all, csi, dra or wide.
 SUITE ?= standard
+# How long each fuzz target runs. FUZZ holds further flags for go test.
+FUZZTIME ?= 1m
 
 MODULE := github.com/keelet/keelet
 LAB := CGO_ENABLED=0 go -C test run ./cmd/lab
 
-.PHONY: build dist dist-check test provider release-check release-fixtures tidy lint sim mutants e2e secrets-store guest conformance differ demo bench bench-oci bench-hollow soak
+.PHONY: build dist dist-check test provider release-check release-fixtures tidy lint sim mutants fuzz e2e secrets-store guest conformance differ demo bench bench-oci bench-hollow soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/keelet ./cmd/keelet
@@ -81,6 +83,9 @@ sim:
 
 mutants:
 	test/mutants/run
+
+fuzz:
+	test/fuzz '$(RUN)' -fuzztime $(FUZZTIME) $(FUZZ)
 
 e2e:
 	CGO_ENABLED=0 go -C test test ./bench ./conformance ./differ ./soak

@@ -71,7 +71,9 @@ func decodeClaims(text []byte) (all []claims.Stored, _ error) {
 }
 
 // SaveClaims replaces the file of claims.
-func (f Files) SaveClaims(all []claims.Stored) error {
+func (f Files) SaveClaims(all []claims.Stored) error { return write(f.claims(), encodeClaims(all)) }
+
+func encodeClaims(all []claims.Stored) []byte {
 	state := claimsState{Kind: "DRACheckpoint", APIVersion: "checkpoint.dra.kubelet.k8s.io/v1"}
 	for _, c := range all {
 		e := claimEntry{ClaimUID: c.UID, ClaimName: c.Name, Namespace: c.Namespace, PodUIDs: map[types.UID]struct{}{}, DriverState: map[string]driverEntry{}}
@@ -92,5 +94,5 @@ func (f Files) SaveClaims(all []claims.Stored) error {
 		state.Claims = append(state.Claims, e)
 	}
 	data := encode(state)
-	return write(f.claims(), encode(claimsFile{string(data), crc32.ChecksumIEEE(data)}))
+	return encode(claimsFile{string(data), crc32.ChecksumIEEE(data)})
 }
