@@ -13,5 +13,6 @@
 //
 //   - [github.com/keelet/keelet/backend] is the contract.
 //   - [github.com/keelet/keelet/backend/backendtest] checks a backend against it.
+//   - [github.com/keelet/keelet/standalone] runs manifests on a backend, with no cluster.
 //   - [github.com/keelet/keelet/provider] runs a virtual-kubelet provider instead.
 package keelet

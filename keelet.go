@@ -33,7 +33,8 @@ type Config struct {
 	// API reaches the API server, with a kubelet's rights or more. The node makes
 	// connections of its own, and reads the certificate files once.
 	API *rest.Config
-	// Backend runs the pods. It stays the caller's to close.
+	// Backend runs the pods. It stays the caller's to close. If it is a
+	// [backend.NodeReporter], its reports are laid over Labels, Capacity and IPs.
 	Backend backend.Backend
 
 	// Labels and Taints are given to the Node when it is created, and the well-known
