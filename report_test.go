@@ -194,6 +194,31 @@ func TestABackendThatReturnsWithoutAReportHoldsNothingUp(t *testing.T) {
 	})
 }
 
+// keeping hands its callback on, and returns.
+type keeping struct {
+	backend.Wrapper
+	callbacks chan func(backend.NodeReport) error
+}
+
+func (b keeping) ReportNode(_ context.Context, report func(backend.NodeReport) error) error {
+	b.callbacks <- report
+	return nil
+}
+
+func TestTheCallbackWorksUntilTheNodeStops(t *testing.T) {
+	withReports(t, func(r *reportRig) {
+		b := keeping{r.backend.Wrapper, make(chan func(backend.NodeReport) error, 2)}
+		r.config.Backend = b
+		r.restart()
+		report := <-b.callbacks
+		r.want("a valid report", report(fullReport()), "<nil>")
+		r.want("the Node", sum(r.node()), fullSum)
+		r.want("an invalid one", report(backend.NodeReport{Capacity: cpus("-1")}), `Capacity: "cpu": must not be negative`)
+		r.restart()
+		r.want("one to the last run", report(fullReport()), "the report is ignored, because the node has stopped")
+	})
+}
+
 func TestWhatIsNoLongerReportedGoesAndOthersFieldsStay(t *testing.T) {
 	const remains = "admin=yes tier=configured theirs=yes cpu=32/32 example.com/fpga=1/1 192.0.2.1 Theirs=True cloud://1"
 	for name, drop := range map[string]func(*reportRig){

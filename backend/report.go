@@ -22,7 +22,8 @@ type NodeReporter interface {
 	// Each report replaces the last. The callback copies it and does not block. It ignores
 	// a report that fails [NodeReport.Validate], and returns that error.
 	//
-	// The last report stands when ReportNode returns. After an error it is called again.
+	// ReportNode may return early: the last report stands, and the callback works until the
+	// context ends. After an error it is called again.
 	ReportNode(ctx context.Context, report func(NodeReport) error) error
 }
 

@@ -27,7 +27,7 @@ type Config struct {
 	Problem func(message string)
 }
 
-// Follow runs until the context ends, or the backend has nothing more to report.
+// Follow runs until the context ends. Nothing is passed on after it has returned.
 func Follow(ctx context.Context, config Config) {
 	f := &follower{Config: config}
 	defer f.end()
@@ -37,6 +37,7 @@ func Follow(ctx context.Context, config Config) {
 		err := config.Reporter.ReportNode(ctx, f.report)
 		return ctx.Err() != nil || f.returned(err), nil
 	})
+	<-ctx.Done() // The backend may have kept the callback.
 }
 
 type follower struct {
@@ -56,7 +57,7 @@ func (f *follower) report(report backend.NodeReport) error {
 	defer f.mu.Unlock()
 	switch {
 	case f.ended:
-		return errors.New("the report is ignored, because ReportNode has returned")
+		return errors.New("the report is ignored, because the node has stopped")
 	case err == nil:
 		f.reported, f.invalid = true, nil
 		f.Take(nodereport.FieldsOf(report))
