@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"math"
 	"slices"
 	"sort"
 	"strconv"
@@ -16,7 +17,8 @@ type IndexRange struct {
 	Last  int32 `json:"last"`
 }
 
-// ParseIndexes reads the API's form, such as "0,2-4".
+// ParseIndexes reads the API's form, such as "0,2-4". No Job has an index as high as the largest
+// number of completions, and a count that included it would overflow.
 func ParseIndexes(text string) (indexes Indexes, ok bool) {
 	if text == "" {
 		return nil, true
@@ -29,7 +31,7 @@ func ParseIndexes(text string) (indexes Indexes, ok bool) {
 		first, badFirst := strconv.ParseUint(from, 10, 31)
 		last, badLast := strconv.ParseUint(to, 10, 31)
 		rises := len(indexes) == 0 || indexes[len(indexes)-1].Last < int32(first)
-		if badFirst != nil || badLast != nil || isRange && last <= first || !rises {
+		if badFirst != nil || badLast != nil || last == math.MaxInt32 || isRange && last <= first || !rises {
 			return nil, false
 		}
 		indexes = append(indexes, IndexRange{int32(first), int32(last)})
