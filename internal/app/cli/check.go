@@ -159,7 +159,7 @@ func (f *checkFlags) checkHere(cmd *cobra.Command, loader *files.Loader, objects
 	containers := runContainers{containerFlags: f.containers, root: root.Dir, log: slog.New(slog.DiscardHandler), onlyHostNetwork: !needs.PodNetwork}
 	backend, err := containers.inUse()
 	if err != nil {
-		return set, append(problems, manifest.Problem{Severity: manifest.Error, Cause: err.Error()}), nil
+		return set, append(problems, manifest.Problem{Severity: manifest.Error, Cause: err.Error()}), nil //nolint:nilerr // It is one finding among others.
 	}
 	if backend == "" {
 		backend = containers.choose(cmd.Context())

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -72,10 +73,20 @@ func (f *logsFlags) followGroup(cmd *cobra.Command, arg string) (err error) {
 			}
 		}
 		if len(members) > 0 && !slices.ContainsFunc(members, func(p local.Pod) bool { return !isLastOfItsKind(p, application) }) {
-			g.reading.Wait()
-			return nil
+			return g.finish(ctx, application)
 		}
 	}
+}
+
+// finish lists the pods once more, since a Job's end may be known before its last pod is.
+func (g *follower) finish(ctx context.Context, application local.Application) error {
+	defer g.reading.Wait()
+	pods, _ := g.pods(ctx, "") // The run may have ended with the Job.
+	var errs []error
+	for _, pod := range g.members(pods, application) {
+		errs = append(errs, g.takeUp(pod, false))
+	}
+	return errors.Join(errs...)
 }
 
 func sendTo[T any](ctx context.Context, values chan<- T) func(T) error {
