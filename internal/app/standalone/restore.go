@@ -59,6 +59,9 @@ func (s *session) loadRecord() error {
 	if err == nil {
 		err = json.Unmarshal(stored.Record, &record)
 	}
+	if err == nil {
+		err = record.Validate()
+	}
 	if err != nil {
 		s.say(fmt.Sprintf("warning: %s is damaged (%v), so the workloads are rebuilt from their pods", path, err))
 		return nil

@@ -84,7 +84,8 @@ func (r *fuzzedRun) runAndStop(t *testing.T) {
 	for range 3 {
 		r.step(t)
 	}
-	if saved, err := json.Marshal(r.Record()); err == nil && json.Unmarshal(saved, new(workloads.Record)) != nil {
+	var record workloads.Record
+	if saved, err := json.Marshal(r.Record()); err == nil && (json.Unmarshal(saved, &record) != nil || record.Validate() != nil) {
 		t.Errorf("its own record cannot be read: %s", saved)
 	}
 	r.Stop()
@@ -124,9 +125,15 @@ func FuzzRecord(f *testing.F) {
 		}
 		f.Add(uint8(i), saved, []byte{})
 	}
+	for _, damaged := range []string{
+		`null`, `{"jobs": [null]}`, `{"jobs": [{"spec": {}}]}`, `{"pods": [null]}`, `{"pods": [{}]}`, `{"pods": [{"pod": {"metadata": {"uid": "u"}}}]}`,
+		`{"pods": [{"pod": {"spec": {"terminationGracePeriodSeconds": 1}}}]}`,
+	} {
+		f.Add(uint8(0), []byte(`{"workloads": [`+damaged+`]}`), []byte{})
+	}
 	f.Fuzz(func(t *testing.T, which uint8, saved, edits []byte) {
 		var record workloads.Record
-		if json.Unmarshal(jsonedit.Apply(saved, edits), &record) == nil {
+		if json.Unmarshal(jsonedit.Apply(saved, edits), &record) == nil && record.Validate() == nil {
 			startFuzzedRun(listOf(fuzzedManifests[int(which)%len(fuzzedManifests)]), workloads.Earlier{Record: &record}).runAndStop(t)
 		}
 	})

@@ -82,7 +82,7 @@ func (w *world) start(withStatuses bool) {
 	var earlier workloads.Earlier
 	if w.saved != nil {
 		earlier.Record = new(workloads.Record)
-		w.require(json.Unmarshal(w.saved, earlier.Record) == nil, "record", "it cannot be read")
+		w.require(json.Unmarshal(w.saved, earlier.Record) == nil && earlier.Record.Validate() == nil, "record", "it cannot be read")
 	}
 	for _, p := range w.pods {
 		earlier.Pods = append(earlier.Pods, workloads.EarlierPod{Pod: p.Pod, Revision: p.Annotations[contentAnnotation], File: "f"})
