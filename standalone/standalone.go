@@ -113,17 +113,17 @@ func (c *Config) validate() error {
 		errs = append(errs, errors.New("no manifests are given: set Paths or Input"))
 	}
 	if slices.Contains(c.Paths, files.Stdin) {
-		errs = append(errs, errors.New(`Paths: "-": give standard input as Input`))
+		errs = append(errs, errors.New(`a path is "-": give standard input as Input`))
 	}
 	// The command waits for a directory to appear, and says so. A program may show no output.
 	for _, path := range c.Paths {
 		if _, err := os.Stat(path); err != nil && path != files.Stdin {
-			errs = append(errs, fmt.Errorf("Paths: %w", err))
+			errs = append(errs, fmt.Errorf("a path of the manifests: %w", err))
 		}
 	}
 	if c.Namespace != "" {
 		for _, cause := range content.IsDNS1123Label(c.Namespace) {
-			errs = append(errs, fmt.Errorf("Namespace: %q: %s", c.Namespace, cause))
+			errs = append(errs, fmt.Errorf("the Namespace %q: %s", c.Namespace, cause))
 		}
 	}
 	if c.StopTimeout < 0 {
@@ -140,7 +140,7 @@ func (c *Config) loader() (*files.Loader, error) {
 	// It is read here, so that nothing reads it once Run has returned.
 	text, err := io.ReadAll(io.LimitReader(c.Input, manifest.MaxSize+1))
 	if err != nil {
-		return nil, fmt.Errorf("Input: %w", err)
+		return nil, fmt.Errorf("reading Input: %w", err)
 	}
 	loader.Paths, loader.Input = append(slices.Clone(c.Paths), files.Stdin), bytes.NewReader(text)
 	return loader, nil

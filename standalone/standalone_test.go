@@ -221,15 +221,15 @@ func TestTheEventsOfAPodsLastCallAreShown(t *testing.T) {
 
 func TestAMistakeIsNamed(t *testing.T) {
 	for want, spoil := range map[string]func(*standalone.Config){
-		"no Backend":          func(c *standalone.Config) { c.Backend = nil },
-		"set Paths or Input":  func(c *standalone.Config) { c.Input = nil },
-		"as Input":            func(c *standalone.Config) { c.Paths = []string{"-"} },
-		"Paths: stat no-such": func(c *standalone.Config) { c.Paths = []string{"no-such"} },
-		`Namespace: "A"`:      func(c *standalone.Config) { c.Namespace = "A" },
-		"StopTimeout":         func(c *standalone.Config) { c.StopTimeout = -1 },
-		"StateDir":            func(c *standalone.Config) { c.StateDir = os.DevNull },
-		"nothing to run":      func(c *standalone.Config) { c.Input = strings.NewReader("") },
-		"spec.restartPolicy":  func(c *standalone.Config) { c.Input = strings.NewReader(pod("app", "restartPolicy: Often")) },
+		"no Backend":         func(c *standalone.Config) { c.Backend = nil },
+		"set Paths or Input": func(c *standalone.Config) { c.Input = nil },
+		"as Input":           func(c *standalone.Config) { c.Paths = []string{"-"} },
+		"stat no-such":       func(c *standalone.Config) { c.Paths = []string{"no-such"} },
+		`Namespace "A"`:      func(c *standalone.Config) { c.Namespace = "A" },
+		"StopTimeout":        func(c *standalone.Config) { c.StopTimeout = -1 },
+		"StateDir":           func(c *standalone.Config) { c.StateDir = os.DevNull },
+		"nothing to run":     func(c *standalone.Config) { c.Input = strings.NewReader("") },
+		"spec.restartPolicy": func(c *standalone.Config) { c.Input = strings.NewReader(pod("app", "restartPolicy: Often")) },
 	} {
 		config := standalone.Config{Backend: hollow.New(hollow.Options{}), Input: strings.NewReader(pod("app", ""))}
 		spoil(&config)

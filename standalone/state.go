@@ -122,7 +122,7 @@ func (s *states) follow(ctx context.Context, changed func(State)) {
 func (s *states) describe(of workloads.State) State {
 	state := State{Ready: of.Ready()}
 	for _, w := range of.Failures() {
-		state.Failed = append(state.Failed, w.Key.String())
+		state.Failed = append(state.Failed, w.String())
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -32,9 +32,11 @@ func (h *harness) reports() []backend.NodeReport {
 	var mu sync.Mutex
 	var reports []backend.NodeReport
 	first := make(chan struct{})
-	returned := make(chan error, 1)
+	var failure error
+	returned := make(chan struct{})
 	h.background.Go(func() {
-		returned <- reporter.ReportNode(ctx, func(report backend.NodeReport) error {
+		defer close(returned)
+		failure = reporter.ReportNode(ctx, func(report backend.NodeReport) error {
 			mu.Lock()
 			defer mu.Unlock()
 			if reports = append(reports, copyReport(report)); len(reports) == 1 {
@@ -45,9 +47,8 @@ func (h *harness) reports() []backend.NodeReport {
 	})
 	select {
 	case <-first:
-	case err := <-returned:
-		h.succeeds("ReportNode", err)
-		returned <- nil
+	case <-returned:
+		h.succeeds("ReportNode", failure)
 	case <-h.ctx.Done():
 		h.require(false, "ReportNode made no report")
 	}

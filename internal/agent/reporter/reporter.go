@@ -35,7 +35,7 @@ func Follow(ctx context.Context, config Config) {
 	defer late.Stop()
 	_, _ = wait.Retry(ctx, backoff.Sequence{First: 100 * time.Millisecond, Max: 10 * time.Second}, func() (bool, error) {
 		err := config.Reporter.ReportNode(ctx, f.report)
-		return ctx.Err() != nil || f.returned(err), nil
+		return ctx.Err() != nil || f.returned(err), err
 	})
 	<-ctx.Done() // The backend may have kept the callback.
 }
