@@ -48,11 +48,11 @@ func (a *agent) probedPod(name string) *v1.Pod {
 func (r *run) sampleProbed(ctx context.Context, a *agent) error {
 	agentBefore, err1 := usageOf(a.host.Agent)
 	runtimeBefore, err2 := usageOf(a.host.Runtime)
-	for i := range idleWindow / scrapeEvery {
+	for next := scrapeEvery; next <= idleWindow; next += scrapeEvery {
 		if err := a.scrape(ctx); err != nil {
 			return err
 		}
-		time.Sleep(time.Until(agentBefore.at.Add((i + 1) * scrapeEvery)))
+		time.Sleep(time.Until(agentBefore.at.Add(next)))
 	}
 	agentAfter, err3 := usageOf(a.host.Agent)
 	runtimeAfter, err4 := usageOf(a.host.Runtime)
