@@ -3,6 +3,7 @@
 package service
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -41,6 +42,19 @@ func StopAbandoned(dir string) error {
 		return fmt.Errorf("%s was deleted while it had containers, and those of process %d cannot be stopped", dir, supervisors[0].PID)
 	}
 	return nil
+}
+
+// removeAbandoned removes the pods of a deleted directory that are still known from the copies of
+// their records in memory. They have lost their files, so they cannot be taken up.
+func (s *Service) removeAbandoned() {
+	if hasRecords(s.config.Dir) {
+		return
+	}
+	for _, box := range selectFrom(s, s.sandboxes, func(*sandbox) bool { return true }) {
+		ctx, cancel := context.WithTimeout(s.lifetime, leftoverTimeout)
+		s.reportLeftover(box.dirs, s.removeSandbox(ctx, box))
+		cancel()
+	}
 }
 
 // hasRecords also reports true if it cannot tell.

@@ -116,6 +116,7 @@ func Open(config Config) (*Service, error) {
 	if err := s.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("reading the containers in %s: %w", config.Dir, err), s.Close())
 	}
+	s.removeAbandoned()
 	return s, nil
 }
 
