@@ -50,11 +50,11 @@ func TestExitCodeOutlastsTheRuntimeAndIsNeverMadeUp(t *testing.T) {
 	n.await("early", phase(v1.PodSucceeded), restarted("app", 0))
 }
 
-// runcThatHoldsAStart starts the container "app", and then holds its answer until the flag "resume" is raised.
+// runcThatHoldsAStart starts the container of the pod "p", and then holds its answer until the flag "resume" is raised.
 const runcThatHoldsAStart = `#!/bin/sh
 for arg; do verb=$id; id=$arg; done
 runc "$@" || exit
-if [ "$verb" = start ] && grep -q 'container-name":"app"' "../$id/config.json"; then
+if [ "$verb" = start ] && grep 'container-name":"app"' "../$id/config.json" | grep -q 'sandbox-name":"p"'; then
 	until [ -e %s/resume ]; do sleep 0.05; done
 fi
 `
