@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -16,10 +14,7 @@ import (
 	"testing"
 	"time"
 
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelet/keelet/test/lab"
 )
@@ -90,7 +85,7 @@ func (a *application) edit(random *rand.Rand, round int) {
 	}
 }
 
-func (a *application) manifests(n *node) string {
+func (a *application) manifests(node, gates string) string {
 	documents := []string{
 		`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80, targetPort: http}]}}`,
 		`{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {selector: {app: db}, clusterIP: None, ports: [{port: 8080}]}}`,
@@ -105,102 +100,15 @@ func (a *application) manifests(n *node) string {
 		documents = append(documents, fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: %s}, spec: {%s, template: %s}}`,
 			name, seededJobs[i].spec, fmt.Sprintf(gatedPod, name, "v0", "Never")))
 	}
-	return strings.NewReplacer("NODE", n.Name, "GATES", n.journalDir()).Replace("---\n" + strings.Join(documents, "\n---\n"))
-}
-
-// view is one side's state. It names a pod by its workload, version and index, since generated names differ.
-type view struct {
-	// pods are those that are neither terminating nor finished, by workload and in the order of their classes.
-	pods map[string][]v1.Pod
-	// lines are what is compared, by workload.
-	lines map[string][]string
-}
-
-func classOf(pod v1.Pod) string {
-	return strings.TrimSpace(pod.Labels["version"] + " " + cmp.Or(pod.Labels["apps.kubernetes.io/pod-index"], pod.Labels[batchv1.JobCompletionIndexAnnotation]))
-}
-
-func isReady(pod v1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
-}
-
-// newView takes each Service's targets as PORT=IP:PORT, and each finished Job's result.
-func newView(pods []v1.Pod, targets map[string][]string, results map[string]string) view {
-	v, classes := view{map[string][]v1.Pod{}, map[string][]string{}}, map[string]string{}
-	slices.SortFunc(pods, func(a, b v1.Pod) int { return cmp.Compare(classOf(a), classOf(b)) })
-	for _, pod := range pods {
-		if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
-			continue
-		}
-		app := pod.Labels["app"]
-		if pod.DeletionTimestamp != nil {
-			v.lines[app] = append(v.lines[app], "terminating "+pod.Name+" "+string(pod.UID)) // No two sides agree on this.
-			continue
-		}
-		classes[pod.Status.PodIP], v.pods[app] = classOf(pod), append(v.pods[app], pod)
-		v.lines[app] = append(v.lines[app], fmt.Sprintf("pod %s, ready %v, hostname %q", classOf(pod), isReady(pod), pod.Spec.Hostname))
-	}
-	for app, list := range targets {
-		for _, target := range list {
-			from, address, _ := strings.Cut(target, "=")
-			ip, to, _ := strings.Cut(address, ":")
-			v.lines[app] = append(v.lines[app], fmt.Sprintf("port %s to %s of %s", from, to, classes[ip]))
-		}
-	}
-	for app, result := range results {
-		v.lines[app] = append(v.lines[app], result)
-	}
-	for _, lines := range v.lines {
-		slices.Sort(lines)
-	}
-	return v
-}
-
-func (n *node) clusterView() view {
-	pods, noPods := n.pods.List(n.ctx, metav1.ListOptions{})
-	endpoints, noEndpoints := cluster.Client.DiscoveryV1().EndpointSlices(n.Name).List(n.ctx, metav1.ListOptions{})
-	jobs, noJobs := cluster.Client.BatchV1().Jobs(n.Name).List(n.ctx, metav1.ListOptions{})
-	n.must(errors.Join(noPods, noEndpoints, noJobs))
-	targets, results := map[string][]string{}, map[string]string{}
-	for _, slice := range endpoints.Items {
-		app := slice.Labels[discoveryv1.LabelServiceName]
-		for _, e := range slice.Endpoints {
-			if *e.Conditions.Ready {
-				targets[app] = append(targets[app], fmt.Sprintf("%d=%s:%d", map[string]int{"web": 80, "db": 8080}[app], e.Addresses[0], *slice.Ports[0].Port))
-			}
-		}
-	}
-	for _, job := range jobs.Items {
-		for _, c := range job.Status.Conditions {
-			if c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed {
-				results[job.Name] = fmt.Sprintf("%s %s, %d succeeded, %d failed", c.Type, c.Reason, job.Status.Succeeded, job.Status.Failed)
-			}
-		}
-	}
-	return newView(pods.Items, targets, results)
-}
-
-var stateLine = regexp.MustCompile(`msg="State changed" object="(Job|Service) default/(\w+)" state="(.*)"`)
-
-func (d *desk) runView(run *lab.Process) view {
-	var pods v1.PodList
-	d.must(json.Unmarshal([]byte(d.do("keelet get -o json")), &pods))
-	targets, results := map[string][]string{}, map[string]string{}
-	for _, match := range stateLine.FindAllStringSubmatch(run.Output(), -1) {
-		if app, state := match[2], match[3]; match[1] == "Service" {
-			targets[app] = strings.Fields(strings.Trim(strings.TrimPrefix(state, "targets "), "[]"))
-		} else if !strings.HasPrefix(state, "Progressing") {
-			results[app] = state
-		}
-	}
-	return newView(pods.Items, targets, results)
+	return strings.NewReplacer("NODE", node, "GATES", gates).Replace("---\n" + strings.Join(documents, "\n---\n"))
 }
 
 // comparison drives both sides together.
 type comparison struct {
 	*application
 	cluster *node
-	desk    *desk
+	proxy   *laptop
+	laptop  *laptop
 	run     *lab.Process
 	// released has the pods that have been, and exits counts those of each Job.
 	released map[string]bool
@@ -238,9 +146,9 @@ func (c *comparison) advance(app string, ours, theirs view) error {
 		return pending
 	}
 	c.cluster.t.Logf("%s is at %q on both sides", app, ours.lines[app])
-	for n, pod := range map[*node]v1.Pod{c.desk.node: ours.pods[app][i], c.cluster: theirs.pods[app][j]} {
+	for gates, pod := range map[string]v1.Pod{c.laptop.Home: ours.pods[app][i], c.cluster.journalDir(): theirs.pods[app][j]} {
 		c.released[string(pod.UID)] = true
-		n.writeFile(n.journalDir()+"/"+string(pod.UID), command, 0o644)
+		c.cluster.writeFile(gates+"/"+string(pod.UID), command, 0o644)
 	}
 	return pending
 }
@@ -267,8 +175,8 @@ func (c *comparison) settle(apps ...string) {
 	for done := false; !done; {
 		before := len(c.released)
 		c.cluster.eventually(func() error {
-			time.Sleep(100 * time.Millisecond) // Each look starts a process, and would otherwise take a whole CPU.
-			ours, theirs := c.desk.runView(c.run), c.cluster.clusterView()
+			time.Sleep(100 * time.Millisecond) // Each look starts processes, and would otherwise take a whole CPU.
+			ours, theirs := c.laptop.runView(c.run), c.cluster.clusterView(c.proxy)
 			errs := map[string]error{}
 			for _, app := range append(c.jobNames(), "web", "db") {
 				errs[app] = c.advance(app, ours, theirs)
@@ -305,28 +213,31 @@ func TestRunControllersAgreeWithTheControllerManager(t *testing.T) {
 
 func compareControllers(t *testing.T, random *rand.Rand) {
 	c := &comparison{
-		application: newApplication(random), cluster: startNode(t, lab.NodeOptions{}), desk: newDesk(newNode(t, lab.NodeOptions{}), "desk"),
+		application: newApplication(random), cluster: startNode(t, lab.NodeOptions{}), laptop: newLaptop(t, false),
 		released: map[string]bool{}, exits: map[string]int{},
 	}
+	c.proxy = startKubeProxy(c.cluster)
 	for round := range *controllersRounds {
 		if round > 0 {
 			c.edit(random, round)
 		}
 		t.Logf("round %d: %+v", round, *c.application)
-		c.desk.write("next.yaml", c.manifests(c.desk.node))
-		c.desk.do("mv next.yaml app.yaml")
+		c.laptop.write("next.yaml", c.manifests("laptop", c.laptop.Home))
+		c.laptop.do("mv next.yaml app.yaml")
 		apply := c.cluster.kubectl("apply", "-f", "-")
-		apply.Stdin = strings.NewReader(strings.ReplaceAll(c.manifests(c.cluster), "BUSYBOX", lab.BusyboxImage))
+		apply.Stdin = strings.NewReader(strings.ReplaceAll(c.manifests(c.cluster.Name, c.cluster.journalDir()), "BUSYBOX", lab.BusyboxImage))
 		c.cluster.output(apply)
 		if round == 0 {
-			c.run = c.desk.background("keelet run --verbose app.yaml")
-			c.desk.until("keelet get", "^db-0 ")
+			c.run = c.laptop.background("keelet run --verbose app.yaml")
+			c.laptop.until("keelet get", "^db-0 ")
 		}
 		c.settle("web", "db")
 	}
 	c.settle(c.jobNames()...)
 	c.cluster.output(c.cluster.kubectl("delete", "deployments,statefulsets,jobs,services", "--all", "--cascade=foreground"))
 	c.run.Signal(syscall.SIGINT)
-	c.desk.endsWith(c.run, 130)
-	c.desk.checkNothingLeft()
+	if code, err := c.run.Wait(patience); err != nil || code != 130 {
+		t.Fatalf("exit code %d (%v), want 130", code, err)
+	}
+	c.laptop.checkNothingLeft()
 }
