@@ -236,8 +236,6 @@ func compareControllers(t *testing.T, random *rand.Rand) {
 	c.settle(c.jobNames()...)
 	c.cluster.output(c.cluster.kubectl("delete", "deployments,statefulsets,jobs,services", "--all", "--cascade=foreground"))
 	c.run.Signal(syscall.SIGINT)
-	if code, err := c.run.Wait(patience); err != nil || code != 130 {
-		t.Fatalf("exit code %d (%v), want 130", code, err)
-	}
+	endsWith(t, c.run, 130)
 	c.laptop.checkNothingLeft()
 }

@@ -31,9 +31,7 @@ func classOf(pod v1.Pod) string {
 	return strings.TrimSpace(pod.Labels["version"] + " " + cmp.Or(pod.Labels["apps.kubernetes.io/pod-index"], pod.Labels[batchv1.JobCompletionIndexAnnotation]))
 }
 
-func isReady(pod v1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
-}
+func isReady(pod v1.Pod) bool { return lab.Version{Pod: &pod}.Ready() }
 
 // newView takes each Service's targets as PORT=IP:PORT, and each finished Job's result.
 func newView(pods []v1.Pod, targets map[string][]string, results map[string]string) view {

@@ -312,6 +312,6 @@ spec:
 `)
 	p := d.background("keelet run pod.yaml")
 	d.shows(p, `exceeds the limit "1Mi"`)
-	d.endsWith(p, 1)
+	endsWith(t, p, 1)
 	d.checkNothingLeft()
 }

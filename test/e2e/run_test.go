@@ -85,10 +85,10 @@ func (d *desk) shows(p *lab.Process, pattern string) {
 	d.eventually(func() error { return matching("the output", p.Output(), pattern) })
 }
 
-func (d *desk) endsWith(p *lab.Process, want int) {
-	d.t.Helper()
+func endsWith(t *testing.T, p *lab.Process, want int) {
+	t.Helper()
 	if code, err := p.Wait(patience); err != nil || code != want {
-		d.t.Fatalf("exit code %d (%v), want %d:\n%s", code, err, want, p.Output())
+		t.Fatalf("exit code %d (%v), want %d:\n%s", code, err, want, p.Output())
 	}
 }
 
@@ -139,7 +139,7 @@ func TestRunContainersExample(t *testing.T) {
 			t.Errorf("the container was replaced: %s, then %s", before, after)
 		}
 		run.Signal(syscall.SIGINT)
-		d.endsWith(run, 0)
+		endsWith(t, run, 0)
 		d.checkNothingLeft()
 
 		// The run after that starts afresh, but for the claim.
@@ -147,7 +147,7 @@ func TestRunContainersExample(t *testing.T) {
 		d.shows(run, `^visit/wget +\| Hello from web-0, start 2\.`)
 		d.until("keelet get visit", "Completed")
 		run.Signal(syscall.SIGTERM)
-		d.endsWith(run, 0)
+		endsWith(t, run, 0)
 		d.do("keelet claims rm data-web-0 && test ! -e state/claims/default/data-web-0")
 	})
 }
@@ -203,7 +203,7 @@ func TestRunServiceNameFollowsItsPod(t *testing.T) {
 	second := other.background("keelet run ../desk/app")
 	other.until(fetch, "^one$")
 	second.Signal(syscall.SIGINT)
-	other.endsWith(second, 130)
+	endsWith(t, second, 130)
 
 	// The client is an adopted one by the time that the address changes.
 	d.must(run.Stop(syscall.SIGKILL))
@@ -217,7 +217,7 @@ func TestRunServiceNameFollowsItsPod(t *testing.T) {
 	d.until("keelet exec client -- cat /login/password", "^rotated$")
 
 	run.Signal(syscall.SIGINT)
-	d.endsWith(run, 130)
+	endsWith(t, run, 130)
 	d.checkNothingLeft()
 }
 
@@ -244,7 +244,7 @@ func TestRunAdoptsAContainerWhoseRecordIsLost(t *testing.T) {
 		t.Errorf("the container was replaced: %s, then %s", before, after)
 	}
 	d.do("touch state/claims/default/data/go")
-	d.endsWith(run, 0)
+	endsWith(t, run, 0)
 	d.must(matching("the starts", d.do("grep -c . state/claims/default/data/journal && keelet claims rm data"), "^1$"))
 	d.checkNothingLeft()
 }
@@ -282,7 +282,7 @@ func TestRunShowsPullsAndExplainsAnOOMKill(t *testing.T) {
 	d.shows(run, `pulled \S+greedy:1 in \d`)
 	d.until("keelet why greedy", `(?s)\(OOMKilled\).*for lack of memory; its limit is 32Mi.*app +pull the image`)
 	run.Signal(syscall.SIGINT)
-	d.endsWith(run, 130)
+	endsWith(t, run, 130)
 
 	images, err := d.Images.ImageStatus(d.ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})
 	if err != nil || images.Image == nil {
@@ -305,7 +305,7 @@ func TestRunSaysThatThereIsNoNetwork(t *testing.T) {
 	d.shows(run, "/etc/cni/net.d")
 	d.until("keelet why a", "/etc/cni/net.d")
 	d.must(os.WriteFile(config, saved, 0o644))
-	d.endsWith(run, 0)
+	endsWith(t, run, 0)
 }
 
 func TestRunRefusesANodesRuntimeButItsCommandsServeTheNode(t *testing.T) {
@@ -358,7 +358,7 @@ func TestRunServerExample(t *testing.T) {
 	d.do("sed -i 's/Served by/Edited under/' examples/server.yaml")
 	d.eventually(func() error { return serves("Edited under keelet") })
 	run.Signal(syscall.SIGINT)
-	d.endsWith(run, 0)
+	endsWith(t, run, 0)
 	if starts := strings.Count(run.Output(), "serving on"); starts != 1 {
 		t.Errorf("the server started %d times", starts)
 	}

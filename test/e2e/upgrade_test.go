@@ -149,7 +149,7 @@ func TestRunAdoptsTheWorkloadsOfTheRelease(t *testing.T) {
 	d.shows(run, `db-0/app +\| edited start 2`)
 	d.must(matching("the Job's runs", d.do("grep -c . state/claims/default/migrations/runs"), "^1$"))
 	run.Signal(syscall.SIGINT)
-	d.endsWith(run, 0)
+	endsWith(t, run, 0)
 	d.checkNothingLeft()
 }
 
