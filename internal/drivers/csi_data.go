@@ -55,14 +55,8 @@ func (data volumeData) write(dir string) error {
 
 // removeWithData removes some empty paths, and only then a directory with its file.
 func removeWithData(dir string, first ...string) error {
-	entries, err := names(dir)
-	if err != nil {
+	if err := durable.RemoveUnfinished(dir, dataFile); err != nil {
 		return err
-	}
-	for _, name := range entries {
-		if strings.HasPrefix(name, "."+dataFile) { // A write was cut off.
-			first = append(first, filepath.Join(dir, name))
-		}
 	}
 	return removeEmpty(append(first, filepath.Join(dir, dataFile), dir)...)
 }

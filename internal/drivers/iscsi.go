@@ -301,8 +301,10 @@ func (i iscsi) disconnect(ctx context.Context, id volumes.ID, dir string, others
 		return err
 	}
 	// The directory goes under the lock, or two last volumes would each leave the session to the other.
-	file := filepath.Join(dir, iscsiFile)
-	return removeEmpty(file+".new", file, dir)
+	if err := jsonfile.Remove(filepath.Join(dir, iscsiFile)); err != nil {
+		return err
+	}
+	return removeEmpty(dir)
 }
 
 // isNeeded reports whether other volumes of a target's name use a portal. Only their first portals

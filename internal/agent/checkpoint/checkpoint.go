@@ -112,5 +112,8 @@ func write(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
+	if err := durable.RemoveUnfinished(filepath.Dir(path), filepath.Base(path)); err != nil {
+		return err
+	}
 	return durable.WriteFile(path, text)
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelet/keelet/internal/base/durable"
 )
 
 // The values of imagePullCredentialsVerificationPolicy.
@@ -93,7 +95,11 @@ func OpenGrants(rootDir, policy string, allowlist []string) (*Grants, error) {
 		return g, nil
 	}
 	g.files = diskFiles{}
-	return g, errors.Join(os.MkdirAll(g.pulling, 0o700), os.MkdirAll(g.pulled, 0o700))
+	var err error
+	for _, dir := range []string{g.pulling, g.pulled} {
+		err = errors.Join(err, os.MkdirAll(dir, 0o700), durable.RemoveUnfinished(dir, filePrefix))
+	}
+	return g, err
 }
 
 // Allows reports whether a pod may use an image that is present without pulling

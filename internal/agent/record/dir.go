@@ -28,15 +28,8 @@ func OpenDir(path string) (*Dir, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("making the directory of pod records: %w", err)
 	}
-	entries, err := os.ReadDir(path)
-	if err != nil {
+	if err := durable.RemoveUnfinished(path, prefix); err != nil {
 		return nil, fmt.Errorf("reading the directory of pod records: %w", err)
-	}
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), "."+prefix) {
-			// This is the temporary file of a write that was cut off. If it stays, it does no harm.
-			_ = os.Remove(filepath.Join(path, entry.Name()))
-		}
 	}
 	return &Dir{path: path}, nil
 }

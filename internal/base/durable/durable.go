@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/google/renameio/v2"
@@ -29,4 +30,19 @@ func WriteFileMode(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	return errors.Join(parent.Sync(), parent.Close())
+}
+
+// RemoveUnfinished removes what writes left in a directory when they were cut off, for the files
+// whose names have a prefix. None of those may be written meanwhile.
+func RemoveUnfinished(dir, prefix string) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), "."+prefix) {
+			_ = os.Remove(filepath.Join(dir, entry.Name())) // One that stays does no harm until the next try.
+		}
+	}
+	return err
 }

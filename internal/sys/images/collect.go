@@ -12,6 +12,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/keelet/keelet/internal/base/durable"
 	"github.com/keelet/keelet/internal/sys/images/layer"
 )
 
@@ -154,12 +155,6 @@ func (s *Store) discard(layers []fs.DirEntry) (moved []dirLock, err error) {
 
 // removeUnfinishedFiles removes the temporary files of writers that were killed.
 func (s *Store) removeUnfinishedFiles() {
-	for dir, prefix := range map[string]string{s.dir: ".names.json", s.path("images"): "."} {
-		entries, _ := os.ReadDir(dir) // They are small, and the next collection tries again.
-		for _, entry := range entries {
-			if strings.HasPrefix(entry.Name(), prefix) {
-				_ = os.Remove(filepath.Join(dir, entry.Name()))
-			}
-		}
-	}
+	// They are small, and the next collection tries again.
+	_ = errors.Join(durable.RemoveUnfinished(s.dir, "names.json"), durable.RemoveUnfinished(s.path("images"), ""))
 }

@@ -3,9 +3,14 @@ package jsonfile
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 )
+
+// unfinished follows the name of a file while it is written.
+const unfinished = ".new"
 
 // Write replaces a file atomically, with one that only its owner can read. It does not sync,
 // because a power cut that loses the file also ends the processes that it describes.
@@ -14,10 +19,20 @@ func Write[T any](path string, value T) error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+	if err := os.WriteFile(path+unfinished, data, 0o600); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	return os.Rename(path+unfinished, path)
+}
+
+// Remove removes a file, and what a Write of it left when it was cut off. Neither has to exist.
+func Remove(path string) error {
+	for _, file := range []string{path + unfinished, path} {
+		if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // Read decodes a file. With an error it returns the zero value.

@@ -94,7 +94,7 @@ func (c *cni) Detach(ctx context.Context, pod Pod) error {
 		// The file is not synced, so a loss of power may have taken it and left the address.
 		current, err := c.current()
 		if err != nil && errors.Is(savedErr, fs.ErrNotExist) {
-			return nil // There is no sign of an ADD, and nothing to run a DEL with.
+			return jsonfile.Remove(c.savedFile(pod)) // There is no sign of an ADD, and nothing to run a DEL with.
 		}
 		if err != nil {
 			return errors.Join(savedErr, err)
@@ -104,10 +104,7 @@ func (c *cni) Detach(ctx context.Context, pod Pod) error {
 	if err := c.plugins.DelNetworkList(ctx, network, call); err != nil {
 		return fmt.Errorf("CNI network %q: %w", network.Name, errors.Join(err, ctx.Err()))
 	}
-	if err := os.Remove(c.savedFile(pod)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return jsonfile.Remove(c.savedFile(pod))
 }
 
 func (c *cni) savedFile(pod Pod) string { return filepath.Join(c.CacheDir, "networks", pod.ID+".json") }

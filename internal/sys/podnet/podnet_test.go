@@ -2,7 +2,11 @@ package podnet
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -86,5 +90,19 @@ func TestAnIDCannotNameAnotherFile(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), `ID "../x"`) {
 			t.Errorf("the error is %v", err)
 		}
+	}
+}
+
+func TestDetachRemovesAWriteThatWasCutOff(t *testing.T) {
+	dir := t.TempDir()
+	half := filepath.Join(dir, "networks", "id.json.new")
+	if err := errors.Join(os.Mkdir(filepath.Dir(half), 0o700), os.WriteFile(half, []byte("{"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	if err := NewCNI(CNIConfig{CacheDir: dir, ConfDir: t.TempDir()}).Detach(t.Context(), Pod{ID: "id"}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := os.Stat(half); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("%s is still there: %v", half, err)
 	}
 }
