@@ -61,9 +61,9 @@ type Backend interface {
 
 	// StartContainer starts a created container and returns it in full detail,
 	// running or already exited. A container is started at most once: a repeat
-	// only reports it. A command that cannot be run is no error but an exit,
-	// with code 128 and reason "StartError". It fails with [ErrAbsent] if the
-	// container has gone.
+	// only reports it. A command that cannot be run, as in a sandbox that has
+	// stopped, is no error but an exit, with code 128 and reason "StartError".
+	// It fails with [ErrAbsent] if the container has gone.
 	StartContainer(ctx context.Context, key ContainerKey) (Container, error)
 
 	// StopContainer signals a container, kills it at the deadline, and returns

@@ -59,6 +59,7 @@ var faults = map[string][]fault{
 	"Container":              {"drops the hash"},
 	"Exit":                   {"reports every exit as success"},
 	"StartError":             {"fails a bad command's start"},
+	"StartInAStoppedSandbox": {"fails a bad command's start"},
 	"Repeats":                {"creates again"},
 	"Absent":                 {"does not class errors"},
 	"TeardownByUID":          {"never removes a pod"},

@@ -18,6 +18,7 @@ func coreCases() []testCase {
 		{"Container", containerLife},
 		{"Exit", exits},
 		{"StartError", startError},
+		{"StartInAStoppedSandbox", startInAStoppedSandbox},
 		{"Repeats", repeats},
 		{"ConcurrentRepeats", concurrentRepeats},
 		{"Attempts", attempts},
@@ -106,6 +107,14 @@ func startError(h *harness) {
 	c := p.launch()
 	p.exitedWith(c, 128, "StartError")
 	h.require(c.Exit.Message != "", "the StartError has no message")
+	p.exitedWith(p.start(0), 128, "StartError")
+}
+
+func startInAStoppedSandbox(h *harness) {
+	p := h.newPod(Program{})
+	p.runSandbox()
+	p.create(0)
+	p.stopSandbox()
 	p.exitedWith(p.start(0), 128, "StartError")
 }
 

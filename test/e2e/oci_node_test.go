@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -19,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/keelet/keelet/internal/sys/namespaces"
 	"github.com/keelet/keelet/test/lab"
 )
 
@@ -333,7 +335,23 @@ func TestOCINodeReplacesASandboxWhosePauseProcessDies(t *testing.T) {
 	members := n.readFile(filepath.Join(lab.CgroupDirs(filepath.Join(n.Cgroup, "kubepods/besteffort/pod"+string(n.get("p").UID), n.sandbox("p").Id))[0], "cgroup.procs"))
 	pid, err := strconv.Atoi(strings.TrimSpace(members))
 	n.must(err)
+
+	// The kernel ends the container first, and the pause process only once this child is reaped too.
+	child := exec.Command("sleep", "600")
+	n.must(namespaces.OnOwnThread(func() error {
+		if err := namespaces.Enter(fmt.Sprintf("/proc/%d/ns/pid", pid), syscall.CLONE_NEWPID); err != nil {
+			return err
+		}
+		return child.Start()
+	}))
+	before := n.get("p")
 	n.must(syscall.Kill(pid, syscall.SIGKILL))
+	n.await("p", newerThan(before.Pod), not(ready))
+	if state := n.sandbox("p").State; state != cri.PodSandboxState_SANDBOX_NOTREADY {
+		t.Errorf("the sandbox is %v while its pause process ends", state)
+	}
+	_ = child.Wait() // It was killed.
+
 	n.awaitHTTP(n.await("p", ready, restarted("app", 1)).Status.PodIP, 80, "up")
 	n.awaitEvent("p", "SandboxChanged", "")
 }

@@ -13,8 +13,10 @@ type Process struct {
 	PID, Parent, Session int
 	// Dead is set for one that only waits to be reaped.
 	Dead bool
-	// The rest is known only on Linux. Ticks is when it began, since boot, and CPUTicks includes
-	// the children that it has waited for.
+	// The rest is known only on Linux. Exiting is set from when the kernel begins to end it. The
+	// first process of a PID namespace stays so until all the others have been reaped.
+	Exiting bool
+	// Ticks is when it began, since boot, and CPUTicks includes the children that it has waited for.
 	Ticks, CPUTicks, ResidentPages uint64
 }
 

@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// flagExiting is the kernel's PF_EXITING.
+const flagExiting = 0x4
+
 // All returns the process table.
 func All() []Process {
 	entries, _ := os.ReadDir("/proc")
@@ -39,6 +42,7 @@ func Describe(pid int) (Process, bool) {
 		return value
 	}
 	p.CPUTicks, p.Ticks, p.ResidentPages = field(14)+field(15)+field(16)+field(17), field(22), field(24)
+	p.Exiting = field(9)&flagExiting != 0
 	return p, err == nil
 }
 

@@ -62,10 +62,14 @@ func (s *Service) launch(ctx context.Context, c *container) error {
 	if err != nil {
 		return err
 	}
-	return box.whileReady(func() error {
+	err = box.whileReady(func() error {
 		c.process.Launch()
 		return nil
 	})
+	if err != nil {
+		c.process.Refuse(err.Error())
+	}
+	return nil
 }
 
 // StopContainer implements CRI. The container is not killed if the call is cancelled first.

@@ -53,15 +53,17 @@ func (b *sandbox) isReady() bool {
 	return b.isReadyLocked()
 }
 
+// isReadyLocked asks the kernel, which ends a pause process only after the containers that die with it.
 func (b *sandbox) isReadyLocked() bool {
-	return b.ready && (b.pause == nil || b.pause.Status().IsRunning())
+	return b.ready && (b.pause == nil || b.pause.Status().IsAlive())
 }
 
 func (b *sandbox) whileReady(do func() error) error {
 	b.gate.RLock()
 	defer b.gate.RUnlock()
 	if !b.isReadyLocked() {
-		return fmt.Errorf("sandbox %s is not running", b.ID)
+		// These are containerd's words, by which package cri knows that a command never ran.
+		return fmt.Errorf("sandbox container %q is not running", b.ID)
 	}
 	return do()
 }

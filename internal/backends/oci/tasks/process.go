@@ -16,6 +16,7 @@ import (
 	"github.com/keelet/keelet/internal/base/backoff"
 	"github.com/keelet/keelet/internal/base/wait"
 	"github.com/keelet/keelet/internal/sys/jsonfile"
+	"github.com/keelet/keelet/internal/sys/supervisor"
 	"github.com/keelet/keelet/internal/sys/unixsock"
 )
 
@@ -130,6 +131,20 @@ func (p *Process) Launch() {
 		p.mu.Unlock()
 		p.update(Status{})
 	}()
+}
+
+// Refuse ends a container with a StartError, unless it has been launched.
+func (p *Process) Refuse(why string) {
+	p.mu.Lock()
+	if p.supervised || p.status != (Status{}) {
+		p.mu.Unlock()
+		return
+	}
+	status := Status{Exit: supervisor.StartError(why)}
+	p.status = status
+	p.mu.Unlock()
+	_ = p.writeStatus(status) // Without it, the next agent's start is refused again.
+	p.onChange(status)
 }
 
 // Signal sends a signal to the first process, unless any agent has sent one.

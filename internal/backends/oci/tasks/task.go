@@ -67,7 +67,7 @@ func (s Status) IsRunning() bool { return s.PID != 0 && s.Exit == nil }
 // IsAlive asks the kernel, and so knows of an exit that has not been reported yet.
 func (s Status) IsAlive() bool {
 	now, ok := process.Describe(s.PID)
-	return s.IsRunning() && ok && !now.Dead && now.Ticks == s.Ticks
+	return s.IsRunning() && ok && !now.Exiting && now.Ticks == s.Ticks
 }
 
 // ReadStatus returns the status that was recorded last.
