@@ -52,7 +52,8 @@ func play(commands []string) *transcript.Log {
 	}
 	run("api up", "answer save")
 	for _, uid := range w.sortedPods() {
-		if !w.pods[uid].inAPI {
+		// The stop of one pod can complete the release of another.
+		if p := w.pods[uid]; p != nil && !p.inAPI {
 			run("stop " + string(uid))
 		}
 	}
