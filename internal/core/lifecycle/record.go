@@ -245,6 +245,12 @@ const (
 
 // record returns the present record. It shares nothing that is later changed.
 func (p *Pod) record() *Record {
+	// No record is ever modified, so the status and the disk can share one.
+	for _, made := range [...]*Record{p.statusCache.record, p.saves.onDisk} {
+		if p.matches(made) {
+			return made
+		}
+	}
 	r := &Record{
 		Identity: p.id, Progress: p.Progress, Boot: p.config.Boot,
 		Pod: p.spec, IPs: p.ips, HostIPs: p.node.IPs, Transitions: p.transitions,
