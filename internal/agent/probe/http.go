@@ -17,7 +17,10 @@ import (
 	"github.com/keelet/keelet/backend"
 )
 
-const maxRedirects = 10
+const (
+	maxRedirects = 10
+	maxHead      = 1 << 20
+)
 
 func (t Target) httpGet(ctx context.Context, action *v1.HTTPGetAction) (backend.ProbeResult, error) {
 	request, err := t.request(ctx, action, probeAgent)
@@ -41,6 +44,8 @@ func (t Target) httpGet(ctx context.Context, action *v1.HTTPGetAction) (backend.
 
 // httpHook succeeds on any response, whatever its status, as the kubelet's does.
 func (t Target) httpHook(ctx context.Context, action *v1.HTTPGetAction) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	request, err := t.request(ctx, action, hookAgent)
 	if err != nil {
 		return err
@@ -94,24 +99,11 @@ func (t Target) request(ctx context.Context, action *v1.HTTPGetAction, agent str
 }
 
 // get makes a request on a connection of its own, through no proxy. The code is
-// zero if no response came.
+// zero if no response came. The caller must then end the request's context.
 func (t Target) get(request *http.Request, action *v1.HTTPGetAction) (code int, body string, err error) {
-	transport := &http.Transport{
-		// The transport would let a connection attempt outlive its request.
-		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
-			return t.dial(request.Context(), network, address)
-		},
-		TLSClientConfig:        unverified(),
-		ForceAttemptHTTP2:      true,
-		DisableKeepAlives:      true,
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: 1 << 20,
-	}
-	defer transport.CloseIdleConnections()
+	var transport http.RoundTripper = plainTransport{t, generalTransport{target: t}}
 	if action.Protocol != nil && *action.Protocol == v1.HTTPProtocolHTTP2 {
-		transport.Protocols = new(http.Protocols)
-		transport.Protocols.SetHTTP2(true)
-		transport.Protocols.SetUnencryptedHTTP2(true)
+		transport = generalTransport{target: t, onlyHTTP2: true}
 	}
 	response, err := (&http.Client{Transport: transport, CheckRedirect: sameHostOnly}).Do(request)
 	if err != nil {
@@ -120,6 +112,36 @@ func (t Target) get(request *http.Request, action *v1.HTTPGetAction) (code int, 
 	defer response.Body.Close()
 	data, err := io.ReadAll(io.LimitReader(response.Body, maxOutput))
 	return response.StatusCode, string(data), err
+}
+
+// generalTransport speaks TLS and HTTP/2 too.
+type generalTransport struct {
+	target    Target
+	onlyHTTP2 bool
+}
+
+func (g generalTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	transport := &http.Transport{
+		// The transport would let a connection attempt outlive its request.
+		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
+			conn, err := g.target.dial(request.Context(), network, address)
+			if err == nil {
+				context.AfterFunc(request.Context(), func() { _ = conn.Close() })
+			}
+			return conn, err
+		},
+		TLSClientConfig:        unverified(),
+		ForceAttemptHTTP2:      true,
+		DisableKeepAlives:      true,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxHead,
+	}
+	if g.onlyHTTP2 {
+		transport.Protocols = new(http.Protocols)
+		transport.Protocols.SetHTTP2(true)
+		transport.Protocols.SetUnencryptedHTTP2(true)
+	}
+	return transport.RoundTrip(request)
 }
 
 // sameHostOnly keeps a pod from sending the node's requests elsewhere.

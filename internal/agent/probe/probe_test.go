@@ -1,6 +1,7 @@
 package probe_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net/http/httptest"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -108,6 +110,7 @@ func TestHTTP(t *testing.T) {
 	expect(t.Context(), t, target, httpGet("/echo",
 		v1.HTTPHeader{Name: "accept"}, v1.HTTPHeader{Name: "user-agent", Value: "me"}, v1.HTTPHeader{Name: "host", Value: "site"},
 		v1.HTTPHeader{Name: "x", Value: "1"}, v1.HTTPHeader{Name: "X", Value: "2"}), "pass: me [] [1 2] site")
+	expect(t.Context(), t, target, httpGet("/echo", v1.HTTPHeader{Name: "x", Value: "1\r\nHost: other"}), "fail: invalid header field value")
 	h2 := httpGet("/echo")
 	h2.HTTPGet.Protocol = new(v1.HTTPProtocolHTTP2)
 	expect(t.Context(), t, target, h2, "pass: HTTP/2.0")
@@ -122,6 +125,37 @@ func TestHTTP(t *testing.T) {
 	https := httpGet("/echo")
 	https.HTTPGet.Scheme = v1.URISchemeHTTPS
 	expect(t.Context(), t, at(secure.Listener), https, "pass: kube-probe")
+}
+
+func TestHTTPServersThatAreNotGos(t *testing.T) {
+	secure := httptest.NewTLSServer(http.HandlerFunc(serve))
+	defer secure.Close()
+	for answer, want := range map[string]string{
+		"HTTP/1.0 200 OK\n\nup": "pass: up",
+		"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 503 Busy\r\n\r\n":        "fail: statuscode: 503",
+		"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nup":                   "none: then broke off",
+		"HTTP/1.1 302 Found\r\nLocation: " + secure.URL + "/echo\r\n\r\n":  "pass: kube-probe",
+		"HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 2<<20) + "\r\n\r\n": "fail: EOF",
+		"SSH-2.0-OpenSSH\r\n": "fail: malformed HTTP",
+		"":                    "fail: EOF",
+	} {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		var serving sync.WaitGroup
+		serving.Go(func() {
+			if conn, err := listener.Accept(); err == nil {
+				defer conn.Close()
+				if _, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
+					_, _ = io.WriteString(conn, answer) // The probe may hang up first.
+				}
+			}
+		})
+		expect(t.Context(), t, at(listener), httpGet("/"), want)
+		_ = listener.Close()
+		serving.Wait()
+	}
 }
 
 func TestTCPAndGRPC(t *testing.T) {

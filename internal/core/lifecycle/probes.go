@@ -20,6 +20,9 @@ const (
 	// that try's timeout is blamed on the runtime and not on the container.
 	maxStall = 500 * time.Millisecond
 
+	// probeSlot divides every period.
+	probeSlot = 250 * time.Millisecond
+
 	defaultPeriod           = 10
 	defaultFailureThreshold = 3
 )
@@ -120,9 +123,19 @@ func (p *Pod) runProbe(c *container, r *run, kind backend.ProbeKind, spec *v1.Pr
 	}
 	pr.counted = p.reached(pr.next)
 	if pr.counted {
-		pr.next = p.after(periodOf(spec))
+		pr.next = p.periodFromNow(spec)
 	}
 	p.ensureCall(Probe{Target: p.target(c, r), Kind: kind, Probe: spec})
+}
+
+// periodFromNow returns when a probe is next due. Those over the network gather at the multiples
+// of probeSlot, since to wake the agent costs more than to run one.
+func (p *Pod) periodFromNow(spec *v1.Probe) Instant {
+	next := p.after(periodOf(spec))
+	if spec.Exec != nil {
+		return next
+	}
+	return Instant(time.Duration(next).Truncate(probeSlot))
 }
 
 // nextTry returns when the next try is due, whether it is counted or early.
@@ -196,7 +209,7 @@ func (p *Pod) handleProbe(a Probe, res Result) {
 func (p *Pod) countProbePass(c *container, r *run, a Probe) {
 	pr := r.probers.of(a.Kind)
 	if !pr.counted {
-		pr.next = p.after(periodOf(a.Probe))
+		pr.next = p.periodFromNow(a.Probe)
 	}
 	if pr.inherited {
 		p.statusCache.needsRebuild = true
