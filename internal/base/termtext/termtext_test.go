@@ -53,7 +53,7 @@ func TestLines(t *testing.T) {
 }
 
 func TestYAMLKeepsItsMeaning(t *testing.T) {
-	for _, text := range []string{"a\u202eb", "two\nlines \u2066x\n", "\u2028\u2029\u0085\u009b\x7f\x1b", "\\u202e \\x01 \x01\u200f", strings.Repeat("long \u202e ", 40)} {
+	for _, text := range []string{"a\u202eb", "a\tb\n", "two\nlines \u2066x\n", "\u2028\u2029\u0085\u009b\x7f\x1b", "\\u202e \\x01 \x01\u200f", strings.Repeat("long \u202e ", 40)} {
 		encoded, err := json.Marshal(map[string]string{text: text})
 		if err != nil {
 			t.Fatal(err)

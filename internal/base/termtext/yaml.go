@@ -1,9 +1,9 @@
 package termtext
 
 import (
-	"bytes"
 	"crypto/rand"
 	"fmt"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -19,7 +19,7 @@ func YAML(encoded []byte) ([]byte, error) {
 	marked := make([]byte, 0, len(encoded))
 	for i := 0; i < len(encoded); {
 		r, size := nextRune(encoded[i:])
-		if r >= unicode.MaxASCII && unsafe(r) {
+		if r == '\t' || r >= unicode.MaxASCII && unsafe(r) {
 			marked = fmt.Appendf(marked, `\u0001%s%04X`, token, r)
 		} else {
 			marked = append(marked, encoded[i:i+size]...)
@@ -27,14 +27,18 @@ func YAML(encoded []byte) ([]byte, error) {
 		i += size
 	}
 	text, err := yaml.FromJSON(marked)
-	return bytes.ReplaceAll(text, []byte(`\x01`+token), []byte(`\u`)), err
+	marker := `\x01` + token
+	return []byte(strings.NewReplacer(marker+"0009", `\t`, marker, `\u`).Replace(string(text))), err
 }
 
-// nextRune decodes the first character of JSON. Of an escape that is not \uXXXX it
-// returns the backslash, and the size of the whole.
+// nextRune decodes the first character of JSON. Of an escape that is neither \t nor \uXXXX
+// it returns the backslash, and the size of the whole.
 func nextRune(encoded []byte) (r rune, size int) {
 	if encoded[0] != '\\' || len(encoded) < 2 {
 		return utf8.DecodeRune(encoded)
+	}
+	if encoded[1] == 't' {
+		return '\t', 2
 	}
 	if _, err := fmt.Sscanf(string(encoded[:min(len(encoded), 6)]), `\u%04x`, &r); err == nil {
 		return r, 6
