@@ -2,8 +2,6 @@ package drivers
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -20,7 +18,7 @@ type csiDriver struct{ *Host }
 
 // stagingDir holds the staging path of a volume of files, and the file beside that.
 func (d csiDriver) stagingDir(id volumes.ID) string {
-	return d.pluginDir(volumes.CSI, id.Driver, fmt.Sprintf("%x", sha256.Sum256([]byte(id.Handle))))
+	return d.pluginDir(volumes.CSI, id.StagingDir())
 }
 
 func (d csiDriver) blockDir(below ...string) string {

@@ -112,7 +112,7 @@ func (d csiDriver) identify(damaged volumes.Damaged, whole []volumes.Mount, tabl
 	mounted := d.sourceOf(table, filepath.Join(damaged.Dir, "mount"))
 	var candidates []volumes.Mount
 	for _, other := range whole {
-		same := d.Stages(damaged, other.ID)
+		same := damaged.IsStagingOf(other.Volume)
 		if damaged.Pod != "" {
 			same = other.Name == damaged.Name || mounted.root != "" && mounted == d.sourceOf(table, d.stagingPath(other.Volume))
 		}
@@ -124,11 +124,6 @@ func (d csiDriver) identify(damaged volumes.Damaged, whole []volumes.Mount, tabl
 	ambiguous := slices.ContainsFunc(candidates, func(other volumes.Mount) bool { return other.ID != first.ID })
 	first.Pod, first.Name = damaged.Pod, damaged.Name
 	return first, len(candidates) > 0 && !ambiguous
-}
-
-// Stages reports whether a damaged staging is that of a volume.
-func (h *Host) Stages(damaged volumes.Damaged, id volumes.ID) bool {
-	return csiDriver{h}.stagingDir(id) == damaged.Dir
 }
 
 // Discard carries out a [volumes.Discard].

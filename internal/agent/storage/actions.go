@@ -242,8 +242,8 @@ func (e *executor) identifyStaging(ctx context.Context, d volumes.Damaged) (*vol
 	}
 	for _, name := range node.Status.VolumesInUse {
 		driver, handle, _ := strings.Cut(strings.TrimPrefix(string(name), string(volumes.CSI)+"/"), "^")
-		if id := (volumes.ID{Plugin: volumes.CSI, Driver: driver, Handle: handle}); e.Host.Stages(d, id) {
-			return &volumes.Mount{Volume: volumes.Volume{ID: id}}, nil
+		if v := (volumes.Volume{ID: volumes.ID{Plugin: volumes.CSI, Driver: driver, Handle: handle}}); d.IsStagingOf(v) {
+			return &volumes.Mount{Volume: v}, nil
 		}
 	}
 	return nil, nil

@@ -56,8 +56,18 @@ func (m *Machine) identifyByRequest(r *Request) {
 	}
 }
 
+// identifyStagings finds the damaged stagings of known volumes, before one of those is staged as if it were new.
+func (m *Machine) identifyStagings() {
+	for _, d := range slices.Clone(m.damaged) {
+		if i := slices.IndexFunc(m.volumes, func(v *volume) bool { return d.IsStagingOf(v.Volume) }); i >= 0 && !d.discarding {
+			m.resolve(d, &Mount{Volume: m.volumes[i].Volume})
+		}
+	}
+}
+
 // resolveDamaged tries in turn to identify each damaged mount and, if no pod may be using it, to discard it.
 func (m *Machine) resolveDamaged() {
+	m.identifyStagings()
 	for _, d := range m.damaged {
 		if !m.awaitTurn(&d.task) {
 			continue

@@ -1,6 +1,8 @@
 package volumes
 
 import (
+	"strings"
+
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -34,6 +36,17 @@ type Damaged struct {
 	Block bool
 	// Dir holds the file.
 	Dir string
+}
+
+// IsStagingOf reports whether it lies where a volume is staged.
+func (d Damaged) IsStagingOf(v Volume) bool {
+	if d.Pod != "" || v.Plugin != CSI || v.Ephemeral || d.Block != v.Block {
+		return false
+	}
+	if d.Block {
+		return d.Name == v.Name
+	}
+	return strings.HasSuffix(d.Dir, "/"+v.StagingDir())
 }
 
 // Want asks for a volume. It may be repeated, and until the volume is in place the last one counts.

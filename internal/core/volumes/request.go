@@ -42,6 +42,11 @@ type ID struct {
 
 func (id ID) String() string { return string(id.Plugin) + "/" + id.Driver + "^" + id.Handle }
 
+// StagingDir returns where a CSI volume of files is staged, below the directory of its plugin.
+func (id ID) StagingDir() string {
+	return fmt.Sprintf("%s/%x", id.Driver, sha256.Sum256([]byte(id.Handle)))
+}
+
 // nameInNode returns the name of a volume in the Node's status. That of a CSI volume is its ID.
 func nameInNode(spec *v1.PersistentVolume) v1.UniqueVolumeName {
 	switch s := &spec.Spec; {

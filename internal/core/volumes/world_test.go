@@ -181,7 +181,11 @@ func (w *world) mountAt(at place) volumes.Mount {
 }
 
 func (w *world) damagedAt(at place) volumes.Damaged {
-	return volumes.Damaged{Key: volumes.Key{Pod: at.pod, Plugin: volumes.CSI, Name: at.volume}, Block: w.describe(at.volume).Block, Dir: at.String()}
+	v, dir := w.describe(at.volume), at.String()
+	if at.pod == "" {
+		dir = "/" + v.StagingDir()
+	}
+	return volumes.Damaged{Key: volumes.Key{Pod: at.pod, Plugin: volumes.CSI, Name: at.volume}, Block: v.Block, Dir: dir}
 }
 
 func (w *world) sendAPI() {
