@@ -33,8 +33,6 @@ type Host interface {
 	GiveToGroup(ctx context.Context, a volumes.GiveToGroup) error
 	Discard(ctx context.Context, a volumes.Discard) error
 
-	// Stages reports whether a damaged staging is that of a volume.
-	Stages(d volumes.Damaged, id volumes.ID) bool
 	IsMountPoint(path string) (bool, error)
 	HasSELinux() bool
 }

@@ -90,7 +90,11 @@ func (m *Machine) identify(d *damaged) {
 		// A staging is given up only on a clear answer. A pod's deletion must not wait for one.
 		d.hopeless = r.Outcome == Succeeded
 		d.unknown, d.task.delay = d.hopeless || d.released, before.delay
-		m.backOff(&d.task, before.failure, maxRetry)
+		if d.released {
+			d.task.failure, d.task.retryAt = before.failure, 0 // It is discarded now, and backs off if that fails.
+		} else {
+			m.backOff(&d.task, before.failure, maxRetry)
+		}
 	})
 }
 
