@@ -239,7 +239,9 @@ func (p *Pod) adoptExit(c *container, attempt uint32, entry *v1.ContainerStatus,
 	}
 	// A record would have any true code that was published. A kubelet shows a lost one in other words.
 	onlyStatusHasCode := r.Outcome.Reason == backend.ReasonLost && (!p.restored || isLost(exit.Reason))
-	if !r.removed && !onlyStatusHasCode {
+	// The runtime's word for a run that a reboot ended stands, even once its disk space is reclaimed.
+	vanished := r.removed && r.Outcome.Reason != backend.ReasonUnknown
+	if !vanished && !onlyStatusHasCode {
 		return
 	}
 	r.StartedAt = exit.StartedAt.Time
