@@ -336,7 +336,7 @@ func (w *world) checkOrder(k *worker, in lifecycle.Input) {
 		if r := p.find((*run).ran); r != nil && (!p.recordLost || !r.removed) {
 			w.fail(AdmissionStands, "%v is rejected, though %v has run", p, r)
 		}
-		if in.Reason == "Evicted" && w.diskWasFilled() {
+		if in.Reason == "Evicted" && w.diskFilled {
 			return
 		}
 		if in.Reason == placement.ReasonShortage {

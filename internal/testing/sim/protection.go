@@ -56,7 +56,7 @@ func (w *world) fillDisk(p *pod, d *dice) bool {
 		return false
 	}
 	w.log(p, "FAULT: the layer of %v fills the disk", r)
-	r.filled = w.now
+	r.filled, w.diskFilled = w.now, true
 	return true
 }
 

@@ -42,6 +42,8 @@ type world struct {
 	runtime runtimeModel
 	api     apiServer
 	disk    outage
+	// diskFilled is set once a layer has filled the disk. The pressure outlasts that layer and its pod.
+	diskFilled bool
 	// driver is the absence of the DRA driver.
 	driver     outage
 	plugin     pluginModel
