@@ -94,6 +94,13 @@ func (f Files) Read() Found {
 	return found
 }
 
+// RemoveUnfinished removes what an agent left when it was killed during a write. It is for the next one's start.
+func (f Files) RemoveUnfinished() {
+	for _, path := range []string{f.devices(), f.cpus(), f.memory(), f.claims()} {
+		_ = durable.RemoveUnfinished(filepath.Dir(path), filepath.Base(path)) // What stays does no harm.
+	}
+}
+
 // sum is the kubelet's checksum. What it hashes includes the names of the value's Go types.
 func sum[T any](value T) uint64 {
 	hash := fnv.New32a()
@@ -110,9 +117,6 @@ func encode[T any](value T) []byte {
 // write replaces a file, which is whole after a loss of power. A kubelet exits on one that is not.
 func write(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
-		return err
-	}
-	if err := durable.RemoveUnfinished(filepath.Dir(path), filepath.Base(path)); err != nil {
 		return err
 	}
 	return durable.WriteFile(path, text)

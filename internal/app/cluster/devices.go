@@ -64,6 +64,7 @@ type pinReader interface {
 
 // readCheckpoints makes up for a damaged one with the records and the runtime.
 func (n *Node) readCheckpoints(ctx context.Context, files checkpoint.Files, runtime backend.Backend) checkpoint.Found {
+	files.RemoveUnfinished()
 	found := files.Read()
 	for _, err := range found.Damage {
 		n.log.Warn("a checkpoint is damaged; it is rebuilt from the pods' records and the runtime", "error", err)
