@@ -101,7 +101,7 @@ func (t Target) request(ctx context.Context, action *v1.HTTPGetAction, agent str
 // get makes a request on a connection of its own, through no proxy. The code is
 // zero if no response came. The caller must then end the request's context.
 func (t Target) get(request *http.Request, action *v1.HTTPGetAction) (code int, body string, err error) {
-	var transport http.RoundTripper = plainTransport{t, generalTransport{target: t}}
+	var transport http.RoundTripper = plainTransport{t}
 	if action.Protocol != nil && *action.Protocol == v1.HTTPProtocolHTTP2 {
 		transport = generalTransport{target: t, onlyHTTP2: true}
 	}

@@ -13,16 +13,12 @@ import (
 
 // plainTransport sends a request of HTTP/1.1 without TLS in its caller's goroutine, on a
 // connection of its own. That is nearly every probe, and [http.Transport] would start three
-// goroutines for each.
-type plainTransport struct {
-	target Target
-	// other takes every other request.
-	other http.RoundTripper
-}
+// goroutines for each. Any other request goes to a [generalTransport].
+type plainTransport struct{ target Target }
 
 func (p plainTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.URL.Scheme != "http" || !validHeader(request.Header) {
-		return p.other.RoundTrip(request)
+		return generalTransport{target: p.target}.RoundTrip(request)
 	}
 	ctx := request.Context()
 	conn, err := p.target.dial(ctx, "tcp", net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), "80")))
