@@ -146,7 +146,7 @@ func (p *Pod) applyInput(in Input) {
 	case Evict:
 		p.evict(in)
 	case ReclaimDisk:
-		p.reclaim.requested = true
+		p.handleReclaimDisk()
 	case Node:
 		p.node = in
 		p.statusCache.needsRebuild = true

@@ -4,8 +4,20 @@ package lifecycle
 type reclaimRequest struct {
 	// requested is set until the request is answered.
 	requested bool
+	// The answer waits for an inspection that is issued after this call.
+	inspectAfter CallID
 	// found is set if there was something to remove.
 	found bool
+}
+
+// handleReclaimDisk has the pod inspected first. A container that fills the disk often exits of
+// it, and a runtime without events would not have said so yet.
+func (p *Pod) handleReclaimDisk() {
+	p.reclaim.requested = true
+	if p.anyRun(func(_ *container, r *run) bool { return r.mayBeAlive() }) {
+		p.reclaim.inspectAfter = p.calls.last
+		p.requestInspection()
+	}
 }
 
 // reclaimDisk removes the exited containers of a pod that was evicted or was sent [ReclaimDisk],
@@ -21,6 +33,9 @@ func (p *Pod) reclaimDisk() {
 	}
 	if p.hasReclaimable() {
 		p.reclaim.found = true
+		return
+	}
+	if !p.inspectedSince(p.reclaim.inspectAfter) {
 		return
 	}
 	answer := NothingToReclaim
