@@ -108,6 +108,7 @@ func (p *Pod) adoptRun(c *container, r *run) {
 	if r.running() && !p.hasHistory() {
 		r.PostStartDone = true // Nothing says whether the hook ran, and it must not run twice.
 	}
+	p.watchForOOMKill(c, r)
 }
 
 // hasHistory reports whether a record or the API server's status can say what an earlier agent

@@ -110,8 +110,13 @@ func (p *Pod) observeExit(c *container, r *run, exit *backend.Exit) {
 		outcome.Basis = Presumed
 	}
 	p.endRun(r, outcome)
-	// A runtime may learn of an OOM kill only after it has reported the exit, and sends no event for it.
-	mayBeOOMKill := exit.Code == codeKilled && exit.Reason == reasonError
+	p.watchForOOMKill(c, r)
+}
+
+// watchForOOMKill has a run that was killed inspected again. A runtime may learn of an OOM kill only
+// after it has reported the exit, and sends no event for it.
+func (p *Pod) watchForOOMKill(c *container, r *run) {
+	mayBeOOMKill := r.Outcome.Code == codeKilled && r.Outcome.Reason == reasonError && !r.removed
 	if mayBeOOMKill && !p.deleted() && c.role != roleNotInSpec {
 		p.requestInspectionIn(50 * time.Millisecond)
 		p.requestInspectionIn(time.Second)
