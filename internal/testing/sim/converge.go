@@ -174,7 +174,18 @@ func (w *world) podDivergence(p *pod) (Check, string) {
 	if check, problem := w.wrongGrants(p, &o.Status); problem != "" {
 		return check, problem
 	}
+	if k.showsBackOff() {
+		// The API server's copy does not say so where another writer's exit has to stay.
+		return GoesQuiet, "a container waits for its restart"
+	}
 	return GoesQuiet, k.unfinishedWork()
+}
+
+func (k *worker) showsBackOff() bool {
+	return k.shown.status != nil && slices.ContainsFunc(k.pod.containers, func(m *container) bool {
+		e := entryOf(k.shown.status, m.name)
+		return e != nil && e.State.Waiting != nil && e.State.Waiting.Reason == "CrashLoopBackOff"
+	})
 }
 
 // unfinishedWork names a timer or a call that is not a probe's, or is "".
