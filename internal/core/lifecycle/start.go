@@ -140,14 +140,24 @@ func (p *Pod) createRun(c *container) {
 		CPUs:         p.cpusOf(c),
 	}
 	if target := p.container(c.target); target != nil {
-		r := target.newest()
-		if r == nil || !r.running() {
-			c.setStartFailure("CreateContainerConfigError", "the target container "+c.target+" is not running")
+		switch r := target.newest(); {
+		case r == nil:
+			c.setStartFailure("CreateContainerConfigError", "the target container "+c.target+" has not been created")
+			return
+		case r.running():
+			create.Target = new(target.id(r))
+		case !p.sharesProcesses():
+			c.setStartFailure("CreateContainerError", "the target container "+c.target+" is not running")
 			return
 		}
-		create.Target = new(target.id(r))
 	}
 	p.ensureCall(create)
+}
+
+// sharesProcesses reports whether all containers are in one PID namespace, which outlasts each of them.
+func (p *Pod) sharesProcesses() bool {
+	spec := &p.spec.Spec
+	return spec.HostPID || spec.ShareProcessNamespace != nil && *spec.ShareProcessNamespace
 }
 
 // startRun asks the runtime to start a run that has been created.
