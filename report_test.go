@@ -325,6 +325,23 @@ func TestAReportCanOnlyAddAProblemToKeeletsConditions(t *testing.T) {
 	})
 }
 
+func TestPressureThatAnEarlierRunReportedIsNotTakenForKeeletsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, machine := kubetest.New(t), backend.Wrapper{Backend: &metered{Backend: hollow.New(hollow.Options{})}}
+		for _, status := range []v1.ConditionStatus{v1.ConditionTrue, v1.ConditionFalse} {
+			// The report is waiting, so it comes before the Node is read.
+			b := reporting{Wrapper: machine, reports: make(chan backend.NodeReport, 1)}
+			b.reports <- backend.NodeReport{Conditions: []v1.NodeCondition{{Type: v1.NodeMemoryPressure, Status: status}}}
+			stop := start(t, keelet.New(keelet.Config{Name: "one", API: api.Config(), Backend: b}))
+			time.Sleep(time.Minute)
+			if c := conditionOf(kubetest.Get[*v1.Node](api, "nodes", "one"), v1.NodeMemoryPressure); c.Status != status {
+				t.Errorf("the backend reports %s, and the condition is %+v", status, c)
+			}
+			stop()
+		}
+	})
+}
+
 func TestAProviderIDIsSetOnce(t *testing.T) {
 	withReports(t, func(r *reportRig) {
 		r.report(backend.NodeReport{})

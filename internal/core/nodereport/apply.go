@@ -83,8 +83,9 @@ func remove(node *v1.Node, field Field) {
 		delete(status.Capacity, v1.ResourceName(field.name))
 		delete(status.Allocatable, v1.ResourceName(field.name))
 	case condition:
-		// The agent takes its own back, in the same write.
-		if i := conditionIndex(node, field.name); i >= 0 && !isAgents(status.Conditions[i].Type) {
+		// The agent writes Ready anew in the same write. A pressure condition that stayed would
+		// pass for one that an earlier agent had measured.
+		if i := conditionIndex(node, field.name); i >= 0 && status.Conditions[i].Type != v1.NodeReady {
 			status.Conditions = slices.Delete(status.Conditions, i, i+1)
 		}
 	case addresses:
