@@ -56,8 +56,8 @@ type Config struct {
 
 	// StateDir is a directory for this node alone. With it, deadlines, back-off and
 	// "this has run" survive a restart of the program exactly. Without it, a
-	// restart works them out from the backend and the pods' statuses, and forgets
-	// whose login pulled each image: any pod may then use those that are present.
+	// restart works them out from the backend and the pods' statuses. Nothing then
+	// says whose login pulled an image that an Imager already has, so it is pulled again.
 	StateDir string
 	// NoReclaim is for a machine that is not this node's to manage. Without it, a
 	// [backend.Meter] that shows memory or disk running out has pods evicted, and a
@@ -155,6 +155,9 @@ func (c *Config) run(ctx context.Context) error {
 	parts := assembly.Config{Agent: engine, Env: podenv.Config{Remote: true, ClusterDomain: c.ClusterDomain}, StateDir: c.StateDir}
 	for _, address := range c.ClusterDNS {
 		parts.Env.ClusterDNS = append(parts.Env.ClusterDNS, address.String())
+	}
+	if c.StateDir == "" {
+		parts.Pulls = assembly.PullsWithoutRecords()
 	}
 	if c.NoReclaim {
 		parts.Protection = assembly.OnlyPodLimits()

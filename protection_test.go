@@ -59,14 +59,19 @@ func TestImagePulledWithOnePodsLoginIsKeptFromOthers(t *testing.T) {
 				if phase := phaseAfter(api, time.Minute, "owner"); phase != v1.PodRunning {
 					t.Errorf("the pod with the login is %s", phase)
 				}
-				if stateDir != "" {
+				for _, name := range []string{"before-a-restart", "after-a-restart"} {
+					kubetest.Put(api, "pods", podWithImage(name, "registry.test/app:1"))
+					if phase := phaseAfter(api, time.Minute, name); phase != v1.PodPending {
+						t.Errorf("the pod %s, which lacks it, is %s", name, phase)
+					}
 					stop()
 					stop = start(t, node)
 				}
 				defer stop()
-				kubetest.Put(api, "pods", podWithImage("other", "registry.test/app:1"))
-				if phase := phaseAfter(api, time.Minute, "other"); phase != v1.PodPending {
-					t.Errorf("the pod without it is %s", phase)
+				owner.Name, owner.UID = "second-owner", ""
+				kubetest.Put(api, "pods", owner)
+				if phase := phaseAfter(api, time.Minute, owner.Name); phase != v1.PodRunning {
+					t.Errorf("after a restart, a pod with the login is %s", phase)
 				}
 			})
 		})

@@ -52,6 +52,14 @@ func DefaultPulls() *Pulls {
 	return &Pulls{Parallel: 8, QPS: 5, Burst: 10, Verification: "NeverVerifyPreloadedImages"}
 }
 
+// PullsWithoutRecords is for a node whose images outlast its records. An image that seems
+// preloaded may be one that an earlier run pulled with some pod's login.
+func PullsWithoutRecords() *Pulls {
+	pulls := DefaultPulls()
+	pulls.Verification = "AlwaysVerify"
+	return pulls
+}
+
 // DefaultProtection returns a cluster node's defaults.
 func DefaultProtection() *ledger.Protection {
 	policy := eviction.Policy{
