@@ -26,7 +26,7 @@ func addEvents(f facts, pod *v1.Pod, events []v1.Event) {
 		}
 		switch event.Reason {
 		case "FailedMount", "FailedCreatePodSandBox":
-			if pod == nil || slices.ContainsFunc(containerStatuses(pod), hasRun) || slices.ContainsFunc(containerStatuses(pod), isMisconfigured) {
+			if pod == nil || slices.ContainsFunc(containerStatuses(pod), hasRun) || slices.ContainsFunc(containerStatuses(pod), couldNotBeCreated) {
 				continue
 			}
 		case "Unhealthy":

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -45,6 +46,7 @@ func (s *side) addInside(ctx context.Context, f facts, status v1.ContainerStatus
 		v.addTree(path.Join("/", mount.ContainerPath), mount.Image == nil)
 	}
 	separateHostsOrder(f, v.prefix+".file[/etc/hosts]")
+	separateOwnAnnotations(f, v.prefix+".file[")
 	resolver := v.prefix + ".file[/etc/resolv.conf].content"
 	f[resolver] = resolverOptions.ReplaceAllStringFunc(f[resolver], func(line string) string {
 		return "options " + strings.Join(slices.Sorted(slices.Values(strings.Fields(line)[1:])), " ")
@@ -59,6 +61,18 @@ var ipv6First = regexp.MustCompile(`(?m)^(fd00:88:.*\n)(10\..*\n)`)
 func separateHostsOrder(f facts, file string) {
 	if text := f[file+".content"]; ipv6First.MatchString(text) {
 		f[file+".content"], f[file+".ipv6First"] = ipv6First.ReplaceAllString(text, "$2$1"), "true"
+	}
+}
+
+// ownAnnotation matches a line that a static pod's downward API file has only under keelet.
+var ownAnnotation = regexp.MustCompile(`(?m)^keelet\.io/.*\n`)
+
+// separateOwnAnnotations makes those lines a fact apart from the rest of each file.
+func separateOwnAnnotations(f facts, files string) {
+	for path, text := range maps.Clone(f) {
+		if strings.HasPrefix(path, files) && strings.HasSuffix(path, "/annotations].content") && ownAnnotation.MatchString(text) {
+			f[path], f[path+".annotations.keelet.io/lines"] = ownAnnotation.ReplaceAllString(text, ""), "true"
+		}
 	}
 }
 

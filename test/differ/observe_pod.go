@@ -83,6 +83,10 @@ func isMisconfigured(c v1.ContainerStatus) bool {
 	return c.State.Waiting != nil && c.State.Waiting.Reason == "CreateContainerConfigError"
 }
 
+func couldNotBeCreated(c v1.ContainerStatus) bool {
+	return isMisconfigured(c) || c.State.Waiting != nil && c.State.Waiting.Reason == "CreateContainerError"
+}
+
 // isRejected reports whether the agent has refused a pod. The kubelet makes no mirror of a static pod that it refuses.
 func isRejected(pod *v1.Pod, events []v1.Event) bool {
 	if pod != nil {

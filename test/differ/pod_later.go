@@ -30,6 +30,10 @@ func laterTraits() []trait[*podDraft] {
 			if isIdle(&p.pod.Spec.Containers[0]) {
 				p.change = &change{Patch: fmt.Sprintf(`{"spec":{"containers":[{"name":"app","image":%q}]}}`, pick(d, p.images.present...))}
 			}
+			// These images cannot be pulled, and the kubelet tries only once for a container that need not restart.
+			if c := p.pod.Spec.Containers[0]; c.ImagePullPolicy == v1.PullAlways && (p.pod.Spec.RestartPolicy != "" || c.RestartPolicy != nil) {
+				p.change = nil
+			}
 		}},
 		{"delete", 25, func(p *podDraft, d dice) {
 			p.deletion = &metav1.DeleteOptions{GracePeriodSeconds: optional[int64](d, 10, 600)}
