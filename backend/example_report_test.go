@@ -23,11 +23,12 @@ type pool struct {
 func (p pool) ReportNode(ctx context.Context, report func(backend.NodeReport) error) error {
 	for gpus := int64(1); ; {
 		err := report(backend.NodeReport{
-			ProviderID: "pool://west-1",
-			Labels:     map[string]string{v1.LabelTopologyZone: "west"},
-			Capacity:   v1.ResourceList{"example.com/gpu": *resource.NewQuantity(gpus, resource.DecimalSI)},
-			Addresses:  []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "192.0.2.7"}},
-			Conditions: []v1.NodeCondition{{Type: "QuotaExhausted", Status: v1.ConditionFalse}},
+			ProviderID:  "pool://west-1",
+			Labels:      map[string]string{v1.LabelTopologyZone: "west"},
+			Annotations: map[string]string{"example.com/price": fmt.Sprint(3*gpus, "/h")},
+			Capacity:    v1.ResourceList{"example.com/gpu": *resource.NewQuantity(gpus, resource.DecimalSI)},
+			Addresses:   []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "192.0.2.7"}},
+			Conditions:  []v1.NodeCondition{{Type: "QuotaExhausted", Status: v1.ConditionFalse}},
 		})
 		if err != nil {
 			return err
@@ -54,7 +55,7 @@ func ExampleNodeReporter() {
 		node := state.Node
 		if gpus := node.Status.Allocatable["example.com/gpu"]; gpus.Value() != shown {
 			shown = gpus.Value()
-			fmt.Println(node.Spec.ProviderID, node.Labels[v1.LabelTopologyZone], state.Pods[0].Status.HostIP, "GPUs:", shown)
+			fmt.Println(node.Spec.ProviderID, node.Labels[v1.LabelTopologyZone], state.Pods[0].Status.HostIP, "GPUs:", shown, "at", node.Annotations["example.com/price"])
 			if shown == 1 {
 				b.resized <- 4
 			} else {
@@ -66,6 +67,6 @@ func ExampleNodeReporter() {
 		log.Print(err)
 	}
 	// Output:
-	// pool://west-1 west 192.0.2.7 GPUs: 1
-	// pool://west-1 west 192.0.2.7 GPUs: 4
+	// pool://west-1 west 192.0.2.7 GPUs: 1 at 3/h
+	// pool://west-1 west 192.0.2.7 GPUs: 4 at 12/h
 }
