@@ -315,6 +315,29 @@ func TestReadWriteOncePodVolumeWaitsForTheProcessesOfAForceDeletedPod(t *testing
 	n.expectIn("new", "cat /data/order", "old\nnew")
 }
 
+// A driver that runs in a container makes its bind mount read-only in its own mount namespace alone.
+// An agent with DevicePlugins has another one too.
+func TestMissingSubPathOfAReadOnlyClaimIsMadeIfTheMountAllows(t *testing.T) {
+	t.Parallel()
+	for apart, want := range map[bool]state{true: running("app"), false: waiting("app", "CreateContainerConfigError")} {
+		t.Run(fmt.Sprint("apart=", apart), func(t *testing.T) {
+			t.Parallel()
+			n := startCSINode(t, lab.NodeOptions{DevicePlugins: apart}, csidriver.Options{})
+			n.disk("data", "16Mi", nil)
+			source := claimed("data")
+			source.PersistentVolumeClaim.ReadOnly = true
+			pod := mount(n.server("p", polite("app")), "data", source)
+			mounts := pod.Spec.Containers[0].VolumeMounts
+			mounts[len(mounts)-1].SubPath = "made/here"
+			n.create(pod)
+			n.await("p", want)
+			if apart {
+				n.expectIn("p", "touch /data/file 2>/dev/null || echo read-only", "read-only")
+			}
+		})
+	}
+}
+
 func TestCSIVolumesGrowUnderTheirPodAndAreMeasured(t *testing.T) {
 	t.Parallel()
 	n := startCSINode(t, lab.NodeOptions{}, csidriver.Options{})

@@ -94,9 +94,10 @@ func (v *volume) mountByDriver(ctx context.Context, spec *backend.VolumeSpec) (p
 	}
 	spec.Volume = &v1.Volume{Name: v.spec.Name, VolumeSource: v1.VolumeSource{HostPath: path}}
 	spec.PersistentVolume, spec.Plugin = request.DirName(), string(request.Plugin)
+	// The volume is not marked as unwritable. Its driver's mount decides whether a missing sub-path can be made.
 	return placement{
 		readOnly: request.ReadOnly || v.claimedReadOnly(), group: groupOf(request.Spec),
-		external: backend.ExternalVolume{Name: request.DirName(), Unwritable: request.ReadOnly, Relabel: target.Relabel},
+		external: backend.ExternalVolume{Name: request.DirName(), Relabel: target.Relabel},
 	}, nil
 }
 
