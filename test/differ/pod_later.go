@@ -42,8 +42,10 @@ func laterTraits() []trait[*podDraft] {
 			spec := &p.pod.Spec
 			refers := p.configMap != nil || len(p.secrets) > 0 || len(p.claims) > 0 || spec.RuntimeClassName != nil ||
 				slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool { return v.Secret != nil || v.CSI != nil })
+			// The kubelet gives a static pod no default request, so its class may not be its mirror's, whose status it then cannot write.
+			lacksRequest := spec.Resources != nil && !spec.Resources.Limits.Memory().IsZero() && spec.Resources.Requests.Memory().IsZero()
 			// The node's name follows the pod's, and would be cut short in a long one.
-			if !refers && len(p.pod.Name) < 40 {
+			if !refers && !lacksRequest && len(p.pod.Name) < 40 {
 				p.static, p.change, spec.NodeName = true, nil, ""
 			}
 		}},
@@ -57,7 +59,9 @@ func resize(p *podDraft, d dice) {
 	request, limit := c.Resources.Requests[name], c.Resources.Limits[name]
 	// The kubelet never completes the resize of a pod that asks for a fraction of a byte.
 	fractional := slices.ContainsFunc(p.containers(), func(c *v1.Container) bool { return c.Resources.Requests.Memory().MilliValue()%1000 != 0 })
-	if !isIdle(c) || request.IsZero() || request.Equal(limit) || fractional {
+	// Its resize takes away the CPU weight that a container has from its pod's limit.
+	inheritsWeight := p.pod.Spec.Resources != nil && !p.pod.Spec.Resources.Limits.Cpu().IsZero() && c.Resources.Requests.Cpu().IsZero()
+	if !isIdle(c) || request.IsZero() || request.Equal(limit) || fractional || inheritsWeight {
 		return
 	}
 	c.ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: name, RestartPolicy: v1.NotRequired}}
