@@ -157,6 +157,7 @@ func (s *side) observePod(ctx context.Context, p *podDraft, now snapshot) (facts
 		}
 		separateInheritedAmounts(f, pod)
 		forgetChanceRequests(f, pod)
+		forgetRefusedDebugging(f, pod)
 		s.addRunning(ctx, f, pod, uid)
 	}
 	if pod.Spec.Resources != nil && len(pod.Spec.Resources.Limits) > 0 {
@@ -229,6 +230,16 @@ func forgetChanceRequests(f facts, pod *v1.Pod) {
 		maps.DeleteFunc(f, func(path, _ string) bool {
 			return strings.HasPrefix(path, "cri.update["+c.Name+"]") || strings.HasPrefix(path, "cri.exec[") && strings.Contains(path, "]["+c.Name+"]")
 		})
+	}
+}
+
+// forgetRefusedDebugging drops the request for an ephemeral container that could not be created.
+// Where its target has exited, keelet refuses it without asking the runtime.
+func forgetRefusedDebugging(f facts, pod *v1.Pod) {
+	for _, c := range pod.Status.EphemeralContainerStatuses {
+		if couldNotBeCreated(c) {
+			maps.DeleteFunc(f, func(path, _ string) bool { return strings.HasPrefix(path, "cri.container["+c.Name+"/") })
+		}
 	}
 }
 

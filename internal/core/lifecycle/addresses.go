@@ -52,9 +52,5 @@ func refersToHostIP(env v1.EnvVar) bool {
 
 // reportNoHostIP says once why a container waits. The Node's next change ends the wait.
 func (p *Pod) reportNoHostIP(c *container) {
-	const message = "host IP unknown: the Node has no internal or external address yet"
-	if c.StartFailure.Message != message {
-		c.setStartFailure("CreateContainerConfigError", message)
-		p.warn(c, "Failed", "Error: %s", message)
-	}
+	p.reportObstacle(c, "CreateContainerConfigError", "host IP unknown: the Node has no internal or external address yet")
 }

@@ -142,12 +142,12 @@ func (p *Pod) createRun(c *container) {
 	if target := p.container(c.target); target != nil {
 		switch r := target.newest(); {
 		case r == nil:
-			c.setStartFailure("CreateContainerConfigError", "the target container "+c.target+" has not been created")
+			p.reportObstacle(c, "CreateContainerConfigError", "the target container "+c.target+" has not been created")
 			return
 		case r.running():
 			create.Target = new(target.id(r))
 		case !p.sharesProcesses():
-			c.setStartFailure("CreateContainerError", "the target container "+c.target+" is not running")
+			p.reportObstacle(c, "CreateContainerError", "the target container "+c.target+" is not running")
 			return
 		}
 	}

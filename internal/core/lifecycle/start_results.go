@@ -17,6 +17,14 @@ func (c *container) setStartFailure(reason, message string) {
 	c.StartFailure = Problem{Reason: reason, Message: clip(message, maxDetail)}
 }
 
+// reportObstacle is for a cause that each step finds anew, and so warns of it only once.
+func (p *Pod) reportObstacle(c *container, reason, message string) {
+	if c.StartFailure.Message != message {
+		c.setStartFailure(reason, message)
+		p.warn(c, "Failed", "Error: %s", message)
+	}
+}
+
 // containerFrom returns the container that a call was about, or the call's error.
 func containerFrom(id RunID, res Result) (backend.Container, error) {
 	if res.Err != nil {
