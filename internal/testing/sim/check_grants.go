@@ -146,13 +146,20 @@ func (w *world) checkShortage(k *worker, in lifecycle.Rejected) {
 	}
 	stays := func(other *pod) bool {
 		if known := k.agent.worker(other.uid); known != nil {
-			return !known.deleted && !known.released && !known.machine.Ended && (other.admittedAt != 0 || known.machine.Admitted || known.inboxAdmits())
+			admitted := other.admittedAt != 0 || known.machine.Admitted || known.inboxAdmits()
+			return !known.deleted && !known.released && !known.machine.Ended && (admitted || other.scenario.static && k.agent.awaitsVictim())
 		}
 		return other.inRuntime()
 	}
 	if w.fitsBeside(k.pod, healthy, stays) {
 		w.fail(PluginOnlyDelays, "%v is rejected, though there is enough beside the pods that stay: %s", k.pod, in.Message)
 	}
+}
+
+// awaitsVictim reports whether a preempted pod is still stopping. The critical pod that is to take
+// its place has its devices and CPUs set aside meanwhile.
+func (a *agent) awaitsVictim() bool {
+	return slices.ContainsFunc(a.workers, func(k *worker) bool { return k.pod.evicted == lifecycle.CausePreempted && !k.released })
 }
 
 func (k *worker) inboxAdmits() bool {
