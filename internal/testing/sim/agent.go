@@ -28,7 +28,9 @@ type agent struct {
 	workers   []*worker
 	publisher *statussync.Machine
 	// publishAt is when the publisher is next asked for its requests.
-	publishAt    time.Duration
+	publishAt time.Duration
+	// lateStatsAt is when the last slow measurement arrives.
+	lateStatsAt  time.Duration
 	shuttingDown bool
 	// pool is what it knows of the device plugin.
 	pool placement.Pool

@@ -114,6 +114,9 @@ func (w *world) divergence() (Check, string) {
 	if w.agent == nil || w.now < w.excused {
 		return GoesQuiet, "a fault lasts"
 	}
+	if w.now < w.agent.lateStatsAt {
+		return GoesQuiet, "a late measurement is on its way"
+	}
 	if w.diskIsFull() {
 		return VictimsHaveCause, "an exited container still fills the disk"
 	}

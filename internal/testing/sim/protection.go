@@ -93,6 +93,7 @@ func (a *agent) measure(o ledger.Measure) {
 	if w.strikes(&d, callSlow) {
 		w.log("agent", "FAULT: a measurement takes %v", long)
 		takes = long
+		a.lateStatsAt = max(a.lateStatsAt, w.now+long)
 	}
 	a.after(takes, func() { a.execute(a.ledger.Measured(w.time().Mono, o.Scope, stats)) })
 }
