@@ -324,7 +324,7 @@ func (s *harness) runOnNode(verb, arg, body string) bool {
 	case "relist":
 		s.relist()
 	case "runtime":
-		if s.runtimeDown = arg == "down"; s.agent != nil {
+		if s.runtimeDown, s.listingLags = arg == "down", arg == "unlisted"; s.agent != nil {
 			s.relist()
 		}
 	case "api":

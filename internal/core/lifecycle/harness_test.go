@@ -140,6 +140,9 @@ func (s *harness) relist() {
 		a.sawOutage = true
 		return
 	}
+	if s.listingLags {
+		return
+	}
 	if a.sawOutage {
 		a.sawOutage = false
 		s.updateLedger(func(l *ledger.Ledger) []ledger.Order { return l.Recovered("") })

@@ -22,8 +22,8 @@ type runtime struct {
 	pods   map[types.UID]*backend.Pod
 	lastID int
 	// history holds every event, even those that were lost.
-	history                 []backend.Change
-	eventsLost, runtimeDown bool
+	history                              []backend.Change
+	eventsLost, runtimeDown, listingLags bool
 
 	// hangs and faults are by a call's verb, or its verb and container.
 	hangs  map[string]bool

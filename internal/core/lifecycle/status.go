@@ -35,7 +35,8 @@ func (p *Pod) Status() *v1.PodStatus { return p.statusCache.status }
 
 // Publishable reports whether the status may go to the API server. That of a restored pod
 // waits for the source to confirm the spec. That of a static pod also waits for admission,
-// since until then another pod may have its name, and so its mirror pod.
+// since until then another pod may have its name, and so its mirror pod. It must also have been
+// made since then: an earlier one may show an exit that no record has yet.
 func (p *Pod) Publishable() bool {
 	if !p.statusCache.specConfirmed {
 		return false
@@ -43,7 +44,8 @@ func (p *Pod) Publishable() bool {
 	if p.fromAPI() {
 		return true
 	}
-	decided := p.Admitted || p.Ending.Cause == CauseRejected
+	madeFrom := p.statusCache.record
+	decided := madeFrom.Admitted || madeFrom.Ending.Cause == CauseRejected
 	return decided && p.admissionPending == Problem{}
 }
 
