@@ -25,7 +25,7 @@ func Restore(config Config, now Time, r *Record) *Pod {
 		c := p.ensureContainer(saved.Name)
 		c.Delays = saved.Delays
 		for _, stored := range saved.Runs {
-			restored := c.put(&run{Run: stored, adopted: true})
+			restored := c.put(&run{Run: stored, adopted: true, endedInRecord: stored.Stage == StageEnded})
 			restored.probers.readiness.inherited = stored.Ready
 		}
 	}
@@ -126,6 +126,9 @@ func (p *Pod) adoptTrace(id RunID) {
 			p.addLostRun(c, id.Attempt)
 		}
 		return
+	}
+	if r.endedInRecord {
+		return // The record has the last word: an interrupted start leaves a log too.
 	}
 	if r.removed && r.Outcome.Basis == NeverRan && !p.mustNotRunTwice(c) {
 		// It has a log, so it was started after the record was written.

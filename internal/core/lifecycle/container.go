@@ -66,6 +66,10 @@ type run struct {
 	cpus string
 	// adopted marks a run that an earlier agent process created.
 	adopted bool
+	// endedInRecord marks a run that had ended when that process last wrote the record.
+	endedInRecord bool
+	// reusesAttempt marks a run that has the attempt number of an interrupted one.
+	reusesAttempt bool
 	// startDecided is set once this agent process has decided to start the run.
 	startDecided bool
 	// startRevision and stopRevision are the revisions of the record that must be on disk before

@@ -144,7 +144,7 @@
 // with the first inspection and the API server's status (adopt.go). Most changes are saved within
 // half a second, and nothing waits for them. These wait for the write (save.go):
 //
-//   - The start of a container that must not run twice.
+//   - The start of a container that must not run twice, or that repeats an interrupted start.
 //   - The first hook or signal of a stop, so that its deadline is not reset.
 //   - A status that a later agent could otherwise contradict, such as one with a new exit.
 //   - The new runs of a restart of all containers.

@@ -36,6 +36,7 @@ func (p *Pod) addRun(c *container, found backend.Container) *run {
 	r := c.put(&run{
 		Run:       Run{Attempt: found.Attempt, Sandbox: found.Sandbox, Stage: StageCreated, ID: found.ID},
 		knownAsOf: p.calls.last, adopted: p.state == StateInspecting,
+		reusesAttempt: c.run(found.Attempt) != nil,
 	})
 	p.SandboxAttempts, c.preStarted = max(p.SandboxAttempts, found.Sandbox+1), 0
 	if found.State != backend.Exited {

@@ -175,12 +175,12 @@ func (p *Pod) startRun(c *container, r *run) {
 			return
 		}
 		r.Stage, r.startDecided = StageStarting, true
-		if p.mustNotRunTwice(c) {
+		if p.mustNotRunTwice(c) || r.reusesAttempt {
 			r.startRevision = p.requestSave()
 		}
 	}
 	if p.saves.stored < r.startRevision {
-		return // The start must be on disk first, or a crash could make the container run twice.
+		return // The start must be on disk first, or after a crash the container could run twice, or uncounted.
 	}
 	p.ensureCall(Start{c.id(r)})
 }
