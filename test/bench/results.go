@@ -83,7 +83,7 @@ func (m measure) cell(contestant string) string {
 
 // ratio divides keelet's median by another's.
 func (m measure) ratio(other string) string {
-	if len(m.samples[other]) == 0 || len(m.samples[keeletName]) == 0 {
+	if len(m.samples[other]) == 0 || len(m.samples[keeletName]) == 0 || quantile(m.samples[other], 0.5) == 0 {
 		return ""
 	}
 	return strconv.FormatFloat(quantile(m.samples[keeletName], 0.5)/quantile(m.samples[other], 0.5), 'g', 3, 64)

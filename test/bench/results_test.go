@@ -47,3 +47,10 @@ func TestTable(t *testing.T) {
 		t.Errorf("got:\n%swant:\n%s", &got, want)
 	}
 }
+
+func TestNoRatioIsGivenOverZero(t *testing.T) {
+	calls := measure{samples: map[string][]float64{kubeletName: {0}, keeletName: {0}}}
+	if got := calls.ratio(kubeletName); got != "" {
+		t.Errorf("the ratio of 0 to 0 is %q, want none", got)
+	}
+}
