@@ -52,6 +52,8 @@ type worker struct {
 	awaitsGrant bool
 	// waitReason is the one that its status then shows, if any.
 	waitReason string
+	// questions counts those about its devices that the plugin has yet to answer.
+	questions int
 }
 
 type view struct {

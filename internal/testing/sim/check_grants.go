@@ -147,7 +147,7 @@ func (w *world) checkShortage(k *worker, in lifecycle.Rejected) {
 	stays := func(other *pod) bool {
 		if known := k.agent.worker(other.uid); known != nil {
 			admitted := other.admittedAt != 0 || known.machine.Admitted || known.inboxAdmits()
-			return !known.deleted && !known.released && !known.machine.Ended && (admitted || other.scenario.static && k.agent.awaitsVictim())
+			return !known.deleted && !known.released && !known.machine.Ended && (admitted || known.hasEarmark())
 		}
 		return other.inRuntime()
 	}
@@ -156,10 +156,13 @@ func (w *world) checkShortage(k *worker, in lifecycle.Rejected) {
 	}
 }
 
-// awaitsVictim reports whether a preempted pod is still stopping. The critical pod that is to take
-// its place has its devices and CPUs set aside meanwhile.
-func (a *agent) awaitsVictim() bool {
-	return slices.ContainsFunc(a.workers, func(k *worker) bool { return k.pod.evicted == lifecycle.CausePreempted && !k.released })
+// hasEarmark reports whether a critical pod waits for a preempted one to stop, or after that for
+// the plugin's advice. Its devices and CPUs are set aside meanwhile.
+func (k *worker) hasEarmark() bool {
+	return k.pod.scenario.static && slices.ContainsFunc(k.agent.world.pods, func(victim *pod) bool {
+		stopping := k.agent.worker(victim.uid)
+		return victim.evicted == lifecycle.CausePreempted && (k.questions > 0 || stopping != nil && !stopping.released)
+	})
 }
 
 func (k *worker) inboxAdmits() bool {

@@ -109,7 +109,12 @@ func (a *agent) advise(o ledger.AskPlugin) {
 		w.delayQuiet(takes + time.Second)
 	}
 	w.note(pluginAdvised)
-	a.after(takes, func() { a.execute(a.ledger.Advised(o, advice)) })
+	k := a.worker(o.UID)
+	k.questions++
+	a.after(takes, func() {
+		k.questions--
+		a.execute(a.ledger.Advised(o, advice))
+	})
 }
 
 // callPlugin carries out a call about some devices, once the plugin answers.
